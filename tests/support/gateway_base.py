@@ -1,0 +1,217 @@
+"""What the real gateway and the stand-in have in common: everything that tests see of either."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import subprocess
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import docker.errors
+
+from support.waiting import free_port, wait_until
+
+
+@dataclass
+class Sandbox:
+    gateway: Gateway = field(repr=False)
+    name: str
+    id: str
+    port: int | None
+
+    @property
+    def token_path(self) -> Path:
+        return self.gateway.token_path(self.id)
+
+    def containers(self) -> list[str]:
+        """Full IDs, newest first."""
+        return self.gateway.containers(f"openshell.ai/sandbox-id={self.id}")
+
+    def start_agent_beside(self) -> None:
+        """Run the agent next to the keepalive, as old NemoClaw did: the container's next start forgets it."""
+        port = self.port or 18789
+        script = (
+            f"NEMOCLAW_DASHBOARD_PORT={port} setsid nemoclaw-start </dev/null >/dev/null 2>&1 & "
+            f"until wget -q -Y off -O /dev/null http://127.0.0.1:{port}/health 2>/dev/null; do sleep 0.05; done"
+        )
+        self.gateway.run("sandbox", "exec", "-n", self.name, "--no-tty", "--timeout", "20", "--", "sh", "-c", script)
+
+
+@dataclass
+class PhaseHistory:
+    phases: list[str | None]
+
+    def note(self, phase):
+        if phase != self.phases[-1]:
+            self.phases.append(phase)
+
+
+class Gateway:
+    """A private OpenShell gateway. Subclasses supply `live`, `cli` and the methods that raise NotImplementedError."""
+
+    live: bool
+    cli: str
+
+    def __init__(self, client, folder):
+        self.client = client
+        self.folder = Path(folder).resolve()
+        self.port = free_port()
+        self.name = f"nemoclaw-{self.port}"
+        # Both the label that separates this gateway's containers and the name of their network.
+        self.namespace = f"lifeboat-test-{os.urandom(4).hex()}"
+        self.env = {"XDG_CONFIG_HOME": str(self.folder / "config"), "XDG_STATE_HOME": str(self.folder / "state")}
+        self.nemoclaw_dir = self.folder / "nemoclaw"
+        self._config = self.folder / "config" / "openshell"
+        self._rows = {}
+        self._write_registry()
+        metadata = {
+            "name": self.name,
+            "gateway_endpoint": f"http://127.0.0.1:{self.port}",
+            "is_remote": False,
+            "gateway_port": self.port,
+            "auth_mode": "plaintext",
+        }
+        _write_json(self._config / "gateways" / self.name / "metadata.json", metadata)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+    def command(self, *args) -> list[str]:
+        return [self.cli, "-g", self.name, "--workspace", "default", *map(str, args)]
+
+    def environment(self) -> dict[str, str]:
+        return {"HOME": str(self.folder), "PATH": os.environ["PATH"], **self.env}
+
+    def run(self, *args, check=True, env=None) -> subprocess.CompletedProcess:
+        """Run the CLI against this gateway; `env` adds variables."""
+        command = self.command(*args)
+        # Files, not pipes: a background forward keeps both streams open.
+        with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+            status = subprocess.call(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=err,
+                env={**self.environment(), **(env or {})},
+                timeout=120,
+            )
+            result = subprocess.CompletedProcess(command, status, _text_of(out), _text_of(err))
+        if check and status:
+            raise AssertionError(f"openshell {args} exited with {status}:\n{result.stdout}{result.stderr}")
+        return result
+
+    def phase(self, name) -> str | None:
+        """None once the gateway has no record of the sandbox."""
+        return (self._record(name) or {}).get("phase")
+
+    @contextlib.contextmanager
+    def watch(self, name):
+        """Collect, in `.phases`, the successive phases that the sandbox goes through."""
+        history = PhaseHistory([self.phase(name)])
+        with self._following(name, history):
+            yield history
+        history.note(self.phase(name))
+
+    @contextlib.contextmanager
+    def down(self):
+        """Crash the gateway, leaving its containers running, and start it again afterwards."""
+        self._kill()
+        try:
+            yield
+        finally:
+            self.start()
+
+    def create_sandbox(self, name, image, *, agent="openclaw") -> Sandbox:
+        """A Ready sandbox that runs only the keepalive; NemoClaw's registry knows it unless `agent` is None."""
+        self._create(name, image)
+        wait_until(lambda: self.phase(name) == "Ready", f"{name} to be Ready")
+        sandbox = Sandbox(self, name, self._record(name)["id"], free_port())
+        if agent:
+            self._rows[name] = {
+                "name": name,
+                "agent": agent,
+                "openshellDriver": "docker",
+                "gatewayName": self.name,
+                "gatewayPort": self.port,
+                "dashboardPort": sandbox.port,
+            }
+            self._write_registry()
+        return sandbox
+
+    def delete_sandbox(self, name) -> None:
+        """Remove every trace of a sandbox, whatever a test left of it."""
+        self._stop_forwards(name)
+        self._remove_containers(f"openshell.ai/sandbox-name={name}")
+        self._forget(name)
+        self._rows.pop(name, None)
+        self._write_registry()
+
+    def close(self) -> None:
+        self._stop_forwards()
+        self._kill()
+        self._remove_containers()
+        with contextlib.suppress(docker.errors.NotFound):
+            self.client.remove_network(self.namespace)
+
+    def containers(self, *labels) -> list[str]:
+        labels = [f"openshell.ai/sandbox-namespace={self.namespace}", *labels]
+        return [row["Id"] for row in self.client.containers(all=True, filters={"label": labels})]
+
+    def token_path(self, sandbox_id) -> Path:
+        return self.folder / "state/openshell/docker-sandbox-tokens" / self.namespace / sandbox_id / "sandbox.jwt"
+
+    def start(self):
+        raise NotImplementedError
+
+    def _kill(self):
+        raise NotImplementedError
+
+    def _create(self, name, image):
+        raise NotImplementedError
+
+    def _forget(self, name):
+        raise NotImplementedError
+
+    def _record(self, name):
+        raise NotImplementedError
+
+    def _following(self, name, history):
+        raise NotImplementedError
+
+    def _stop_forwards(self, only=None):
+        for pid_file in (self._config / "forwards").glob("*.pid"):
+            name, _, port = pid_file.stem.rpartition("-")
+            if only in (None, name):
+                self.run("forward", "stop", port, name, check=False)
+
+    def _remove_containers(self, *labels):
+        def all_gone():
+            found = self.containers(*labels)
+            for container in found:
+                # Refused while another removal is under way, and then it is enough to look again.
+                with contextlib.suppress(docker.errors.APIError):
+                    self.client.remove_container(container, force=True, v=True)
+            return not found
+
+        wait_until(all_gone, "the containers to be removed", seconds=120)
+
+    def _write_registry(self):
+        registry = {"defaultSandbox": next(iter(self._rows), None), "sandboxes": self._rows}
+        _write_json(self.nemoclaw_dir / "gateways" / str(self.port) / "sandboxes.json", registry)
+
+
+def _write_json(path, value):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_suffix(".tmp")
+    draft.write_text(json.dumps(value, indent=2))
+    draft.replace(path)
+
+
+def _text_of(file):
+    return os.pread(file.fileno(), os.fstat(file.fileno()).st_size, 0).decode(errors="replace")

@@ -1,0 +1,173 @@
+"""The stand-in `openshell` command. It avoids argparse and pathlib, since tests start it thousands of times."""
+
+import json
+import os
+import sys
+
+from support.standin import forwards, wire
+from support.standin.display import TICK, error_report
+from support.standin.wire import Failure
+
+_ALIASES = {"-g": "--gateway", "-o": "--output", "-n": "--name", "-d": "--background", "-V": "--version"}
+_SWITCHES = {"--background", "--no-tty", "--version"}
+_GLOBAL = {"--gateway", "--workspace"}
+
+
+class UsageError(Exception):
+    pass
+
+
+class Invocation:
+    def __init__(self, program, arguments):
+        self.program = program
+        self.home = os.path.dirname(os.path.dirname(os.path.realpath(program)))
+        self.config = os.path.join(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "openshell")
+        self.words, self.options, self.remote_command = _parse(arguments)
+        self.gateway = self.options.get("--gateway") or os.environ.get("OPENSHELL_GATEWAY")
+        self.workspace = self.options.get("--workspace", "default")
+
+    @property
+    def port(self):
+        if not self.gateway:
+            raise Failure("No active gateway.\nSet one with: openshell gateway select <name>")
+        try:
+            with open(os.path.join(self.config, "gateways", self.gateway, "metadata.json")) as file:
+                return json.load(file)["gateway_port"]
+        except OSError:
+            raise Failure(
+                f"Unknown gateway '{self.gateway}'.\n"
+                f"Register it first: openshell gateway add <endpoint> --name {self.gateway}\n"
+                "Or list available gateways: openshell gateway select"
+            ) from None
+
+    def ask(self, call, **arguments):
+        return wire.ask(self.port, call, workspace=self.workspace, **arguments)
+
+    def require(self, option):
+        if option not in self.options:
+            raise UsageError(f"the stand-in needs {option} here")
+        return self.options[option]
+
+
+def _parse(arguments):
+    words, options = [], {}
+    remaining = iter(arguments)
+    for argument in remaining:
+        if argument == "--":
+            break
+        option, equals, value = argument.partition("=")
+        option = _ALIASES.get(option, option)
+        if not option.startswith("-"):
+            words.append(argument)
+        else:
+            options[option] = value if equals or option in _SWITCHES else next(remaining, "")
+    return words, options, list(remaining)
+
+
+def _print_json(cli, value):
+    if cli.require("--output") != "json":
+        raise UsageError("the stand-in prints only JSON")
+    print(json.dumps(value, indent=2, sort_keys=True))
+
+
+def _status(cli):
+    try:
+        port = cli.port
+    except Failure:
+        _print_json(cli, {"status": "not_configured"})
+        return
+    try:
+        version = wire.ask(port, "health")["version"]
+    except Failure:
+        raise Failure("client error (Connect)", "tcp connect error", "Connection refused (os error 111)") from None
+    report = {
+        "authentication": {"mode": "gateway", "status": "not_required"},
+        "gateway": cli.gateway,
+        "server": f"http://127.0.0.1:{port}",
+        "status": "connected",
+        "version": version,
+    }
+    _print_json(cli, report)
+
+
+def _list(cli):
+    limit, offset = int(cli.options.get("--limit", 100)), int(cli.options.get("--offset", 0))
+    _print_json(cli, cli.ask("list", limit=limit, offset=offset)["rows"])
+
+
+def _lifecycle_seconds():
+    text = os.environ.get("OPENSHELL_LIFECYCLE_TIMEOUT", "")
+    return int(text) if text.isdigit() else 300
+
+
+def _stop(cli, name):
+    forwards.stop_all(cli, name)
+    cli.ask("stop", name=name, seconds=_lifecycle_seconds())
+    print(f"{TICK} Stopped sandbox {name}")
+
+
+def _start(cli, name):
+    cli.ask("start", name=name, seconds=_lifecycle_seconds())
+    print(f"{TICK} Started sandbox {name}")
+
+
+def _exec(cli):
+    seconds = cli.options.get("--timeout", "0")
+    if not seconds.isdigit() or not cli.remote_command:
+        raise UsageError("exec takes a command and a timeout in whole seconds")
+    request = {"name": cli.require("--name"), "command": cli.remote_command, "seconds": int(seconds)}
+    # The real one also reads to the end first, so a caller that leaves its input open hangs.
+    stdin = "" if sys.stdin.isatty() else sys.stdin.buffer.read().decode("latin-1")
+    replies = wire.send(cli.port, "exec", workspace=cli.workspace, stdin=stdin, **request).makefile("rb")
+    while "status" not in (reply := wire.receive(replies)):
+        stream = (sys.stdout if reply["descriptor"] == 1 else sys.stderr).buffer
+        stream.write(reply["data"].encode("latin-1"))
+        stream.flush()
+    return reply["status"]
+
+
+def _forward(cli, spec, name):
+    cli.require("--background")
+    forwards.start(cli, spec, name)
+
+
+# The words of each command: its function, how many operands it can take, and its options.
+_COMMANDS = {
+    ("status",): (_status, {0}, {"--output"}),
+    ("sandbox", "list"): (_list, {0}, {"--output", "--limit", "--offset"}),
+    ("sandbox", "stop"): (_stop, {1}, set()),
+    ("sandbox", "start"): (_start, {1}, set()),
+    ("sandbox", "exec"): (_exec, {0}, {"--name", "--no-tty", "--timeout"}),
+    ("forward", "start"): (_forward, {2}, {"--background"}),
+    ("forward", "list"): (forwards.show, {0}, set()),
+    ("forward", "stop"): (forwards.stop, {1, 2}, set()),
+}
+
+
+def _dispatch(cli):
+    if "--version" in cli.options:
+        with open(os.path.join(cli.home, "version")) as file:
+            print(f"openshell {file.read()}")
+        return 0
+    words, operands = tuple(cli.words[:2]), cli.words[2:]
+    if words not in _COMMANDS:
+        raise UsageError(f"unrecognized subcommand '{''.join(words[-1:])}'")
+    function, counts, options = _COMMANDS[words]
+    if unexpected := cli.options.keys() - options - _GLOBAL:
+        raise UsageError(f"unexpected argument '{min(unexpected)}' found")
+    if len(operands) not in counts:
+        raise UsageError(f"wrong number of arguments for '{' '.join(words)}'")
+    return function(cli, *operands)
+
+
+def main(arguments):
+    sys.stdout.reconfigure(encoding="utf-8")
+    sys.stderr.reconfigure(encoding="utf-8")
+    try:
+        return _dispatch(Invocation(sys.argv[0], arguments))
+    except UsageError as error:
+        print(f"error: {error}\n\nFor more information, try '--help'.", file=sys.stderr)
+        return 2
+    except Failure as failure:
+        print(error_report(*failure.args), file=sys.stderr)
+        return 1

@@ -1,0 +1,77 @@
+"""The container and the token that OpenShell 0.0.106 makes for a sandbox."""
+
+import base64
+import json
+import os
+import time
+
+SUPERVISOR = "/opt/openshell/bin/openshell-sandbox"
+_TOKEN = "/etc/openshell/auth/sandbox.jwt"
+
+
+def write_token(gateway, sandbox_id) -> bytes:
+    issuer = f"openshell-gateway:{gateway.name}"
+    header = {"typ": "JWT", "alg": "EdDSA", "kid": os.urandom(16).hex()}
+    claims = {
+        "sub": f"spiffe://openshell/sandbox/{sandbox_id}",
+        "iss": issuer,
+        "aud": issuer,
+        "iat": int(time.time()),
+        "exp": 0,
+        "sandbox_id": sandbox_id,
+    }
+    parts = (json.dumps(header).encode(), json.dumps(claims).encode(), os.urandom(64))
+    token = b".".join(base64.urlsafe_b64encode(part).rstrip(b"=") for part in parts) + b"\n"
+    path = gateway.token_path(sandbox_id)
+    path.parent.mkdir(mode=0o700, parents=True)
+    path.touch(mode=0o600)
+    path.write_bytes(token)
+    return token
+
+
+def create_container(gateway, name, sandbox_id, image) -> str:
+    client = gateway.client
+    inspected = client.inspect_image(image)
+    host_address = client.inspect_network(gateway.namespace)["IPAM"]["Config"][0].get("Gateway", "host-gateway")
+    environment = {
+        "HOME": "/root",
+        "OPENSHELL_ENDPOINT": f"http://host.openshell.internal:{gateway.port}/",
+        "OPENSHELL_LOG_LEVEL": "info",
+        "OPENSHELL_OCI_IMAGE_USER": inspected["Config"].get("User", ""),
+        "OPENSHELL_SANDBOX": name,
+        "OPENSHELL_SANDBOX_COMMAND": "sleep infinity",
+        "OPENSHELL_SANDBOX_GID": "",
+        "OPENSHELL_SANDBOX_ID": sandbox_id,
+        "OPENSHELL_SANDBOX_TOKEN_FILE": _TOKEN,
+        "OPENSHELL_SANDBOX_UID": "",
+        "OPENSHELL_SSH_SOCKET_PATH": "/run/openshell/ssh.sock",
+        "OPENSHELL_TELEMETRY_ENABLED": "false",
+        "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+        "TERM": "xterm",
+    }
+    config = {
+        "Image": inspected["Id"],
+        "User": "0",
+        "WorkingDir": "/",
+        "Entrypoint": [SUPERVISOR],
+        "Cmd": ["--workdir", "/sandbox"],
+        "Env": [f"{key}={value}" for key, value in environment.items()],
+        "Labels": {
+            "openshell.ai/managed-by": "openshell",
+            "openshell.ai/sandbox-id": sandbox_id,
+            "openshell.ai/sandbox-name": name,
+            "openshell.ai/sandbox-namespace": gateway.namespace,
+            "openshell.ai/sandbox-workspace": "default",
+        },
+        "HostConfig": {
+            "Binds": [f"{gateway.supervisor}:{SUPERVISOR}:ro,z", f"{gateway.token_path(sandbox_id)}:{_TOKEN}:ro,z"],
+            "CapAdd": ["SYS_ADMIN", "NET_ADMIN", "SYS_PTRACE", "SYSLOG"],
+            "ExtraHosts": [f"host.docker.internal:{host_address}", f"host.openshell.internal:{host_address}"],
+            "NetworkMode": gateway.namespace,
+            "PidsLimit": 2048,
+            "RestartPolicy": {"Name": "unless-stopped"},
+            "SecurityOpt": ["apparmor=unconfined"],
+        },
+        "NetworkingConfig": {"EndpointsConfig": {gateway.namespace: {}}},
+    }
+    return client.create_container_from_config(config, name=f"openshell-default--{name}-{sandbox_id}")["Id"]

@@ -1,0 +1,16 @@
+"""The real CLI's colours and error layout, which it keeps even when writing to a pipe."""
+
+TICK = "\x1b[1m\x1b[32m\u2713\x1b[39m\x1b[0m"
+NOTICE = "\x1b[33m!\x1b[39m"
+RUNNING = "\x1b[32mrunning\x1b[39m"
+DEAD = "\x1b[31mdead\x1b[39m"
+
+
+def error_report(message, *causes):
+    import textwrap  # Only failures pay for it.
+
+    first, *rest = [piece for line in message.split("\n") for piece in textwrap.wrap(line, 74) or [""]]
+    lines = [f"Error:   \u00d7 {first}", *(f"  │ {line}" for line in rest)]
+    lines += [f"  ├─▶ {cause}" for cause in causes[:-1]]
+    lines += [f"  ╰─▶ {cause}" for cause in causes[-1:]]
+    return "\n".join(lines) + "\n"

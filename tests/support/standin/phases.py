@@ -1,0 +1,33 @@
+"""How OpenShell 0.0.106 moves a sandbox from phase to phase."""
+
+FAILURES = {
+    "exited": "ContainerExited: Container exited",
+    "dead": "ContainerDead: Container is dead",
+    "paused": "ContainerPaused: Container is paused",
+    "restarting": "ContainerRestarting: Container is restarting after a failure",
+}
+
+
+def after_snapshot(phase, container_state, connected):
+    """The phase once the gateway has seen a container in that state; `connected` is about any twin's supervisor."""
+    if phase in ("Deleting", "Stopped"):
+        return phase
+    if phase == "Stopping" and container_state == "exited":
+        return "Stopped"
+    if container_state in FAILURES:
+        return "Error"
+    if phase == "Stopping":
+        return phase
+    if container_state == "removing":
+        return phase if phase == "Starting" else "Deleting"
+    if connected:
+        return "Ready"
+    return phase if phase == "Starting" else "Provisioning"
+
+
+def after_connect(phase):
+    return phase if phase in ("Deleting", "Error", "Stopping", "Stopped") else "Ready"
+
+
+def after_disconnect(phase):
+    return "Provisioning" if phase == "Ready" else phase

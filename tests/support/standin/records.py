@@ -1,0 +1,90 @@
+"""The gateway's database: all that outlives a crash of the gateway."""
+
+from __future__ import annotations
+
+import threading
+import time
+from dataclasses import dataclass, field
+
+NOT_FOUND = "Some requested entity was not found"
+WRONG_STATE = "The system is not in a state required for the operation's execution"
+UNAVAILABLE = "The service is currently unavailable"
+INTERNAL = "Internal error"
+
+
+class Refusal(Exception):
+    """What the CLI reports as an error; with a code, in the way that it shows a gRPC status."""
+
+    def __init__(self, message, code=None):
+        super().__init__(f"code: '{code}', message: \"{message}\"" if code else message)
+
+
+@dataclass
+class Record:
+    id: str
+    name: str
+    token_digest: str
+    phase: str = "Provisioning"
+    failure: str = ""
+    version: int = 1
+    created_at: str = field(default_factory=lambda: time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime()))
+    lifecycle: threading.Lock = field(default_factory=threading.Lock)
+
+    def row(self):
+        return {
+            "annotations": {},
+            "created_at": self.created_at,
+            "current_policy_version": 1,
+            "id": self.id,
+            "labels": {},
+            "name": self.name,
+            "phase": self.phase,
+            "resource_version": self.version,
+            "workspace": "default",
+        }
+
+
+class Records:
+    def __init__(self):
+        # Guards the records and the supervisor sessions, and wakes whoever waits for either.
+        self.changed = threading.Condition()
+        self.observers = []
+        self._by_id = {}
+
+    def all(self) -> list[Record]:
+        with self.changed:
+            return list(self._by_id.values())
+
+    def get(self, sandbox_id) -> Record | None:
+        return self._by_id.get(sandbox_id)
+
+    def find(self, name) -> Record | None:
+        return next((record for record in self.all() if record.name == name), None)
+
+    def require(self, name) -> Record:
+        record = self.find(name)
+        if not record:
+            raise Refusal("sandbox not found", NOT_FOUND)
+        return record
+
+    def add(self, record):
+        with self.changed:
+            self._by_id[record.id] = record
+            self._announce(record.name, record.phase)
+
+    def set_phase(self, record, phase):
+        with self.changed:
+            if record.id in self._by_id:
+                record.phase = phase
+                record.version += 1
+                self._announce(record.name, phase)
+
+    def delete(self, sandbox_id):
+        with self.changed:
+            if record := self._by_id.pop(sandbox_id, None):
+                self._announce(record.name, None)
+
+    def _announce(self, name, phase):
+        for observer in list(self.observers):
+            observer(name, phase)
+        self.changed.notify_all()
