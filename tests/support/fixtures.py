@@ -6,7 +6,6 @@ import os
 import docker
 import docker.errors
 import pytest
-
 from support.gateways import open_gateway
 from support.images import sandbox_image
 

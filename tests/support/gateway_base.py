@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import docker.errors
-
 from support.waiting import free_port, wait_until
 
 

@@ -56,7 +56,7 @@ def start(cli, spec, name):
     ssh = os.path.join(cli.home, "libexec", "ssh")
     command = [ssh, "-SI", os.path.join(cli.home, "libexec", "tunnel"), "-o", proxy, "-N"]
     command += ["-o", "ExitOnForwardFailure=yes", "-L", f"{bind}:{port}:127.0.0.1:{port}", "sandbox"]
-    # It keeps our stdout, stderr and process group, as the real one does.
+    # It keeps our process group and both output streams. Recent OpenSSH lets go of stdout, but never of stderr.
     pid = os.posix_spawn(ssh, command, os.environ, file_actions=[(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)])
     _await_listener(pid, bind, port)
     os.makedirs(_folder(cli), mode=0o700, exist_ok=True)

@@ -10,7 +10,6 @@ import time
 import uuid
 
 from docker.utils.socket import STDOUT, frames_iter
-
 from support.standin.container import SUPERVISOR
 from support.standin.records import NOT_FOUND, UNAVAILABLE, WRONG_STATE, Refusal
 from support.standin.sessions import ENGINE_ERRORS

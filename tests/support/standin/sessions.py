@@ -9,7 +9,6 @@ import time
 from dataclasses import dataclass, field
 
 import docker.errors
-
 from support.standin import phases
 
 # Errors of the HTTP library are OSErrors.
