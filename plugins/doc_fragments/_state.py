@@ -1,0 +1,29 @@
+# Copyright (c) 2026 The lifeboat.recovery authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+
+class ModuleDocFragment:
+    DOCUMENTATION = r"""
+options:
+  paths:
+    description:
+      - The absolute paths, inside the container, that are its state.
+      - By default C(/sandbox) for an OpenShell sandbox, and for a plain container all that it wrote, and its volumes.
+    type: list
+    elements: str
+  excludes:
+    description:
+      - Shell patterns for paths that are not state. They are not saved, and a restore leaves them alone.
+      - A pattern that does not begin with C(/) matches at any depth, and C(*) also matches C(/).
+    type: list
+    elements: str
+  outside_changes:
+    description:
+      - What to do with changes to the writable layer outside O(paths). Unset means V(save).
+      - V(save) keeps and lists them in the backup but does not restore them, and V(carry) restores them too.
+      - V(refuse) fails if there are any, and V(ignore) leaves them out.
+    type: str
+    choices: [save, carry, refuse, ignore]
+"""

@@ -1,0 +1,144 @@
+"""The one exception, and its stable codes."""
+
+from __future__ import annotations
+
+import errno
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from enum import Enum, unique
+from typing import Any
+
+from .text import one_line
+
+_STATUS = "Run `ansible-playbook lifeboat.recovery.status`"
+
+
+@unique
+class Code(Enum):
+    """Each value is the layer at fault and the usual next step. The names are a public promise."""
+
+    INVALID_INPUT = "input", "Correct the option and run again."
+    SANDBOX_NOT_FOUND = "container", "Check the name, user and engine against `docker ps --all`."
+    SANDBOX_AMBIGUOUS = "container", "Look at them with `docker ps --all --no-trunc`; remove none before saving it."
+    SANDBOX_BUSY = "transaction", f"Wait for the other run. {_STATUS} to see it."
+    INTERNAL_ERROR = "host", f"{_STATUS}, and report this with the output of a run at -vvv."
+
+    SDK_MISSING = "host", "Run `apt install python3-docker`, `dnf install python3-docker` or `pip install docker`."
+    PERMISSION_DENIED = "host", "Run as the user who owns the sandbox, or correct the permission."
+    NO_SPACE = "host", "Free some space, or set `store` to a larger disk, and run again."
+    HOST_IO_FAILED = "host", "Check the disk and the path that the message names."
+
+    ENGINE_UNREACHABLE = "engine", "Start Docker (`systemctl start docker`), or set `docker_host`."
+    ENGINE_PERMISSION_DENIED = "engine", "Run as a user who may use the engine's socket (group `docker`)."
+    ENGINE_REFUSED = "engine", "Read the engine's log: `journalctl -u docker`."
+
+    OPENSHELL_MISSING = "gateway", "Run as the sandbox's owner, or set `openshell` to the path of the CLI."
+    OPENSHELL_VERSION_UNSUPPORTED = "gateway", "Save the state with `sandbox_backup`, and repair with upstream's tools."
+    OPENSHELL_FAILED = "gateway", "Run `openshell status` and `openshell sandbox list`."
+    GATEWAY_UNREACHABLE = "gateway", "Start the OpenShell gateway, then check it with `openshell status`."
+    SANDBOX_RECORD_MISSING = "gateway", "Save the state with `sandbox_backup`, then check `gateway` and `workspace`."
+    REGISTRY_INVALID = "gateway", "Correct NemoClaw's registry, or finish `nemoclaw onboard`."
+    SANDBOX_NOT_READY = "phase", "Run `openshell sandbox list`, and `docker logs` on the container."
+
+    CONTAINER_IDENTITY_CHANGED = "container", f"{_STATUS} to see the current container, and pin that one."
+    CONTAINER_NOT_RUNNING = "container", "Run `ansible-playbook lifeboat.recovery.recover`."
+    CONTAINER_AUTO_REMOVE = "container", "Save it with `sandbox_backup`, then create it again without `--rm`."
+    CONTAINER_HAS_DEPENDENTS = "container", "Remove the dependent containers first, and create them again afterwards."
+    DEPENDENCY_MISSING = "container", "Create what is missing and run again."
+    IMAGE_MISSING = "container", "Run `docker pull` for the image, then run again."
+    BIND_SOURCE_INVALID = "container", "Put the file or folder back on the host, then run again."
+    TOKEN_EXPIRED = "container", "Do not stop it. Save it with `sandbox_backup`, and create the sandbox again."
+    SETTINGS_DIFFER = "container", "Compare the named settings in `docker inspect` with what this engine accepts."
+    START_COMMAND_UNSAFE = "container", "Save it with `sandbox_backup`, then run `nemoclaw NAME rebuild`."
+
+    AGENT_SUPERVISOR_ABSENT = "agent", "Run `ansible-playbook lifeboat.recovery.recover` with recreation allowed."
+    AGENT_UNHEALTHY = "agent", "Read `docker logs` for the container. If the agent is only slow, raise `timeout`."
+    AGENT_REFUSED = "agent", "Retrying will not help. Run `nemoclaw NAME status` and follow its advice."
+    AGENT_HEALTH_UNKNOWN = "agent", "Run again. If it persists, set `health` to a check that this image can answer."
+    KEEPALIVE_WOULD_LOSE_AGENT = "agent", "Run `ansible-playbook lifeboat.recovery.recreate` for it first."
+
+    PORT_OWNERSHIP_CONFLICT = "forward", "Stop the program that holds the port, then run again."
+    FORWARD_STATE_UNAVAILABLE = "forward", "Run `openshell forward list`."
+    FORWARD_FAILED = "forward", "Run `openshell forward start --background PORT NAME` to see the cause."
+    FORWARD_UNSUPPORTED = "forward", "Publish the port when you create the container."
+
+    STATE_PATH_INVALID = "state", "Correct `paths`, or leave the path out with `excludes`."
+    OUTSIDE_CHANGES_REFUSED = "state", "Add them to `paths` or `excludes`, or choose another `outside_changes`."
+    BACKUP_INCOMPLETE = "state", "Read the engine's log (`journalctl -u docker`), then run again."
+    BACKUP_CLEANUP_FAILED = "state", "Remove the folder that the message names, then run again."
+    BACKUP_NOT_FOUND = "state", "List the backups with `sandbox_backup_info`."
+    BACKUP_CORRUPT = "state", "Find a whole backup with `sandbox_backup_info` and `verify: true`."
+    BACKUP_IDENTITY_MISMATCH = "state", "Choose a backup of this sandbox, or copy the files in with `docker cp`."
+    BACKUP_IN_USE = "state", "Run `ansible-playbook lifeboat.recovery.recover` to settle the transaction first."
+    STORE_UNSAFE = "state", "Look at the path that the message names, and move it out of the store."
+    RESTORE_CONFLICT = "state", "Change the container's mounts or image, or narrow `paths`."
+    RESTORE_MISMATCH = "state", "Check the engine's disk and log, then run again."
+
+    FORMAT_UNSUPPORTED = "transaction", "Upgrade lifeboat.recovery to the release that wrote the file."
+    JOURNAL_CORRUPT = "transaction", "Look for parked containers with `docker ps --all` before you move the file away."
+    TRANSACTION_UNKNOWN = "transaction", "Pass the `transaction.id` that `sandbox_recreate` returned."
+    TRANSACTION_ENDED = "transaction", "Begin another transaction, pinned to the current container."
+    TRANSACTION_ABANDONED = "transaction", "Run `ansible-playbook lifeboat.recovery.recover`."
+    APPROVAL_REQUIRED = "transaction", "Run `sandbox_recreate` with `state: committed` or `state: rolled_back`."
+    ORIGINAL_RAN_SINCE_SAVE = "transaction", "Its newer writes are intact. Find what started it, then run again."
+    REPLACEMENT_STARTED_EARLY = "transaction", "Find what started it, then run again."
+    ROLLBACK_FAILED = "transaction", "Mend the cause and run the recover playbook, or run `error.commands` by hand."
+
+    def __init__(self, layer: str, hint: str) -> None:
+        self.layer = layer
+        self.hint = hint
+
+    @property
+    def public_name(self) -> str:
+        return self.name.lower().replace("_", "-")
+
+
+class Failure(Exception):
+    def __init__(
+        self, code: Code, message: str, *, hint: str = "", commands: Sequence[str] = (), cause: Failure | None = None
+    ) -> None:
+        self.cause = cause
+        self.code = code
+        self.message = one_line(message)
+        self.hint = hint or code.hint
+        self.commands = list(commands)
+        # Whether the transaction that this ended was rolled back.
+        self.undone = False
+        super().__init__(self.message)
+
+    @classmethod
+    def of(cls, error: Exception) -> Failure:
+        if isinstance(error, Failure):
+            return error
+        failure = cls(Code.INTERNAL_ERROR, f"unexpected {type(error).__name__}: {error}")
+        failure.__cause__ = error
+        return failure
+
+    def about(self, subject: str) -> Failure:
+        return Failure(
+            self.code, f"{subject}: {self.message}", hint=self.hint, commands=self.commands, cause=self.cause
+        )
+
+    def describe(self) -> dict[str, Any]:
+        described = {"code": self.code.public_name, "layer": self.code.layer, "msg": self.message, "hint": self.hint}
+        extras = {"commands": self.commands, "cause": self.cause and self.cause.code.public_name}
+        return {**described, **{key: value for key, value in extras.items() if value}}
+
+
+_CODE_BY_ERRNO = {
+    errno.ENOSPC: Code.NO_SPACE,
+    errno.EDQUOT: Code.NO_SPACE,
+    errno.EFBIG: Code.NO_SPACE,
+    errno.EACCES: Code.PERMISSION_DENIED,
+    errno.EPERM: Code.PERMISSION_DENIED,
+    errno.EROFS: Code.PERMISSION_DENIED,
+}
+
+
+@contextmanager
+def host_io(doing: str) -> Iterator[None]:
+    """Turn a fault of the host's own files into a coded one."""
+    try:
+        yield
+    except OSError as error:
+        raise Failure(_CODE_BY_ERRNO.get(error.errno or 0, Code.HOST_IO_FAILED), f"cannot {doing}: {error}") from error

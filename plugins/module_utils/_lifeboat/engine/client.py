@@ -1,0 +1,161 @@
+"""What the collection asks of the engine. Every act names a container by its full ID."""
+
+from __future__ import annotations
+
+import struct
+from dataclasses import dataclass
+from typing import Any
+
+from ..core.errors import Code, Failure
+from ..core.retry import wait_until
+from .connection import Connection, translated
+from .container import PAUSED, STOPPED, Container
+
+# Diffing, sizing and removing say nothing until they are done, and take longer the more files there are.
+SILENT_WORK_SECONDS = 3600.0
+_MOST_EXEC_OUTPUT = 1 << 20
+
+
+@dataclass(frozen=True)
+class Output:
+    status: int
+    stdout: str
+    stderr: str
+
+
+class Engine:
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self._api = connection.api
+        with translated(f"reach the engine at {connection.endpoint}"):
+            info = self._api.info()
+        # One engine has many socket paths, and old engines on a host share an ID. Its data folder is its own.
+        self.root = str(info["DockerRootDir"])
+        self.version = str(info["ServerVersion"])
+
+    def inspect(self, container_id: str) -> Container | None:
+        with self.connection.unless_missing(f"inspect container {container_id}"):
+            return Container(self._api.inspect_container(container_id))
+        return None
+
+    def get(self, container_id: str) -> Container:
+        container = self.inspect(container_id)
+        if container is None:
+            raise Failure(Code.CONTAINER_IDENTITY_CHANGED, f"container {container_id} no longer exists")
+        return container
+
+    def named(self, name: str) -> Container | None:
+        # The engine also answers to the start of an ID, so that `db` can find a stranger.
+        container = self.inspect(name)
+        return container if container and container.name == name else None
+
+    def summaries(self, **filters: list[str]) -> list[dict[str, Any]]:
+        """Newest first, stopped ones too."""
+        with translated("list containers"):
+            return list(self._api.containers(all=True, filters=dict(filters)))
+
+    def containers(self, **filters: list[str]) -> list[Container]:
+        found = (self.inspect(summary["Id"]) for summary in self.summaries(**filters))
+        return [container for container in found if container]
+
+    def image(self, reference: str) -> dict[str, Any] | None:
+        with self.connection.unless_missing(f"inspect image {reference}"):
+            return dict(self._api.inspect_image(reference))  # type: ignore[no-untyped-call]
+        return None
+
+    def has_network(self, name: str) -> bool:
+        with self.connection.unless_missing(f"inspect network {name}"):
+            return bool(self._api.inspect_network(name))
+        return False
+
+    def volume_options(self, name: str) -> dict[str, str]:
+        with translated(f"inspect volume {name}"):
+            return self._api.inspect_volume(name).get("Options") or {}
+
+    def layer_bytes(self, container_id: str) -> int:
+        with translated(f"measure container {container_id}"):
+            path = f"/containers/{container_id}/json?size=1"
+            return int(self.connection.request("GET", path, seconds=SILENT_WORK_SECONDS).json().get("SizeRw") or 0)
+
+    def create(self, name: str, body: dict[str, Any]) -> str:
+        with translated(f"create container {name}"):
+            # Filling a new volume from the image happens inside this call.
+            reply = self.connection.request(
+                "POST", "/containers/create", params={"name": name}, json=body, seconds=SILENT_WORK_SECONDS
+            )
+            return str(reply.json()["Id"])
+
+    def connect(self, container_id: str, network: str, endpoint: dict[str, Any]) -> None:
+        with translated(f"connect container {container_id} to network {network}"):
+            body = {"Container": container_id, "EndpointConfig": endpoint}
+            self.connection.request("POST", f"/networks/{network}/connect", json=body)
+
+    def disconnect(self, container_id: str, network: str) -> None:
+        with translated(f"disconnect container {container_id} from network {network}"):
+            self._api.disconnect_container_from_network(container_id, network)
+
+    def rename(self, container_id: str, name: str) -> None:
+        if self.get(container_id).name != name:
+            with translated(f"rename container {container_id} to {name}"):
+                self._api.rename(container_id, name)
+
+    def set_restart_policy(self, container_id: str, policy: dict[str, Any]) -> None:
+        if self.get(container_id).restart_policy != policy:
+            with translated(f"set the restart policy of container {container_id}"):
+                self.connection.request("POST", f"/containers/{container_id}/update", json={"RestartPolicy": policy})
+
+    def start(self, container_id: str) -> None:
+        run_state = self.get(container_id).run_state
+        with translated(f"start container {container_id}"):
+            if run_state == PAUSED:
+                self._api.unpause(container_id)
+            elif run_state == STOPPED:
+                self._api.start(container_id)
+
+    def pause(self, container_id: str) -> None:
+        with translated(f"pause container {container_id}"):
+            self._api.pause(container_id)
+
+    def stop(self, container_id: str) -> None:
+        container = self.get(container_id)
+        if container.run_state == STOPPED:
+            return
+        grace = container.config.get("StopTimeout") or 10
+        seconds = grace + self.connection.stall_timeout if grace > 0 else SILENT_WORK_SECONDS
+        with translated(f"stop container {container_id}"):
+            if container.run_state == PAUSED:
+                # A frozen process cannot shut down cleanly.
+                self._api.unpause(container_id)
+            self.connection.request("POST", f"/containers/{container_id}/stop", seconds=seconds)
+
+    def remove(self, container_id: str, *, anonymous_volumes: bool = False) -> None:
+        """Never forced. Returns once the ID is really gone, also when an earlier run began the removal."""
+
+        def is_being_removed() -> bool:
+            container = self.inspect(container_id)
+            return container is not None and container.status == "removing"
+
+        wait_until(lambda: not is_being_removed(), SILENT_WORK_SECONDS)
+        with self.connection.unless_missing(f"remove container {container_id}"):
+            path = f"/containers/{container_id}?v={int(anonymous_volumes)}"
+            self.connection.request("DELETE", path, seconds=SILENT_WORK_SECONDS)
+        if not wait_until(lambda: self.inspect(container_id) is None, self.connection.stall_timeout):
+            raise Failure(Code.ENGINE_REFUSED, f"container {container_id} is still there after its removal")
+
+    def run(
+        self, container_id: str, argv: list[str], *, seconds: float, user: str = "", env: list[str] | None = None
+    ) -> Output:
+        doing = f"run a command in container {container_id}"
+        with translated(doing):
+            exec_id = self._api.exec_create(container_id, argv, user=user, environment=env)["Id"]
+            reply = self.connection.request("POST", f"/exec/{exec_id}/start", json={}, stream=True, seconds=seconds)
+        streams = {1: b"", 2: b""}
+        with self.connection.body(reply, doing, 1 << 16) as body:
+            while len(header := body.read(8)) == 8:
+                stream, length = struct.unpack(">BxxxL", header)
+                streams[stream] = (streams.get(stream, b"") + body.read(length))[:_MOST_EXEC_OUTPUT]
+        with translated(doing):
+            if not wait_until(lambda: not self._api.exec_inspect(exec_id)["Running"], seconds):
+                raise Failure(Code.ENGINE_UNREACHABLE, f"cannot {doing}: it did not end in {seconds:g} s")
+            status = self._api.exec_inspect(exec_id)["ExitCode"]
+        return Output(status, streams[1].decode(errors="replace"), streams[2].decode(errors="replace"))

@@ -1,0 +1,173 @@
+"""Derive a replacement from the whole of a container's settings, and compare the result with it. No I/O."""
+
+from __future__ import annotations
+
+import copy
+import posixpath
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ..core.paths import tidy
+from .container import NO_RESTART, Container
+
+# What the engine assigns when it attaches an endpoint. Any other key, known or not, is carried.
+_ASSIGNED_TO_ENDPOINT = frozenset(
+    {
+        *("NetworkID", "EndpointID", "DNSNames", "Gateway", "IPAddress", "IPPrefixLen"),
+        *("IPv6Gateway", "GlobalIPv6Address", "GlobalIPv6PrefixLen"),
+    }
+)
+_IMAGE_VALUES = ("User", "WorkingDir", "Healthcheck", "StopSignal", "Entrypoint", "Cmd")
+_IMAGE_MAPS = ("Labels", "ExposedPorts", "Volumes")
+
+
+@dataclass(frozen=True)
+class Edits:
+    """The only ways in which a replacement may differ on purpose."""
+
+    image_id: str
+    image_name: str
+    env: dict[str, str | None] = field(default_factory=dict)
+    # Settings and variables that the container's owner chose, even where they equal the old image's defaults.
+    chosen: tuple[str, ...] = ()
+
+    def by_image_id(self) -> Edits:
+        return replace(self, image_name=self.image_id)
+
+
+class Clone:
+    """`old` is the stopped original; the image arguments are the `Config` of its image and of the wanted one."""
+
+    def __init__(self, old: Container, edits: Edits, old_image: Mapping[str, Any], new_image: Mapping[str, Any]):
+        self._old, self._edits, self._new_image = old, edits, new_image
+        self._upgrade = edits.image_id != old.image_id
+        self._config = self._edited_config(old_image)
+        self._host_config = _with_volumes_pinned(old)
+        # It is given back at the commit. Until then a crash must show, and a daemon restart must start nothing.
+        self._host_config["RestartPolicy"] = NO_RESTART
+        self.endpoints = _chosen_endpoints(old)
+
+    def _edited_config(self, old_image: Mapping[str, Any]) -> dict[str, Any]:
+        config = copy.deepcopy(self._old.config)
+        if _hostname_is_generated(self._old):
+            config["Hostname"] = ""
+        if not config.get("Entrypoint") and old_image.get("Entrypoint"):
+            # It was cleared on purpose, and only this spelling keeps the image's from coming back.
+            config["Entrypoint"] = [""]
+        if self._upgrade:
+            _drop_image_defaults(config, old_image, self._edits.chosen, self._old.host_config.get("PortBindings") or {})
+        env = {**_env_map(config.get("Env")), **{name: f"{name}={value}" for name, value in self._edits.env.items()}}
+        config["Env"] = [entry for name, entry in env.items() if self._edits.env.get(name, "") is not None]
+        config["Image"] = self._edits.image_name
+        return config
+
+    def create_body(self) -> dict[str, Any]:
+        body = {**self._config, "HostConfig": self._host_config}
+        mode = self._host_config.get("NetworkMode") or "default"
+        if mode.startswith("container:"):
+            # The engine refuses these here, and merges the image's back in.
+            body["ExposedPorts"] = None
+        for name, attached in self._old.networks.items():
+            if name == {"default": "bridge"}.get(mode, mode) or (attached.get("NetworkID") or "").startswith(mode):
+                body["NetworkingConfig"] = {"EndpointsConfig": {name: self.endpoints[name]}}
+        return body
+
+    def differences(self, new: Container) -> list[str]:
+        """The names, never the values, of the settings in which `new` is not what was meant."""
+        config = _merged(self._config, self._new_image) if self._upgrade else dict(self._config)
+        if config.get("Entrypoint") == [""]:
+            config["Entrypoint"] = None
+        if not config["Hostname"]:
+            config["Hostname"] = new.config["Hostname"]
+        wanted = _flat(config, self._host_config, self.endpoints, self._old.mounts)
+        found = _flat(new.config, new.host_config, _chosen_endpoints(new), new.mounts)
+        wanted["Image"], found["Image"] = self._edits.image_id, new.image_id
+        if self._upgrade:
+            for path in self._new_image.get("Volumes") or {}:
+                wanted.setdefault(f"Mounts.{tidy(path)}", found.get(f"Mounts.{tidy(path)}"))
+        return sorted(name for name in {*wanted, *found} if wanted.get(name) != found.get(name))
+
+
+def _hostname_is_generated(container: Container) -> bool:
+    host_config = container.host_config
+    borrowed = str(host_config.get("NetworkMode")).startswith("container:") or host_config.get("UTSMode") == "host"
+    return borrowed or container.config.get("Hostname") == container.id[:12]
+
+
+def _env_map(entries: list[str] | None) -> dict[str, str]:
+    return {entry.partition("=")[0]: entry for entry in entries or []}
+
+
+def _drop_image_defaults(
+    config: dict[str, Any], image: Mapping[str, Any], chosen: tuple[str, ...], published: Mapping[str, Any]
+) -> None:
+    # An image's command is inherited only along with its entry point.
+    own_entrypoint = (config.get("Entrypoint") or None) != (image.get("Entrypoint") or None)
+    for key in _IMAGE_VALUES:
+        if key not in chosen and config.get(key) == image.get(key) and not (key == "Cmd" and own_entrypoint):
+            config[key] = None
+    for key in _IMAGE_MAPS:
+        inherited = image.get(key) or {}
+        own = (config.get(key) or {}).items()
+        config[key] = {name: value for name, value in own if name in published or inherited.get(name) != value}
+    inherited_env = image.get("Env") or []
+    own_env = _env_map(config.get("Env")).items()
+    config["Env"] = [entry for name, entry in own_env if name in chosen or entry not in inherited_env]
+
+
+def _merged(config: Mapping[str, Any], image: Mapping[str, Any]) -> dict[str, Any]:
+    """What the engine makes of a request and its image's defaults."""
+    merged = dict(config)
+    for key in _IMAGE_VALUES:
+        if not config.get(key) and not (key == "Cmd" and config.get("Entrypoint")):
+            merged[key] = image.get(key)
+    if config.get("Healthcheck") and image.get("Healthcheck"):
+        merged["Healthcheck"] = {**image["Healthcheck"], **config["Healthcheck"]}
+    for key in _IMAGE_MAPS:
+        merged[key] = {**(image.get(key) or {}), **(config.get(key) or {})}
+    merged["Env"] = list({**_env_map(image.get("Env")), **_env_map(config.get("Env"))}.values())
+    return merged
+
+
+def _with_volumes_pinned(old: Container) -> dict[str, Any]:
+    """Name each anonymous volume, or the replacement would get a new, empty one."""
+    host_config = copy.deepcopy(old.host_config)
+    unnamed = {tidy(mount["Destination"]): mount for mount in old.mounts if mount["Type"] == "volume"}
+    for declared in host_config.get("Mounts") or []:
+        if volume := unnamed.pop(tidy(declared["Target"]), None):
+            declared["Source"] = volume["Name"]
+    binds = [bind for bind in host_config.get("Binds") or [] if ":" in bind]
+    for bind in binds:
+        unnamed.pop(tidy(bind.split(":")[1]), None)
+    binds += [f"{volume['Name']}:{path}{'' if volume['RW'] else ':ro'}" for path, volume in sorted(unnamed.items())]
+    host_config["Binds"] = binds
+    return host_config
+
+
+def _chosen_endpoints(container: Container) -> dict[str, dict[str, Any]]:
+    endpoints = {}
+    for name, attached in container.networks.items():
+        chosen = {key: value for key, value in attached.items() if key not in _ASSIGNED_TO_ENDPOINT}
+        chosen["Aliases"] = [alias for alias in attached.get("Aliases") or [] if alias != container.id[:12]]
+        endpoints[name] = {key: value for key, value in chosen.items() if value}
+    return endpoints
+
+
+def _flat(
+    config: Mapping[str, Any],
+    host_config: Mapping[str, Any],
+    endpoints: Mapping[str, Any],
+    mounts: list[dict[str, Any]],
+) -> dict[str, Any]:
+    flat = {f"Config.{key}": value for key, value in config.items() if key != "Env"}
+    flat.update({f"Config.Env.{name}": entry for name, entry in _env_map(config.get("Env")).items()})
+    flat.update({f"HostConfig.{key}": value for key, value in host_config.items()})
+    # A legacy link is spelt with the container's current name.
+    links = (link.partition(":") for link in host_config.get("Links") or [])
+    flat["HostConfig.Links"] = sorted((target, posixpath.basename(alias)) for target, _, alias in links)
+    flat.update({f"Networks.{name}": [endpoint] for name, endpoint in endpoints.items()})
+    for mount in mounts:
+        flat[f"Mounts.{tidy(mount['Destination'])}"] = mount["Type"], mount.get("Name") or mount["Source"], mount["RW"]
+    # The engine spells "unset" in all these ways. Zero is a real value.
+    return {name: value for name, value in flat.items() if value is not False and value not in (None, "", [], {})}

@@ -1,0 +1,129 @@
+"""The Docker SDK edge: find the engine, talk to it, and translate its errors."""
+
+from __future__ import annotations
+
+import http.client
+import io
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from ..core.errors import Code, Failure
+
+try:
+    import docker
+    import requests
+    import urllib3
+except ImportError as error:
+    _IMPORT_ERROR: str | None = str(error)
+else:
+    _IMPORT_ERROR = None
+
+_DEFAULT_ENDPOINT = "unix:///var/run/docker.sock"
+
+
+def require_sdk() -> None:
+    if _IMPORT_ERROR:
+        message = f"the Docker SDK for Python is not installed for {sys.executable} ({_IMPORT_ERROR})"
+        raise Failure(Code.SDK_MISSING, f"{message}; install the package python3-docker, or run `pip install docker`")
+
+
+def find_endpoint(docker_host: str | None) -> str:
+    endpoint = docker_host or os.environ.get("DOCKER_HOST") or _context_endpoint() or _DEFAULT_ENDPOINT
+    if not endpoint.startswith("unix://"):
+        # Bind sources, ports, locks and the journal are all judged on the host that runs the module.
+        raise Failure(
+            Code.INVALID_INPUT,
+            f"the engine must be on a local unix:// socket, not {endpoint}",
+            hint="Run the task on the engine's own host, and set `docker_host` to its socket.",
+        )
+    return endpoint
+
+
+def _context_endpoint() -> str | None:
+    with suppress(docker.errors.DockerException, OSError, ValueError):
+        context = docker.ContextAPI.get_context(os.environ.get("DOCKER_CONTEXT"))
+        if context and context.Name != "default":
+            return str(context.Host).replace("http+unix://", "unix://")
+    return None
+
+
+@contextmanager
+def translated(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except docker.errors.APIError as error:
+        raise Failure(_code_of_reply(error), f"cannot {doing}: {error.explanation or error}") from error
+    except (docker.errors.DockerException, urllib3.exceptions.HTTPError, http.client.HTTPException, OSError) as error:
+        cause = _root_cause(error)
+        code = Code.ENGINE_PERMISSION_DENIED if isinstance(cause, PermissionError) else Code.ENGINE_UNREACHABLE
+        raise Failure(code, f"cannot {doing}: {cause}") from error
+
+
+def _code_of_reply(error: docker.errors.APIError) -> Code:
+    if error.status_code in (502, 503, 504):
+        return Code.ENGINE_UNREACHABLE
+    if error.status_code in (401, 403):
+        return Code.ENGINE_PERMISSION_DENIED
+    return Code.NO_SPACE if "no space left on device" in str(error.explanation) else Code.ENGINE_REFUSED
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    while deeper := error.__cause__ or error.__context__:
+        if isinstance(deeper, Failure):
+            break
+        error = deeper
+    return error
+
+
+class _Body(io.RawIOBase):
+    def __init__(self, response: requests.Response, doing: str) -> None:
+        self._response = response
+        self._doing = doing
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        with translated(self._doing):
+            block = self._response.raw.read(len(buffer))
+        buffer[: len(block)] = block
+        return len(block)
+
+    def close(self) -> None:
+        self._response.close()
+        super().close()
+
+
+class Connection:
+    def __init__(self, endpoint: str, stall_timeout: float) -> None:
+        self.endpoint = endpoint
+        self.stall_timeout = stall_timeout
+        with translated(f"reach the engine at {endpoint}"):
+            self.api = docker.APIClient(base_url=endpoint, version="auto", timeout=int(stall_timeout))
+        self.api.trust_env = False
+
+    def request(self, method: str, path: str, *, seconds: float | None = None, **options: Any) -> requests.Response:
+        """For calls where the SDK's own method fixes the time-out, switches it off, or drops fields."""
+        url = f"{self.api.base_url}/v{self.api.api_version}{path}"
+        response = self.api.request(method, url, timeout=seconds or self.stall_timeout, **options)
+        if not response.ok:
+            try:
+                explanation = response.json()["message"]
+            except (ValueError, KeyError, TypeError):
+                explanation = response.text or response.reason
+            kind = docker.errors.NotFound if response.status_code == 404 else docker.errors.APIError
+            raise kind(explanation, response=response, explanation=explanation)
+        return response
+
+    @contextmanager
+    def unless_missing(self, doing: str) -> Iterator[None]:
+        """Only the engine's own 404 counts as absent."""
+        with translated(doing), suppress(docker.errors.NotFound):
+            yield
+
+    @staticmethod
+    def body(response: requests.Response, doing: str, buffer_size: int) -> io.BufferedReader:
+        return io.BufferedReader(_Body(response, doing), buffer_size)

@@ -1,0 +1,95 @@
+"""One reading of a container's inspect output."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from ..core.errors import Code, Failure
+
+RUNNING, PAUSED, STOPPED = "running", "paused", "stopped"
+NO_RESTART = {"Name": "no", "MaximumRetryCount": 0}
+
+
+def full_id(text: str) -> str:
+    container_id = text.strip().lower()
+    if not re.fullmatch(r"[0-9a-f]{64}", container_id):
+        raise Failure(
+            Code.INVALID_INPUT,
+            f"container_id must be a full ID of 64 hex digits, not {text!r}",
+            hint="Take it from `sandbox_info`, or from `docker inspect --format '{{.Id}}' NAME`.",
+        )
+    return container_id
+
+
+@dataclass(frozen=True, repr=False)
+class Container:
+    raw: dict[str, Any]
+
+    @property
+    def id(self) -> str:
+        return str(self.raw["Id"])
+
+    @property
+    def name(self) -> str:
+        return str(self.raw["Name"]).lstrip("/")
+
+    @property
+    def image_id(self) -> str:
+        return str(self.raw["Image"])
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return dict(self.raw["Config"])
+
+    @property
+    def host_config(self) -> dict[str, Any]:
+        return dict(self.raw["HostConfig"])
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return self.config.get("Labels") or {}
+
+    @property
+    def mounts(self) -> list[dict[str, Any]]:
+        return self.raw.get("Mounts") or []
+
+    @property
+    def networks(self) -> dict[str, dict[str, Any]]:
+        return self.raw["NetworkSettings"].get("Networks") or {}
+
+    @property
+    def restart_policy(self) -> dict[str, Any]:
+        policy = self.host_config.get("RestartPolicy") or {}
+        return {**NO_RESTART, **policy} if policy.get("Name") else dict(NO_RESTART)
+
+    @property
+    def status(self) -> str:
+        return str(self.raw["State"]["Status"])
+
+    @property
+    def run_state(self) -> str:
+        return {"running": RUNNING, "restarting": RUNNING, "paused": PAUSED}.get(self.status, STOPPED)
+
+    @property
+    def started_at(self) -> str:
+        return str(self.raw["State"]["StartedAt"])
+
+    @property
+    def has_run(self) -> bool:
+        return not self.started_at.startswith("0001-")
+
+    @property
+    def engine_health(self) -> str | None:
+        """What the container's own health check last said, if it has one."""
+        status = (self.raw["State"].get("Health") or {}).get("Status")
+        return None if status in (None, "", "none") else str(status)
+
+    def env_values(self, name: str) -> list[str]:
+        return [entry[len(name) + 1 :] for entry in self.config.get("Env") or [] if entry.startswith(f"{name}=")]
+
+    def describe_run(self) -> str:
+        if self.status == "exited":
+            return f"the container exited with status {self.raw['State']['ExitCode']}"
+        return f"the container is {self.status}"

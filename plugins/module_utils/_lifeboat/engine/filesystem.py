@@ -1,0 +1,180 @@
+"""A container's files, through the archive API. It works on dead containers and needs nothing inside them."""
+
+from __future__ import annotations
+
+import base64
+import io
+import json
+import os
+import posixpath
+import tarfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+
+from ..core import paths
+from ..core.errors import Code, Failure
+from .client import SILENT_WORK_SECONDS, Engine
+from .connection import translated
+from .container import Container
+
+LAYER, VOLUME, BIND, TMPFS, SYSTEM = "layer", "volume", "bind", "tmpfs", "system"
+CHANGED, ADDED, DELETED = 0, 1, 2
+
+_SYSTEM_MOUNTS = ("/dev", "/proc", "/sys", "/etc/hosts", "/etc/hostname", "/etc/resolv.conf")
+# Bits of Go's os.FileMode, in which the engine reports a file's type.
+_GO_FOLDER, _GO_SYMLINK, _GO_SOCKET = 1 << 31, 1 << 27, 1 << 24
+
+
+@dataclass(frozen=True)
+class Mount:
+    path: str
+    kind: str
+    writable: bool
+    source: str = ""
+    volume: str = ""
+
+
+@dataclass(frozen=True)
+class Stat:
+    is_folder: bool
+    is_socket: bool
+    link_target: str | None
+
+
+class Filesystem:
+    def __init__(self, engine: Engine, container: Container) -> None:
+        self.engine = engine
+        self.container = container
+        self._connection = engine.connection
+        self._archive = f"/containers/{container.id}/archive"
+        self._check_bind_sources()
+
+    def _check_bind_sources(self) -> None:
+        """Any archive call, like a start, would make a root-owned folder where a bind source is missing."""
+        binds = [mount for mount in self.container.mounts if mount["Type"] == BIND]
+        for bind in binds:
+            try:
+                os.stat(bind["Source"])
+            except (FileNotFoundError, NotADirectoryError):
+                message = f"{bind['Source']}, which is mounted at {bind['Destination']}, is missing on the host"
+                raise Failure(Code.BIND_SOURCE_INVALID, message) from None
+            except PermissionError:
+                continue
+        if binds:
+            try:
+                # Only a reply with a body carries the reason why the mounts could not be made.
+                if probe := self.read("/.dockerenv", 4096):
+                    probe.close()
+            except Failure as failure:
+                if "not a directory" not in str(failure.__cause__):
+                    raise
+                culprits = [bind["Source"] for bind in binds if bind["Source"] in str(failure.__cause__)]
+                sources = ", ".join(culprits or [bind["Source"] for bind in binds])
+                message = f"a bind source has changed between file and folder: {sources}"
+                raise Failure(Code.BIND_SOURCE_INVALID, message) from failure
+
+    @cached_property
+    def mounts(self) -> list[Mount]:
+        """The writable layer and all that is mounted over it, at their real paths, deepest first."""
+        found = {path: Mount(path, SYSTEM, False) for path in _SYSTEM_MOUNTS}
+        found["/"] = Mount("/", LAYER, not self.container.host_config.get("ReadonlyRootfs"))
+        tmpfs = [{"Type": TMPFS, "Destination": path} for path in self.container.host_config.get("Tmpfs") or {}]
+        for mount in [*tmpfs, *self.container.mounts]:
+            path, kind, volume = self.resolve(mount["Destination"]), mount["Type"], mount.get("Name") or ""
+            if kind == VOLUME and self.engine.volume_options(volume).get("type") == TMPFS:
+                kind = TMPFS
+            found[path] = Mount(path, kind, bool(mount.get("RW")), mount.get("Source") or "", volume)
+        return sorted(found.values(), key=lambda mount: mount.path, reverse=True)
+
+    def holder(self, path: str) -> Mount:
+        return next(mount for mount in self.mounts if paths.is_within(path, mount.path))
+
+    def mounts_below(self, path: str) -> list[Mount]:
+        return [mount for mount in self.mounts if paths.is_below(mount.path, path)]
+
+    def can_write(self, path: str) -> bool:
+        """A bind mount is the host's own files, which are never written."""
+        holder = self.holder(path)
+        return holder.writable and holder.kind in (LAYER, VOLUME)
+
+    @contextmanager
+    def _unless_absent(self, path: str, doing: str) -> Iterator[None]:
+        try:
+            with self._connection.unless_missing(doing):
+                yield
+                return
+        except Failure as failure:
+            # Below a file, the engine answers with an error instead of "not found".
+            if failure.code is not Code.ENGINE_REFUSED or paths.parent(path) == "/":
+                raise
+            if (above := self.stat(paths.parent(path))) and (above.is_folder or above.link_target):
+                raise
+        # The same 404 also stands for a container that is gone.
+        self.engine.get(self.container.id)
+
+    def stat(self, path: str) -> Stat | None:
+        with self._unless_absent(path, f"look at {path} in container {self.container.id}"):
+            reply = self._connection.request("HEAD", self._archive, params={"path": os.fsencode(path)})
+            stat = json.loads(base64.b64decode(reply.headers["X-Docker-Container-Path-Stat"]))
+            target = stat["linkTarget"] if stat["mode"] & _GO_SYMLINK else None
+            return Stat(bool(stat["mode"] & _GO_FOLDER), bool(stat["mode"] & _GO_SOCKET), target)
+        return None
+
+    def resolve(self, path: str) -> str:
+        """Follow every symlink on the way."""
+        real = "/"
+        for name in filter(None, paths.tidy(path).split("/")):
+            real = posixpath.join(real, name)
+            stat = self.stat(real)
+            if stat and stat.link_target:
+                real = paths.tidy(stat.link_target)
+        return real
+
+    def changes(self) -> dict[str, int]:
+        """How the writable layer differs from the image. Bytes that are not UTF-8 arrive as U+FFFD."""
+        with translated(f"list the changes of container {self.container.id}"):
+            path = f"/containers/{self.container.id}/changes"
+            rows = self._connection.request("GET", path, seconds=SILENT_WORK_SECONDS).json()
+        return {row["Path"]: row["Kind"] for row in rows or []}
+
+    def read(self, path: str, buffer_size: int) -> io.BufferedReader | None:
+        """A tar of the path, with names relative to its parent. It descends into mounts."""
+        doing = f"read {path} from container {self.container.id}"
+        with self._unless_absent(path, doing):
+            reply = self._connection.request("GET", self._archive, params={"path": os.fsencode(path)}, stream=True)
+            return self._connection.body(reply, doing, buffer_size)
+        return None
+
+    def write(self, mount: Mount, tar: Iterable[bytes] | bytes, *, seconds: float | None = None) -> None:
+        """Unpack a tar whose names come from `name_in`. Aiming at the mount lets a read-only root allow it."""
+        with translated(f"write to {mount.path} in container {self.container.id}"):
+            options = {"params": {"path": os.fsencode(mount.path)}, "headers": {"Content-Type": "application/x-tar"}}
+            self._connection.request("PUT", self._archive, data=tar, seconds=seconds, **options)
+
+    @staticmethod
+    def name_in(mount: Mount, path: str) -> str:
+        if path == mount.path:
+            # The engine ignores the owner and mode of an entry called ".".
+            return f"../{posixpath.basename(path)}"
+        return path[len(mount.path) :].lstrip("/")
+
+    def remove(self, path: str) -> None:
+        """Delete a path and all below it; a volume's own root is emptied instead.
+
+        The archive API has no delete, but it clears whatever is in an entry's way before it makes the entry,
+        and a hard link to itself can then never be made. The clearing recurses into mounts, the host's
+        files included, hence the guard. The engine reports an error either way, so callers read back.
+        """
+        folder = paths.parent(path)
+        if not self.can_write(path) or self.mounts_below(path) or self.resolve(folder) != folder:
+            raise Failure(Code.RESTORE_CONFLICT, f"deleting {path} would reach into a mount or through a link")
+        mount = self.holder(path)
+        link = tarfile.TarInfo(self.name_in(mount, path))
+        link.type, link.linkname = tarfile.LNKTYPE, link.name
+        try:
+            self.write(mount, link.tobuf(tarfile.PAX_FORMAT, "utf-8") + bytes(1024), seconds=SILENT_WORK_SECONDS)
+        except Failure as failure:
+            if failure.code is not Code.ENGINE_REFUSED:
+                raise

@@ -1,0 +1,66 @@
+"""A kernel lock for the length of a call, and a lease for the time between calls."""
+
+from __future__ import annotations
+
+import fcntl
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from ..core.durable import make_private_folder, private_opener
+from ..core.errors import Code, Failure, host_io
+from ..core.retry import wait_until
+
+# Long enough to outlast a reader's glance at the lock.
+_PATIENCE = 1.0
+
+
+def _try_lock(file: IO[bytes], mode: int) -> bool:
+    try:
+        fcntl.flock(file, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+@contextmanager
+def hold(path: Path, subject: str) -> Iterator[None]:
+    with host_io(f"open the lock of {subject}"):
+        make_private_folder(path.parent)
+        file = open(path, "ab", opener=private_opener)  # noqa: SIM115
+    with file:
+        if not wait_until(lambda: _try_lock(file, fcntl.LOCK_EX), _PATIENCE):
+            raise Failure(Code.SANDBOX_BUSY, f"another run is working on {subject}")
+        yield
+
+
+def is_held(path: Path) -> bool:
+    with host_io("read a lock"):
+        try:
+            with open(path, "rb") as file:
+                return not _try_lock(file, fcntl.LOCK_SH)
+        except FileNotFoundError:
+            return False
+
+
+def _boot_id() -> str:
+    with host_io("read the boot ID"):
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+@dataclass(frozen=True)
+class Lease:
+    """Counted on the monotonic clock, so that setting the date changes nothing and a reboot voids it."""
+
+    boot_id: str
+    until: float
+
+    @classmethod
+    def lasting(cls, seconds: float) -> Lease:
+        return cls(_boot_id(), time.monotonic() + seconds)
+
+    def is_live(self) -> bool:
+        return self.boot_id == _boot_id() and time.monotonic() < self.until

@@ -1,0 +1,79 @@
+"""Who listens on a TCP port of this host, and whether anything answers there."""
+
+from __future__ import annotations
+
+import http.client
+import os
+import socket
+from contextlib import closing, suppress
+from pathlib import Path
+
+_LISTEN = "0A"
+_ANSWER_SECONDS = 5.0
+_HANG_UP_SECONDS = 1.0
+
+
+def listeners(port: int) -> set[str]:
+    """The listening sockets on a port, spelt as /proc spells a process's links to them."""
+    found = set()
+    for table in ("tcp", "tcp6"):
+        with suppress(FileNotFoundError):
+            for row in Path("/proc/net", table).read_text().splitlines()[1:]:
+                columns = row.split()
+                if columns[3] == _LISTEN and int(columns[1].rpartition(":")[2], 16) == port:
+                    found.add(f"socket:[{columns[9]}]")
+    return found
+
+
+def open_files(pid: int) -> set[str]:
+    found = set()
+    with suppress(OSError):
+        for link in Path(f"/proc/{pid}/fd").iterdir():
+            with suppress(OSError):
+                found.add(os.readlink(link))
+    return found
+
+
+def command_line(pid: int) -> str:
+    """May hold a token: match against it, never show it."""
+    try:
+        return Path(f"/proc/{pid}/cmdline").read_bytes().replace(b"\0", b" ").decode(errors="replace")
+    except OSError:
+        return ""
+
+
+def describe_holder(port: int) -> str:
+    sockets = listeners(port)
+    for process in Path("/proc").iterdir():
+        if process.name.isdigit() and sockets & open_files(int(process.name)):
+            with suppress(OSError):
+                return f"{(process / 'comm').read_text(errors='replace').strip()} (pid {process.name})"
+    return "a process of another user"
+
+
+def reachable_address(bind: str) -> str:
+    return {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}.get(bind, bind)
+
+
+def http_status(address: str, port: int, path: str) -> int | None:
+    """None when the connection is refused or dropped. Raises socket.timeout when nothing is said."""
+    with closing(http.client.HTTPConnection(address, port, timeout=_ANSWER_SECONDS)) as connection:
+        try:
+            connection.request("GET", path)
+            return connection.getresponse().status
+        except socket.timeout:
+            raise
+        except (OSError, http.client.HTTPException):
+            return None
+
+
+def keeps_connection(address: str, port: int) -> bool:
+    """A forwarder with nothing behind it accepts, then hangs up. This tells without knowing the protocol."""
+    try:
+        with socket.create_connection((address, port), timeout=_ANSWER_SECONDS) as connection:
+            connection.settimeout(_HANG_UP_SECONDS)
+            with suppress(socket.timeout):
+                return bool(connection.recv(1))
+            return True
+    except OSError:
+        return False

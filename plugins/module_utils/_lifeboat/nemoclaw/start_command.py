@@ -1,0 +1,79 @@
+"""Give a keepalive container the command that starts its agent, from the registry and the container alone."""
+
+from __future__ import annotations
+
+import re
+
+from ..core.errors import Code, Failure
+from ..core.text import redact
+from ..engine.container import Container
+from .profiles import Profile
+
+_COMMAND = "OPENSHELL_SANDBOX_COMMAND"
+_IMAGE_USER = "OPENSHELL_OCI_IMAGE_USER"
+_SUPERVISOR = ["/opt/openshell/bin/openshell-sandbox"]
+# The supervisor splits the command on blanks and knows no quoting.
+_PLAIN_VALUE = re.compile(r"[A-Za-z0-9_./:=,%+\[\]-]+")
+_NEVER_PROXIED = (
+    *("localhost", "127.0.0.1", "host.docker.internal", "host.containers.internal"),
+    *("::1", "0.0.0.0", "inference.local"),
+)
+
+
+def is_keepalive(container: Container) -> bool:
+    return container.env_values(_COMMAND) == ["sleep infinity"]
+
+
+def environment_edits(name: str, profile: Profile, container: Container) -> dict[str, str | None]:
+    """The variables to set, or with None to remove, in the container's replacement."""
+    config = container.config
+    if config.get("Entrypoint") != _SUPERVISOR or (config.get("Cmd") or []) not in ([], ["--workdir", "/sandbox"]):
+        # The supervisor's own arguments would win over the variable.
+        raise Failure(Code.START_COMMAND_UNSAFE, f"{name} does not run OpenShell's supervisor in the standard way")
+    variables = {
+        "CHAT_UI_URL": f"http://127.0.0.1:{profile.ports[0]}",
+        "NEMOCLAW_DASHBOARD_PORT": str(profile.ports[0]),
+        **({"NEMOCLAW_DASHBOARD_BIND": "0.0.0.0"} if binds_everywhere(container) else {}),
+        **profile.variables,
+        **_passed_on(container, *profile.tunables, "NEMOCLAW_MINIMAL_BOOTSTRAP"),
+        **_proxies(container),
+        **_passed_on(container, "NEMOCLAW_PROXY_HOST", "NEMOCLAW_PROXY_PORT"),
+        "NEMOCLAW_SANDBOX_NAME": name,
+    }
+    command = " ".join(["env", *(f"{key}={value}" for key, value in variables.items()), "nemoclaw-start"])
+    return {_COMMAND: command, **({_IMAGE_USER: None} if _must_drop_image_user(name, container) else {})}
+
+
+def binds_everywhere(container: Container) -> bool:
+    return container.env_values("NEMOCLAW_DASHBOARD_BIND") == ["0.0.0.0"]
+
+
+def _passed_on(container: Container, *names: str) -> dict[str, str]:
+    """The command shows in process lists, so a value that may hold a credential stays in the environment only."""
+    values = {name: value.strip() for name in names for value in container.env_values(name)}
+    return {name: value for name, value in values.items() if _PLAIN_VALUE.fullmatch(value) and redact(value) == value}
+
+
+def _proxies(container: Container) -> dict[str, str]:
+    upper = _passed_on(container, "HTTP_PROXY", "HTTPS_PROXY")
+    lower = _passed_on(container, "http_proxy", "https_proxy")
+    if not upper and not lower:
+        return {}
+    listed = ",".join([*container.env_values("NO_PROXY"), *container.env_values("no_proxy"), *_NEVER_PROXIED])
+    # "*.example.com" cannot be spelt here, and ".example.com" means the same.
+    hosts = (host.strip().removeprefix("*") for host in listed.split(","))
+    direct = ",".join(dict.fromkeys(filter(_PLAIN_VALUE.fullmatch, hosts)))
+    return {**upper, "NO_PROXY": direct, **lower, "no_proxy": direct}
+
+
+def _must_drop_image_user(name: str, container: Container) -> bool:
+    """While the variable is set, every start changes the owner of /sandbox, which undoes a Shields lock."""
+    if (container.config.get("User"), container.config.get("WorkingDir")) != ("0", "/"):
+        return False
+    users, uids, gids = map(container.env_values, (_IMAGE_USER, "OPENSHELL_SANDBOX_UID", "OPENSHELL_SANDBOX_GID"))
+    if not (users or uids or gids):
+        return False
+    if uids != [""] or gids != [""] or len(users) > 1 or users == [""]:
+        message = f"{name} has an unexpected mix of {_IMAGE_USER}, OPENSHELL_SANDBOX_UID and OPENSHELL_SANDBOX_GID"
+        raise Failure(Code.START_COMMAND_UNSAFE, message)
+    return bool(users)

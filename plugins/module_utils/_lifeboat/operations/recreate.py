@@ -1,0 +1,83 @@
+"""The `sandbox_recreate` module."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..core.errors import Code, Failure
+from ..recovery import rollback, settling, transaction
+from ..recovery.discovery import Host
+from ..recovery.journal import COMMITTED, ROLLED_BACK, Transaction
+from ..recovery.options import at_least
+from ..recovery.sandbox import Sandbox
+from .steps import driving, ended
+
+
+def run(host: Host, params: dict[str, Any]) -> None:
+    at_least(1, params, "lease")
+    sandbox, target = host.sandbox(params["name"]), params["state"]
+    host.report.results["transaction"] = None
+    with sandbox.locked():
+        tx = _ours(sandbox, target)
+        if tx is None:
+            if _has_ended(sandbox, target):
+                return
+            if target == ROLLED_BACK:
+                # There is nothing of this caller's to undo, and settling could commit somebody else's.
+                settling.check_not_leased(sandbox)
+                return
+            if not settling.settle(sandbox) or _has_ended(sandbox, target):
+                return
+            old = sandbox.container(sandbox.options.pin)
+            tx = transaction.begin(sandbox, old, image=params["image"], needs_approval=params["needs_approval"])
+        _check_request(sandbox, tx, params)
+        tx.lease_seconds, tx.keep_backup = params["lease"], tx.keep_backup and params["keep_backup"]
+        with driving(sandbox, tx):
+            if target == ROLLED_BACK:
+                rollback.roll_back(sandbox, tx)
+            else:
+                tx.needs_approval = tx.needs_approval and target != COMMITTED
+                transaction.advance(sandbox, tx, target)
+
+
+def _ours(sandbox: Sandbox, target: str) -> Transaction | None:
+    tx, options = sandbox.journal.transaction, sandbox.options
+    if tx is None:
+        return None
+    if options.transaction_id:
+        return tx if tx.id == options.transaction_id else None
+    # The pin alone may continue a transaction that began without an ID, and may undo any abandoned one.
+    may_continue = tx.lease is not None and not tx.named
+    may_undo = target == ROLLED_BACK and not tx.is_leased
+    return tx if tx.old_id == options.pin and (may_continue or may_undo) else None
+
+
+def _has_ended(sandbox: Sandbox, target: str) -> bool:
+    """Answer with the first result, if this call repeats one."""
+    options = sandbox.options
+    ending = ended(sandbox, "id", options.transaction_id)
+    if ending is None:
+        ending = ended(sandbox, "old_id", options.pin)
+        # A container that was rolled back may begin another transaction.
+        may_begin = ending and ending["state"] == ROLLED_BACK and (target != ROLLED_BACK or options.transaction_id)
+        if ending is None or may_begin or (ending["state"] == ROLLED_BACK and sandbox.journal.transaction):
+            return False
+    sandbox.report.results["transaction"] = ending
+    if (ending["state"] == ROLLED_BACK) != (target == ROLLED_BACK):
+        raise _wrong_way(ending["id"], ending["state"], target)
+    return True
+
+
+def _wrong_way(transaction_id: str, ending: str, target: str) -> Failure:
+    return Failure(Code.TRANSACTION_ENDED, f"transaction {transaction_id} is {ending}, and cannot become {target}")
+
+
+def _check_request(sandbox: Sandbox, tx: Transaction, params: dict[str, Any]) -> None:
+    target = params["state"]
+    if tx.old_id != sandbox.options.pin:
+        message = f"transaction {tx.id} replaces container {tx.old_id}, not {sandbox.options.pin}"
+        raise Failure(Code.CONTAINER_IDENTITY_CHANGED, message, hint="Pin the original container at every step.")
+    if tx.ending and (tx.ending == ROLLED_BACK) != (target == ROLLED_BACK):
+        raise _wrong_way(tx.id, tx.ending, target)
+    if params["image"] and params["image"] not in (tx.edits.image_name, tx.edits.image_id):
+        raise Failure(Code.INVALID_INPUT, f"transaction {tx.id} began with image {tx.edits.image_name}")

@@ -1,0 +1,43 @@
+"""What both endings of a transaction share."""
+
+from __future__ import annotations
+
+from ..core.text import some_of
+from ..engine.filesystem import VOLUME, Filesystem
+from ..state.manifest import TRANSACTION, Part
+from . import saving
+from .journal import COMMITTED, Transaction
+from .sandbox import Sandbox
+
+_KEPT_TRANSACTION_BACKUPS = 7
+
+
+def other_users(sandbox: Sandbox, volume: str, *own_ids: str | None) -> list[dict[str, str]]:
+    return [summary for summary in sandbox.engine.summaries(volume=[volume]) if summary["Id"] not in own_ids]
+
+
+def is_private_volume(sandbox: Sandbox, tx: Transaction, files: Filesystem, part: Part) -> bool:
+    mount = files.holder(part.root or "/")
+    return mount.kind == VOLUME and mount.writable and not other_users(sandbox, mount.volume, tx.old_id, tx.new_id)
+
+
+def end(sandbox: Sandbox, tx: Transaction, state: str, *, hold_because: str | None = None) -> None:
+    """Hold the backup if it must stay, journal the ending, and only then let retention act."""
+    store = sandbox.store(tx.store)
+    backup = store.find(tx.backup_id) if tx.backup_id else None
+    if backup and backup.is_readable and state == COMMITTED and not hold_because:
+        manifest = backup.manifest
+        if manifest.outside and manifest.scope.outside_changes == "save":
+            hold_because = f"it is the only copy of changes outside the state paths ({some_of(manifest.outside)})"
+    if backup and hold_because:
+        saving.hold(sandbox, store, backup, hold_because)
+    tx.state = state
+    sandbox.journal.endings.append(tx.describe())
+    sandbox.journal.transaction = None
+    sandbox.record()
+    with sandbox.attempting("tidy the store"):
+        store.clear_remains()
+        if backup and not tx.keep_backup and not backup.held_because:
+            sandbox.act("remove-backup", backup.id)
+            store.remove(backup)
+        saving.prune(sandbox, store, _KEPT_TRANSACTION_BACKUPS, (TRANSACTION,))

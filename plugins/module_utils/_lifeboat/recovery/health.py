@@ -1,0 +1,101 @@
+"""Probe a sandbox's agent once, or prove it through a settle window."""
+
+from __future__ import annotations
+
+import time
+
+from ..core.errors import Code, Failure
+from ..core.retry import attempts
+from ..engine.container import STOPPED, Container
+from ..nemoclaw import control, profiles
+from .options import Health
+from .sandbox import Sandbox
+
+_DEFAULT_SETTLE_SECONDS = 5.0
+_AGENT_CODES = (Code.AGENT_UNHEALTHY, Code.AGENT_SUPERVISOR_ABSENT, Code.AGENT_REFUSED, Code.AGENT_HEALTH_UNKNOWN)
+
+
+def probe(sandbox: Sandbox, container: Container, health: Health) -> Failure | None:
+    """None means healthy. Whatever keeps the question from being answered is `agent-health-unknown`."""
+    if container.status != "running":
+        return Failure(Code.AGENT_UNHEALTHY, container.describe_run())
+    try:
+        _ask(sandbox, container, health)
+    except Failure as failure:
+        if failure.code is Code.CONTAINER_IDENTITY_CHANGED:
+            raise
+        return failure if failure.code in _AGENT_CODES else Failure(Code.AGENT_HEALTH_UNKNOWN, failure.message)
+    return None
+
+
+def _ask(sandbox: Sandbox, container: Container, health: Health) -> None:
+    # A check's output is never quoted: it can hold anything.
+    problem = None
+    if health.command:
+        if status := sandbox.owner.run(container.id, health.command):
+            problem = f"health.command exited with status {status}"
+    elif health.http:
+        answer = sandbox.owner.http_status(container, health.http["port"], health.http["path"])
+        if answer not in health.http["status"]:
+            problem = f"port {health.http['port']} " + (
+                f"answered with status {answer}" if answer else "did not answer"
+            )
+    elif sandbox.profile:
+        control.request(sandbox.engine, container.id, "probe")
+    elif container.engine_health == "starting":
+        raise Failure(Code.AGENT_HEALTH_UNKNOWN, "the container's health check has not passed yet")
+    elif container.engine_health not in (None, "healthy"):
+        problem = f"the container's health check says {container.engine_health}"
+    if problem and sandbox.profile:
+        # The helper can tell why, and the cause chooses the repair.
+        supervisor = probe(sandbox, container, Health())
+        if supervisor and supervisor.code in (Code.AGENT_SUPERVISOR_ABSENT, Code.AGENT_REFUSED):
+            raise supervisor
+    if problem:
+        raise Failure(Code.AGENT_UNHEALTHY, problem)
+
+
+def settle_seconds(sandbox: Sandbox, health: Health) -> float:
+    if health.settle is not None:
+        return health.settle
+    return profiles.SETTLE_SECONDS if sandbox.profile else _DEFAULT_SETTLE_SECONDS
+
+
+def watch(sandbox: Sandbox, container_id: str, health: Health, *, seconds: float, settle: float) -> Failure | None:
+    """None once one run of the container has passed for `settle` seconds on end; else the last thing wrong."""
+    passing_since, run, fault = None, None, None
+    for _ in attempts(seconds=seconds + settle):
+        container = sandbox.engine.get(container_id)
+        reading = probe(sandbox, container, health)
+        if reading is None:
+            if run not in (None, container.started_at):
+                passing_since, fault = None, Failure(Code.AGENT_UNHEALTHY, "the container keeps restarting")
+            passing_since, run = passing_since or time.monotonic(), container.started_at
+            if time.monotonic() - passing_since >= settle:
+                return None
+            continue
+        if _waiting_is_useless(sandbox, container, reading):
+            return reading
+        passing_since, fault = None, reading
+    return fault or Failure(Code.AGENT_HEALTH_UNKNOWN, f"the agent did not pass for {settle:g} s on end in time")
+
+
+def _waiting_is_useless(sandbox: Sandbox, container: Container, fault: Failure) -> bool:
+    never_comes = fault.code is Code.AGENT_SUPERVISOR_ABSENT and sandbox.loses_agent_at_stop(container)
+    return never_comes or fault.code is Code.AGENT_REFUSED or container.run_state == STOPPED
+
+
+def after_start(sandbox: Sandbox, container_id: str, health: Health) -> Failure | None:
+    return watch(sandbox, container_id, health, seconds=sandbox.options.timeout, settle=settle_seconds(sandbox, health))
+
+
+def prove(sandbox: Sandbox, container_id: str, health: Health) -> None:
+    if fault := after_start(sandbox, container_id, health):
+        raise fault
+    sandbox.owner.await_ready(container_id)
+
+
+def confirm(sandbox: Sandbox, container_id: str, health: Health) -> None:
+    """For a run of the container that has already been through its settle window."""
+    if fault := watch(sandbox, container_id, health, seconds=sandbox.options.timeout, settle=0):
+        raise fault

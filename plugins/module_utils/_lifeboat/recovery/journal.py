@@ -1,0 +1,154 @@
+"""One sandbox's journal: what was about to be done, and what to return to. docs/formats.md describes it."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..core.durable import replace_file
+from ..core.errors import Code, Failure, host_io
+from ..engine.clone import Edits
+from ..host.lock import Lease
+from ..state.scope import Scope
+from .options import Health
+
+FORMAT = 1
+BEGUN, PREPARED, SAVED, STAGED, RESTORED, PROVEN = "begun", "prepared", "saved", "staged", "restored", "proven"
+COMMITTED, ROLLED_BACK = "committed", "rolled_back"
+_REMEMBERED = 100
+
+
+@dataclass
+class Before:
+    """What a stop of ours takes away."""
+
+    run_state: str
+    restart_policy: dict[str, Any]
+    # Port, as text, to bind address.
+    forwards: dict[str, str]
+
+
+@dataclass
+class Transaction:
+    id: str
+    old_id: str
+    old_image_id: str
+    container_name: str
+    before: Before
+    run_state_after: str
+    edits: Edits
+    scope: Scope
+    health: Health
+    store: str
+    keep_backup: bool
+    # Whether its owner chose the ID. If so, nobody without the ID may drive it.
+    named: bool
+    needs_approval: bool
+    state: str = BEGUN
+    # Set before the first act towards that ending. After that there is no turning round.
+    ending: str | None = None
+    lease_seconds: int = 900
+    lease: Lease | None = None
+    new_id: str | None = None
+    backup_id: str | None = None
+    # The original's StartedAt when it was saved.
+    saved_run: str | None = None
+    replacement_started: bool = False
+    # The replacement's StartedAt when a rollback saved what it wrote.
+    rescued_run: str | None = None
+
+    @property
+    def is_leased(self) -> bool:
+        return self.lease is not None and self.lease.is_live()
+
+    @property
+    def parked_name(self) -> str:
+        return f"{self.container_name}-lifeboat-{self.id}-old"
+
+    @property
+    def staging_name(self) -> str:
+        return f"{self.container_name}-lifeboat-{self.id}-new"
+
+    def describe(self) -> dict[str, Any]:
+        described = {name: getattr(self, name) for name in ("id", "state", "old_id", "new_id", "backup_id")}
+        return {**described, "run_state": self.before.run_state if self.state == ROLLED_BACK else self.run_state_after}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Transaction:
+        nested = {
+            "before": Before(**data["before"]),
+            "edits": Edits(**{**data["edits"], "chosen": tuple(data["edits"]["chosen"])}),
+            "scope": Scope.from_json(data["scope"]),
+            "health": Health(**data["health"]),
+            "lease": Lease(**data["lease"]) if data["lease"] else None,
+        }
+        return cls(**{**data, **nested})
+
+
+@dataclass
+class Outage:
+    """A stop that must be followed by a start: a restart or, with a `backup_id`, a restore in place."""
+
+    container_id: str
+    before: Before
+    store: str
+    backup_id: str | None = None
+    # Set once the state that the restore overwrites is safe, and so before the first write.
+    safety_id: str | None = None
+    saved_run: str | None = None
+    written: bool = False
+
+
+@dataclass
+class Stop:
+    """Stopped on purpose. It lapses when someone starts the container, which changes its StartedAt."""
+
+    container_id: str
+    started_at: str
+    forwards: dict[str, str]
+
+
+@dataclass
+class Journal:
+    transaction: Transaction | None = None
+    outage: Outage | None = None
+    stop: Stop | None = None
+    stopped_forwards: list[int] = field(default_factory=list)
+    endings: list[dict[str, Any]] = field(default_factory=list)
+    # [backup ID, container ID] of each finished restore in place.
+    restores: list[list[str]] = field(default_factory=list)
+
+    @property
+    def is_unsettled(self) -> bool:
+        return bool(self.transaction or self.outage)
+
+    @property
+    def backups_in_use(self) -> set[str | None]:
+        used = {self.transaction.backup_id} if self.transaction else set()
+        return used | ({self.outage.backup_id, self.outage.safety_id} if self.outage else set())
+
+    @classmethod
+    def read(cls, path: Path) -> Journal:
+        with host_io("read the journal"):
+            if not path.exists():
+                return cls()
+            text = path.read_bytes()
+        try:
+            data = json.loads(text)
+            if (written_as := data.pop("format")) != FORMAT:
+                message = f"{path} has format {written_as}, and this release reads format {FORMAT}; nothing was touched"
+                raise Failure(Code.FORMAT_UNSUPPORTED, message)
+            transaction, outage, stop = data["transaction"], data["outage"], data["stop"]
+            data["transaction"] = transaction and Transaction.from_json(transaction)
+            data["outage"] = outage and Outage(**{**outage, "before": Before(**outage["before"])})
+            data["stop"] = stop and Stop(**stop)
+            return cls(**data)
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise Failure(Code.JOURNAL_CORRUPT, f"{path} cannot be read: {error!r}") from error
+
+    def write(self, path: Path) -> None:
+        del self.endings[:-_REMEMBERED], self.restores[:-_REMEMBERED]
+        with host_io("write the journal"):
+            replace_file(path, json.dumps({"format": FORMAT, **asdict(self)}, indent=1).encode() + b"\n")

@@ -1,0 +1,106 @@
+"""A module call's options, checked."""
+
+from __future__ import annotations
+
+import ipaddress
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..core.errors import Code, Failure
+from ..engine.container import full_id
+from ..host import account
+
+
+def _invalid(message: str) -> Failure:
+    return Failure(Code.INVALID_INPUT, message)
+
+
+def check_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,199}", name):
+        raise _invalid(f"name must be a sandbox's or a container's name, not {name!r}")
+    return name
+
+
+def check_port(port: int) -> int:
+    if not 0 < port < 65536:
+        raise _invalid(f"{port} is not a port")
+    return port
+
+
+def check_bind(bind: str) -> str:
+    try:
+        return str(ipaddress.IPv4Address(bind))
+    except ValueError:
+        raise _invalid(f"bind must be an IPv4 address, not {bind!r}") from None
+
+
+def at_least(least: float, params: dict[str, Any], name: str) -> Any:
+    if params[name] < least:
+        raise _invalid(f"{name} must be at least {least}, not {params[name]}")
+    return params[name]
+
+
+@dataclass(frozen=True)
+class Health:
+    command: list[str] | None = None
+    http: dict[str, Any] | None = None
+    settle: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.command == []:
+            raise _invalid("health.command is empty")
+        if self.settle is not None and self.settle < 0:
+            raise _invalid("health.settle must not be negative")
+        if self.http:
+            check_port(self.http["port"])
+            if not re.fullmatch(r"/[!-~]*", self.http["path"]):
+                raise _invalid("health.http.path must begin with / and hold only printable ASCII without blanks")
+
+
+@dataclass(frozen=True)
+class Options:
+    """Those that all modules share, and those that describe the workload."""
+
+    docker_host: str | None
+    gateway: str | None
+    workspace: str
+    openshell: str | None
+    nemoclaw_dir: Path
+    store: Path
+    timeout: float
+    stall_timeout: float
+    pin: str | None
+    transaction_id: str | None
+    paths: list[str] | None
+    excludes: list[str] | None
+    outside_changes: str | None
+    health: Health | None
+
+    @classmethod
+    def from_params(cls, params: dict[str, Any]) -> Options:
+        transaction_id, pin = params.get("transaction_id"), params.get("container_id")
+        if transaction_id is not None and not re.fullmatch(r"[a-z0-9][a-z0-9-]{3,39}", transaction_id):
+            raise _invalid(f"transaction_id must be 4 to 40 of a-z, 0-9 and '-', not {transaction_id!r}")
+        if params.get("paths") == []:
+            raise _invalid("paths is empty, so nothing would be saved; omit it to take the default")
+        store = Path(params["store"] or account.state_folder() / "backups")
+        if not store.is_absolute():
+            raise _invalid(f"store must be an absolute path, not {str(store)!r}")
+        return cls(
+            docker_host=params["docker_host"],
+            gateway=params["gateway"] or None,
+            workspace=params["workspace"],
+            openshell=params["openshell"],
+            nemoclaw_dir=Path(params["nemoclaw_dir"] or account.home() / ".nemoclaw"),
+            store=store,
+            timeout=at_least(1, params, "timeout"),
+            stall_timeout=at_least(1, params, "stall_timeout"),
+            pin=None if pin is None else full_id(pin),
+            transaction_id=transaction_id,
+            paths=params.get("paths"),
+            excludes=params.get("excludes"),
+            outside_changes=params.get("outside_changes"),
+            health=Health(**params["health"]) if params.get("health") else None,
+        )

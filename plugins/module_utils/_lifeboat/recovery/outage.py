@@ -1,0 +1,169 @@
+"""A journalled stop and start of one container: a restart, or a restore in place."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ..core.errors import Code, Failure
+from ..core.text import printable, some_of
+from ..engine.container import RUNNING, Container
+from ..engine.filesystem import BIND, VOLUME, Filesystem
+from ..state.backup import Backup
+from ..state.layout import Layout
+from ..state.manifest import SAFETY
+from ..state.restore import Restoration
+from ..state.scope import Scope
+from . import ending, preflight, run_state, saving
+from .journal import Outage
+from .sandbox import Sandbox
+
+_SHOWN_IN_DIFF = 200
+
+
+def restart(sandbox: Sandbox, container: Container) -> None:
+    preflight.check_restartable(sandbox, container)
+    run_state.refuse_losing_agent(sandbox, container)
+    sandbox.report.diff(sandbox.name, {"state": container.run_state}, {"state": "restarted"})
+    if sandbox.act("restart", f"container {container.id}"):
+        before = run_state.note(sandbox, container)
+        before.run_state = RUNNING
+        _begin(sandbox, Outage(container.id, before, str(sandbox.options.store)))
+
+
+def restore(sandbox: Sandbox, container: Container, backup: Backup) -> bool:
+    """Whether anything had to be written."""
+    backup.verify()
+    files = preflight.check_restartable(sandbox, container)
+    pending = _restorations(sandbox, files, backup)
+    if not pending:
+        _remember(sandbox, backup.id, container.id)
+        return False
+    run_state.refuse_losing_agent(sandbox, container)
+    layout = Layout(files, _safety_scope(backup), missing_ok=True)
+    preflight.check_space(sandbox, sandbox.store(), layout, second_copy=False)
+    _report_diff(sandbox, pending)
+    if sandbox.act("restore", f"stop container {container.id}, save its state, and put backup {backup.id} in"):
+        _begin(sandbox, Outage(container.id, run_state.note(sandbox, container), str(sandbox.options.store), backup.id))
+    return True
+
+
+def _safety_scope(backup: Backup) -> Scope:
+    """A safety copy holds what a restore can overwrite, and is never refused for what it cannot."""
+    scope = backup.manifest.scope
+    return scope if scope.outside_changes == "carry" else replace(scope, outside_changes="ignore")
+
+
+def _restorations(sandbox: Sandbox, files: Filesystem, backup: Backup) -> list[Restoration]:
+    pending = []
+    for part in backup.manifest.parts:
+        mount = files.holder(part.root or "/")
+        if part.storage == BIND:
+            sandbox.warn(f"{part.root} is the host's own and is left alone; see {backup.folder / part.tar_file}")
+        elif part.restored and (restoration := Restoration.of(files, backup, part)).differences:
+            restoration.check_writable()
+            users = ending.other_users(sandbox, mount.volume, files.container.id) if mount.kind == VOLUME else []
+            if running := [user["Id"] for user in users if user["State"] in ("running", "paused", "restarting")]:
+                message = f"volume {mount.volume} is in use by {some_of(running)}"
+                raise Failure(Code.RESTORE_CONFLICT, message, hint="Stop those containers, then run again.")
+            pending.append(restoration)
+    return pending
+
+
+def _report_diff(sandbox: Sandbox, pending: list[Restoration]) -> None:
+    before, after = {}, {}
+    for restoration in pending:
+        for path in map(printable, restoration.surplus[:_SHOWN_IN_DIFF]):
+            before[path] = "present"
+        for path in map(printable, restoration.lacking[:_SHOWN_IN_DIFF]):
+            after[path] = "present"
+        for path in map(printable, restoration.differing[:_SHOWN_IN_DIFF]):
+            before[path], after[path] = "as it is", "as it was saved"
+    sandbox.report.diff(sandbox.name, before, after)
+
+
+def _begin(sandbox: Sandbox, outage: Outage) -> None:
+    sandbox.journal.outage = outage
+    sandbox.record()
+    finish(sandbox, outage)
+
+
+def finish(sandbox: Sandbox, outage: Outage, *, abandoned: bool = False) -> None:
+    """Run an outage to its end. An abandoned one that had not begun to write is only undone."""
+    if sandbox.engine.inspect(outage.container_id) is None:
+        sandbox.warn(f"container {outage.container_id} was removed in the middle of a restart or restore")
+        _end(sandbox)
+        return
+    failure = None
+    if not outage.written and (outage.safety_id or not abandoned):
+        try:
+            run_state.take_down(sandbox, outage.container_id)
+            _overwrite(sandbox, outage)
+        except Exception as error:
+            failure = Failure.of(error)
+            _put_back(sandbox, outage, failure)
+        outage.written = True
+        sandbox.record()
+    try:
+        run_state.give_back(sandbox, outage.container_id, outage.before)
+    except Failure as obstacle:
+        if obstacle.code not in (Code.ENGINE_UNREACHABLE, Code.GATEWAY_UNREACHABLE):
+            # It will not start. That is for the ladder to repair, and no reason to keep the journal open.
+            _end(sandbox)
+        if failure is None:
+            raise
+        sandbox.warn(f"could not start it again: {obstacle.message}")
+    else:
+        _end(sandbox)
+    if failure:
+        raise failure
+
+
+def _overwrite(sandbox: Sandbox, outage: Outage) -> None:
+    if outage.backup_id is None:
+        return
+    store = sandbox.store(outage.store)
+    backup = store.get(outage.backup_id)
+    run = sandbox.engine.get(outage.container_id).started_at
+    if run != outage.saved_run:
+        safety = saving.save(sandbox, store, outage.container_id, _safety_scope(backup), SAFETY)
+        sandbox.warn(f"what the restore overwrites is kept in {safety.folder}")
+        # After a cut-off restore, the first copy is the one that is not half of each.
+        outage.safety_id, outage.saved_run = outage.safety_id or safety.id, run
+        sandbox.record()
+    _write(sandbox, outage, backup)
+    if sandbox.engine.get(outage.container_id).started_at != run:
+        raise Failure(Code.RESTORE_MISMATCH, "someone started the container in the middle of the restore")
+    _remember(sandbox, backup.id, outage.container_id)
+
+
+def _write(sandbox: Sandbox, outage: Outage, backup: Backup) -> None:
+    backup.verify()
+    for restoration in _restorations(sandbox, sandbox.files(outage.container_id), backup):
+        restoration.apply()
+
+
+def _put_back(sandbox: Sandbox, outage: Outage, cause: Failure) -> None:
+    if outage.safety_id is None:
+        return
+    try:
+        sandbox.act("roll-back", f"put safety copy {outage.safety_id} back")
+        run_state.take_down(sandbox, outage.container_id)
+        _write(sandbox, outage, sandbox.store(outage.store).get(outage.safety_id))
+    except Failure as obstacle:
+        message = f"{cause.message}; then putting the earlier state back failed: {obstacle.message}"
+        hint = (
+            f"The container is left stopped, and its earlier state is in backup {outage.safety_id}. "
+            "Mend the cause and run the recover playbook, which finishes the restore."
+        )
+        raise Failure(Code.ROLLBACK_FAILED, message, hint=hint, cause=cause) from obstacle
+
+
+def _remember(sandbox: Sandbox, backup_id: str, container_id: str) -> None:
+    if [backup_id, container_id] not in sandbox.journal.restores:
+        sandbox.journal.restores.append([backup_id, container_id])
+        sandbox.record()
+
+
+def _end(sandbox: Sandbox) -> None:
+    sandbox.journal.outage = None
+    sandbox.record()

@@ -1,0 +1,125 @@
+"""Whoever decides when a sandbox's container runs. For a plain container that is the engine itself."""
+
+from __future__ import annotations
+
+import socket
+from typing import Any
+
+from ..core.errors import Code, Failure
+from ..engine.client import Engine
+from ..engine.container import Container
+from ..host import sockets
+from ..openshell.forwards import Forwarder
+
+PROBE_SECONDS = 15.0
+
+
+class Owner:
+    kind = "plain"
+    default_paths: tuple[str, ...] = ()
+    scratch: tuple[str, ...] = ("/tmp", "/run")
+    # Settings that the owner sets whatever the image says.
+    chosen_settings: tuple[str, ...] = ()
+    recreate_cures_sickness = True
+
+    def __init__(self, engine: Engine, name: str, timeout: float) -> None:
+        self.engine, self.name, self.timeout = engine, name, timeout
+
+    @property
+    def gateway(self) -> str | None:
+        return None
+
+    def containers(self) -> list[Container]:
+        """All that claim to be this sandbox, newest first."""
+        container = self.engine.named(self.name)
+        return [container] if container else []
+
+    def check(self) -> str | None:
+        """Refuse an owner that cannot be driven safely, and otherwise describe it."""
+        return None
+
+    def check_can_start(self, container: Container) -> None:
+        """Refuse a container that its owner would not take back after a stop."""
+
+    def phase(self) -> str | None:
+        return None
+
+    def run_state(self, container: Container) -> str:
+        """The state to return to after an outage."""
+        return container.run_state
+
+    def is_up(self, container: Container) -> bool:
+        return container.status == "running"
+
+    def is_parked_on_purpose(self, container: Container) -> bool:
+        """With no record of ours: a container that a play names is wanted running."""
+        return False
+
+    def can_stop(self) -> bool:
+        """Whether `stop` works without first starting the container."""
+        return True
+
+    def start(self, container_id: str) -> None:
+        self.engine.start(container_id)
+
+    def stop(self, container_id: str) -> None:
+        """Afterwards, containers may be created, renamed and removed."""
+        self.engine.stop(container_id)
+
+    def halt(self, container_id: str) -> None:
+        """Stop a replacement, however broken. `clear_for_swap` must follow before it is removed."""
+        self.engine.stop(container_id)
+
+    def clear_for_swap(self, good_id: str) -> None:
+        """Make it safe to create, rename and remove containers, with the help of one that is known to work."""
+
+    def clear_for_removal(self, running_id: str) -> None:
+        """Make it safe to remove the parked twin of a container that works."""
+
+    def set_aside(self, container_id: str, name: str) -> None:
+        """End a stopped container's claim to be the sandbox, without removing it."""
+        self.engine.rename(container_id, name)
+
+    def absorb_swap(self) -> None:
+        """Call between creating, renaming or removing a container and the next start."""
+
+    def await_ready(self, container_id: str) -> None:
+        """Wait until people can reach into the sandbox."""
+
+    def run(self, container_id: str, argv: list[str]) -> int:
+        return self.engine.run(container_id, argv, seconds=PROBE_SECONDS).status
+
+    def http_status(self, container: Container, port: int, path: str) -> int | None:
+        address, port = _route_to(container, port)
+        try:
+            return sockets.http_status(address, port, path)
+        except socket.timeout:
+            raise Failure(Code.AGENT_HEALTH_UNKNOWN, f"{address}:{port} did not answer in time") from None
+
+    def forwarder(self) -> Forwarder | None:
+        return None
+
+    def docker_command(self, *arguments: str) -> list[str]:
+        return ["docker", "--host", self.engine.connection.endpoint, *arguments]
+
+    def discard_by_hand(self, container_ids: list[str], good_id: str) -> list[list[str]]:
+        """The commands with which a person gets containers out of the way. Where it can be, none is removed."""
+        renamed = {found: f"{self.name}-discarded-{found[:12]}" for found in container_ids}
+        steps = [step for found, name in renamed.items() for step in (("stop", found), ("rename", found, name))]
+        return [self.docker_command(*step) for step in steps]
+
+    def start_by_hand(self, container_id: str) -> list[list[str]]:
+        return [self.docker_command("start", container_id)]
+
+
+def _route_to(container: Container, port: int) -> tuple[str, int]:
+    published: list[dict[str, Any]] = (container.raw["NetworkSettings"].get("Ports") or {}).get(f"{port}/tcp") or []
+    for binding in published:
+        return sockets.reachable_address(binding["HostIp"]), int(binding["HostPort"])
+    if container.host_config.get("NetworkMode") == "host":
+        return "127.0.0.1", port
+    for attached in container.networks.values():
+        if attached.get("IPAddress"):
+            return attached["IPAddress"], port
+    message = f"port {port} is not published, and the container has no address of its own"
+    raise Failure(Code.AGENT_HEALTH_UNKNOWN, message, hint="Publish the port, or use `health.command`.")

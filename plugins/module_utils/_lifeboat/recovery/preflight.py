@@ -1,0 +1,116 @@
+"""All that can be foreseen is refused here, before the outage starts. Nothing in this file writes."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from pathlib import Path
+
+from ..core.errors import Code, Failure
+from ..core.text import some_of
+from ..engine.clone import Edits
+from ..engine.container import Container
+from ..engine.filesystem import LAYER, Filesystem
+from ..nemoclaw.start_command import environment_edits
+from ..state.capture import Capture
+from ..state.layout import Layout
+from ..state.store import Store, nearest_existing
+from .sandbox import Sandbox
+
+_HEADROOM = 16 << 20
+_BYTES_PER_ENTRY = 1536
+
+
+def check_stoppable(container: Container) -> None:
+    if container.host_config.get("AutoRemove"):
+        raise Failure(Code.CONTAINER_AUTO_REMOVE, f"{container.name} was run with --rm, so a stop would destroy it")
+
+
+def check_startable(sandbox: Sandbox, container: Container) -> Filesystem:
+    sandbox.owner.check_can_start(container)
+    for network in container.networks:
+        if not sandbox.engine.has_network(network):
+            raise Failure(Code.DEPENDENCY_MISSING, f"the network {network} of {container.name} no longer exists")
+    return Filesystem(sandbox.engine, container)
+
+
+def check_restartable(sandbox: Sandbox, container: Container) -> Filesystem:
+    check_stoppable(container)
+    return check_startable(sandbox, container)
+
+
+def _needed_containers(container: Container) -> set[str]:
+    host_config = container.host_config
+    modes = (str(host_config.get(key)) for key in ("NetworkMode", "PidMode", "IpcMode"))
+    joined = {mode.removeprefix("container:") for mode in modes if mode.startswith("container:")}
+    borrowed = [*(host_config.get("VolumesFrom") or []), *(host_config.get("Links") or [])]
+    return joined | {reference.partition(":")[0].lstrip("/") for reference in borrowed}
+
+
+def check_replaceable(sandbox: Sandbox, container: Container) -> None:
+    for reference in _needed_containers(container):
+        if sandbox.engine.inspect(reference) is None:
+            raise Failure(Code.DEPENDENCY_MISSING, f"{container.name} uses container {reference}, which is gone")
+
+    def means_it(reference: str) -> bool:
+        may_be_id = container.id.startswith(reference) and sandbox.engine.named(reference) is None
+        return reference == container.name or may_be_id
+
+    others = sandbox.engine.containers()
+    if dependents := sorted(other.name for other in others if any(map(means_it, _needed_containers(other)))):
+        message = f"replacing {container.name} would cut off those that share its namespaces or volumes or link to it"
+        raise Failure(Code.CONTAINER_HAS_DEPENDENTS, f"{message}: {some_of(dependents)}")
+
+
+def plan_edits(sandbox: Sandbox, container: Container, image: str | None) -> Edits:
+    found = sandbox.engine.image(image or container.image_id)
+    if found is None:
+        raise Failure(Code.IMAGE_MISSING, f"the engine does not have the image {image or container.image_id}")
+    env = {}
+    if sandbox.profile and sandbox.loses_agent_at_stop(container):
+        env = environment_edits(sandbox.name, sandbox.profile, container)
+    return Edits(found["Id"], image or container.config["Image"], env, sandbox.owner.chosen_settings)
+
+
+def check_space(sandbox: Sandbox, store: Store, layout: Layout, *, second_copy: bool) -> None:
+    """`second_copy` is the replacement's writable layer, which exists beside the original's until the commit."""
+    store.check_writable()
+    in_layer = sandbox.engine.layer_bytes(layout.fs.container.id) + _BYTES_PER_ENTRY * len(layout.changes)
+    in_mounts = sum(_size_on_host(sandbox, layout, part.root) for part in layout.parts if part.storage != LAYER)
+    if _shortage(sandbox, store, in_layer + in_mounts, in_layer * second_copy):
+        # The estimate counts excluded files too, so only a dry run of the backup may refuse.
+        to_store = Capture(layout).bytes_to_store
+        to_layer = sum(part.bytes for part in layout.parts if part.storage == LAYER and part.restored)
+        if shortage := _shortage(sandbox, store, to_store, to_layer * second_copy):
+            raise Failure(Code.NO_SPACE, shortage)
+
+
+def _size_on_host(sandbox: Sandbox, layout: Layout, root: str | None) -> int:
+    mount = layout.fs.holder(root or "/")
+    top = mount.source + (root or "")[len(mount.path) :]
+    if not os.access(top, os.R_OK):
+        if sandbox.report.check_mode:
+            sandbox.warn(f"could not check the space that {root} needs: this user cannot read {top}")
+        return 0
+    sizes = (_size(Path(folder, name)) for folder, _folders, names in os.walk(top) for name in names)
+    return sum(sizes)
+
+
+def _size(file: Path) -> int:
+    try:
+        return file.lstat().st_size + _BYTES_PER_ENTRY
+    except OSError:
+        return 0
+
+
+def _shortage(sandbox: Sandbox, store: Store, to_store: int, to_engine: int) -> str | None:
+    needs: dict[int, int] = {}
+    for folder, need in ((store.folder, to_store), (Path(sandbox.engine.root), to_engine)):
+        place = nearest_existing(folder)
+        # An engine in a virtual machine keeps its data where this host cannot see it.
+        if need and (folder == store.folder or place == folder):
+            disk = place.stat().st_dev
+            needs[disk] = needs.get(disk, _HEADROOM) + need
+            if needs[disk] > (free := shutil.disk_usage(place).free):
+                return f"{place} has {free >> 20} MiB free, and {needs[disk] >> 20} MiB are needed"
+    return None

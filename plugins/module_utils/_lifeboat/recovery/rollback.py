@@ -1,0 +1,139 @@
+"""The recreate transaction, backwards: the original as it was, and nothing that the replacement wrote lost."""
+
+from __future__ import annotations
+
+import shlex
+from typing import NoReturn
+
+from ..core.errors import Code, Failure
+from ..engine.container import PAUSED, STOPPED, Container
+from ..engine.filesystem import LAYER
+from ..state.manifest import SAFETY
+from ..state.restore import Restoration
+from . import ending, run_state, saving
+from .journal import ROLLED_BACK, Transaction
+from .sandbox import Sandbox
+
+
+def after_failure(sandbox: Sandbox, tx: Transaction, cause: Failure) -> NoReturn:
+    roll_back(sandbox, tx, cause)
+    cause.undone = True
+    raise cause
+
+
+def roll_back(sandbox: Sandbox, tx: Transaction, cause: Failure | None = None) -> None:
+    sandbox.report.diff(sandbox.name, {"transaction": tx.state}, {"transaction": ROLLED_BACK})
+    if not sandbox.act("roll-back", f"put the original container {tx.old_id} back as it was"):
+        tx.state = ROLLED_BACK
+        return
+    try:
+        _undo(sandbox, tx)
+    except Exception as error:
+        raise _stranded(sandbox, tx, Failure.of(error), cause) from error
+
+
+def _undo(sandbox: Sandbox, tx: Transaction) -> None:
+    engine = sandbox.engine
+    new = engine.inspect(tx.new_id) if tx.new_id else engine.named(tx.staging_name)
+    if engine.inspect(tx.old_id) is None:
+        _give_up_on_original(sandbox, tx, new)
+    tx.ending, tx.new_id = ROLLED_BACK, new.id if new else tx.new_id
+    sandbox.record()
+    _set_strangers_aside(sandbox, tx)
+    if new:
+        if new.status != "removing":
+            sandbox.owner.halt(new.id)
+            _rescue_writes(sandbox, tx, new.id)
+        sandbox.owner.clear_for_swap(tx.old_id)
+        engine.remove(new.id)
+    if new or engine.get(tx.old_id).name != tx.container_name:
+        sandbox.owner.clear_for_swap(tx.old_id)
+        engine.rename(tx.old_id, tx.container_name)
+        sandbox.owner.absorb_swap()
+    run_state.give_back(sandbox, tx.old_id, tx.before)
+    ending.end(sandbox, tx, ROLLED_BACK)
+
+
+def _give_up_on_original(sandbox: Sandbox, tx: Transaction, new: Container | None) -> NoReturn:
+    message = f"someone removed the original container {tx.old_id}"
+    if new is None:
+        ending.end(sandbox, tx, ROLLED_BACK, hold_because="its container is gone")
+        raise Failure(Code.CONTAINER_IDENTITY_CHANGED, message)
+    tx.ending = None
+    sandbox.record()
+    raise Failure(Code.CONTAINER_IDENTITY_CHANGED, f"{message}, so the replacement {new.id} stays")
+
+
+def _set_strangers_aside(sandbox: Sandbox, tx: Transaction) -> None:
+    """A container that someone else put in the sandbox's place is theirs: it is never stopped or removed."""
+    for stranger in sandbox.owner.containers():
+        if stranger.id in (tx.old_id, tx.new_id):
+            continue
+        if stranger.run_state == STOPPED:
+            aside = f"{tx.container_name}-lifeboat-{tx.id}-stranger"
+            sandbox.owner.set_aside(stranger.id, aside)
+            sandbox.warn(f"container {stranger.id} had taken the sandbox's name, and is now called {aside}")
+        else:
+            raise Failure(Code.SANDBOX_AMBIGUOUS, f"container {stranger.id}, which is not ours, runs in its place")
+
+
+def _rescue_writes(sandbox: Sandbox, tx: Transaction, new_id: str) -> None:
+    """Save what the replacement wrote, then put back the volumes that it changed."""
+    store, new = sandbox.store(tx.store), sandbox.engine.get(new_id)
+    if tx.rescued_run == new.started_at:
+        return
+    backup = store.find(tx.backup_id) if tx.backup_id else None
+    ran = new.has_run
+    if ran:
+        written = saving.save(sandbox, store, new_id, tx.scope, SAFETY, unless_same_as=backup)
+        if written is not backup:
+            saving.hold(sandbox, store, written, "it is what the discarded replacement wrote")
+    old = sandbox.engine.get(tx.old_id)
+    # If the original has run since, its volumes hold newer writes than the backup.
+    if backup and old.started_at == tx.saved_run:
+        mounted = [part for part in backup.manifest.parts if part.storage != LAYER and (ran or part.entries == 1)]
+        if mounted:
+            backup.verify()
+        files = sandbox.files(old.id)
+        for restoration in (Restoration.of(files, backup, part) for part in mounted):
+            if restoration.differences and ending.is_private_volume(sandbox, tx, files, restoration.part):
+                restoration.apply()
+            elif restoration.differences:
+                reason = f"{restoration.part.root} changed, and is not put back because it is shared or the host's own"
+                saving.hold(sandbox, store, backup, reason)
+    tx.rescued_run = new.started_at
+    sandbox.record()
+
+
+def _stranded(sandbox: Sandbox, tx: Transaction, obstacle: Failure, cause: Failure | None) -> Failure:
+    """Everything is kept, the journal too, so that the next run tries again."""
+    first = f"{cause.message}; then " if cause else ""
+    kept = f"backup {sandbox.store(tx.store).folder / tx.backup_id}" if tx.backup_id else "the original's files"
+    message = f"{first}undoing transaction {tx.id} failed: {obstacle.message}"
+    if tx.ending is None and obstacle.code is Code.CONTAINER_IDENTITY_CHANGED:
+        hint = f"The state is in {kept}. If the replacement is still there, run the recover playbook to finish with it."
+        return Failure(Code.ROLLBACK_FAILED, message, hint=hint, cause=cause)
+    commands = [shlex.join(command) for command in _by_hand(sandbox, tx)]
+    hint = f"Nothing else was removed, and {kept} is kept. {Code.ROLLBACK_FAILED.hint}"
+    return Failure(Code.ROLLBACK_FAILED, message, hint=hint, commands=commands, cause=cause)
+
+
+def _by_hand(sandbox: Sandbox, tx: Transaction) -> list[list[str]]:
+    docker = sandbox.owner.docker_command
+    # If the engine cannot be asked, assume the most that may be left to do.
+    new_id, parked, strangers = tx.new_id, tx.new_id is not None, []
+    with sandbox.attempting("look at the containers"):
+        new_id = tx.new_id if tx.new_id and sandbox.engine.inspect(tx.new_id) else None
+        parked = sandbox.engine.get(tx.old_id).name != tx.container_name
+        strangers = [other.id for other in sandbox.owner.containers() if other.id not in (tx.old_id, tx.new_id)]
+    policy = tx.before.restart_policy
+    restart = policy["Name"] + (f":{policy['MaximumRetryCount']}" if policy["MaximumRetryCount"] else "")
+    commands = sandbox.owner.discard_by_hand([*strangers, *filter(None, [new_id])], tx.old_id)
+    if parked:
+        commands.append(docker("rename", tx.old_id, tx.container_name))
+    commands.append(docker("update", f"--restart={restart}", tx.old_id))
+    if tx.before.run_state != STOPPED:
+        commands += sandbox.owner.start_by_hand(tx.old_id)
+    if tx.before.run_state == PAUSED:
+        commands.append(docker("pause", tx.old_id))
+    return commands

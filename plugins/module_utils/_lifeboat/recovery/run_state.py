@@ -1,0 +1,78 @@
+"""Note what a stop takes away, take it, and give it back."""
+
+from __future__ import annotations
+
+from ..core.errors import Code, Failure
+from ..engine.container import NO_RESTART, PAUSED, STOPPED, Container
+from ..state.scope import Scope
+from . import forwarding, health, saving
+from .journal import Before, Stop
+from .options import Health
+from .sandbox import Sandbox
+
+
+def note(sandbox: Sandbox, container: Container) -> Before:
+    return Before(sandbox.owner.run_state(container), container.restart_policy, forwarding.worth_keeping(sandbox))
+
+
+def take_down(sandbox: Sandbox, container_id: str) -> None:
+    # With no restart policy, a restart of the daemon cannot bring it up in the middle of the work.
+    sandbox.engine.set_restart_policy(container_id, NO_RESTART)
+    saving.saving_on_failure(sandbox, container_id, lambda: sandbox.owner.stop(container_id))
+
+
+def reach(sandbox: Sandbox, container_id: str, run_state: str) -> None:
+    container = sandbox.engine.get(container_id)
+    if run_state == STOPPED:
+        sandbox.owner.stop(container_id)
+    elif (run_state, container.run_state) != (PAUSED, PAUSED):
+        sandbox.owner.start(container_id)
+        if run_state == PAUSED:
+            sandbox.engine.pause(container_id)
+
+
+def give_back(sandbox: Sandbox, container_id: str, before: Before) -> None:
+    sandbox.engine.set_restart_policy(container_id, before.restart_policy)
+    # One that someone has started meanwhile is left running.
+    if before.run_state != STOPPED:
+        reach(sandbox, container_id, before.run_state)
+        forwarding.put_back(sandbox, container_id, before.forwards)
+
+
+def is_stopped_on_purpose(sandbox: Sandbox, container: Container) -> bool:
+    return has_stop_record(sandbox, container) or sandbox.owner.is_parked_on_purpose(container)
+
+
+def has_stop_record(sandbox: Sandbox, container: Container) -> bool:
+    stop = sandbox.journal.stop
+    is_current = stop is not None and (stop.container_id, stop.started_at) == (container.id, container.started_at)
+    return is_current and container.run_state == STOPPED
+
+
+def record_stop(sandbox: Sandbox, container: Container, forwards: dict[str, str]) -> None:
+    sandbox.journal.stop = Stop(container.id, container.started_at, forwards)
+    sandbox.record()
+
+
+def would_lose_agent(sandbox: Sandbox, container: Container) -> bool:
+    """An agent that runs beside a keepalive does not come back after a stop. In doubt, one does run."""
+    if not sandbox.loses_agent_at_stop(container) or container.run_state == STOPPED:
+        return False
+    fault = health.probe(sandbox, container, Health())
+    return fault is None or fault.code is not Code.AGENT_SUPERVISOR_ABSENT
+
+
+def save_doomed_agent(sandbox: Sandbox, container: Container, scope: Scope) -> None:
+    if would_lose_agent(sandbox, container):
+        sandbox.warn("its agent runs beside a keepalive, so after this stop only a recreate can bring the agent back")
+        why = "a live backup, before its agent is stopped"
+        if sandbox.report.check_mode:
+            sandbox.act("save", why)
+        else:
+            saving.save_if_changed(sandbox, container.id, scope, why)
+
+
+def refuse_losing_agent(sandbox: Sandbox, container: Container) -> None:
+    if would_lose_agent(sandbox, container):
+        message = f"the agent of {sandbox.name} runs beside a keepalive, and would not come back after a stop"
+        raise Failure(Code.KEEPALIVE_WOULD_LOSE_AGENT, message)

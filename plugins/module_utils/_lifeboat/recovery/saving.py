@@ -1,0 +1,102 @@
+"""Take backups, with the retry rule, and apply retention."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ..core.errors import Code, Failure
+from ..core.retry import Policy, retry
+from ..core.text import some_of
+from ..state.backup import Backup
+from ..state.layout import Layout
+from ..state.manifest import REGULAR, SAFETY, Manifest
+from ..state.scope import Scope
+from ..state.store import Store
+from .sandbox import Sandbox
+
+# Integrity, permission and space failures do not get better by trying again.
+_UNREACHABLE = Policy(first_pause=2.0, longest_pause=2.0, retries=5, codes=frozenset({Code.ENGINE_UNREACHABLE}))
+
+
+def save(
+    sandbox: Sandbox,
+    store: Store,
+    container_id: str,
+    scope: Scope,
+    kind: str,
+    *,
+    label: str | None = None,
+    unless_same_as: Backup | None = None,
+) -> Backup:
+    """Returns `unless_same_as` itself, and adds nothing, if that is whole and holds the same state."""
+    transaction = sandbox.journal.transaction
+
+    def attempt() -> Manifest:
+        try:
+            layout = Layout(sandbox.files(container_id), scope, missing_ok=kind == SAFETY)
+            return store.draft(layout, kind, label, transaction.id if transaction else None)
+        except Failure as failure:
+            try:
+                store.clear_remains()
+            except Failure as cleanup:
+                if failure.code in _UNREACHABLE.codes:
+                    raise Failure(cleanup.code, f"{failure.message}; not tried again: {cleanup.message}") from failure
+                sandbox.warn(cleanup.message)
+            raise
+
+    manifest = retry(attempt, _UNREACHABLE)
+    if unless_same_as and holds_state(unless_same_as, manifest):
+        store.clear_remains()
+        return unless_same_as
+    return store.publish(manifest)
+
+
+def holds_state(backup: Backup, manifest: Manifest) -> bool:
+    try:
+        if (backup.manifest.digest, backup.manifest.scope) != (manifest.digest, manifest.scope):
+            return False
+        backup.verify()
+    except Failure:
+        return False
+    return True
+
+
+def newest(store: Store) -> Backup | None:
+    return next((backup for backup in store.own() if backup.kind != SAFETY), None)
+
+
+def save_if_changed(sandbox: Sandbox, container_id: str, scope: Scope, why: str, label: str | None = None) -> Backup:
+    store = sandbox.store()
+    previous = None if label else newest(store)
+    backup = save(sandbox, store, container_id, scope, REGULAR, label=label, unless_same_as=previous)
+    if backup is not previous:
+        sandbox.act("save", why)
+    return backup
+
+
+def saving_on_failure(sandbox: Sandbox, container_id: str, work: Callable[[], None]) -> None:
+    """A sandbox that cannot be brought to Ready may be rebuilt next, so its state is put somewhere safe."""
+    try:
+        work()
+    except Failure as failure:
+        if failure.code in (Code.SANDBOX_NOT_READY, Code.SANDBOX_RECORD_MISSING):
+            with sandbox.attempting("save the state"):
+                backup = save_if_changed(sandbox, container_id, sandbox.scope, "the sandbox does not become Ready")
+                sandbox.warn(f"its state is saved in {backup.folder}")
+        raise
+
+
+def hold(sandbox: Sandbox, store: Store, backup: Backup, reason: str) -> None:
+    store.hold(backup, reason)
+    sandbox.warn(f"backup {backup.folder} is kept until you remove it: {reason}")
+
+
+def warn_of_gaps(sandbox: Sandbox, manifest: Manifest) -> None:
+    if lost := [skipped["path"] for skipped in manifest.skipped if skipped["reason"] == "tmpfs"]:
+        sandbox.warn(f"what is on a tmpfs is not saved: {some_of(lost)}")
+
+
+def prune(sandbox: Sandbox, store: Store, keep: int, kinds: tuple[str, ...]) -> None:
+    for backup in store.beyond(keep, kinds):
+        if backup.id not in sandbox.journal.backups_in_use and sandbox.act("remove-backup", backup.id):
+            store.remove(backup)

@@ -1,0 +1,60 @@
+"""Deal with work that an earlier run left unfinished."""
+
+from __future__ import annotations
+
+from ..core.errors import Code, Failure
+from . import outage, rollback, transaction
+from .journal import COMMITTED, PROVEN, RESTORED, Transaction
+from .sandbox import Sandbox
+
+
+def check_not_leased(sandbox: Sandbox) -> None:
+    tx = sandbox.journal.transaction
+    if tx and tx.is_leased:
+        hint = f"Wait for its owner. To end it yourself, run `sandbox_recreate` with `transaction_id: {tx.id}`."
+        raise Failure(Code.SANDBOX_BUSY, f"transaction {tx.id} on {sandbox.name} is {tx.state}", hint=hint)
+
+
+def check_settled(sandbox: Sandbox) -> None:
+    """For work that must start nothing, and so cannot settle."""
+    check_not_leased(sandbox)
+    if sandbox.journal.is_unsettled:
+        raise Failure(Code.TRANSACTION_ABANDONED, f"an earlier run on {sandbox.name} was cut off")
+
+
+def settle(sandbox: Sandbox) -> bool:
+    """Whether the caller may go on. In check mode it may not, since it cannot see what settling would leave."""
+    check_not_leased(sandbox)
+    journal = sandbox.journal
+    if not journal.is_unsettled:
+        return True
+    sandbox.owner.check()
+    if journal.transaction:
+        _settle_transaction(sandbox, journal.transaction)
+    elif journal.outage and sandbox.act("settle", "finish a restart or restore that was cut off"):
+        outage.finish(sandbox, journal.outage, abandoned=True)
+    if sandbox.report.check_mode:
+        sandbox.warn("what follows the settling of an earlier run cannot be checked")
+    return not sandbox.report.check_mode
+
+
+def _settle_transaction(sandbox: Sandbox, tx: Transaction) -> None:
+    only_replacement_left = tx.new_id and sandbox.engine.inspect(tx.new_id) and not sandbox.engine.inspect(tx.old_id)
+    goes_forward = tx.ending == COMMITTED or only_replacement_left or (tx.replacement_started and not tx.ending)
+    if goes_forward and tx.needs_approval and tx.ending is None:
+        message = f"transaction {tx.id} on {sandbox.name} was abandoned before its owner approved the replacement"
+        hint = f"{Code.APPROVAL_REQUIRED.hint} Pass `transaction_id: {tx.id}` and `container_id: {tx.old_id}`."
+        raise Failure(Code.APPROVAL_REQUIRED, message, hint=hint)
+    sandbox.act("settle", f"transaction {tx.id} was abandoned when {tx.state}")
+    if not goes_forward:
+        rollback.roll_back(sandbox, tx)
+        return
+    if tx.state == PROVEN and tx.ending is None:
+        # That proof is old.
+        tx.state = RESTORED
+    try:
+        transaction.advance(sandbox, tx, COMMITTED)
+    except Failure as failure:
+        if not failure.undone:
+            raise
+        sandbox.warn(f"transaction {tx.id} was rolled back: {failure.message}")

@@ -1,0 +1,255 @@
+"""The recreate transaction, forwards. Every step may be cut off and run again; `rollback` is the way back."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Callable
+from typing import Any
+
+from ..core.errors import Code, Failure
+from ..core.text import some_of
+from ..engine.clone import Clone
+from ..engine.container import RUNNING, STOPPED, Container
+from ..engine.filesystem import LAYER
+from ..state.backup import Backup
+from ..state.layout import Layout
+from ..state.manifest import SAFETY, TRANSACTION
+from ..state.restore import Restoration
+from . import ending, forwarding, health, preflight, rollback, run_state, saving
+from .journal import BEGUN, COMMITTED, PREPARED, PROVEN, RESTORED, SAVED, STAGED, Transaction
+from .sandbox import Sandbox
+
+ORDER = (BEGUN, PREPARED, SAVED, STAGED, RESTORED, PROVEN, COMMITTED)
+
+
+def begin(
+    sandbox: Sandbox,
+    old: Container,
+    *,
+    image: str | None = None,
+    keep_backup: bool = True,
+    needs_approval: bool = False,
+    run_state_after: str | None = None,
+    forwards: dict[str, str] | None = None,
+) -> Transaction:
+    """Refuse all that can be foreseen, then journal the way back."""
+    sandbox.check_owner()
+    edits = preflight.plan_edits(sandbox, old, image)
+    files = preflight.check_restartable(sandbox, old)
+    preflight.check_replaceable(sandbox, old)
+    preflight.check_space(sandbox, sandbox.store(), Layout(files, sandbox.scope), second_copy=True)
+    before = run_state.note(sandbox, old)
+    before.forwards.update(forwards or {})
+    run_state.save_doomed_agent(sandbox, old, sandbox.scope)
+    if run_state_after is None and not sandbox.owner.can_stop() and sandbox.act("start", "reach a phase that stops"):
+        saving.saving_on_failure(sandbox, old.id, lambda: sandbox.owner.start(old.id))
+    sandbox.journal.transaction = Transaction(
+        id=sandbox.options.transaction_id or secrets.token_hex(6),
+        old_id=old.id,
+        old_image_id=old.image_id,
+        container_name=old.name,
+        before=before,
+        run_state_after=run_state_after or before.run_state,
+        edits=edits,
+        scope=sandbox.scope,
+        health=sandbox.health,
+        store=str(sandbox.options.store),
+        keep_backup=keep_backup,
+        named=sandbox.options.transaction_id is not None,
+        needs_approval=needs_approval,
+    )
+    sandbox.record()
+    return sandbox.journal.transaction
+
+
+def advance(sandbox: Sandbox, tx: Transaction, target: str) -> None:
+    """Take the missing steps up to `target`. A failure before the commit is journalled rolls back."""
+    start = tx.describe()
+    try:
+        for state in ORDER[ORDER.index(tx.state) + 1 : ORDER.index(target) + 1]:
+            action, detail, step = _STEPS[state]
+            if sandbox.act(action, detail):
+                step(sandbox, tx)
+            tx.state = state
+            if state != COMMITTED:
+                sandbox.record()
+    except Exception as error:
+        if tx.ending == COMMITTED and sandbox.engine.inspect(str(tx.new_id)):
+            raise
+        rollback.after_failure(sandbox, tx, Failure.of(error))
+    finally:
+        _report_diff(sandbox, tx, start)
+    if tx.state == COMMITTED:
+        _close(sandbox, tx)
+
+
+def _prepare(sandbox: Sandbox, tx: Transaction) -> None:
+    sandbox.container(tx.old_id)
+    run_state.take_down(sandbox, tx.old_id)
+
+
+def _save(sandbox: Sandbox, tx: Transaction) -> None:
+    old = sandbox.container(tx.old_id)
+    tx.saved_run = old.started_at
+    _check_original_at_rest(sandbox, tx)
+    backup = saving.save(sandbox, sandbox.store(tx.store), tx.old_id, tx.scope, TRANSACTION)
+    tx.backup_id = backup.id
+    saving.warn_of_gaps(sandbox, backup.manifest)
+
+
+def _stage(sandbox: Sandbox, tx: Transaction) -> None:
+    engine = sandbox.engine
+    _check_original_at_rest(sandbox, tx)
+    old = engine.get(tx.old_id)
+    sandbox.owner.clear_for_swap(old.id)
+    images = [engine.image(reference) or {} for reference in (old.image_id, tx.edits.image_id, tx.edits.image_name)]
+    # The tag is kept for people to read, but only while it means the pinned image.
+    edits = tx.edits if images[2].get("Id") == tx.edits.image_id else tx.edits.by_image_id()
+    clone = Clone(old, edits, images[0].get("Config") or {}, images[1].get("Config") or {})
+    if tx.new_id is None:
+        # It is born under a name that holds the transaction's ID, so that it is known even if this run dies now.
+        found = engine.named(tx.staging_name)
+        tx.new_id = found.id if found else engine.create(tx.staging_name, clone.create_body())
+        sandbox.record()
+    attached = engine.get(tx.new_id).networks
+    for network in attached.keys() - clone.endpoints.keys():
+        engine.disconnect(tx.new_id, network)
+    for network in clone.endpoints.keys() - attached.keys():
+        engine.connect(tx.new_id, network, clone.endpoints[network])
+    if differences := clone.differences(engine.get(tx.new_id)):
+        raise Failure(Code.SETTINGS_DIFFER, f"the replacement differs from the original in {some_of(differences, 12)}")
+    engine.rename(old.id, tx.parked_name)
+    engine.rename(tx.new_id, tx.container_name)
+
+
+def _restore(sandbox: Sandbox, tx: Transaction) -> None:
+    _check_replacement_unstarted(sandbox, tx)
+    backup, files = backup_of(sandbox, tx), sandbox.files(replacement(sandbox, tx).id)
+    backup.verify()
+    for part in backup.manifest.parts:
+        # Mounts are shared and left alone, except that the engine fills an empty volume from the image.
+        is_ours = part.storage == LAYER or (part.entries == 1 and ending.is_private_volume(sandbox, tx, files, part))
+        if part.restored and is_ours and files.can_write(part.root or "/"):
+            Restoration.of(files, backup, part).apply()
+    _check_replacement_unstarted(sandbox, tx)
+
+
+def _prove(sandbox: Sandbox, tx: Transaction) -> None:
+    if not tx.replacement_started:
+        sandbox.owner.absorb_swap()
+        _check_replacement_unstarted(sandbox, tx)
+    _check_original_at_rest(sandbox, tx)
+    new = replacement(sandbox, tx)
+    tx.replacement_started = True
+    sandbox.record()
+    sandbox.owner.start(new.id)
+    health.prove(sandbox, new.id, tx.health)
+
+
+def _commit(sandbox: Sandbox, tx: Transaction) -> None:
+    owner = sandbox.owner
+    if tx.ending is None:
+        new = replacement(sandbox, tx)
+        backup_of(sandbox, tx).verify()
+        # A user's tasks may have run since the proof.
+        health.confirm(sandbox, new.id, tx.health)
+        _check_original_at_rest(sandbox, tx)
+        owner.clear_for_removal(new.id)
+        _check_original_at_rest(sandbox, tx)
+        tx.ending = COMMITTED
+        sandbox.record()
+    new = replacement(sandbox, tx)
+    if old := sandbox.engine.inspect(tx.old_id):
+        if old.started_at != tx.saved_run:
+            _save_late_writes(sandbox, tx)
+        owner.clear_for_removal(new.id)
+        sandbox.engine.remove(tx.old_id)
+    sandbox.engine.set_restart_policy(new.id, tx.before.restart_policy)
+
+
+def _save_late_writes(sandbox: Sandbox, tx: Transaction) -> None:
+    sandbox.engine.stop(tx.old_id)
+    store = sandbox.store(tx.store)
+    late = saving.save(sandbox, store, tx.old_id, tx.scope, SAFETY)
+    saving.hold(sandbox, store, late, "someone ran the original after the commit, and this is what it held")
+
+
+def _close(sandbox: Sandbox, tx: Transaction) -> None:
+    """The original is gone: reach the intended run state, end the transaction, then bring forwards back."""
+    new_id = tx.new_id or tx.old_id
+    if not sandbox.report.check_mode:
+        try:
+            _reach_final_state(sandbox, tx, new_id)
+        except Failure as failure:
+            if failure.code not in (Code.ENGINE_UNREACHABLE, Code.GATEWAY_UNREACHABLE):
+                ending.end(sandbox, tx, COMMITTED, hold_because="the replacement failed its last proof")
+            raise
+        ending.end(sandbox, tx, COMMITTED)
+    if tx.run_state_after == RUNNING:
+        forwarding.bring_back(sandbox, new_id, tx.before.forwards, all_down=sandbox.report.check_mode)
+
+
+def _reach_final_state(sandbox: Sandbox, tx: Transaction, new_id: str) -> None:
+    if tx.run_state_after != RUNNING:
+        run_state.reach(sandbox, new_id, tx.run_state_after)
+    elif sandbox.owner.is_up(sandbox.engine.get(new_id)):
+        health.confirm(sandbox, new_id, tx.health)
+    else:
+        sandbox.owner.absorb_swap()
+        sandbox.owner.start(new_id)
+        health.prove(sandbox, new_id, tx.health)
+    stop = sandbox.journal.stop
+    if stop and stop.container_id == tx.old_id and tx.run_state_after == STOPPED:
+        run_state.record_stop(sandbox, sandbox.engine.get(new_id), stop.forwards)
+
+
+_STEPS: dict[str, tuple[str, str, Callable[[Sandbox, Transaction], None]]] = {
+    PREPARED: ("stop", "clear the original's restart policy and stop it", _prepare),
+    SAVED: ("save", "back up the stopped original", _save),
+    STAGED: ("stage", "create the replacement, compare its settings, and park the original", _stage),
+    RESTORED: ("restore", "fill the replacement and read it back", _restore),
+    PROVEN: ("prove", "start the replacement and prove its health", _prove),
+    COMMITTED: ("commit", "remove the original", _commit),
+}
+
+
+def backup_of(sandbox: Sandbox, tx: Transaction) -> Backup:
+    return sandbox.store(tx.store).get(str(tx.backup_id))
+
+
+def replacement(sandbox: Sandbox, tx: Transaction) -> Container:
+    """The pinned replacement, provided that no stranger claims to be the sandbox."""
+    for container in sandbox.owner.containers():
+        if container.id not in (tx.old_id, tx.new_id):
+            message = f"container {container.id} now claims to be {sandbox.name}, in place of {tx.new_id}"
+            raise Failure(Code.CONTAINER_IDENTITY_CHANGED, message)
+    new = sandbox.engine.get(str(tx.new_id))
+    if new.name != tx.container_name:
+        raise Failure(Code.CONTAINER_IDENTITY_CHANGED, f"someone renamed the replacement to {new.name}")
+    return new
+
+
+def _check_original_at_rest(sandbox: Sandbox, tx: Transaction) -> None:
+    old = sandbox.engine.inspect(tx.old_id)
+    if old and (old.run_state != STOPPED or old.started_at != tx.saved_run):
+        message = f"someone started the original container {old.id}, so the backup may lack its last writes"
+        raise Failure(Code.ORIGINAL_RAN_SINCE_SAVE, message)
+
+
+def _check_replacement_unstarted(sandbox: Sandbox, tx: Transaction) -> None:
+    if replacement(sandbox, tx).has_run:
+        message = f"someone started the replacement {tx.new_id} before its state was known to be whole"
+        raise Failure(Code.REPLACEMENT_STARTED_EARLY, message)
+
+
+def _report_diff(sandbox: Sandbox, tx: Transaction, start: dict[str, Any]) -> None:
+    """Variables are shown by name only."""
+    if start["state"] == tx.state:
+        return
+    before, after = {"transaction": start["state"]}, {"transaction": tx.state}
+    if ORDER.index(start["state"]) < ORDER.index(STAGED) and tx.state in ORDER[ORDER.index(STAGED) :]:
+        before["container"], after["container"] = tx.old_id, tx.new_id or "a new one"
+        before["image"], after["image"] = tx.old_image_id, tx.edits.image_id
+        for name, value in tx.edits.env.items():
+            before[f"variable {name}"], after[f"variable {name}"] = "set", "changed" if value else "removed"
+    sandbox.report.diff(sandbox.name, before, after)

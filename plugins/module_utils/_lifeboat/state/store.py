@@ -1,0 +1,186 @@
+"""The folder of one sandbox name's backups: publish, find, hold and remove them."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime, timedelta, timezone
+from pathlib import Path
+
+from ..core.durable import make_private_folder, replace_file, sync_folder, synced_file
+from ..core.errors import Code, Failure, host_io
+from .backup import HOLD_FILE, ID_PATTERN, MANIFEST_FILE, SETTINGS_FILE, SUMS_FILE, Backup
+from .capture import Capture, Write
+from .layout import Layout
+from .manifest import SAFETY, Identity, Manifest
+
+LATEST = "latest"
+_STAMP = "%Y%m%dT%H%M%S%f"
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
+
+
+def check_label(label: str) -> None:
+    if not _NAME.fullmatch(label) or label == LATEST or ID_PATTERN.fullmatch(label):
+        message = f"a label is 1 to 63 of A-Z a-z 0-9 . _ -, and is neither 'latest' nor a backup ID: {label!r}"
+        raise Failure(Code.INVALID_INPUT, message)
+
+
+def nearest_existing(folder: Path) -> Path:
+    return next(place for place in (folder, *folder.parents) if os.path.lexists(place))
+
+
+class Shelf:
+    """All backups under one name, whichever engine or gateway they came from. Reading needs no engine."""
+
+    def __init__(self, root: Path, name: str) -> None:
+        self.root = root
+        self.folder = root / name
+        if os.path.islink(self.folder):
+            raise Failure(Code.STORE_UNSAFE, f"{self.folder} is a symlink")
+
+    def all(self) -> list[Backup]:
+        """Newest first."""
+        with host_io(f"list {self.folder}"):
+            children = list(self.folder.iterdir()) if self.folder.exists() else []
+            real = (child for child in children if child.is_dir() and not child.is_symlink())
+            return [Backup(child) for child in sorted(real, reverse=True) if ID_PATTERN.fullmatch(child.name)]
+
+
+class Store(Shelf):
+    """The shelf as one sandbox sees it. Changing it needs that sandbox's lock."""
+
+    def __init__(self, root: Path, identity: Identity) -> None:
+        super().__init__(root, identity.name)
+        self._identity = identity
+        self._partial = self.folder / f".partial-{identity.key}"
+
+    def own(self) -> list[Backup]:
+        return [backup for backup in self.all() if backup.is_readable and backup.manifest.identity == self._identity]
+
+    def find(self, reference: str) -> Backup | None:
+        """By ID, by label, or the latest that is not a safety copy."""
+        if not _NAME.fullmatch(reference):
+            raise Failure(
+                Code.INVALID_INPUT, f"backup_id must be a backup's ID, a label or 'latest', not {reference!r}"
+            )
+        if os.path.islink(self.folder / reference):
+            raise Failure(Code.STORE_UNSAFE, f"{self.folder / reference} is a symlink")
+        if ID_PATTERN.fullmatch(reference):
+            return next((backup for backup in self.all() if backup.id == reference), None)
+        if reference != LATEST:
+            return next((backup for backup in self.own() if backup.manifest.label == reference), None)
+        # A damaged one is not passed over: quietly restoring an older backup would lose more than was asked.
+        candidates = (backup for backup in self.all() if backup.kind != SAFETY)
+        return next((backup for backup in candidates if backup.manifest.identity == self._identity), None)
+
+    def get(self, reference: str) -> Backup:
+        backup = self.find(reference)
+        if backup is None:
+            raise Failure(Code.BACKUP_NOT_FOUND, f"{self.folder} holds no backup {reference!r} of this sandbox")
+        return backup
+
+    def check_writable(self) -> None:
+        place = nearest_existing(self.folder)
+        if not os.path.isdir(place):
+            raise Failure(Code.STORE_UNSAFE, f"the store cannot be made, because {place} is not a folder")
+        if not os.access(place, os.W_OK | os.X_OK):
+            raise Failure(Code.PERMISSION_DENIED, f"the store cannot be written, because {place} is not writable")
+
+    def has_remains(self) -> bool:
+        return os.path.lexists(self._partial)
+
+    def clear_remains(self) -> None:
+        try:
+            if self.has_remains():
+                shutil.rmtree(self._partial)
+        except OSError as error:
+            message = f"cannot remove the partial backup {self._partial}: {error}"
+            raise Failure(Code.BACKUP_CLEANUP_FAILED, message) from error
+
+    def draft(self, layout: Layout, kind: str, label: str | None, transaction_id: str | None) -> Manifest:
+        """Write and verify a backup under a temporary name. `publish` or `clear_remains` must follow."""
+        self.clear_remains()
+        sums: dict[str, str] = {}
+
+        @contextmanager
+        def open_file(name: str) -> Iterator[Write]:
+            checksum = hashlib.sha256()
+
+            def write(block: bytes) -> None:
+                checksum.update(block)
+                file.write(block)
+
+            with synced_file(self._partial / name) as file:
+                yield write
+            sums[name] = checksum.hexdigest()
+
+        with host_io(f"write a backup in {self.folder}"):
+            make_private_folder(self._partial)
+            self.folder.chmod(0o700)
+            manifest = self.describe(Capture(layout, open_file), kind, label, transaction_id)
+            with open_file(SETTINGS_FILE) as write:
+                write(json.dumps(layout.fs.container.raw, indent=1).encode())
+            with open_file(MANIFEST_FILE) as write:
+                write(manifest.to_json())
+            with synced_file(self._partial / SUMS_FILE) as file:
+                file.write("".join(f"{sums[name]}  {name}\n" for name in sorted(sums)).encode())
+            sync_folder(self._partial)
+        Backup(self._partial).verify()
+        return manifest
+
+    def describe(self, capture: Capture, kind: str, label: str | None, transaction_id: str | None) -> Manifest:
+        layout, now = capture.layout, datetime.now(timezone.utc)
+        return Manifest(
+            id=f"{self._next_stamp(now)}Z-{kind}",
+            kind=kind,
+            label=label,
+            created=now.strftime("%Y-%m-%dT%H:%M:%SZ"),
+            identity=self._identity,
+            host=socket.gethostname(),
+            container_id=layout.fs.container.id,
+            image_id=layout.fs.container.image_id,
+            transaction_id=transaction_id,
+            consistency=capture.consistency,
+            scope=layout.scope,
+            parts=layout.parts,
+            digest=capture.digest,
+            outside=layout.outside,
+            skipped=capture.skipped,
+        )
+
+    def _next_stamp(self, now: datetime) -> str:
+        """IDs sort in the order of making, even on a host that booted with the wrong date."""
+        for newest in self.all()[:1]:
+            made = datetime.strptime(newest.id.partition("Z")[0], _STAMP).replace(tzinfo=timezone.utc)
+            now = max(now, made + timedelta(microseconds=1))
+        return now.strftime(_STAMP)
+
+    def publish(self, manifest: Manifest) -> Backup:
+        with host_io(f"publish a backup in {self.folder}"):
+            self._partial.rename(self.folder / manifest.id)
+            sync_folder(self.folder)
+        return Backup(self.folder / manifest.id)
+
+    def hold(self, backup: Backup, reason: str) -> None:
+        """Exempt a backup from retention."""
+        with host_io(f"mark backup {backup.id} as held"):
+            replace_file(backup.folder / HOLD_FILE, f"{reason}\n".encode())
+
+    def remove(self, backup: Backup) -> None:
+        self.clear_remains()
+        with host_io(f"remove backup {backup.id}"):
+            # Unlist it first, so that one that is listed is whole.
+            backup.folder.rename(self._partial)
+            sync_folder(self.folder)
+        self.clear_remains()
+
+    def beyond(self, keep: int, kinds: tuple[str, ...]) -> list[Backup]:
+        """What retention may remove. Labelled and held backups neither count nor go."""
+        ordinary = (backup for backup in self.own() if not backup.manifest.label and not backup.held_because)
+        return [backup for backup in ordinary if backup.kind in kinds][keep:]

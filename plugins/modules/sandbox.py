@@ -1,0 +1,89 @@
+#!/usr/bin/python
+# Copyright (c) 2026 The lifeboat.recovery authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: sandbox
+short_description: Start, stop or restart a sandbox
+version_added: 0.1.0
+author: The lifeboat.recovery authors (!UNKNOWN)
+description:
+  - Starts or stops a sandbox through its owner, which is OpenShell or the engine. It never replaces a container, but
+    it first settles work that an earlier run left unfinished.
+  - V(started) succeeds only once the agent and its forwards are proven. An agent that is sick is restarted.
+  - V(stopped) is recorded as deliberate, so that M(lifeboat.recovery.sandbox_recover) leaves the sandbox alone.
+  - An agent that runs beside a C(sleep infinity) keepalive is lost at any stop. V(stopped) warns of that and takes a
+    backup first, and V(restarted) refuses.
+options:
+  name:
+    description: The name of an OpenShell sandbox, or of a plain container.
+    type: str
+    required: true
+  container_id:
+    description: A pin. The task fails, and touches nothing, unless the sandbox's container has this full 64-digit ID.
+    type: str
+  state:
+    description: The state to reach.
+    type: str
+    choices: [started, stopped, restarted]
+    default: started
+attributes:
+  check_mode:
+    support: full
+  diff_mode:
+    support: full
+extends_documentation_fragment:
+  - lifeboat.recovery._connection
+  - lifeboat.recovery._state
+  - lifeboat.recovery._health
+"""
+
+EXAMPLES = r"""
+- name: Stop a sandbox for maintenance
+  lifeboat.recovery.sandbox:
+    name: helpdesk
+    state: stopped
+
+- name: Start it, and wait until its agent answers through its forward
+  lifeboat.recovery.sandbox:
+    name: helpdesk
+"""
+
+RETURN = r"""
+container_id:
+  description: The sandbox's container.
+  type: str
+  returned: success
+actions:
+  description: What was done or, in check mode, would be, in order. Each has C(sandbox), C(action) and C(detail).
+  returned: always
+  type: list
+  elements: dict
+  sample: [{"sandbox": "helpdesk", "action": "start", "detail": "container 3f9a.."}]
+error:
+  description: Why it failed, as a stable C(code), the C(layer) at fault, C(msg), and a C(hint) at the next step.
+  returned: failure
+  type: dict
+"""
+
+from ..module_utils._lifeboat.operations import lifecycle
+from ..module_utils._module import HEALTH, STATE, run_module
+
+
+def main() -> None:
+    run_module(
+        lifecycle.run,
+        {
+            "name": {"type": "str", "required": True},
+            "container_id": {"type": "str"},
+            "state": {"type": "str", "choices": ["started", "stopped", "restarted"], "default": "started"},
+            **STATE,
+            **HEALTH,
+        },
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,165 @@
+#!/usr/bin/python
+# Copyright (c) 2026 The lifeboat.recovery authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: sandbox_backup
+short_description: Save a sandbox's state, or remove a backup
+version_added: 0.1.0
+author: The lifeboat.recovery authors (!UNKNOWN)
+description:
+  - Saves the state through the engine's archive API, which needs no gateway and works on a dead container. It starts
+    and stops nothing. If the newest backup holds the same state, none is added.
+  - A running container is copied while it runs, so a database that is being written may not be consistent.
+  - If the engine is unreachable, the partial copy is removed and the backup is tried 5 more times, 2 s apart.
+options:
+  name:
+    description: The name of an OpenShell sandbox, or of a plain container.
+    type: str
+    required: true
+  container_id:
+    description: A pin. The task fails, and touches nothing, unless the sandbox's container has this full 64-digit ID.
+    type: str
+  state:
+    description: V(present) saves, and then applies O(keep). V(absent) removes the backup of O(backup_id) or O(label).
+    type: str
+    choices: [present, absent]
+    default: present
+  backup_id:
+    description: The ID or label of the backup to remove.
+    type: str
+  label:
+    description: A name for the backup. If the sandbox already has one of that name, none is added.
+    type: str
+  keep:
+    description:
+      - How many of the newest backups to keep.
+      - Labelled backups, held ones and safety copies do not count, and go only with O(state=absent).
+    type: int
+    default: 7
+  transaction_id:
+    description: Take the backup of this open transaction of M(lifeboat.recovery.sandbox_recreate).
+    type: str
+attributes:
+  check_mode:
+    support: full
+  diff_mode:
+    support: full
+extends_documentation_fragment:
+  - lifeboat.recovery._connection
+  - lifeboat.recovery._state
+"""
+
+EXAMPLES = r"""
+- name: Save a sandbox before an upgrade
+  lifeboat.recovery.sandbox_backup:
+    name: helpdesk
+    label: before-upgrade
+
+- name: Save part of a plain container
+  lifeboat.recovery.sandbox_backup:
+    name: notes
+    paths: [/srv/notes]
+    excludes: ["*.tmp"]
+    keep: 14
+
+- name: Remove a backup
+  lifeboat.recovery.sandbox_backup:
+    name: helpdesk
+    backup_id: before-upgrade
+    state: absent
+"""
+
+RETURN = r"""
+backup:
+  description: The backup that holds the state, or that was removed.
+  type: dict
+  returned: success
+  contains:
+    id:
+      description: Its ID. In check mode, null for one that would be made.
+      type: str
+    kind:
+      description:
+        - V(regular), V(transaction), or V(safety) for what a restore overwrote or a failed replacement wrote.
+      type: str
+    path:
+      description: Its folder.
+      type: str
+    label:
+      description: Its label, if any.
+      type: str
+    created:
+      description: When it was made, in UTC.
+      type: str
+    container_id:
+      description: The container that it was taken from.
+      type: str
+    transaction_id:
+      description: The transaction that took it, if any.
+      type: str
+    digest:
+      description: A SHA-256 over names, types, owners, modes and contents. Equal states have equal digests.
+      type: str
+    files:
+      description: The number of entries, folders and links included.
+      type: int
+    bytes:
+      description: The size of its files.
+      type: int
+    consistency:
+      description: V(cold) if the container was stopped throughout, and otherwise V(live).
+      type: str
+    paths:
+      description: The state paths. Empty means all that the container wrote, and its volumes.
+      type: list
+      elements: str
+    outside_changes:
+      description: The paths that had changed outside the state paths.
+      type: list
+      elements: str
+    skipped:
+      description: Sockets and mounts that were left out, each with C(path) and C(reason).
+      type: list
+      elements: dict
+    held:
+      description: Why retention will not remove it, if that is so.
+      type: str
+actions:
+  description: What was done or, in check mode, would be, in order. Each has C(sandbox), C(action) and C(detail).
+  returned: always
+  type: list
+  elements: dict
+  sample: [{"sandbox": "helpdesk", "action": "save", "detail": "container 3f9a.."}]
+error:
+  description: Why it failed, as a stable C(code), the C(layer) at fault, C(msg), and a C(hint) at the next step.
+  returned: failure
+  type: dict
+"""
+
+from ..module_utils._lifeboat.operations import backup
+from ..module_utils._module import STATE, run_module
+
+
+def main() -> None:
+    run_module(
+        backup.run,
+        {
+            "name": {"type": "str", "required": True},
+            "container_id": {"type": "str"},
+            "state": {"type": "str", "choices": ["present", "absent"], "default": "present"},
+            "backup_id": {"type": "str"},
+            "label": {"type": "str"},
+            "keep": {"type": "int", "default": 7},
+            "transaction_id": {"type": "str"},
+            **STATE,
+        },
+        required_if=[("state", "absent", ("backup_id", "label"), True)],
+        mutually_exclusive=[("backup_id", "label"), ("label", "transaction_id")],
+    )
+
+
+if __name__ == "__main__":
+    main()

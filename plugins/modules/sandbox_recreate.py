@@ -1,0 +1,161 @@
+#!/usr/bin/python
+# Copyright (c) 2026 The lifeboat.recovery authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: sandbox_recreate
+short_description: Replace a sandbox's container and keep its state
+version_added: 0.1.0
+author: The lifeboat.recovery authors (!UNKNOWN)
+description:
+  - Advances a journalled transaction to O(state), taking whichever steps are missing. It stops the original, saves
+    it, creates a replacement with the same settings, fills and proves that, and only then removes the original.
+  - A failure before the commit puts the original back as it was. If that fails too, everything is kept, and
+    C(error.commands) lists the commands that finish by hand.
+  - A NemoClaw container that only runs C(sleep infinity) gets the command that starts its agent.
+  - The sandbox ends running, paused or stopped, as it was before.
+options:
+  name:
+    description: The name of an OpenShell sandbox, or of a plain container.
+    type: str
+    required: true
+  container_id:
+    description:
+      - The full 64-digit ID of the B(original) container, at every step.
+      - If a committed transaction has already replaced it, nothing changes.
+    type: str
+    required: true
+  state:
+    description:
+      - V(prepared) has checked all that can be foreseen, and has stopped the original.
+      - V(staged) has saved the state, created the replacement and parked the original.
+      - V(proven) has filled and started the replacement, and found it healthy.
+      - V(committed) has removed the original, and V(rolled_back) has put it back instead.
+    type: str
+    choices: [prepared, staged, proven, committed, rolled_back]
+    default: committed
+  transaction_id:
+    description:
+      - The transaction to continue. An unknown ID, of 4 to 40 lowercase letters, digits and hyphens, begins one.
+      - Choose one for a transaction of several tasks. Without it, any run with the same pin can continue yours.
+    type: str
+  image:
+    description:
+      - Another image for the replacement. It must be on the engine already, and its defaults replace the old image's.
+      - By default the very image that the original has, even if its tag has moved.
+    type: str
+  keep_backup:
+    description: Keep the transaction's backup after it ends. One that is the only copy of something is always kept.
+    type: bool
+    default: true
+  lease:
+    description: Seconds after a step for which other runs stay away. After that the transaction counts as abandoned.
+    type: int
+    default: 900
+  needs_approval:
+    description:
+      - Set this in the first step if a check of your own comes before the commit.
+      - If the transaction is then abandoned with its replacement started, no other run commits it.
+    type: bool
+    default: false
+attributes:
+  check_mode:
+    support: full
+  diff_mode:
+    support: full
+extends_documentation_fragment:
+  - lifeboat.recovery._connection
+  - lifeboat.recovery._state
+  - lifeboat.recovery._health
+"""
+
+EXAMPLES = r"""
+- name: Find the container to replace
+  lifeboat.recovery.sandbox_info:
+    name: notes
+  register: found
+
+- name: Move it to a new image, and stop short of the commit
+  lifeboat.recovery.sandbox_recreate:
+    name: notes
+    container_id: "{{ found.sandboxes[0].container_id }}"
+    image: notes:2.0
+    state: proven
+    health:
+      http: {port: 8080, path: /health}
+  register: step
+
+- name: Commit
+  lifeboat.recovery.sandbox_recreate:
+    name: notes
+    container_id: "{{ step.transaction.old_id }}"
+    transaction_id: "{{ step.transaction.id }}"
+"""
+
+RETURN = r"""
+transaction:
+  description: The transaction, or null if none began.
+  type: dict
+  returned: always
+  contains:
+    id:
+      description: Its ID.
+      type: str
+    state:
+      description: How far it got. Besides the values of O(state), this can be V(begun), V(saved) or V(restored).
+      type: str
+    old_id:
+      description: The original container.
+      type: str
+    new_id:
+      description: The replacement, once it is staged.
+      type: str
+    backup_id:
+      description: Its backup, once it is saved.
+      type: str
+    run_state:
+      description: How the sandbox is left at the end, which is V(running), V(paused) or V(stopped).
+      type: str
+actions:
+  description: What was done or, in check mode, would be, in order. Each has C(sandbox), C(action) and C(detail).
+  returned: always
+  type: list
+  elements: dict
+  sample: [{"sandbox": "helpdesk", "action": "commit", "detail": "remove the original"}]
+error:
+  description: Why it failed, as a stable C(code), the C(layer) at fault, C(msg), and a C(hint) at the next step.
+    With the code V(rollback-failed), C(cause) is the code of the first failure and C(commands) finishes by hand.
+  returned: failure
+  type: dict
+"""
+
+from ..module_utils._lifeboat.operations import recreate
+from ..module_utils._module import HEALTH, STATE, run_module
+
+
+def main() -> None:
+    run_module(
+        recreate.run,
+        {
+            "name": {"type": "str", "required": True},
+            "container_id": {"type": "str", "required": True},
+            "state": {
+                "type": "str",
+                "choices": ["prepared", "staged", "proven", "committed", "rolled_back"],
+                "default": "committed",
+            },
+            "transaction_id": {"type": "str"},
+            "image": {"type": "str"},
+            "keep_backup": {"type": "bool", "default": True},
+            "lease": {"type": "int", "default": 900},
+            "needs_approval": {"type": "bool", "default": False},
+            **STATE,
+            **HEALTH,
+        },
+    )
+
+
+if __name__ == "__main__":
+    main()
