@@ -85,6 +85,10 @@ sandboxes:
     up_to_date:
       description: Whether it has the wanted image, and a command that starts its agent.
       type: bool
+    ports:
+      description: The agent's ports that should be forwarded, less those stopped on purpose.
+      type: list
+      elements: int
     layers:
       description:
         - The layers that could be looked at, lowest first, each with C(name), C(detail), and a C(status) of V(ok),
@@ -144,6 +148,7 @@ def main() -> None:
             **HEALTH,
         },
         read_only=True,
+        required_by={"container_id": "name"},
     )
 
 

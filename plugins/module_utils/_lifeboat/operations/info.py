@@ -8,6 +8,7 @@ from ..core.errors import Code, Failure
 from ..host import account
 from ..recovery.diagnosis import Diagnosis, diagnose
 from ..recovery.discovery import Host
+from ..recovery.forwarding import agent_ports
 from ..recovery.sandbox import Sandbox
 
 _CALLERS_MISTAKES = (Code.SANDBOX_NOT_FOUND, Code.INVALID_INPUT, Code.CONTAINER_IDENTITY_CHANGED)
@@ -24,7 +25,7 @@ def run(host: Host, params: dict[str, Any]) -> None:
 
 
 def _describe(host: Host, name: str, gateway: str | None, params: dict[str, Any]) -> dict[str, Any]:
-    unknown = ("kind", "agent", "container_id", "image_id", "up_to_date", "transaction")
+    unknown = ("kind", "agent", "container_id", "image_id", "up_to_date", "ports", "transaction")
     described = {"name": name, "user": account.user_name(), "gateway": gateway, **dict.fromkeys(unknown)}
     found = Diagnosis()
     try:
@@ -38,7 +39,7 @@ def _describe(host: Host, name: str, gateway: str | None, params: dict[str, Any]
             wanted = sandbox.engine.image(params["image"] or container.image_id) or {}
             up_to_date = wanted.get("Id") == container.image_id and not sandbox.loses_agent_at_stop(container)
             described["up_to_date"] = up_to_date
-        described["agent"] = sandbox.row and sandbox.row.agent
+        described.update(agent=sandbox.row and sandbox.row.agent, ports=agent_ports(sandbox))
     except Failure as failure:
         if found.fault is None:
             found.failed(failure)

@@ -1,0 +1,6 @@
+---
+- name: Recreate sandboxes
+  hosts: "{{ lifeboat_hosts | default('all') }}"
+  gather_facts: false
+  roles:
+    - lifeboat.recovery.recreate

@@ -1,0 +1,40 @@
+---
+- name: Diagnose sandboxes
+  hosts: "{{ lifeboat_hosts | default('all') }}"
+  gather_facts: false
+  tasks:
+    - name: Look at the sandboxes
+      lifeboat.recovery.sandbox_info:
+      module_defaults:
+        lifeboat.recovery.sandbox_info: "{{ __lifeboat_target.sandbox_info }}"
+      become: "{{ true if __lifeboat_target.user else omit }}"
+      become_user: "{{ __lifeboat_target.user or omit }}"
+      loop: >-
+        {{ lifeboat_sandboxes | default(none) | lifeboat.recovery._targets(
+             lifeboat_names | default(none), lifeboat_users | default(none), lifeboat_options | default(none)) }}
+      loop_control:
+        loop_var: __lifeboat_target
+        label: "{{ __lifeboat_target.label }}"
+      register: __lifeboat_found
+
+    - name: Show each sandbox
+      ansible.builtin.debug:
+        msg: >-
+          {% if __lifeboat_sandbox.healthy %}healthy
+          {%- elif __lifeboat_sandbox.stopped %}stopped on purpose
+          {%- else %}{{ __lifeboat_sandbox.error.code }}: {{ __lifeboat_sandbox.error.msg }}.
+          {{ 'Recover would try: ' ~ __lifeboat_sandbox.plan | join(', ') ~ '.'
+             if __lifeboat_sandbox.plan else __lifeboat_sandbox.error.hint }}
+          {%- endif %}
+      loop: "{{ __lifeboat_found.results | default([]) | map(attribute='sandboxes') | flatten(1) }}"
+      loop_control:
+        loop_var: __lifeboat_sandbox
+        label: "{{ __lifeboat_sandbox.name }}"
+
+    - name: Show what may have hidden other sandboxes
+      ansible.builtin.debug:
+        msg: "{{ __lifeboat_problem.msg }}. {{ __lifeboat_problem.hint }}"
+      loop: "{{ __lifeboat_found.results | default([]) | map(attribute='host.problems') | flatten(1) }}"
+      loop_control:
+        loop_var: __lifeboat_problem
+        label: "{{ __lifeboat_problem.code }}"

@@ -1,0 +1,109 @@
+# Copyright (c) 2026 The lifeboat.recovery authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+name: _targets
+short_description: Turn the lifeboat_ variables into module calls
+version_added: 0.1.0
+author: The lifeboat.recovery authors (!UNKNOWN)
+description:
+  - Private to the collection's roles and playbooks. It can change in any release.
+options:
+  _input:
+    description: The value of C(lifeboat_sandboxes), or null.
+    type: raw
+  names:
+    description: The value of C(lifeboat_names), or null.
+    type: raw
+  users:
+    description: The value of C(lifeboat_users), or null.
+    type: raw
+  options:
+    description: The value of C(lifeboat_options), or null.
+    type: raw
+"""
+
+EXAMPLES = r"""
+targets: "{{ lifeboat_sandboxes | lifeboat.recovery._targets(names=lifeboat_names) }}"
+"""
+
+RETURN = r"""
+_value:
+  description: For each call, its C(user) and C(label), and under each module's name the options that it takes.
+  type: list
+  elements: dict
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from ansible.errors import AnsibleFilterError
+
+from ..module_utils._module import CONNECTION, HEALTH, STATE
+
+_OWN_OPTIONS = {
+    "sandbox_info": ("container_id", "image", *HEALTH),
+    "sandbox_recover": ("container_id", "allow_recreate", "allow_rebuild", *STATE, *HEALTH),
+    "sandbox_recreate": ("image", "keep_backup", "lease", *STATE, *HEALTH),
+    "sandbox_backup": (),
+    "sandbox_restore": (),
+    "sandbox_forward": (),
+}
+_SHARED = ("name", *CONNECTION)
+_KNOWN = {"user", *_SHARED, *(option for options in _OWN_OPTIONS.values() for option in options)}
+
+
+def _as_list(value: Any, variable: str) -> list[Any]:
+    # `-e lifeboat_names=a,b` arrives as text.
+    if isinstance(value, str):
+        return [word.strip() for word in value.split(",") if word.strip()]
+    if not isinstance(value, Sequence):
+        raise AnsibleFilterError(f"{variable} must be a list")
+    return list(value)
+
+
+def _as_options(value: Any, where: str) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        raise AnsibleFilterError(f"{where} must be a dictionary; for bare names, use lifeboat_names")
+    if unknown := sorted(map(str, set(value) - _KNOWN)):
+        raise AnsibleFilterError(f"{where} has the unknown key {unknown[0]}; the keys are {', '.join(sorted(_KNOWN))}")
+    return {key: item for key, item in value.items() if item is not None}
+
+
+def _described(sandboxes: Any) -> list[dict[str, Any]]:
+    listed = _as_list(sandboxes, "lifeboat_sandboxes")
+    entries = [_as_options(entry, "an entry of lifeboat_sandboxes") for entry in listed]
+    if not all(entry.get("name") for entry in entries):
+        raise AnsibleFilterError("every entry of lifeboat_sandboxes needs a name")
+    return entries
+
+
+def targets(sandboxes: Any, names: Any = None, users: Any = None, options: Any = None) -> list[dict[str, Any]]:
+    owners = _as_list(users or [], "lifeboat_users") or [None]
+    shared = _as_options(options or {}, "lifeboat_options")
+    if sandboxes is None and names is None:
+        return [_target({**shared, "user": owner or shared.get("user")}) for owner in owners]
+    entries = _described(sandboxes or [])
+    if names is not None:
+        wanted = dict.fromkeys(map(str, _as_list(names, "lifeboat_names")))
+        matches = {name: [entry for entry in entries if str(entry["name"]) == name] for name in wanted}
+        entries = [entry for name in wanted for entry in matches[name] or [{"name": name}]]
+    for entry in entries:
+        if "user" not in entry and len(owners) > 1:
+            raise AnsibleFilterError(f"there are several lifeboat_users, so give {entry['name']} its `user`")
+    return [_target({"user": owners[0], **shared, **entry}) for entry in entries]
+
+
+def _target(entry: dict[str, Any]) -> dict[str, Any]:
+    label = entry.get("name", "all sandboxes")
+    target = {"user": entry["user"], "label": f"{label} of {entry['user']}" if entry["user"] else label}
+    for module, own in _OWN_OPTIONS.items():
+        target[module] = {key: value for key, value in entry.items() if key in _SHARED or key in own}
+    return target
+
+
+class FilterModule:
+    def filters(self) -> dict[str, Callable[..., Any]]:
+        return {"_targets": targets}

@@ -1,0 +1,6 @@
+---
+lifeboat_sandboxes: null
+lifeboat_names: null
+lifeboat_users: []
+lifeboat_options: {}
+lifeboat_allow_recreate: true

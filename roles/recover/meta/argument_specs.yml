@@ -1,0 +1,27 @@
+---
+argument_specs:
+  main:
+    short_description: Diagnose sandboxes and apply the lightest repair that works
+    description:
+      - With neither O(lifeboat_sandboxes) nor O(lifeboat_names), it takes every OpenShell sandbox of each user.
+      - It tries them all, and sets C(lifeboat_results) to what M(lifeboat.recovery.sandbox_recover) said of each.
+    options:
+      lifeboat_sandboxes:
+        description:
+          - The sandboxes, each a dictionary of C(name), C(user) and module options. An empty list means none.
+        type: raw
+      lifeboat_names:
+        description:
+          - Names, as a list or separated by commas. If O(lifeboat_sandboxes) is set too, this chooses among them.
+        type: raw
+      lifeboat_users:
+        description: The owners of the sandboxes, whom the role becomes. By default the connecting user.
+        type: list
+        elements: str
+      lifeboat_options:
+        description: Module options for every sandbox. An entry of O(lifeboat_sandboxes) overrides them.
+        type: dict
+      lifeboat_allow_recreate:
+        description: Whether a container may be replaced. False here overrides a sandbox's own C(allow_recreate).
+        type: bool
+        default: true

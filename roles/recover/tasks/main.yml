@@ -1,0 +1,35 @@
+---
+- name: Recover, then report
+  block:
+    - name: Recover the sandboxes
+      lifeboat.recovery.sandbox_recover:
+        allow_recreate: >-
+          {{ lifeboat_allow_recreate | bool and __lifeboat_target.sandbox_recover.allow_recreate | default(true) }}
+      module_defaults:
+        lifeboat.recovery.sandbox_recover: "{{ __lifeboat_target.sandbox_recover }}"
+      become: "{{ true if __lifeboat_target.user else omit }}"
+      become_user: "{{ __lifeboat_target.user or omit }}"
+      loop: "{{ lifeboat_sandboxes | lifeboat.recovery._targets(lifeboat_names, lifeboat_users, lifeboat_options) }}"
+      loop_control:
+        loop_var: __lifeboat_target
+        label: "{{ __lifeboat_target.label }}"
+      register: __lifeboat_calls
+  always:
+    - name: Publish the results
+      ansible.builtin.set_fact:
+        lifeboat_results: >-
+          {{ __lifeboat_calls.results | default([]) | selectattr('sandboxes', 'defined')
+             | map(attribute='sandboxes') | flatten(1) }}
+
+    - name: Show the outcomes
+      ansible.builtin.debug:
+        msg: >-
+          {{ __lifeboat_result.outcome }}
+          {%- if __lifeboat_result.actions %} ({{ __lifeboat_result.actions | map(attribute='action') | join(', ') }})
+          {%- endif %} in {{ __lifeboat_result.seconds }} s
+          {%- if __lifeboat_result.error %}: {{ __lifeboat_result.error.msg }}. {{ __lifeboat_result.error.hint }}
+          {%- endif %}
+      loop: "{{ lifeboat_results }}"
+      loop_control:
+        loop_var: __lifeboat_result
+        label: "{{ __lifeboat_result.name }}"

@@ -1,0 +1,10 @@
+---
+lifeboat_sandboxes: null
+lifeboat_names: null
+lifeboat_users: []
+lifeboat_options: {}
+lifeboat_all: false
+lifeboat_image: ""
+lifeboat_force: false
+lifeboat_before_stop: ""
+lifeboat_before_commit: ""

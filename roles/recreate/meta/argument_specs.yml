@@ -1,0 +1,47 @@
+---
+argument_specs:
+  main:
+    short_description: Replace containers step by step, with room for your own checks
+    description:
+      - It takes the sandboxes one at a time, and stops at the first that fails, which is rolled back.
+      - A sandbox that already has the wanted image, and a command that starts its agent, is skipped.
+    options:
+      lifeboat_sandboxes:
+        description:
+          - The sandboxes, each a dictionary of C(name), C(user) and module options. An empty list means none.
+        type: raw
+      lifeboat_names:
+        description:
+          - Names, as a list or separated by commas. If O(lifeboat_sandboxes) is set too, this chooses among them.
+        type: raw
+      lifeboat_users:
+        description: The owners of the sandboxes, whom the role becomes. By default the connecting user.
+        type: list
+        elements: str
+      lifeboat_options:
+        description: Module options for every sandbox. An entry of O(lifeboat_sandboxes) overrides them.
+        type: dict
+      lifeboat_all:
+        description: Take every OpenShell sandbox of each user, when none is named.
+        type: bool
+        default: false
+      lifeboat_image:
+        description: The image for sandboxes that have no C(image) of their own. By default each keeps the one it has.
+        type: str
+        default: ""
+      lifeboat_force:
+        description: Recreate even a sandbox that would be skipped.
+        type: bool
+        default: false
+      lifeboat_before_stop:
+        description:
+          - The absolute path of a task file to run before each sandbox is stopped. A failure in it is a veto.
+          - It can use C(lifeboat_sandbox), as M(lifeboat.recovery.sandbox_info) returns it.
+        type: str
+        default: ""
+      lifeboat_before_commit:
+        description:
+          - The absolute path of a task file to run once the replacement is proven. A failure in it rolls back.
+          - It can also use C(lifeboat_transaction), as M(lifeboat.recovery.sandbox_recreate) returns it.
+        type: str
+        default: ""

@@ -1,0 +1,40 @@
+---
+- name: Check that the sandboxes were chosen
+  ansible.builtin.assert:
+    that: lifeboat_sandboxes is not none or lifeboat_names is not none or lifeboat_all | bool
+    fail_msg: Name the sandboxes in lifeboat_names or lifeboat_sandboxes, or set lifeboat_all to true.
+    quiet: true
+
+- name: Check that your task files exist
+  ansible.builtin.assert:
+    that: __lifeboat_file is abs and __lifeboat_file is file
+    fail_msg: "{{ __lifeboat_file }} is not the absolute path of a file on the controller."
+    quiet: true
+  loop: "{{ [lifeboat_before_stop, lifeboat_before_commit] | select | list }}"
+  loop_control:
+    loop_var: __lifeboat_file
+
+- name: Look at the sandboxes
+  lifeboat.recovery.sandbox_info:
+    image: "{{ __lifeboat_target.sandbox_info.image | default(lifeboat_image) or omit }}"
+  module_defaults:
+    lifeboat.recovery.sandbox_info: "{{ __lifeboat_target.sandbox_info }}"
+  become: "{{ true if __lifeboat_target.user else omit }}"
+  become_user: "{{ __lifeboat_target.user or omit }}"
+  loop: "{{ lifeboat_sandboxes | lifeboat.recovery._targets(lifeboat_names, lifeboat_users, lifeboat_options) }}"
+  loop_control:
+    loop_var: __lifeboat_target
+    label: "{{ __lifeboat_target.label }}"
+  register: __lifeboat_found
+  failed_when: __lifeboat_found is failed or __lifeboat_found.host.problems | length > 0
+
+- name: Recreate each sandbox that needs it
+  ansible.builtin.include_tasks: sandbox.yml
+  vars:
+    __lifeboat_target: "{{ __lifeboat_pair.0.__lifeboat_target }}"
+    lifeboat_sandbox: "{{ __lifeboat_pair.1 }}"
+  loop: "{{ __lifeboat_found.results | default([]) | subelements('sandboxes') }}"
+  loop_control:
+    loop_var: __lifeboat_pair
+    label: "{{ __lifeboat_pair.1.name }}"
+  when: lifeboat_force | bool or not __lifeboat_pair.1.up_to_date

@@ -1,0 +1,50 @@
+---
+- name: Build and prove the replacement
+  become: "{{ true if __lifeboat_target.user else omit }}"
+  become_user: "{{ __lifeboat_target.user or omit }}"
+  module_defaults:
+    lifeboat.recovery.sandbox_recreate: "{{ __lifeboat_recreate }}"
+    lifeboat.recovery.sandbox_backup: "{{ __lifeboat_target.sandbox_backup | combine(__lifeboat_address) }}"
+    lifeboat.recovery.sandbox_restore: "{{ __lifeboat_target.sandbox_restore | combine(__lifeboat_address) }}"
+  block:
+    - name: Check and stop the original
+      lifeboat.recovery.sandbox_recreate:
+        name: "{{ lifeboat_sandbox.name }}"
+        container_id: "{{ lifeboat_sandbox.container_id }}"
+        transaction_id: "{{ __lifeboat_id }}"
+        needs_approval: "{{ lifeboat_before_commit | length > 0 }}"
+        state: prepared
+      register: __lifeboat_prepared
+
+    # Otherwise an earlier transaction has replaced the pinned container, and nothing is left to do.
+    - name: Go on with our own transaction
+      when: __lifeboat_prepared.transaction.id == __lifeboat_id
+      block:
+        - name: Save its state
+          lifeboat.recovery.sandbox_backup:
+            name: "{{ lifeboat_sandbox.name }}"
+            container_id: "{{ lifeboat_sandbox.container_id }}"
+            transaction_id: "{{ __lifeboat_id }}"
+
+        - name: Create the replacement
+          lifeboat.recovery.sandbox_recreate:
+            name: "{{ lifeboat_sandbox.name }}"
+            container_id: "{{ lifeboat_sandbox.container_id }}"
+            transaction_id: "{{ __lifeboat_id }}"
+            state: staged
+          register: __lifeboat_staged
+
+        - name: Restore the state into exactly that container
+          lifeboat.recovery.sandbox_restore:
+            name: "{{ lifeboat_sandbox.name }}"
+            container_id: "{{ __lifeboat_staged.transaction.new_id }}"
+            backup_id: "{{ __lifeboat_staged.transaction.backup_id }}"
+            transaction_id: "{{ __lifeboat_id }}"
+
+        - name: Start and prove the replacement
+          lifeboat.recovery.sandbox_recreate:
+            name: "{{ lifeboat_sandbox.name }}"
+            container_id: "{{ lifeboat_sandbox.container_id }}"
+            transaction_id: "{{ __lifeboat_id }}"
+            state: proven
+          register: __lifeboat_proven

@@ -1,0 +1,45 @@
+---
+- name: Check that there is a container to pin
+  ansible.builtin.assert:
+    that: lifeboat_sandbox.container_id is not none
+    fail_msg: "{{ lifeboat_sandbox.error.msg | default('') }}. {{ lifeboat_sandbox.error.hint | default('') }}"
+    quiet: true
+
+- name: Plan the whole transaction
+  lifeboat.recovery.sandbox_recreate: # noqa: args[module]
+  module_defaults:
+    lifeboat.recovery.sandbox_recreate: "{{ __lifeboat_recreate }}"
+  become: "{{ true if __lifeboat_target.user else omit }}"
+  become_user: "{{ __lifeboat_target.user or omit }}"
+  when: ansible_check_mode
+
+- name: Run the transaction
+  when: not ansible_check_mode
+  block:
+    - name: Run your tasks before the stop
+      ansible.builtin.include_tasks: "{{ lifeboat_before_stop }}"
+      when: lifeboat_before_stop | length > 0
+
+    # The ID is chosen here, so that the rescue can name a transaction whose first step never answered.
+    - name: Choose an ID for the transaction
+      ansible.builtin.set_fact:
+        __lifeboat_id: "t{{ '%011x' | format((2 ** 44) | random) }}"
+
+    - name: Take the steps, or roll back
+      block:
+        - name: Build and prove the replacement
+          ansible.builtin.import_tasks: prove.yml
+
+        - name: Run your tasks before the commit
+          ansible.builtin.include_tasks: "{{ lifeboat_before_commit }}"
+          vars:
+            lifeboat_transaction: "{{ __lifeboat_proven.transaction }}"
+          when:
+            - lifeboat_before_commit | length > 0
+            - __lifeboat_prepared.transaction.id == __lifeboat_id
+
+        - name: Commit
+          ansible.builtin.import_tasks: commit.yml
+      rescue:
+        - name: Roll back
+          ansible.builtin.import_tasks: roll_back.yml

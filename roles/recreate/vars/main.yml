@@ -1,0 +1,9 @@
+---
+# These are evaluated inside the loop over sandboxes.
+__lifeboat_address: >-
+  {{ {'name': lifeboat_sandbox.name}
+     | combine({'gateway': lifeboat_sandbox.gateway} if lifeboat_sandbox.gateway else {}) }}
+__lifeboat_recreate: >-
+  {{ ({'image': lifeboat_image} if lifeboat_image else {})
+     | combine(__lifeboat_target.sandbox_recreate, __lifeboat_address,
+               {'container_id': lifeboat_sandbox.container_id}) }}
