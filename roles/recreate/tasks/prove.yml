@@ -1,7 +1,6 @@
 ---
+# `become` is on each task, because a block cannot omit it and so leave the play's own choice in force.
 - name: Build and prove the replacement
-  become: "{{ true if __lifeboat_target.user else omit }}"
-  become_user: "{{ __lifeboat_target.user or omit }}"
   module_defaults:
     lifeboat.recovery.sandbox_recreate: "{{ __lifeboat_recreate }}"
     lifeboat.recovery.sandbox_backup: "{{ __lifeboat_target.sandbox_backup | combine(__lifeboat_address) }}"
@@ -14,6 +13,8 @@
         transaction_id: "{{ __lifeboat_id }}"
         needs_approval: "{{ lifeboat_before_commit | length > 0 }}"
         state: prepared
+      become: "{{ true if __lifeboat_target.user else omit }}"
+      become_user: "{{ __lifeboat_target.user or omit }}"
       register: __lifeboat_prepared
 
     # Otherwise an earlier transaction has replaced the pinned container, and nothing is left to do.
@@ -25,6 +26,8 @@
             name: "{{ lifeboat_sandbox.name }}"
             container_id: "{{ lifeboat_sandbox.container_id }}"
             transaction_id: "{{ __lifeboat_id }}"
+          become: "{{ true if __lifeboat_target.user else omit }}"
+          become_user: "{{ __lifeboat_target.user or omit }}"
 
         - name: Create the replacement
           lifeboat.recovery.sandbox_recreate:
@@ -32,6 +35,8 @@
             container_id: "{{ lifeboat_sandbox.container_id }}"
             transaction_id: "{{ __lifeboat_id }}"
             state: staged
+          become: "{{ true if __lifeboat_target.user else omit }}"
+          become_user: "{{ __lifeboat_target.user or omit }}"
           register: __lifeboat_staged
 
         - name: Restore the state into exactly that container
@@ -40,6 +45,8 @@
             container_id: "{{ __lifeboat_staged.transaction.new_id }}"
             backup_id: "{{ __lifeboat_staged.transaction.backup_id }}"
             transaction_id: "{{ __lifeboat_id }}"
+          become: "{{ true if __lifeboat_target.user else omit }}"
+          become_user: "{{ __lifeboat_target.user or omit }}"
 
         - name: Start and prove the replacement
           lifeboat.recovery.sandbox_recreate:
@@ -47,4 +54,6 @@
             container_id: "{{ lifeboat_sandbox.container_id }}"
             transaction_id: "{{ __lifeboat_id }}"
             state: proven
+          become: "{{ true if __lifeboat_target.user else omit }}"
+          become_user: "{{ __lifeboat_target.user or omit }}"
           register: __lifeboat_proven

@@ -104,6 +104,8 @@ class Connection:
         with translated(f"reach the engine at {endpoint}"):
             self.api = docker.APIClient(base_url=endpoint, version="auto", timeout=int(stall_timeout))
         self.api.trust_env = False
+        # Otherwise the engine compresses archives, which only costs time on a local socket.
+        self.api.headers["Accept-Encoding"] = "identity"
 
     def request(self, method: str, path: str, *, seconds: float | None = None, **options: Any) -> requests.Response:
         """For calls where the SDK's own method fixes the time-out, switches it off, or drops fields."""

@@ -1,0 +1,3 @@
+---
+- name: Recover
+  ansible.builtin.import_playbook: lifeboat.recovery.recover

@@ -1,0 +1,65 @@
+import os
+
+import pytest
+
+pytest_plugins = ["support.fixtures"]
+pytest.register_assert_rewrite("support.collection", "support.plain", "support.scenes")
+
+from support import collection  # noqa: E402
+from support.images import build_image  # noqa: E402
+from support.plain import Box  # noqa: E402
+from support.proxy import Proxy  # noqa: E402
+
+
+@pytest.fixture
+def name():
+    """A sandbox name that no other test uses."""
+    name = f"lb-{os.urandom(4).hex()}"
+    yield name
+    collection.forget(name)
+
+
+@pytest.fixture(scope="session")
+def plain_image(client, image_tag):
+    build_image(client, tag := image_tag("plain"))
+    return tag
+
+
+@pytest.fixture
+def box(name, plain_image):
+    box = Box(name, plain_image)
+    yield box
+    box.remove()
+
+
+@pytest.fixture
+def store(tmp_path):
+    return tmp_path / "store"
+
+
+@pytest.fixture
+def lifeboat(name, store, tmp_path):
+    return collection.Lifeboat(name=name, store=store, timeout=5, nemoclaw_dir=tmp_path / "no-nemoclaw")
+
+
+@pytest.fixture
+def proxy(client, lifeboat):
+    """Sends the calls of `lifeboat` through a proxy."""
+    proxy = Proxy()
+    lifeboat.options["docker_host"] = proxy.url
+    yield proxy
+    proxy.close()
+
+
+@pytest.fixture
+def sandbox(gateway, agent_image, name):
+    yield gateway.create_sandbox(name, agent_image)
+    gateway.delete_sandbox(name)
+
+
+@pytest.fixture
+def nemo(gateway, name, store):
+    """The collection, aimed at `sandbox`."""
+    lifeboat = collection.for_gateway(gateway, store)
+    lifeboat.options["name"] = name
+    return lifeboat

@@ -1,0 +1,71 @@
+"""`./dev demo`: break a small agent sandbox, and recover it with the real playbook."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import docker
+from support import collection
+from support.gateways import open_gateway
+from support.images import sandbox_image
+from support.plain import shell, tree
+from support.scenes import MEMORY, lose_agent, recalled, succeeded
+from support.waiting import is_listening
+
+
+def say(text):
+    print(f"\n== {text}", flush=True)
+
+
+def recover(lifeboat):
+    # This agent boots at once, so it does not need the 25 s for which a real one is watched.
+    run = lifeboat.playbook("recover", lifeboat_options={"health": {"settle": 1}})
+    print(run.stdout, flush=True)
+    return succeeded(run)["changed"]
+
+
+def demonstrate(gateway, image, name, folder):
+    owner = "real OpenShell" if gateway.live else "a stand-in for OpenShell"
+    say(f"Making sandbox {name} under {owner}, and telling its agent: {MEMORY}")
+    sandbox = gateway.create_sandbox(name, image)
+    say("Restarting it, as a reboot would")
+    lose_agent(sandbox)
+    (old,) = sandbox.containers()
+    state = tree(old, "/sandbox")
+    probe = shell(old, f"nemoclaw-gateway-control probe {'0' * 64} 2>&1 || true")
+    print(
+        f"Container {old[:12]} says {probe}, and port {sandbox.port} is {'open' if is_listening(sandbox.port) else 'closed'}."
+    )
+
+    lifeboat = collection.for_gateway(gateway, folder / "backups")
+    say("ansible-playbook lifeboat.recovery.recover")
+    recover(lifeboat)
+    (new,) = sandbox.containers()
+    intact, answer = tree(new, "/sandbox") == state, recalled(sandbox.port)
+    say(
+        f"Container {old[:12]} is now {new[:12]}. Its {len(state)} entries are {'identical' if intact else 'DIFFERENT'}."
+    )
+    print(f"Through port {sandbox.port}, the agent answers: {answer}")
+
+    say("The same playbook again")
+    changed = recover(lifeboat)
+    say(f"Changes on the second run: {changed}")
+    return new != old and intact and answer == MEMORY and changed == 0
+
+
+def main():
+    name = f"demo-{os.urandom(3).hex()}"
+    tag = f"lifeboat-demo:{name}"
+    client = docker.APIClient(version="auto", **docker.utils.kwargs_from_env())
+    try:
+        with tempfile.TemporaryDirectory() as folder, open_gateway(client, Path(folder)) as gateway:
+            return demonstrate(gateway, sandbox_image(client, tag), name, Path(folder))
+    finally:
+        subprocess.run(["docker", "image", "rm", tag], capture_output=True)
+        collection.forget(name)
+
+
+if __name__ == "__main__":
+    sys.exit(0 if main() else 1)

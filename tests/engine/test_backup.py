@@ -1,0 +1,187 @@
+"""Backups of a plain container, and the store that holds them."""
+
+import math
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from support.plain import docker, inspect, tree
+from support.proxy import hang_up, refuse
+from support.scenes import AT_ONCE
+
+READING = r"GET /containers/\w+/archive\?path=/sandbox$"
+SANDBOX = {"paths": ["/sandbox"]}
+
+
+@pytest.fixture(autouse=True)
+def old(box):
+    old = box.run()
+    box.sh("echo memory > /sandbox/a.md")
+    return old
+
+
+def listed(lifeboat, key="id", **options):
+    return [backup[key] for backup in lifeboat.ok("sandbox_backup_info", **options)["backups"]]
+
+
+def test_b1_a_killed_container_is_saved_and_not_started(lifeboat, old, proxy):
+    docker("kill", old)
+    before = inspect(old)["State"]
+    backup = lifeboat.ok("sandbox_backup", **SANDBOX)["backup"]
+    assert (backup["consistency"], backup["kind"], backup["files"]) == ("cold", "regular", len(tree(old, "/sandbox")))
+    assert (proxy.changes, inspect(old)["State"]) == ([], before)
+
+
+def test_a_backup_restores_by_hand_with_standard_tools(lifeboat, box, old):
+    folder = lifeboat.ok("sandbox_backup", **SANDBOX)["backup"]["path"]
+    other = docker("create", "--name", f"{box.name}-other", box.image)
+    script = 'sha256sum --check --quiet SHA256SUMS && docker cp --archive=false - "$0":/ < tree-1.tar'
+    subprocess.run(["sh", "-ec", script, other], cwd=folder, check=True)
+    assert tree(other, "/sandbox") == tree(old, "/sandbox")
+
+
+def test_only_changed_state_adds_a_backup(lifeboat, box, store):
+    planned = lifeboat.ok("sandbox_backup", check=True)
+    assert (planned["changed"], store.exists()) == (True, False)
+    first = lifeboat.ok("sandbox_backup", diff=True)
+    assert (first["backup"]["digest"], first["backup"]["consistency"]) == (planned["backup"]["digest"], "live")
+    assert first["diff"][0]["after"] == {"backups": [first["backup"]["id"]]}
+    for check in (True, False):
+        again = lifeboat.ok("sandbox_backup", check=check)
+        assert (again["changed"], again["backup"]) == (False, first["backup"])
+    box.sh("chmod 600 /sandbox/a.md")
+    assert listed(lifeboat) == [first["backup"]["id"]]
+    assert lifeboat.ok("sandbox_backup")["backup"]["id"] == listed(lifeboat)[0] != first["backup"]["id"]
+
+
+def test_a_damaged_backup_does_not_stand_in_for_a_new_one(lifeboat):
+    first = lifeboat.ok("sandbox_backup")["backup"]
+    Path(first["path"], "layer.tar").write_bytes(b"")
+    assert lifeboat.ok("sandbox_backup")["changed"]
+    assert listed(lifeboat, "verified", verify=True) == [True, False]
+
+
+def test_retention_spares_labelled_backups_and_a_label_is_taken_once(lifeboat, box):
+    labelled = lifeboat.ok("sandbox_backup", label="before-upgrade")["backup"]["id"]
+    made = []
+    for number in range(3):
+        box.sh(f"echo {number} > /sandbox/a.md")
+        planned = lifeboat.ok("sandbox_backup", keep=2, check=True)
+        made.append(lifeboat.ok("sandbox_backup", keep=2))
+        assert planned.verbs == made[-1].verbs
+    assert listed(lifeboat) == [made[2]["backup"]["id"], made[1]["backup"]["id"], labelled]
+    again = lifeboat.ok("sandbox_backup", label="before-upgrade")
+    assert (again["changed"], again["backup"]["id"]) == (False, labelled)
+    assert [lifeboat.ok("sandbox_backup", state="absent", label="before-upgrade")["changed"] for _ in range(2)] == [
+        *(True, False)
+    ]
+
+
+def test_backups_outlive_their_container_and_engine(lifeboat, old):
+    backup = lifeboat.ok("sandbox_backup")["backup"]
+    docker("rm", "--force", old)
+    assert listed(lifeboat, docker_host="unix:///no/such/socket") == [backup["id"]]
+    assert backup["path"] in lifeboat.fails("sandbox-not-found", "sandbox_recover")["error"]["hint"]
+    assert lifeboat.ok("sandbox_backup", state="absent", backup_id=backup["id"])["changed"]
+
+
+def test_b5_after_a_killed_backup_the_last_whole_one_is_restored(lifeboat, box, old, proxy, store):
+    def kill_halfway(call):
+        call.relay(most=6 << 20)
+        call.kill_caller()
+
+    whole = lifeboat.ok("sandbox_backup", **SANDBOX)["backup"]["id"]
+    box.sh("echo newer > /sandbox/a.md; head -c 12000000 /dev/urandom > /sandbox/big")
+    proxy.on(READING, kill_halfway)
+    lifeboat.fails("transaction-abandoned", "sandbox_backup", **SANDBOX)
+    assert [file.stat().st_size > 1 << 20 for file in store.glob("*/.partial*/tree-1.tar")] == [True]
+    assert listed(lifeboat) == [whole]
+
+    restored = lifeboat.ok("sandbox_restore", container_id=old, backup_id="latest", health=AT_ONCE)
+
+    assert (restored["backup"]["id"], box.sh("cat /sandbox/a.md")) == (whole, "memory")
+    assert list(store.glob("*/.partial*")) == []
+
+
+@pytest.mark.parametrize("reference", ["../x", "..", "/etc", "a/b", ".partial", "latest"])
+def test_b17_only_a_backup_of_this_sandbox_is_ever_removed(lifeboat, store, reference):
+    kept = listed(lifeboat) + [lifeboat.ok("sandbox_backup")["backup"]["id"]]
+    (store / "x").mkdir()
+    lifeboat.fails("invalid-input", "sandbox_backup", state="absent", backup_id=reference)
+    assert ((store / "x").is_dir(), listed(lifeboat)) == (True, kept)
+
+
+@pytest.mark.parametrize("link_is", ["the-backup", "the-sandbox's-folder"])
+def test_b17_nothing_is_removed_through_a_symlink(lifeboat, tmp_path, link_is):
+    backup = Path(lifeboat.ok("sandbox_backup")["backup"]["path"])
+    link = backup if link_is == "the-backup" else backup.parent
+    shutil.move(link, tmp_path / "elsewhere")
+    link.symlink_to(tmp_path / "elsewhere")
+    lifeboat.fails("store-unsafe", "sandbox_backup", state="absent", backup_id=backup.name)
+    assert (backup / "manifest.json").is_file()
+
+
+def test_the_backup_of_an_open_transaction_cannot_be_removed(lifeboat, old):
+    backup_id = lifeboat.ok("sandbox_recreate", container_id=old, state="staged")["transaction"]["backup_id"]
+    lifeboat.fails("backup-in-use", "sandbox_backup", state="absent", backup_id=backup_id)
+
+
+def test_an_unreachable_engine_is_tried_again_from_a_clean_start(lifeboat, box, proxy, store):
+    leftovers = []
+
+    def cut_short(call):
+        (partial,) = store.glob("*/.partial*")
+        leftovers.append((partial / "marker").exists())
+        (partial / "marker").touch()
+        call.relay(most=700)
+
+    proxy.on(READING, cut_short, times=2)
+    backup = lifeboat.ok("sandbox_backup", **SANDBOX)["backup"]
+    assert leftovers == [False, False]
+    assert not Path(backup["path"], "marker").exists()
+    assert listed(lifeboat, "verified", verify=True) == [True]
+
+
+def test_an_unreachable_engine_is_tried_five_more_times_two_seconds_apart(lifeboat, box, old, proxy, store):
+    before = box.outline()
+    rule = proxy.on(READING, hang_up, times=math.inf)
+    lifeboat.fails("engine-unreachable", "sandbox_recreate", container_id=old, **SANDBOX)
+    assert [later - earlier >= 2 for earlier, later in zip(rule.hits, rule.hits[1:])] == [True] * 5
+    assert (list((store / box.name).iterdir()), box.outline()) == ([], before)
+
+
+def test_a_partial_copy_that_cannot_be_removed_ends_the_retries(lifeboat, proxy, store, tmp_path):
+    def make_unremovable(_call):
+        (partial,) = store.glob("*/.partial*")
+        partial.rename(tmp_path / "moved")
+        partial.symlink_to(tmp_path / "moved")
+
+    proxy.on(READING, make_unremovable)
+    later = proxy.on(READING, hang_up)
+    lifeboat.fails("backup-cleanup-failed", "sandbox_backup", **SANDBOX)
+    assert later.hits == []
+
+
+@pytest.mark.parametrize(
+    ("fault", "code"),
+    [
+        (refuse("no space left on device"), "no-space"),
+        (refuse("denied by a plugin", 403), "engine-permission-denied"),
+        (refuse("this is not a tar", 200), "backup-incomplete"),
+    ],
+    ids=["space", "permission", "integrity"],
+)
+def test_other_failures_are_not_tried_again(lifeboat, proxy, store, box, fault, code):
+    rule = proxy.on(READING, fault, times=math.inf)
+    assert not lifeboat.fails(code, "sandbox_backup", **SANDBOX)["changed"]
+    assert (len(rule.hits), list((store / box.name).iterdir())) == (1, [])
+
+
+def test_a_store_that_fills_up_keeps_the_last_good_backup(lifeboat, box, old):
+    good = lifeboat.ok("sandbox_backup")["backup"]["id"]
+    box.sh("head -c 4000000 /dev/urandom > /sandbox/big")
+    before = box.outline()
+    lifeboat.python = ["sh", "-c", 'ulimit -f 2000; exec "$@"', "sh", *lifeboat.python]
+    lifeboat.fails("no-space", "sandbox_recreate", container_id=old)
+    assert (listed(lifeboat), box.outline()) == ([good], before)

@@ -1,0 +1,177 @@
+"""What a recreate does to a plain container's settings, and what it refuses before the stop."""
+
+import json
+
+import pytest
+from support.images import build_image
+from support.plain import IDLE, docker, inspect
+from support.scenes import AT_ONCE
+from support.waiting import free_port
+
+UNUSUAL = """
+--restart on-failure:3 --env A=1 --env EMPTY= --label blank= --label team=night --hostname chosen --domainname example
+--cap-add NET_ADMIN --cap-drop MKNOD --security-opt no-new-privileges --ulimit nofile=1024:2048 --pids-limit 300
+--memory 256m --cpu-shares 512 --shm-size 32m --sysctl net.ipv4.ip_forward=0 --tmpfs /scratch:size=1m --group-add 44
+--dns 127.0.0.53 --dns-option ndots:2 --add-host db:127.0.0.9 --device /dev/zero:/dev/nothing --oom-score-adj 100
+--log-opt max-size=1m --stop-signal SIGTERM --stop-timeout 7 --workdir /sandbox --expose 9999 --tty --interactive
+--health-cmd true --health-interval 200ms --device-cgroup-rule=c@1:3@rwm
+"""
+
+
+def recreate(lifeboat, box, **options):
+    lifeboat.ok("sandbox_recreate", container_id=box.id, health=AT_ONCE, **options)
+    return inspect(box.name)
+
+
+def test_all_settings_are_kept_through_two_recreates(lifeboat, box):
+    flags = [flag.replace("@", " ") for flag in UNUSUAL.split()]
+    before = inspect(box.run(*flags, "--publish", f"127.0.0.1:{free_port()}:80"))
+    for _ in range(2):
+        after = recreate(lifeboat, box)
+        assert after["Id"] != before["Id"]
+        assert after["Config"] == before["Config"]
+        assert {**after["HostConfig"], "Binds": after["HostConfig"]["Binds"] or None} == before["HostConfig"]
+
+
+def test_a_chosen_mac_address_stays(lifeboat, box):
+    box.run("--mac-address", "02:00:00:00:00:42")
+    recreate(lifeboat, box)
+    assert box.sh("cat /sys/class/net/eth0/address") == "02:00:00:00:00:42"
+
+
+def test_networks_and_aliases_stay_and_the_host_name_is_generated_again(lifeboat, box):
+    first, second = f"{box.name}-a", f"{box.name}-b"
+    for network in (first, second):
+        docker("network", "create", network)
+    old = box.run("--network", first, "--network-alias", "web")
+    docker("network", "connect", "--alias", "backend", second, old)
+    after = recreate(lifeboat, box)
+    networks = after["NetworkSettings"]["Networks"]
+    assert {name: set(found["Aliases"]) - {after["Id"][:12]} for name, found in networks.items()} == {
+        first: {"web"},
+        second: {"backend"},
+    }
+    assert after["Config"]["Hostname"] == after["Id"][:12]
+
+
+@pytest.mark.parametrize("network", ["none", "host", "container"])
+def test_other_network_modes(lifeboat, box, network):
+    if network == "container":
+        network += ":" + docker("run", "--detach", "--name", f"{box.name}-peer", box.image, *IDLE)
+    box.run("--network", network)
+    assert recreate(lifeboat, box)["HostConfig"]["NetworkMode"] == network
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [["--volume", "/data"], ["--mount", "target=/data"], ["--mount", "source=NAME-data,target=/data"], []],
+    ids=["anonymous", "anonymous-mount", "mount-over-the-image's-volume", "the-image's-volume"],
+)
+def test_r1_the_same_volume_is_attached_once(lifeboat, box, flags, client, image_tag):
+    image = None if flags[:1] == ["--volume"] else build_image(client, image_tag("volume"), changes=["VOLUME /data"])
+    (volume,) = inspect(box.run(*(flag.replace("NAME", box.name) for flag in flags), image=image))["Mounts"]
+    inode = box.sh("echo kept > /data/f; stat -c %i /data/f")
+    for _ in range(2):
+        assert [(mount["Name"], mount["Destination"]) for mount in recreate(lifeboat, box)["Mounts"]] == [
+            (volume["Name"], "/data")
+        ]
+    assert box.sh("cat /data/f; stat -c %i /data/f").split() == ["kept", inode]
+
+
+def test_a_read_only_root_with_a_volume(lifeboat, box):
+    box.run("--read-only", "--volume", f"{box.name}-data:/data")
+    box.sh("echo kept > /data/f")
+    assert recreate(lifeboat, box)["HostConfig"]["ReadonlyRootfs"]
+    assert box.sh("cat /data/f") == "kept"
+
+
+def test_r6_a_moved_tag_does_not_change_the_image(lifeboat, box, client, image_tag):
+    first = build_image(client, tag := image_tag("moving"))
+    docker("tag", first, image_tag("first"))
+    box.run(image=tag)
+    assert recreate(lifeboat, box)["Config"]["Image"] == tag
+    assert build_image(client, tag, files={"/etc/motd": "another build"}) != first
+    assert recreate(lifeboat, box)["Image"] == first
+
+
+def test_r6_the_old_images_defaults_do_not_mask_the_new_ones(lifeboat, box, client, image_tag):
+    def version(number, *more):
+        command = json.dumps([*IDLE, f"v{number}"])
+        changes = [f"ENV VERSION={number} SHARED={number}", f"LABEL v={number}", f"CMD {command}", *more]
+        return build_image(client, image_tag(f"v{number}"), changes=changes)
+
+    box.run("--env", "SHARED=mine", image=version(1, "ENV OBSOLETE=1", "WORKDIR /tmp"), command=())
+    after = recreate(lifeboat, box, image=(second := version(2, "WORKDIR /sandbox")))
+    assert after["Image"] == second
+    assert box.sh("echo $VERSION $SHARED ${OBSOLETE:-gone} $PWD") == "2 mine gone /sandbox"
+    assert (after["Config"]["Cmd"][-1], after["Config"]["Labels"]["v"]) == ("v2", "2")
+
+
+def test_an_entry_point_that_was_cleared_stays_cleared(lifeboat, box, client, image_tag):
+    box.run("--entrypoint", "", image=build_image(client, image_tag("entry"), changes=['ENTRYPOINT ["false"]']))
+    assert recreate(lifeboat, box)["Path"] == "sh"
+
+
+def test_a_replacement_that_differs_is_rolled_back_before_it_starts(lifeboat, box, proxy):
+    def tamper(call):
+        docker("update", "--cpu-shares", "77", *(set(box.all()) - {old}))
+        call.relay()
+
+    old = box.run()
+    before = box.outline()
+    lifeboat.ok("sandbox_recreate", container_id=old, state="prepared", transaction_id="mine")
+    proxy.on(rf"GET /containers/(?!{old})[0-9a-f]{{64}}/json", tamper)
+    result = lifeboat.fails("settings-differ", "sandbox_recreate", container_id=old, transaction_id="mine")
+    assert "HostConfig.CpuShares" in result["msg"]
+    assert [line for line in proxy.changes if line.endswith("/start")] == [f"POST /containers/{old}/start"]
+    assert box.outline() == before
+
+
+def refused(lifeboat, box, proxy, code, **options):
+    old = box.id
+    for check in (True, False):
+        result = lifeboat.fails(code, "sandbox_recreate", container_id=old, check=check, **options)
+        assert not result["changed"]
+    assert proxy.changes == []
+    assert inspect(old)["State"]["Running"]
+    return result["msg"]
+
+
+def test_r5_a_container_run_with_rm_is_never_stopped(lifeboat, box, proxy):
+    old = box.run("--rm")
+    backup = lifeboat.ok("sandbox_backup")["backup"]
+    box.sh("touch /sandbox/later")
+    lifeboat.fails("container-auto-remove", "sandbox", state="stopped")
+    lifeboat.fails("container-auto-remove", "sandbox", state="restarted")
+    lifeboat.fails("container-auto-remove", "sandbox_restore", container_id=old, backup_id=backup["id"])
+    lifeboat.fails("container-auto-remove", "sandbox_recover", health={"command": ["false"]}, timeout=1)
+    assert "--rm" in refused(lifeboat, box, proxy, "container-auto-remove")
+
+
+def test_l9_a_missing_image_is_refused(lifeboat, box, proxy):
+    box.run()
+    assert "lifeboat-test-none:1" in refused(lifeboat, box, proxy, "image-missing", image="lifeboat-test-none:1")
+
+
+@pytest.mark.parametrize("becomes_folder", [False, True], ids=["missing", "now-a-folder"])
+def test_l9_a_bad_bind_source_is_refused(lifeboat, box, proxy, tmp_path, becomes_folder):
+    (source := tmp_path / "app.conf").write_text("x")
+    box.run("--volume", f"{source}:/etc/app.conf")
+    source.unlink()
+    if becomes_folder:
+        source.mkdir()
+    assert str(source) in refused(lifeboat, box, proxy, "bind-source-invalid")
+    assert source.exists() == becomes_folder
+
+
+@pytest.mark.parametrize("flag", ["--network=container:{}", "--volumes-from={}", "--pid=container:{}", "--link={}:db"])
+def test_a_container_that_others_depend_on_is_refused(lifeboat, box, proxy, flag):
+    box.run()
+    docker("create", "--name", f"{box.name}-dependent", flag.format(box.name), box.image)
+    assert f"{box.name}-dependent" in refused(lifeboat, box, proxy, "container-has-dependents")
+
+
+def test_a_store_that_cannot_be_made_is_refused(lifeboat, box, proxy, tmp_path):
+    box.run()
+    (tmp_path / "a-file").touch()
+    assert "a-file" in refused(lifeboat, box, proxy, "store-unsafe", store=tmp_path / "a-file" / "store")

@@ -1,0 +1,321 @@
+"""The transaction on a plain container: its steps, its endings, and what failures and kills leave."""
+
+import json
+import subprocess
+import tarfile
+import time
+from pathlib import Path
+
+import pytest
+from support.collection import journal_folders
+from support.images import build_image
+from support.plain import IDLE, docker, inspect, shell, tree
+from support.proxy import kill_after, kill_before, refuse
+from support.scenes import AT_ONCE
+
+STEPS = ["stop", "save", "stage", "restore", "prove", "commit"]
+NEVER = {"command": ["false"], "settle": 0}
+SAVING = r"GET /containers/\w+/archive\?path=/sandbox/a.md"
+FILLING = r"PUT /containers/\w+/archive"
+
+
+@pytest.fixture
+def old(box):
+    old = box.run("--restart", "always")
+    box.sh("echo memory > /sandbox/a.md")
+    return old
+
+
+@pytest.fixture
+def step(lifeboat, old):
+    def call(state="committed", *, fails=None, **options):
+        options = {"container_id": old, "state": state, "health": AT_ONCE, **options}
+        if fails:
+            return lifeboat.fails(fails, "sandbox_recreate", **options)
+        return lifeboat.ok("sandbox_recreate", **options)
+
+    return call
+
+
+def is_whole(box):
+    found = inspect(box.name)
+    settings = found["State"]["Status"], found["HostConfig"]["RestartPolicy"]["Name"]
+    return len(box.all()) == 1 and settings == ("running", "always") and box.sh("cat /sandbox/a.md") == "memory"
+
+
+def test_check_mode_plans_what_the_real_run_does_and_writes_nothing(step, box, proxy, store):
+    planned = step(check=True, diff=True)
+    assert (proxy.changes, store.exists(), journal_folders(box.name)) == ([], False, [])
+    done = step(diff=True)
+    assert planned.verbs == done.verbs == STEPS
+    assert planned["diff"][0]["before"] == done["diff"][0]["before"]
+    assert done["diff"][0]["after"]["container"] == box.id
+    assert is_whole(box)
+
+
+def test_every_act_names_a_full_id(step, proxy):
+    step()
+    acts = [line for line in proxy.changes if "/containers/create" not in line]
+    assert len(acts) >= 8
+    assert [line for line in acts if len(line.split("/")[2].partition("?")[0]) != 64] == []
+
+
+def test_each_step_changes_once(lifeboat, step, box, old):
+    def twice(call, verbs):
+        first, second = call(), call()
+        assert (first.verbs, second["changed"]) == (verbs, False)
+        return second
+
+    ours = {"transaction_id": twice(lambda: step("prepared"), ["stop"])["transaction"]["id"]}
+    backup = twice(lambda: lifeboat.ok("sandbox_backup", **ours), ["save"])["backup"]
+    assert (backup["kind"], backup["consistency"]) == ("transaction", "cold")
+    new = twice(lambda: step("staged", **ours), ["stage"])["transaction"]["new_id"]
+    assert ours["transaction_id"] in inspect(old)["Name"]
+    assert inspect(old)["HostConfig"]["RestartPolicy"]["Name"] == "no"
+    twice(lambda: lifeboat.ok("sandbox_restore", container_id=new, **ours), ["restore"])
+    assert inspect(new)["State"]["Status"] == "created"
+    twice(lambda: step("proven", **ours), ["prove"])
+    ended = twice(lambda: step(**ours), ["commit"])["transaction"]
+    assert (ended["state"], ended["old_id"], ended["new_id"], ended["backup_id"]) == (
+        "committed",
+        old,
+        new,
+        backup["id"],
+    )
+    assert is_whole(box)
+
+
+def test_endings_belong_to_their_transaction(step, box):
+    step("staged", transaction_id="first")
+    undone = step("rolled_back", transaction_id="first")
+    again = step("rolled_back", transaction_id="first")
+    assert (again["changed"], again["transaction"]) == (False, undone["transaction"])
+    step(transaction_id="first", fails="transaction-ended")
+    committed = step(transaction_id="second")
+    step("rolled_back", transaction_id="second", fails="transaction-ended")
+    by_pin = step()
+    assert (by_pin["changed"], by_pin["transaction"]) == (False, committed["transaction"])
+    assert is_whole(box)
+
+
+@pytest.mark.parametrize(("verb", "status"), [("stop", "exited"), ("pause", "paused")])
+def test_the_run_state_survives_both_endings(step, box, old, verb, status):
+    docker(verb, old)
+    before = box.outline()
+    step(health=NEVER, timeout=1, fails="agent-unhealthy")
+    assert box.outline() == before
+    step()
+    assert (box.id != old, inspect(box.name)["State"]["Status"]) == (True, status)
+
+
+@pytest.mark.parametrize(
+    ("request_line", "fault", "code"),
+    [
+        (SAVING, refuse("no space left on device"), "no-space"),
+        ("POST /containers/create", refuse(), "engine-refused"),
+        ("/rename", refuse(), "engine-refused"),
+        (FILLING, refuse(), "engine-refused"),
+        (FILLING, refuse(status=200), "restore-mismatch"),
+        (r"/containers/\w+/start", refuse(), "engine-refused"),
+    ],
+    ids=["backup", "create", "park", "restore", "restore-that-only-claims-success", "start"],
+)
+def test_a_failed_step_gives_the_original_back(step, box, proxy, request_line, fault, code):
+    before = box.outline()
+    proxy.on(request_line, fault)
+    result = step(fails=code)
+    assert (result["changed"], result.verbs[-1], result["transaction"]["state"]) == (True, "roll-back", "rolled_back")
+    assert box.outline() == before
+    assert is_whole(box)
+
+
+def test_a_backup_damaged_before_the_commit_keeps_the_original(step, box, store):
+    before = box.outline()
+    backup_id = step("proven")["transaction"]["backup_id"]
+    with open(store / box.name / backup_id / "layer.tar", "r+b") as tar:
+        tar.write(b"!")
+    step(fails="backup-corrupt")
+    assert box.outline() == before
+
+
+def test_health_that_lapses_in_the_settle_window_is_no_proof(step, box):
+    before = box.outline()
+    passes_once = {"command": ["mkdir", "/dev/shm/asked"], "settle": 1}
+    step(health=passes_once, timeout=1, fails="agent-unhealthy")
+    assert box.outline() == before
+
+
+def test_rollback_saves_what_the_replacement_wrote_and_puts_the_volume_back(lifeboat, box, client, image_tag):
+    def image(script):
+        return build_image(client, image_tag("db"), files={"/app": (f"#!/bin/sh\n{script}\n", 0o755)})
+
+    old = box.run("--volume", f"{box.name}-db:/db", image=image(IDLE[2]), command=["/app"])
+    box.sh("echo schema-1 > /db/data")
+    before = box.outline(), tree(old, "/db")
+    migrates = image("echo schema-2 > /db/data; touch /db/migrated; exit 3")
+
+    result = lifeboat.fails("agent-unhealthy", "sandbox_recreate", container_id=old, image=migrates)
+
+    assert "status 3" in result["msg"]
+    assert (box.outline(), tree(old, "/db")) == before
+    safety = lifeboat.ok("sandbox_backup_info")["backups"][0]
+    assert (safety["kind"], safety["id"] in result.warned) == ("safety", True)
+    with tarfile.open(Path(safety["path"], "tree-1.tar")) as written:
+        assert written.extractfile("db/data").read() == b"schema-2\n"
+
+
+def test_rollback_leaves_a_volume_that_another_container_uses(lifeboat, box):
+    old = box.run("--volume", f"{box.name}-db:/db")
+    peer = docker("run", "--detach", "--name", f"{box.name}-peer", "--volume", f"{box.name}-db:/db", box.image, *IDLE)
+    lifeboat.ok("sandbox_recreate", container_id=old, state="proven", health=AT_ONCE)
+    shell(peer, "echo theirs > /db/peer")
+    assert "/db changed" in lifeboat.ok("sandbox_recreate", container_id=old, state="rolled_back").warned
+    assert box.sh("cat /db/peer") == "theirs"
+
+
+def test_a_stale_pin_touches_nothing(step, box, proxy):
+    result = step(container_id="0" * 64, fails="container-identity-changed")
+    assert (result["changed"], proxy.changes) == (False, [])
+
+
+def test_a_swapped_replacement_is_not_filled_and_the_original_comes_back(lifeboat, step, box, old):
+    new = step("staged", transaction_id="mine")["transaction"]["new_id"]
+    docker("rm", new)
+    stranger = docker("create", "--name", box.name, box.image)
+    lifeboat.fails("container-identity-changed", "sandbox_restore", container_id=stranger, transaction_id="mine")
+    lifeboat.fails("container-identity-changed", "sandbox_restore", container_id=new, transaction_id="mine")
+    assert (box.id, box.sh("cat /sandbox/a.md")) == (old, "memory")
+    assert "sandbox/a.md" not in tree(stranger, "/sandbox")
+
+
+@pytest.mark.parametrize("state", ["staged", "proven"])
+def test_writes_that_the_parked_original_takes_are_not_lost(step, box, old, state):
+    step(state)
+    docker("start", old)
+    shell(old, "echo late > /sandbox/late.md")
+    docker("stop", old)
+    step(fails="original-ran-since-save")
+    assert (box.all(), box.sh("cat /sandbox/late.md")) == ([old], "late")
+
+
+def test_a_replacement_that_someone_started_early_is_saved_and_discarded(lifeboat, step, box, old):
+    docker("start", step("staged")["transaction"]["new_id"])
+    box.sh("echo early > /sandbox/early.md")
+    step(fails="replacement-started-early")
+    assert box.all() == [old]
+    with tarfile.open(Path(lifeboat.ok("sandbox_backup_info")["backups"][0]["path"], "layer.tar")) as written:
+        assert written.extractfile("sandbox/early.md").read() == b"early\n"
+
+
+def test_if_someone_removes_the_original_the_replacement_is_kept_and_finished(lifeboat, step, box, old):
+    new = step("staged")["transaction"]["new_id"]
+    docker("rm", old)
+    step("rolled_back", fails="rollback-failed")
+    assert box.all() == [new]
+    lifeboat.ok("sandbox_recover", health=AT_ONCE)
+    assert is_whole(box)
+
+
+@pytest.mark.parametrize("finish", ["by-hand", "by-the-next-run"])
+def test_a_failed_undo_keeps_everything_and_says_how_to_finish(lifeboat, step, box, old, proxy, finish):
+    proxy.on("DELETE /containers/", refuse("the disk is on fire"))
+    result = step(health=NEVER, timeout=1, fails="rollback-failed")
+    assert result["msg"].startswith("health.command exited with status 1")
+    assert (result["error"]["cause"], "on fire" in result["msg"]) == ("agent-unhealthy", True)
+    assert set(box.all()) == {old, result["transaction"]["new_id"]}
+    assert [backup["verified"] for backup in lifeboat.ok("sandbox_backup_info", verify=True)["backups"]] == [True]
+    if finish == "by-hand":
+        script = "\n".join(result["error"]["commands"])
+        subprocess.run(["sh", "-ec", script], check=True)
+        assert (box.id, box.sh("cat /sandbox/a.md")) == (old, "memory")
+    lifeboat.ok("sandbox_recover", health=AT_ONCE)
+    assert (box.id, is_whole(box)) == (old, True)
+
+
+@pytest.mark.parametrize(
+    ("request_line", "kill"),
+    [("POST /containers/create", kill_after), (FILLING, kill_before)],
+    ids=["its-id-not-yet-journalled", "under-the-sandbox's-name"],
+)
+def test_l13_an_empty_replacement_is_never_healthy_and_never_started(
+    lifeboat, step, box, old, proxy, request_line, kill
+):
+    proxy.on(request_line, kill)
+    step(fails="transaction-abandoned")
+    (empty,) = set(box.all()) - {old}
+
+    (found,) = lifeboat.ok("sandbox_info")["sandboxes"]
+    assert (found["healthy"], found["plan"], found["transaction"]["abandoned"]) == (False, ["settle"], True)
+    lifeboat.fails("transaction-abandoned", "sandbox_backup")
+    assert lifeboat.ok("sandbox", state="started").verbs == ["settle", "roll-back"]
+
+    assert f"POST /containers/{empty}/start" not in proxy.requests
+    assert (box.id, is_whole(box)) == (old, True)
+
+
+@pytest.mark.parametrize("kill", [kill_before, kill_after])
+@pytest.mark.parametrize("act", range(9))
+def test_a_kill_at_any_act_is_settled_by_the_next_run(lifeboat, step, box, proxy, store, act, kill):
+    rule = proxy.on(r"^(POST|PUT|DELETE) /containers/", kill, skip=act)
+    step(fails="transaction-abandoned")
+    assert rule.hits
+    assert lifeboat.ok("sandbox_recover", health=AT_ONCE)["sandboxes"][0]["outcome"] == "repaired"
+    assert is_whole(box)
+    assert list(store.glob("*/.partial*")) == []
+
+
+def test_a_lease_defers_other_runs_until_it_lapses(lifeboat, step, box, old):
+    step("staged", transaction_id="mine")
+    assert lifeboat.ok("sandbox_recover")["sandboxes"][0]["outcome"] == "deferred"
+    step(fails="sandbox-busy")
+    step(transaction_id="theirs", fails="sandbox-busy")
+    step("rolled_back", fails="sandbox-busy")
+    step("staged", transaction_id="mine", lease=1)
+    time.sleep(1)
+    assert lifeboat.ok("sandbox_recover").verbs == ["settle", "roll-back"]
+    assert box.id == old
+
+
+def test_a_reboot_voids_the_lease(lifeboat, step, box):
+    step("staged", transaction_id="mine")
+    file = journal_folders(box.name)[0] / "journal.json"
+    file.write_text(file.read_text().replace(json.loads(file.read_text())["transaction"]["lease"]["boot_id"], "other"))
+    assert lifeboat.ok("sandbox_recover").verbs == ["settle", "roll-back"]
+
+
+def test_a_running_call_locks_others_out(lifeboat, step, box, proxy):
+    meanwhile = []
+
+    def look(call):
+        meanwhile.extend(lifeboat.ok(module)["sandboxes"][0] for module in ("sandbox_recover", "sandbox_info"))
+        call.relay()
+
+    proxy.on("POST /containers/create", look)
+    step()
+    assert (meanwhile[0]["outcome"], meanwhile[1]["error"]["code"]) == ("deferred", "sandbox-busy")
+    assert is_whole(box)
+
+
+def test_an_abandoned_proven_replacement_is_proven_again_and_committed(lifeboat, step, box):
+    new = step("proven", lease=1)["transaction"]["new_id"]
+    time.sleep(1)
+    assert lifeboat.ok("sandbox_recover").verbs == ["settle", "prove", "commit"]
+    assert box.all() == [new]
+
+
+def test_nobody_commits_in_place_of_a_pending_approval(lifeboat, step, box):
+    new = step("proven", lease=1, needs_approval=True, transaction_id="mine")["transaction"]["new_id"]
+    time.sleep(1)
+    assert lifeboat.fails("approval-required", "sandbox_recover")["sandboxes"][0]["outcome"] == "needs_operator"
+    assert len(box.all()) == 2
+    step(transaction_id="mine")
+    assert box.all() == [new]
+
+
+@pytest.mark.parametrize(("text", "code"), [('{"format": 99}', "format-unsupported"), ('{"form', "journal-corrupt")])
+def test_a_journal_that_cannot_be_read_stops_everything(lifeboat, step, box, proxy, text, code):
+    step("staged")
+    (journal_folders(box.name)[0] / "journal.json").write_text(text)
+    proxy.requests.clear()
+    lifeboat.fails(code, "sandbox_recover")
+    assert proxy.changes == []

@@ -1,0 +1,66 @@
+"""What only real OpenShell, or a real agent image, can show. `./dev live` runs these."""
+
+import os
+import time
+
+import pytest
+from support import steps
+from support.images import FAULTS, sandbox_image
+from support.plain import shell, tree
+from support.scenes import MEMORY, add_small_files, lose_agent, recalled, succeeded
+
+MANY = 150_000
+
+
+@pytest.fixture(autouse=True)
+def real(gateway, nemo):
+    assert gateway.live, "set LIFEBOAT_LIVE_OPENSHELL to a folder of openshell, openshell-gateway and openshell-sandbox"
+    nemo.options["timeout"] = 120
+
+
+def play_recover(nemo, sandbox, **options):
+    nemo.options.pop("name", None)
+    began = time.monotonic()
+    with sandbox.gateway.watch(sandbox.name) as seen:
+        run = nemo.playbook("recover", lifeboat_names=[sandbox.name], lifeboat_options=options)
+    print(f"{run.stdout}\n{time.monotonic() - began:.1f} s; phases: {seen.phases}")
+    assert {"Error", "Deleting", None}.isdisjoint(seen.phases)
+    return succeeded(run)["changed"]
+
+
+@pytest.mark.parametrize(("files", "options"), [(0, {}), (0, {"health": {"settle": 0}}), (MANY, {})])
+def test_the_playbook_recovers_a_keepalive_sandbox(nemo, sandbox, client, files, options):
+    lose_agent(sandbox)
+    (old,) = sandbox.containers()
+    add_small_files(client, old, files)
+    state = tree(old, "/sandbox")
+    assert play_recover(nemo, sandbox, **options) == 1
+    (new,) = sandbox.containers()
+    assert (new != old, tree(new, "/sandbox") == state, recalled(sandbox.port)) == (True, True, MEMORY)
+    assert play_recover(nemo, sandbox, **options) == 0
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_large_failed_replacement_is_rolled_back_to_ready(nemo, sandbox, client, image_tag, fault):
+    (old,) = sandbox.containers()
+    add_small_files(client, old, MANY)
+    state, broken = tree(old, "/sandbox"), sandbox_image(client, image_tag(fault), fault=fault)
+    began = time.monotonic()
+    with sandbox.gateway.watch(sandbox.name) as seen:
+        result = nemo.attempt("sandbox_recreate", container_id=old, image=broken, timeout=70)
+    print(f"{result['msg']}\n{time.monotonic() - began:.1f} s; phases: {seen.phases}")
+    assert (result["transaction"]["state"], "Deleting" in seen.phases) == ("rolled_back", False), result
+    assert (sandbox.containers(), steps.phase(sandbox), tree(old, "/sandbox") == state) == ([old], "Ready", True)
+    assert steps.execute(sandbox, "true").returncode == 0
+
+
+@pytest.mark.skipif("LIFEBOAT_LIVE_IMAGE" not in os.environ, reason="LIFEBOAT_LIVE_IMAGE names no real agent image")
+def test_a_real_agent_comes_back_with_its_files(nemo, gateway, name):
+    sandbox = gateway.create_sandbox(name, os.environ["LIFEBOAT_LIVE_IMAGE"])
+    try:
+        shell(sandbox.containers()[0], "echo kept > /sandbox/lifeboat.md", user="sandbox")
+        assert play_recover(nemo, sandbox) == 1
+        assert shell(sandbox.containers()[0], "cat /sandbox/lifeboat.md") == "kept"
+        assert steps.fetch(sandbox.port, "/health")[0] in (200, 401)
+    finally:
+        gateway.delete_sandbox(name)

@@ -1,0 +1,105 @@
+"""Calls the collection as its users do: a module as a process of its own, or a playbook."""
+
+import json
+import os
+import pwd
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+COLLECTIONS = CHECKOUT / ".ansible" / "collections"
+JOURNALS = Path(pwd.getpwuid(os.getuid()).pw_dir) / ".local/state/lifeboat/sandboxes"
+
+
+class Result(dict):
+    @property
+    def code(self):
+        return self.get("error", {}).get("code")
+
+    @property
+    def verbs(self):
+        return [action["action"] for action in self["actions"]]
+
+    @property
+    def warned(self):
+        return json.dumps(self.get("warnings", []))
+
+
+class Lifeboat:
+    """`options` go to every module, as `module_defaults` would send them."""
+
+    def __init__(self, env=None, **options):
+        self.options = options
+        self.env = {**os.environ, "PYTHONPATH": str(COLLECTIONS), **(env or {})}
+        self.python = [os.environ.get("LIFEBOAT_TEST_PYTHON", sys.executable)]
+
+    def attempt(self, module, *, check=False, diff=False, **options) -> Result:
+        arguments = {**self.options, **options, "_ansible_check_mode": check, "_ansible_diff": diff}
+        command = [*self.python, "-m", f"ansible_collections.lifeboat.recovery.plugins.modules.{module}"]
+        request = json.dumps({"ANSIBLE_MODULE_ARGS": arguments}, default=str)
+        done = subprocess.run(command, input=request.encode(), env=self.env, capture_output=True, timeout=900)
+        assert done.stdout.strip(), done.stderr.decode()
+        result = Result(json.loads(done.stdout.decode("utf-8")))
+        result.pop("invocation", None)
+        assert isinstance(result["changed"], bool)
+        assert isinstance(result["actions"], list)
+        assert result.code != "internal-error", result.get("exception")
+        return result
+
+    def ok(self, module, **options) -> Result:
+        result = self.attempt(module, **options)
+        assert not result.get("failed"), result
+        return result
+
+    def fails(self, code, module, **options) -> Result:
+        result = self.attempt(module, **options)
+        assert result.get("failed"), result
+        assert result.code == code, result
+        assert "\n" not in result["msg"]
+        assert result["error"]["hint"]
+        return result
+
+    def playbook(self, name, *arguments, inventory="localhost,", **variables) -> subprocess.CompletedProcess:
+        with tempfile.TemporaryDirectory() as folder:
+            return subprocess.run(
+                self.playbook_command(name, folder, *arguments, inventory=inventory, **variables),
+                env=self.ansible_env(folder),
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+                timeout=1800,
+            )
+
+    def playbook_command(self, name, folder, *arguments, inventory="localhost,", **variables):
+        shared = {**self.options, **variables.pop("lifeboat_options", {})}
+        variables = {"ansible_python_interpreter": self.python[0], "lifeboat_options": shared, **variables}
+        file = Path(folder, "variables.json")
+        file.write_text(json.dumps(variables, default=str))
+        local = ["-c", "local"] if inventory == "localhost," else []
+        playbook = str(name) if isinstance(name, Path) else f"lifeboat.recovery.{name}"
+        return [shutil.which("ansible-playbook"), playbook, "-i", inventory, *local, "-e", f"@{file}", *arguments]
+
+    def ansible_env(self, folder):
+        private = {"ANSIBLE_HOME": str(folder), "ANSIBLE_REMOTE_TMP": f"{folder}/remote", "ANSIBLE_NOCOLOR": "1"}
+        env = {name: value for name, value in self.env.items() if name != "PYTHONPATH"}
+        return {"ANSIBLE_COLLECTIONS_PATH": str(COLLECTIONS), **env, **private}
+
+
+def for_gateway(gateway, store) -> Lifeboat:
+    where = {"gateway": gateway.name, "openshell": gateway.cli, "nemoclaw_dir": gateway.nemoclaw_dir}
+    return Lifeboat(gateway.env, store=store, timeout=30, **where)
+
+
+def journal_folders(name):
+    return list(JOURNALS.glob(f"{name}-*"))
+
+
+def forget(name):
+    """Journals live in the user's home whatever the store is, so tests remove their own."""
+    for folder in journal_folders(name):
+        shutil.rmtree(folder)

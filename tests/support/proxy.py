@@ -1,0 +1,142 @@
+"""A proxy in front of the engine's socket, which sees each request and can make it go wrong."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import socketserver
+import struct
+import tempfile
+import threading
+import time
+from dataclasses import dataclass, field
+from urllib.parse import unquote
+
+
+class Call:
+    """One request. A fault is a function of one of these."""
+
+    def __init__(self, client, head, early_body, engine_socket):
+        self._client, self._head, self._early_body, self._engine_socket = client, head, early_body, engine_socket
+
+    def _forward(self):
+        engine = socket.socket(socket.AF_UNIX)
+        engine.connect(self._engine_socket)
+        # One request to a connection, so that every request passes the rules.
+        head = re.sub(rb"(?im)^Connection:.*\r\n", b"", self._head) + b"Connection: close\r\n\r\n"
+        engine.sendall(head + self._early_body)
+        threading.Thread(target=_pump, args=(self._client, engine), daemon=True).start()
+        return engine
+
+    def relay(self, most=None):
+        """Pass it on, and pass back the reply or only its first `most` bytes."""
+        with self._forward() as engine:
+            _pump(engine, self._client, most)
+            with contextlib.suppress(OSError):
+                engine.shutdown(socket.SHUT_RDWR)
+
+    def perform(self):
+        """Let the engine do it, and keep the reply to ourselves."""
+        with self._forward() as engine:
+            while engine.recv(1 << 16):
+                pass
+
+    def answer(self, status, message=""):
+        """Reply in the engine's place."""
+        if b"chunked" in self._head:
+            tail = self._early_body
+            while not tail.endswith(b"\r\n0\r\n\r\n") and (block := self._client.recv(1 << 16)):
+                tail = tail[-16:] + block
+        body = json.dumps({"message": message}).encode()
+        head = f"HTTP/1.1 {status} X\r\nContent-Type: application/json\r\nContent-Length: {len(body)}\r\n"
+        self._client.sendall(f"{head}Connection: close\r\n\r\n".encode() + body)
+
+    @property
+    def caller(self):
+        return struct.unpack("3i", self._client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
+
+    def kill_caller(self):
+        os.kill(self.caller, signal.SIGKILL)
+
+
+def _pump(source, sink, most=None):
+    with contextlib.suppress(OSError):
+        while most != 0 and (block := source.recv(min(most or 1 << 20, 1 << 20))):
+            sink.sendall(block)
+            most = most and most - len(block)
+
+
+def refuse(message="refused by the test", status=500):
+    return lambda call: call.answer(status, message)
+
+
+def hang_up(call):
+    """Close the connection without a word."""
+
+
+def kill_before(call):
+    call.kill_caller()
+
+
+def kill_after(call):
+    call.perform()
+    call.kill_caller()
+
+
+@dataclass
+class Rule:
+    pattern: str
+    fault: object
+    skip: int
+    times: float
+    hits: list = field(default_factory=list)
+
+
+class Proxy:
+    def __init__(self):
+        self._folder = tempfile.mkdtemp(prefix="lifeboat-proxy-")
+        self.url = f"unix://{self._folder}/docker.sock"
+        self.requests, self.rules = [], []
+        self._engine_socket = os.environ.get("DOCKER_HOST", "unix:///var/run/docker.sock").removeprefix("unix://")
+        self._server = socketserver.ThreadingUnixStreamServer(f"{self._folder}/docker.sock", self._handle)
+        self._server.daemon_threads = True
+        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+
+    def on(self, pattern, fault, *, skip=0, times=1):
+        """`pattern` is searched for in lines like "POST /containers/ID/start"."""
+        self.rules.append(Rule(pattern, fault, skip, times))
+        return self.rules[-1]
+
+    @property
+    def changes(self):
+        return [line for line in self.requests if not line.startswith(("GET", "HEAD")) and "/exec" not in line]
+
+    def _handle(self, client, _address, _server):
+        received = b""
+        while b"\r\n\r\n" not in received:
+            if not (block := client.recv(1 << 16)):
+                return
+            received += block
+        head, _, early_body = received.partition(b"\r\n\r\n")
+        line = unquote(re.sub(r" /v[\d.]+/", " /", head.decode().partition(" HTTP/")[0]))
+        self.requests.append(line)
+        self._fault_for(line)(Call(client, head + b"\r\n", early_body, self._engine_socket))
+        with contextlib.suppress(OSError):
+            client.shutdown(socket.SHUT_RDWR)
+
+    def _fault_for(self, line):
+        for rule in self.rules:
+            if re.search(rule.pattern, line) and len(rule.hits) < rule.times:
+                rule.skip -= 1
+                if rule.skip < 0:
+                    rule.hits.append(time.monotonic())
+                    return rule.fault
+        return Call.relay
+
+    def close(self):
+        self._server.shutdown()
+        self._server.server_close()
+        shutil.rmtree(self._folder)
