@@ -19,22 +19,4 @@
 
     - name: Show each sandbox
       ansible.builtin.debug:
-        msg: >-
-          {% if __lifeboat_sandbox.healthy %}healthy
-          {%- elif __lifeboat_sandbox.stopped %}stopped on purpose
-          {%- else %}{{ __lifeboat_sandbox.error.code }}: {{ __lifeboat_sandbox.error.msg }}.
-          {{ 'Recover would try: ' ~ __lifeboat_sandbox.plan | join(', ') ~ '.'
-             if __lifeboat_sandbox.plan else __lifeboat_sandbox.error.hint }}
-          {%- endif %}
-      loop: "{{ __lifeboat_found.results | default([]) | map(attribute='sandboxes') | flatten(1) }}"
-      loop_control:
-        loop_var: __lifeboat_sandbox
-        label: "{{ __lifeboat_sandbox.name }}"
-
-    - name: Show what may have hidden other sandboxes
-      ansible.builtin.debug:
-        msg: "{{ __lifeboat_problem.msg }}. {{ __lifeboat_problem.hint }}"
-      loop: "{{ __lifeboat_found.results | default([]) | map(attribute='host.problems') | flatten(1) }}"
-      loop_control:
-        loop_var: __lifeboat_problem
-        label: "{{ __lifeboat_problem.code }}"
+        msg: "{{ __lifeboat_found.results | default([]) | lifeboat.recovery._summary }}"

@@ -35,18 +35,16 @@ def demonstrate(gateway, image, name, folder):
     (old,) = sandbox.containers()
     state = tree(old, "/sandbox")
     probe = shell(old, f"nemoclaw-gateway-control probe {'0' * 64} 2>&1 || true")
-    print(
-        f"Container {old[:12]} says {probe}, and port {sandbox.port} is {'open' if is_listening(sandbox.port) else 'closed'}."
-    )
+    port_is = "open" if is_listening(sandbox.port) else "closed"
+    print(f"Container {old[:12]} says {probe}, and port {sandbox.port} is {port_is}.")
 
     lifeboat = collection.for_gateway(gateway, folder / "backups")
     say("ansible-playbook lifeboat.recovery.recover")
     recover(lifeboat)
     (new,) = sandbox.containers()
     intact, answer = tree(new, "/sandbox") == state, recalled(sandbox.port)
-    say(
-        f"Container {old[:12]} is now {new[:12]}. Its {len(state)} entries are {'identical' if intact else 'DIFFERENT'}."
-    )
+    verdict = "identical" if intact else "DIFFERENT"
+    say(f"Container {old[:12]} is now {new[:12]}. The {len(state)} entries of its state are {verdict}.")
     print(f"Through port {sandbox.port}, the agent answers: {answer}")
 
     say("The same playbook again")

@@ -106,7 +106,7 @@ def test_b5_after_a_killed_backup_the_last_whole_one_is_restored(lifeboat, box, 
 
 @pytest.mark.parametrize("reference", ["../x", "..", "/etc", "a/b", ".partial", "latest"])
 def test_b17_only_a_backup_of_this_sandbox_is_ever_removed(lifeboat, store, reference):
-    kept = listed(lifeboat) + [lifeboat.ok("sandbox_backup")["backup"]["id"]]
+    kept = [lifeboat.ok("sandbox_backup")["backup"]["id"]]
     (store / "x").mkdir()
     lifeboat.fails("invalid-input", "sandbox_backup", state="absent", backup_id=reference)
     assert ((store / "x").is_dir(), listed(lifeboat)) == (True, kept)

@@ -23,13 +23,5 @@
 
     - name: Show the outcomes
       ansible.builtin.debug:
-        msg: >-
-          {{ __lifeboat_result.outcome }}
-          {%- if __lifeboat_result.actions %} ({{ __lifeboat_result.actions | map(attribute='action') | join(', ') }})
-          {%- endif %} in {{ __lifeboat_result.seconds }} s
-          {%- if __lifeboat_result.error %}: {{ __lifeboat_result.error.msg }}. {{ __lifeboat_result.error.hint }}
-          {%- endif %}
-      loop: "{{ lifeboat_results }}"
-      loop_control:
-        loop_var: __lifeboat_result
-        label: "{{ __lifeboat_result.name }}"
+        msg: "{{ __lifeboat_calls.results | default([__lifeboat_calls]) | lifeboat.recovery._summary }}"
+      when: __lifeboat_calls is defined
