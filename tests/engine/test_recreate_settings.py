@@ -33,8 +33,9 @@ def test_all_settings_are_kept_through_two_recreates(lifeboat, box):
         assert {**after["HostConfig"], "Binds": after["HostConfig"]["Binds"] or None} == before["HostConfig"]
 
 
-def test_a_chosen_mac_address_stays(lifeboat, box):
-    box.run("--mac-address", "02:00:00:00:00:42")
+def test_a_chosen_mac_address_stays(lifeboat, box, client):
+    # A new `docker` command refuses to set one on an old engine.
+    client.start(client.create_container(box.image, list(IDLE), name=box.name, mac_address="02:00:00:00:00:42"))
     recreate(lifeboat, box)
     assert box.sh("cat /sys/class/net/eth0/address") == "02:00:00:00:00:42"
 

@@ -18,12 +18,13 @@
 
 - name: Fail with the first error
   ansible.builtin.fail:
-    msg: >-
-      {{ lifeboat_sandbox.name }}: {{ __lifeboat_first.msg | default('a task failed') }}.
-      {{ __lifeboat_first.error.hint | default('') }}
-      {% if __lifeboat_undo.transaction.state | default('') == 'rolled_back' -%}
-      The original container is back.
-      {%- elif __lifeboat_undo.error is defined and __lifeboat_undo.error != __lifeboat_first.error | default({}) -%}
-      It was not rolled back: {{ __lifeboat_undo.msg }}.
-      {%- endif %}
-      {{ __lifeboat_undo.error.commands | default([]) | join(' && ') }}
+    msg: "{{ __lifeboat_parts | select | join(' ') }}"
+  vars:
+    __lifeboat_is_back: "{{ __lifeboat_undo.transaction.state | default('') == 'rolled_back' }}"
+    __lifeboat_is_stuck: "{{ __lifeboat_undo.error.code | default('') == 'rollback-failed' }}"
+    __lifeboat_parts:
+      - "{{ lifeboat_sandbox.name }}: {{ __lifeboat_first.msg | default('a task failed') }}."
+      - "{{ __lifeboat_first.error.hint | default('') }}"
+      - "{{ 'The original container is back.' if __lifeboat_is_back else '' }}"
+      - "{{ __lifeboat_undo.msg ~ '. To finish by hand:' if __lifeboat_is_stuck else '' }}"
+      - "{{ __lifeboat_undo.error.commands | default([]) | join(' && ') }}"

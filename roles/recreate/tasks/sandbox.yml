@@ -23,7 +23,7 @@
     # The ID is chosen here, so that the rescue can name a transaction whose first step never answered.
     - name: Choose an ID for the transaction
       ansible.builtin.set_fact:
-        __lifeboat_id: "t{{ '%011x' | format((2 ** 44) | random) }}"
+        __lifeboat_id: "t{{ '%011x' | format((2**44) | random) }}"
 
     - name: Take the steps, or roll back
       block:
