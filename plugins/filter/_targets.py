@@ -64,17 +64,17 @@ def _as_list(value: Any, variable: str) -> list[Any]:
     return list(value)
 
 
-def _as_options(value: Any, where: str) -> dict[str, Any]:
+def _as_options(value: Any, where: str, known: set[str]) -> dict[str, Any]:
     if not isinstance(value, Mapping):
         raise AnsibleFilterError(f"{where} must be a dictionary; for bare names, use lifeboat_names")
-    if unknown := sorted(map(str, set(value) - _KNOWN)):
-        raise AnsibleFilterError(f"{where} has the unknown key {unknown[0]}; the keys are {', '.join(sorted(_KNOWN))}")
+    if unknown := sorted(map(str, set(value) - known)):
+        raise AnsibleFilterError(f"{where} has the unknown key {unknown[0]}; the keys are {', '.join(sorted(known))}")
     return {key: item for key, item in value.items() if item is not None}
 
 
 def _described(sandboxes: Any) -> list[dict[str, Any]]:
     listed = _as_list(sandboxes, "lifeboat_sandboxes")
-    entries = [_as_options(entry, "an entry of lifeboat_sandboxes") for entry in listed]
+    entries = [_as_options(entry, "an entry of lifeboat_sandboxes", _KNOWN) for entry in listed]
     if not all(entry.get("name") for entry in entries):
         raise AnsibleFilterError("every entry of lifeboat_sandboxes needs a name")
     return entries
@@ -82,9 +82,9 @@ def _described(sandboxes: Any) -> list[dict[str, Any]]:
 
 def targets(sandboxes: Any, names: Any = None, users: Any = None, options: Any = None) -> list[dict[str, Any]]:
     owners = _as_list(users or [], "lifeboat_users") or [None]
-    shared = _as_options(options or {}, "lifeboat_options")
+    shared = _as_options(options or {}, "lifeboat_options", _KNOWN - {"name", "user", "container_id"})
     if sandboxes is None and names is None:
-        return [_target({**shared, "user": owner or shared.get("user")}) for owner in owners]
+        return [_target({**shared, "user": owner}) for owner in owners]
     entries = _described(sandboxes or [])
     if names is not None:
         wanted = dict.fromkeys(map(str, _as_list(names, "lifeboat_names")))
