@@ -118,6 +118,9 @@ host:
     store:
       description: The folder for backups.
       type: str
+    check_mode:
+      description: Whether the task ran in check mode, be that by option or by keyword.
+      type: bool
     problems:
       description: Faults that may have hidden sandboxes, in the shape of RV(error).
       type: list

@@ -248,3 +248,28 @@ def test_other_versions_are_refused(nemo, sandbox, gateway, tmp_path, version):
     nemo.fails(
         "openshell-version-unsupported", "sandbox_recreate", container_id=sandbox.containers()[0], openshell=other
     )
+
+
+def test_our_own_stop_never_passes_for_a_deliberate_one(nemo, sandbox, gateway, tmp_path):
+    remember(sandbox.containers()[0])
+    flaky = tmp_path / "openshell"
+    second_start_fails = f'*"sandbox start"*) mkdir {tmp_path}/started 2>/dev/null || exit 1;;'
+    flaky.write_text(f'#!/bin/sh\ncase "$*" in {second_start_fails} esac\nexec {gateway.cli} "$@"\n')
+    flaky.chmod(0o755)
+    assert nemo.fails("sandbox-not-ready", "sandbox_recover", openshell=flaky, health=AT_ONCE).verbs[-1] == "commit"
+    assert steps.phase(sandbox) == "Stopped"
+    assert (recover(nemo)["sandboxes"][0]["outcome"], recalled(sandbox.port)) == ("repaired", MEMORY)
+
+
+def test_a_plain_container_is_not_mistaken_for_a_lost_sandbox_of_its_name(nemo, sandbox, box):
+    docker("rm", "--force", *sandbox.containers())
+    namesake = docker("create", "--name", sandbox.name, box.image)
+    nemo.fails("sandbox-not-found", "sandbox_recover", name=None)
+    assert inspect(namesake)["State"]["Status"] == "created"
+
+
+def test_the_supervisors_own_logs_are_no_reason_for_another_backup(nemo, sandbox):
+    assert nemo.ok("sandbox_backup")["backup"]["outside_changes"] == []
+    steps.stop(sandbox)
+    steps.start(sandbox)
+    assert not nemo.ok("sandbox_backup")["changed"]

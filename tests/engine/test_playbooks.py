@@ -63,6 +63,14 @@ def test_a_users_task_can_veto(play, box, old, tmp_path, hook):
     assert bool(recap(run)["changed"]) == (hook == "lifeboat_before_commit")
 
 
+@pytest.mark.parametrize(("keyword", "flags"), [(True, []), (False, ["--check"])])
+def test_the_check_mode_keyword_neither_recreates_nor_skips_a_veto(play, box, old, tmp_path, keyword, flags):
+    own = {"hosts": "all", "gather_facts": False, "check_mode": keyword, "roles": ["lifeboat.recovery.recreate"]}
+    veto = task_file(tmp_path / "veto.yml", {"ansible.builtin.fail": {}})
+    run = play(task_file(tmp_path / "play.yml", own), *flags, lifeboat_force=True, lifeboat_before_stop=veto)
+    assert (run.returncode, box.all()) == (0 if keyword else 2, [old])
+
+
 def test_a_failed_step_ends_the_play_with_its_own_error(play, box, old):
     before = box.outline()
     entry = {"name": box.name, "health": {"command": ["false"]}, "timeout": 1}

@@ -142,3 +142,14 @@ def test_half_a_restore_never_runs_and_the_next_run_finishes_it(lifeboat, box, b
         before,
         ["saved", "SHIPPED.md", "a.md"],
     )
+
+
+def test_b18_a_volume_that_is_a_host_folder_is_the_hosts_own(lifeboat, box, tmp_path):
+    (host := tmp_path / "host").mkdir()
+    (host / "thesis.tex").write_text("draft")
+    docker("volume", "create", "-o", "type=none", "-o", "o=bind", "-o", f"device={host}", f"{box.name}-project")
+    box.run("--volume", f"{box.name}-project:/sandbox/project")
+    lifeboat.ok("sandbox_backup", **SANDBOX)
+    box.sh("echo final > /sandbox/project/thesis.tex; touch /sandbox/project/new /sandbox/junk")
+    assert restore(lifeboat, box)["changed"]
+    assert ((host / "thesis.tex").read_text(), (host / "new").exists()) == ("final\n", True)

@@ -129,12 +129,14 @@ def test_a_failed_step_gives_the_original_back(step, box, proxy, request_line, f
     assert is_whole(box)
 
 
-def test_a_backup_damaged_before_the_commit_keeps_the_original(step, box, store):
+@pytest.mark.parametrize("file", ["layer.tar", "tree-1.tar", "manifest.json"])
+def test_a_backup_damaged_before_the_commit_keeps_the_original(lifeboat, box, store, file):
+    options = {"container_id": box.run("--volume", "/db"), "health": AT_ONCE}
     before = box.outline()
-    backup_id = step("proven")["transaction"]["backup_id"]
-    with open(store / box.name / backup_id / "layer.tar", "r+b") as tar:
-        tar.write(b"!")
-    step(fails="backup-corrupt")
+    backup_id = lifeboat.ok("sandbox_recreate", state="proven", **options)["transaction"]["backup_id"]
+    with open(store / box.name / backup_id / file, "r+b") as damaged:
+        damaged.write(b"!")
+    lifeboat.fails("backup-corrupt", "sandbox_recreate", **options)
     assert box.outline() == before
 
 
@@ -319,3 +321,35 @@ def test_a_journal_that_cannot_be_read_stops_everything(lifeboat, step, box, pro
     proxy.requests.clear()
     lifeboat.fails(code, "sandbox_recover")
     assert proxy.changes == []
+
+
+@pytest.mark.parametrize("ending", ["committed", "rolled_back"])
+def test_what_others_write_to_an_empty_volume_meanwhile_stays(lifeboat, box, ending):
+    old = box.run("--volume", f"{box.name}-inbox:/inbox")
+    lifeboat.ok("sandbox_recreate", container_id=old, state="staged")
+    docker("run", "--rm", "--volume", f"{box.name}-inbox:/inbox", box.image, "touch", "/inbox/order.txt")
+    lifeboat.ok("sandbox_recreate", container_id=old, state=ending, health=AT_ONCE)
+    assert box.sh("ls /inbox") == "order.txt"
+
+
+@pytest.mark.parametrize("deed", ["echo log > /etc/app.log", "mv /sandbox /moved; ln -s /moved /sandbox"])
+def test_a_rollback_takes_the_replacement_as_it_finds_it(lifeboat, step, box, deed):
+    step("proven", paths=["/sandbox"], outside_changes="refuse")
+    box.sh(deed)
+    step("rolled_back")
+    assert is_whole(box)
+    assert lifeboat.ok("sandbox_backup_info")["backups"][0]["outside_changes"]
+
+
+def test_a_rollback_puts_back_a_volume_that_is_not_among_the_paths(lifeboat, box):
+    old = box.run("--volume", f"{box.name}-db:/db")
+    box.sh("echo schema-1 > /db/data")
+    lifeboat.ok("sandbox_recreate", container_id=old, state="proven", paths=["/sandbox"], health=AT_ONCE)
+    box.sh("echo schema-2 > /db/data")
+    lifeboat.ok("sandbox_recreate", container_id=old, state="rolled_back")
+    assert (box.id, box.sh("cat /db/data")) == (old, "schema-1")
+
+
+def test_an_id_that_was_used_for_another_container_is_refused(step, box):
+    step(transaction_id="nightly")
+    step(transaction_id="nightly", container_id=box.id, fails="transaction-ended")

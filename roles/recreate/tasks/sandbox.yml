@@ -11,10 +11,11 @@
     lifeboat.recovery.sandbox_recreate: "{{ __lifeboat_recreate }}"
   become: "{{ true if __lifeboat_target.user else omit }}"
   become_user: "{{ __lifeboat_target.user or omit }}"
-  when: ansible_check_mode
+  check_mode: true
+  when: __lifeboat_checking
 
 - name: Run the transaction
-  when: not ansible_check_mode
+  when: not __lifeboat_checking
   block:
     - name: Run your tasks before the stop
       ansible.builtin.include_tasks: "{{ lifeboat_before_stop }}"

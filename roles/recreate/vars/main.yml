@@ -1,5 +1,7 @@
 ---
 # These are evaluated inside the loop over sandboxes.
+# ansible_check_mode knows only of --check, and not of the check_mode keyword.
+__lifeboat_checking: "{{ __lifeboat_pair.0.host.check_mode }}"
 __lifeboat_address: >-
   {{ {'name': lifeboat_sandbox.name}
      | combine({'gateway': lifeboat_sandbox.gateway} if lifeboat_sandbox.gateway else {}) }}

@@ -33,9 +33,9 @@ class Engine:
         self.root = str(info["DockerRootDir"])
         self.version = str(info["ServerVersion"])
 
-    def inspect(self, container_id: str) -> Container | None:
+    def inspect(self, container_id: str, seconds: float | None = None) -> Container | None:
         with self.connection.unless_missing(f"inspect container {container_id}"):
-            return Container(self._api.inspect_container(container_id))
+            return Container(self.connection.request("GET", f"/containers/{container_id}/json", seconds=seconds).json())
         return None
 
     def get(self, container_id: str) -> Container:
@@ -71,6 +71,10 @@ class Engine:
     def volume_options(self, name: str) -> dict[str, str]:
         with translated(f"inspect volume {name}"):
             return self._api.inspect_volume(name).get("Options") or {}
+
+    def volume_users(self, name: str) -> dict[str, str]:
+        """The ID and status of each container that mounts a volume."""
+        return {summary["Id"]: summary["State"] for summary in self.summaries(volume=[name])}
 
     def layer_bytes(self, container_id: str) -> int:
         with translated(f"measure container {container_id}"):

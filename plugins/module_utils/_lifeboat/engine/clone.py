@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 import posixpath
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..core.paths import tidy
@@ -30,10 +30,9 @@ class Edits:
     image_name: str
     env: dict[str, str | None] = field(default_factory=dict)
     # Settings and variables that the container's owner chose, even where they equal the old image's defaults.
-    chosen: tuple[str, ...] = ()
-
-    def by_image_id(self) -> Edits:
-        return replace(self, image_name=self.image_id)
+    chosen: Sequence[str] = ()
+    # The engine would fill these from the image, and so bring deleted files back.
+    empty_volumes: Sequence[str] = ()
 
 
 class Clone:
@@ -44,6 +43,7 @@ class Clone:
         self._upgrade = edits.image_id != old.image_id
         self._config = self._edited_config(old_image)
         self._host_config = _with_volumes_pinned(old)
+        _keep_empty(self._host_config, edits.empty_volumes)
         # It is given back at the commit. Until then a crash must show, and a daemon restart must start nothing.
         self._host_config["RestartPolicy"] = NO_RESTART
         self.endpoints = _chosen_endpoints(old)
@@ -100,7 +100,7 @@ def _env_map(entries: list[str] | None) -> dict[str, str]:
 
 
 def _drop_image_defaults(
-    config: dict[str, Any], image: Mapping[str, Any], chosen: tuple[str, ...], published: Mapping[str, Any]
+    config: dict[str, Any], image: Mapping[str, Any], chosen: Sequence[str], published: Mapping[str, Any]
 ) -> None:
     # An image's command is inherited only along with its entry point.
     own_entrypoint = (config.get("Entrypoint") or None) != (image.get("Entrypoint") or None)
@@ -143,6 +143,16 @@ def _with_volumes_pinned(old: Container) -> dict[str, Any]:
     binds += [f"{volume['Name']}:{path}{'' if volume['RW'] else ':ro'}" for path, volume in sorted(unnamed.items())]
     host_config["Binds"] = binds
     return host_config
+
+
+def _keep_empty(host_config: dict[str, Any], volumes: Sequence[str]) -> None:
+    for declared in host_config.get("Mounts") or []:
+        if declared.get("Source") in volumes:
+            declared["VolumeOptions"] = {**(declared.get("VolumeOptions") or {}), "NoCopy": True}
+    for position, bind in enumerate(host_config["Binds"]):
+        source, target, *modes = bind.split(":")
+        if source in volumes and "nocopy" not in "".join(modes):
+            host_config["Binds"][position] = f"{source}:{target}:{','.join([*modes, 'nocopy'])}"
 
 
 def _chosen_endpoints(container: Container) -> dict[str, dict[str, Any]]:

@@ -43,6 +43,14 @@ class Stat:
     link_target: str | None
 
 
+def _kind_of_volume(options: dict[str, str]) -> str:
+    """A volume can be another name for a host folder or a network share, whose files are not the container's own."""
+    if options.get("type") == TMPFS:
+        return TMPFS
+    is_bind = not {"bind", "rbind"}.isdisjoint(options.get("o", "").split(","))
+    return BIND if is_bind or options.get("type", "").startswith(("nfs", "cifs", "smb")) else VOLUME
+
+
 class Filesystem:
     def __init__(self, engine: Engine, container: Container) -> None:
         self.engine = engine
@@ -83,8 +91,8 @@ class Filesystem:
         tmpfs = [{"Type": TMPFS, "Destination": path} for path in self.container.host_config.get("Tmpfs") or {}]
         for mount in [*tmpfs, *self.container.mounts]:
             path, kind, volume = self.resolve(mount["Destination"]), mount["Type"], mount.get("Name") or ""
-            if kind == VOLUME and self.engine.volume_options(volume).get("type") == TMPFS:
-                kind = TMPFS
+            if kind == VOLUME:
+                kind = _kind_of_volume(self.engine.volume_options(volume))
             found[path] = Mount(path, kind, bool(mount.get("RW")), mount.get("Source") or "", volume)
         return sorted(found.values(), key=lambda mount: mount.path, reverse=True)
 

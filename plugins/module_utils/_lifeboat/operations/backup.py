@@ -53,7 +53,7 @@ def _save(sandbox: Sandbox, label: str | None, keep: int) -> None:
         manifest = store.describe(Capture(layout), REGULAR, label, None)
         backup = saving.newest(store)
         if label or backup is None or not saving.holds_state(backup, manifest):
-            preflight.check_space(sandbox, store, layout, second_copy=False)
+            preflight.check_space(sandbox, store, layout, for_recreate=False)
             sandbox.act("save", why)
             results["backup"] = {"id": None, "kind": REGULAR, "path": None, "held": None, **summary(manifest)}
             backup, keep = None, keep if label else keep - 1
@@ -62,7 +62,7 @@ def _save(sandbox: Sandbox, label: str | None, keep: int) -> None:
         backup = saving.save_if_changed(sandbox, container.id, sandbox.scope, why, label)
     if backup:
         results["backup"] = backup.describe()
-        saving.warn_of_gaps(sandbox, backup.manifest)
+        saving.warn_of_gaps(sandbox, backup.manifest.skipped)
     saving.prune(sandbox, store, keep, (REGULAR, TRANSACTION))
 
 

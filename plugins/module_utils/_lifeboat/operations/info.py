@@ -20,6 +20,7 @@ def run(host: Host, params: dict[str, Any]) -> None:
     host.report.results["host"] = {
         "user": account.user_name(),
         "store": str(host.options.store),
+        "check_mode": host.report.check_mode,
         "problems": [problem.describe() for problem in problems],
     }
 
@@ -29,7 +30,7 @@ def _describe(host: Host, name: str, gateway: str | None, params: dict[str, Any]
     described = {"name": name, "user": account.user_name(), "gateway": gateway, **dict.fromkeys(unknown)}
     found = Diagnosis()
     try:
-        sandbox = host.sandbox(name, gateway)
+        sandbox = host.sandbox(name, gateway, discovered=params["name"] is None)
         described.update(kind=sandbox.owner.kind, gateway=sandbox.owner.gateway)
         sandbox.load()
         found = diagnose(sandbox)

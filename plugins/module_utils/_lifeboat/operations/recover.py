@@ -18,11 +18,10 @@ _FAILED_OUTCOMES = (ROLLED_BACK, "needs_operator")
 
 
 def run(host: Host, params: dict[str, Any]) -> None:
-    allow_recreate = params["allow_recreate"] and os.environ.get("NEMOCLAW_DISABLE_SUPERVISOR_RELAUNCH") != "1"
     targets, failures = host.targets(params["name"])
     host.report.results["sandboxes"] = []
     for name, gateway in targets:
-        result, failure = _recover(host, name, gateway, allow_recreate)
+        result, failure = _recover(host, name, gateway, params)
         host.report.results["sandboxes"].append(result)
         if failure and result["outcome"] in _FAILED_OUTCOMES:
             failures.append(failure if len(targets) == 1 else failure.about(name))
@@ -30,11 +29,14 @@ def run(host: Host, params: dict[str, Any]) -> None:
         raise failures[0]
 
 
-def _recover(host: Host, name: str, gateway: str | None, allow_recreate: bool) -> tuple[dict[str, Any], Failure | None]:
+def _recover(
+    host: Host, name: str, gateway: str | None, params: dict[str, Any]
+) -> tuple[dict[str, Any], Failure | None]:
+    allow_recreate = params["allow_recreate"] and os.environ.get("NEMOCLAW_DISABLE_SUPERVISOR_RELAUNCH") != "1"
     began, earlier = time.monotonic(), len(host.report.actions)
     sandbox, failure, container_id = None, None, None
     try:
-        sandbox = host.sandbox(name, gateway)
+        sandbox = host.sandbox(name, gateway, discovered=params["name"] is None)
         with sandbox.locked():
             stays_stopped = _repair(sandbox, allow_recreate)
         done = "planned" if host.report.check_mode else "repaired"

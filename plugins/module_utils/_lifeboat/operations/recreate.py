@@ -56,6 +56,9 @@ def _has_ended(sandbox: Sandbox, target: str) -> bool:
     """Answer with the first result, if this call repeats one."""
     options = sandbox.options
     ending = ended(sandbox, "id", options.transaction_id)
+    if ending and ending["old_id"] != options.pin:
+        message = f"the ID {ending['id']} belongs to a transaction on container {ending['old_id']}, which has ended"
+        raise Failure(Code.TRANSACTION_ENDED, message, hint="Choose another `transaction_id`.")
     if ending is None:
         ending = ended(sandbox, "old_id", options.pin)
         # A container that was rolled back may begin another transaction.

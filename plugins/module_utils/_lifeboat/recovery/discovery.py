@@ -34,7 +34,7 @@ class Host:
     def _cli(self, gateway_name: str | None) -> Cli:
         return Cli(find_executable(self.options.openshell), gateway_name, self.options.workspace)
 
-    def sandbox(self, name: str, gateway_name: str | None = None) -> Sandbox:
+    def sandbox(self, name: str, gateway_name: str | None = None, *, discovered: bool = False) -> Sandbox:
         gateway_name = gateway_name or self.options.gateway
         sandbox_ids = self._labelled(check_name(name))
         namesake = self.engine.named(name)
@@ -51,7 +51,11 @@ class Host:
         if sandbox_ids:
             return self._openshell_sandbox(name, gateway_name, sandbox_ids)
         owner = Owner(self.engine, name, self.options.timeout)
-        return Sandbox(Identity(name, self.engine.root), owner, lambda: None, self.options, self.report)
+        plain = Sandbox(Identity(name, self.engine.root), owner, lambda: None, self.options, self.report)
+        if discovered:
+            # A plain container that happens to have the lost sandbox's name is not that sandbox.
+            raise plain.not_found()
+        return plain
 
     def _labelled(self, name: str) -> set[str]:
         labels = (summary["Labels"] for summary in self.engine.summaries(label=[f"{gateway.NAME_LABEL}={name}"]))

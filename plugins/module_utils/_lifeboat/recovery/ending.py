@@ -3,22 +3,12 @@
 from __future__ import annotations
 
 from ..core.text import some_of
-from ..engine.filesystem import VOLUME, Filesystem
-from ..state.manifest import TRANSACTION, Part
+from ..state.manifest import TRANSACTION
 from . import saving
 from .journal import COMMITTED, Transaction
 from .sandbox import Sandbox
 
 _KEPT_TRANSACTION_BACKUPS = 7
-
-
-def other_users(sandbox: Sandbox, volume: str, *own_ids: str | None) -> list[dict[str, str]]:
-    return [summary for summary in sandbox.engine.summaries(volume=[volume]) if summary["Id"] not in own_ids]
-
-
-def is_private_volume(sandbox: Sandbox, tx: Transaction, files: Filesystem, part: Part) -> bool:
-    mount = files.holder(part.root or "/")
-    return mount.kind == VOLUME and mount.writable and not other_users(sandbox, mount.volume, tx.old_id, tx.new_id)
 
 
 def end(sandbox: Sandbox, tx: Transaction, state: str, *, hold_because: str | None = None) -> None:

@@ -79,7 +79,7 @@ class Transaction:
     def from_json(cls, data: dict[str, Any]) -> Transaction:
         nested = {
             "before": Before(**data["before"]),
-            "edits": Edits(**{**data["edits"], "chosen": tuple(data["edits"]["chosen"])}),
+            "edits": Edits(**data["edits"]),
             "scope": Scope.from_json(data["scope"]),
             "health": Health(**data["health"]),
             "lease": Lease(**data["lease"]) if data["lease"] else None,

@@ -24,6 +24,7 @@ from .owner import PROBE_SECONDS, Owner
 _ONE_POLL_SECONDS = 2.5
 _STOPPABLE = ("Ready", "Stopping", "Stopped")
 _UNTIL_READY = Policy(0.1, 2.0, codes=frozenset({Code.SANDBOX_NOT_READY, Code.GATEWAY_UNREACHABLE}))
+_UNTIL_REACHABLE = Policy(0.5, 2.0, codes=frozenset({Code.GATEWAY_UNREACHABLE}))
 # The CLI's own wait cannot see that the container has died, so it is kept short and the waiting is done here.
 _SHORT_WAIT = {"OPENSHELL_LIFECYCLE_TIMEOUT": "2"}
 _HTTP_STATUS_SCRIPT = """
@@ -98,9 +99,7 @@ class OpenShellOwner(Owner):
         if phase == "Stopping":
             self._stop_through_gateway()
         if phase in ("Stopped", "Stopping", "Starting"):
-            output = self._cli.run("sandbox", "start", self.name, env=_SHORT_WAIT)
-            if output.status and self.engine.get(container_id).run_state != RUNNING:
-                raise Failure(Code.SANDBOX_NOT_READY, error_of(output, f"start sandbox {self.name}").message)
+            retry(lambda: self._start_through_gateway(container_id), _UNTIL_REACHABLE, seconds=self.timeout)
         else:
             # The gateway refuses to start from here, but follows the container back to Ready.
             self.engine.start(container_id)
@@ -146,6 +145,14 @@ class OpenShellOwner(Owner):
                 self._stop_through_gateway()
 
         retry(attempt, Policy(0.5, 2.0, retries=3, codes=_UNTIL_READY.codes), seconds=self.timeout)
+
+    def _start_through_gateway(self, container_id: str) -> None:
+        output = self._cli.run("sandbox", "start", self.name, env=_SHORT_WAIT)
+        if output.status and self.engine.get(container_id).run_state != RUNNING:
+            failure = error_of(output, f"start sandbox {self.name}")
+            raise (
+                failure if failure.code in _UNTIL_REACHABLE.codes else Failure(Code.SANDBOX_NOT_READY, failure.message)
+            )
 
     def _stop_through_gateway(self) -> None:
         self._cli.must(f"stop sandbox {self.name}", "sandbox", "stop", self.name, seconds=30 + self.timeout)

@@ -13,7 +13,7 @@ from ..state.layout import Layout
 from ..state.manifest import SAFETY
 from ..state.restore import Restoration
 from ..state.scope import Scope
-from . import ending, preflight, run_state, saving
+from . import preflight, run_state, saving
 from .journal import Outage
 from .sandbox import Sandbox
 
@@ -39,8 +39,8 @@ def restore(sandbox: Sandbox, container: Container, backup: Backup) -> bool:
         _remember(sandbox, backup.id, container.id)
         return False
     run_state.refuse_losing_agent(sandbox, container)
-    layout = Layout(files, _safety_scope(backup), missing_ok=True)
-    preflight.check_space(sandbox, sandbox.store(), layout, second_copy=False)
+    layout = Layout(files, _safety_scope(backup), lenient=True)
+    preflight.check_space(sandbox, sandbox.store(), layout, for_recreate=False)
     _report_diff(sandbox, pending)
     if sandbox.act("restore", f"stop container {container.id}, save its state, and put backup {backup.id} in"):
         _begin(sandbox, Outage(container.id, run_state.note(sandbox, container), str(sandbox.options.store), backup.id))
@@ -48,21 +48,24 @@ def restore(sandbox: Sandbox, container: Container, backup: Backup) -> bool:
 
 
 def _safety_scope(backup: Backup) -> Scope:
-    """A safety copy holds what a restore can overwrite, and is never refused for what it cannot."""
+    """Only what a restore of this backup can overwrite."""
     scope = backup.manifest.scope
-    return scope if scope.outside_changes == "carry" else replace(scope, outside_changes="ignore")
+    return replace(
+        scope, outside_changes="carry" if scope.outside_changes == "carry" else "ignore", other_volumes=False
+    )
 
 
 def _restorations(sandbox: Sandbox, files: Filesystem, backup: Backup) -> list[Restoration]:
     pending = []
     for part in backup.manifest.parts:
         mount = files.holder(part.root or "/")
-        if part.storage == BIND:
+        if part.restored and part.storage == BIND:
             sandbox.warn(f"{part.root} is the host's own and is left alone; see {backup.folder / part.tar_file}")
         elif part.restored and (restoration := Restoration.of(files, backup, part)).differences:
             restoration.check_writable()
-            users = ending.other_users(sandbox, mount.volume, files.container.id) if mount.kind == VOLUME else []
-            if running := [user["Id"] for user in users if user["State"] in ("running", "paused", "restarting")]:
+            users = sandbox.engine.volume_users(mount.volume) if mount.kind == VOLUME else {}
+            users.pop(files.container.id, None)
+            if running := [user for user, status in users.items() if status in ("running", "paused", "restarting")]:
                 message = f"volume {mount.volume} is in use by {some_of(running)}"
                 raise Failure(Code.RESTORE_CONFLICT, message, hint="Stop those containers, then run again.")
             pending.append(restoration)
@@ -106,7 +109,7 @@ def finish(sandbox: Sandbox, outage: Outage, *, abandoned: bool = False) -> None
     try:
         run_state.give_back(sandbox, outage.container_id, outage.before)
     except Failure as obstacle:
-        if obstacle.code not in (Code.ENGINE_UNREACHABLE, Code.GATEWAY_UNREACHABLE):
+        if not run_state.start_is_still_owed(sandbox, outage.container_id, obstacle):
             # It will not start. That is for the ladder to repair, and no reason to keep the journal open.
             _end(sandbox)
         if failure is None:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from ..core.errors import Code, Failure
 from ..core.text import some_of
@@ -17,6 +19,7 @@ from ..state.layout import Layout
 from ..state.store import Store, nearest_existing
 from .sandbox import Sandbox
 
+_STRANGER_SECONDS = 10.0
 _HEADROOM = 16 << 20
 _BYTES_PER_ENTRY = 1536
 
@@ -39,8 +42,7 @@ def check_restartable(sandbox: Sandbox, container: Container) -> Filesystem:
     return check_startable(sandbox, container)
 
 
-def _needed_containers(container: Container) -> set[str]:
-    host_config = container.host_config
+def _needed_containers(host_config: dict[str, Any]) -> set[str]:
     modes = (str(host_config.get(key)) for key in ("NetworkMode", "PidMode", "IpcMode"))
     joined = {mode.removeprefix("container:") for mode in modes if mode.startswith("container:")}
     borrowed = [*(host_config.get("VolumesFrom") or []), *(host_config.get("Links") or [])]
@@ -48,7 +50,7 @@ def _needed_containers(container: Container) -> set[str]:
 
 
 def check_replaceable(sandbox: Sandbox, container: Container) -> None:
-    for reference in _needed_containers(container):
+    for reference in _needed_containers(container.host_config):
         if sandbox.engine.inspect(reference) is None:
             raise Failure(Code.DEPENDENCY_MISSING, f"{container.name} uses container {reference}, which is gone")
 
@@ -56,10 +58,20 @@ def check_replaceable(sandbox: Sandbox, container: Container) -> None:
         may_be_id = container.id.startswith(reference) and sandbox.engine.named(reference) is None
         return reference == container.name or may_be_id
 
-    others = sandbox.engine.containers()
-    if dependents := sorted(other.name for other in others if any(map(means_it, _needed_containers(other)))):
+    if dependents := sorted(
+        name for name, other in _all_host_configs(sandbox) if any(map(means_it, _needed_containers(other)))
+    ):
         message = f"replacing {container.name} would cut off those that share its namespaces or volumes or link to it"
         raise Failure(Code.CONTAINER_HAS_DEPENDENTS, f"{message}: {some_of(dependents)}")
+
+
+def _all_host_configs(sandbox: Sandbox) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The engine locks a container while its files are copied, and a busy stranger must not hold up a recovery."""
+    for summary in sandbox.engine.summaries():
+        name, other = min(summary["Names"] or [summary["Id"]], key=len).lstrip("/"), None
+        with sandbox.attempting(f"fully check whether {name} depends on it"):
+            other = sandbox.engine.inspect(summary["Id"], _STRANGER_SECONDS)
+        yield (other.name, other.host_config) if other else (name, summary.get("HostConfig") or {})
 
 
 def plan_edits(sandbox: Sandbox, container: Container, image: str | None) -> Edits:
@@ -72,17 +84,20 @@ def plan_edits(sandbox: Sandbox, container: Container, image: str | None) -> Edi
     return Edits(found["Id"], image or container.config["Image"], env, sandbox.owner.chosen_settings)
 
 
-def check_space(sandbox: Sandbox, store: Store, layout: Layout, *, second_copy: bool) -> None:
-    """`second_copy` is the replacement's writable layer, which exists beside the original's until the commit."""
+def check_space(sandbox: Sandbox, store: Store, layout: Layout, *, for_recreate: bool) -> None:
+    """A recreate also needs the replacement's writable layer and, to roll back, a copy of what that holds."""
     store.check_writable()
+    in_store, in_engine = (2, 1) if for_recreate else (1, 0)
     in_layer = sandbox.engine.layer_bytes(layout.fs.container.id) + _BYTES_PER_ENTRY * len(layout.changes)
     in_mounts = sum(_size_on_host(sandbox, layout, part.root) for part in layout.parts if part.storage != LAYER)
-    if _shortage(sandbox, store, in_layer + in_mounts, in_layer * second_copy):
-        # The estimate counts excluded files too, so only a dry run of the backup may refuse.
+    shortage = _shortage(sandbox, store, (in_layer + in_mounts) * in_store, in_layer * in_engine)
+    if shortage and (layout.scope.excludes or layout.scope.outside_changes == "ignore"):
+        # The estimate counts files that would be left out, so a dry run of the backup decides.
         to_store = Capture(layout).bytes_to_store
         to_layer = sum(part.bytes for part in layout.parts if part.storage == LAYER and part.restored)
-        if shortage := _shortage(sandbox, store, to_store, to_layer * second_copy):
-            raise Failure(Code.NO_SPACE, shortage)
+        shortage = _shortage(sandbox, store, to_store * in_store, to_layer * in_engine)
+    if shortage:
+        raise Failure(Code.NO_SPACE, shortage)
 
 
 def _size_on_host(sandbox: Sandbox, layout: Layout, root: str | None) -> int:

@@ -8,7 +8,8 @@ from typing import NoReturn
 from ..core.errors import Code, Failure
 from ..engine.container import PAUSED, STOPPED, Container
 from ..engine.filesystem import LAYER
-from ..state.manifest import SAFETY
+from ..state.backup import Backup
+from ..state.manifest import SAFETY, Part
 from ..state.restore import Restoration
 from . import ending, run_state, saving
 from .journal import ROLLED_BACK, Transaction
@@ -80,29 +81,40 @@ def _set_strangers_aside(sandbox: Sandbox, tx: Transaction) -> None:
 def _rescue_writes(sandbox: Sandbox, tx: Transaction, new_id: str) -> None:
     """Save what the replacement wrote, then put back the volumes that it changed."""
     store, new = sandbox.store(tx.store), sandbox.engine.get(new_id)
-    if tx.rescued_run == new.started_at:
+    if not new.has_run:
         return
     backup = store.find(tx.backup_id) if tx.backup_id else None
-    ran = new.has_run
-    if ran:
+    if tx.rescued_run != new.started_at:
         written = saving.save(sandbox, store, new_id, tx.scope, SAFETY, unless_same_as=backup)
         if written is not backup:
             saving.hold(sandbox, store, written, "it is what the discarded replacement wrote")
-    old = sandbox.engine.get(tx.old_id)
+        tx.rescued_run = new.started_at
+        sandbox.record()
     # If the original has run since, its volumes hold newer writes than the backup.
-    if backup and old.started_at == tx.saved_run:
-        mounted = [part for part in backup.manifest.parts if part.storage != LAYER and (ran or part.entries == 1)]
-        if mounted:
-            backup.verify()
-        files = sandbox.files(old.id)
-        for restoration in (Restoration.of(files, backup, part) for part in mounted):
-            if restoration.differences and ending.is_private_volume(sandbox, tx, files, restoration.part):
-                restoration.apply()
-            elif restoration.differences:
-                reason = f"{restoration.part.root} changed, and is not put back because it is shared or the host's own"
-                saving.hold(sandbox, store, backup, reason)
-    tx.rescued_run = new.started_at
-    sandbox.record()
+    if sandbox.engine.get(tx.old_id).started_at != tx.saved_run:
+        return
+    if backup is None or not backup.is_readable:
+        sandbox.warn(f"backup {tx.backup_id} is damaged or gone, so volumes stay as the replacement left them")
+        return
+    for part in backup.manifest.parts:
+        if part.storage != LAYER and (obstacle := _put_back_mount(sandbox, tx, backup, part)):
+            saving.hold(sandbox, store, backup, f"{part.root} {obstacle}")
+
+
+def _put_back_mount(sandbox: Sandbox, tx: Transaction, backup: Backup, part: Part) -> str | None:
+    """Why it could not be done. That must not keep the original down."""
+    try:
+        backup.verify_part(part)
+    except Failure as damage:
+        return f"is not put back, because {damage.message}"
+    files = sandbox.files(tx.old_id)
+    restoration, mount = Restoration.of(files, backup, part), files.holder(str(part.root))
+    if not restoration.differences:
+        return None
+    if not files.can_write(mount.path) or sandbox.engine.volume_users(mount.volume).keys() - {tx.old_id, tx.new_id}:
+        return "changed, and is not put back because it is shared or the host's own"
+    restoration.apply()
+    return None
 
 
 def _stranded(sandbox: Sandbox, tx: Transaction, obstacle: Failure, cause: Failure | None) -> Failure:

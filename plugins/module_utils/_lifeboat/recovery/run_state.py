@@ -39,6 +39,16 @@ def give_back(sandbox: Sandbox, container_id: str, before: Before) -> None:
         forwarding.put_back(sandbox, container_id, before.forwards)
 
 
+def start_is_still_owed(sandbox: Sandbox, container_id: str, obstacle: Failure) -> bool:
+    """Whether the journal must stay open after a failed start, lest our own stop pass for a deliberate one."""
+    if obstacle.code in (Code.ENGINE_UNREACHABLE, Code.GATEWAY_UNREACHABLE):
+        return True
+    try:
+        return sandbox.owner.is_parked_on_purpose(sandbox.engine.get(container_id))
+    except Failure as failure:
+        return failure.code in (Code.ENGINE_UNREACHABLE, Code.GATEWAY_UNREACHABLE)
+
+
 def is_stopped_on_purpose(sandbox: Sandbox, container: Container) -> bool:
     return has_stop_record(sandbox, container) or sandbox.owner.is_parked_on_purpose(container)
 

@@ -82,7 +82,7 @@ class Sandbox:
             raise Failure(Code.SANDBOX_BUSY, f"another run is working on {self.name}")
         if not self._folder.exists() and not self.owner.containers() and not self.store().all():
             # A mistyped name leaves nothing behind.
-            raise self._not_found()
+            raise self.not_found()
         with nullcontext() if self.report.check_mode else lock.hold(self._folder / "lock", self.name):
             self.load()
             yield
@@ -91,7 +91,7 @@ class Sandbox:
         """The sandbox's one container."""
         containers = self.owner.containers()
         if not containers:
-            raise self._not_found()
+            raise self.not_found()
         if len(containers) > 1:
             listed = " and ".join(f"{container.name} ({container.id})" for container in containers)
             raise Failure(Code.SANDBOX_AMBIGUOUS, f"more than one container claims to be {self.name}: {listed}")
@@ -99,8 +99,8 @@ class Sandbox:
             raise Failure(Code.CONTAINER_IDENTITY_CHANGED, f"{self.name} is container {containers[0].id}, not {pin}")
         return containers[0]
 
-    def _not_found(self) -> Failure:
-        message = f"the engine at {self.engine.connection.endpoint} has no sandbox or container named {self.name}"
+    def not_found(self) -> Failure:
+        message = f"the engine at {self.engine.connection.endpoint} has no container for {self.name}"
         hints = [f"Its newest backup is {backup.folder}." for backup in self.store().all()[:1]]
         return Failure(Code.SANDBOX_NOT_FOUND, message, hint=" ".join([Code.SANDBOX_NOT_FOUND.hint, *hints]))
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from ..core.errors import Code, Failure
 from ..core.retry import Policy, retry
 from ..core.text import some_of
+from ..engine.filesystem import TMPFS
 from ..state.backup import Backup
 from ..state.layout import Layout
 from ..state.manifest import REGULAR, SAFETY, Manifest
@@ -33,7 +34,7 @@ def save(
 
     def attempt() -> Manifest:
         try:
-            layout = Layout(sandbox.files(container_id), scope, missing_ok=kind == SAFETY)
+            layout = Layout(sandbox.files(container_id), scope, lenient=kind == SAFETY)
             return store.draft(layout, kind, label, transaction.id if transaction else None)
         except Failure as failure:
             try:
@@ -53,7 +54,7 @@ def save(
 
 def holds_state(backup: Backup, manifest: Manifest) -> bool:
     try:
-        if (backup.manifest.digest, backup.manifest.scope) != (manifest.digest, manifest.scope):
+        if (backup.manifest.digest, backup.manifest.scope.excludes) != (manifest.digest, manifest.scope.excludes):
             return False
         backup.verify()
     except Failure:
@@ -91,8 +92,8 @@ def hold(sandbox: Sandbox, store: Store, backup: Backup, reason: str) -> None:
     sandbox.warn(f"backup {backup.folder} is kept until you remove it: {reason}")
 
 
-def warn_of_gaps(sandbox: Sandbox, manifest: Manifest) -> None:
-    if lost := [skipped["path"] for skipped in manifest.skipped if skipped["reason"] == "tmpfs"]:
+def warn_of_gaps(sandbox: Sandbox, skipped: list[dict[str, str]]) -> None:
+    if lost := [gap["path"] for gap in skipped if gap["reason"] == TMPFS]:
         sandbox.warn(f"what is on a tmpfs is not saved: {some_of(lost)}")
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from ..core.errors import Code, Failure
@@ -37,7 +38,11 @@ def begin(
     edits = preflight.plan_edits(sandbox, old, image)
     files = preflight.check_restartable(sandbox, old)
     preflight.check_replaceable(sandbox, old)
-    preflight.check_space(sandbox, sandbox.store(), Layout(files, sandbox.scope), second_copy=True)
+    # A rollback puts back any volume that the replacement changed, whether or not it is state.
+    scope = replace(sandbox.scope, other_volumes=sandbox.scope.outside_changes != "ignore")
+    layout = Layout(files, scope)
+    preflight.check_space(sandbox, sandbox.store(), layout, for_recreate=True)
+    saving.warn_of_gaps(sandbox, layout.skipped)
     before = run_state.note(sandbox, old)
     before.forwards.update(forwards or {})
     run_state.save_doomed_agent(sandbox, old, sandbox.scope)
@@ -51,7 +56,7 @@ def begin(
         before=before,
         run_state_after=run_state_after or before.run_state,
         edits=edits,
-        scope=sandbox.scope,
+        scope=scope,
         health=sandbox.health,
         store=str(sandbox.options.store),
         keep_backup=keep_backup,
@@ -92,9 +97,7 @@ def _save(sandbox: Sandbox, tx: Transaction) -> None:
     old = sandbox.container(tx.old_id)
     tx.saved_run = old.started_at
     _check_original_at_rest(sandbox, tx)
-    backup = saving.save(sandbox, sandbox.store(tx.store), tx.old_id, tx.scope, TRANSACTION)
-    tx.backup_id = backup.id
-    saving.warn_of_gaps(sandbox, backup.manifest)
+    tx.backup_id = saving.save(sandbox, sandbox.store(tx.store), tx.old_id, tx.scope, TRANSACTION).id
 
 
 def _stage(sandbox: Sandbox, tx: Transaction) -> None:
@@ -102,10 +105,7 @@ def _stage(sandbox: Sandbox, tx: Transaction) -> None:
     _check_original_at_rest(sandbox, tx)
     old = engine.get(tx.old_id)
     sandbox.owner.clear_for_swap(old.id)
-    images = [engine.image(reference) or {} for reference in (old.image_id, tx.edits.image_id, tx.edits.image_name)]
-    # The tag is kept for people to read, but only while it means the pinned image.
-    edits = tx.edits if images[2].get("Id") == tx.edits.image_id else tx.edits.by_image_id()
-    clone = Clone(old, edits, images[0].get("Config") or {}, images[1].get("Config") or {})
+    clone = _clone_of(sandbox, tx, old)
     if tx.new_id is None:
         # It is born under a name that holds the transaction's ID, so that it is known even if this run dies now.
         found = engine.named(tx.staging_name)
@@ -122,14 +122,23 @@ def _stage(sandbox: Sandbox, tx: Transaction) -> None:
     engine.rename(tx.new_id, tx.container_name)
 
 
+def _clone_of(sandbox: Sandbox, tx: Transaction, old: Container) -> Clone:
+    edits, references = tx.edits, (old.image_id, tx.edits.image_id, tx.edits.image_name)
+    old_image, new_image, tagged = (sandbox.engine.image(reference) or {} for reference in references)
+    # The tag is kept for people to read, but only while it means the pinned image.
+    name = edits.image_name if tagged.get("Id") == edits.image_id else edits.image_id
+    empty = [part.volume for part in backup_of(sandbox, tx).manifest.parts if part.volume and part.entries == 1]
+    edits = replace(edits, image_name=name, empty_volumes=empty)
+    return Clone(old, edits, old_image.get("Config") or {}, new_image.get("Config") or {})
+
+
 def _restore(sandbox: Sandbox, tx: Transaction) -> None:
     _check_replacement_unstarted(sandbox, tx)
     backup, files = backup_of(sandbox, tx), sandbox.files(replacement(sandbox, tx).id)
     backup.verify()
     for part in backup.manifest.parts:
-        # Mounts are shared and left alone, except that the engine fills an empty volume from the image.
-        is_ours = part.storage == LAYER or (part.entries == 1 and ending.is_private_volume(sandbox, tx, files, part))
-        if part.restored and is_ours and files.can_write(part.root or "/"):
+        # Mounts are shared with the original, and left alone.
+        if part.restored and part.storage == LAYER and files.can_write(part.root or "/"):
             Restoration.of(files, backup, part).apply()
     _check_replacement_unstarted(sandbox, tx)
 
@@ -181,7 +190,7 @@ def _close(sandbox: Sandbox, tx: Transaction) -> None:
         try:
             _reach_final_state(sandbox, tx, new_id)
         except Failure as failure:
-            if failure.code not in (Code.ENGINE_UNREACHABLE, Code.GATEWAY_UNREACHABLE):
+            if not run_state.start_is_still_owed(sandbox, new_id, failure):
                 ending.end(sandbox, tx, COMMITTED, hold_because="the replacement failed its last proof")
             raise
         ending.end(sandbox, tx, COMMITTED)

@@ -88,9 +88,12 @@ class Backup:
 
     def verify(self) -> None:
         for part in self.manifest.parts:
-            self._check_sum(part.tar_file)
-            self._check_sum(part.index_file)
+            self.verify_part(part)
         self._check_sum(SETTINGS_FILE)
+
+    def verify_part(self, part: Part) -> None:
+        self._check_sum(part.tar_file)
+        self._check_sum(part.index_file)
 
     def index(self, part: Part) -> Index:
         """Every entry must hang from a folder that the part itself makes, so none is written through a link."""

@@ -36,7 +36,7 @@ class Capture:
             with open_file(part.tar_file) as write_tar, open_file(part.index_file) as write_index:
                 self._copy(part, write_tar, write_index)
         self.skipped.sort(key=lambda skipped: skipped["path"])
-        # Times are left out of it, so that it changes only when the state does.
+        # Times and scratch files are left out of it, so that it changes only when the state does.
         self.digest = f"sha256:{self._state.hexdigest()}"
         before, after = layout.fs.container, layout.fs.engine.get(layout.fs.container.id)
         at_rest = before.run_state == after.run_state == STOPPED and before.started_at == after.started_at
@@ -53,7 +53,11 @@ class Capture:
     def _copy(self, part: Part, write_tar: Write, write_index: Write) -> None:
         unseen = set(self.layout.expected(part))
         part.entries = part.bytes = 0
-        self._state.update(json.dumps([part.root, part.restored, part.deleted]).encode())
+
+        def counts(path: str) -> bool:
+            return part.restored or not self.layout.scope.is_scratch(path)
+
+        self._state.update(json.dumps([part.root, part.restored, [*filter(counts, part.deleted)]]).encode())
         for entry in self.layout.entries(part):
             content = hashlib.sha256()
             for piece in entry.packed(lambda path: path[1:], content):
@@ -61,7 +65,8 @@ class Capture:
             record = entry.record(content)
             line = index_line(record)
             write_index(line)
-            self._state.update(line)
+            if counts(entry.path):
+                self._state.update(line)
             part.entries, part.bytes = part.entries + 1, part.bytes + record.get("size", 0)
             unseen.discard(as_listed(entry.path))
         write_tar(END_OF_ARCHIVE)

@@ -64,10 +64,13 @@ def _read_path(fs: Filesystem, path: str, deep: bool) -> Iterator[Entry]:
 
 
 class Layout:
-    """Building one only reads, and refuses all that a backup would refuse."""
+    """Building one only reads, and refuses all that a backup would refuse.
 
-    def __init__(self, fs: Filesystem, scope: Scope, *, missing_ok: bool = False) -> None:
-        self.fs, self.scope = fs, scope
+    A lenient one is for a safety copy, which must take the container as it finds it.
+    """
+
+    def __init__(self, fs: Filesystem, scope: Scope, *, lenient: bool = False) -> None:
+        self.fs, self.scope, self._lenient = fs, scope, lenient
         self.parts: list[Part] = []
         self.outside: list[str] = []
         self.skipped: list[dict[str, str]] = []
@@ -79,9 +82,9 @@ class Layout:
         listed = fs.changes()
         self.changes = {path: kind for path, kind in listed.items() if unmounted(path) and not scope.is_excluded(path)}
         self.left_out = [*mounts, *(listed.keys() - self.changes.keys())]
-        roots = [path for path in scope.paths if self._exists(path, missing_ok)]
+        roots = [path for path in scope.paths if self._can_be_saved(path)]
         if scope.paths:
-            self._add_changes_beside(scope.paths)
+            self._add_changes_beside(roots)
         else:
             self._add_changes("layer", self.changes)
         self._add_trees(roots)
@@ -93,39 +96,48 @@ class Layout:
         """Paths that the engine says exist, and that the part's archive should therefore hold."""
         return self._expected[part.name]
 
-    def _exists(self, path: str, missing_ok: bool) -> bool:
+    def _can_be_saved(self, path: str) -> bool:
         if self.fs.holder(path).kind in (TMPFS, SYSTEM):
             raise _on_tmpfs(path)
         if (real := self.fs.resolve(path)) != path:
-            raise Failure(Code.STATE_PATH_INVALID, f"the state path {path} goes through a symlink; name {real} instead")
-        if self.fs.stat(path):
+            problem = f"goes through a symlink; name {real} instead"
+        elif self.fs.stat(path) is None:
+            problem = "does not exist in the container"
+        else:
             return True
-        if not missing_ok:
-            raise Failure(Code.STATE_PATH_INVALID, f"the state path {path} does not exist in the container")
-        return False
+        if self._lenient:
+            return False
+        raise Failure(Code.STATE_PATH_INVALID, f"the state path {path} {problem}")
 
     def _add_trees(self, declared: list[str]) -> None:
         roots = set(declared)
-        for mount in {
-            mount for root in (declared if self.scope.paths else ["/"]) for mount in self.fs.mounts_below(root)
-        }:
+        tops = declared if self.scope.paths else ["/"]
+        for mount in {mount for top in tops for mount in self.fs.mounts_below(top)}:
             if mount.kind == SYSTEM or self.scope.is_excluded(mount.path):
                 continue
             if mount.kind == TMPFS and self.scope.paths:
                 raise _on_tmpfs(mount.path)
-            if mount.kind == VOLUME and mount.writable:
+            if mount.volume and mount.writable and mount.kind != TMPFS:
                 roots.add(mount.path)
             elif mount.path not in roots:
                 self.skipped.append({"path": mount.path, "reason": "read-only" if mount.kind == VOLUME else mount.kind})
         for root in sorted(roots):
             holder = self.fs.holder(root)
-            if any(paths.is_below(root, other) and self.fs.holder(other) == holder for other in roots):
-                continue
-            part = Part(f"tree-{sum(bool(part.root) for part in self.parts) + 1}", root, holder.kind)
-            self.parts.append(part)
-            self._wanted[part.name] = self._in_tree(root)
-            listed = (path for path, kind in self.changes.items() if kind != DELETED and paths.is_below(path, root))
-            self._expected[part.name] = [root, *listed]
+            if not any(paths.is_below(root, other) and self.fs.holder(other) == holder for other in roots):
+                self._add_tree(root)
+        for mount in sorted(self.fs.mounts, key=lambda mount: mount.path) if self.scope.other_volumes else ():
+            is_other = mount.path not in roots and not self.scope.is_excluded(mount.path)
+            if is_other and mount.kind == VOLUME and mount.writable:
+                self._add_tree(mount.path, restored=False)
+
+    def _add_tree(self, root: str, *, restored: bool = True) -> None:
+        holder, number = self.fs.holder(root), sum(bool(part.root) for part in self.parts) + 1
+        volume = holder.volume if holder.volume and holder.path == root else None
+        part = Part(f"tree-{number}", root, holder.kind, restored, volume=volume)
+        self.parts.append(part)
+        self._wanted[part.name] = self._in_tree(root)
+        listed = (path for path, kind in self.changes.items() if kind != DELETED and paths.is_below(path, root))
+        self._expected[part.name] = [root, *listed]
 
     def _in_tree(self, root: str) -> Wanted:
         unmounted = outside_of(mount.path for mount in self.fs.mounts_below(root))
@@ -143,7 +155,7 @@ class Layout:
         parents = {paths.parent(path) for path in [*changes, *self.left_out]} | above | self._above_mounts
         leaves = (path for path in changes if path not in parents and not self.scope.is_scratch(path))
         self.outside = sorted(path for path in leaves if self._holds_something(path, changes[path]))
-        if self.outside and self.scope.outside_changes == "refuse":
+        if self.outside and self.scope.outside_changes == "refuse" and not self._lenient:
             raise Failure(Code.OUTSIDE_CHANGES_REFUSED, f"changed outside the state paths: {some_of(self.outside)}")
         self._add_changes("outside", changes, restored=self.scope.outside_changes == "carry", shallow=above)
 

@@ -34,11 +34,13 @@ class Part:
     name: str
     root: str | None
     storage: str
-    # False for changes outside the state that are kept but not put back.
+    # False for what is outside the state, and so is kept but not put back.
     restored: bool = True
     # Changes only: what to ask the engine for, as (path, with all below it), and what the container deleted.
     reads: list[tuple[str, bool]] = field(default_factory=list)
     deleted: list[str] = field(default_factory=list)
+    # Trees only: the volume that the tree is the whole of.
+    volume: str | None = None
     entries: int = 0
     bytes: int = 0
 

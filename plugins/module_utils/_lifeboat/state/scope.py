@@ -28,6 +28,8 @@ class Scope:
     outside_changes: str = "save"
     # Changes outside `paths` that are saved but are no news, because every start makes them again.
     scratch: tuple[str, ...] = ()
+    # Whether writable volumes outside `paths` are saved too, though not as state.
+    other_volumes: bool = False
 
     @classmethod
     def checked(cls, paths: Iterable[str], excludes: Iterable[str], outside: str, scratch: Iterable[str]) -> Scope:
@@ -44,7 +46,7 @@ class Scope:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Scope:
-        return cls(tuple(data["paths"]), tuple(data["excludes"]), data["outside_changes"], tuple(data["scratch"]))
+        return cls(**{**data, **{key: tuple(data[key]) for key in ("paths", "excludes", "scratch")}})
 
     @cached_property
     def _excluded(self) -> re.Pattern[str]:
