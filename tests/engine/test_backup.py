@@ -3,6 +3,7 @@
 import math
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -36,7 +37,7 @@ def test_b1_a_killed_container_is_saved_and_not_started(lifeboat, old, proxy):
 def test_a_backup_restores_by_hand_with_standard_tools(lifeboat, box, old):
     folder = lifeboat.ok("sandbox_backup", **SANDBOX)["backup"]["path"]
     other = docker("create", "--name", f"{box.name}-other", box.image)
-    script = 'sha256sum --check --quiet SHA256SUMS && docker cp --archive=false - "$0":/ < tree-1.tar'
+    script = 'sha256sum --check --quiet SHA256SUMS && docker cp - "$0":/ < tree-1.tar'
     subprocess.run(["sh", "-ec", script, other], cwd=folder, check=True)
     assert tree(other, "/sandbox") == tree(old, "/sandbox")
 
@@ -149,6 +150,17 @@ def test_an_unreachable_engine_is_tried_five_more_times_two_seconds_apart(lifebo
     lifeboat.fails("engine-unreachable", "sandbox_recreate", container_id=old, **SANDBOX)
     assert [later - earlier >= 2 for earlier, later in zip(rule.hits, rule.hits[1:])] == [True] * 5
     assert (list((store / box.name).iterdir()), box.outline()) == ([], before)
+
+
+@pytest.mark.parametrize(
+    ("request_line", "fault"),
+    [("GET /version", hang_up), (READING, lambda call: (call.relay(most=700), time.sleep(60)))],
+    ids=["down-at-the-start", "stalled-halfway"],
+)
+def test_an_engine_that_comes_back_gets_its_backup(lifeboat, proxy, request_line, fault):
+    rule = proxy.on(request_line, fault)
+    assert lifeboat.ok("sandbox_backup", stall_timeout=3, **SANDBOX)["changed"]
+    assert rule.hits
 
 
 def test_a_partial_copy_that_cannot_be_removed_ends_the_retries(lifeboat, proxy, store, tmp_path):

@@ -33,7 +33,7 @@ def tree(container, path):
     with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
         for entry in tar:
             content = hashlib.sha256(tar.extractfile(entry).read()).hexdigest() if entry.isreg() else entry.linkname
-            found[entry.name] = entry.type, entry.mode, entry.uid, entry.gid, content
+            found[entry.name] = entry.type, entry.mode & 0o7777, entry.uid, entry.gid, content
     return found
 
 

@@ -44,13 +44,13 @@ class Call:
             while engine.recv(1 << 16):
                 pass
 
-    def answer(self, status, message=""):
+    def answer(self, status, message="", **fields):
         """Reply in the engine's place."""
         if b"chunked" in self._head:
             tail = self._early_body
             while not tail.endswith(b"\r\n0\r\n\r\n") and (block := self._client.recv(1 << 16)):
                 tail = tail[-16:] + block
-        body = json.dumps({"message": message}).encode()
+        body = json.dumps({"message": message, **fields}).encode()
         head = f"HTTP/1.1 {status} X\r\nContent-Type: application/json\r\nContent-Length: {len(body)}\r\n"
         self._client.sendall(f"{head}Connection: close\r\n\r\n".encode() + body)
 
@@ -102,7 +102,7 @@ class Proxy:
         self.requests, self.rules = [], []
         self._engine_socket = os.environ.get("DOCKER_HOST", "unix:///var/run/docker.sock").removeprefix("unix://")
         self._server = socketserver.ThreadingUnixStreamServer(f"{self._folder}/docker.sock", self._handle)
-        self._server.daemon_threads = True
+        self._server.daemon_threads, self._server.block_on_close = True, False
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
 
     def on(self, pattern, fault, *, skip=0, times=1):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..core.errors import Code, Failure
+from ..core.retry import retry
 from ..recovery import preflight, saving, settling, transaction
 from ..recovery.discovery import Host
 from ..recovery.journal import SAVED
@@ -24,7 +25,7 @@ def run(host: Host, params: dict[str, Any]) -> None:
         check_label(label)
     if params["state"] == "present" and params["backup_id"]:
         raise Failure(Code.INVALID_INPUT, "backup_id only goes with `state: absent`; to name a backup, use `label`")
-    sandbox = host.sandbox(params["name"])
+    sandbox = retry(lambda: host.sandbox(params["name"]), saving.WHILE_UNREACHABLE)
     host.report.results["backup"] = None
     with sandbox.locked():
         store = sandbox.store()

@@ -16,7 +16,7 @@ from ..state.store import Store
 from .sandbox import Sandbox
 
 # Integrity, permission and space failures do not get better by trying again.
-_UNREACHABLE = Policy(first_pause=2.0, longest_pause=2.0, retries=5, codes=frozenset({Code.ENGINE_UNREACHABLE}))
+WHILE_UNREACHABLE = Policy(first_pause=2.0, longest_pause=2.0, retries=5, codes=frozenset({Code.ENGINE_UNREACHABLE}))
 
 
 def save(
@@ -40,12 +40,12 @@ def save(
             try:
                 store.clear_remains()
             except Failure as cleanup:
-                if failure.code in _UNREACHABLE.codes:
+                if failure.code in WHILE_UNREACHABLE.codes:
                     raise Failure(cleanup.code, f"{failure.message}; not tried again: {cleanup.message}") from failure
                 sandbox.warn(cleanup.message)
             raise
 
-    manifest = retry(attempt, _UNREACHABLE)
+    manifest = retry(attempt, WHILE_UNREACHABLE)
     if unless_same_as and holds_state(unless_same_as, manifest):
         store.clear_remains()
         return unless_same_as

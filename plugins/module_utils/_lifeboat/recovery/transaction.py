@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..core.errors import Code, Failure
+from ..core.retry import retry
 from ..core.text import some_of
 from ..engine.clone import Clone
 from ..engine.container import RUNNING, STOPPED, Container
@@ -94,7 +95,7 @@ def _prepare(sandbox: Sandbox, tx: Transaction) -> None:
 
 
 def _save(sandbox: Sandbox, tx: Transaction) -> None:
-    old = sandbox.container(tx.old_id)
+    old = retry(lambda: sandbox.container(tx.old_id), saving.WHILE_UNREACHABLE)
     tx.saved_run = old.started_at
     _check_original_at_rest(sandbox, tx)
     tx.backup_id = saving.save(sandbox, sandbox.store(tx.store), tx.old_id, tx.scope, TRANSACTION).id
