@@ -250,12 +250,18 @@ def test_other_versions_are_refused(nemo, sandbox, gateway, tmp_path, version):
     )
 
 
+def cli_with(shell_case, gateway, folder):
+    """The gateway's CLI, behind one `case` clause on its arguments."""
+    cli = folder / "openshell"
+    cli.write_text(f'#!/bin/sh\ncase "$*" in {shell_case} esac\nexec {gateway.cli} "$@"\n')
+    cli.chmod(0o755)
+    return cli
+
+
 def test_our_own_stop_never_passes_for_a_deliberate_one(nemo, sandbox, gateway, tmp_path):
     remember(sandbox.containers()[0])
-    flaky = tmp_path / "openshell"
     second_start_fails = f'*"sandbox start"*) mkdir {tmp_path}/started 2>/dev/null || exit 1;;'
-    flaky.write_text(f'#!/bin/sh\ncase "$*" in {second_start_fails} esac\nexec {gateway.cli} "$@"\n')
-    flaky.chmod(0o755)
+    flaky = cli_with(second_start_fails, gateway, tmp_path)
     assert nemo.fails("sandbox-not-ready", "sandbox_recover", openshell=flaky, health=AT_ONCE).verbs[-1] == "commit"
     assert steps.phase(sandbox) == "Stopped"
     assert (recover(nemo)["sandboxes"][0]["outcome"], recalled(sandbox.port)) == ("repaired", MEMORY)
@@ -273,3 +279,9 @@ def test_the_supervisors_own_logs_are_no_reason_for_another_backup(nemo, sandbox
     steps.stop(sandbox)
     steps.start(sandbox)
     assert not nemo.ok("sandbox_backup")["changed"]
+
+
+def test_an_exit_status_that_openshell_loses_is_no_reason_to_roll_back(nemo, sandbox, gateway, tmp_path):
+    first_exec_fails = f'*"sandbox exec"*) ! mkdir {tmp_path}/lost 2>/dev/null || exit 1;;'
+    assert recover(nemo, openshell=cli_with(first_exec_fails, gateway, tmp_path)).verbs == RECREATE
+    assert (tmp_path / "lost").exists()

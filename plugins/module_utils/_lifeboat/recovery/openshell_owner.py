@@ -25,6 +25,8 @@ _ONE_POLL_SECONDS = 2.5
 _STOPPABLE = ("Ready", "Stopping", "Stopped")
 _UNTIL_READY = Policy(0.1, 2.0, codes=frozenset({Code.SANDBOX_NOT_READY, Code.GATEWAY_UNREACHABLE}))
 _UNTIL_REACHABLE = Policy(0.5, 2.0, codes=frozenset({Code.GATEWAY_UNREACHABLE}))
+# Under load, about one command in a hundred reads as a silent exit status 1, even `true`.
+_LOST_STATUS = Policy(0.05, 0.2, retries=3)
 # The CLI's own wait cannot see that the container has died, so it is kept short and the waiting is done here.
 _SHORT_WAIT = {"OPENSHELL_LIFECYCLE_TIMEOUT": "2"}
 _HTTP_STATUS_SCRIPT = """
@@ -150,9 +152,11 @@ class OpenShellOwner(Owner):
         output = self._cli.run("sandbox", "start", self.name, env=_SHORT_WAIT)
         if output.status and self.engine.get(container_id).run_state != RUNNING:
             failure = error_of(output, f"start sandbox {self.name}")
-            raise (
-                failure if failure.code in _UNTIL_REACHABLE.codes else Failure(Code.SANDBOX_NOT_READY, failure.message)
-            )
+            if failure.code is Code.OPENSHELL_FAILED:
+                raise Failure(Code.SANDBOX_NOT_READY, failure.message)
+            # If only the CLI's short wait ran out, our own wait has the better account of why.
+            if failure.code is not Code.SANDBOX_NOT_READY:
+                raise failure
 
     def _stop_through_gateway(self) -> None:
         self._cli.must(f"stop sandbox {self.name}", "sandbox", "stop", self.name, seconds=30 + self.timeout)
@@ -192,7 +196,10 @@ class OpenShellOwner(Owner):
     def _exec(self, container_id: str, argv: list[str]) -> Output:
         self._check_is_newest(container_id)
         limit = ("--timeout", f"{PROBE_SECONDS:.0f}")
-        output = self._cli.run("sandbox", "exec", "-n", self.name, "--no-tty", *limit, "--", *argv)
+        for _ in attempts(_LOST_STATUS):
+            output = self._cli.run("sandbox", "exec", "-n", self.name, "--no-tty", *limit, "--", *argv)
+            if (output.status, output.stderr.strip()) != (1, ""):
+                break
         self._check_is_newest(container_id)
         if output.status == 124:
             raise Failure(Code.SANDBOX_NOT_READY, f"a command in sandbox {self.name} did not end in time")
