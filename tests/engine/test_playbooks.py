@@ -119,7 +119,7 @@ def test_recreate_gives_a_keepalive_sandbox_its_command_once(nemo, sandbox, gate
 @pytest.mark.parametrize("source", ["tarball", "git"])
 def test_an_installed_copy_recovers_a_sandbox(nemo, sandbox, tmp_path, source):
     def run(*command, cwd=tmp_path):
-        env = {**os.environ, "ANSIBLE_HOME": str(tmp_path / "home")}
+        env = {**os.environ, "ANSIBLE_HOME": str(tmp_path / "home"), "ANSIBLE_COLLECTIONS_PATH": str(tmp_path)}
         subprocess.run(command, cwd=cwd, env=env, stdin=subprocess.DEVNULL, capture_output=True, check=True)
 
     if source == "tarball":
