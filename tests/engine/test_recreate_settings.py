@@ -57,6 +57,15 @@ def test_networks_and_aliases_stay_and_the_host_name_is_generated_again(lifeboat
     assert after["Config"]["Hostname"] == after["Id"][:12]
 
 
+@pytest.mark.parametrize("flag", ["--link={}:db", "--volumes-from={}", "--pid=container:{}", "--uts=host", "--init"])
+def test_what_it_borrows_from_others_is_kept(lifeboat, box, flag):
+    docker("run", "--detach", "--name", f"{box.name}-peer", "--volume", "/shared", box.image, *IDLE)
+    before = inspect(box.run(flag.format(f"{box.name}-peer")))
+    after = recreate(lifeboat, box)
+    assert {**after["HostConfig"], "Binds": None} == before["HostConfig"]
+    assert [mount["Name"] for mount in after["Mounts"]] == [mount["Name"] for mount in before["Mounts"]]
+
+
 @pytest.mark.parametrize("network", ["none", "host", "container"])
 def test_other_network_modes(lifeboat, box, network):
     if network == "container":

@@ -160,6 +160,9 @@ def _chosen_endpoints(container: Container) -> dict[str, dict[str, Any]]:
     for name, attached in container.networks.items():
         chosen = {key: value for key, value in attached.items() if key not in _ASSIGNED_TO_ENDPOINT}
         chosen["Aliases"] = [alias for alias in attached.get("Aliases") or [] if alias != container.id[:12]]
+        if chosen.get("MacAddress") == container.config.get("MacAddress"):
+            # Newer engines repeat it here for a container that has never run, and blank it for one that has.
+            chosen["MacAddress"] = None
         endpoints[name] = {key: value for key, value in chosen.items() if value}
     return endpoints
 
