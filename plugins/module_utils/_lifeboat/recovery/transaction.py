@@ -29,7 +29,6 @@ def begin(
     old: Container,
     *,
     image: str | None = None,
-    keep_backup: bool = True,
     needs_approval: bool = False,
     run_state_after: str | None = None,
     forwards: dict[str, str] | None = None,
@@ -60,7 +59,7 @@ def begin(
         scope=scope,
         health=sandbox.health,
         store=str(sandbox.options.store),
-        keep_backup=keep_backup,
+        keep_backup=True,
         named=sandbox.options.transaction_id is not None,
         needs_approval=needs_approval,
     )

@@ -111,7 +111,9 @@ def read_entries(stream: IO[bytes], folder: str, subject: str) -> Iterator[Entry
     source = _ForwardOnly(stream)
     try:
         tar = tarfile.TarFile(fileobj=cast(IO[bytes], source), encoding="utf-8", errors="surrogateescape")
-        while info := tar.next():
+        # Older Pythons raise an error when asked for the first entry of an empty archive.
+        is_empty = tar.offset == 0
+        while not is_empty and (info := tar.next()):
             cast(Any, tar).members.clear()
             if info.islnk():
                 info.linkname = posixpath.join(folder, info.linkname)
