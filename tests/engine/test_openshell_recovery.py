@@ -285,3 +285,8 @@ def test_an_exit_status_that_openshell_loses_is_no_reason_to_roll_back(nemo, san
     first_exec_fails = f'*"sandbox exec"*) ! mkdir {tmp_path}/lost 2>/dev/null || exit 1;;'
     assert recover(nemo, openshell=cli_with(first_exec_fails, gateway, tmp_path)).verbs == RECREATE
     assert (tmp_path / "lost").exists()
+
+
+def test_a_cli_of_another_version_is_refused(nemo, sandbox, gateway, tmp_path):
+    older = cli_with("*--version) echo openshell 0.0.85; exit;; *--workspace*) exit 2;;", gateway, tmp_path)
+    assert "CLI is 0.0.85" in left_alone(nemo, sandbox, "openshell-version-unsupported", openshell=older)

@@ -180,14 +180,27 @@ def test_a_stale_pin_touches_nothing(step, box, proxy):
     assert (result["changed"], proxy.changes) == (False, [])
 
 
-def test_a_swapped_replacement_is_not_filled_and_the_original_comes_back(lifeboat, step, box, old):
+@pytest.mark.parametrize("making", [["create"], ["run", "--detach"]])
+def test_a_swapped_replacement_is_not_filled_and_the_original_comes_back(lifeboat, step, box, old, making):
     new = step("staged", transaction_id="mine")["transaction"]["new_id"]
     docker("rm", new)
-    stranger = docker("create", "--name", box.name, box.image)
+    stranger = docker(*making, "--name", box.name, box.image)
     lifeboat.fails("container-identity-changed", "sandbox_restore", container_id=stranger, transaction_id="mine")
     lifeboat.fails("container-identity-changed", "sandbox_restore", container_id=new, transaction_id="mine")
     assert (box.id, box.sh("cat /sandbox/a.md")) == (old, "memory")
     assert "sandbox/a.md" not in tree(stranger, "/sandbox")
+
+
+def test_the_original_is_not_started_beside_a_stranger_on_its_volume(lifeboat, box):
+    flags = ["--volume", f"{box.name}-db:/db"]
+    options = {"container_id": (old := box.run(*flags))}
+    docker("rm", lifeboat.ok("sandbox_recreate", state="staged", **options)["transaction"]["new_id"])
+    stranger = box.run(*flags)
+    assert (
+        lifeboat.fails("rollback-failed", "sandbox_recreate", **options)["error"]["cause"]
+        == "container-identity-changed"
+    )
+    assert [inspect(container)["State"]["Running"] for container in (old, stranger)] == [False, True]
 
 
 @pytest.mark.parametrize("state", ["staged", "proven"])

@@ -56,6 +56,10 @@ class Container:
         return self.raw.get("Mounts") or []
 
     @property
+    def writable_sources(self) -> set[str]:
+        return {mount["Source"] for mount in self.mounts if mount.get("RW") and mount.get("Source")}
+
+    @property
     def networks(self) -> dict[str, dict[str, Any]]:
         return self.raw["NetworkSettings"].get("Networks") or {}
 

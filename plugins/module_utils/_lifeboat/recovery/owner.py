@@ -77,7 +77,7 @@ class Owner:
         """Make it safe to remove the parked twin of a container that works."""
 
     def set_aside(self, container_id: str, name: str) -> None:
-        """End a stopped container's claim to be the sandbox, without removing it."""
+        """End a container's claim to be the sandbox, without removing it."""
         self.engine.rename(container_id, name)
 
     def absorb_swap(self) -> None:

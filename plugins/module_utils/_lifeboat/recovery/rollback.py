@@ -70,12 +70,12 @@ def _set_strangers_aside(sandbox: Sandbox, tx: Transaction) -> None:
     for stranger in sandbox.owner.containers():
         if stranger.id in (tx.old_id, tx.new_id):
             continue
-        if stranger.run_state == STOPPED:
-            aside = f"{tx.container_name}-lifeboat-{tx.id}-stranger"
-            sandbox.owner.set_aside(stranger.id, aside)
-            sandbox.warn(f"container {stranger.id} had taken the sandbox's name, and is now called {aside}")
-        else:
-            raise Failure(Code.SANDBOX_AMBIGUOUS, f"container {stranger.id}, which is not ours, runs in its place")
+        if stranger.run_state != STOPPED and stranger.writable_sources & sandbox.engine.get(tx.old_id).writable_sources:
+            message = f"container {stranger.id}, which is not ours, runs in its place and writes to its mounts"
+            raise Failure(Code.SANDBOX_AMBIGUOUS, message)
+        aside = f"{tx.container_name}-lifeboat-{tx.id}-stranger"
+        sandbox.owner.set_aside(stranger.id, aside)
+        sandbox.warn(f"container {stranger.id} had taken the sandbox's name, and is now called {aside}")
 
 
 def _rescue_writes(sandbox: Sandbox, tx: Transaction, new_id: str) -> None:
