@@ -40,6 +40,8 @@ def ssh_host(folder, env):
                 "ansible_port": port,
                 "ansible_user": pwd.getpwuid(os.geteuid()).pw_name,
                 "ansible_ssh_private_key_file": folder / "user_key",
+                # Only root's sshd can hand out a terminal, which is what hangs up on a module.
+                "ansible_ssh_use_tty": os.geteuid() == 0,
                 "ansible_ssh_args": "-F /dev/null -o UserKnownHostsFile=/dev/null -o StrictHostKeyChecking=no",
             }
         finally:

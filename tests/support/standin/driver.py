@@ -66,7 +66,9 @@ class Driver:
             version = record.version
             snapshot = self._newest(record.id)
             with self._records.changed:
-                if record.version == version:
+                # The real one can read Error for a moment if this falls inside any start. That is nobody's doing,
+                # and would fail tests at random.
+                if record.version == version and not record.lifecycle.locked():
                     self._apply(record.id, snapshot)
 
     def _resume(self):
