@@ -84,12 +84,12 @@ class OpenShellOwner(Owner):
         return record.phase
 
     def run_state(self, container: Container) -> str:
-        return STOPPED if self.is_parked_on_purpose(container) else RUNNING
+        return STOPPED if self.looks_stopped_on_purpose(container) else RUNNING
 
     def is_up(self, container: Container) -> bool:
         return super().is_up(container) and self.phase() == "Ready"
 
-    def is_parked_on_purpose(self, container: Container) -> bool:
+    def looks_stopped_on_purpose(self, container: Container) -> bool:
         return container.run_state == STOPPED and self.phase() == "Stopped"
 
     def can_stop(self) -> bool:

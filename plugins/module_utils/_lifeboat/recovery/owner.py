@@ -51,7 +51,7 @@ class Owner:
     def is_up(self, container: Container) -> bool:
         return container.status == "running"
 
-    def is_parked_on_purpose(self, container: Container) -> bool:
+    def looks_stopped_on_purpose(self, container: Container) -> bool:
         """With no record of ours: a container that a play names is wanted running."""
         return False
 

@@ -44,13 +44,13 @@ def start_is_still_owed(sandbox: Sandbox, container_id: str, obstacle: Failure) 
     if obstacle.code in (Code.ENGINE_UNREACHABLE, Code.GATEWAY_UNREACHABLE):
         return True
     try:
-        return sandbox.owner.is_parked_on_purpose(sandbox.engine.get(container_id))
+        return sandbox.owner.looks_stopped_on_purpose(sandbox.engine.get(container_id))
     except Failure as failure:
         return failure.code in (Code.ENGINE_UNREACHABLE, Code.GATEWAY_UNREACHABLE)
 
 
 def is_stopped_on_purpose(sandbox: Sandbox, container: Container) -> bool:
-    return has_stop_record(sandbox, container) or sandbox.owner.is_parked_on_purpose(container)
+    return has_stop_record(sandbox, container) or sandbox.owner.looks_stopped_on_purpose(container)
 
 
 def has_stop_record(sandbox: Sandbox, container: Container) -> bool:
