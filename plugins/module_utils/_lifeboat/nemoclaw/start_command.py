@@ -33,7 +33,7 @@ def environment_edits(name: str, profile: Profile, container: Container) -> dict
     variables = {
         "CHAT_UI_URL": f"http://127.0.0.1:{profile.ports[0]}",
         "NEMOCLAW_DASHBOARD_PORT": str(profile.ports[0]),
-        **({"NEMOCLAW_DASHBOARD_BIND": "0.0.0.0"} if binds_everywhere(container) else {}),
+        **({"NEMOCLAW_DASHBOARD_BIND": "0.0.0.0"} if _binds_everywhere(container) else {}),
         **profile.variables,
         **_passed_on(container, *profile.tunables, "NEMOCLAW_MINIMAL_BOOTSTRAP"),
         **_proxies(container),
@@ -44,7 +44,7 @@ def environment_edits(name: str, profile: Profile, container: Container) -> dict
     return {_COMMAND: command, **({_IMAGE_USER: None} if _must_drop_image_user(name, container) else {})}
 
 
-def binds_everywhere(container: Container) -> bool:
+def _binds_everywhere(container: Container) -> bool:
     return container.env_values("NEMOCLAW_DASHBOARD_BIND") == ["0.0.0.0"]
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ..core.errors import Code, Failure
-from ..core.text import printable, some_of
+from ..core.text import some_of
 from ..engine.container import RUNNING, Container
 from ..engine.filesystem import BIND, VOLUME, Filesystem
 from ..state.backup import Backup
@@ -75,11 +75,11 @@ def _restorations(sandbox: Sandbox, files: Filesystem, backup: Backup) -> list[R
 def _report_diff(sandbox: Sandbox, pending: list[Restoration]) -> None:
     before, after = {}, {}
     for restoration in pending:
-        for path in map(printable, restoration.surplus[:_SHOWN_IN_DIFF]):
+        for path in restoration.surplus[:_SHOWN_IN_DIFF]:
             before[path] = "present"
-        for path in map(printable, restoration.lacking[:_SHOWN_IN_DIFF]):
+        for path in restoration.lacking[:_SHOWN_IN_DIFF]:
             after[path] = "present"
-        for path in map(printable, restoration.differing[:_SHOWN_IN_DIFF]):
+        for path in restoration.differing[:_SHOWN_IN_DIFF]:
             before[path], after[path] = "as it is", "as it was saved"
     sandbox.report.diff(sandbox.name, before, after)
 

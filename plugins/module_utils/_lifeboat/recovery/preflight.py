@@ -14,14 +14,13 @@ from ..engine.clone import Edits
 from ..engine.container import Container
 from ..engine.filesystem import LAYER, Filesystem
 from ..nemoclaw.start_command import environment_edits
-from ..state.capture import Capture
+from ..state.capture import BYTES_PER_ENTRY, Capture
 from ..state.layout import Layout
 from ..state.store import Store, nearest_existing
 from .sandbox import Sandbox
 
 _STRANGER_SECONDS = 10.0
 _HEADROOM = 16 << 20
-_BYTES_PER_ENTRY = 1536
 
 
 def check_stoppable(container: Container) -> None:
@@ -88,7 +87,7 @@ def check_space(sandbox: Sandbox, store: Store, layout: Layout, *, for_recreate:
     """A recreate also needs the replacement's writable layer and, to roll back, a copy of what that holds."""
     store.check_writable()
     in_store, in_engine = (2, 1) if for_recreate else (1, 0)
-    in_layer = sandbox.engine.layer_bytes(layout.fs.container.id) + _BYTES_PER_ENTRY * len(layout.changes)
+    in_layer = sandbox.engine.layer_bytes(layout.fs.container.id) + BYTES_PER_ENTRY * len(layout.changes)
     in_mounts = sum(_size_on_host(sandbox, layout, part.root) for part in layout.parts if part.storage != LAYER)
     shortage = _shortage(sandbox, store, (in_layer + in_mounts) * in_store, in_layer * in_engine)
     if shortage and (layout.scope.excludes or layout.scope.outside_changes == "ignore"):
@@ -113,7 +112,7 @@ def _size_on_host(sandbox: Sandbox, layout: Layout, root: str | None) -> int:
 
 def _size(file: Path) -> int:
     try:
-        return file.lstat().st_size + _BYTES_PER_ENTRY
+        return file.lstat().st_size + BYTES_PER_ENTRY
     except OSError:
         return 0
 

@@ -15,6 +15,9 @@ from .layout import Layout, as_listed
 from .manifest import COLD, LIVE, Part, index_line
 from .tarstream import END_OF_ARCHIVE
 
+# What an entry costs in the store beyond its content: a header, padding and a line in the index.
+BYTES_PER_ENTRY = 3 * tarfile.BLOCKSIZE
+
 Write = Callable[[bytes], object]
 OpenFile = Callable[[str], AbstractContextManager[Write]]
 
@@ -47,8 +50,7 @@ class Capture:
 
     @property
     def bytes_to_store(self) -> int:
-        """Each entry also costs a header, padding and a line in the index."""
-        return sum(part.bytes + 3 * tarfile.BLOCKSIZE * part.entries for part in self.layout.parts)
+        return sum(part.bytes + BYTES_PER_ENTRY * part.entries for part in self.layout.parts)
 
     def _copy(self, part: Part, write_tar: Write, write_index: Write) -> None:
         unseen = set(self.layout.expected(part))
