@@ -1,0 +1,175 @@
+"""A throwaway Unix user who can reach the tests' Docker engine, for playbooks that use `become`."""
+
+import contextlib
+import grp
+import importlib.util
+import os
+import pwd
+import random
+import shutil
+import signal
+import socket
+import socketserver
+import subprocess
+import sys
+import tempfile
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from support.waiting import wait_until
+
+_SDK = ("docker", "requests", "urllib3", "idna", "certifi", "charset_normalizer")
+
+
+@dataclass(frozen=True)
+class Account:
+    name: str
+    uid: int
+    gid: int
+    home: Path
+    python: str
+    docker_host: str
+
+    @property
+    def variables(self):
+        """Ansible variables that run every task as this user. Root needs no password for su, and no sudo."""
+        return {
+            "ansible_become": True,
+            "ansible_become_method": "su",
+            "ansible_become_user": self.name,
+            "ansible_python_interpreter": self.python,
+            # The tests' ANSIBLE_REMOTE_TMP is in a folder that only root can enter.
+            "ansible_remote_tmp": "~/.ansible/tmp",
+        }
+
+    def run(self, *argv) -> subprocess.CompletedProcess:
+        env = {"PATH": os.defpath, "HOME": str(self.home), "DOCKER_HOST": self.docker_host}
+        identity = {"user": self.uid, "group": self.gid, "extra_groups": []}
+        return subprocess.run(
+            argv, env=env, cwd=self.home, stdin=subprocess.DEVNULL, capture_output=True, text=True, **identity
+        )
+
+
+@contextlib.contextmanager
+def temporary_user():
+    """Yields an Account. Afterwards the user, its processes and its home are gone."""
+    if os.geteuid() != 0:
+        pytest.skip("creating a second Unix user needs root")
+    # Not in TMPDIR or pytest's folders, which another user may be unable to enter.
+    with tempfile.TemporaryDirectory(prefix="lifeboat-user-", dir="/var/tmp") as made:
+        folder = Path(made)
+        folder.chmod(0o755)
+        with _user(folder / "home") as user, _relay(folder / "engine", user) as docker_host:
+            python = str(folder / "venv/bin/python")
+            account = Account(user.pw_name, user.pw_uid, user.pw_gid, folder / "home", python, docker_host)
+            _make_python(folder / "venv", account)
+            yield account
+
+
+def _administer(program, *args):
+    found = shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin")
+    assert found, f"these tests need {program} (package passwd)"
+    done = subprocess.run([found, *map(str, args)], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+@contextlib.contextmanager
+def _user(home):
+    # The next free id would be one that containers use too, and their processes would pass for this user's.
+    taken = {user.pw_uid for user in pwd.getpwall()} | {group.gr_gid for group in grp.getgrall()}
+    candidates = random.SystemRandom().sample(range(40000, 60000), 100)
+    uid = next(uid for uid in candidates if uid not in taken and not _processes(uid))
+    name = f"lifeboat-{uid}"
+    options = ["--user-group", "--no-create-home", "--no-log-init", "--shell", "/bin/sh"]
+    _administer("useradd", *options, "--uid", uid, "--home-dir", home, name)
+    try:
+        user = pwd.getpwnam(name)
+        # Ansible warns if it has to create its temporary folder.
+        for folder in (home, home / ".ansible", home / ".ansible/tmp"):
+            _make_private(folder, user)
+        yield user
+    finally:
+        wait_until(lambda: not _kill_processes(uid), f"the processes of {name} to end")
+        _administer("userdel", name)
+
+
+def _make_private(folder, user):
+    folder.mkdir(mode=0o700)
+    os.chown(folder, user.pw_uid, user.pw_gid)
+
+
+def _processes(uid):
+    found = []
+    for file in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            status = (file / "status").read_bytes()
+            if b"\nUid:\t%d\t" % uid in status and b"\nState:\tZ" not in status:
+                found.append(int(file.name))
+    return found
+
+
+def _kill_processes(uid):
+    found = _processes(uid)
+    for pid in found:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    return found
+
+
+@contextlib.contextmanager
+def _relay(folder, user):
+    """A socket for this user alone, so that the engine's own socket and its folder keep their permissions."""
+    endpoint = os.environ.get("DOCKER_HOST") or "unix:///var/run/docker.sock"
+    assert endpoint.startswith("unix://"), f"DOCKER_HOST must name a Unix socket, not {endpoint}"
+
+    def handle(client, _address, _server):
+        with socket.socket(socket.AF_UNIX) as engine:
+            engine.connect(endpoint.removeprefix("unix://"))
+            upload = threading.Thread(target=_pump, args=(client, engine), daemon=True)
+            upload.start()
+            _pump(engine, client)
+            upload.join()
+
+    _make_private(folder, user)
+    path = folder / "docker.sock"
+    with socketserver.ThreadingUnixStreamServer(str(path), handle) as server:
+        server.daemon_threads, server.block_on_close = True, False
+        os.chown(path, user.pw_uid, user.pw_gid)
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield f"unix://{path}"
+        finally:
+            server.shutdown()
+
+
+def _pump(source, sink):
+    with contextlib.suppress(OSError):
+        while block := source.recv(1 << 20):
+            sink.sendall(block)
+    # Only this direction: an exec's output goes on after its input has ended.
+    for end, how in ((sink, socket.SHUT_WR), (source, socket.SHUT_RD)):
+        with contextlib.suppress(OSError):
+            end.shutdown(how)
+
+
+def _make_python(venv, account):
+    """Our own interpreter and packages may be in root's home, so the user gets a venv with a copy of the SDK."""
+    venv.mkdir()
+    os.chown(venv, account.uid, account.gid)
+    for base in filter(None, [os.path.realpath(sys.executable), shutil.which("python3", path=os.defpath)]):
+        with contextlib.suppress(PermissionError):
+            if account.run(base, "-m", "venv", "--clear", "--without-pip", venv).returncode == 0:
+                break
+    else:
+        raise AssertionError("these tests need a Python that every user can run (package python3)")
+    (packages,) = venv.glob("lib/python*/site-packages")
+    # Compiled parts are optional in these packages, and may be for another version of Python.
+    compiled = shutil.ignore_patterns("__pycache__", "*.so")
+    for name in _SDK:
+        shutil.copytree(Path(importlib.util.find_spec(name).origin).parent, packages / name, ignore=compiled)
+    for path in packages.rglob("*"):
+        os.chown(path, account.uid, account.gid)
+    done = account.run(account.python, "-c", "import docker")
+    assert done.returncode == 0, done.stderr
