@@ -6,7 +6,8 @@ import os
 import docker
 import docker.errors
 import pytest
-from support.gateways import open_gateway
+from support.gateway_base import error_is_final_in
+from support.gateways import FINAL, HEALING, can_behave_as, default_version, open_gateway
 from support.images import sandbox_image
 
 
@@ -44,7 +45,33 @@ def agent_image(client, image_tag):
     return sandbox_image(client, image_tag("agent"))
 
 
+def skip_unless_available(version):
+    if not can_behave_as(version):
+        pytest.skip(f"needs an OpenShell that behaves as {version}, and the real one is {default_version()}")
+
+
 @pytest.fixture(scope="session")
 def gateway(client, tmp_path_factory):
     with open_gateway(client, tmp_path_factory.mktemp("gateway")) as opened:
         yield opened
+
+
+def _gateway_like(version, request, client, tmp_path_factory):
+    skip_unless_available(version)
+    if error_is_final_in(version) == error_is_final_in(default_version()):
+        yield request.getfixturevalue("gateway")
+    else:
+        with open_gateway(client, tmp_path_factory.mktemp("gateway"), version) as opened:
+            yield opened
+
+
+@pytest.fixture(scope="session")
+def healing_gateway(request, client, tmp_path_factory):
+    """A gateway on which Error heals, as up to 0.0.110."""
+    yield from _gateway_like(HEALING, request, client, tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def final_gateway(request, client, tmp_path_factory):
+    """A gateway on which Error is final, as from 0.0.111."""
+    yield from _gateway_like(FINAL, request, client, tmp_path_factory)

@@ -5,13 +5,31 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import signal
 import subprocess
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import docker.errors
-from support.waiting import free_port, wait_until
+from support.clones import agent_command, create_clone
+from support.waiting import free_port, is_listening, wait_until
+
+# One version of each generation: Error heals in the first, and is final in the second.
+HEALING = "0.0.106"
+FINAL = "0.0.111"
+
+
+def error_is_final_in(version) -> bool:
+    return tuple(map(int, version.split("-")[0].split(".")[:3])) >= (0, 0, 111)
+
+
+class ServerCommand(NamedTuple):
+    """Runs the gateway in the foreground. SIGTERM shuts it down cleanly, and SIGKILL crashes it."""
+
+    argv: list[str]
+    env: dict[str, str]
 
 
 @dataclass
@@ -31,11 +49,13 @@ class Sandbox:
 
     def start_agent_beside(self) -> None:
         """Run the agent next to the keepalive, as old NemoClaw did: the container's next start forgets it."""
-        port = self.port or 18789
-        script = (
-            f"NEMOCLAW_DASHBOARD_PORT={port} setsid nemoclaw-start </dev/null >/dev/null 2>&1 & "
-            f"until wget -q -Y off -O /dev/null http://127.0.0.1:{port}/health 2>/dev/null; do sleep 0.05; done"
+        self.await_agent(
+            f"NEMOCLAW_DASHBOARD_PORT={self.port or 18789} setsid nemoclaw-start </dev/null >/dev/null 2>&1 &"
         )
+
+    def await_agent(self, first="") -> None:
+        url = f"http://127.0.0.1:{self.port or 18789}/health"
+        script = f"{first} until wget -q -Y off -O /dev/null {url} 2>/dev/null; do sleep 0.05; done"
         self.gateway.run("sandbox", "exec", "-n", self.name, "--no-tty", "--timeout", "20", "--", "sh", "-c", script)
 
 
@@ -49,10 +69,12 @@ class PhaseHistory:
 
 
 class Gateway:
-    """A private OpenShell gateway. Subclasses supply `live`, `cli` and the methods that raise NotImplementedError."""
+    """A private OpenShell gateway. Subclasses supply these attributes, and what raises NotImplementedError."""
 
     live: bool
     cli: str
+    error_is_final: bool
+    server_command: ServerCommand
 
     def __init__(self, client, folder):
         self.client = client
@@ -118,19 +140,38 @@ class Gateway:
         history.note(self.phase(name))
 
     @contextlib.contextmanager
-    def down(self):
-        """Crash the gateway, leaving its containers running, and start it again afterwards."""
-        self._kill()
+    def down(self, clean=False):
+        """Crash the gateway, which leaves its containers running, or shut it down cleanly, which stops them.
+
+        Afterwards it is started again, unless something has run `server_command` meanwhile.
+        """
+        self._halt(clean)
         try:
             yield
         finally:
-            self.start()
+            if self._servers():
+                wait_until(self._answers, "the gateway to answer")
+            else:
+                self.start()
 
-    def create_sandbox(self, name, image, *, agent="openclaw") -> Sandbox:
-        """A Ready sandbox that runs only the keepalive; NemoClaw's registry knows it unless `agent` is None."""
-        self._create(name, image)
+    def create_sandbox(self, name, image, *, agent="openclaw", started=False, row=None, flags=()) -> Sandbox:
+        """A Ready sandbox whose own command is a keepalive or, if `started`, the agent, which then answers.
+
+        NemoClaw's registry knows it, with the fields of `row` added, unless `agent` is None. `flags` go to
+        `sandbox create`.
+        """
+        port = free_port()
+        if self.error_is_final:
+            ending = ["--detach", "--", *(agent_command(port) if started else ["sleep", "infinity"])]
+        else:
+            ending = ["--", "true"]
+        self.run("sandbox", "create", "--name", name, "--from", image, *flags, "--no-tty", *ending)
         wait_until(lambda: self.phase(name) == "Ready", f"{name} to be Ready")
-        sandbox = Sandbox(self, name, self._record(name)["id"], free_port())
+        sandbox = Sandbox(self, name, self._record(name)["id"], port)
+        if started:
+            if not self.error_is_final:
+                self._replace_keepalive(sandbox)
+            sandbox.await_agent()
         if agent:
             self._rows[name] = {
                 "name": name,
@@ -140,8 +181,13 @@ class Gateway:
                 "gatewayPort": self.port,
                 "dashboardPort": sandbox.port,
             }
-            self._write_registry()
+            self.update_row(name, **(row or {}))
         return sandbox
+
+    def update_row(self, name, /, **fields) -> None:
+        """Set fields of a sandbox's row in NemoClaw's registry."""
+        self._rows[name].update(fields)
+        self._write_registry()
 
     def delete_sandbox(self, name) -> None:
         """Remove every trace of a sandbox, whatever a test left of it."""
@@ -153,7 +199,7 @@ class Gateway:
 
     def close(self) -> None:
         self._stop_forwards()
-        self._kill()
+        self._halt(clean=False)
         self._remove_containers()
         with contextlib.suppress(docker.errors.NotFound):
             self.client.remove_network(self.namespace)
@@ -168,11 +214,28 @@ class Gateway:
     def start(self):
         raise NotImplementedError
 
-    def _kill(self):
-        raise NotImplementedError
+    def _halt(self, clean):
+        """End the gateway's process, whoever ran `server_command`."""
+        for pid in self._servers():
+            _send(pid, signal.SIGTERM if clean else signal.SIGKILL)
+        wait_until(lambda: not self._servers() and not is_listening(self.port), "the gateway to end", seconds=60)
 
-    def _create(self, name, image):
-        raise NotImplementedError
+    def _servers(self):
+        # The arguments name this gateway's own folder. An interpreter may precede them.
+        argv = self.server_command.argv
+        return _processes(lambda words: words[-len(argv) :] == argv)
+
+    def _answers(self):
+        return is_listening(self.port) and self.run("sandbox", "list", "-o", "json", check=False).returncode == 0
+
+    def _replace_keepalive(self, sandbox):
+        (old,) = sandbox.containers()
+        name = self.client.inspect_container(old)["Name"]
+        self.run("sandbox", "stop", sandbox.name)
+        clone = create_clone(self.client, sandbox)
+        self.client.remove_container(old)
+        self.client.rename(clone, name.lstrip("/"))
+        self.run("sandbox", "start", sandbox.name)
 
     def _forget(self, name):
         raise NotImplementedError
@@ -189,6 +252,18 @@ class Gateway:
             if only in (None, name):
                 self.run("forward", "stop", port, name, check=False)
 
+        def is_service_forward(words):
+            return {self.name, "forward", "service", only or self.name} <= set(words)
+
+        # Another run may have a gateway of the same name in a network namespace of its own, but not the same home.
+        def ours():
+            home = f"XDG_CONFIG_HOME={self.env['XDG_CONFIG_HOME']}"
+            return [pid for pid in _processes(is_service_forward) if home in _words(pid, "environ")]
+
+        for pid in ours():
+            _send(pid, signal.SIGKILL)
+        wait_until(lambda: not ours(), "the service forwards to end")
+
     def _remove_containers(self, *labels):
         def all_gone():
             found = self.containers(*labels)
@@ -203,6 +278,22 @@ class Gateway:
     def _write_registry(self):
         registry = {"defaultSandbox": next(iter(self._rows), None), "sandboxes": self._rows}
         _write_json(self.nemoclaw_dir / "gateways" / str(self.port) / "sandboxes.json", registry)
+
+
+def _processes(matches):
+    return [int(pid) for pid in os.listdir("/proc") if pid.isdigit() and matches(_words(pid, "cmdline"))]
+
+
+def _words(pid, file):
+    try:
+        return Path(f"/proc/{pid}/{file}").read_text(errors="replace").split("\0")[:-1]
+    except OSError:
+        return []
+
+
+def _send(pid, number):
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(pid, number)
 
 
 def _write_json(path, value):

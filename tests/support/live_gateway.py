@@ -6,8 +6,8 @@ import os
 import subprocess
 import threading
 
-from support.gateway_base import Gateway
-from support.waiting import is_listening, wait_until
+from support.gateway_base import Gateway, ServerCommand, error_is_final_in
+from support.waiting import wait_until
 
 _SETTINGS = """\
 [openshell]
@@ -36,17 +36,26 @@ image_pull_policy = "Never"
 """
 
 
+def version_of(binaries) -> str:
+    return subprocess.check_output([binaries / "openshell", "--version"], text=True).split()[-1]
+
+
 class LiveGateway(Gateway):
     live = True
 
     def __init__(self, client, folder, binaries):
         super().__init__(client, folder)
         self.cli = str(binaries / "openshell")
-        self._server = binaries / "openshell-gateway"
+        self.version = version_of(binaries)
+        self.error_is_final = error_is_final_in(self.version)
+        server = str(binaries / "openshell-gateway")
+        arguments = ["--config", f"{self.folder}/gateway.toml", "--port", str(self.port), "--disable-tls"]
+        arguments += ["--db-url", f"sqlite:{self.folder}/gateway.db?mode=rwc"]
+        self.server_command = ServerCommand([server, *arguments], self.environment())
         self._process = None
         keys = self.folder / "keys"
         subprocess.run(
-            [self._server, "generate-certs", "--output-dir", keys],
+            [server, "generate-certs", "--output-dir", keys],
             env=self.environment(),
             capture_output=True,
             check=True,
@@ -58,36 +67,26 @@ class LiveGateway(Gateway):
             )
         )
 
-    @property
-    def version(self):
-        return self.run("--version").stdout.split()[-1]
-
     def environment(self):
         return {**super().environment(), "OPENSHELL_TELEMETRY_ENABLED": "false"}
 
     def start(self):
         log_path = self.folder / "gateway.log"
-        command = [self._server, "--config", self.folder / "gateway.toml", "--port", str(self.port), "--disable-tls"]
-        command += ["--db-url", f"sqlite:{self.folder}/gateway.db?mode=rwc"]
+        argv, env = self.server_command
         with log_path.open("ab") as log:
-            self._process = subprocess.Popen(
-                command, env=self.environment(), stdin=subprocess.DEVNULL, stdout=log, stderr=log
-            )
+            self._process = subprocess.Popen(argv, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
 
         def serving():
             if self._process.poll() is not None:
                 raise RuntimeError(f"the gateway exited:\n{log_path.read_text()[-2000:]}")
-            return is_listening(self.port) and self.run("sandbox", "list", check=False).returncode == 0
+            return self._answers()
 
         wait_until(serving, "the gateway to answer")
 
-    def _kill(self):
+    def _halt(self, clean):
+        super()._halt(clean)
         if self._process:
-            self._process.kill()
             self._process.wait()
-
-    def _create(self, name, image):
-        self.run("sandbox", "create", "--name", name, "--from", image, "--no-tty", "--", "true")
 
     def _forget(self, name):
         self.run("sandbox", "delete", name, check=False)

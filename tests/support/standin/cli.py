@@ -4,17 +4,18 @@ import json
 import os
 import sys
 
-from support.standin import forwards, wire
+from support.standin import forwards, inventory, service, wire
 from support.standin.display import TICK, error_report
-from support.standin.wire import Failure
+from support.standin.wire import Failure, UsageError
 
 _ALIASES = {"-g": "--gateway", "-o": "--output", "-n": "--name", "-d": "--background", "-V": "--version"}
-_SWITCHES = {"--background", "--no-tty", "--version"}
+_CREATE_SWITCHES = {"--detach", "--tty", "--no-tty", "--no-auto-providers", "--no-credential-warnings"}
+_CREATE_OPTIONS = {"--name", "--from", "--policy", "--provider", "--label", "--env", "--cpu", "--memory"}
+_CREATE_OPTIONS |= {"--gpu", "--driver-config-json", *_CREATE_SWITCHES}
+_SWITCHES = {"--background", "--version", "--policy-only", "--base", "--full", "--json", "--names", "--global", "--yes"}
+_SWITCHES |= _CREATE_SWITCHES
+_REPEATABLE = {"--provider", "--label", "--env", "--credential"}
 _GLOBAL = {"--gateway", "--workspace"}
-
-
-class UsageError(Exception):
-    pass
 
 
 class Invocation:
@@ -48,33 +49,46 @@ class Invocation:
             raise UsageError(f"the stand-in needs {option} here")
         return self.options[option]
 
+    def number(self, option):
+        if not self.require(option).isdigit():
+            raise UsageError(f"invalid value '{self.options[option]}' for '{option}'")
+        return int(self.options[option])
+
+    def pairs(self, option):
+        for item in self.options.get(option, ()):
+            if "=" not in item:
+                raise Failure(f"{option} expects KEY=VALUE, got '{item}'")
+        return dict(item.split("=", 1) for item in self.options.get(option, ()))
+
+    def print_json(self, value):
+        if self.require("--output") != "json":
+            raise UsageError("the stand-in prints only JSON")
+        print(json.dumps(value, indent=2, sort_keys=True))
+
 
 def _parse(arguments):
     words, options = [], {}
-    remaining = iter(arguments)
-    for argument in remaining:
-        if argument == "--":
-            break
+    remaining = list(arguments)
+    while remaining and (argument := remaining.pop(0)) != "--":
         option, equals, value = argument.partition("=")
         option = _ALIASES.get(option, option)
         if not option.startswith("-"):
             words.append(argument)
+            continue
+        if not equals and option not in _SWITCHES and remaining and not remaining[0].startswith("-"):
+            value = remaining.pop(0)
+        if option in _REPEATABLE:
+            options.setdefault(option, []).append(value)
         else:
-            options[option] = value if equals or option in _SWITCHES else next(remaining, "")
-    return words, options, list(remaining)
-
-
-def _print_json(cli, value):
-    if cli.require("--output") != "json":
-        raise UsageError("the stand-in prints only JSON")
-    print(json.dumps(value, indent=2, sort_keys=True))
+            options[option] = value
+    return words, options, remaining
 
 
 def _status(cli):
     try:
         port = cli.port
     except Failure:
-        _print_json(cli, {"status": "not_configured"})
+        cli.print_json({"status": "not_configured"})
         return
     try:
         version = wire.ask(port, "health")["version"]
@@ -87,12 +101,12 @@ def _status(cli):
         "status": "connected",
         "version": version,
     }
-    _print_json(cli, report)
+    cli.print_json(report)
 
 
 def _list(cli):
     limit, offset = int(cli.options.get("--limit", 100)), int(cli.options.get("--offset", 0))
-    _print_json(cli, cli.ask("list", limit=limit, offset=offset)["rows"])
+    cli.print_json(cli.ask("list", limit=limit, offset=offset)["rows"])
 
 
 def _lifecycle_seconds():
@@ -126,6 +140,18 @@ def _exec(cli):
     return reply["status"]
 
 
+def _gateways(cli):
+    folder = os.path.join(cli.config, "gateways")
+    rows = []
+    for name in sorted(os.listdir(folder)) if os.path.isdir(folder) else ():
+        with open(os.path.join(folder, name, "metadata.json")) as file:
+            metadata = json.load(file)
+        row = {"name": name, "endpoint": metadata["gateway_endpoint"], "auth": metadata["auth_mode"], "type": "local"}
+        row.update(source="user", active=name == cli.gateway, is_remote=False, remote_host=None, resolved_host=None)
+        rows.append(row)
+    cli.print_json(rows)
+
+
 def _forward(cli, spec, name):
     cli.require("--background")
     forwards.start(cli, spec, name)
@@ -135,10 +161,24 @@ def _forward(cli, spec, name):
 _COMMANDS = {
     ("status",): (_status, {0}, {"--output"}),
     ("sandbox", "list"): (_list, {0}, {"--output", "--limit", "--offset"}),
+    ("gateway", "list"): (_gateways, {0}, {"--output"}),
+    ("sandbox", "create"): (inventory.create, {0}, _CREATE_OPTIONS),
+    ("sandbox", "delete"): (inventory.delete, {1}, set()),
+    ("sandbox", "get"): (inventory.get, {1}, {"--output", "--policy-only"}),
+    ("sandbox", "provider", "list"): (inventory.attached_providers, {1}, set()),
+    ("policy", "get"): (inventory.policy, {1}, {"--output", "--base", "--full"}),
+    ("provider", "create"): (inventory.create_provider, {0}, {"--name", "--type", "--credential"}),
+    ("provider", "delete"): (inventory.delete_provider, {1}, set()),
+    ("provider", "list"): (inventory.providers, {0}, {"--output", "--names"}),
+    ("settings", "get"): (inventory.settings, {1}, {"--json"}),
+    ("settings", "set"): (inventory.set_setting, {0, 1}, {"--key", "--value", "--global", "--yes"}),
+    ("service", "expose"): (inventory.expose, {2, 3}, set()),
+    ("service", "list"): (inventory.services, {1}, set()),
     ("sandbox", "stop"): (_stop, {1}, set()),
     ("sandbox", "start"): (_start, {1}, set()),
     ("sandbox", "exec"): (_exec, {0}, {"--name", "--no-tty", "--timeout"}),
     ("forward", "start"): (_forward, {2}, {"--background"}),
+    ("forward", "service"): (service.forward, {1}, {"--target-port", "--target-host", "--local"}),
     ("forward", "list"): (forwards.show, {0}, set()),
     ("forward", "stop"): (forwards.stop, {1, 2}, set()),
 }
@@ -149,7 +189,8 @@ def _dispatch(cli):
         with open(os.path.join(cli.home, "version")) as file:
             print(f"openshell {file.read()}")
         return 0
-    words, operands = tuple(cli.words[:2]), cli.words[2:]
+    length = 3 if tuple(cli.words[:3]) in _COMMANDS else 2
+    words, operands = tuple(cli.words[:length]), cli.words[length:]
     if words not in _COMMANDS:
         raise UsageError(f"unrecognized subcommand '{''.join(words[-1:])}'")
     function, counts, options = _COMMANDS[words]

@@ -1,9 +1,11 @@
-"""The container and the token that OpenShell 0.0.106 makes for a sandbox."""
+"""The container and the token that OpenShell makes for a sandbox."""
 
 import base64
 import json
 import os
 import time
+
+from support.clones import command_variable
 
 SUPERVISOR = "/opt/openshell/bin/openshell-sandbox"
 _TOKEN = "/etc/openshell/auth/sandbox.jwt"
@@ -29,17 +31,18 @@ def write_token(gateway, sandbox_id) -> bytes:
     return token
 
 
-def create_container(gateway, name, sandbox_id, image) -> str:
+def create_container(gateway, name, sandbox_id, *, image, command, tty, variables, host_config) -> str:
     client = gateway.client
     inspected = client.inspect_image(image)
     host_address = client.inspect_network(gateway.namespace)["IPAM"]["Config"][0].get("Gateway", "host-gateway")
     environment = {
         "HOME": "/root",
+        "TERM": "xterm",
+        **variables,
         "OPENSHELL_ENDPOINT": f"http://host.openshell.internal:{gateway.port}/",
         "OPENSHELL_LOG_LEVEL": "info",
         "OPENSHELL_OCI_IMAGE_USER": inspected["Config"].get("User", ""),
         "OPENSHELL_SANDBOX": name,
-        "OPENSHELL_SANDBOX_COMMAND": "sleep infinity",
         "OPENSHELL_SANDBOX_GID": "",
         "OPENSHELL_SANDBOX_ID": sandbox_id,
         "OPENSHELL_SANDBOX_TOKEN_FILE": _TOKEN,
@@ -47,15 +50,20 @@ def create_container(gateway, name, sandbox_id, image) -> str:
         "OPENSHELL_SSH_SOCKET_PATH": "/run/openshell/ssh.sock",
         "OPENSHELL_TELEMETRY_ENABLED": "false",
         "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
-        "TERM": "xterm",
     }
+    if variables:
+        environment["OPENSHELL_USER_ENVIRONMENT"] = json.dumps(variables, separators=(",", ":"), ensure_ascii=False)
+    if gateway.error_is_final:
+        environment["OPENSHELL_NETWORK_RUNTIME_CAPABILITIES"] = "policy-dns-transparent-tcp"
+    workload = command_variable(gateway, command if gateway.error_is_final else ["sleep", "infinity"], tty)
+    binds = [f"{gateway.supervisor}:{SUPERVISOR}:ro,z", f"{gateway.token_path(sandbox_id)}:{_TOKEN}:ro,z"]
     config = {
         "Image": inspected["Id"],
         "User": "0",
         "WorkingDir": "/",
         "Entrypoint": [SUPERVISOR],
         "Cmd": ["--workdir", "/sandbox"],
-        "Env": [f"{key}={value}" for key, value in environment.items()],
+        "Env": sorted([workload, *(f"{key}={value}" for key, value in environment.items())]),
         "Labels": {
             "openshell.ai/managed-by": "openshell",
             "openshell.ai/sandbox-id": sandbox_id,
@@ -64,12 +72,13 @@ def create_container(gateway, name, sandbox_id, image) -> str:
             "openshell.ai/sandbox-workspace": "default",
         },
         "HostConfig": {
-            "Binds": [f"{gateway.supervisor}:{SUPERVISOR}:ro,z", f"{gateway.token_path(sandbox_id)}:{_TOKEN}:ro,z"],
+            **host_config,
+            "Binds": binds,
             "CapAdd": ["SYS_ADMIN", "NET_ADMIN", "SYS_PTRACE", "SYSLOG"],
             "ExtraHosts": [f"host.docker.internal:{host_address}", f"host.openshell.internal:{host_address}"],
             "NetworkMode": gateway.namespace,
             "PidsLimit": 2048,
-            "RestartPolicy": {"Name": "unless-stopped"},
+            "RestartPolicy": {"Name": "" if gateway.error_is_final else "unless-stopped"},
             "SecurityOpt": ["apparmor=unconfined"],
         },
         "NetworkingConfig": {"EndpointsConfig": {gateway.namespace: {}}},

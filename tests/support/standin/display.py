@@ -6,6 +6,19 @@ RUNNING = "\x1b[32mrunning\x1b[39m"
 DEAD = "\x1b[31mdead\x1b[39m"
 
 
+def bold(text):
+    return f"\x1b[1m{text}\x1b[0m"
+
+
+def table(header, rows, least=(), pad_header=True):
+    """Columns two spaces apart; `least` gives their smallest widths."""
+    widths = [max(len(str(cell)) for cell in column) for column in zip(header, *rows)]
+    widths = [max(pair) for pair in zip(widths[:-1], [*least, *widths[len(least) :]])] + [0]
+    lines = ["  ".join(bold(cell.ljust(width if pad_header else 0)) for cell, width in zip(header, widths))]
+    lines += ["  ".join(f"{cell!s:<{width}}" for cell, width in zip(row, widths)) for row in rows]
+    return "\n".join(lines)
+
+
 def error_report(message, *causes):
     import textwrap  # Only failures pay for it.
 

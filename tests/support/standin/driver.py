@@ -35,11 +35,23 @@ class Driver:
         self._polled = self._oldest()
         self._loops = [self._repeat(POLL_SECONDS, self._poll), self._repeat(RECONCILE_SECONDS, self.reconcile)]
 
-    def close(self):
+    def close(self, clean=False):
+        """A clean shutdown stops containers, and leaves the phases alone so that the next start resumes them."""
         self._closed.set()
         self.sessions.close()
         for loop in self._loops:
             loop.join()
+        if clean:
+            for container_id in self._running_at_shutdown():
+                with contextlib.suppress(*ENGINE_ERRORS):
+                    self._client.stop(container_id, timeout=10)
+
+    def delete(self, record):
+        with record.lifecycle:
+            self._records.set_phase(record, "Deleting")
+            if snapshot := self._newest(record.id):
+                self._client.remove_container(snapshot.container_id, force=True)
+            self._records.delete(record.id)
 
     def stop(self, record):
         with record.lifecycle:
@@ -71,13 +83,28 @@ class Driver:
                 if record.version == version and not record.lifecycle.locked():
                     self._apply(record.id, snapshot)
 
+    def _wanted_running(self):
+        return [each for each in self._records.all() if each.phase not in ("Error", "Deleting", "Stopping", "Stopped")]
+
+    def _running_at_shutdown(self):
+        if not self._records.error_is_final:
+            return [snapshot.container_id for _, snapshot in self._list()]
+        return [snapshot.container_id for record in self._wanted_running() if (snapshot := self._newest(record.id))]
+
     def _resume(self):
-        for record in self._records.all():
-            if record.phase not in ("Error", "Deleting", "Stopping", "Stopped"):
-                try:
+        for record in self._wanted_running():
+            try:
+                if self._exited_unheard(record):
+                    self._records.set_phase(record, "Error", phases.MAIN_PROCESS_EXITED)
+                else:
                     self._start_newest(record)
-                except (Refusal, *ENGINE_ERRORS):
-                    self._records.set_phase(record, "Error")
+            except (Refusal, *ENGINE_ERRORS):
+                self._records.set_phase(record, "Error")
+
+    def _exited_unheard(self, record):
+        """The real supervisor outlives its main process until a gateway has heard of the exit."""
+        container_id, _, state = self._require_newest(record, "start")
+        return state == "exited" and self._client.logs(container_id, tail=1) == b"main process exited\n"
 
     def _enter(self, record, verb, *, needs, via, to):
         """Begin a transition; false if there is nothing left to do."""
@@ -139,9 +166,9 @@ class Driver:
         with self._records.changed:
             record = self._records.get(sandbox_id)
             if record and snapshot:
-                record.failure = phases.FAILURES.get(snapshot.state, "")
                 connected = self.sessions.of(sandbox_id) is not None
-                self._records.set_phase(record, phases.after_snapshot(record.phase, snapshot.state, connected))
+                phase = phases.after_snapshot(record.phase, snapshot.state, connected)
+                self._records.set_phase(record, phase, phases.FAILURES.get(snapshot.state, ""))
 
     def _list(self):
         """Sandbox IDs and snapshots, newest first."""

@@ -1,16 +1,15 @@
-"""A stand-in for OpenShell 0.0.106: a gateway in threads of the test process, with its own CLI and supervisor."""
+"""A stand-in for OpenShell: a gateway in threads of the test process, with its own CLI and supervisor."""
 
 import contextlib
-import hashlib
 import shutil
 import sys
-import uuid
+import threading
 from pathlib import Path
 
-from support.gateway_base import Gateway
-from support.standin.container import create_container, write_token
+from support.gateway_base import HEALING, Gateway, ServerCommand, error_is_final_in
 from support.standin.driver import Driver
-from support.standin.records import Record, Records
+from support.standin.process import Switch
+from support.standin.records import Records
 from support.standin.server import Server
 
 _SOURCES = Path(__file__).resolve().parent
@@ -26,19 +25,24 @@ sys.exit(main(sys.argv[1:]))
 class StandInGateway(Gateway):
     live = False
 
-    def __init__(self, client, folder):
+    def __init__(self, client, folder, version=HEALING):
         super().__init__(client, folder)
-        self._records = Records()
+        self.error_is_final = error_is_final_in(version)
+        self._records = Records(self.error_is_final)
+        self._turning = threading.Lock()
         self._driver = self._server = None
         self.cli = str(self.folder / "bin" / "openshell")
         self.supervisor = self.folder / "libexec" / "openshell-sandbox"
-        self.version = "0.0.106"
+        self.version = version
         self._install()
+        self._switch = Switch(self.namespace, self.start, self._stop_serving)
+        server = str(self.folder / "bin" / "openshell-gateway")
+        self.server_command = ServerCommand([server, self.namespace], self.environment())
         client.create_network(self.namespace, attachable=True, labels={"openshell.ai/managed-by": "openshell"})
 
     @property
     def version(self):
-        """What the CLI and the gateway claim to be. They behave as 0.0.106 whatever it is."""
+        """What the CLI and the gateway claim to be. Setting it does not change how they behave."""
         return (self.folder / "version").read_text()
 
     @version.setter
@@ -50,31 +54,44 @@ class StandInGateway(Gateway):
         self._driver.reconcile()
 
     def start(self):
-        self._driver = Driver(self.client, self._records, self.namespace)
-        self._server = Server(self, self._records, self._driver)
+        with self._turning:
+            if self._server:
+                raise OSError("Address already in use (os error 98)")
+            self._driver = Driver(self.client, self._records, self.namespace)
+            self._server = Server(self, self._records, self._driver)
+
+    def close(self):
+        super().close()
+        self._switch.close()
 
     def _install(self):
         python = Path(sys.executable).resolve()
-        for module, path in (("cli", Path(self.cli)), ("tunnel", self.folder / "libexec" / "tunnel")):
+        programs = {"cli": "bin/openshell", "process": "bin/openshell-gateway", "tunnel": "libexec/tunnel"}
+        for module, place in programs.items():
+            path = self.folder / place
             path.parent.mkdir(exist_ok=True)
             path.write_text(_LAUNCHER.format(python=python, tests=str(_SOURCES.parents[1]), module=module))
             path.chmod(0o755)
         (self.folder / "libexec" / "ssh").symlink_to(python)
-        shutil.copyfile(_SOURCES / "openshell-sandbox", self.supervisor)
+        script = (_SOURCES / "openshell-sandbox").read_text()
+        if self.error_is_final:
+            script = script.replace("has_main_process=false", "has_main_process=true")
+            (self.folder / "error-is-final").touch()
+        self.supervisor.write_text(script)
         self.supervisor.chmod(0o755)
 
-    def _kill(self):
-        for part in (self._server, self._driver):
-            if part:
-                part.close()
-        self._driver = self._server = None
+    def _halt(self, clean):
+        if not self._servers():
+            self._stop_serving(clean)
+        super()._halt(clean)
+        self._switch.await_idle()
 
-    def _create(self, name, image):
-        if len(name) > 19 or self._records.find(name):
-            raise AssertionError(f"OpenShell refuses the name {name}: it must be new, and at most 19 characters")
-        sandbox_id = str(uuid.uuid4())
-        self._records.add(Record(sandbox_id, name, hashlib.sha256(write_token(self, sandbox_id)).hexdigest()))
-        self.client.start(create_container(self, name, sandbox_id, image))
+    def _stop_serving(self, clean):
+        with self._turning:
+            if self._server:
+                self._server.close()
+                self._driver.close(clean)
+            self._driver = self._server = None
 
     def _forget(self, name):
         if record := self._records.find(name):

@@ -1,4 +1,4 @@
-"""How OpenShell 0.0.106 moves a sandbox from phase to phase."""
+"""How OpenShell moves a sandbox from phase to phase."""
 
 FAILURES = {
     "exited": "ContainerExited: Container exited",
@@ -6,6 +6,7 @@ FAILURES = {
     "paused": "ContainerPaused: Container is paused",
     "restarting": "ContainerRestarting: Container is restarting after a failure",
 }
+MAIN_PROCESS_EXITED = "MainProcessExited: Canonical main process exited"
 
 
 def after_snapshot(phase, container_state, connected):
@@ -27,6 +28,10 @@ def after_snapshot(phase, container_state, connected):
 
 def after_connect(phase):
     return phase if phase in ("Deleting", "Error", "Stopping", "Stopped") else "Ready"
+
+
+def after_main_process_exit(phase):
+    return phase if phase in ("Deleting", "Stopping", "Stopped") else "Error"
 
 
 def after_disconnect(phase):

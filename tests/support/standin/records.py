@@ -10,6 +10,8 @@ NOT_FOUND = "Some requested entity was not found"
 WRONG_STATE = "The system is not in a state required for the operation's execution"
 UNAVAILABLE = "The service is currently unavailable"
 INTERNAL = "Internal error"
+INVALID = "Client specified an invalid argument"
+EXISTS = "Some entity that we attempted to create already exists"
 
 
 class Refusal(Exception):
@@ -24,6 +26,14 @@ class Record:
     id: str
     name: str
     token_digest: str
+    labels: dict = field(default_factory=dict)
+    variables: dict = field(default_factory=dict)
+    policy: dict = field(default_factory=dict)
+    providers: list = field(default_factory=list)
+    settings: dict = field(default_factory=dict)
+    services: dict = field(default_factory=dict)
+    # The supervisor session that last made it Ready.
+    instance: object = None
     phase: str = "Provisioning"
     failure: str = ""
     version: int = 1
@@ -36,7 +46,7 @@ class Record:
             "created_at": self.created_at,
             "current_policy_version": 1,
             "id": self.id,
-            "labels": {},
+            "labels": self.labels,
             "name": self.name,
             "phase": self.phase,
             "resource_version": self.version,
@@ -45,7 +55,10 @@ class Record:
 
 
 class Records:
-    def __init__(self):
+    def __init__(self, error_is_final):
+        self.error_is_final = error_is_final
+        self.providers = {}
+        self.settings = {}
         # Guards the records and the supervisor sessions, and wakes whoever waits for either.
         self.changed = threading.Condition()
         self.observers = []
@@ -72,10 +85,13 @@ class Records:
             self._by_id[record.id] = record
             self._announce(record.name, record.phase)
 
-    def set_phase(self, record, phase):
+    def set_phase(self, record, phase, failure=""):
         with self.changed:
             if record.id in self._by_id:
+                if self.error_is_final and record.phase == "Error" and phase != "Deleting":
+                    return
                 record.phase = phase
+                record.failure = failure or record.failure
                 record.version += 1
                 self._announce(record.name, phase)
 

@@ -10,6 +10,7 @@ import time
 import uuid
 
 from docker.utils.socket import STDOUT, frames_iter
+from support.standin.catalog import Catalog
 from support.standin.container import SUPERVISOR
 from support.standin.records import NOT_FOUND, UNAVAILABLE, WRONG_STATE, Refusal
 from support.standin.sessions import ENGINE_ERRORS
@@ -26,6 +27,7 @@ class Server(socketserver.ThreadingTCPServer):
         self.gateway = gateway
         self.records = records
         self.driver = driver
+        self.catalog = Catalog(gateway, records, driver)
         self.tunnels = {}
         self.connections = set()
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
@@ -54,7 +56,10 @@ class _Request(socketserver.StreamRequestHandler):
         try:
             if workspace != "default":
                 raise Refusal(f"workspace '{workspace}' not found", NOT_FOUND)
-            getattr(self, f"do_{call}")(**arguments)
+            if hasattr(self, f"do_{call}"):
+                getattr(self, f"do_{call}")(**arguments)
+            else:
+                self._reply(value=getattr(self.server.catalog, call)(**arguments))
         except Refusal as refusal:
             self._reply(error=str(refusal))
 
@@ -66,6 +71,13 @@ class _Request(socketserver.StreamRequestHandler):
 
     def do_list(self, limit, offset):
         self._reply(rows=[record.row() for record in self.records.all()][offset : offset + limit])
+
+    def do_phase(self, name):
+        record = self.records.find(name)
+        self._reply(phase=record and record.phase)
+
+    def do_await_ready(self, name, seconds):
+        self._await_phase(self.records.require(name), "Ready", seconds)
 
     def do_stop(self, name, seconds):
         record = self.records.require(name)
@@ -83,7 +95,8 @@ class _Request(socketserver.StreamRequestHandler):
             raise Refusal(f"sandbox '{name}' is not ready (phase: {record.phase}); wait for it to reach Ready state")
         session = self._await_session(record)
         deadline = time.monotonic() + (seconds or 86400)
-        with self._inside(session, "--exec", shlex.join(command)) as (exec_id, channel):
+        variables = [f"{key}={value}" for key, value in record.variables.items()]
+        with self._inside(session, "--exec", shlex.join(command), *variables) as (exec_id, channel):
             # Like the real gateway, give up on a slow command without ending it.
             timer = threading.Timer(deadline - time.monotonic(), _hang_up, [channel])
             timer.daemon = True

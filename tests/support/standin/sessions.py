@@ -15,7 +15,7 @@ from support.standin import phases
 ENGINE_ERRORS = (docker.errors.DockerException, OSError)
 
 
-@dataclass
+@dataclass(eq=False)
 class Session:
     """One run of one container."""
 
@@ -69,18 +69,33 @@ class Sessions:
 
     def _begin(self, sandbox_id, container_id):
         session = self._by_container[container_id] = Session(sandbox_id, container_id)
-        threading.Thread(target=self._await_login, args=[session], daemon=True).start()
+        threading.Thread(target=self._follow_log, args=[session], daemon=True).start()
 
-    def _await_login(self, session):
+    def _follow_log(self, session):
         with contextlib.suppress(*ENGINE_ERRORS):
+            state = self._client.inspect_container(session.container_id)["State"]
             # The start time is stamped after the process begins, so only the last exit safely precedes the login.
-            since = _timestamp(self._client.inspect_container(session.container_id)["State"]["FinishedAt"])
+            since = _timestamp(state["FinishedAt"]) if state["Running"] else _timestamp(state["StartedAt"]) - 0.2
             lines = self._client.logs(session.container_id, stream=True, follow=True, since=since)
             with contextlib.closing(lines):
                 for line in lines:
                     if line.startswith(b"supervisor session "):
                         self._connect(session, token_digest=line.split()[2].decode())
+                        if not self._records.error_is_final:
+                            return
+                    elif line.startswith(b"main process "):
+                        self._report_exit(session)
                         return
+
+    def _report_exit(self, session):
+        with self._records.changed:
+            record = self._records.get(session.sandbox_id)
+            if self._closed or not record:
+                return
+            # A start ignores the run that was stopped before it. Otherwise only the run that is known counts.
+            if record.instance and (record.instance is session) == (record.phase == "Starting"):
+                return
+            self._records.set_phase(record, phases.after_main_process_exit(record.phase), phases.MAIN_PROCESS_EXITED)
 
     def _connect(self, session, token_digest):
         with self._records.changed:
@@ -91,6 +106,8 @@ class Sessions:
                 displaced.ended.set()
             self._connected[record.id] = session
             self._records.set_phase(record, phases.after_connect(record.phase))
+            if record.phase == "Ready":
+                record.instance = session
 
 
 def _timestamp(text):

@@ -9,7 +9,7 @@ import socket
 import threading
 import time
 
-from support.standin.wire import Failure, ask, pump, receive, send
+from support.standin.wire import Failure, ask, receive, send, splice
 
 _KEEPALIVE_SECONDS = 15
 
@@ -48,7 +48,4 @@ def _relay(visitor, gateway_port, token, port):
     except Failure:
         os._exit(255)
     with visitor, upstream:
-        outward = threading.Thread(target=pump, args=[visitor, upstream], daemon=True)
-        outward.start()
-        pump(upstream, visitor)
-        outward.join()
+        splice(visitor, upstream)

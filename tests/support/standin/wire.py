@@ -11,6 +11,10 @@ class Failure(Exception):
     """A message and its causes, outermost first."""
 
 
+class UsageError(Exception):
+    pass
+
+
 def send(gateway_port, call, **arguments) -> socket.socket:
     connection = socket.socket()
     if connection.connect_ex(("127.0.0.1", gateway_port)):
@@ -33,6 +37,16 @@ def receive(replies) -> dict:
 def ask(gateway_port, call, **arguments) -> dict:
     with send(gateway_port, call, **arguments) as connection, connection.makefile("rb") as replies:
         return receive(replies)
+
+
+def splice(one, other):
+    """Copy both directions, until both have ended."""
+    import threading  # Only forwards pay for it.
+
+    outward = threading.Thread(target=pump, args=[one, other], daemon=True)
+    outward.start()
+    pump(other, one)
+    outward.join()
 
 
 def pump(source, destination):
