@@ -2,16 +2,13 @@
 
 import base64
 import json
-import os
 import re
-import socket
 import subprocess
 import time
-from pathlib import Path
 
 import pytest
 from support.clones import create_clone
-from support.gateways import open_gateway
+from support.gateways import HEALING
 from support.images import sandbox_image
 from support.steps import (
     ONE_POLL,
@@ -19,7 +16,6 @@ from support.steps import (
     execute,
     fetch,
     forward,
-    forward_status,
     phase,
     reach,
     refusal,
@@ -33,19 +29,14 @@ TICK = "\x1b[1m\x1b[32m\u2713\x1b[39m\x1b[0m"
 
 
 @pytest.fixture
-def sandbox(gateway, agent_image):
-    name = f"contract-{os.urandom(3).hex()}"
-    try:
-        yield gateway.create_sandbox(name, agent_image)
-    finally:
-        gateway.delete_sandbox(name)
+def sandbox(gateway, new_sandbox):
+    return new_sandbox(gateway)
 
 
 @pytest.fixture
-def fresh(client, tmp_path, agent_image):
+def fresh(new_gateway, agent_image):
     """A sandbox on a gateway of its own, whose first reconcile is a minute away and cannot blur what the poll does."""
-    with open_gateway(client, tmp_path) as gateway:
-        yield gateway.create_sandbox("fresh", agent_image)
+    return new_gateway().create_sandbox("fresh", agent_image)
 
 
 class TestStatus:
@@ -63,6 +54,20 @@ class TestStatus:
         command = [gateway.cli, "-g", "unknown", "status", "-o", "json"]
         assert json.loads(subprocess.check_output(command, env=gateway.environment())) == {"status": "not_configured"}
 
+    def test_registered_gateways_are_listed(self, gateway):
+        (row,) = json.loads(gateway.run("gateway", "list", "-o", "json").stdout)
+        assert row == {
+            "active": True,
+            "auth": "plaintext",
+            "endpoint": f"http://127.0.0.1:{gateway.port}",
+            "is_remote": False,
+            "name": gateway.name,
+            "remote_host": None,
+            "resolved_host": None,
+            "source": "user",
+            "type": "local",
+        }
+
     def test_a_crashed_gateway_gives_no_json_and_its_sandboxes_come_back(self, fresh):
         with fresh.gateway.down():
             status = fresh.gateway.run("status", "-o", "json", check=False)
@@ -71,6 +76,19 @@ class TestStatus:
         assert status.stderr.endswith("  ├─▶ tcp connect error\n  ╰─▶ Connection refused (os error 111)\n\n")
         reach(fresh, "Ready")
         assert execute(fresh, "echo back").stdout == "back\n"
+
+    def test_a_clean_shutdown_stops_containers_and_the_server_command_resumes_them(self, client, fresh):
+        gateway, (container,) = fresh.gateway, fresh.containers()
+        with gateway.down(clean=True):
+            assert not client.inspect_container(container)["State"]["Running"]
+            argv, env = gateway.server_command
+            server = subprocess.Popen(argv, env=env, stdout=subprocess.DEVNULL)
+            wait_until(lambda: is_listening(gateway.port), "the gateway to listen")
+        reach(fresh, "Ready")
+        assert execute(fresh, "hostname").stdout.strip() == container[:12]
+        with gateway.down():
+            assert server.wait(5) == -9
+            assert client.inspect_container(container)["State"]["Running"]
 
 
 class TestSandbox:
@@ -90,11 +108,26 @@ class TestSandbox:
         assert container["Name"] == f"/openshell-default--{sandbox.name}-{sandbox.id}"
         assert (config["Image"], config["User"], config["Cmd"]) == (agent_image, "0", ["--workdir", "/sandbox"])
         assert config["Entrypoint"] == ["/opt/openshell/bin/openshell-sandbox"]
-        assert {"OPENSHELL_SANDBOX_COMMAND=sleep infinity", "OPENSHELL_OCI_IMAGE_USER=sandbox"} <= set(config["Env"])
-        assert host["RestartPolicy"]["Name"] == "unless-stopped"
+        assert "OPENSHELL_OCI_IMAGE_USER=sandbox" in config["Env"]
+        (command,) = [each for each in config["Env"] if re.match("OPENSHELL_(SANDBOX_COMMAND|MAIN_PROCESS)", each)]
+        if sandbox.gateway.error_is_final:
+            assert command == 'OPENSHELL_MAIN_PROCESS_SPEC={"version":1,"command":["sleep","infinity"],"tty":false}'
+            assert host["RestartPolicy"]["Name"] in ("", "no")
+        else:
+            assert command == "OPENSHELL_SANDBOX_COMMAND=sleep infinity"
+            assert host["RestartPolicy"]["Name"] == "unless-stopped"
         assert host["Binds"][1] == f"{sandbox.token_path}:/etc/openshell/auth/sandbox.jwt:ro,z"
         claims = json.loads(base64.urlsafe_b64decode(sandbox.token_path.read_text().split(".")[1] + "=="))
         assert (claims["sandbox_id"], claims["exp"]) == (sandbox.id, 0)
+
+    def test_an_agent_that_is_its_own_command_survives_a_restart(self, gateway, new_sandbox):
+        sandbox = new_sandbox(gateway, started=True)
+        assert len(sandbox.containers()) == 1
+        stop(sandbox)
+        start(sandbox)
+        sandbox.await_agent()
+        forward(sandbox)
+        assert fetch(sandbox.port, "/health")[0] == 200
 
     def test_the_supervisor_writes_only_outside_the_state(self, client, sandbox):
         added = {change["Path"] for change in client.diff(*sandbox.containers()) if change["Kind"] == 1}
@@ -128,7 +161,8 @@ class TestPhases:
         assert [start(sandbox).stdout, start(sandbox).stdout] == [f"{TICK} Started sandbox {sandbox.name}\n"] * 2
         assert phase(sandbox) == "Ready"
 
-    def test_a_bare_docker_stop_is_an_error_that_only_docker_start_heals(self, client, gateway, sandbox):
+    def test_a_bare_docker_stop_is_an_error_that_only_docker_start_heals(self, client, healing_gateway, new_sandbox):
+        gateway, sandbox = healing_gateway, new_sandbox(healing_gateway)
         (container,) = sandbox.containers()
         client.stop(container)
         reach(sandbox, "Error")
@@ -188,6 +222,17 @@ class TestTwins:
         assert phase(fresh) == "Error"
         assert client.inspect_container(clone)["State"]["Running"]
 
+    def test_a_gateway_restart_spares_stopped_twins_and_fails_running_ones(self, client, fresh, agent_image):
+        resting = fresh.gateway.create_sandbox("resting", agent_image)
+        stop(resting)
+        create_clone(client, resting)
+        stop_and_clone(client, fresh)
+        start(fresh)
+        with fresh.gateway.down():
+            pass
+        reach(fresh, "Error")
+        assert phase(resting) == "Stopped"
+
     def test_a_poll_that_catches_a_removal_latches_deleting(self, client, fresh):
         twins = fresh.containers()
         # How long a removal lasts depends on the disk, so keep one going, oldest first, until a poll meets it.
@@ -205,7 +250,11 @@ class TestTwins:
         assert "must be Ready to stop (current phase: Deleting)" in refusal(fresh, "sandbox", "stop", fresh.name)
 
 
-class TestFaultyReplacement:
+class TestFaultyReplacementWhereErrorHeals:
+    @pytest.fixture
+    def fresh(self, new_gateway, agent_image):
+        return new_gateway(HEALING).create_sandbox("fresh", agent_image)
+
     @pytest.fixture
     def twins(self, client, fresh, image_tag):
         return lambda fault: stop_and_clone(client, fresh, sandbox_image(client, image_tag("faulty"), fault=fault))
@@ -226,7 +275,9 @@ class TestFaultyReplacement:
         client.remove_container(old)
         reach(fresh, "Error")
 
-    def test_a_supervisor_that_never_connects_leaves_only_the_engine_as_a_way_back(self, client, fresh, twins):
+    def test_a_supervisor_that_never_connects_cannot_be_stopped_but_the_engine_is_a_way_back(
+        self, client, fresh, twins
+    ):
         old, clone = twins("supervisor-never-connects")
         error = refusal(fresh, "sandbox", "start", fresh.name, env={"OPENSHELL_LIFECYCLE_TIMEOUT": "1"})
         assert "timed out after 1s waiting for sandbox to reach Ready" in error
@@ -234,55 +285,6 @@ class TestFaultyReplacement:
         client.remove_container(clone, force=True)
         client.start(old)
         reach(fresh, "Ready")
-
-
-class TestForwards:
-    def test_it_listens_whether_or_not_an_agent_does(self, sandbox):
-        forward(sandbox)
-        assert forward_status(sandbox) == "running"
-        with pytest.raises(ConnectionError):
-            fetch(sandbox.port, "/health")
-        sandbox.start_agent_beside()
-        assert fetch(sandbox.port, "/health")[0] == 200
-
-    def test_its_process_is_tracked_holds_our_stderr_and_shows_a_secret(self, gateway, sandbox):
-        command = gateway.command("forward", "start", "--background", sandbox.port, sandbox.name)
-        with subprocess.Popen(command, env=gateway.environment(), stderr=subprocess.PIPE) as cli:
-            assert cli.wait() == 0
-            pid_file = Path(gateway.env["XDG_CONFIG_HOME"], f"openshell/forwards/{sandbox.name}-{sandbox.port}.pid")
-            pid, sandbox_id, bind = pid_file.read_text().split("\t")
-            assert os.readlink(f"/proc/{pid}/fd/2") == os.readlink(f"/proc/self/fd/{cli.stderr.fileno()}")
-        assert (sandbox_id, bind) == (sandbox.id, "127.0.0.1")
-        assert f"--sandbox-id {sandbox.id} --token " in Path(f"/proc/{pid}/cmdline").read_text()
-
-    def test_start_is_not_idempotent_and_stop_is(self, gateway, sandbox):
-        forward(sandbox)
-        error = refusal(sandbox, "forward", "start", "--background", sandbox.port, sandbox.name)
-        assert f"Port {sandbox.port} is already forwarded to sandbox '{sandbox.name}'." in error
-        assert "Stopped forward of port" in gateway.run("forward", "stop", sandbox.port, sandbox.name).stderr
-        assert not is_listening(sandbox.port)
-        assert "No active forward found" in gateway.run("forward", "stop", sandbox.port, sandbox.name).stderr
-
-    def test_a_port_held_by_someone_else_is_refused(self, sandbox):
-        with socket.create_server(("127.0.0.1", sandbox.port)):
-            error = refusal(sandbox, "forward", "start", "--background", sandbox.port, sandbox.name)
-        assert f"Port {sandbox.port} is already in use by another process." in error
-
-    def test_a_sandbox_stop_ends_it(self, sandbox):
-        forward(sandbox)
-        stop(sandbox)
-        assert (forward_status(sandbox), is_listening(sandbox.port)) == (None, False)
-        assert "sandbox is not ready" in refusal(sandbox, "forward", "start", "-d", sandbox.port, sandbox.name)
-
-    def test_after_a_container_restart_it_looks_alive_until_it_is_used(self, client, sandbox):
-        forward(sandbox)
-        # Let the connection with which the CLI checked the listener finish, or that would be the use.
-        time.sleep(0.5)
-        client.restart(*sandbox.containers())
-        assert forward_status(sandbox) == "running"
-        with pytest.raises(ConnectionError):
-            fetch(sandbox.port, "/health")
-        wait_until(lambda: forward_status(sandbox) == "dead", "the forward to die", seconds=5)
 
 
 class TestManagedControl:

@@ -56,6 +56,31 @@ def gateway(client, tmp_path_factory):
         yield opened
 
 
+@pytest.fixture
+def new_sandbox(agent_image):
+    """Creates sandboxes on a gateway that outlives the test, with `create_sandbox`'s options, and deletes them."""
+    with contextlib.ExitStack() as cleanup:
+
+        def create(gateway, **options):
+            name = f"new-{os.urandom(4).hex()}"
+            cleanup.callback(gateway.delete_sandbox, name)
+            return gateway.create_sandbox(name, agent_image, **options)
+
+        yield create
+
+
+@pytest.fixture
+def new_gateway(client, tmp_path_factory):
+    """Opens gateways for this test alone. A new one's first reconcile is a minute away, and it may be taken down."""
+    with contextlib.ExitStack() as cleanup:
+
+        def open_one(version=None):
+            skip_unless_available(version or default_version())
+            return cleanup.enter_context(open_gateway(client, tmp_path_factory.mktemp("gateway"), version))
+
+        yield open_one
+
+
 def _gateway_like(version, request, client, tmp_path_factory):
     skip_unless_available(version)
     if error_is_final_in(version) == error_is_final_in(default_version()):

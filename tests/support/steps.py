@@ -4,11 +4,12 @@ import contextlib
 import http.client
 import io
 import re
+import subprocess
 import tarfile
 import time
 
 from support.clones import create_clone
-from support.waiting import wait_until
+from support.waiting import is_listening, wait_until
 
 # Long enough for the gateway to have looked at the containers once.
 ONE_POLL = 2.3
@@ -18,7 +19,11 @@ def refusal(sandbox, *args, **options):
     """The error of a command that must fail, unwrapped."""
     result = sandbox.gateway.run(*args, check=False, **options)
     assert result.returncode == 1, result
-    return " ".join(result.stderr.replace("│", " ").split())
+    return unwrapped(result.stderr)
+
+
+def unwrapped(error):
+    return " ".join(error.replace("│", " ").split())
 
 
 def stop(sandbox):
@@ -36,6 +41,37 @@ def execute(sandbox, script, *options):
 
 def forward(sandbox):
     sandbox.gateway.run("forward", "start", "--background", sandbox.port, sandbox.name)
+
+
+def service_forward_arguments(sandbox):
+    local = f"127.0.0.1:{sandbox.port}"
+    return [
+        "forward",
+        "service",
+        sandbox.name,
+        "--target-port",
+        str(sandbox.port),
+        "--target-host",
+        "127.0.0.1",
+        "--local",
+        local,
+    ]
+
+
+def service_forward(sandbox) -> subprocess.Popen:
+    """Start a forward in the shape that NemoClaw gives it, and wait until it listens. Its stderr is a pipe."""
+    gateway = sandbox.gateway
+    command = [gateway.cli, "--gateway", gateway.name, "--workspace", "default", *service_forward_arguments(sandbox)]
+    process = subprocess.Popen(
+        command,
+        env=gateway.environment(),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        encoding="utf-8",
+    )
+    wait_until(lambda: is_listening(sandbox.port), "the forward to listen")
+    return process
 
 
 def forward_status(sandbox):

@@ -68,7 +68,7 @@ class Catalog:
         return {**record.row(), "policy_source": "sandbox", "revision": 1, "policy": self._effective(record)}
 
     def policy_text(self, name):
-        return yaml.safe_dump(self._effective(self._records.require(name)), sort_keys=False)
+        return yaml.safe_dump(self._effective(self._records.require(name)))
 
     def policy(self, name, base):
         record = self._records.require(name)

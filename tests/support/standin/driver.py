@@ -33,6 +33,8 @@ class Driver:
         self._resume()
         self.reconcile()
         self._polled = self._oldest()
+        for sandbox_id, snapshot in self._polled.items():
+            self._apply(sandbox_id, snapshot)
         self._loops = [self._repeat(POLL_SECONDS, self._poll), self._repeat(RECONCILE_SECONDS, self.reconcile)]
 
     def close(self, clean=False):
@@ -104,7 +106,9 @@ class Driver:
     def _exited_unheard(self, record):
         """The real supervisor outlives its main process until a gateway has heard of the exit."""
         container_id, _, state = self._require_newest(record, "start")
-        return state == "exited" and self._client.logs(container_id, tail=1) == b"main process exited\n"
+        if state != "exited":
+            return False
+        return self._client.logs(container_id, stderr=False, tail=3).endswith(b"main process exited\n")
 
     def _enter(self, record, verb, *, needs, via, to):
         """Begin a transition; false if there is nothing left to do."""

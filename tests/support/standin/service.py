@@ -36,7 +36,8 @@ def _require_ready(cli, name, connected=False):
         phase = cli.ask("phase", name=name)["phase"]
     except Failure as failure:
         if connected:
-            raise Failure("code: 'The service is currently unavailable', message: \"tcp connect error\"") from failure
+            status = "code: 'The service is currently unavailable', message: \"tcp connect error\""
+            raise Failure(status, *failure.args) from None
         raise
     if phase is None:
         raise Failure(f"sandbox '{name}' no longer exists; stopping service forward")

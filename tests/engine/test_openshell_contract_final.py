@@ -1,0 +1,87 @@
+"""OpenShell from 0.0.111, where Error is final. The same tests run against the stand-in and the real thing."""
+
+import json
+import time
+
+import pytest
+from support.gateways import FINAL
+from support.images import sandbox_image
+from support.steps import execute, phase, reach, refusal, start, stop_and_clone
+from support.waiting import wait_until
+
+
+@pytest.fixture
+def gateway(new_gateway):
+    return new_gateway(FINAL)
+
+
+def is_running(client, sandbox):
+    return client.inspect_container(sandbox.containers()[0])["State"]["Running"]
+
+
+def test_nothing_but_a_delete_leaves_error(client, gateway, agent_image):
+    sandboxes = restarted, paused, ended = [gateway.create_sandbox(name, agent_image) for name in ("a", "b", "c")]
+    client.pause(*paused.containers())
+    client.restart(*restarted.containers())
+    execute(ended, "killall sleep")
+    for sandbox in sandboxes:
+        reach(sandbox, "Error")
+    client.unpause(*paused.containers())
+    with gateway.down(clean=True):
+        assert [is_running(client, sandbox) for sandbox in sandboxes] == [True, True, False]
+    # A gateway looks at every container as it starts, so there is no poll to wait for.
+    time.sleep(0.5)
+    assert [phase(sandbox) for sandbox in sandboxes] == ["Error"] * 3
+    assert not is_running(client, ended)
+    assert "must be Ready to stop (current phase: Error)" in refusal(restarted, "sandbox", "stop", "a")
+    assert "must be Stopped to start (current phase: Error)" in refusal(restarted, "sandbox", "start", "a")
+    assert "sandbox 'a' is not ready (phase: Error)" in refusal(restarted, "sandbox", "exec", "-n", "a", "--", "true")
+    gateway.run("sandbox", "delete", "a")
+    assert (phase(restarted), restarted.containers()) == (None, [])
+
+
+def test_behind_a_dead_gateway_a_stop_is_harmless_and_an_exit_is_not(client, gateway, agent_image):
+    stopped, ended = [gateway.create_sandbox(name, agent_image) for name in ("stopped", "ended")]
+    with gateway.down():
+        client.exec_start(client.exec_create(*ended.containers(), ["killall", "sleep"]))
+        client.stop(*stopped.containers(), timeout=1)
+        time.sleep(0.5)
+    reach(stopped, "Ready")
+    reach(ended, "Error")
+
+
+def test_a_main_process_keeps_the_boundaries_of_its_arguments(client, gateway, agent_image):
+    command = ["sh", "-c", 'printf "%s|" "$@" >/tmp/words; exec sleep 99', "-", "a b", "it's", "", "]\\"]
+    gateway.run("sandbox", "create", "--name", "words", "--from", agent_image, "--no-tty", "--detach", "--", *command)
+    assert gateway.run("sandbox", "exec", "-n", "words", "--", "cat", "/tmp/words").stdout == "a b|it's||]\\|"
+    variables = dict(each.split("=", 1) for each in client.inspect_container(*gateway.containers())["Config"]["Env"])
+    assert json.loads(variables["OPENSHELL_MAIN_PROCESS_SPEC"]) == {"version": 1, "command": command, "tty": False}
+
+
+def test_a_replacement_whose_workload_exits_leaves_no_way_back(client, gateway, agent_image, image_tag):
+    sandbox = gateway.create_sandbox("fresh", agent_image)
+    _, clone = stop_and_clone(client, sandbox, sandbox_image(client, image_tag("faulty"), fault="workload-exits"))
+    start(sandbox)
+    reach(sandbox, "Error")
+    client.remove_container(clone, force=True)
+    assert "must be Stopped to start (current phase: Error)" in refusal(sandbox, "sandbox", "start", sandbox.name)
+
+
+def test_a_replacement_that_never_connects_is_undone_by_a_second_start(client, gateway, agent_image, image_tag):
+    sandbox = gateway.create_sandbox("fresh", agent_image)
+    faulty = sandbox_image(client, image_tag("faulty"), fault="supervisor-never-connects")
+    old, clone = stop_and_clone(client, sandbox, faulty)
+    error = refusal(sandbox, "sandbox", "start", sandbox.name, env={"OPENSHELL_LIFECYCLE_TIMEOUT": "1"})
+    assert ("timed out after 1s waiting for sandbox to reach Ready" in error, phase(sandbox)) == (True, "Starting")
+    client.remove_container(clone, force=True)
+    start(sandbox)
+    assert execute(sandbox, "hostname").stdout.strip() == old[:12]
+
+
+def test_a_create_whose_main_process_exits_leaves_a_record_in_error(gateway, agent_image):
+    result = gateway.run(
+        "sandbox", "create", "--name", "brief", "--from", agent_image, "--detach", "--", "true", check=False
+    )
+    # The supervisor can connect before it reports the exit, and then create has already succeeded.
+    assert result.returncode == 0 or "sandbox entered error phase while provisioning" in result.stderr
+    wait_until(lambda: gateway.phase("brief") == "Error", "phase Error")
