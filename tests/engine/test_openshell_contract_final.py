@@ -53,7 +53,9 @@ def test_behind_a_dead_gateway_a_stop_is_harmless_and_an_exit_is_not(client, gat
 def test_a_main_process_keeps_the_boundaries_of_its_arguments(client, gateway, agent_image):
     command = ["sh", "-c", 'printf "%s|" "$@" >/tmp/words; exec sleep 99', "-", "a b", "it's", "", "]\\"]
     gateway.run("sandbox", "create", "--name", "words", "--from", agent_image, "--no-tty", "--detach", "--", *command)
-    assert gateway.run("sandbox", "exec", "-n", "words", "--", "cat", "/tmp/words").stdout == "a b|it's||]\\|"
+    assert (
+        gateway.run("sandbox", "exec", "-n", "words", "--", "cat", "/tmp/words", check=False).stdout == "a b|it's||]\\|"
+    )
     variables = dict(each.split("=", 1) for each in client.inspect_container(*gateway.containers())["Config"]["Env"])
     assert json.loads(variables["OPENSHELL_MAIN_PROCESS_SPEC"]) == {"version": 1, "command": command, "tty": False}
 

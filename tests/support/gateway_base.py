@@ -55,8 +55,12 @@ class Sandbox:
 
     def await_agent(self, first="") -> None:
         url = f"http://127.0.0.1:{self.port or 18789}/health"
-        script = f"{first} until wget -q -Y off -O /dev/null {url} 2>/dev/null; do sleep 0.05; done"
-        self.gateway.run("sandbox", "exec", "-n", self.name, "--no-tty", "--timeout", "20", "--", "sh", "-c", script)
+        script = f"{first} until wget -q -Y off -O /dev/null {url} 2>/dev/null; do sleep 0.05; done; echo up"
+        command = ["sandbox", "exec", "-n", self.name, "--no-tty", "--timeout", "20", "--", "sh", "-c", script]
+        # On a busy machine the real supervisor can report 1 for a brief command that succeeded.
+        result = self.gateway.run(*command, check=False)
+        if result.stdout != "up\n":
+            raise AssertionError(f"the agent of {self.name} did not answer: {result}")
 
 
 @dataclass

@@ -77,13 +77,16 @@ class Sessions:
             # The start time is stamped after the process begins, so only the last exit safely precedes the login.
             since = _timestamp(state["FinishedAt"]) if state["Running"] else _timestamp(state["StartedAt"]) - 0.2
             lines = self._client.logs(session.container_id, stream=True, follow=True, since=since)
+            logged_in = False
             with contextlib.closing(lines):
                 for line in lines:
                     if line.startswith(b"supervisor session "):
                         self._connect(session, token_digest=line.split()[2].decode())
                         if not self._records.error_is_final:
                             return
-                    elif line.startswith(b"main process "):
+                        logged_in = True
+                    # The last line of the run before can be stamped later than that run's exit.
+                    elif logged_in and line.startswith(b"main process "):
                         self._report_exit(session)
                         return
 
