@@ -5,6 +5,11 @@
   tasks:
     - name: Look at the sandboxes
       lifeboat.recovery.sandbox_info:
+        allow_recreate: >-
+          {{ lifeboat_allow_recreate | default(true) | bool
+             and __lifeboat_target.sandbox_info.allow_recreate | default(true) }}
+        allow_rebuild: >-
+          {{ __lifeboat_target.sandbox_info.allow_rebuild | default(lifeboat_allow_rebuild | default(false)) }}
       module_defaults:
         lifeboat.recovery.sandbox_info: "{{ __lifeboat_target.sandbox_info }}"
       become: "{{ true if __lifeboat_target.user else omit }}"

@@ -15,17 +15,54 @@ options:
   gateway:
     description:
       - The name of the OpenShell gateway. The user's selected gateway is never changed.
-      - By default the one that NemoClaw's registry gives for the sandbox, and then the selected one.
+      - By default the one that NemoClaw's registry gives for the sandbox, and then the one that its container names.
     type: str
+  gateway_service:
+    description:
+      - The systemd user unit that runs the gateway, which is started if the gateway is down.
+      - By default C(openshell-gateway) or C(nemoclaw-openshell-gateway), if it is set up for the gateway's port.
+    type: str
+  profile:
+    description:
+      - Describes the agent of an OpenShell sandbox, as a dictionary or the path of a YAML or JSON file on the host.
+      - It takes C(runtime.kind), C(forward_ports), C(health_probe) and C(config.dir) as a NemoClaw manifest does, and
+        also C(restart_command), C(extra_paths) and C(check_inference).
+      - What it leaves out comes from the installed NemoClaw's manifest, or from a built-in one.
+    type: raw
+  forwarding:
+    description: How host forwards are started.
+    type: dict
+    suboptions:
+      shape:
+        description:
+          - V(ssh) is C(openshell forward start), and V(service) is C(openshell forward service).
+          - V(auto) is the one that the installed NemoClaw takes for its own.
+        type: str
+        choices: [auto, ssh, service]
+        default: auto
+      handoff_timeout:
+        description: Seconds to keep trying while the gateway says that a Ready sandbox is not ready.
+        type: int
+        default: 60
+      listener_retries:
+        description: How often to try again when the local listener fails to open.
+        type: int
+        default: 3
+      list_timeout:
+        description: Seconds to wait for a new forward to show in C(openshell forward list).
+        type: int
+        default: 15
   workspace:
     description: The OpenShell workspace.
     type: str
     default: default
   openshell:
-    description: The OpenShell CLI. By default it is looked for on E(PATH), in C(~/.local/bin) and in system folders.
+    description:
+      - The OpenShell CLI.
+      - By default E(NEMOCLAW_OPENSHELL_BIN), or else on E(PATH), in C(~/.local/bin) and in system folders.
     type: path
   nemoclaw_dir:
-    description: The folder of NemoClaw's registry, which is only read. By default C(~/.nemoclaw).
+    description: The folder of NemoClaw's registry and locks. By default C(~/.nemoclaw).
     type: path
   store:
     description:
@@ -48,7 +85,8 @@ attributes:
 requirements:
   - Linux, and Python 3.9 or later
   - Docker SDK for Python 5.0.3 or later
-  - For OpenShell sandboxes, OpenShell 0.0.105 to 0.0.110 with the Docker driver
+  - For OpenShell sandboxes, the C(openshell) command
+  - To read agent manifests in YAML, PyYAML
 notes:
   - Run it as the user who owns the sandbox. C(~) is that user's home in passwd, whatever E(HOME) says.
 """

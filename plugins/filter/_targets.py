@@ -44,9 +44,10 @@ from ansible.errors import AnsibleFilterError
 from ..module_utils._module import CONNECTION, HEALTH, STATE
 
 _OWN_OPTIONS = {
-    "sandbox_info": ("container_id", "image", *HEALTH),
+    "sandbox": ("container_id", "allow_recreate", "allow_rebuild", *STATE, *HEALTH),
+    "sandbox_info": ("container_id", "image", "allow_recreate", "allow_rebuild", *HEALTH),
     "sandbox_recover": ("container_id", "allow_recreate", "allow_rebuild", *STATE, *HEALTH),
-    "sandbox_recreate": ("image", "keep_backup", "lease", *STATE, *HEALTH),
+    "sandbox_recreate": ("image", "keep_backup", "lease", "allow_rebuild", *STATE, *HEALTH),
     "sandbox_backup": (),
     "sandbox_restore": (),
     "sandbox_forward": (),

@@ -12,6 +12,7 @@ from ._lifeboat.core.errors import Code, Failure
 from ._lifeboat.core.report import Report
 from ._lifeboat.core.text import printable, redact
 from ._lifeboat.engine.connection import require_sdk
+from ._lifeboat.host.account import shed_inherited_home
 from ._lifeboat.host.worker import run_detached
 from ._lifeboat.recovery.discovery import Host
 from ._lifeboat.recovery.options import Options
@@ -29,6 +30,17 @@ CONNECTION: Spec = {
     "store": {"type": "path"},
     "timeout": {"type": "int", "default": 120},
     "stall_timeout": {"type": "int", "default": 60},
+    "gateway_service": {"type": "str"},
+    "profile": {"type": "raw"},
+    "forwarding": {
+        "type": "dict",
+        "options": {
+            "shape": {"type": "str", "choices": ["auto", "ssh", "service"], "default": "auto"},
+            "handoff_timeout": {"type": "int", "default": 60},
+            "listener_retries": {"type": "int", "default": 3},
+            "list_timeout": {"type": "int", "default": 15},
+        },
+    },
 }
 STATE: Spec = {
     "paths": {"type": "list", "elements": "str"},
@@ -69,9 +81,11 @@ def run_module(operation: Operation, spec: Spec, *, read_only: bool = False, **r
     def work() -> dict[str, Any]:
         try:
             require_sdk()
+            shed_inherited_home()
             operation(Host(Options.from_params(module.params), report), module.params)
         except Exception as error:
-            return _result(report, Failure.of(error))
+            failure = Failure.of(error)
+            return _result(report, failure.for_sandbox(name) if (name := module.params["name"]) else failure)
         return _result(report, None)
 
     try:

@@ -10,10 +10,12 @@ short_description: Start, stop or restart a sandbox
 version_added: 0.1.0
 author: The lifeboat.recovery authors (!UNKNOWN)
 description:
-  - Starts or stops a sandbox through its owner, which is OpenShell or the engine. It never replaces a container, but
-    it first settles work that an earlier run left unfinished.
-  - V(started) succeeds only once the agent and its forwards are proven. An agent that is sick is restarted.
-  - V(stopped) is recorded as deliberate, so that M(lifeboat.recovery.sandbox_recover) leaves the sandbox alone.
+  - Starts or stops a sandbox through its owner, which is OpenShell or the engine. It first settles work that an earlier
+    run left unfinished. By default it never replaces a container.
+  - V(started) succeeds only once the agent, exec through OpenShell, every forward and the inference route are proven.
+    A gateway that is down is started, and an agent that is sick is restarted. A failure keeps the sandbox.
+  - V(stopped) releases all the sandbox's forwards. It is recorded as deliberate, so that
+    M(lifeboat.recovery.sandbox_recover) leaves the sandbox alone.
   - An agent that runs beside a C(sleep infinity) keepalive is lost at any stop. V(stopped) warns of that and takes a
     backup first, and V(restarted) refuses.
 options:
@@ -29,6 +31,17 @@ options:
     type: str
     choices: [started, stopped, restarted]
     default: started
+  allow_recreate:
+    description: Whether a start may replace a container, as M(lifeboat.recovery.sandbox_recover) would.
+    type: bool
+    default: false
+  allow_rebuild:
+    description:
+      - Whether a sandbox may be deleted and created again, which is the only way out of the phase Error on OpenShell
+        0.0.111 to 0.0.116. Its state is put back, and its ID changes.
+      - On those versions a recreate needs it too, since a replacement that fails leaves the sandbox in Error.
+    type: bool
+    default: false
 attributes:
   check_mode:
     support: full
@@ -79,6 +92,8 @@ def main() -> None:
             "name": {"type": "str", "required": True},
             "container_id": {"type": "str"},
             "state": {"type": "str", "choices": ["started", "stopped", "restarted"], "default": "started"},
+            "allow_recreate": {"type": "bool", "default": False},
+            "allow_rebuild": {"type": "bool", "default": False},
             **STATE,
             **HEALTH,
         },

@@ -11,7 +11,7 @@ version_added: 0.1.0
 author: The lifeboat.recovery authors (!UNKNOWN)
 description:
   - A forward works if its listener is provably this sandbox's, and the service answers through it. Others are
-    started again with C(openshell forward start). A port that anyone else holds is a failure, and is left alone.
+    started again. A port that anyone else holds is a failure, and is left alone.
   - A plain container has no forwards, so without O(ports) nothing happens to it.
 options:
   name:

@@ -10,8 +10,8 @@ short_description: Find sandboxes and diagnose each layer
 version_added: 0.1.0
 author: The lifeboat.recovery authors (!UNKNOWN)
 description:
-  - Looks at the engine, gateway, phase, container, agent and forwards of each sandbox, and tells what
-    M(lifeboat.recovery.sandbox_recover) would try first.
+  - Looks at the engine, gateway, phase, container, Shields, agent, exec, forwards and inference route of each sandbox,
+    and tells what M(lifeboat.recovery.sandbox_recover) would try first.
   - It writes nothing, and ill health is not a failure.
 options:
   name:
@@ -25,6 +25,14 @@ options:
   image:
     description: The image that RV(sandboxes[].up_to_date) is judged against. By default the container's own.
     type: str
+  allow_recreate:
+    description: The option of M(lifeboat.recovery.sandbox_recover) that RV(sandboxes[].plan) assumes.
+    type: bool
+    default: true
+  allow_rebuild:
+    description: The option of M(lifeboat.recovery.sandbox_recover) that RV(sandboxes[].plan) assumes.
+    type: bool
+    default: false
 attributes:
   check_mode:
     support: full
@@ -70,6 +78,21 @@ sandboxes:
     agent:
       description: The agent that NemoClaw's registry names.
       type: str
+    profile:
+      description: The agent's profile, with its C(source), its C(kind), and its C(forwards) by C(port) and C(purpose).
+      type: dict
+    sources:
+      description: Whether the C(registry), the C(gateway) and the C(engine) know it. Null if one could not be asked.
+      type: dict
+    findings:
+      description:
+        - What is odd without being a fault, each with C(msg) and a C(code) of V(unregistered), V(record-missing),
+          V(container-missing), V(agent-unknown), V(manifest-unread) or V(shields-timer-lost).
+      type: list
+      elements: dict
+    recreate:
+      description: How its container can be replaced, which is V(in-steps), V(in-one-call) or V(never).
+      type: str
     container_id:
       description: Its container. During a transaction, the original one.
       type: str
@@ -91,14 +114,14 @@ sandboxes:
       elements: int
     layers:
       description:
-        - The layers that could be looked at, lowest first, each with C(name), C(detail), and a C(status) of V(ok),
-          V(failed) or V(unknown).
+        - The layers that could be looked at, lowest first, each with C(name), C(detail), the facts behind it as
+          C(evidence), and a C(status) of V(ok), V(failed) or V(unknown). Find a layer by its name.
       type: list
       elements: dict
     plan:
       description:
-        - The repairs to try, out of V(settle), V(start), V(recover-agent), V(restart), V(recreate) and V(start-
-          forward).
+        - The repairs to try, out of V(start-gateway), V(settle), V(restore-shields-access), V(start), V(save),
+          V(recover-agent), V(restart), V(recreate), V(rebuild) and V(start-forward).
       type: list
       elements: str
     transaction:
@@ -121,6 +144,21 @@ host:
     check_mode:
       description: Whether the task ran in check mode, be that by option or by keyword.
       type: bool
+    docker_host:
+      description: The engine's socket, as it was found.
+      type: str
+    openshell:
+      description: The OpenShell CLI, as it was found.
+      type: str
+    nemoclaw:
+      description: The folder of the installed NemoClaw, as it was found.
+      type: str
+    findings:
+      description:
+        - What was seen and is not among the sandboxes, each with C(msg) and a C(code) of V(onboarding-unfinished),
+          V(container-missing) or V(gateway-unknown).
+      type: list
+      elements: dict
     problems:
       description: Faults that may have hidden sandboxes, in the shape of RV(error).
       type: list
@@ -148,6 +186,8 @@ def main() -> None:
             "name": {"type": "str"},
             "container_id": {"type": "str"},
             "image": {"type": "str"},
+            "allow_recreate": {"type": "bool", "default": True},
+            "allow_rebuild": {"type": "bool", "default": False},
             **HEALTH,
         },
         read_only=True,

@@ -10,11 +10,12 @@ short_description: Diagnose sandboxes and apply the lightest repair that works
 version_added: 0.1.0
 author: The lifeboat.recovery authors (!UNKNOWN)
 description:
-  - Settles unfinished work, then tries in turn to start the container, to restart the agent, to recreate the
-    container, and to bring the forwards back. It goes only as far as it must, and a healthy sandbox is not touched.
+  - Starts the gateway's service if that is down, and settles unfinished work. Then it tries in turn to start the
+    container, to restart the agent, to recreate the container, and to bring the forwards back. It goes only as far as
+    it must, and a healthy sandbox is not touched.
   - An OpenShell sandbox is recreated only if it runs a keepalive and its agent's supervisor is proven absent, and a
     plain container only if a restart did not cure it. Time-outs and refusals never lead to a recreate.
-  - Every sandbox is tried. The task then fails if any was rolled back or needs an operator.
+  - Every sandbox is tried, up to eight at a time. The task then fails if any was rolled back or needs an operator.
 options:
   name:
     description:
@@ -30,8 +31,9 @@ options:
     default: true
   allow_rebuild:
     description:
-      - Whether a sandbox may be deleted and created again where nothing lighter can work.
-      - No supported version of OpenShell needs that, so no rebuild is ever done.
+      - Whether a sandbox may be deleted and created again, which is the only way out of the phase Error on OpenShell
+        0.0.111 to 0.0.116. Its state is put back, and its ID changes.
+      - On those versions a recreate needs it too, since a replacement that fails leaves the sandbox in Error.
     type: bool
     default: false
 attributes:
@@ -74,7 +76,7 @@ sandboxes:
     outcome:
       description:
         - V(healthy), V(repaired), V(planned) in check mode, V(stopped) on purpose, V(deferred) because another run
-          has it, V(rolled_back) or V(needs_operator).
+          has it or a Shields timer runs, V(rolled_back) or V(needs_operator).
       type: str
     container_id:
       description: Its container afterwards.

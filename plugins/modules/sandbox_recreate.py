@@ -60,6 +60,12 @@ options:
       - If the transaction is then abandoned with its replacement started, no other run commits it.
     type: bool
     default: false
+  allow_rebuild:
+    description:
+      - On OpenShell 0.0.111 to 0.0.116 a replacement that fails leaves the sandbox in Error for good, and the way back
+        is to delete it and create it again. There a recreate needs this, and must be one call with O(state=committed).
+    type: bool
+    default: false
 attributes:
   check_mode:
     support: full
@@ -151,6 +157,7 @@ def main() -> None:
             "keep_backup": {"type": "bool", "default": True},
             "lease": {"type": "int", "default": 900},
             "needs_approval": {"type": "bool", "default": False},
+            "allow_rebuild": {"type": "bool", "default": False},
             **STATE,
             **HEALTH,
         },

@@ -34,6 +34,10 @@ options:
   transaction_id:
     description: Fill the replacement of this open transaction of M(lifeboat.recovery.sandbox_recreate).
     type: str
+  allow_other_identity:
+    description: Accept, by its ID, a backup of an earlier sandbox that had the same name.
+    type: bool
+    default: false
 attributes:
   check_mode:
     support: full
@@ -87,6 +91,7 @@ def main() -> None:
             "backup_id": {"type": "str", "default": "latest"},
             "force": {"type": "bool", "default": False},
             "transaction_id": {"type": "str"},
+            "allow_other_identity": {"type": "bool", "default": False},
             **HEALTH,
         },
     )

@@ -239,17 +239,6 @@ def test_with_the_gateway_down_nothing_is_called_absent_and_a_backup_works(nemo,
         assert nemo.ok("sandbox_backup")["backup"]["paths"] == ["/sandbox"]
 
 
-@pytest.mark.parametrize("version", ["0.0.104", "0.0.111", "0.1.7"])
-def test_other_versions_are_refused(nemo, sandbox, gateway, tmp_path, version):
-    other = tmp_path / "openshell"
-    other.write_text(f"#!/bin/sh\n'{gateway.cli}' \"$@\" | sed '/\"version\"/s/0\\.0\\.[0-9]*/{version}/'\n")
-    other.chmod(0o755)
-    assert version in left_alone(nemo, sandbox, "openshell-version-unsupported", openshell=other)
-    nemo.fails(
-        "openshell-version-unsupported", "sandbox_recreate", container_id=sandbox.containers()[0], openshell=other
-    )
-
-
 def cli_with(shell_case, gateway, folder):
     """The gateway's CLI, behind one `case` clause on its arguments."""
     cli = folder / "openshell"
@@ -285,8 +274,3 @@ def test_an_exit_status_that_openshell_loses_is_no_reason_to_roll_back(nemo, san
     first_exec_fails = f'*"sandbox exec"*) ! mkdir {tmp_path}/lost 2>/dev/null || exit 1;;'
     assert recover(nemo, openshell=cli_with(first_exec_fails, gateway, tmp_path)).verbs == RECREATE
     assert (tmp_path / "lost").exists()
-
-
-def test_a_cli_of_another_version_is_refused(nemo, sandbox, gateway, tmp_path):
-    older = cli_with("*--version) echo openshell 0.0.85; exit;; *--workspace*) exit 2;;", gateway, tmp_path)
-    assert "CLI is 0.0.85" in left_alone(nemo, sandbox, "openshell-version-unsupported", openshell=older)

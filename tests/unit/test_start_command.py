@@ -4,7 +4,7 @@ import pytest
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.core.errors import Code, Failure
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.engine.container import Container
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.nemoclaw.profiles import profile_of
-from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.nemoclaw.registry import read_rows
+from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.nemoclaw.registry import Registry
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.nemoclaw.start_command import (
     environment_edits,
 )
@@ -18,7 +18,7 @@ def edits(tmp_path):
         (tmp_path / "sandboxes.json").write_text(json.dumps({"sandboxes": {"desk": row or {}}}), encoding)
         standard = {"Entrypoint": ["/opt/openshell/bin/openshell-sandbox"], "User": "0", "WorkingDir": "/"}
         container = Container({"Config": {**standard, "Env": [*identity, *env], **config}})
-        return environment_edits("desk", profile_of(*read_rows(tmp_path)), container)
+        return environment_edits("desk", profile_of(Registry.read(tmp_path).find("desk", None)), container)
 
     return call
 

@@ -3,7 +3,7 @@ import json
 import pytest
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.core.text import one_line
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.engine.client import Output
-from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.openshell.cli import error_of
+from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.openshell.errors import error_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 

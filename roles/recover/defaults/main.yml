@@ -4,3 +4,4 @@ lifeboat_names: null
 lifeboat_users: []
 lifeboat_options: {}
 lifeboat_allow_recreate: true
+lifeboat_allow_rebuild: false

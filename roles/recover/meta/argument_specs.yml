@@ -25,3 +25,7 @@ argument_specs:
         description: Whether a container may be replaced. False here overrides a sandbox's own C(allow_recreate).
         type: bool
         default: true
+      lifeboat_allow_rebuild:
+        description: Whether a sandbox in an Error that is final may be deleted and created again, with its state.
+        type: bool
+        default: false

@@ -5,6 +5,7 @@
       lifeboat.recovery.sandbox_recover:
         allow_recreate: >-
           {{ lifeboat_allow_recreate | bool and __lifeboat_target.sandbox_recover.allow_recreate | default(true) }}
+        allow_rebuild: "{{ __lifeboat_target.sandbox_recover.allow_rebuild | default(lifeboat_allow_rebuild) }}"
       module_defaults:
         lifeboat.recovery.sandbox_recover: "{{ __lifeboat_target.sandbox_recover }}"
       become: "{{ true if __lifeboat_target.user else omit }}"

@@ -8,3 +8,4 @@ lifeboat_image: ""
 lifeboat_force: false
 lifeboat_before_stop: ""
 lifeboat_before_commit: ""
+lifeboat_allow_rebuild: false

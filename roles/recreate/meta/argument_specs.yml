@@ -45,3 +45,9 @@ argument_specs:
           - It can also use C(lifeboat_transaction), as M(lifeboat.recovery.sandbox_recreate) returns it.
         type: str
         default: ""
+      lifeboat_allow_rebuild:
+        description:
+          - Needed on OpenShell 0.0.111 to 0.0.116, where a failed replacement is undone by deleting the sandbox and
+            creating it again. There the transaction is one task, with no room for O(lifeboat_before_commit).
+        type: bool
+        default: false

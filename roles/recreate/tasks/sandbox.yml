@@ -5,6 +5,12 @@
     fail_msg: "{{ lifeboat_sandbox.error.msg | default('') }}. {{ lifeboat_sandbox.error.hint | default('') }}"
     quiet: true
 
+- name: Check that there is room for your tasks before the commit
+  ansible.builtin.assert:
+    that: not (__lifeboat_in_one_call and lifeboat_before_commit)
+    fail_msg: On this version of OpenShell a recreate is one call, so lifeboat_before_commit cannot be used.
+    quiet: true
+
 - name: Plan the whole transaction
   lifeboat.recovery.sandbox_recreate: # noqa: args[module]
   module_defaults:
@@ -21,12 +27,21 @@
       ansible.builtin.include_tasks: "{{ lifeboat_before_stop }}"
       when: lifeboat_before_stop | length > 0
 
+    - name: Recreate it in one call
+      lifeboat.recovery.sandbox_recreate: # noqa: args[module]
+      module_defaults:
+        lifeboat.recovery.sandbox_recreate: "{{ __lifeboat_recreate }}"
+      become: "{{ true if __lifeboat_target.user else omit }}"
+      become_user: "{{ __lifeboat_target.user or omit }}"
+      when: __lifeboat_in_one_call
+
     # The ID is chosen here, so that the rescue can name a transaction whose first step never answered.
     - name: Choose an ID for the transaction
       ansible.builtin.set_fact:
         __lifeboat_id: "t{{ '%011x' | format((2**44) | random) }}"
 
     - name: Take the steps, or roll back
+      when: not __lifeboat_in_one_call
       block:
         - name: Build and prove the replacement
           ansible.builtin.import_tasks: prove.yml

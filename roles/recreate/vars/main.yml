@@ -7,5 +7,6 @@ __lifeboat_address: >-
      | combine({'gateway': lifeboat_sandbox.gateway} if lifeboat_sandbox.gateway else {}) }}
 __lifeboat_recreate: >-
   {{ ({'image': lifeboat_image} if lifeboat_image else {})
-     | combine(__lifeboat_target.sandbox_recreate, __lifeboat_address,
+     | combine({'allow_rebuild': lifeboat_allow_rebuild}, __lifeboat_target.sandbox_recreate, __lifeboat_address,
                {'container_id': lifeboat_sandbox.container_id}) }}
+__lifeboat_in_one_call: "{{ lifeboat_sandbox.recreate == 'in-one-call' }}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from enum import Enum, unique
+from enum import Enum, auto, unique
 from typing import Any
 
 from .text import one_line
@@ -33,12 +33,20 @@ class Code(Enum):
     ENGINE_REFUSED = "engine", "Read the engine's log: `journalctl -u docker`."
 
     OPENSHELL_MISSING = "gateway", "Run as the sandbox's owner, or set `openshell` to the path of the CLI."
-    OPENSHELL_VERSION_UNSUPPORTED = "gateway", "Save the state with `sandbox_backup`, and repair with upstream's tools."
+    OPENSHELL_VERSION_UNSUPPORTED = "gateway", "Rebuild it with upstream's tools, then restore its backup."
     OPENSHELL_FAILED = "gateway", "Run `openshell status` and `openshell sandbox list`."
     GATEWAY_UNREACHABLE = "gateway", "Start the OpenShell gateway, then check it with `openshell status`."
     SANDBOX_RECORD_MISSING = "gateway", "Save the state with `sandbox_backup`, then check `gateway` and `workspace`."
     REGISTRY_INVALID = "gateway", "Correct NemoClaw's registry, or finish `nemoclaw onboard`."
     SANDBOX_NOT_READY = "phase", "Run `openshell sandbox list`, and `docker logs` on the container."
+    REBUILD_REQUIRED = "phase", "Run `ansible-playbook lifeboat.recovery.recover -e lifeboat_allow_rebuild=true`."
+    REBUILD_REFUSED = "phase", "Nothing was deleted. Mend what the message names, then run again."
+    REBUILD_FAILED = "phase", "Mend the cause and run the recover playbook, which goes on from the backup."
+
+    NEMOCLAW_CONTAINED = "nemoclaw", "End every `nemoclaw` process for this sandbox, then run `error.commands`."
+    SHIELDS_AUTO_RESTORE_REQUIRED = "shields", "Run `nemoclaw NAME shields up`, then start it again."
+    SHIELDS_TIMER_RUNNING = "shields", "Run `nemoclaw NAME shields up`, or wait for the timer, then run again."
+    SHIELDS_ACCESS_FAILED = "shields", "Run `nemoclaw NAME shields down`, start it, then `nemoclaw NAME shields up`."
 
     CONTAINER_IDENTITY_CHANGED = "container", f"{_STATUS} to see the current container, and pin that one."
     CONTAINER_NOT_RUNNING = "container", "Run `ansible-playbook lifeboat.recovery.recover`."
@@ -62,13 +70,15 @@ class Code(Enum):
     FORWARD_FAILED = "forward", "Run `openshell forward start --background PORT NAME` to see the cause."
     FORWARD_UNSUPPORTED = "forward", "Publish the port when you create the container."
 
+    INFERENCE_UNAVAILABLE = "inference", "Check that the model's provider is up, then run `nemoclaw NAME doctor`."
+
     STATE_PATH_INVALID = "state", "Correct `paths`, or leave the path out with `excludes`."
     OUTSIDE_CHANGES_REFUSED = "state", "Add them to `paths` or `excludes`, or choose another `outside_changes`."
     BACKUP_INCOMPLETE = "state", "Read the engine's log (`journalctl -u docker`), then run again."
     BACKUP_CLEANUP_FAILED = "state", "Remove the folder that the message names, then run again."
     BACKUP_NOT_FOUND = "state", "List the backups with `sandbox_backup_info`."
     BACKUP_CORRUPT = "state", "Find a whole backup with `sandbox_backup_info` and `verify: true`."
-    BACKUP_IDENTITY_MISMATCH = "state", "Choose a backup of this sandbox, or copy the files in with `docker cp`."
+    BACKUP_IDENTITY_MISMATCH = "state", "Choose a backup of this sandbox, or set `allow_other_identity`."
     BACKUP_IN_USE = "state", "Run `ansible-playbook lifeboat.recovery.recover` to settle the transaction first."
     STORE_UNSAFE = "state", "Look at the path that the message names, and move it out of the store."
     RESTORE_CONFLICT = "state", "Change the container's mounts or image, or narrow `paths`."
@@ -93,11 +103,33 @@ class Code(Enum):
         return self.name.lower().replace("_", "-")
 
 
+class Transient(Enum):
+    """Why a failure may pass by itself. Retry policies choose among these."""
+
+    NO_ANSWER = auto()
+    BUSY = auto()
+    STARTING = auto()
+    RELAY = auto()
+    HANDOFF = auto()
+    LISTENER = auto()
+
+
 class Failure(Exception):
     def __init__(
-        self, code: Code, message: str, *, hint: str = "", commands: Sequence[str] = (), cause: Failure | None = None
+        self,
+        code: Code,
+        message: str,
+        *,
+        hint: str = "",
+        commands: Sequence[str] = (),
+        cause: Failure | None = None,
+        reason: str = "",
+        transient: Transient | None = None,
     ) -> None:
         self.cause = cause
+        # A stable name for one of the cases that share a code.
+        self.reason = reason
+        self.transient = transient
         self.code = code
         self.message = one_line(message)
         self.hint = hint or code.hint
@@ -115,13 +147,22 @@ class Failure(Exception):
         return failure
 
     def about(self, subject: str) -> Failure:
-        return Failure(
-            self.code, f"{subject}: {self.message}", hint=self.hint, commands=self.commands, cause=self.cause
-        )
+        return self.reworded(f"{subject}: {self.message}")
+
+    def reworded(self, message: str) -> Failure:
+        other = Failure(self.code, message)
+        other.__dict__.update({**self.__dict__, "message": other.message})
+        other.__cause__ = self.__cause__
+        return other
+
+    def for_sandbox(self, name: str) -> Failure:
+        """Make the hint's command one that can be pasted."""
+        self.hint = self.hint.replace(" NAME", f" {name}")
+        return self
 
     def describe(self) -> dict[str, Any]:
         described = {"code": self.code.public_name, "layer": self.code.layer, "msg": self.message, "hint": self.hint}
-        extras = {"commands": self.commands, "cause": self.cause and self.cause.code.public_name}
+        extras = {"reason": self.reason, "commands": self.commands, "cause": self.cause and self.cause.code.public_name}
         return {**described, **{key: value for key, value in extras.items() if value}}
 
 

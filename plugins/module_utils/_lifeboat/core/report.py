@@ -26,5 +26,10 @@ class Report:
         if line not in self.warnings:
             self.warnings.append(line)
 
+    def absorb(self, other: Report) -> None:
+        self.actions += other.actions
+        self.warnings += other.warnings
+        self.diffs += other.diffs
+
     def diff(self, sandbox: str, before: dict[str, Any], after: dict[str, Any]) -> None:
         self.diffs.append({"before_header": sandbox, "after_header": sandbox, "before": before, "after": after})

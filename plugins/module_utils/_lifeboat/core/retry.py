@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
-from .errors import Code, Failure
+from .errors import Code, Failure, Transient
 
 T = TypeVar("T")
 
@@ -26,33 +26,48 @@ class Policy:
     first_pause: float
     longest_pause: float
     retries: float = math.inf
+    # Counted from the first failure that it covers.
+    seconds: float = math.inf
     codes: frozenset[Code] = frozenset()
+    kinds: frozenset[Transient] = frozenset()
+
+    def covers(self, failure: Failure) -> bool:
+        return failure.code in self.codes or failure.transient in self.kinds
 
 
 CLOCK = Clock()
 POLL = Policy(first_pause=0.05, longest_pause=1.0)
 
 
+def _pauses(policy: Policy, deadline: float, clock: Clock) -> Iterator[float]:
+    deadline = min(deadline, clock.now() + policy.seconds)
+    pause, retried = policy.first_pause, 0
+    while retried < policy.retries and (left := deadline - clock.now()) > 0:
+        yield min(pause, left)
+        pause, retried = min(pause * 1.5, policy.longest_pause), retried + 1
+
+
 def attempts(policy: Policy = POLL, *, seconds: float = math.inf, clock: Clock = CLOCK) -> Iterator[None]:
     """Yield at once, then after each pause, until the retries or the seconds run out."""
-    deadline = clock.now() + seconds
-    pause, retried = policy.first_pause, 0
+    pauses = _pauses(policy, clock.now() + seconds, clock)
     yield
-    while retried < policy.retries and (left := deadline - clock.now()) > 0:
-        clock.sleep(min(pause, left))
-        pause, retried = min(pause * 1.5, policy.longest_pause), retried + 1
+    for pause in pauses:
+        clock.sleep(pause)
         yield
 
 
-def retry(action: Callable[[], T], policy: Policy, *, seconds: float = math.inf, clock: Clock = CLOCK) -> T:
-    for _ in attempts(policy, seconds=seconds, clock=clock):
+def retry(action: Callable[[], T], *policies: Policy, seconds: float = math.inf, clock: Clock = CLOCK) -> T:
+    """Each policy keeps its own count. A failure is final once any policy that covers it is spent."""
+    deadline = clock.now() + seconds
+    budgets = [(policy, _pauses(policy, deadline, clock)) for policy in policies]
+    while True:
         try:
             return action()
         except Failure as failure:
-            if failure.code not in policy.codes:
+            pauses = [next(budget, math.inf) for policy, budget in budgets if policy.covers(failure)]
+            if (pause := max(pauses, default=math.inf)) == math.inf:
                 raise
-            last = failure
-    raise last
+        clock.sleep(pause)
 
 
 def wait_until(condition: Callable[[], bool], seconds: float) -> bool:

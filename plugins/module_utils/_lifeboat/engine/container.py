@@ -85,6 +85,12 @@ class Container:
         return not self.started_at.startswith("0001-")
 
     @property
+    def was_stopped_gracefully(self) -> bool:
+        """Under this restart policy it stays down only if someone asked, and these statuses mean that it obeyed."""
+        is_kept_up = self.restart_policy["Name"] in ("always", "unless-stopped")
+        return is_kept_up and self.status == "exited" and self.raw["State"]["ExitCode"] in (0, 143)
+
+    @property
     def engine_health(self) -> str | None:
         """What the container's own health check last said, if it has one."""
         status = (self.raw["State"].get("Health") or {}).get("Status")

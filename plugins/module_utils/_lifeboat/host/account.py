@@ -4,9 +4,14 @@ from __future__ import annotations
 
 import os
 import pwd
+import re
 from pathlib import Path
 
 from ..core.errors import Code, Failure
+
+_SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
+# OpenShell's own variables stay out: they would choose another gateway, or write logs into parsed output.
+_INHERITED = re.compile(r"XDG_\w+|LC_\w+|LANG|TMPDIR|SSL_CERT_(FILE|DIR)|(?i:(https?|no)_proxy)")
 
 
 def _entry() -> pwd.struct_passwd:
@@ -27,3 +32,39 @@ def home() -> Path:
 
 def state_folder() -> Path:
     return home() / ".local/state/lifeboat"
+
+
+def search_path() -> str:
+    """Under sudo, SSH or a timer, PATH lacks the user's own programs."""
+    return os.pathsep.join(filter(None, [os.environ.get("PATH"), str(home() / ".local/bin"), _SYSTEM_PATH]))
+
+
+def owns(path: Path) -> bool:
+    """Whether a path, or where it is missing the nearest folder above it, belongs to this user."""
+    for place in (path, *path.parents):
+        try:
+            return place.stat().st_uid == os.geteuid()
+        except FileNotFoundError:
+            continue
+        except OSError:
+            break
+    return False
+
+
+def shed_inherited_home() -> None:
+    """Some ways to become a user keep the caller's variables, which would lead to the caller's files."""
+    if not owns(Path(os.environ.get("HOME") or "/")):
+        os.environ["HOME"] = str(home())
+        for name in ("XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME"):
+            if name in os.environ and not owns(Path(os.environ[name])):
+                del os.environ[name]
+
+
+def environment() -> dict[str, str]:
+    """For the user's programs that are run on the host."""
+    inherited = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
+    runtime = inherited.pop("XDG_RUNTIME_DIR", "")
+    for folder in (runtime, f"/run/user/{os.geteuid()}"):
+        if os.path.isdir(folder) and owns(Path(folder)):
+            inherited.setdefault("XDG_RUNTIME_DIR", folder)
+    return {**inherited, "HOME": str(home()), "PATH": search_path()}

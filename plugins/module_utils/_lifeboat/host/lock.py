@@ -13,6 +13,7 @@ from typing import IO
 from ..core.durable import make_private_folder, private_opener
 from ..core.errors import Code, Failure, host_io
 from ..core.retry import wait_until
+from . import processes
 
 # Long enough to outlast a reader's glance at the lock.
 _PATIENCE = 1.0
@@ -46,11 +47,6 @@ def is_held(path: Path) -> bool:
             return False
 
 
-def _boot_id() -> str:
-    with host_io("read the boot ID"):
-        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-
-
 @dataclass(frozen=True)
 class Lease:
     """Counted on the monotonic clock, so that setting the date changes nothing and a reboot voids it."""
@@ -60,7 +56,7 @@ class Lease:
 
     @classmethod
     def lasting(cls, seconds: float) -> Lease:
-        return cls(_boot_id(), time.monotonic() + seconds)
+        return cls(processes.boot_id(), time.monotonic() + seconds)
 
     def is_live(self) -> bool:
-        return self.boot_id == _boot_id() and time.monotonic() < self.until
+        return self.boot_id == processes.boot_id() and time.monotonic() < self.until

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import http.client
-import os
 import socket
 from contextlib import closing, suppress
 from pathlib import Path
+
+from . import processes
 
 _LISTEN = "0A"
 _ANSWER_SECONDS = 5.0
@@ -25,30 +26,14 @@ def listeners(port: int) -> set[str]:
     return found
 
 
-def open_files(pid: int) -> set[str]:
-    found = set()
-    with suppress(OSError):
-        for link in Path(f"/proc/{pid}/fd").iterdir():
-            with suppress(OSError):
-                found.add(os.readlink(link))
-    return found
+def is_listener(pid: int, port: int) -> bool:
+    return bool(listeners(port) & processes.open_files(pid))
 
 
-def command_line(pid: int) -> str:
-    """May hold a token: match against it, never show it."""
-    try:
-        return Path(f"/proc/{pid}/cmdline").read_bytes().replace(b"\0", b" ").decode(errors="replace")
-    except OSError:
-        return ""
-
-
-def describe_holder(port: int) -> str:
-    sockets = listeners(port)
-    for process in Path("/proc").iterdir():
-        if process.name.isdigit() and sockets & open_files(int(process.name)):
-            with suppress(OSError):
-                return f"{(process / 'comm').read_text(errors='replace').strip()} (pid {process.name})"
-    return "a process of another user"
+def holder(port: int) -> int | None:
+    """None if it is nobody, or a process whose files this user cannot see."""
+    held = listeners(port)
+    return next((pid for pid in processes.all_pids() if held & processes.open_files(pid)), None)
 
 
 def reachable_address(bind: str) -> str:

@@ -4,9 +4,15 @@ from __future__ import annotations
 
 import re
 import secrets
+from collections.abc import Callable
+from dataclasses import dataclass
 
-from ..core.errors import Code, Failure
+from ..core.errors import Code, Failure, Transient
+from ..core.retry import CLOCK, Clock, Policy, retry
 from ..engine.client import Engine, Output
+from ..engine.container import full_id
+
+HELPER_ABSENT = "control-helper-absent"
 
 _HELPER = "/usr/local/bin/nemoclaw-gateway-control"
 # The helper runs as root, so nothing in the sandbox's environment may load code into it.
@@ -16,34 +22,129 @@ _SCRUBBED = (
     "RUBYOPT",
 )
 _SECONDS = {"probe": 20.0, "recover": 210.0}
-_MARKER = re.compile(r"^(?:SUPERVISOR|GATEWAY|HERMES|SECRET|PRIVILEGED|ROOT|GOSU)_[A-Z_]+$", re.MULTILINE)
-_CODE_BY_MARKER = {
-    "GATEWAY_HEALTH_TIMEOUT": Code.AGENT_UNHEALTHY,
-    "GATEWAY_FAILED": Code.AGENT_UNHEALTHY,
-    "SUPERVISOR_BUSY": Code.AGENT_HEALTH_UNKNOWN,
-    "SUPERVISOR_TIMEOUT": Code.AGENT_HEALTH_UNKNOWN,
-    "SUPERVISOR_UNAVAILABLE": Code.AGENT_HEALTH_UNKNOWN,
-    "SUPERVISOR_NOT_RUNNING": Code.AGENT_HEALTH_UNKNOWN,
-    "PRIVILEGED_CONTROL_UNAVAILABLE": Code.AGENT_HEALTH_UNKNOWN,
+_WHILE_TRANSIENT = Policy(0.5, 3.0, retries=10, kinds=frozenset({Transient.STARTING, Transient.BUSY}))
+_WHILE_BUSY = Policy(3.0, 3.0, retries=2, kinds=frozenset({Transient.BUSY}))
+_TRANSIENT_IF_BARE = {
+    "SUPERVISOR_NOT_RUNNING": Transient.STARTING,
+    "PRIVILEGED_CONTROL_UNAVAILABLE": Transient.STARTING,
+    "GATEWAY_HEALTH_TIMEOUT": Transient.STARTING,
+    "SUPERVISOR_BUSY": Transient.BUSY,
 }
+
+
+@dataclass(frozen=True)
+class _Layer:
+    reason: str
+    code: Code
+    markers: tuple[str, ...]
+    hint: str = ""
+
+
+_SICK, _UNKNOWN, _REFUSED = Code.AGENT_UNHEALTHY, Code.AGENT_HEALTH_UNKNOWN, Code.AGENT_REFUSED
+_UNAVAILABLE = "privileged-control-unavailable"
+_REBUILD = "Retrying will not help. Save it with `sandbox_backup`, then run `nemoclaw NAME rebuild --yes`."
+_READ_LOG = "Read /tmp/gateway.log in the sandbox, then run `nemoclaw NAME gateway restart`."
+MCP_REFUSAL = _Layer(
+    "mcp-reconciliation-refusal",
+    _REFUSED,
+    ("mcp-integrity", "mcp-reconcile-required", "HERMES_MCP_CONFIG_DRIFT"),
+    "Run `nemoclaw NAME mcp restart`, then start it again.",
+)
+_STAGED = _Layer("supervisor-unavailable", _UNKNOWN, ("SUPERVISOR_UNAVAILABLE",), _READ_LOG)
+# The first layer with a marker in the reply is the one.
+_LAYERS = (
+    _Layer("supervisor-not-running", _UNKNOWN, ("SUPERVISOR_NOT_RUNNING",)),
+    _STAGED,
+    _Layer(_UNAVAILABLE, _UNKNOWN, ("PRIVILEGED_CONTROL_UNAVAILABLE", "SUPERVISOR_BUSY", "SUPERVISOR_UNAVAILABLE")),
+    _Layer(_UNAVAILABLE, _REFUSED, ("SUPERVISOR_REBUILD_REQUIRED", "GOSU_MISSING", "GATEWAY_USER_MISSING"), _REBUILD),
+    _Layer(_UNAVAILABLE, _REFUSED, ("SUPERVISOR_UNSAFE_CONTROL_DIR", "ROOT_EXEC_UNAVAILABLE"), _REBUILD),
+    _Layer(_UNAVAILABLE, _REFUSED, ("SUPERVISOR_SIGNAL_FAILED", "SUPERVISOR_INVALID_STATUS"), _READ_LOG),
+    _Layer(
+        "secret-boundary-refusal",
+        _REFUSED,
+        ("SECRET_BOUNDARY_REFUSED",),
+        "In /sandbox/.hermes/.env, replace raw secrets with openshell:resolve:env:KEY placeholders, then run again.",
+    ),
+    _Layer(
+        "unsafe-config-path",
+        _REFUSED,
+        ("GATEWAY_UNSAFE_CONFIG_PATH", "HERMES_UNSAFE_CONFIG_PATH"),
+        "The owners, modes or syntax of the agent's configuration are wrong. Run `nemoclaw NAME doctor`.",
+    ),
+    _Layer(
+        "unsafe-config-path",
+        _REFUSED,
+        ("HERMES_RUNTIME_CONFIG_GUARD_MISSING", "SECRET_BOUNDARY_VALIDATOR_MISSING"),
+        _REBUILD,
+    ),
+    _Layer(
+        "relaunch-quarantined",
+        _REFUSED,
+        (
+            *("quarantined until sandbox recreation", "quarantined until MCP integrity is restored"),
+            *("quarantined without another launch", "quarantining the managed startup supervisor"),
+        ),
+        _REBUILD,
+    ),
+    MCP_REFUSAL,
+    _Layer(
+        "config-hash-mismatch",
+        _REFUSED,
+        ("GATEWAY_CONFIG_HASH_MISMATCH", "HERMES_LOCKED_HASH_MISMATCH", "HERMES_CONFIG_HASH_MISMATCH"),
+        _REBUILD,
+    ),
+    _Layer("health-timeout", _SICK, ("GATEWAY_HEALTH_TIMEOUT",), _READ_LOG),
+    _Layer("health-timeout", _UNKNOWN, ("SUPERVISOR_TIMEOUT",), _READ_LOG),
+    _Layer("launch-failure", _SICK, ("GATEWAY_FAILED",), _READ_LOG),
+    _Layer("launch-failure", _REFUSED, ("GATEWAY_GUARDS_MISSING", "SUPERVISOR_INVALID_REQUEST"), _REBUILD),
+    _Layer("launch-failure", _REFUSED, ("SUPERVISOR_INVALID_ACTION", "SUPERVISOR_INVALID_NONCE"), _REBUILD),
+)
+_ANY_MARKER = re.compile(r"^(?:SUPERVISOR|GATEWAY|HERMES|SECRET|PRIVILEGED|ROOT|GOSU)_[A-Z_]+$", re.MULTILINE)
 
 
 def request(engine: Engine, container_id: str, action: str) -> None:
     """Return only if the helper proves that the agent is healthy."""
-    nonce = secrets.token_hex(32)
+    nonce, pin = secrets.token_hex(32), full_id(container_id)
     env = [*(f"{name}=" for name in _SCRUBBED), "PYTHONNOUSERSITE=1"]
-    output = engine.run(container_id, [_HELPER, action, nonce], seconds=_SECONDS[action], user="root", env=env)
+    try:
+        output = engine.run(pin, [_HELPER, action, nonce], seconds=_SECONDS[action], user="root", env=env)
+    except Failure as failure:
+        transient = Transient.NO_ANSWER if failure.code is Code.ENGINE_UNREACHABLE else None
+        if re.search(f"(?i)container {pin} is (restarting|not running)", failure.message):
+            transient = Transient.STARTING
+        raise Failure(_UNKNOWN, failure.message, reason=_UNAVAILABLE, transient=transient) from failure
     check_reply(output, nonce)
+
+
+def persist(call: Callable[[], object], clock: Clock = CLOCK) -> None:
+    """For `recover`, which can meet a supervisor that is still coming up, or another caller."""
+    retry(call, _WHILE_TRANSIENT, _WHILE_BUSY, clock=clock)
 
 
 def check_reply(output: Output, nonce: str) -> None:
     success = rf"v1 {nonce} complete (?:ok|already-running) \d+ ([1-9]\d*)\nGATEWAY_PID=\1\n?"
-    if output.status == 0 and not output.stderr.strip() and re.fullmatch(success, output.stdout):
-        return
-    if (output.status, output.stdout.strip(), output.stderr.strip()) == (1, "", "SUPERVISOR_NOT_RUNNING"):
-        raise Failure(Code.AGENT_SUPERVISOR_ABSENT, "the agent's supervisor is not running")
-    # Only the marker is passed on: the other lines can quote the agent's log.
-    if output.status and (marker := _MARKER.search(output.stderr)):
-        raise Failure(_CODE_BY_MARKER.get(marker[0], Code.AGENT_REFUSED), f"NemoClaw's control helper said {marker[0]}")
-    problem = "cannot be run in this image" if output.status in (126, 127) else "gave no valid reply"
-    raise Failure(Code.AGENT_HEALTH_UNKNOWN, f"NemoClaw's control helper {problem} (exit status {output.status})")
+    if output.status or output.stderr.strip() or not re.fullmatch(success, output.stdout):
+        raise _failure_of(output)
+
+
+def _failure_of(output: Output) -> Failure:
+    """Only a marker is passed on: the other lines can quote the agent's log."""
+    said = f"{output.stdout}\n{output.stderr}" if output.status else ""
+    bare = output.stderr.strip() if (output.status, output.stdout.strip()) == (1, "") else ""
+    transient = _TRANSIENT_IF_BARE.get(bare)
+    if bare == "SUPERVISOR_NOT_RUNNING":
+        message = "the agent's supervisor is not running"
+        return Failure(Code.AGENT_SUPERVISOR_ABSENT, message, reason=_LAYERS[0].reason, transient=transient)
+    for layer in _LAYERS:
+        marker = next((marker for marker in layer.markers if marker in said), None)
+        if marker and (layer is not _STAGED or "NEMOCLAW_CONTROL_STAGE=" in said):
+            message = f"NemoClaw's control helper said {marker}"
+            return Failure(layer.code, message, hint=layer.hint, reason=layer.reason, transient=transient)
+    if unheard_of := _ANY_MARKER.search(said):
+        return Failure(_REFUSED, f"NemoClaw's control helper said {unheard_of[0]}", reason="launch-failure")
+    if output.status in (126, 127) and _HELPER in said and re.search("(?i)no such file|not found", said):
+        return Failure(_UNKNOWN, "this image has no control helper", reason=HELPER_ABSENT)
+    # The container went down under the call.
+    was_killed = output.status == 137 and not said.strip()
+    message = f"NemoClaw's control helper gave no valid reply (exit status {output.status})"
+    return Failure(_UNKNOWN, message, reason="launch-failure", transient=Transient.STARTING if was_killed else None)

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ..core.errors import Code, Failure, host_io
 
 _DEFAULT_GATEWAY_PORT = 8080
+_GATEWAY_NAME = re.compile(r"nemoclaw(?:-([0-9]{1,5}))?")
+
+
+def is_nemoclaw_gateway(name: str | None) -> bool:
+    return bool(_GATEWAY_NAME.fullmatch(name or ""))
 
 
 @dataclass(frozen=True)
@@ -19,55 +24,118 @@ class Row:
     fields: dict[str, Any]
     file: Path
 
-    def _invalid(self, key: str, expected: str) -> Failure:
-        message = f"{self.file}: {key} of sandbox {self.name} is {self.fields.get(key)!r}, which is not {expected}"
-        return Failure(Code.REGISTRY_INVALID, message)
+    def invalid(self, key: str, expected: str) -> Failure:
+        value = self.fields.get(key)
+        shown = "malformed, and so" if isinstance(value, (dict, list)) else f"{value!r}, which is"
+        return Failure(Code.REGISTRY_INVALID, f"{self.file}: {key} of sandbox {self.name} is {shown} not {expected}")
 
     def port(self, key: str, default: int | None = None) -> int:
-        value = str(self.fields.get(key) or default).strip()
-        if not re.fullmatch(r"[0-9]{1,5}", value) or not 0 < int(value) < 65536:
-            raise self._invalid(key, "a port")
-        return int(value)
+        if (port := as_port(self.fields.get(key) or default)) is None:
+            raise self.invalid(key, "a port")
+        return port
 
     def flag(self, key: str) -> bool:
         value = self.fields.get(key) or False
         if not isinstance(value, bool):
-            raise self._invalid(key, "true or false")
+            raise self.invalid(key, "true or false")
         return value
+
+    @property
+    def state_folder(self) -> Path:
+        """Where its locks and Shields records are."""
+        return self.file.parent / "state"
 
     @property
     def agent(self) -> str:
         return str(self.fields.get("agent") or "openclaw")
 
     @property
-    def gateway(self) -> str:
+    def gateway_port(self) -> int:
         if self.fields.get("gatewayPort"):
-            port = self.port("gatewayPort")
-            return "nemoclaw" if port == _DEFAULT_GATEWAY_PORT else f"nemoclaw-{port}"
-        name = str(self.fields.get("gatewayName") or "nemoclaw")
-        if not re.fullmatch(r"nemoclaw(-[0-9]{1,5})?", name):
-            raise self._invalid("gatewayName", "the name of a NemoClaw gateway")
-        return name
+            return self.port("gatewayPort")
+        if not (named := _GATEWAY_NAME.fullmatch(str(self.fields.get("gatewayName") or "nemoclaw"))):
+            raise self.invalid("gatewayName", "the name of a NemoClaw gateway")
+        return int(named[1] or _DEFAULT_GATEWAY_PORT)
+
+    @property
+    def gateway(self) -> str:
+        return "nemoclaw" if self.gateway_port == _DEFAULT_GATEWAY_PORT else f"nemoclaw-{self.gateway_port}"
+
+    @property
+    def is_placeholder(self) -> bool:
+        return self.flag("pendingRouteReservation")
+
+    def command(self, *words: str) -> list[str]:
+        """The `nemoclaw` CLI finds a sandbox only under its gateway's port."""
+        port = [] if self.gateway == "nemoclaw" else ["env", f"NEMOCLAW_GATEWAY_PORT={self.gateway_port}"]
+        return [*port, "nemoclaw", self.name, *words]
 
     def check_recoverable(self) -> None:
-        if self.flag("pendingRouteReservation"):
+        if self.is_placeholder:
             raise Failure(Code.REGISTRY_INVALID, f"the onboarding of sandbox {self.name} has not finished")
-        if str(self.fields.get("openshellDriver") or "docker").strip().lower() not in ("docker", "vm"):
-            raise self._invalid("openshellDriver", "a Docker driver")
+        if str(self.fields.get("openshellDriver") or "docker").strip().lower() not in ("docker", "vm", "podman"):
+            raise self.invalid("openshellDriver", "a driver that runs containers on this host")
 
 
-def read_rows(root: Path) -> list[Row]:
-    with host_io(f"read NemoClaw's registry in {root}"):
-        files = [root / "sandboxes.json", *sorted(root.glob("gateways/[0-9]*/sandboxes.json"))]
-        return [row for file in files if file.exists() for row in _rows_of(file)]
+def as_port(value: Any) -> int | None:
+    text = str(value).strip()
+    return int(text) if re.fullmatch(r"[0-9]{1,5}", text) and 0 < int(text) < 65536 else None
 
 
-def _rows_of(file: Path) -> list[Row]:
+@dataclass
+class Registry:
+    """A damaged file or row hides only itself."""
+
+    rows: list[Row] = field(default_factory=list)
+    # Each fault, with the name of the sandbox that it hides, or None if it may hide any.
+    faults: list[tuple[str | None, Failure]] = field(default_factory=list)
+
+    @classmethod
+    def read(cls, root: Path) -> Registry:
+        registry = cls()
+        with host_io(f"read NemoClaw's registry in {root}"):
+            files = [root / "sandboxes.json", *sorted(root.glob("gateways/[0-9]*/sandboxes.json"))]
+        for file in files:
+            try:
+                for name, fields in _entries_of(file).items():
+                    registry._add(name, fields, file)
+            except Failure as failure:
+                registry.faults.append((None, failure))
+        return registry
+
+    def _add(self, name: str, fields: Any, file: Path) -> None:
+        try:
+            if not isinstance(fields, dict) or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]*", name):
+                raise Failure(Code.REGISTRY_INVALID, f"{file}: the entry {name!r} is not a sandbox's")
+            row = Row(name, fields, file)
+            key = name, row.gateway
+            # A row under its gateway's own port replaces the older one in the default file.
+            self.rows = [*(other for other in self.rows if (other.name, other.gateway) != key), row]
+        except Failure as failure:
+            self.faults.append((name, failure))
+
+    def find(self, name: str, gateway: str | None) -> Row | None:
+        rows = [row for row in self.rows if row.name == name and gateway in (None, row.gateway)]
+        if len(rows) > 1:
+            listed = ", ".join(sorted(row.gateway for row in rows))
+            raise Failure(Code.SANDBOX_AMBIGUOUS, f"{name} is on gateways {listed}", hint="Set `gateway`.")
+        if not rows and (gateway is None or is_nemoclaw_gateway(gateway)):
+            for hidden, failure in self.faults:
+                if hidden in (None, name):
+                    raise failure
+        return rows[0] if rows else None
+
+
+def _entries_of(file: Path) -> dict[str, Any]:
+    with host_io(f"read {file}"):
+        if not file.exists():
+            return {}
+        text = file.read_bytes()
     try:
-        registry = json.loads(file.read_bytes())
+        registry = json.loads(text)
     except ValueError as error:
         raise Failure(Code.REGISTRY_INVALID, f"{file} is not valid JSON: {error}") from error
     rows = (registry.get("sandboxes") or {}) if isinstance(registry, dict) else None
-    if not isinstance(rows, dict) or not all(isinstance(fields, dict) for fields in rows.values()):
+    if not isinstance(rows, dict):
         raise Failure(Code.REGISTRY_INVALID, f"{file} does not map `sandboxes` to an object for each name")
-    return [Row(name, fields, file) for name, fields in rows.items()]
+    return rows

@@ -7,9 +7,9 @@ import re
 from ..core.errors import Code, Failure
 from ..core.text import redact
 from ..engine.container import Container
+from ..openshell.containers import command_variable
 from .profiles import Profile
 
-_COMMAND = "OPENSHELL_SANDBOX_COMMAND"
 _IMAGE_USER = "OPENSHELL_OCI_IMAGE_USER"
 _SUPERVISOR = ["/opt/openshell/bin/openshell-sandbox"]
 # The supervisor splits the command on blanks and knows no quoting.
@@ -20,16 +20,14 @@ _NEVER_PROXIED = (
 )
 
 
-def is_keepalive(container: Container) -> bool:
-    return container.env_values(_COMMAND) == ["sleep infinity"]
-
-
 def environment_edits(name: str, profile: Profile, container: Container) -> dict[str, str | None]:
     """The variables to set, or with None to remove, in the container's replacement."""
     config = container.config
     if config.get("Entrypoint") != _SUPERVISOR or (config.get("Cmd") or []) not in ([], ["--workdir", "/sandbox"]):
         # The supervisor's own arguments would win over the variable.
         raise Failure(Code.START_COMMAND_UNSAFE, f"{name} does not run OpenShell's supervisor in the standard way")
+    if not profile.ports:
+        raise Failure(Code.INVALID_INPUT, f"the profile of {name} has no forward_ports, so its agent has no port")
     variables = {
         "CHAT_UI_URL": f"http://127.0.0.1:{profile.ports[0]}",
         "NEMOCLAW_DASHBOARD_PORT": str(profile.ports[0]),
@@ -40,8 +38,8 @@ def environment_edits(name: str, profile: Profile, container: Container) -> dict
         **_passed_on(container, "NEMOCLAW_PROXY_HOST", "NEMOCLAW_PROXY_PORT"),
         "NEMOCLAW_SANDBOX_NAME": name,
     }
-    command = " ".join(["env", *(f"{key}={value}" for key, value in variables.items()), "nemoclaw-start"])
-    return {_COMMAND: command, **({_IMAGE_USER: None} if _must_drop_image_user(name, container) else {})}
+    command = ["env", *(f"{key}={value}" for key, value in variables.items()), "nemoclaw-start"]
+    return {**command_variable(container, command), **ownership_edits(name, container)}
 
 
 def _binds_everywhere(container: Container) -> bool:
@@ -66,14 +64,14 @@ def _proxies(container: Container) -> dict[str, str]:
     return {**upper, "NO_PROXY": direct, **lower, "no_proxy": direct}
 
 
-def _must_drop_image_user(name: str, container: Container) -> bool:
+def ownership_edits(name: str, container: Container) -> dict[str, str | None]:
     """While the variable is set, every start changes the owner of /sandbox, which undoes a Shields lock."""
     if (container.config.get("User"), container.config.get("WorkingDir")) != ("0", "/"):
-        return False
+        return {}
     users, uids, gids = map(container.env_values, (_IMAGE_USER, "OPENSHELL_SANDBOX_UID", "OPENSHELL_SANDBOX_GID"))
     if not (users or uids or gids):
-        return False
+        return {}
     if uids != [""] or gids != [""] or len(users) > 1 or users == [""]:
         message = f"{name} has an unexpected mix of {_IMAGE_USER}, OPENSHELL_SANDBOX_UID and OPENSHELL_SANDBOX_GID"
         raise Failure(Code.START_COMMAND_UNSAFE, message)
-    return bool(users)
+    return {_IMAGE_USER: None} if users else {}

@@ -1,108 +1,76 @@
-"""The edge to the `openshell` command: find it, run it, and classify its errors."""
+"""The edge to the `openshell` command: find it and run it."""
 
 from __future__ import annotations
 
 import json
 import os
-import re
 import shutil
 import subprocess
-import tempfile
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import IO, Any
 
-from ..core.errors import Code, Failure, host_io
+from ..core.errors import Code, Failure, Transient, host_io
 from ..core.text import without_colour
 from ..engine.client import Output
 from ..host import account
+from .errors import error_of
 
-_SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
-# The gateway and workspace are always given as arguments, and log settings would write into parsed output.
-_INHERITED = re.compile(r"XDG_\w+|LC_\w+|LANG|TMPDIR|SSL_CERT_(FILE|DIR)|(?i:(https?|no)_proxy)")
-_CALL_SECONDS = 30.0
-_MOST_OUTPUT = 16 << 20
-
-_GATEWAY_DOWN = (
-    *("failed to connect to gateway", "tcp connect error", "client error (Connect)", "transport error"),
-    *("No active gateway", "No gateway configured", "Unknown gateway"),
-)
-_NOT_READY_YET = (
-    *("is not ready (phase:", "sandbox is not ready", "sandbox must be Ready to stop"),
-    *("supervisor session not connected", "supervisor session disconnected"),
-    *("relay channel dropped", "relay channel timed out", "relay open timed out"),
-    *('message: "No such file or directory (os error 2)"', 'message: "Connection refused (os error 111)"'),
-    *("exec relay closed before the command reported an exit status", "waiting for sandbox to reach"),
-)
+CALL_SECONDS = 30.0
 
 
 def find_executable(given: str | None) -> str:
-    folders = os.pathsep.join([os.environ.get("PATH", ""), str(account.home() / ".local/bin"), _SYSTEM_PATH])
-    found = shutil.which(given or "openshell", path=folders)
+    wanted = given or os.environ.get("NEMOCLAW_OPENSHELL_BIN") or "openshell"
+    found = shutil.which(wanted, path=account.search_path())
     if not found:
-        raise Failure(Code.OPENSHELL_MISSING, f"cannot find the OpenShell CLI ({given or 'openshell'})")
-    return found
-
-
-def error_of(output: Output, doing: str) -> Failure:
-    """The CLI colours its errors and wraps them mid-phrase, behind box-drawing characters."""
-    text = " ".join(re.sub("[\u00d7\u2502\u251c\u2570\u2500\u25b6]", " ", without_colour(output.stderr)).split())
-    text = text.removeprefix("Error: ") or f"exit status {output.status}"
-    code = Code.OPENSHELL_FAILED
-    if any(phrase in text for phrase in _GATEWAY_DOWN):
-        code = Code.GATEWAY_UNREACHABLE
-    elif any(phrase in text for phrase in _NOT_READY_YET):
-        code = Code.SANDBOX_NOT_READY
-    return Failure(code, f"cannot {doing}: {text}")
+        raise Failure(Code.OPENSHELL_MISSING, f"cannot find the OpenShell CLI ({wanted})")
+    return os.path.abspath(found)
 
 
 @dataclass(frozen=True)
 class Cli:
     executable: str
-    gateway: str | None
-    workspace: str
+    gateway: str | None = None
+    # None for calls, and releases, that know no workspaces.
+    workspace: str | None = None
+    endpoint: str | None = None
 
-    def on(self, gateway: str) -> Cli:
-        return replace(self, gateway=gateway)
+    def command(self, *arguments: str) -> list[str]:
+        # NemoClaw knows its forwards by this very spelling and order.
+        flags = {"--gateway": self.gateway, "--gateway-endpoint": self.endpoint, "--workspace": self.workspace}
+        given = (word for flag, value in flags.items() if value for word in (flag, value))
+        return [self.executable, *given, *arguments]
 
-    def run(self, *arguments: str, seconds: float = _CALL_SECONDS, env: Mapping[str, str] | None = None) -> Output:
-        target = ["-g", self.gateway] if self.gateway else []
-        # Older releases reject --workspace, and must still get as far as telling their version.
-        workspace = [] if arguments[0] in ("--version", "status") else ["--workspace", self.workspace]
-        environment = {
-            **{name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)},
-            "HOME": str(account.home()),
-            "PATH": os.pathsep.join(filter(None, [os.environ.get("PATH"), _SYSTEM_PATH])),
-            **(env or {}),
-        }
-        # Files, not pipes: a background forward inherits them, and a pipe's reader would wait for it to end.
-        with host_io("run openshell"), tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
+    def run(self, *arguments: str, seconds: float = CALL_SECONDS, env: Mapping[str, str] | None = None) -> Output:
+        with host_io("run openshell"):
             try:
-                status = subprocess.run(
-                    [self.executable, *target, *workspace, *arguments],
-                    stdin=subprocess.DEVNULL,
-                    stdout=stdout,
-                    stderr=stderr,
-                    env=environment,
-                    cwd="/",
-                    timeout=seconds,
-                    start_new_session=True,
-                    check=False,
-                ).returncode
+                done = subprocess.run(
+                    self.command(*arguments), capture_output=True, timeout=seconds, check=False, **_setting(env)
+                )
             except subprocess.TimeoutExpired:
                 message = f"`openshell {' '.join(arguments[:2])}` gave no answer in {seconds:g} s"
-                raise Failure(Code.GATEWAY_UNREACHABLE, message) from None
-            said = (os.pread(file.fileno(), _MOST_OUTPUT, 0).decode(errors="replace") for file in (stdout, stderr))
-            return Output(status, *said)
+                raise Failure(Code.GATEWAY_UNREACHABLE, message, transient=Transient.NO_ANSWER) from None
+        return Output(done.returncode, done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace"))
+
+    def spawn(self, *arguments: str, output: IO[bytes] | None, prefix: Sequence[str]) -> subprocess.Popen[bytes]:
+        """For what outlives the call. It never gets a pipe, whose reader would wait for it to end."""
+        sink = output or subprocess.DEVNULL
+        with host_io("run openshell"):
+            return subprocess.Popen([*prefix, *self.command(*arguments)], stdout=sink, stderr=sink, **_setting(None))
 
     def must(self, doing: str, *arguments: str, **options: Any) -> str:
         output = self.run(*arguments, **options)
         if output.status:
             raise error_of(output, doing)
-        return output.stdout
+        return without_colour(output.stdout)
 
     def json(self, doing: str, *arguments: str) -> Any:
         try:
-            return json.loads(without_colour(self.must(doing, *arguments, "-o", "json")))
+            return json.loads(self.must(doing, *arguments, "-o", "json"))
         except ValueError as error:
             raise Failure(Code.OPENSHELL_FAILED, f"cannot {doing}: openshell did not answer in JSON") from error
+
+
+def _setting(env: Mapping[str, str] | None) -> dict[str, Any]:
+    environment = {**account.environment(), **(env or {})}
+    return {"stdin": subprocess.DEVNULL, "env": environment, "cwd": "/", "start_new_session": True}

@@ -1,68 +1,152 @@
-"""Host forwards in the shape of `openshell forward start`, judged by the socket and its owner."""
+"""One sandbox's host forwards, judged by the socket and the process that holds it. OpenShell's list can be wrong."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..core.errors import Code, Failure
-from ..core.retry import Policy, retry, wait_until
+from ..core.retry import wait_until
 from ..core.text import without_colour
-from ..host import sockets
-from .cli import Cli, error_of
+from ..host import processes, sockets
+from .errors import error_of
+from .gateway import Gateway
 
 LOOPBACK = "127.0.0.1"
-# The gateway can refuse a forward for a moment while the phase already reads Ready.
-_HANDOFF = Policy(first_pause=0.5, longest_pause=5.0, codes=frozenset({Code.SANDBOX_NOT_READY}))
+# `forward start` leaves an ssh behind. `forward service` stays itself, and may also name its gateway's address.
+SSH, SERVICE, SERVICE_WITH_ENDPOINT = "ssh", "service", "service-with-endpoint"
 _RELEASE_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
-class Tracked:
+class Forward:
     port: int
     bind: str
+    shape: str = SSH
+    # Only of a process that provably serves this sandbox.
+    pid: int | None = None
+    listening: bool = False
+    listed: bool = False
+
+
+@dataclass(frozen=True)
+class _Row:
+    sandbox: str
+    bind: str
+    port: int
     pid: int
-    listening: bool
-    # Its process serves a sandbox of the same name on another gateway or workspace.
-    namesake: bool
+    alive: bool
+
+
+def _value_of(flag: str, argv: list[str]) -> str | None:
+    for word, following in zip(argv, [*argv[1:], None]):
+        if word == flag or word.startswith(f"{flag}="):
+            return following if word == flag else word.partition("=")[2]
+    return None
+
+
+def _served_by(argv: list[str]) -> str | None:
+    """The sandbox that a `forward service` names."""
+    return next((name for *verb, name in zip(argv, argv[1:], argv[2:]) if verb == ["forward", "service"]), None)
+
+
+def _address(text: str) -> tuple[str, int]:
+    bind, _, port = text.rpartition(":")
+    return bind or LOOPBACK, int(port) if port.isdecimal() else 0
 
 
 class Forwarder:
-    def __init__(self, cli: Cli, name: str, sandbox_id: str) -> None:
-        self._cli, self._name, self._sandbox_id = cli, name, sandbox_id
+    def __init__(self, gateway: Gateway, name: str, sandbox_id: str) -> None:
+        self.gateway, self.name, self._sandbox_id = gateway, name, sandbox_id
 
-    def tracked(self) -> dict[int, Tracked]:
-        output = self._cli.run("forward", "list")
-        if output.status:
-            raise Failure(Code.FORWARD_STATE_UNAVAILABLE, error_of(output, "list forwards").message)
-        found = {}
-        for row in map(str.split, without_colour(output.stdout).splitlines()):
-            if len(row) >= 5 and row[0] == self._name and row[2].isdigit() and row[3].isdigit():
-                port, pid, alive = int(row[2]), int(row[3]), row[4] == "running"
-                ours = alive and self._sandbox_id in sockets.command_line(pid)
-                listening = ours and bool(sockets.listeners(port) & sockets.open_files(pid))
-                found[port] = Tracked(port, row[1], pid, listening, namesake=alive and not ours)
+    def running(self) -> dict[int, Forward]:
+        """This user's processes that forward for this sandbox, listed or not."""
+        found: dict[int, Forward] = {}
+        for pid in processes.own_pids():
+            if forward := self._recognise(pid):
+                listening = sockets.is_listener(pid, forward.port)
+                if listening or forward.port not in found:
+                    found[forward.port] = replace(forward, pid=pid, listening=listening)
         return found
 
-    def check_port(self, port: int, tracked: Tracked | None) -> None:
-        if sockets.listeners(port) and not (tracked and tracked.listening):
-            raise Failure(Code.PORT_OWNERSHIP_CONFLICT, f"port {port} is held by {sockets.describe_holder(port)}")
+    def _recognise(self, pid: int) -> Forward | None:
+        argv, cli = processes.arguments(pid), self.gateway.cli
+        if argv and argv[0].rpartition("/")[2] == "ssh" and any(self._sandbox_id in word for word in argv):
+            bind, port = _address((_value_of("-L", argv) or "").rsplit(":", 2)[0])
+            return Forward(port, bind) if port and "-N" in argv else None
+        where = _value_of("--gateway", argv) or _value_of("-g", argv), _value_of("--workspace", argv) or "default"
+        if _served_by(argv) != self.name or where != (cli.gateway, cli.workspace or "default"):
+            return None
+        bind, port = _address(_value_of("--local", argv) or _value_of("--target-port", argv) or "")
+        shape = SERVICE_WITH_ENDPOINT if _value_of("--gateway-endpoint", argv) else SERVICE
+        # One that leads to another port inside is somebody's own arrangement.
+        return Forward(port, bind, shape) if str(port) == _value_of("--target-port", argv) else None
 
-    def start(self, port: int, bind: str, seconds: float) -> None:
-        def attempt() -> None:
-            self.check_port(port, None)
-            target = str(port) if bind == LOOPBACK else f"{bind}:{port}"
-            output = self._cli.run("forward", "start", "--background", target, self._name)
-            # The CLI can exit with an error just before its listener opens, so the socket decides.
-            tracked = self.tracked().get(port)
-            if not (tracked and tracked.listening):
-                self.check_port(port, tracked)
-                failure = error_of(output, f"forward port {port}")
-                raise failure if failure.code in _HANDOFF.codes else Failure(Code.FORWARD_FAILED, failure.message)
+    def _rows(self) -> list[_Row]:
+        try:
+            output = self.gateway.cli.run("forward", "list")
+        except Failure as failure:
+            raise Failure(Code.FORWARD_STATE_UNAVAILABLE, failure.message) from failure
+        if output.status:
+            raise Failure(Code.FORWARD_STATE_UNAVAILABLE, error_of(output, "list forwards").message)
+        header, *lines = [line.split() for line in without_colour(output.stdout).splitlines() if line.strip()] or [[]]
+        try:
+            cells = (dict(zip(header, line)) for line in lines)
+            return [
+                _Row(row["SANDBOX"], row["BIND"], int(row["PORT"]), int(row["PID"]), row["STATUS"] == "running")
+                for row in cells
+            ]
+        except (KeyError, ValueError) as error:
+            raise Failure(Code.FORWARD_STATE_UNAVAILABLE, "cannot list forwards: the table is unreadable") from error
 
-        retry(attempt, _HANDOFF, seconds=seconds)
+    def tracked(self) -> dict[int, Forward]:
+        """Those that run, and those that only OpenShell's list remembers."""
+        rows = [row for row in self._rows() if row.sandbox == self.name]
+        found = self.running()
+        for row in rows:
+            forward = found.get(row.port)
+            # The list goes by name alone, so a live row that is not ours is a namesake's on another gateway.
+            if not row.alive or (forward and forward.pid == row.pid):
+                found[row.port] = replace(forward or Forward(row.port, row.bind), listed=True)
+        return found
 
-    def stop(self, tracked: Tracked) -> None:
-        # Always with the name: without it, the CLI stops whichever sandbox has the port.
-        self._cli.must(f"stop the forward of port {tracked.port}", "forward", "stop", str(tracked.port), self._name)
-        if tracked.listening and not wait_until(lambda: not sockets.listeners(tracked.port), _RELEASE_SECONDS):
-            raise Failure(Code.FORWARD_FAILED, f"port {tracked.port} is still open after its forward was stopped")
+    def check_port(self, port: int) -> Forward | None:
+        """Our own listener on the port, if there is one. Anyone else's is a conflict."""
+        held = sockets.listeners(port)
+        ours = self.running().get(port)
+        if ours and ours.listening:
+            return ours
+        # Only a socket that outlasts the look at our processes is someone else's.
+        if held & sockets.listeners(port):
+            raise Failure(Code.PORT_OWNERSHIP_CONFLICT, f"port {port} is held by {self._describe_holder(port)}")
+        return None
+
+    def _describe_holder(self, port: int) -> str:
+        pid = sockets.holder(port)
+        if pid is None:
+            return "a process of another user"
+        other = _served_by(processes.arguments(pid))
+        if other is None and processes.program_name(pid) == "ssh":
+            other = next((row.sandbox for row in self._rows() if row.pid == pid), None)
+        return f"{f'a forward of sandbox {other}' if other else processes.program_name(pid)} (pid {pid})"
+
+    def stop(self, forward: Forward) -> None:
+        """Returns once the port is free of it."""
+        if forward.listed:
+            # Always with the name: without it, the CLI stops whichever sandbox has the port.
+            doing = f"stop the forward of port {forward.port}"
+            self.gateway.cli.must(doing, "forward", "stop", str(forward.port), self.name)
+
+        def is_gone() -> bool:
+            if (left := self.running().get(forward.port)) and left.pid:
+                processes.end(left.pid)
+            return left is None
+
+        if not wait_until(is_gone, _RELEASE_SECONDS):
+            raise Failure(Code.FORWARD_FAILED, f"port {forward.port} is still open after its forward was stopped")
+
+    def release(self, port: int) -> None:
+        """Stop whatever forwards this port for the sandbox, even while the list cannot be read."""
+        if forward := self.running().get(port):
+            self.stop(forward)
+        if remains := self.tracked().get(port):
+            self.stop(remains)

@@ -1,30 +1,22 @@
-"""One OpenShell gateway: its version, its sandbox records, and the labels on their containers."""
+"""The gateways that a user's CLI knows, and one gateway's version and sandbox records."""
 
 from __future__ import annotations
 
-import base64
-import json
 import re
-import time
-from contextlib import suppress
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count
-from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
 
 from ..core.errors import Code, Failure
-from ..core.text import without_colour
-from ..engine.container import Container
-from .cli import Cli
+from .cli import Cli, find_executable
+from .containers import port_of
+from .versions import Regime, Version
 
-MANAGED = "openshell.ai/managed-by=openshell"
-ID_LABEL, NAME_LABEL, WORKSPACE_LABEL = (f"openshell.ai/sandbox-{key}" for key in ("id", "name", "workspace"))
-
-# Earlier releases have no Stopped phase to shield a swap. In later ones, Error is final.
-_OLDEST, _NEWEST = (0, 0, 105), (0, 0, 110)
 _PAGE = 100
-_TOKEN_MOUNT = "/etc/openshell/auth/sandbox.jwt"
-# A token must outlast the work, because the last start logs in with it too.
-_TOKEN_MARGIN_SECONDS = 600
+_THIS_HOST = ("127.0.0.1", "localhost", "::1")
 
 
 @dataclass(frozen=True)
@@ -34,57 +26,108 @@ class Record:
     phase: str
 
 
-def is_managed(labels: dict[str, str]) -> bool:
-    return ID_LABEL in labels or "openshell.managed" in labels
+@dataclass(frozen=True)
+class Registration:
+    name: str
+    endpoint: str
+    selected: bool
+
+    @property
+    def port(self) -> int | None:
+        return port_of(self.endpoint)
+
+    @property
+    def is_local(self) -> bool:
+        return urlsplit(self.endpoint).hostname in _THIS_HOST
 
 
-def check_version(part: str, text: str) -> str:
-    found = re.search(r"(\d+)\.(\d+)\.(\d+)\S*", without_colour(text))
-    if not found or not _OLDEST <= tuple(map(int, found.groups())) <= _NEWEST:
-        version = found[0] if found else "of an unknown version"
-        supported = " to ".join(".".join(map(str, limit)) for limit in (_OLDEST, _NEWEST))
-        message = f"the OpenShell {part} is {version}, and only {supported} on Docker can be handled safely"
-        raise Failure(Code.OPENSHELL_VERSION_UNSUPPORTED, message)
-    return found[0]
+class Installation:
+    """The user's `openshell`. Nothing here talks to a gateway."""
 
+    def __init__(self, given: str | None, workspace: str) -> None:
+        self._given, self._workspace = given, workspace
 
-def connect(cli: Cli) -> tuple[Cli, str]:
-    """A CLI that names its gateway from now on, and that gateway's version."""
-    check_version("CLI", cli.must("read the CLI's version", "--version"))
-    status = cli.json("reach the gateway", "status")
-    status = status if isinstance(status, dict) else {}
-    if status.get("status") != "connected":
-        name = status.get("gateway") or cli.gateway or "(none selected)"
-        raise Failure(Code.GATEWAY_UNREACHABLE, f"gateway {name} is {status.get('status') or 'not answering'}")
-    return cli.on(cli.gateway or status["gateway"]), check_version("gateway", str(status.get("version")))
+    @cached_property
+    def executable(self) -> str:
+        return find_executable(self._given)
 
+    @cached_property
+    def version(self) -> Version:
+        return Version.parse(Cli(self.executable).must("read the CLI's version", "--version"))
 
-def records(cli: Cli) -> dict[str, Record]:
-    found: dict[str, Record] = {}
-    for offset in count(0, _PAGE):
-        page = cli.json("list sandboxes", "sandbox", "list", "--limit", str(_PAGE), "--offset", str(offset))
+    @cached_property
+    def registrations(self) -> dict[str, Registration]:
+        listed = Cli(self.executable).json("list gateways", "gateway", "list")
         try:
-            found.update({row["name"]: Record(row["id"], row["name"], row["phase"]) for row in page})
-        except (KeyError, TypeError) as error:
-            raise Failure(Code.OPENSHELL_FAILED, "cannot list sandboxes: the answer has an unknown shape") from error
-        if len(page) < _PAGE:
-            break
-    return found
+            rows = listed["gateways"] if isinstance(listed, dict) else listed
+            found = (Registration(row["name"], row["endpoint"].rstrip("/"), bool(row.get("active"))) for row in rows)
+            return {registration.name: registration for registration in found}
+        except (KeyError, TypeError, AttributeError) as error:
+            raise _unknown_shape("list gateways") from error
+
+    def gateway(self, name: str) -> Gateway:
+        return Gateway(self, name, Cli(self.executable, name, self._workspace if self.version.has_workspaces else None))
 
 
-def check_token(container: Container) -> None:
-    """A supervisor logs in with this file at every start, and nothing renews it."""
-    for mount in container.mounts:
-        if (
-            mount["Destination"] == _TOKEN_MOUNT
-            and _expiry(Path(mount["Source"])) < time.time() + _TOKEN_MARGIN_SECONDS
-        ):
-            message = f"the sandbox's token {mount['Source']} has expired or is about to, so it could not log in again"
-            raise Failure(Code.TOKEN_EXPIRED, message)
+@dataclass
+class Gateway:
+    installation: Installation
+    name: str
+    cli: Cli
+
+    @property
+    def registration(self) -> Registration | None:
+        return self.installation.registrations.get(self.name)
+
+    @cached_property
+    def version(self) -> Version:
+        version, own = self.ask_version(), self.installation.version
+        # An old CLI cannot stop a sandbox, and a stop by the engine can be the end of one on a newer gateway.
+        if own.regime is Regime.ENGINE_DRIVEN and version.regime is not Regime.ENGINE_DRIVEN:
+            message = f"the OpenShell CLI is {own.text}, which cannot drive gateway {self.name} at {version.text}"
+            raise Failure(Code.OPENSHELL_VERSION_UNSUPPORTED, message, hint="Install the CLI of the gateway's release.")
+        return version
+
+    def ask_version(self) -> Version:
+        """Fails unless the gateway answers now."""
+        cli, doing = Cli(self.cli.executable, self.name), f"reach gateway {self.name}"
+        if self.installation.version.has_json_status:
+            status = cli.json(doing, "status")
+        else:
+            lines = re.findall(r"(?m)^\s*(\w+): +(.*?)\s*$", cli.must(doing, "status"))
+            status = {key.lower(): value.lower() for key, value in lines}
+        state = status.get("status") if isinstance(status, dict) else None
+        if state != "connected":
+            raise Failure(Code.GATEWAY_UNREACHABLE, f"gateway {self.name} is {state or 'not answering'}")
+        return Version.parse(str(status.get("version")))
+
+    def records(self) -> dict[str, Record]:
+        by_offset = self.installation.version.numbers < (0, 1, 0)
+        try:
+            rows = self._pages_by_offset() if by_offset else self._pages_by_token()
+            return {row["name"]: Record(row["id"], row["name"], row["phase"]) for row in rows}
+        except (KeyError, TypeError, AttributeError) as error:
+            raise _unknown_shape("list sandboxes") from error
+
+    def _page(self, *arguments: str) -> Any:
+        return self.cli.json("list sandboxes", "sandbox", "list", *arguments)
+
+    def _pages_by_offset(self) -> Iterator[Any]:
+        for offset in count(0, _PAGE):
+            yield from (page := self._page("--limit", str(_PAGE), "--offset", str(offset)))
+            if len(page) < _PAGE:
+                return
+
+    def _pages_by_token(self) -> Iterator[Any]:
+        page = self._page()
+        if isinstance(page, list):
+            yield from page if len(page) < _PAGE else self._pages_by_offset()
+            return
+        yield from page["sandboxes"]
+        while token := page.get("next_page_token"):
+            page = self._page(f"--page-token={token}")
+            yield from page["sandboxes"]
 
 
-def _expiry(token_file: Path) -> float:
-    with suppress(OSError, ValueError, IndexError, AttributeError, TypeError):
-        claims = token_file.read_text().strip().split(".")[1]
-        return float(json.loads(base64.urlsafe_b64decode(claims + "==")).get("exp") or "inf")
-    return float("inf")
+def _unknown_shape(doing: str) -> Failure:
+    return Failure(Code.OPENSHELL_FAILED, f"cannot {doing}: the answer has an unknown shape")

@@ -27,7 +27,8 @@ def run(host: Host, params: dict[str, Any]) -> None:
         raise Failure(Code.INVALID_INPUT, "backup_id only goes with `state: absent`; to name a backup, use `label`")
     sandbox = retry(lambda: host.sandbox(params["name"]), saving.WHILE_UNREACHABLE)
     host.report.results["backup"] = None
-    with sandbox.locked():
+    # A backup changes nothing that NemoClaw guards, and must work while NemoClaw's gates are shut.
+    with sandbox.locked(claim=bool(sandbox.options.transaction_id)):
         store = sandbox.store()
         before = [backup.id for backup in store.all()]
         if params["state"] == "absent":
@@ -46,7 +47,8 @@ def run(host: Host, params: dict[str, Any]) -> None:
 
 def _save(sandbox: Sandbox, label: str | None, keep: int) -> None:
     store, results = sandbox.store(), sandbox.report.results
-    container = sandbox.container(sandbox.options.pin)
+    pinned = (container for container in sandbox.owner.containers() if container.id == sandbox.options.pin)
+    container = next(pinned, None) or sandbox.container(sandbox.options.pin)
     backup = store.find(label) if label else None
     why = f"container {container.id}"
     if backup is None and sandbox.report.check_mode:

@@ -35,7 +35,8 @@ def run(host: Host, params: dict[str, Any]) -> None:
             raise Failure(Code.SANDBOX_NOT_READY, message, hint=Code.CONTAINER_NOT_RUNNING.hint)
         ports = own if named is None else named
         _record_intent(sandbox, set(sandbox.journal.stopped_forwards) - set(ports))
-        host.report.results["forwards"] = forwarding.ensure(sandbox, container.id, dict.fromkeys(ports, bind))
+        work = forwarding.Forwarding(sandbox, container.id)
+        host.report.results["forwards"] = work.ensure(dict.fromkeys(ports, bind))
 
 
 def _stop(sandbox: Sandbox, forwarder: Forwarder, ports: list[int]) -> None:
@@ -43,7 +44,6 @@ def _stop(sandbox: Sandbox, forwarder: Forwarder, ports: list[int]) -> None:
     _record_intent(sandbox, {*sandbox.journal.stopped_forwards, *(port for port in ports if port in still_wanted)})
     for port in ports:
         row = tracked.get(port)
-        row = None if row and row.namesake else row
         if row or port in still_wanted:
             sandbox.report.diff(sandbox.name, {f"forward {port}": "wanted"}, {f"forward {port}": "stopped on purpose"})
             if sandbox.act("stop-forward", str(port)) and row:

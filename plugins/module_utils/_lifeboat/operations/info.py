@@ -2,58 +2,102 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from ..core.errors import Code, Failure
+from ..engine.connection import find_endpoint
 from ..host import account
+from ..nemoclaw.package import find_package
 from ..recovery.diagnosis import Diagnosis, diagnose
 from ..recovery.discovery import Host
 from ..recovery.forwarding import agent_ports
 from ..recovery.sandbox import Sandbox
+from ..recovery.survey import disagreements, finding, side_by_side, sources_of, survey
 
 _CALLERS_MISTAKES = (Code.SANDBOX_NOT_FOUND, Code.INVALID_INPUT, Code.CONTAINER_IDENTITY_CHANGED)
+_UNKNOWN_AT_FIRST = (
+    *("kind", "agent", "profile", "container_id", "image_id", "up_to_date", "recreate", "ports", "transaction"),
+    "sources",
+)
 
 
 def run(host: Host, params: dict[str, Any]) -> None:
-    targets, problems = host.targets(params["name"])
-    host.report.results["sandboxes"] = [_describe(host, name, gateway, params) for name, gateway in targets]
-    host.report.results["host"] = {
+    found, results = survey(host, params["name"]), host.report.results
+    results["sandboxes"] = side_by_side(host, found.targets, partial(_describe, params=params))
+    package = find_package(host.options.nemoclaw_dir)
+    results["host"] = {
         "user": account.user_name(),
         "store": str(host.options.store),
         "check_mode": host.report.check_mode,
-        "problems": [problem.describe() for problem in problems],
+        "problems": [problem.describe() for problem in found.problems],
+        "findings": found.findings,
+        "nemoclaw": package and str(package.root),
+        "docker_host": None,
+        "openshell": None,
     }
+    with suppress(Failure):
+        results["host"]["docker_host"] = find_endpoint(host.options.docker_host)
+    with suppress(Failure):
+        results["host"]["openshell"] = host.openshell.executable
 
 
-def _describe(host: Host, name: str, gateway: str | None, params: dict[str, Any]) -> dict[str, Any]:
-    unknown = ("kind", "agent", "container_id", "image_id", "up_to_date", "ports", "transaction")
-    described = {"name": name, "user": account.user_name(), "gateway": gateway, **dict.fromkeys(unknown)}
+def _describe(host: Host, name: str, gateway: str | None, *, params: dict[str, Any]) -> dict[str, Any]:
+    described: dict[str, Any] = {"name": name, "user": account.user_name(), "gateway": gateway, "findings": []}
+    described.update(dict.fromkeys(_UNKNOWN_AT_FIRST))
     found = Diagnosis()
     try:
         sandbox = host.sandbox(name, gateway, discovered=params["name"] is None)
-        described.update(kind=sandbox.owner.kind, gateway=sandbox.owner.gateway)
+        described.update(kind=sandbox.owner.kind, gateway=sandbox.gateway_name)
         sandbox.load()
         found = diagnose(sandbox)
         described.update(_transaction(sandbox, found))
         if container := found.container:
             described.update(container_id=container.id, image_id=container.image_id)
             wanted = sandbox.engine.image(params["image"] or container.image_id) or {}
-            up_to_date = wanted.get("Id") == container.image_id and not sandbox.loses_agent_at_stop(container)
+            up_to_date = wanted.get("Id") == container.image_id and not sandbox.needs_start_command(container)
             described["up_to_date"] = up_to_date
-        described.update(agent=sandbox.row and sandbox.row.agent, ports=agent_ports(sandbox))
-    except Failure as failure:
+        described.update(_agent(sandbox))
+        described["recreate"] = sandbox.owner.recreation()
+    except Exception as error:
         if found.fault is None:
-            found.failed(failure)
-    if params["name"] and found.fault and found.fault.code in _CALLERS_MISTAKES:
-        raise found.fault
+            found.failed(Failure.of(error))
+    fault = found.fault and found.fault.for_sandbox(name)
+    if params["name"] and fault and fault.code in _CALLERS_MISTAKES:
+        raise fault
+    if described["kind"] != "plain":
+        is_lost = fault is not None and fault.code is Code.SANDBOX_NOT_FOUND
+        has_container = False if is_lost else bool(described["container_id"]) or None
+        described["sources"] = sources_of(host, name, described["gateway"], has_container)
+        described["findings"] += disagreements(described["sources"], described["gateway"])
     return {
         **described,
         "healthy": found.healthy,
         "stopped": found.stopped_on_purpose,
         "layers": found.layers,
         "plan": [] if found.stopped_on_purpose else found.plan,
-        "error": found.fault and found.fault.describe(),
+        "error": fault and fault.describe(),
     }
+
+
+def _agent(sandbox: Sandbox) -> dict[str, Any]:
+    profile, findings = sandbox.profile, []
+    if profile and profile.unread:
+        findings.append(finding("manifest-unread", f"a built-in profile is used: {profile.unread}"))
+    if sandbox.row and profile is None:
+        findings.append(
+            finding("agent-unknown", f"no profile describes {sandbox.row.agent}, so it is not looked after")
+        )
+    if sandbox.shields and (timer := sandbox.shields.timer) and not timer.is_alive:
+        findings.append(finding("shields-timer-lost", "its Shields are down, and their timer no longer runs"))
+    described = profile and {
+        "source": profile.manifest.source,
+        "kind": "terminal" if profile.manifest.is_terminal else "gateway",
+        "forwards": [{"port": port, "purpose": purpose} for port, purpose in profile.forwards.items()],
+    }
+    agent = sandbox.row and sandbox.row.agent
+    return {"agent": agent, "profile": described, "ports": agent_ports(sandbox), "findings": findings}
 
 
 def _transaction(sandbox: Sandbox, found: Diagnosis) -> dict[str, Any]:

@@ -2,48 +2,81 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
+from ..core.errors import Failure
 from ..engine.container import STOPPED, Container
-from ..recovery import forwarding, health, ladder, outage, preflight, run_state, settling
-from ..recovery.diagnosis import diagnose
+from ..recovery import (
+    forwarding,
+    gateway_repair,
+    health,
+    ladder,
+    outage,
+    preflight,
+    rebuild,
+    run_state,
+    settling,
+    shielding,
+)
 from ..recovery.discovery import Host
 from ..recovery.sandbox import Sandbox
 
 
 def run(host: Host, params: dict[str, Any]) -> None:
-    sandbox = host.sandbox(params["name"])
-    host.report.results["container_id"] = None
-    with sandbox.locked():
-        if not settling.settle(sandbox):
-            return
-        container = sandbox.container(sandbox.options.pin)
-        host.report.results["container_id"] = container.id
-        sandbox.check_owner()
-        if params["state"] == "stopped":
-            _stop(sandbox, container)
-        elif params["state"] == "restarted" and container.run_state != STOPPED:
-            _restart(sandbox, container)
-        else:
-            ladder.climb(sandbox, diagnose(sandbox), allow_recreate=False)
+    sandbox, results = host.sandbox(params["name"]), host.report.results
+    results["container_id"] = None
+    with sandbox.locked(claim=False):
+        try:
+            _reach(sandbox, params["state"])
+        finally:
+            with suppress(Failure):
+                results["container_id"] = sandbox.container().id
+
+
+def _reach(sandbox: Sandbox, state: str) -> None:
+    if state == "started":
+        ladder.repair(sandbox, wake=True)
+        return
+    if state == "restarted" and not gateway_repair.ensure(sandbox):
+        return
+    sandbox.claim()
+    if not settling.settle(sandbox):
+        return
+    container = sandbox.container(sandbox.options.pin)
+    sandbox.check_owner()
+    if state == "stopped":
+        _stop(sandbox, container)
+    elif container.run_state == STOPPED or sandbox.owner.dead_end():
+        ladder.repair(sandbox, wake=True)
+    else:
+        _restart(sandbox, container)
 
 
 def _stop(sandbox: Sandbox, container: Container) -> None:
-    is_down = sandbox.owner.run_state(container) == STOPPED
-    if is_down and run_state.is_stopped_on_purpose(sandbox, container):
-        return
-    preflight.check_stoppable(container)
-    sandbox.owner.check_can_start(container)
-    run_state.save_doomed_agent(sandbox, container, sandbox.scope)
-    sandbox.report.diff(sandbox.name, {"state": container.status}, {"state": "stopped on purpose"})
-    if sandbox.act("stop", f"container {container.id}"):
-        run_state.record_stop(sandbox, container, forwarding.worth_keeping(sandbox))
+    if container.run_state != STOPPED or not run_state.is_stopped_on_purpose(sandbox, container):
+        preflight.check_stoppable(container)
+        sandbox.owner.check_can_start(container)
+        run_state.save_doomed_agent(sandbox, container, sandbox.scope)
+        sandbox.report.diff(sandbox.name, {"state": container.status}, {"state": "stopped on purpose"})
+        if not sandbox.act("stop", f"container {container.id}"):
+            return
+        forwards = forwarding.worth_keeping(sandbox)
+        run_state.record_stop(sandbox, container, forwards)
         sandbox.owner.stop(container.id)
+        # To stop from some phases, OpenShell needs the container started once more.
+        run_state.record_stop(sandbox, sandbox.engine.get(container.id), forwards)
+    if forwarder := sandbox.owner.forwarder():
+        for forward in forwarder.running().values():
+            if sandbox.act("stop-forward", str(forward.port)):
+                forwarder.release(forward.port)
 
 
 def _restart(sandbox: Sandbox, container: Container) -> None:
     remembered = forwarding.worth_keeping(sandbox)
-    outage.restart(sandbox, container)
-    if not sandbox.report.check_mode:
-        health.prove(sandbox, container.id, sandbox.health)
-    forwarding.bring_back(sandbox, container.id, remembered, all_down=sandbox.report.check_mode)
+    shielding.restore_access(sandbox, container.id)
+    with rebuild.watching_for_dead_end(sandbox):
+        outage.restart(sandbox, container)
+        if not sandbox.report.check_mode:
+            health.prove(sandbox, container.id, sandbox.health)
+        forwarding.open_up(sandbox, container.id, remembered, all_down=sandbox.report.check_mode)

@@ -21,7 +21,7 @@ def run(host: Host, params: dict[str, Any]) -> None:
         if sandbox.options.transaction_id:
             _fill_replacement(sandbox, params["backup_id"])
         elif settling.settle(sandbox):
-            _restore_in_place(sandbox, params["backup_id"], params["force"])
+            _restore_in_place(sandbox, params["backup_id"], params["force"], params["allow_other_identity"])
 
 
 def _fill_replacement(sandbox: Sandbox, reference: str) -> None:
@@ -38,10 +38,10 @@ def _fill_replacement(sandbox: Sandbox, reference: str) -> None:
     sandbox.report.results["backup"] = transaction.backup_of(sandbox, tx).describe()
 
 
-def _restore_in_place(sandbox: Sandbox, reference: str, force: bool) -> None:
+def _restore_in_place(sandbox: Sandbox, reference: str, force: bool, allow_other_identity: bool) -> None:
     container, store = sandbox.container(sandbox.options.pin), sandbox.store()
     backup = store.get(reference)
-    if backup.manifest.identity != sandbox.identity:
+    if backup.manifest.identity != sandbox.identity and not allow_other_identity:
         message = f"backup {backup.id} is of another sandbox that was also called {sandbox.name}"
         raise Failure(Code.BACKUP_IDENTITY_MISMATCH, message)
     sandbox.report.results["backup"] = backup.describe()

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
-from ..core.errors import Code, Failure
+from ..core.errors import Code, Failure, Transient
 from ..engine.container import Container
-from ..nemoclaw.start_command import is_keepalive
-from . import forwarding, health, run_state
+from ..openshell.containers import is_keepalive
+from . import agent, forwarding, gateway_repair, health, rebuild, run_state, shielding
+from .forwarding import START_FORWARD
+from .owner import IN_ONE_CALL, IN_STEPS
 from .sandbox import Sandbox
 
 SETTLE, START, RECOVER_AGENT, RESTART = "settle", "start", "recover-agent", "restart"
-RECREATE, START_FORWARD = "recreate", "start-forward"
+SAVE, RECREATE, REBUILD = "save", "recreate", "rebuild"
 _NO_ANSWER = (
     *(Code.ENGINE_UNREACHABLE, Code.ENGINE_PERMISSION_DENIED),
     *(Code.AGENT_HEALTH_UNKNOWN, Code.FORWARD_STATE_UNAVAILABLE),
@@ -20,86 +25,201 @@ _NO_ANSWER = (
 
 @dataclass
 class Diagnosis:
-    layers: list[dict[str, str]] = field(default_factory=list)
+    layers: list[dict[str, Any]] = field(default_factory=list)
     container: Container | None = None
     fault: Failure | None = None
     is_up: bool = False
     stopped_on_purpose: bool = False
+    # What keeps any start from working, or any change from being made.
+    dead_end: Failure | None = None
+    barrier: Failure | None = None
+    # What is wrong with the agent itself.
+    sickness: Failure | None = None
+    # Whether a fault is of a kind that waiting may cure.
+    may_pass: bool = False
+    binds: dict[str, str] = field(default_factory=dict)
     plan: list[str] = field(default_factory=list)
 
     @property
     def healthy(self) -> bool:
         return self.fault is None
 
-    def passed(self, layer: str, detail: str) -> None:
-        self.layers.append({"name": layer, "status": "ok", "detail": detail})
+    def passed(self, layer: str, detail: str, **evidence: Any) -> None:
+        self.layers.append({"name": layer, "status": "ok", "detail": detail, "evidence": evidence})
 
-    def failed(self, fault: Failure) -> None:
+    def failed(self, fault: Failure, layer: str = "", **evidence: Any) -> None:
         status = "unknown" if fault.code in _NO_ANSWER else "failed"
-        self.layers.append({"name": fault.code.layer, "status": status, "detail": fault.message})
+        evidence.update(code=fault.code.public_name, **({"reason": fault.reason} if fault.reason else {}))
+        name = layer or fault.code.layer
+        self.layers.append({"name": name, "status": status, "detail": fault.message, "evidence": evidence})
         self.fault = self.fault or fault
+
+    def judged(self, layer: str, fault: Failure | None, detail: str, **evidence: Any) -> None:
+        if fault:
+            self.failed(fault, layer, **evidence)
+        else:
+            self.passed(layer, detail, **evidence)
+
+    @contextmanager
+    def noting_failure(self, layer: str = "") -> Iterator[None]:
+        try:
+            yield
+        except Failure as failure:
+            self.failed(failure, layer)
 
 
 def diagnose(sandbox: Sandbox) -> Diagnosis:
-    found = Diagnosis()
-    found.passed("engine", f"{sandbox.engine.connection.endpoint}, version {sandbox.engine.version}")
-    try:
+    found, engine = Diagnosis(), sandbox.engine
+    endpoint = engine.connection.endpoint
+    found.passed("engine", f"{endpoint}, version {engine.version}", endpoint=endpoint, version=engine.version)
+    with found.noting_failure():
         _look(sandbox, found)
-    except Failure as failure:
-        found.failed(failure)
+    if found.barrier:
+        found.plan = []
     return found
 
 
 def _look(sandbox: Sandbox, found: Diagnosis) -> None:
-    owner = sandbox.owner
     if sandbox.journal.is_unsettled:
         # Whatever runs now may be a replacement that was never filled.
         found.plan = [SETTLE]
-        raise Failure(Code.TRANSACTION_ABANDONED, f"a recreate, restart or restore of {sandbox.name} is unfinished")
+        message = f"a recreate, rebuild, restart or restore of {sandbox.name} is unfinished"
+        _look_at_nemoclaw(sandbox, found)
+        raise Failure(Code.TRANSACTION_ABANDONED, message)
     container = found.container = sandbox.container(sandbox.options.pin)
-    if gateway := sandbox.check_owner():
-        found.passed("gateway", gateway)
-    phase = owner.phase()
-    if phase == "Ready":
-        found.passed("phase", phase)
-    elif phase:
-        found.failed(Failure(Code.SANDBOX_NOT_READY, f"the sandbox is in phase {phase}"))
-    if container.status == "running":
-        found.passed("container", container.describe_run())
-    else:
-        found.failed(Failure(Code.CONTAINER_NOT_RUNNING, container.describe_run()))
-    found.is_up = found.healthy
+    if not _look_at_gateway(sandbox, found):
+        _look_at_container(container, found)
+        return
+    _look_at_nemoclaw(sandbox, found)
+    found.is_up = all([_look_at_phase(sandbox, found), _look_at_container(container, found)])
+    amend = _look_at_shields(sandbox, container, found)
     forwards = [START_FORWARD] if forwarding.agent_ports(sandbox) else []
     if not found.is_up:
         found.stopped_on_purpose = run_state.is_stopped_on_purpose(sandbox, container)
-        found.plan = [START, *([RECREATE] if _starts_without_agent(sandbox, container) else []), *forwards]
-    elif fault := health.probe(sandbox, container, sandbox.health):
-        found.failed(fault)
-        found.plan = [remedy, *forwards] if (remedy := remedy_for(sandbox, container, fault)) else []
-    else:
-        found.passed("agent", "its health check passes")
-        _look_at_forwards(sandbox, found)
-
-
-def _starts_without_agent(sandbox: Sandbox, container: Container) -> bool:
-    return sandbox.loses_agent_at_stop(container) and container.status not in ("running", "paused")
-
-
-def _look_at_forwards(sandbox: Sandbox, found: Diagnosis) -> None:
-    if ports := forwarding.agent_ports(sandbox):
-        if fault := forwarding.fault_of(sandbox):
-            found.failed(fault)
-            found.plan = [START_FORWARD] if fault.code is Code.FORWARD_FAILED else []
+        cure = _recreate_plan(sandbox, forwards) if starts_without_agent(sandbox, container) else forwards
+        if found.dead_end is None:
+            found.plan = [*amend, START, *cure]
         else:
-            found.passed("forward", f"the agent answers through port {', '.join(map(str, ports))}")
+            found.plan = [SAVE, *([REBUILD, *cure] if rebuild.is_open_to(sandbox, found.dead_end) else [])]
+        return
+    found.sickness = health.probe(sandbox, container, sandbox.health)
+    asked = agent.how_it_is_asked(sandbox, container)
+    found.judged("agent", found.sickness, f"healthy by {asked}", asked=asked, keepalive=is_keepalive(container))
+    if found.sickness:
+        found.may_pass = found.sickness.code is Code.AGENT_HEALTH_UNKNOWN
+        found.plan = [*amend, *_cure_plan(sandbox, container, found.sickness, forwards)]
+    elif sandbox.owner.gateway():
+        found.plan = amend
+        _look_at_access(sandbox, container, found)
+
+
+def _look_at_gateway(sandbox: Sandbox, found: Diagnosis) -> bool:
+    try:
+        described = sandbox.check_owner()
+    except Failure as fault:
+        service = gateway_repair.service_of(sandbox) if fault.code is Code.GATEWAY_UNREACHABLE else None
+        if service and not service.is_running:
+            found.plan = [gateway_repair.START_GATEWAY]
+        elif fault.code is Code.GATEWAY_UNREACHABLE and service is None:
+            gateway_repair.with_advice(sandbox, fault)
+        found.failed(fault, gateway=sandbox.gateway_name, service=service and service.unit)
+        return False
+    if gateway := sandbox.owner.gateway():
+        found.passed("gateway", str(described), gateway=gateway.name, version=gateway.version.text)
+    return True
+
+
+def _look_at_nemoclaw(sandbox: Sandbox, found: Diagnosis) -> None:
+    try:
+        if sandbox.nemoclaw_lock:
+            sandbox.nemoclaw_lock.check_gates()
+    except Failure as fault:
+        # A `nemoclaw` command at work is no fault, and a repair waits for it.
+        if fault.code is not Code.SANDBOX_BUSY:
+            found.barrier = fault
+            found.failed(fault)
+
+
+def _look_at_phase(sandbox: Sandbox, found: Diagnosis) -> bool:
+    if phase := sandbox.owner.phase():
+        fault = None
+        if phase != "Ready":
+            found.dead_end = sandbox.owner.dead_end()
+            fault = found.dead_end or Failure(Code.SANDBOX_NOT_READY, f"the sandbox is in phase {phase}")
+        found.judged("phase", fault, phase, phase=phase)
+    return phase in (None, "Ready")
+
+
+def _look_at_container(container: Container, found: Diagnosis) -> bool:
+    is_running, state = container.status == "running", container.raw["State"]
+    evidence = {"status": container.status, "started_at": container.started_at, "exit_code": state.get("ExitCode")}
+    fault = None if is_running else Failure(Code.CONTAINER_NOT_RUNNING, container.describe_run())
+    found.judged("container", fault, container.describe_run(), **evidence, out_of_memory=bool(state.get("OOMKilled")))
+    return is_running
+
+
+def _look_at_shields(sandbox: Sandbox, container: Container, found: Diagnosis) -> list[str]:
+    with found.noting_failure("shields"):
+        if sandbox.shields and (posture := sandbox.shields.posture) != "mutable" and not found.barrier:
+            folders = shielding.drifted(sandbox, container.id)
+            message = (
+                f"it is locked, and the owner or mode of {' and '.join(folders)} would keep its agent from booting"
+            )
+            fault = Failure(Code.SHIELDS_ACCESS_FAILED, message, hint=Code.CONTAINER_NOT_RUNNING.hint)
+            found.judged("shields", fault if folders else None, posture, posture=posture)
+            return [shielding.RESTORE_ACCESS] if folders else []
+    return []
+
+
+def _look_at_access(sandbox: Sandbox, container: Container, found: Diagnosis) -> None:
+    """What lies between a healthy agent and the people who use it."""
+    try:
+        sandbox.owner.await_ready(container.id, lambda: None, 0)
+    except Failure as fault:
+        found.may_pass = fault.transient in (Transient.RELAY, Transient.NO_ANSWER)
+        found.failed(fault, "exec")
+        return
+    found.passed("exec", "a command runs through OpenShell")
+    agent.check_mcp(sandbox, container.id)
+    if (forwarder := sandbox.owner.forwarder()) and forwarding.agent_ports(sandbox):
+        working, faults = forwarding.examine(sandbox, forwarder)
+        found.binds = {str(forward.port): forward.bind for forward in working}
+        evidence = [{key: getattr(each, key) for key in ("port", "bind", "shape", "pid", "listed")} for each in working]
+        detail = f"the agent answers through port {', '.join(found.binds)}"
+        # What no repair can cure is the more useful thing to hear.
+        worst = min(faults, key=lambda fault: fault.code is Code.FORWARD_FAILED, default=None)
+        found.judged("forward", worst, detail, working=evidence)
+        found.plan += [START_FORWARD] if any(fault.code is Code.FORWARD_FAILED for fault in faults) else []
+    with found.noting_failure("inference"):
+        if status := agent.check_inference(sandbox, container.id):
+            found.passed("inference", f"the route answers with status {status}", status=status)
+
+
+def starts_without_agent(sandbox: Sandbox, container: Container) -> bool:
+    return sandbox.needs_start_command(container) and container.status not in ("running", "paused")
+
+
+def _recreate_plan(sandbox: Sandbox, forwards: list[str]) -> list[str]:
+    if not sandbox.options.allow_recreate:
+        return []
+    allowed = (IN_STEPS, IN_ONE_CALL) if sandbox.options.allow_rebuild else (IN_STEPS,)
+    return [RECREATE, *forwards] if sandbox.owner.recreation() in allowed else [SAVE]
+
+
+def _cure_plan(sandbox: Sandbox, container: Container, fault: Failure, forwards: list[str]) -> list[str]:
+    remedy = remedy_for(sandbox, container, fault)
+    if remedy == RECREATE:
+        return _recreate_plan(sandbox, forwards)
+    first = [SAVE] if remedy == RECOVER_AGENT and sandbox.owner.failure_can_be_final() else []
+    return [*first, remedy, *forwards] if remedy else []
 
 
 def remedy_for(sandbox: Sandbox, container: Container, fault: Failure) -> str | None:
     """The first thing to try for a sick agent. Time-outs and refusals have none."""
     if fault.code is Code.AGENT_SUPERVISOR_ABSENT:
-        return RECREATE if sandbox.loses_agent_at_stop(container) else RESTART
+        return RECREATE if sandbox.needs_start_command(container) else RESTART
     if fault.code is Code.AGENT_UNHEALTHY:
-        if sandbox.profile:
+        if agent.can_be_replaced(sandbox, container.id):
             return RECOVER_AGENT
         # Restarting a keepalive would end all that runs in it, and start nothing.
         return None if is_keepalive(container) else RESTART

@@ -1,4 +1,4 @@
-"""Turn names into sandboxes, and find the sandboxes that nobody named."""
+"""Turn a name into a sandbox, from the registry, the gateways and the engine together."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ from ..core.errors import Code, Failure
 from ..core.report import Report
 from ..engine.client import Engine
 from ..engine.connection import Connection, find_endpoint
-from ..nemoclaw.registry import Row, read_rows
-from ..openshell import gateway
-from ..openshell.cli import Cli, find_executable
+from ..nemoclaw.registry import Registry, Row
+from ..openshell import containers
+from ..openshell.gateway import Gateway, Installation, Record
 from ..state.manifest import Identity
+from .journal import Rebuild, open_rebuilds
 from .openshell_owner import OpenShellOwner
 from .options import Options, check_name
 from .owner import Owner
@@ -22,89 +23,129 @@ from .sandbox import Sandbox
 class Host:
     def __init__(self, options: Options, report: Report) -> None:
         self.options, self.report = options, report
+        self.openshell = Installation(options.openshell, options.workspace)
+        self._records: dict[str, dict[str, Record] | Failure] = {}
+
+    def aside(self) -> Host:
+        """For one sandbox's work beside the others': it shares what was read, but no connection and no report."""
+        other = Host(self.options, Report(check_mode=self.report.check_mode))
+        other.openshell, other._records = self.openshell, self._records
+        return other
 
     @cached_property
     def engine(self) -> Engine:
         return Engine(Connection(find_endpoint(self.options.docker_host), self.options.stall_timeout))
 
     @cached_property
-    def _rows(self) -> list[Row]:
-        return read_rows(self.options.nemoclaw_dir)
+    def registry(self) -> Registry:
+        return Registry.read(self.options.nemoclaw_dir)
 
-    def _cli(self, gateway_name: str | None) -> Cli:
-        return Cli(find_executable(self.options.openshell), gateway_name, self.options.workspace)
+    def records(self, gateway_name: str) -> dict[str, Record]:
+        """As first seen in this call."""
+        if gateway_name not in self._records:
+            try:
+                self._records[gateway_name] = self.openshell.gateway(gateway_name).records()
+            except Failure as failure:
+                self._records[gateway_name] = failure
+        if isinstance(found := self._records[gateway_name], Failure):
+            raise found
+        return found
+
+    def labelled(self, name: str | None = None) -> dict[str, tuple[str, str]]:
+        """The sandboxes that have a container in this workspace, by ID: the name, and the newest container."""
+        workspace = self.options.workspace
+        found: dict[str, tuple[str, str]] = {}
+        for summary in self.engine.summaries(label=[containers.NAME_LABEL + (f"={name}" if name else "")]):
+            labels = summary["Labels"]
+            is_here = labels.get(containers.WORKSPACE_LABEL, workspace) == workspace
+            if is_here and containers.ID_LABEL in labels and containers.holds_workload(labels):
+                found.setdefault(labels[containers.ID_LABEL], (labels[containers.NAME_LABEL], summary["Id"]))
+        return found
+
+    def gateways_of(self, container_id: str) -> list[str]:
+        """The user's names for the gateway that a container reports to, the selected one first."""
+        container = self.engine.inspect(container_id)
+        port = container and containers.gateway_port(container)
+        with suppress(Failure):
+            known = sorted(self.openshell.registrations.values(), key=lambda entry: not entry.selected)
+            return [entry.name for entry in known if entry.is_local and entry.port == port]
+        return []
+
+    def rebuilds(self, name: str | None, gateway_name: str | None) -> list[Rebuild]:
+        """A sandbox in the middle of a rebuild is known by its journal, since it may have no container."""
+        found = open_rebuilds(name, self.engine.root)
+        return [job for job in found if gateway_name in (None, job.gateway) and job.workspace == self.options.workspace]
 
     def sandbox(self, name: str, gateway_name: str | None = None, *, discovered: bool = False) -> Sandbox:
         gateway_name = gateway_name or self.options.gateway
-        sandbox_ids = self._labelled(check_name(name))
+        for job in self.rebuilds(check_name(name), gateway_name):
+            return self._openshell_sandbox(name, job.gateway, job.old_sandbox_id)
+        labelled = {sandbox_id: newest for sandbox_id, (_name, newest) in self.labelled(name).items()}
+        owner = Owner(self.engine, name, self.options.timeout)
+        plain = Sandbox(Identity(name, self.engine.root), owner, lambda: None, self.options, self.report)
+        # A plain container that happens to have a lost sandbox's name is not that sandbox.
+        if not discovered and self._means_plain(name, gateway_name, bool(labelled)):
+            return plain
+        gateway_name = gateway_name or self._gateway_for(name, labelled)
+        sandbox_ids = self._on_gateway(name, gateway_name, labelled)
+        if not sandbox_ids:
+            raise plain.not_found()
+        if len(sandbox_ids) > 1:
+            message = f"{name} is on more than one gateway, with the IDs {', '.join(sorted(sandbox_ids))}"
+            raise Failure(Code.SANDBOX_AMBIGUOUS, message, hint="Set `gateway`, and make sure that it is running.")
+        return self._openshell_sandbox(name, gateway_name, sandbox_ids[0])
+
+    def _means_plain(self, name: str, gateway_name: str | None, has_sandbox: bool) -> bool:
         namesake = self.engine.named(name)
-        if namesake and gateway.is_managed(namesake.labels):
-            if not sandbox_ids:
-                real_name = namesake.labels.get(gateway.NAME_LABEL, "its own name")
+        if namesake and containers.is_managed(namesake.labels):
+            if not has_sandbox:
+                real_name = namesake.labels.get(containers.NAME_LABEL, "its own name")
                 raise Failure(Code.INVALID_INPUT, f"{name} is a container of an OpenShell sandbox; name {real_name}")
-        elif namesake and sandbox_ids and not gateway_name and self.options.pin in (None, namesake.id):
+        elif namesake and has_sandbox and not gateway_name:
             if self.options.pin is None:
                 message = f"{name} is both a plain container and an OpenShell sandbox"
                 hint = "Set `gateway` to mean the sandbox, or `container_id` to mean the container."
                 raise Failure(Code.SANDBOX_AMBIGUOUS, message, hint=hint)
-            sandbox_ids = set()
-        if sandbox_ids:
-            return self._openshell_sandbox(name, gateway_name, sandbox_ids)
-        owner = Owner(self.engine, name, self.options.timeout)
-        plain = Sandbox(Identity(name, self.engine.root), owner, lambda: None, self.options, self.report)
-        if discovered:
-            # A plain container that happens to have the lost sandbox's name is not that sandbox.
-            raise plain.not_found()
-        return plain
+            return self.options.pin == namesake.id
+        return not has_sandbox
 
-    def _labelled(self, name: str) -> set[str]:
-        labels = (summary["Labels"] for summary in self.engine.summaries(label=[f"{gateway.NAME_LABEL}={name}"]))
-        workspace = self.options.workspace
-        here = (found for found in labels if found.get(gateway.WORKSPACE_LABEL, workspace) == workspace)
-        return {found[gateway.ID_LABEL] for found in here if gateway.ID_LABEL in found}
+    def _gateway_for(self, name: str, labelled: dict[str, str]) -> str | None:
+        """By the pin, the registry, the one container of that name, and last the user's selection."""
+        if self.options.pin in labelled.values() and len(labelled) > 1:
+            return next(iter(self.gateways_of(str(self.options.pin))), None)
+        try:
+            if row := self.registry.find(name, None):
+                return row.gateway
+        except Failure as failure:
+            if failure.code is Code.SANDBOX_AMBIGUOUS:
+                raise
+        if len(labelled) == 1 and (names := self.gateways_of(*labelled.values())):
+            return names[0]
+        with suppress(Failure):
+            return next((entry.name for entry in self.openshell.registrations.values() if entry.selected), None)
+        return None
 
-    def _openshell_sandbox(self, name: str, gateway_name: str | None, sandbox_ids: set[str]) -> Sandbox:
-        def find_row() -> Row | None:
-            rows = [row for row in self._rows if row.name == name and gateway_name in (None, row.gateway)]
-            if len({row.gateway for row in rows}) > 1:
-                listed = ", ".join(sorted({row.gateway for row in rows}))
-                raise Failure(Code.SANDBOX_AMBIGUOUS, f"{name} is on gateways {listed}", hint="Set `gateway`.")
-            return rows[-1] if rows else None
-
-        def find_cli() -> Cli:
-            return self._cli(gateway_name or (row.gateway if (row := find_row()) else None))
-
+    def _on_gateway(self, name: str, gateway_name: str | None, labelled: dict[str, str]) -> list[str]:
+        if gateway_name is None:
+            return list(labelled)
         # The gateway knows best, but a backup must work while it is down.
         with suppress(Failure):
-            if record := gateway.records(find_cli()).get(name):
-                sandbox_ids = {record.id}
-        if len(sandbox_ids) > 1:
-            message = f"{name} is on more than one gateway, with the IDs {', '.join(sorted(sandbox_ids))}"
-            raise Failure(Code.SANDBOX_AMBIGUOUS, message, hint="Set `gateway`, and make sure that it is running.")
-        owner = OpenShellOwner(self.engine, name, self.options.timeout, min(sandbox_ids), find_cli)
-        identity = Identity(name, self.engine.root, owner.sandbox_id)
-        return Sandbox(identity, owner, find_row, self.options, self.report)
+            if record := self.records(gateway_name).get(name):
+                return [record.id]
+        reports_to = {sandbox_id: self.gateways_of(newest) for sandbox_id, newest in labelled.items()}
+        ours = [sandbox_id for sandbox_id, names in reports_to.items() if gateway_name in names]
+        return ours or [sandbox_id for sandbox_id, names in reports_to.items() if not names]
 
-    def targets(self, name: str | None) -> tuple[list[tuple[str, str | None]], list[Failure]]:
-        """The named sandbox or else every OpenShell sandbox, with its gateway; and whatever may have hidden others."""
-        if name is not None:
-            return [(check_name(name), self.options.gateway)], []
-        found: set[tuple[str, str | None]] = set()
-        problems: list[Failure] = []
-        chosen = self.options.gateway
-        try:
-            found |= {(row.name, row.gateway) for row in self._rows if chosen in (None, row.gateway)}
-            # With neither a registry nor a container, this host simply has no OpenShell.
-            has_containers = bool(self.engine.summaries(label=[gateway.MANAGED]))
-        except Failure as failure:
-            return sorted(found), [failure]
-        registered = sorted({str(gateway_name) for _name, gateway_name in found})
-        for gateway_name in [chosen] if chosen else [*registered, *([None] if has_containers else [])]:
-            try:
-                cli, _version = gateway.connect(self._cli(gateway_name))
-                found |= {(listed, cli.gateway) for listed in gateway.records(cli)}
-            except Failure as failure:
-                # A registered sandbox reports its own gateway's trouble.
-                if not registered:
-                    problems.append(failure)
-        return sorted(found), problems
+    def _openshell_sandbox(self, name: str, gateway_name: str | None, sandbox_id: str) -> Sandbox:
+        def find_row() -> Row | None:
+            return self.registry.find(name, gateway_name)
+
+        def find_gateway() -> Gateway:
+            if gateway_name is None:
+                known = ", ".join(self.openshell.registrations) or "none"
+                message = f"sandbox {name} belongs to none of this user's gateways ({known})"
+                raise Failure(Code.GATEWAY_UNREACHABLE, message, hint="Run as its owner, or set `gateway`.")
+            return self.openshell.gateway(gateway_name)
+
+        owner = OpenShellOwner(self.engine, name, self.options.timeout, sandbox_id, find_gateway)
+        return Sandbox(Identity(name, self.engine.root, sandbox_id), owner, find_row, self.options, self.report)

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import time
 
-from ..core.errors import Code, Failure
-from ..core.retry import attempts
+from ..core.errors import Code, Failure, Transient
+from ..core.retry import Policy, attempts, retry
 from ..engine.container import STOPPED, Container
-from ..nemoclaw import control, profiles
+from ..nemoclaw import profiles
+from . import agent
 from .options import Health
 from .sandbox import Sandbox
 
 _DEFAULT_SETTLE_SECONDS = 5.0
+_WHILE_INCONCLUSIVE = Policy(0.5, 3.0, kinds=frozenset({Transient.BUSY, Transient.NO_ANSWER}))
 _AGENT_CODES = (Code.AGENT_UNHEALTHY, Code.AGENT_SUPERVISOR_ABSENT, Code.AGENT_REFUSED, Code.AGENT_HEALTH_UNKNOWN)
 
 
@@ -32,7 +34,7 @@ def _ask(sandbox: Sandbox, container: Container, health: Health) -> None:
     # A check's output is never quoted: it can hold anything.
     problem = None
     if health.command:
-        if status := sandbox.owner.run(container.id, health.command):
+        if status := sandbox.owner.run(container.id, health.command).status:
             problem = f"health.command exited with status {status}"
     elif health.http:
         answer = sandbox.owner.http_status(container, health.http["port"], health.http["path"])
@@ -40,13 +42,13 @@ def _ask(sandbox: Sandbox, container: Container, health: Health) -> None:
             problem = f"port {health.http['port']} " + (
                 f"answered with status {answer}" if answer else "did not answer"
             )
-    elif sandbox.profile:
-        control.request(sandbox.engine, container.id, "probe")
+    elif sandbox.agent:
+        agent.ask(sandbox, container, sandbox.agent)
     elif container.engine_health == "starting":
         raise Failure(Code.AGENT_HEALTH_UNKNOWN, "the container's health check has not passed yet")
     elif container.engine_health not in (None, "healthy"):
         problem = f"the container's health check says {container.engine_health}"
-    if problem and sandbox.profile:
+    if problem and agent.has_helper(sandbox, container.id):
         # The helper can tell why, and the cause chooses the repair.
         supervisor = probe(sandbox, container, Health())
         if supervisor and supervisor.code in (Code.AGENT_SUPERVISOR_ABSENT, Code.AGENT_REFUSED):
@@ -58,7 +60,7 @@ def _ask(sandbox: Sandbox, container: Container, health: Health) -> None:
 def settle_seconds(sandbox: Sandbox, health: Health) -> float:
     if health.settle is not None:
         return health.settle
-    return profiles.SETTLE_SECONDS if sandbox.profile else _DEFAULT_SETTLE_SECONDS
+    return profiles.SETTLE_SECONDS if sandbox.agent else _DEFAULT_SETTLE_SECONDS
 
 
 def watch(sandbox: Sandbox, container_id: str, health: Health, *, seconds: float, settle: float) -> Failure | None:
@@ -92,7 +94,28 @@ def after_start(sandbox: Sandbox, container_id: str, health: Health) -> Failure 
 def prove(sandbox: Sandbox, container_id: str, health: Health) -> None:
     if fault := after_start(sandbox, container_id, health):
         raise fault
-    sandbox.owner.await_ready(container_id)
+    await_ready(sandbox, container_id, with_agent=not (health.command or health.http))
+
+
+def _ask_helper_once(sandbox: Sandbox, container_id: str) -> None:
+    # A check of the user's own has the last word on what is healthy.
+    if not (sandbox.health.command or sandbox.health.http):
+        agent.ask_helper(sandbox, container_id)
+
+
+def await_ready(sandbox: Sandbox, container_id: str, *, with_agent: bool) -> None:
+    """Exec readiness. It goes by name, so the agent is asked by ID before each probe."""
+
+    def guard() -> None:
+        if with_agent:
+            _ask_helper_once(sandbox, container_id)
+
+    sandbox.owner.await_ready(container_id, guard, sandbox.options.timeout)
+
+
+def confirm_managed(sandbox: Sandbox, container_id: str) -> None:
+    """One answer of NemoClaw's helper decides. Only the lack of one is waited out."""
+    retry(lambda: _ask_helper_once(sandbox, container_id), _WHILE_INCONCLUSIVE, seconds=sandbox.options.timeout)
 
 
 def confirm(sandbox: Sandbox, container_id: str, health: Health) -> None:

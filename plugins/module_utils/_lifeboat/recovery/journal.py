@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,17 @@ from typing import Any
 from ..core.durable import replace_file
 from ..core.errors import Code, Failure, host_io
 from ..engine.clone import Edits
+from ..host import account
 from ..host.lock import Lease
+from ..openshell.recipe import Recipe
+from ..state.manifest import Identity
 from ..state.scope import Scope
 from .options import Health
 
-FORMAT = 1
+FORMAT = 2
+# Format 1 lacks only keys whose defaults say the same.
+_READABLE = (1, FORMAT)
+JOURNAL_FILE = "journal.json"
 BEGUN, PREPARED, SAVED, STAGED, RESTORED, PROVEN = "begun", "prepared", "saved", "staged", "restored", "proven"
 COMMITTED, ROLLED_BACK = "committed", "rolled_back"
 _REMEMBERED = 100
@@ -102,6 +109,29 @@ class Outage:
 
 
 @dataclass
+class Rebuild:
+    """It stands in the journal of the old sandbox, until the new one holds the state."""
+
+    name: str
+    gateway: str
+    workspace: str
+    old_sandbox_id: str
+    old_id: str
+    was_running: bool
+    after: Before
+    recipe: Recipe
+    store: str
+    # Set before the deletion.
+    backup_id: str | None = None
+    # The new container, once it holds the state.
+    restored_id: str | None = None
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Rebuild:
+        return cls(**{**data, "after": Before(**data["after"]), "recipe": Recipe(**data["recipe"])})
+
+
+@dataclass
 class Stop:
     """Stopped on purpose. It lapses when someone starts the container, which changes its StartedAt."""
 
@@ -114,19 +144,22 @@ class Stop:
 class Journal:
     transaction: Transaction | None = None
     outage: Outage | None = None
+    rebuild: Rebuild | None = None
     stop: Stop | None = None
     stopped_forwards: list[int] = field(default_factory=list)
+    # Port, as text, to the address that its forward last had.
+    binds: dict[str, str] = field(default_factory=dict)
     endings: list[dict[str, Any]] = field(default_factory=list)
     # [backup ID, container ID] of each finished restore in place.
     restores: list[list[str]] = field(default_factory=list)
 
     @property
     def is_unsettled(self) -> bool:
-        return bool(self.transaction or self.outage)
+        return bool(self.transaction or self.outage or self.rebuild)
 
     @property
     def backups_in_use(self) -> set[str | None]:
-        used = {self.transaction.backup_id} if self.transaction else set()
+        used = {work.backup_id for work in (self.transaction, self.rebuild) if work}
         return used | ({self.outage.backup_id, self.outage.safety_id} if self.outage else set())
 
     @classmethod
@@ -137,12 +170,13 @@ class Journal:
             text = path.read_bytes()
         try:
             data = json.loads(text)
-            if (written_as := data.pop("format")) != FORMAT:
-                message = f"{path} has format {written_as}, and this release reads format {FORMAT}; nothing was touched"
+            if (written_as := data.pop("format")) not in _READABLE:
+                message = f"{path} has format {written_as}, and this release reads up to {FORMAT}; nothing was touched"
                 raise Failure(Code.FORMAT_UNSUPPORTED, message)
             transaction, outage, stop = data["transaction"], data["outage"], data["stop"]
             data["transaction"] = transaction and Transaction.from_json(transaction)
             data["outage"] = outage and Outage(**{**outage, "before": Before(**outage["before"])})
+            data["rebuild"] = data.get("rebuild") and Rebuild.from_json(data["rebuild"])
             data["stop"] = stop and Stop(**stop)
             return cls(**data)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
@@ -152,3 +186,26 @@ class Journal:
         del self.endings[:-_REMEMBERED], self.restores[:-_REMEMBERED]
         with host_io("write the journal"):
             replace_file(path, json.dumps({"format": FORMAT, **asdict(self)}, indent=1).encode() + b"\n")
+
+
+def _all_folders() -> Path:
+    return account.state_folder() / "sandboxes"
+
+
+def folder_of(identity: Identity) -> Path:
+    return _all_folders() / f"{identity.name}-{identity.key}"
+
+
+def open_rebuilds(name: str | None, engine: str) -> list[Rebuild]:
+    found = []
+    for file in _all_folders().glob(f"{name or '*'}-*/{JOURNAL_FILE}"):
+        # A journal that cannot be read is reported by whoever works on its sandbox.
+        with suppress(Failure):
+            job = Journal.read(file).rebuild
+            if (
+                job
+                and name in (None, job.name)
+                and file.parent == folder_of(Identity(job.name, engine, job.old_sandbox_id))
+            ):
+                found.append(job)
+    return found

@@ -2,93 +2,164 @@
 
 from __future__ import annotations
 
+import threading
 import time
+from contextlib import suppress
 from datetime import datetime, timezone
 
 from ..core.errors import Code, Failure
 from ..engine.container import RUNNING, Container
-from ..nemoclaw import control
-from . import forwarding, health, outage, preflight, saving, transaction
-from .diagnosis import RECOVER_AGENT, RECREATE, RESTART, Diagnosis, remedy_for
+from ..openshell.containers import is_keepalive
+from . import (
+    agent,
+    forwarding,
+    gateway_repair,
+    health,
+    outage,
+    preflight,
+    rebuild,
+    saving,
+    settling,
+    shielding,
+    transaction,
+)
+from .diagnosis import RECOVER_AGENT, RESTART, Diagnosis, diagnose, remedy_for, starts_without_agent
 from .journal import COMMITTED
 from .sandbox import Sandbox
 
 # Absence is asked about twice, this far apart, so that an agent in the middle of its launch is not missed.
 _SECOND_LOOK_SECONDS = 1.0
+# Sandboxes are repaired side by side, but two that copy their state at once could each count on the same free space.
+_ONE_COPY_AT_A_TIME = threading.RLock()
 
 
-def climb(sandbox: Sandbox, found: Diagnosis, *, allow_recreate: bool) -> None:
+def repair(sandbox: Sandbox, *, wake: bool) -> bool:
+    """Whether it is stopped on purpose, and so left alone. With `wake` it never is."""
+    if not gateway_repair.ensure(sandbox):
+        return False
+    found = None if sandbox.journal.is_unsettled else diagnose(sandbox)
+    if found and (found.healthy or (found.stopped_on_purpose and not wake)):
+        forwarding.remember_binds(sandbox, found.binds)
+        return not found.healthy
+    # Only now, so that a look at a healthy sandbox never stands in the way of the `nemoclaw` command.
+    sandbox.claim()
+    if found is None or sandbox.row:
+        if not settling.settle(sandbox):
+            return False
+        found = diagnose(sandbox)
+    if found.stopped_on_purpose and not wake:
+        return True
+    _climb(sandbox, found)
+    return False
+
+
+def _climb(sandbox: Sandbox, found: Diagnosis) -> None:
     """Return once the agent and its forwards are proven."""
     if found.fault is None:
         return
     container = found.container
-    if container is None or not (found.plan or found.fault.code is Code.AGENT_HEALTH_UNKNOWN):
+    if container is None or not (found.plan or found.may_pass):
         raise found.fault
     stop = sandbox.journal.stop
     remembered = {**(stop.forwards if stop and not found.is_up else {}), **forwarding.worth_keeping(sandbox)}
-    fault = _await_boot(sandbox, container, found.fault) if found.is_up else _start(sandbox, container, found)
+    if found.dead_end:
+        with _ONE_COPY_AT_A_TIME:
+            rebuild.save_or_rebuild(sandbox, container, found.dead_end, remembered)
+        if sandbox.report.check_mode:
+            sandbox.warn("what follows a rebuild cannot be checked")
+            return
+        container = sandbox.container()
+    with rebuild.watching_for_dead_end(sandbox):
+        fault, restarted = _revive(sandbox, container, found)
+        if fault and sandbox.options.allow_recreate and _recreate_can_help(sandbox, container, fault):
+            _recreate(sandbox, container, remembered)
+        elif fault:
+            raise fault
+        else:
+            all_down = sandbox.report.check_mode and restarted
+            forwarding.open_up(sandbox, container.id, remembered, all_down=all_down)
+
+
+def _revive(sandbox: Sandbox, container: Container, found: Diagnosis) -> tuple[Failure | None, bool]:
+    """The rungs that keep the container. Returns what is still wrong, and whether the sandbox was started anew."""
+    if found.is_up:
+        shielding.restore_access(sandbox, container.id)
+        fault = found.sickness and _await_boot(sandbox, container, found.sickness)
+    else:
+        fault = _proof(sandbox, container) if found.dead_end else _start(sandbox, container)
     remedy = fault and remedy_for(sandbox, container, fault)
     if remedy == RECOVER_AGENT:
-        fault = _recover_agent(sandbox, container)
-    elif remedy == RESTART and not _is_fresh(found):
+        fault = _recover_agent(sandbox, container, fault)
+        # An agent that is dead cannot restart itself.
+        is_beyond_itself = fault and fault.code is Code.AGENT_UNHEALTHY and not agent.has_helper(sandbox, container.id)
+        remedy = RESTART if is_beyond_itself and not is_keepalive(container) else None
+    if remedy == RESTART and not _is_fresh(found):
         outage.restart(sandbox, sandbox.engine.get(container.id))
-        fault = _proof(sandbox, container)
-    if fault and allow_recreate and _recreate_can_help(sandbox, container, fault):
-        tx = transaction.begin(sandbox, sandbox.container(container.id), run_state_after=RUNNING, forwards=remembered)
-        transaction.advance(sandbox, tx, COMMITTED)
-        return
-    if fault:
-        raise fault
-    if not sandbox.report.check_mode:
-        sandbox.owner.await_ready(container.id)
-    all_down = sandbox.report.check_mode and (remedy == RESTART or not found.is_up)
-    forwarding.bring_back(sandbox, container.id, remembered, all_down=all_down)
+        return _proof(sandbox, container), True
+    return fault, not found.is_up
 
 
 def _is_fresh(found: Diagnosis) -> bool:
     """Whether this run's start was already as good as a restart."""
-    return found.container is not None and found.container.status not in ("running", "paused")
+    return bool(found.dead_end) or (found.container is not None and found.container.status not in ("running", "paused"))
 
 
 def _proof(sandbox: Sandbox, container: Container) -> Failure | None:
     return None if sandbox.report.check_mode else health.after_start(sandbox, container.id, sandbox.health)
 
 
-def _start(sandbox: Sandbox, container: Container, found: Diagnosis) -> Failure | None:
+def _start(sandbox: Sandbox, container: Container) -> Failure | None:
     if container.status != "paused":
         preflight.check_startable(sandbox, container)
+    # A refusal can wait, since NemoClaw's own remedies need the container running.
+    with suppress(Failure):
+        shielding.restore_access(sandbox, container.id)
     sandbox.report.diff(sandbox.name, {"state": container.status}, {"state": RUNNING})
     if sandbox.act("start", f"container {container.id}"):
         saving.saving_on_failure(sandbox, container.id, lambda: sandbox.owner.start(container.id))
-    elif RECREATE in found.plan:
+        shielding.restore_access(sandbox, container.id)
+    elif starts_without_agent(sandbox, container):
         return Failure(Code.AGENT_SUPERVISOR_ABSENT, "a keepalive container starts without its agent")
     return _proof(sandbox, container)
 
 
 def _await_boot(sandbox: Sandbox, container: Container, fault: Failure) -> Failure | None:
     """An agent that began less than `timeout` ago may only be slow, and must not be restarted for that."""
-    if fault.code.layer != "agent":
-        return None
     if sandbox.report.check_mode:
         return fault
     started = datetime.strptime(container.started_at[:19], "%Y-%m-%dT%H:%M:%S").replace(tzinfo=timezone.utc)
     timeout = sandbox.options.timeout
     left = min(timeout, timeout - (time.time() - started.timestamp()))
-    return health.watch(sandbox, container.id, sandbox.health, seconds=max(left, _SECOND_LOOK_SECONDS), settle=0)
+    fault_now = health.watch(sandbox, container.id, sandbox.health, seconds=max(left, _SECOND_LOOK_SECONDS), settle=0)
+    # One that has only just come up is as unproven as one that we started.
+    return fault_now or _proof(sandbox, container)
 
 
-def _recover_agent(sandbox: Sandbox, container: Container) -> Failure | None:
+def _recover_agent(sandbox: Sandbox, container: Container, fault: Failure | None) -> Failure | None:
+    if sandbox.owner.failure_can_be_final():
+        saving.save_before_risk(sandbox, container.id, sandbox.scope, "before its agent is restarted")
     sandbox.report.diff(sandbox.name, {"agent": "unhealthy"}, {"agent": "healthy"})
-    if sandbox.act(RECOVER_AGENT, "ask the agent's supervisor to replace it"):
-        control.request(sandbox.engine, container.id, "recover")
+    by_helper = agent.has_helper(sandbox, container.id)
+    how = "ask the agent's supervisor to replace it" if by_helper else "run the agent's own restart command"
+    if sandbox.act(RECOVER_AGENT, how) and not agent.replace(sandbox, container.id):
+        return fault
     return _proof(sandbox, container)
 
 
 def _recreate_can_help(sandbox: Sandbox, container: Container, fault: Failure) -> bool:
-    if not sandbox.loses_agent_at_stop(container):
+    if not sandbox.needs_start_command(container):
         return fault.code is Code.AGENT_UNHEALTHY and sandbox.owner.recreate_cures_sickness
     if fault.code is not Code.AGENT_SUPERVISOR_ABSENT or sandbox.report.check_mode:
         return fault.code is Code.AGENT_SUPERVISOR_ABSENT
     time.sleep(_SECOND_LOOK_SECONDS)
     again = health.probe(sandbox, sandbox.container(container.id), sandbox.health)
     return again is not None and again.code is Code.AGENT_SUPERVISOR_ABSENT
+
+
+def _recreate(sandbox: Sandbox, container: Container, remembered: dict[str, str]) -> None:
+    with _ONE_COPY_AT_A_TIME:
+        tx = transaction.begin(sandbox, sandbox.container(container.id), run_state_after=RUNNING, forwards=remembered)
+        with rebuild.as_way_back(sandbox, tx):
+            transaction.advance(sandbox, tx, COMMITTED)
+    if not sandbox.report.check_mode:
+        agent.check_inference(sandbox, str(tx.new_id))

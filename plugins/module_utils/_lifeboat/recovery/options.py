@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ipaddress
+import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,7 @@ from typing import Any
 from ..core.errors import Code, Failure
 from ..engine.container import full_id
 from ..host import account
+from ..openshell.forward_start import Patience
 
 
 def _invalid(message: str) -> Failure:
@@ -40,6 +43,14 @@ def at_least(least: float, params: dict[str, Any], name: str) -> Any:
     if params[name] < least:
         raise _invalid(f"{name} must be at least {least}, not {params[name]}")
     return params[name]
+
+
+def _checked_profile(profile: Any) -> Mapping[str, Any] | Path | None:
+    if profile is None or isinstance(profile, Mapping):
+        return profile
+    if not isinstance(profile, str) or not profile.startswith(("/", "~/")):
+        raise _invalid("profile must be a dictionary, or the absolute path of a file on the target")
+    return account.home() / profile[2:] if profile.startswith("~") else Path(profile)
 
 
 @dataclass(frozen=True)
@@ -77,6 +88,13 @@ class Options:
     excludes: list[str] | None
     outside_changes: str | None
     health: Health | None
+    profile: Mapping[str, Any] | Path | None
+    gateway_service: str | None
+    # None leaves it to the installed NemoClaw.
+    forward_shape: str | None
+    patience: Patience
+    allow_recreate: bool
+    allow_rebuild: bool
 
     @classmethod
     def from_params(cls, params: dict[str, Any]) -> Options:
@@ -88,6 +106,9 @@ class Options:
         store = Path(params["store"] or account.state_folder() / "backups")
         if not store.is_absolute():
             raise _invalid(f"store must be an absolute path, not {str(store)!r}")
+        forwarding = dict(params["forwarding"] or {})
+        shape = forwarding.pop("shape", None)
+        patience = {name: at_least(0, forwarding, name) for name, value in forwarding.items() if value is not None}
         return cls(
             docker_host=params["docker_host"],
             gateway=params["gateway"] or None,
@@ -103,4 +124,11 @@ class Options:
             excludes=params.get("excludes"),
             outside_changes=params.get("outside_changes"),
             health=Health(**params["health"]) if params.get("health") else None,
+            profile=_checked_profile(params["profile"]),
+            gateway_service=params["gateway_service"] or None,
+            forward_shape=None if shape == "auto" else shape,
+            patience=Patience(**patience),
+            allow_recreate=params.get("allow_recreate", True)
+            and os.environ.get("NEMOCLAW_DISABLE_SUPERVISOR_RELAUNCH") != "1",
+            allow_rebuild=params.get("allow_rebuild", False),
         )

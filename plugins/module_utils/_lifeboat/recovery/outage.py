@@ -13,7 +13,7 @@ from ..state.layout import Layout
 from ..state.manifest import SAFETY
 from ..state.restore import Restoration
 from ..state.scope import Scope
-from . import preflight, run_state, saving
+from . import preflight, run_state, saving, shielding
 from .journal import Outage
 from .sandbox import Sandbox
 
@@ -38,6 +38,7 @@ def restore(sandbox: Sandbox, container: Container, backup: Backup) -> bool:
     if not pending:
         _remember(sandbox, backup.id, container.id)
         return False
+    shielding.check_no_timer(sandbox)
     run_state.refuse_losing_agent(sandbox, container)
     layout = Layout(files, _safety_scope(backup), lenient=True)
     preflight.check_space(sandbox, sandbox.store(), layout, for_recreate=False)

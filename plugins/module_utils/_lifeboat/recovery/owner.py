@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import socket
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from ..core.errors import Code, Failure
-from ..engine.client import Engine
+from ..engine.client import Engine, Output
 from ..engine.container import Container
 from ..host import sockets
 from ..openshell.forwards import Forwarder
+from ..openshell.gateway import Gateway
 
 PROBE_SECONDS = 15.0
+# How a sandbox's container can be replaced.
+IN_STEPS, IN_ONE_CALL, NEVER = "in-steps", "in-one-call", "never"
 
 
 class Owner:
@@ -25,8 +30,7 @@ class Owner:
     def __init__(self, engine: Engine, name: str, timeout: float) -> None:
         self.engine, self.name, self.timeout = engine, name, timeout
 
-    @property
-    def gateway(self) -> str | None:
+    def gateway(self) -> Gateway | None:
         return None
 
     def containers(self) -> list[Container]:
@@ -40,6 +44,20 @@ class Owner:
 
     def check_can_start(self, container: Container) -> None:
         """Refuse a container that its owner would not take back after a stop."""
+
+    def check_pin(self, container_id: str) -> None:
+        """Refuse unless what goes by the sandbox's name reaches this container."""
+
+    def recreation(self) -> str:
+        return IN_STEPS
+
+    def failure_can_be_final(self) -> bool:
+        """Whether a workload that exits can leave a sandbox that never starts again."""
+        return False
+
+    def dead_end(self) -> Failure | None:
+        """Why no start can work now."""
+        return None
 
     def phase(self) -> str | None:
         return None
@@ -83,11 +101,12 @@ class Owner:
     def absorb_swap(self) -> None:
         """Call between creating, renaming or removing a container and the next start."""
 
-    def await_ready(self, container_id: str) -> None:
-        """Wait until people can reach into the sandbox."""
+    def await_ready(self, container_id: str, guard: Callable[[], None], seconds: float) -> None:
+        """Wait until people can reach into the sandbox. `guard` runs before each try."""
 
-    def run(self, container_id: str, argv: list[str]) -> int:
-        return self.engine.run(container_id, argv, seconds=PROBE_SECONDS).status
+    def run(self, container_id: str, argv: list[str], seconds: float = PROBE_SECONDS, *, once: bool = False) -> Output:
+        """Unless `once` is set, the command must be safe to repeat."""
+        return self.engine.run(container_id, argv, seconds=seconds)
 
     def http_status(self, container: Container, port: int, path: str) -> int | None:
         address, port = _route_to(container, port)
@@ -101,6 +120,15 @@ class Owner:
 
     def docker_command(self, *arguments: str) -> list[str]:
         return ["docker", "--host", self.engine.connection.endpoint, *arguments]
+
+    def copied_by_hand(self, container_id: str, folder: Path) -> Path:
+        return folder / f"by-hand-{container_id[:12]}.tar"
+
+    def copy_by_hand(self, container_id: str, folder: Path) -> list[str]:
+        """The command with which a person puts the default state path into a private file, and overwrites none."""
+        script = 'umask 077 && set -C && mkdir -p "${0%/*}" && "$@" > "$0"'
+        copy = self.docker_command("cp", f"{container_id}:{next(iter(self.default_paths), '/')}", "-")
+        return ["sh", "-c", script, str(self.copied_by_hand(container_id, folder)), *copy]
 
     def discard_by_hand(self, container_ids: list[str], good_id: str) -> list[list[str]]:
         """The commands with which a person gets containers out of the way. Where it can be, none is removed."""

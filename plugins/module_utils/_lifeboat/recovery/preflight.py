@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,12 @@ from ..core.text import some_of
 from ..engine.clone import Edits
 from ..engine.container import Container
 from ..engine.filesystem import LAYER, Filesystem
-from ..nemoclaw.start_command import environment_edits
+from ..nemoclaw.start_command import environment_edits, ownership_edits
 from ..state.capture import BYTES_PER_ENTRY, Capture
 from ..state.layout import Layout
+from ..state.scope import Scope
 from ..state.store import Store, nearest_existing
+from . import shielding
 from .sandbox import Sandbox
 
 _STRANGER_SECONDS = 10.0
@@ -38,6 +41,8 @@ def check_startable(sandbox: Sandbox, container: Container) -> Filesystem:
 
 def check_restartable(sandbox: Sandbox, container: Container) -> Filesystem:
     check_stoppable(container)
+    if dead_end := sandbox.owner.dead_end():
+        raise dead_end
     return check_startable(sandbox, container)
 
 
@@ -78,9 +83,16 @@ def plan_edits(sandbox: Sandbox, container: Container, image: str | None) -> Edi
     if found is None:
         raise Failure(Code.IMAGE_MISSING, f"the engine does not have the image {image or container.image_id}")
     env = {}
-    if sandbox.profile and sandbox.loses_agent_at_stop(container):
+    if sandbox.profile and sandbox.needs_start_command(container):
         env = environment_edits(sandbox.name, sandbox.profile, container)
+    elif shielding.is_locked(sandbox):
+        env = ownership_edits(sandbox.name, container)
     return Edits(found["Id"], image or container.config["Image"], env, sandbox.owner.chosen_settings)
+
+
+def scope_for_replacing(sandbox: Sandbox) -> Scope:
+    """A rollback puts back any volume that the replacement changed, whether or not it is state."""
+    return replace(sandbox.scope, other_volumes=sandbox.scope.outside_changes != "ignore")
 
 
 def check_space(sandbox: Sandbox, store: Store, layout: Layout, *, for_recreate: bool) -> None:

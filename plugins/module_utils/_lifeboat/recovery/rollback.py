@@ -51,7 +51,12 @@ def _undo(sandbox: Sandbox, tx: Transaction) -> None:
         sandbox.owner.clear_for_swap(tx.old_id)
         engine.rename(tx.old_id, tx.container_name)
         sandbox.owner.absorb_swap()
-    run_state.give_back(sandbox, tx.old_id, tx.before)
+    try:
+        run_state.give_back(sandbox, tx.old_id, tx.before)
+    except Failure as obstacle:
+        # The original is back, with its state. No later attempt could do more about the phase.
+        if obstacle.code is not Code.REBUILD_REQUIRED:
+            raise
     ending.end(sandbox, tx, ROLLED_BACK)
 
 

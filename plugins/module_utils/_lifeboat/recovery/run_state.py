@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ..core.errors import Code, Failure
 from ..engine.container import NO_RESTART, PAUSED, STOPPED, Container
+from ..openshell.forwards import SSH
 from ..state.scope import Scope
 from . import forwarding, health, saving
 from .journal import Before, Stop
@@ -36,7 +37,7 @@ def give_back(sandbox: Sandbox, container_id: str, before: Before) -> None:
     # One that someone has started meanwhile is left running.
     if before.run_state != STOPPED:
         reach(sandbox, container_id, before.run_state)
-        forwarding.put_back(sandbox, container_id, before.forwards)
+        forwarding.Forwarding(sandbox, container_id).put_back(before.forwards)
 
 
 def start_is_still_owed(sandbox: Sandbox, container_id: str, obstacle: Failure) -> bool:
@@ -50,7 +51,26 @@ def start_is_still_owed(sandbox: Sandbox, container_id: str, obstacle: Failure) 
 
 
 def is_stopped_on_purpose(sandbox: Sandbox, container: Container) -> bool:
-    return has_stop_record(sandbox, container) or sandbox.owner.looks_stopped_on_purpose(container)
+    if has_stop_record(sandbox, container) or sandbox.owner.looks_stopped_on_purpose(container):
+        return True
+    return _was_stopped_by_nemoclaw(sandbox, container)
+
+
+def _was_stopped_by_nemoclaw(sandbox: Sandbox, container: Container) -> bool:
+    """Up to OpenShell 0.0.110, `nemoclaw stop` goes through the engine, and leaves the phase Error as a crash does.
+
+    Later releases note it in the registry. Earlier ones take the primary forward off OpenShell's list, where a
+    crash, a reboot or a bare `docker stop` leaves it.
+    """
+    forwarder = sandbox.owner.forwarder()
+    if not (sandbox.row and forwarder and container.was_stopped_gracefully) or sandbox.owner.failure_can_be_final():
+        return False
+    if sandbox.row.fields.get("stopped") is True:
+        return True
+    primary = sandbox.profile.ports[:1] if sandbox.profile else []
+    was_listed = forwarding.demanded_shape(sandbox, forwarder) in (None, SSH)
+    had = [port for port in forwarding.agent_ports(sandbox) if port in primary and str(port) in sandbox.journal.binds]
+    return was_listed and any(port not in forwarder.tracked() for port in had)
 
 
 def has_stop_record(sandbox: Sandbox, container: Container) -> bool:
@@ -75,11 +95,7 @@ def would_lose_agent(sandbox: Sandbox, container: Container) -> bool:
 def save_doomed_agent(sandbox: Sandbox, container: Container, scope: Scope) -> None:
     if would_lose_agent(sandbox, container):
         sandbox.warn("its agent runs beside a keepalive, so after this stop only a recreate can bring the agent back")
-        why = "a live backup, before its agent is stopped"
-        if sandbox.report.check_mode:
-            sandbox.act("save", why)
-        else:
-            saving.save_if_changed(sandbox, container.id, scope, why)
+        saving.save_before_risk(sandbox, container.id, scope, "a live backup, before its agent is stopped")
 
 
 def refuse_losing_agent(sandbox: Sandbox, container: Container) -> None:

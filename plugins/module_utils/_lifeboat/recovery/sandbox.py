@@ -1,9 +1,9 @@
-"""One sandbox, with all that working on it needs: owner, journal, lock, store and report."""
+"""One sandbox, with all that working on it needs: owner, journal, locks, store and report."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -11,16 +11,22 @@ from ..core.errors import Code, Failure
 from ..core.report import Report
 from ..engine.container import Container
 from ..engine.filesystem import Filesystem
-from ..host import account, lock
+from ..host import lock
+from ..nemoclaw.lock import MutationLock
+from ..nemoclaw.package import Package, find_package
 from ..nemoclaw.profiles import Profile, profile_of
 from ..nemoclaw.registry import Row
-from ..nemoclaw.start_command import is_keepalive
+from ..nemoclaw.shields import Shields
+from ..openshell.containers import is_keepalive
 from ..state.manifest import Identity
 from ..state.scope import Scope
 from ..state.store import Store
-from .journal import Journal
+from . import twins
+from .journal import JOURNAL_FILE, Journal, folder_of
 from .options import Health, Options
 from .owner import Owner
+
+_NEMOCLAW_PATIENCE_SECONDS = 30.0
 
 
 class Sandbox:
@@ -30,23 +36,54 @@ class Sandbox:
         self.identity, self.owner, self.options, self.report = identity, owner, options, report
         self.name, self.engine = identity.name, owner.engine
         self.health = options.health or Health()
-        self._find_row = find_row
-        self._folder = account.state_folder() / "sandboxes" / f"{identity.name}-{identity.key}"
         self.journal = Journal()
+        # The containers that were found to have no control helper.
+        self.helperless: set[str] = set()
+        self._find_row = find_row
+        self._locks = ExitStack()
+
+    @property
+    def folder(self) -> Path:
+        return folder_of(self.identity)
 
     @cached_property
     def row(self) -> Row | None:
         return self._find_row()
 
     @cached_property
+    def package(self) -> Package | None:
+        return find_package(self.options.nemoclaw_dir) if self.row else None
+
+    @cached_property
     def profile(self) -> Profile | None:
-        return profile_of(self.row)
+        return profile_of(self.row, self.package, self.options.profile) if self.identity.sandbox_id else None
+
+    @property
+    def agent(self) -> Profile | None:
+        """The profile, if it describes an agent that must keep running."""
+        return self.profile if self.profile and self.profile.is_supervised else None
+
+    @property
+    def shields(self) -> Shields | None:
+        return Shields(self.row) if self.row else None
 
     @cached_property
     def scope(self) -> Scope:
         options, owner = self.options, self.owner
-        paths = options.paths or owner.default_paths
+        paths = options.paths or (*owner.default_paths, *self._paths_of_agent())
         return Scope.checked(paths, options.excludes or (), options.outside_changes or "save", owner.scratch)
+
+    def _paths_of_agent(self) -> list[str]:
+        """Not every image has them all."""
+        wanted: tuple[str, ...] = ()
+        try:
+            wanted = self.profile.manifest.extra_paths if self.profile else ()
+        except Failure as failure:
+            if failure.code is Code.INVALID_INPUT:
+                raise
+            # A damaged registry must not stand in the way of a backup, which keeps changes outside its paths anyway.
+        found = [Filesystem(self.engine, container) for container in self.owner.containers()[-1:] if wanted]
+        return [path for path in wanted for files in found if files.stat(path)]
 
     def store(self, root: str | None = None) -> Store:
         return Store(Path(root or self.options.store), self.identity)
@@ -66,26 +103,54 @@ class Sandbox:
             self.warn(f"could not {what}: {failure.message}")
 
     def load(self) -> None:
-        self.journal = Journal.read(self._folder / "journal.json")
+        self.journal = Journal.read(self.folder / JOURNAL_FILE)
 
     def record(self) -> None:
         if not self.report.check_mode:
-            self.journal.write(self._folder / "journal.json")
+            self.journal.write(self.folder / JOURNAL_FILE)
 
     def is_locked(self) -> bool:
-        return lock.is_held(self._folder / "lock")
+        return lock.is_held(self.folder / "lock")
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Check mode writes nothing, not even a lock file."""
+    def locked(self, *, claim: bool = True) -> Iterator[None]:
+        """Check mode writes nothing, not even a lock file. With no `claim`, call `claim` before any change."""
         if self.report.check_mode and self.is_locked():
             raise Failure(Code.SANDBOX_BUSY, f"another run is working on {self.name}")
-        if not self._folder.exists() and not self.owner.containers() and not self.store().all():
+        if not self.folder.exists() and not self.owner.containers() and not self.store().all():
             # A mistyped name leaves nothing behind.
             raise self.not_found()
-        with nullcontext() if self.report.check_mode else lock.hold(self._folder / "lock", self.name):
-            self.load()
+        with self._locks:
+            self._lock_journal()
+            if claim:
+                self.claim()
             yield
+
+    def _lock_journal(self) -> None:
+        if not self.report.check_mode:
+            self._locks.enter_context(lock.hold(self.folder / "lock", self.name))
+        self.load()
+
+    @cached_property
+    def nemoclaw_lock(self) -> MutationLock | None:
+        return MutationLock(self.row) if self.row else None
+
+    def claim(self) -> None:
+        """Keep the `nemoclaw` command away until the call ends."""
+        if self.nemoclaw_lock and self.report.check_mode:
+            self.nemoclaw_lock.check_gates()
+        elif self.nemoclaw_lock and not self.nemoclaw_lock.is_ours:
+            self._locks.enter_context(self.nemoclaw_lock.held(min(self.options.timeout, _NEMOCLAW_PATIENCE_SECONDS)))
+
+    def successor(self, identity: Identity, owner: Owner) -> Sandbox:
+        """The sandbox that a rebuild has made of this one, locked for as long as this one is."""
+        successor = Sandbox(identity, owner, self._find_row, self.options, self.report)
+        successor._locks = self._locks
+        successor._lock_journal()
+        return successor
+
+    def become(self, successor: Sandbox) -> None:
+        self.identity, self.owner, self.journal = successor.identity, successor.owner, successor.journal
 
     def container(self, pin: str | None = None) -> Container:
         """The sandbox's one container."""
@@ -93,22 +158,36 @@ class Sandbox:
         if not containers:
             raise self.not_found()
         if len(containers) > 1:
-            listed = " and ".join(f"{container.name} ({container.id})" for container in containers)
-            raise Failure(Code.SANDBOX_AMBIGUOUS, f"more than one container claims to be {self.name}: {listed}")
+            raise twins.explain(self.owner, containers, self.store().folder)
         if pin and containers[0].id != pin:
             raise Failure(Code.CONTAINER_IDENTITY_CHANGED, f"{self.name} is container {containers[0].id}, not {pin}")
         return containers[0]
 
     def not_found(self) -> Failure:
         message = f"the engine at {self.engine.connection.endpoint} has no container for {self.name}"
-        hints = [f"Its newest backup is {backup.folder}." for backup in self.store().all()[:1]]
-        return Failure(Code.SANDBOX_NOT_FOUND, message, hint=" ".join([Code.SANDBOX_NOT_FOUND.hint, *hints]))
+        hint = Code.SANDBOX_NOT_FOUND.hint
+        if backup := self.store().newest_of_any():
+            hint += (
+                f" Its newest backup is {backup.folder}. To get that back, create {self.name} again, then run"
+                f" `sandbox_restore` with `backup_id: {backup.id}` and `allow_other_identity: true`."
+            )
+        return Failure(Code.SANDBOX_NOT_FOUND, message, hint=hint)
 
     def files(self, container_id: str) -> Filesystem:
         return Filesystem(self.engine, self.engine.get(container_id))
 
     def loses_agent_at_stop(self, container: Container) -> bool:
-        return is_keepalive(container) and self.profile is not None
+        return is_keepalive(container) and self.agent is not None
+
+    def needs_start_command(self, container: Container) -> bool:
+        return is_keepalive(container) and self.agent is not None and self.agent.is_managed
+
+    @property
+    def gateway_name(self) -> str | None:
+        with suppress(Failure):
+            if gateway := self.owner.gateway():
+                return gateway.name
+        return None
 
     def check_owner(self) -> str | None:
         described = self.owner.check()

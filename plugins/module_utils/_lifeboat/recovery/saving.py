@@ -7,10 +7,11 @@ from collections.abc import Callable
 from ..core.errors import Code, Failure
 from ..core.retry import Policy, retry
 from ..core.text import some_of
-from ..engine.filesystem import TMPFS
+from ..engine.filesystem import LAYER, TMPFS, Filesystem
 from ..state.backup import Backup
 from ..state.layout import Layout
 from ..state.manifest import REGULAR, SAFETY, Manifest
+from ..state.restore import Restoration
 from ..state.scope import Scope
 from ..state.store import Store
 from .sandbox import Sandbox
@@ -75,15 +76,31 @@ def save_if_changed(sandbox: Sandbox, container_id: str, scope: Scope, why: str,
     return backup
 
 
+def save_before_risk(sandbox: Sandbox, container_id: str, scope: Scope, why: str, *, announce: bool = False) -> None:
+    if sandbox.report.check_mode:
+        sandbox.act("save", why)
+        return
+    backup = save_if_changed(sandbox, container_id, scope, why)
+    if announce:
+        sandbox.warn(f"its state is saved in {backup.folder}")
+
+
+def fill_layer(files: Filesystem, backup: Backup) -> None:
+    """For a replacement. Its mounts are the original's, and are left alone."""
+    for part in backup.manifest.parts:
+        if part.restored and part.storage == LAYER and files.can_write(part.root or "/"):
+            Restoration.of(files, backup, part).apply()
+
+
 def saving_on_failure(sandbox: Sandbox, container_id: str, work: Callable[[], None]) -> None:
     """A sandbox that cannot be brought to Ready may be rebuilt next, so its state is put somewhere safe."""
     try:
         work()
     except Failure as failure:
-        if failure.code in (Code.SANDBOX_NOT_READY, Code.SANDBOX_RECORD_MISSING):
+        if failure.code in (Code.SANDBOX_NOT_READY, Code.SANDBOX_RECORD_MISSING, Code.REBUILD_REQUIRED):
             with sandbox.attempting("save the state"):
-                backup = save_if_changed(sandbox, container_id, sandbox.scope, "the sandbox does not become Ready")
-                sandbox.warn(f"its state is saved in {backup.folder}")
+                why = "the sandbox does not become Ready"
+                save_before_risk(sandbox, container_id, sandbox.scope, why, announce=True)
         raise
 
 

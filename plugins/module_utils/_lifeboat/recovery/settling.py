@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..core.errors import Code, Failure
-from . import outage, rollback, transaction
+from . import outage, rebuild, rollback, transaction
 from .journal import COMMITTED, PROVEN, RESTORED, Transaction
 from .sandbox import Sandbox
 
@@ -28,10 +28,14 @@ def settle(sandbox: Sandbox) -> bool:
     journal = sandbox.journal
     if not journal.is_unsettled:
         return True
-    sandbox.owner.check()
-    if journal.transaction:
+    if journal.rebuild:
+        if sandbox.act("settle", "give up or finish a rebuild that was cut off"):
+            rebuild.settle(sandbox, journal.rebuild)
+    elif journal.transaction:
+        sandbox.owner.check()
         _settle_transaction(sandbox, journal.transaction)
     elif journal.outage and sandbox.act("settle", "finish a restart or restore that was cut off"):
+        sandbox.owner.check()
         outage.finish(sandbox, journal.outage, abandoned=True)
     if sandbox.report.check_mode:
         sandbox.warn("what follows the settling of an earlier run cannot be checked")

@@ -12,13 +12,12 @@ from ..core.retry import retry
 from ..core.text import some_of
 from ..engine.clone import Clone
 from ..engine.container import RUNNING, STOPPED, Container
-from ..engine.filesystem import LAYER
 from ..state.backup import Backup
 from ..state.layout import Layout
 from ..state.manifest import SAFETY, TRANSACTION
-from ..state.restore import Restoration
-from . import ending, forwarding, health, preflight, rollback, run_state, saving
+from . import ending, forwarding, health, preflight, rebuild, rollback, run_state, saving, shielding
 from .journal import BEGUN, COMMITTED, PREPARED, PROVEN, RESTORED, SAVED, STAGED, Transaction
+from .owner import IN_ONE_CALL, NEVER
 from .sandbox import Sandbox
 
 ORDER = (BEGUN, PREPARED, SAVED, STAGED, RESTORED, PROVEN, COMMITTED)
@@ -34,15 +33,19 @@ def begin(
     forwards: dict[str, str] | None = None,
 ) -> Transaction:
     """Refuse all that can be foreseen, then journal the way back."""
-    sandbox.check_owner()
+    described = sandbox.check_owner()
+    _check_owner_allows(sandbox, old, str(described))
+    shielding.check_no_timer(sandbox)
     edits = preflight.plan_edits(sandbox, old, image)
     files = preflight.check_restartable(sandbox, old)
     preflight.check_replaceable(sandbox, old)
-    # A rollback puts back any volume that the replacement changed, whether or not it is state.
-    scope = replace(sandbox.scope, other_volumes=sandbox.scope.outside_changes != "ignore")
+    shielding.drifted(sandbox, old.id)
+    scope = preflight.scope_for_replacing(sandbox)
     layout = Layout(files, scope)
     preflight.check_space(sandbox, sandbox.store(), layout, for_recreate=True)
     saving.warn_of_gaps(sandbox, layout.skipped)
+    if sandbox.owner.recreation() == IN_ONE_CALL:
+        rebuild.check_way_back(sandbox, old)
     before = run_state.note(sandbox, old)
     before.forwards.update(forwards or {})
     run_state.save_doomed_agent(sandbox, old, sandbox.scope)
@@ -65,6 +68,21 @@ def begin(
     )
     sandbox.record()
     return sandbox.journal.transaction
+
+
+def _check_owner_allows(sandbox: Sandbox, old: Container, gateway: str) -> None:
+    recreation = sandbox.owner.recreation()
+    if recreation == NEVER:
+        message = f"{sandbox.name} needs a new container, and no way to replace one is known to be safe on {gateway}"
+        refusal = Failure(Code.OPENSHELL_VERSION_UNSUPPORTED, message)
+    elif recreation == IN_ONE_CALL and not sandbox.options.allow_rebuild:
+        message = f"on {gateway}, only a rebuild can undo a failed replacement, so a recreate needs `allow_rebuild`"
+        refusal = Failure(Code.REBUILD_REQUIRED, message, hint="Set `lifeboat_allow_rebuild: true`, and run again.")
+    else:
+        return
+    with sandbox.attempting("save the state"):
+        saving.save_before_risk(sandbox, old.id, sandbox.scope, "its container cannot be replaced", announce=True)
+    raise refusal
 
 
 def advance(sandbox: Sandbox, tx: Transaction, target: str) -> None:
@@ -91,6 +109,7 @@ def advance(sandbox: Sandbox, tx: Transaction, target: str) -> None:
 def _prepare(sandbox: Sandbox, tx: Transaction) -> None:
     sandbox.container(tx.old_id)
     run_state.take_down(sandbox, tx.old_id)
+    shielding.restore_access(sandbox, tx.old_id)
 
 
 def _save(sandbox: Sandbox, tx: Transaction) -> None:
@@ -136,10 +155,7 @@ def _restore(sandbox: Sandbox, tx: Transaction) -> None:
     _check_replacement_unstarted(sandbox, tx)
     backup, files = backup_of(sandbox, tx), sandbox.files(replacement(sandbox, tx).id)
     backup.verify()
-    for part in backup.manifest.parts:
-        # Mounts are shared with the original, and left alone.
-        if part.restored and part.storage == LAYER and files.can_write(part.root or "/"):
-            Restoration.of(files, backup, part).apply()
+    saving.fill_layer(files, backup)
     _check_replacement_unstarted(sandbox, tx)
 
 
@@ -153,6 +169,8 @@ def _prove(sandbox: Sandbox, tx: Transaction) -> None:
     sandbox.record()
     sandbox.owner.start(new.id)
     health.prove(sandbox, new.id, tx.health)
+    if drifted := shielding.drifted(sandbox, new.id):
+        raise Failure(Code.SHIELDS_ACCESS_FAILED, f"in the replacement, {some_of(drifted)} is not as Shields left it")
 
 
 def _commit(sandbox: Sandbox, tx: Transaction) -> None:
@@ -195,7 +213,7 @@ def _close(sandbox: Sandbox, tx: Transaction) -> None:
             raise
         ending.end(sandbox, tx, COMMITTED)
     if tx.run_state_after == RUNNING:
-        forwarding.bring_back(sandbox, new_id, tx.before.forwards, all_down=sandbox.report.check_mode)
+        forwarding.Forwarding(sandbox, new_id, all_down=sandbox.report.check_mode).bring_back(tx.before.forwards)
 
 
 def _reach_final_state(sandbox: Sandbox, tx: Transaction, new_id: str) -> None:

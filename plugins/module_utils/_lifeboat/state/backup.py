@@ -13,6 +13,7 @@ from typing import Any
 
 from ..core import paths
 from ..core.errors import Code, Failure, host_io
+from ..engine.container import Container
 from .manifest import FORMAT, Manifest, Part, fingerprint
 from .tarstream import BLOCK_SIZE, FOLDER, Entry, read_entries
 
@@ -72,6 +73,12 @@ class Backup:
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise self._corrupt(MANIFEST_FILE, f"is malformed: {error}") from error
         return manifest
+
+    @property
+    def container(self) -> Container:
+        """The container as it was."""
+        self._check_sum(SETTINGS_FILE)
+        return Container(json.loads(b"".join(self._blocks(SETTINGS_FILE))))
 
     @property
     def is_readable(self) -> bool:

@@ -51,6 +51,10 @@ class Shelf:
             real = (child for child in children if child.is_dir() and not child.is_symlink())
             return [Backup(child) for child in sorted(real, reverse=True) if ID_PATTERN.fullmatch(child.name)]
 
+    def newest_of_any(self) -> Backup | None:
+        """A safety copy only for want of another, since it holds what was not wanted."""
+        return min(self.all(), key=lambda backup: backup.kind == SAFETY, default=None)
+
 
 class Store(Shelf):
     """The shelf as one sandbox sees it. Changing it needs that sandbox's lock."""

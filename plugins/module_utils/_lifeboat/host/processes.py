@@ -1,0 +1,70 @@
+"""Processes of this host, as /proc shows them."""
+
+from __future__ import annotations
+
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from ..core.errors import host_io
+from ..core.retry import wait_until
+
+_GRACE_SECONDS = 2.0
+
+
+def boot_id() -> str:
+    with host_io("read the boot ID"):
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+def all_pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+
+def own_pids() -> Iterator[int]:
+    for pid in all_pids():
+        with suppress(OSError):
+            if os.stat(f"/proc/{pid}").st_uid == os.geteuid():
+                yield pid
+
+
+def _read(pid: int, name: str) -> str:
+    try:
+        return Path(f"/proc/{pid}/{name}").read_bytes().decode(errors="replace")
+    except OSError:
+        return ""
+
+
+def arguments(pid: int) -> list[str]:
+    """They may hold a token: match against them, never show them."""
+    return _read(pid, "cmdline").split("\0")[:-1]
+
+
+def program_name(pid: int) -> str:
+    return _read(pid, "comm").strip()
+
+
+def start_ticks(pid: int) -> str | None:
+    """What tells a process from a later one with its number. None if it is dead, or a zombie."""
+    fields = _read(pid, "stat").rpartition(")")[2].split()
+    return fields[19] if fields and fields[0] != "Z" else None
+
+
+def open_files(pid: int) -> set[str]:
+    found = set()
+    with suppress(OSError):
+        for link in Path(f"/proc/{pid}/fd").iterdir():
+            with suppress(OSError):
+                found.add(os.readlink(link))
+    return found
+
+
+def end(pid: int) -> None:
+    born = start_ticks(pid)
+    for how in (signal.SIGTERM, signal.SIGKILL):
+        if born and start_ticks(pid) == born:
+            with suppress(ProcessLookupError):
+                os.kill(pid, how)
+            wait_until(lambda: start_ticks(pid) != born, _GRACE_SECONDS)

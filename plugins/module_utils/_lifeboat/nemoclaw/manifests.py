@@ -1,0 +1,124 @@
+"""Agent manifests: the built-in ones, the installed NemoClaw's, and a user's own, all in NemoClaw's format."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from ..core.errors import Code, Failure, host_io
+from .registry import as_port
+
+try:
+    import yaml
+except ImportError:
+    CAN_READ_YAML = False
+else:
+    CAN_READ_YAML = True
+
+
+@dataclass(frozen=True)
+class Manifest:
+    source: str = "built in"
+    # A terminal agent has no process of its own to keep up, and no ports.
+    is_terminal: bool = False
+    # The primary one comes first.
+    forward_ports: tuple[int, ...] = (18789,)
+    health_port: int | None = None
+    health_path: str = "/health"
+    config_dir: str = "/sandbox/.openclaw"
+    # The rest is not in NemoClaw's files.
+    restart_command: tuple[str, ...] = ()
+    extra_paths: tuple[str, ...] = ()
+    check_inference: bool = True
+
+
+_OPENCLAW_RESTART = (
+    "env -u OPENCLAW_HOME -u OPENCLAW_STATE_DIR -u OPENCLAW_CONFIG_PATH NEMOCLAW_OPENCLAW_HOST_RESTART=1 "
+    "openclaw gateway restart --safe --skip-deferral --json"
+)
+BUILT_IN = {
+    "openclaw": Manifest(restart_command=tuple(_OPENCLAW_RESTART.split())),
+    "hermes": Manifest(
+        forward_ports=(18789, 8642),
+        health_port=8642,
+        config_dir="/sandbox/.hermes",
+        restart_command=("hermes", "gateway", "restart"),
+        # Hermes refuses to start on a configuration that this does not match.
+        extra_paths=("/etc/nemoclaw/hermes.config-hash",),
+    ),
+    "langchain-deepagents-code": Manifest(is_terminal=True, forward_ports=(), config_dir="/sandbox/.deepagents"),
+    "pi": Manifest(is_terminal=True, forward_ports=(), config_dir="/sandbox/.pi/agent"),
+}
+
+
+def read(file: Path) -> Any:
+    with host_io(f"read the profile {file}"):
+        text = file.read_bytes()
+    try:
+        return json.loads(text)
+    except ValueError as not_json:
+        if not CAN_READ_YAML:
+            hint = "Install PyYAML (python3-yaml) on the target, or give the profile as JSON or as a dictionary."
+            raise Failure(Code.INVALID_INPUT, f"{file} is not JSON, and PyYAML is missing", hint=hint) from not_json
+    try:
+        return yaml.safe_load(text)
+    except yaml.YAMLError as error:
+        line = getattr(getattr(error, "problem_mark", None), "line", None)
+        where = "" if line is None else f" at line {line + 1}"
+        raise Failure(Code.INVALID_INPUT, f"{file} is not valid YAML{where}") from error
+
+
+def overlaid(base: Manifest, data: Any, source: str) -> Manifest:
+    """What `data` leaves out stays as in `base`. Keys that mean nothing here are passed over."""
+    if not isinstance(data, Mapping):
+        raise Failure(Code.INVALID_INPUT, f"{source} must be a dictionary of an agent's settings")
+    return replace(base, source=source, **dict(_Reader(data, source).settings()))
+
+
+class _Reader:
+    def __init__(self, data: Mapping[str, Any], source: str) -> None:
+        self._data, self._source = data, source
+
+    def settings(self) -> Iterator[tuple[str, Any]]:
+        if (kind := self._get("runtime.kind", str)) is not None:
+            self._check(kind in ("gateway", "terminal"), "runtime.kind", "gateway or terminal")
+            yield "is_terminal", kind == "terminal"
+        if (ports := self._get("forward_ports", list)) is not None or kind == "terminal":
+            yield "forward_ports", tuple(self._port(port, "forward_ports") for port in ports or ())
+        if (port := self._get("health_probe.port", object)) is not None:
+            yield "health_port", self._port(port, "health_probe.port")
+        if url := self._get("health_probe.url", str):
+            self._check(re.fullmatch(r"http://[\w.:-]+(/[!-~]*)?", url), "health_probe.url", "an http:// URL")
+            yield "health_path", urlsplit(url).path or "/"
+            if port is None and (port := url.split("/")[2].partition(":")[2]):
+                yield "health_port", self._port(port, "health_probe.url")
+        if folder := self._get("config.dir", str):
+            self._check(folder.startswith("/"), "config.dir", "an absolute path")
+            yield "config_dir", folder.rstrip("/")
+        for key in ("restart_command", "extra_paths"):
+            if (words := self._get(key, list)) is not None:
+                yield key, tuple(map(str, words))
+        if (wanted := self._get("check_inference", bool)) is not None:
+            yield "check_inference", wanted
+
+    def _get(self, key: str, kind: type) -> Any:
+        value: Any = self._data
+        for name in key.split("."):
+            self._check(value is None or isinstance(value, Mapping), key.partition(".")[0], "a dictionary")
+            value = (value or {}).get(name)
+        names = {str: "text", list: "a list", bool: "true or false"}
+        self._check(value is None or isinstance(value, kind), key, names.get(kind, ""))
+        return value
+
+    def _port(self, value: Any, key: str) -> int:
+        self._check(port := as_port(value), key, f"given in port numbers, not {value!r}")
+        return port or 0
+
+    def _check(self, holds: object, key: str, expected: str) -> None:
+        if not holds:
+            raise Failure(Code.INVALID_INPUT, f"{self._source}: {key} must be {expected}")

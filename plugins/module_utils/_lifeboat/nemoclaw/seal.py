@@ -1,0 +1,70 @@
+"""The owners and modes that a Shields-locked OpenClaw needs in order to start.
+
+They are read and set through the archive API, so that this works before the start and runs no code in the sandbox.
+"""
+
+from __future__ import annotations
+
+import tarfile
+
+from ..core import paths
+from ..core.errors import Code, Failure
+from ..engine.filesystem import Filesystem
+from ..state.layout import read
+
+_SEALED_HOME, _PASSABLE, _ROOT_ONLY = 0o1775, 0o710, 0o700
+
+
+def _header(fs: Filesystem, path: str) -> tarfile.TarInfo | None:
+    return next((entry.info for entry in read(fs, [(path, False)], lambda _path: True)), None)
+
+
+def _sandbox_group(fs: Filesystem) -> int:
+    stream = fs.read("/etc/group", 1 << 16)
+    if stream:
+        with stream, tarfile.open(fileobj=stream, mode="r|") as archive:
+            member = archive.next()
+            file = archive.extractfile(member) if member and member.isfile() else None
+            for name, _password, number, *_members in (line.split(b":") + [b""] * 2 for line in file or ()):
+                if name == b"sandbox" and number.isdigit():
+                    return int(number)
+    raise Failure(Code.SHIELDS_ACCESS_FAILED, "the image has no group called sandbox")
+
+
+def amendments(fs: Filesystem, config_dir: str) -> dict[str, tarfile.TarInfo]:
+    """The folders whose owner or mode must change, as they should be. Anything but a known drift is refused."""
+    home_dir, credentials_dir = paths.parent(config_dir), f"{config_dir}/credentials"
+    home, config, credentials = (_header(fs, path) for path in (home_dir, config_dir, credentials_dir))
+    if not (home and home.isdir() and config and config.isdir()) or config.uid or config.mode & 0o022:
+        message = f"NemoClaw says that its Shields are up, but {config_dir} is not a folder that only root can write"
+        raise Failure(Code.SHIELDS_ACCESS_FAILED, message, hint="Run `nemoclaw NAME shields up`, then start it again.")
+    group = _sandbox_group(fs)
+    # OpenShell gives the home to the sandbox's user at a start, and the agent then refuses to boot.
+    wanted = {home_dir: (home, _SEALED_HOME)}
+    if credentials:
+        posture = credentials.uid, credentials.gid, credentials.mode & 0o7777
+        is_known = credentials.isdir() and posture in ((0, 0, _ROOT_ONLY), (0, group, _PASSABLE))
+        if not is_known or fs.holder(credentials_dir) != fs.holder(config_dir):
+            raise Failure(Code.SHIELDS_ACCESS_FAILED, f"{credentials_dir} is not the sealed folder that Shields leave")
+        wanted[credentials_dir] = (credentials, _PASSABLE)
+    return {
+        path: _folder(now, group, mode)
+        for path, (now, mode) in wanted.items()
+        if (now.uid, now.gid, now.mode & 0o7777) != (0, group, mode)
+    }
+
+
+def _folder(now: tarfile.TarInfo, group: int, mode: int) -> tarfile.TarInfo:
+    folder = tarfile.TarInfo()
+    folder.type, folder.gid, folder.mode, folder.mtime = tarfile.DIRTYPE, group, mode, now.mtime
+    return folder
+
+
+def amend(fs: Filesystem, config_dir: str) -> None:
+    """Unpacking a folder over a folder keeps what is in it."""
+    for path, folder in amendments(fs, config_dir).items():
+        if fs.can_write(path):
+            folder.name = fs.name_in(fs.holder(path), path)
+            fs.write(fs.holder(path), folder.tobuf(tarfile.PAX_FORMAT, "utf-8") + bytes(1024))
+    for path in amendments(fs, config_dir):
+        raise Failure(Code.SHIELDS_ACCESS_FAILED, f"the owner and mode of {path} could not be set")

@@ -1,0 +1,90 @@
+"""What OpenShell leaves on a sandbox's containers: labels, a command, a token and its gateway's port."""
+
+from __future__ import annotations
+
+import base64
+import json
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from ..core.errors import Code, Failure
+from ..engine.container import Container
+
+ID_LABEL, NAME_LABEL, WORKSPACE_LABEL = (f"openshell.ai/sandbox-{key}" for key in ("id", "name", "workspace"))
+PODMAN_LABEL = "openshell.managed"
+_ROLE_LABEL = "openshell.ai/isolation-role"
+
+_COMMAND, _MAIN_PROCESS = "OPENSHELL_SANDBOX_COMMAND", "OPENSHELL_MAIN_PROCESS_SPEC"
+_TOKEN_MOUNT = "/etc/openshell/auth/sandbox.jwt"
+# A token must outlast the work, because the last start logs in with it too.
+_TOKEN_MARGIN_SECONDS = 600
+
+
+def is_managed(labels: dict[str, str]) -> bool:
+    return ID_LABEL in labels or PODMAN_LABEL in labels
+
+
+def holds_workload(labels: dict[str, str]) -> bool:
+    """From 0.1.0 on, the supervisor and passing helpers have containers of their own, with the same labels."""
+    return labels.get(_ROLE_LABEL, "sandbox") == "sandbox"
+
+
+def port_of(endpoint: str) -> int | None:
+    with suppress(ValueError):
+        return urlsplit(endpoint).port
+    return None
+
+
+def gateway_port(container: Container) -> int | None:
+    return next(map(port_of, container.env_values("OPENSHELL_ENDPOINT")), None)
+
+
+@dataclass(frozen=True)
+class MainProcess:
+    command: list[str]
+    tty: bool
+
+
+def main_process(container: Container) -> MainProcess | None:
+    """From 0.0.111 on."""
+    for text in container.env_values(_MAIN_PROCESS):
+        with suppress(ValueError, KeyError, TypeError):
+            encoded = text.removeprefix("base64url:")
+            spec = json.loads(text if encoded == text else base64.urlsafe_b64decode(encoded + "=="))
+            return MainProcess([str(word) for word in spec["command"]], bool(spec.get("tty")))
+    return None
+
+
+def is_keepalive(container: Container) -> bool:
+    """Whether it starts nothing, so that whatever runs in it was put there afterwards."""
+    if main := main_process(container):
+        return main.command in (["sleep", "infinity"], ["/bin/bash", "-l"])
+    return container.env_values(_COMMAND) == ["sleep infinity"]
+
+
+def command_variable(container: Container, command: list[str]) -> dict[str, str]:
+    """What makes a clone run this command. Before 0.0.111 it is split on blanks, and there is no quoting."""
+    if main_process(container):
+        return {_MAIN_PROCESS: json.dumps({"version": 1, "command": command, "tty": False}, separators=(",", ":"))}
+    return {_COMMAND: " ".join(command)}
+
+
+def token_file(container: Container) -> Path | None:
+    return next((Path(mount["Source"]) for mount in container.mounts if mount["Destination"] == _TOKEN_MOUNT), None)
+
+
+def check_token(container: Container) -> None:
+    """A supervisor logs in with this file at every start, and nothing renews it."""
+    if (file := token_file(container)) and _expiry(file) < time.time() + _TOKEN_MARGIN_SECONDS:
+        message = f"the sandbox's token {file} has expired or is about to, so it could not log in again"
+        raise Failure(Code.TOKEN_EXPIRED, message)
+
+
+def _expiry(file: Path) -> float:
+    with suppress(OSError, ValueError, IndexError, AttributeError, TypeError):
+        claims = file.read_text().strip().split(".")[1]
+        return float(json.loads(base64.urlsafe_b64decode(claims + "==")).get("exp") or "inf")
+    return float("inf")

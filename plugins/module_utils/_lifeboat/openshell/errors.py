@@ -1,0 +1,67 @@
+"""Read the CLI's errors, which it colours and wraps at any point, behind box-drawing characters."""
+
+from __future__ import annotations
+
+import re
+
+from ..core.errors import Code, Failure
+from ..core.text import without_colour
+from ..engine.client import Output
+
+_GLYPHS = re.compile("[\u00d7\u2502\u251c\u2570\u2500\u25b6]")
+_GATEWAY_DOWN = (
+    *("failed to connect to gateway", "tcp connect error", "client error (Connect)", "transport error"),
+    *("No active gateway", "No gateway configured", "Unknown gateway"),
+)
+_NOT_READY = (
+    *("is not ready (phase:", "is no longer ready (phase:", "sandbox is not ready", "sandbox must be Ready to stop"),
+    *("supervisor session not connected", "supervisor session disconnected"),
+    *("relay channel dropped", "relay channel timed out", "relay open timed out"),
+    *('message: "No such file or directory (os error 2)"', 'message: "Connection refused (os error 111)"'),
+    *("exec relay closed before the command reported an exit status", "waiting for sandbox to reach"),
+)
+# A gRPC status comes in two envelopes: by its description, or by its name.
+_STATUS_NAMES = {
+    "The service is currently unavailable": "Unavailable",
+    "Deadline expired before operation could complete": "DeadlineExceeded",
+    "The system is not in a state required for the operation's execution": "FailedPrecondition",
+}
+
+
+def unwrapped(stderr: str) -> str:
+    return " ".join(_GLYPHS.sub(" ", without_colour(stderr)).split()).removeprefix("Error: ")
+
+
+def _squashed(text: str) -> str:
+    """A wrap can fall inside a word or a name, so blanks are not compared at all."""
+    return "".join(text.replace("\\", "").split())
+
+
+class Complaint:
+    """One error, in a form that phrases can be looked for in. Statuses read `status: NAME` in either envelope."""
+
+    def __init__(self, stderr: str) -> None:
+        text = _squashed(unwrapped(stderr))
+        for description, name in _STATUS_NAMES.items():
+            text = text.replace(_squashed(f"code: '{description}'"), f"status:{name}")
+        self._text = re.sub(r",details:\[\],metadata:MetadataMap\{headers:\{[^{}]*\}\}$", "", text).removesuffix(".")
+
+    def has(self, *phrases: str) -> bool:
+        return any(_squashed(phrase) in self._text for phrase in phrases)
+
+    def is_exactly(self, text: str) -> bool:
+        return self._text == _squashed(text)
+
+    @property
+    def is_handoff(self) -> bool:
+        """The gateway can say this for a while after the phase already reads Ready."""
+        return self.is_exactly('status: FailedPrecondition, message: "sandbox is not ready"')
+
+
+def error_of(output: Output, doing: str) -> Failure:
+    complaint, code = Complaint(output.stderr), Code.OPENSHELL_FAILED
+    if complaint.has(*_GATEWAY_DOWN):
+        code = Code.GATEWAY_UNREACHABLE
+    elif complaint.has(*_NOT_READY):
+        code = Code.SANDBOX_NOT_READY
+    return Failure(code, f"cannot {doing}: {unwrapped(output.stderr) or f'exit status {output.status}'}")

@@ -1,0 +1,197 @@
+"""Stop and start one sandbox, in the order that keeps its phase out of Error and Deleting.
+
+Every 2 s the gateway looks at the OLDEST container of a sandbox and reacts to any change in it, while stop, start
+and a reconcile every 60 s take the NEWEST. Only the phase Stopped is deaf to all that. docs/how-it-works.md has more.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from ..core.errors import Code, Failure
+from ..core.retry import Policy, attempts, retry
+from ..engine.client import Engine
+from ..engine.container import RUNNING, STOPPED, Container
+from .errors import error_of
+from .gateway import Gateway
+from .versions import Regime
+
+ONE_POLL_SECONDS = 2.5
+_UNTIL_REACHABLE = Policy(0.5, 2.0, codes=frozenset({Code.GATEWAY_UNREACHABLE}))
+_WHILE_READY_LAPSES = Policy(0.5, 2.0, retries=3, codes=frozenset({Code.SANDBOX_NOT_READY, Code.GATEWAY_UNREACHABLE}))
+# The CLI's own wait cannot see that the container has died, so it is kept short and the waiting is done here.
+_SHORT_WAIT = {"OPENSHELL_LIFECYCLE_TIMEOUT": "2"}
+
+
+class Phases:
+    """0.0.105 to 0.0.110. The other regimes differ from this one."""
+
+    # The phases in which someone has put it to rest, and those from which `sandbox stop` works.
+    resting: tuple[str, ...] = ("Stopped",)
+    stoppable: tuple[str, ...] = ("Ready", "Stopping", "Stopped")
+
+    def __init__(
+        self,
+        gateway: Gateway,
+        engine: Engine,
+        name: str,
+        sandbox_id: str,
+        containers: Callable[[], list[Container]],
+        timeout: float,
+    ) -> None:
+        self._gateway, self._engine, self._name, self._sandbox_id = gateway, engine, name, sandbox_id
+        self._containers, self._timeout = containers, timeout
+
+    def current(self) -> str:
+        record = self._gateway.records().get(self._name)
+        if record is None or record.id != self._sandbox_id:
+            message = f"gateway {self._gateway.name} has no record of sandbox {self._name} with ID {self._sandbox_id}"
+            raise Failure(Code.SANDBOX_RECORD_MISSING, message)
+        return record.phase
+
+    def dead_end(self, phase: str) -> Failure | None:
+        """The fault, if no start leaves this phase."""
+        if phase != "Deleting":
+            return None
+        message = f"sandbox {self._name} is in phase Deleting, which OpenShell never leaves"
+        return Failure(Code.SANDBOX_RECORD_MISSING, message, hint="Save it with `sandbox_backup`; then rebuild it.")
+
+    def can_stop(self) -> bool:
+        return self.current() in self.stoppable
+
+    def start(self, container_id: str) -> None:
+        phase = self._live_phase()
+        if phase == "Stopping":
+            self._stop_through_gateway()
+        if phase in (*self.resting, "Stopping", "Starting"):
+            retry(lambda: self._start_through_gateway(container_id), _UNTIL_REACHABLE, seconds=self._timeout)
+        else:
+            # The gateway refuses to start from here, but follows the container back to Ready.
+            self._engine.start(container_id)
+        self._await_ready(container_id)
+
+    def stop(self, good_id: str) -> None:
+        """Reach the phase in which containers may change, with the help of one that is known to work."""
+
+        def attempt() -> None:
+            phase = self._live_phase()
+            if phase not in self.stoppable:
+                self._engine.start(good_id)
+                self._await_ready(good_id)
+            if phase != "Stopped":
+                self._stop_through_gateway()
+
+        retry(attempt, _WHILE_READY_LAPSES, seconds=self._timeout)
+
+    def stop_if_possible(self) -> None:
+        if self.current() in ("Ready", "Stopping"):
+            # Ready can lapse at any moment. Then `stop` takes the long way round.
+            with suppress(Failure):
+                self._stop_through_gateway()
+
+    def _start_through_gateway(self, container_id: str) -> None:
+        output = self._gateway.cli.run("sandbox", "start", self._name, env=_SHORT_WAIT)
+        if output.status and self._engine.get(container_id).run_state != RUNNING:
+            failure = error_of(output, f"start sandbox {self._name}")
+            if failure.code is Code.OPENSHELL_FAILED:
+                self._live_phase()
+                raise Failure(Code.SANDBOX_NOT_READY, failure.message)
+            # If only the CLI's short wait ran out, our own wait has the better account of why.
+            if failure.code is not Code.SANDBOX_NOT_READY:
+                raise failure
+
+    def _stop_through_gateway(self) -> None:
+        self._gateway.cli.must(f"stop sandbox {self._name}", "sandbox", "stop", self._name, seconds=30 + self._timeout)
+        if (phase := self.current()) != "Stopped":
+            raise Failure(Code.SANDBOX_NOT_READY, f"sandbox {self._name} is in phase {phase} after a stop")
+
+    def _live_phase(self) -> str:
+        if fault := self.dead_end(phase := self.current()):
+            raise fault
+        return phase
+
+    def _await_ready(self, container_id: str) -> None:
+        nudge_at = time.monotonic() + 3 * ONE_POLL_SECONDS
+        for _ in attempts(seconds=self._timeout):
+            phase, container = self._live_phase(), self._engine.get(container_id)
+            if container.run_state == STOPPED:
+                raise Failure(Code.SANDBOX_NOT_READY, f"{container.describe_run()} before the sandbox was Ready")
+            if phase == "Ready":
+                return
+            if phase == "Error" and time.monotonic() > nudge_at and self._containers()[0].id != container_id:
+                # A reconcile has judged the dead, newer twin. Only a change in this container corrects that.
+                self._engine.stop(container_id)
+                time.sleep(ONE_POLL_SECONDS)
+                self._engine.start(container_id)
+                nudge_at = time.monotonic() + 3 * ONE_POLL_SECONDS
+        message = f"sandbox {self._name} is still in phase {phase} after {self._timeout:g} s"
+        raise Failure(Code.SANDBOX_NOT_READY, message)
+
+
+class _EngineDriven(Phases):
+    """The phase only follows the container, and reads Error while that is stopped."""
+
+    resting = ()
+
+    def can_stop(self) -> bool:
+        return True
+
+    def stop(self, good_id: str) -> None:
+        self._engine.stop(good_id)
+
+
+class _ErrorIsFinal(Phases):
+    def dead_end(self, phase: str) -> Failure | None:
+        if phase != "Error":
+            return super().dead_end(phase)
+        message = f"sandbox {self._name} is in phase Error, which OpenShell {self._gateway.version.text} never leaves"
+        return Failure(Code.REBUILD_REQUIRED, f"{message}, so it needs a rebuild")
+
+    def stop(self, good_id: str) -> None:
+        try:
+            super().stop(good_id)
+        except Failure as failure:
+            # Error is as deaf to what happens to the containers as Stopped is.
+            if failure.code is not Code.REBUILD_REQUIRED and self.current() != "Error":
+                raise
+
+
+class _Later(Phases):
+    resting = ("Stopped", "Suspended", "Completed")
+    stoppable = (*Phases.stoppable, "Suspending", "Suspended", "Completed", "Error")
+
+    def start(self, container_id: str) -> None:
+        phase = self._live_phase()
+        if phase == "Suspended":
+            # A start would discard the memory that the suspension kept.
+            self._gateway.cli.must(f"resume sandbox {self._name}", "sandbox", "resume", self._name)
+        elif phase == "Error":
+            self._leave_error(container_id)
+        elif phase in (*self.resting, "Stopping", "Starting"):
+            return super().start(container_id)
+        elif self._engine.get(container_id).status == "paused":
+            # Nothing else is asked of the engine: only the gateway can give the workload its supervisor.
+            self._engine.start(container_id)
+        return self._await_ready(container_id)
+
+    def _leave_error(self, container_id: str) -> None:
+        # Some releases start from some kinds of Error directly, and some only after a stop.
+        with suppress(Failure):
+            self._stop_through_gateway()
+        try:
+            self._start_through_gateway(container_id)
+        finally:
+            if self.current() == "Error":
+                message = f"OpenShell {self._gateway.version.text} would not take sandbox {self._name} out of Error"
+                hint = "Delete it and create it again; then run `sandbox_restore` with `allow_other_identity: true`."
+                raise Failure(Code.REBUILD_REQUIRED, message, hint=hint)
+
+
+PHASES_BY_REGIME: dict[Regime, type[Phases]] = {
+    Regime.ENGINE_DRIVEN: _EngineDriven,
+    Regime.HEALING: Phases,
+    Regime.ERROR_IS_FINAL: _ErrorIsFinal,
+    Regime.LATER: _Later,
+}

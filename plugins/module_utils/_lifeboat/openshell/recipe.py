@@ -1,0 +1,167 @@
+"""All that it takes to create a sandbox again on 0.0.111 and later, read from its gateway and its container."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..core.durable import replace_file
+from ..core.errors import Code, Failure, host_io
+from ..core.paths import is_within
+from ..core.text import redact
+from ..engine.container import Container
+from .containers import main_process
+from .gateway import Gateway
+
+# What the gateway gives every sandbox, as it is set up today.
+_GATEWAYS_MOUNTS = ("/etc/openshell", "/opt/openshell")
+_GATEWAYS_SETTINGS = ("RestartPolicy", "NetworkMode", "ExtraHosts")
+
+
+@dataclass
+class Recipe:
+    """The gateway's share. The container's share, with the values of its variables, stays in the backup."""
+
+    policy: dict[str, Any]
+    providers: list[str]
+    labels: dict[str, str]
+    settings: dict[str, str]
+    # Name, or "-" for the one that has none, to port.
+    services: dict[str, str]
+
+
+def _refused(message: str) -> Failure:
+    return Failure(Code.REBUILD_REFUSED, message)
+
+
+def _table(text: str) -> list[list[str]]:
+    """An empty table is one sentence, so it too has no rows below the first line."""
+    return [line.split() for line in text.strip().splitlines()[1:] if line.strip()]
+
+
+def read_recipe(gateway: Gateway, name: str) -> Recipe:
+    cli = gateway.cli
+    try:
+        # The effective policy also holds the providers' rules, which `sandbox create` does not take.
+        policy = cli.json("read the policy", "policy", "get", name, "--base")
+        if policy.get("policy_source") == "global" or not isinstance(policy["policy"], dict):
+            raise _refused(f"the own policy of {name} cannot be read, as happens while a global one is set")
+        settings = json.loads(cli.must("read the settings", "settings", "get", name, "--json"))["settings"]
+        services = _table(cli.must("list services", "service", "list", name))
+        return Recipe(
+            policy=policy["policy"],
+            providers=[row[0] for row in _table(cli.must("list providers", "sandbox", "provider", "list", name))],
+            labels=dict(cli.json("read the labels", "sandbox", "get", name)["labels"] or {}),
+            settings={key: str(given["value"]) for key, given in settings.items() if given["scope"] == "sandbox"},
+            services={row[1]: row[2].rpartition(":")[2] for row in services},
+        )
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise _refused(f"OpenShell describes {name} in an unknown shape ({error!r})") from error
+
+
+def arguments_of(container: Container) -> list[str]:
+    """The flags of `sandbox create`, and the command, that the container was made from."""
+    main, host = main_process(container), container.host_config
+    if main is None:
+        raise _refused(f"the command of container {container.id} cannot be read")
+    flags = [f"--from={container.image_id}", *(f"--env={entry}" for entry in _user_environment(container))]
+    if host.get("NanoCpus"):
+        flags.append(f"--cpu={host['NanoCpus'] // 10**6}m")
+    if host.get("Memory"):
+        flags.append(f"--memory={host['Memory']}")
+    requests = (request for request in host.get("DeviceRequests") or () if request.get("Driver") == "cdi")
+    gpus = [device for request in requests for device in request["DeviceIDs"]]
+    if gpus:
+        flags.append(f"--gpu={len(gpus)}")
+    driver = {key: value for key, value in {"mounts": _mounts(container), "cdi_devices": gpus}.items() if value}
+    if driver:
+        flags.append(f"--driver-config-json={json.dumps({'docker': driver})}")
+    return [*flags, "--tty" if main.tty else "--no-tty", "--detach", "--", *main.command]
+
+
+def _user_environment(container: Container) -> list[str]:
+    try:
+        given = [json.loads(text).items() for text in container.env_values("OPENSHELL_USER_ENVIRONMENT")]
+    except (ValueError, AttributeError) as error:
+        raise _refused(f"the variables of container {container.id} cannot be read") from error
+    entries = []
+    for name, value in (pair for pairs in given for pair in pairs):
+        entries.append(entry := f"{name}={value}")
+        if redact(entry) != entry and not re.fullmatch(r"unused|openshell:resolve:env:\w+", str(value)):
+            message = f"the variable {name} may hold a credential, and OpenShell takes variables on its command line"
+            hint = "Create the sandbox again by hand, with that credential in a provider; then restore the backup."
+            raise Failure(Code.REBUILD_REFUSED, message, hint=hint)
+    return entries
+
+
+def _own_mounts(container: Container) -> list[dict[str, Any]]:
+    own = (m for m in container.mounts if not any(is_within(m["Destination"], top) for top in _GATEWAYS_MOUNTS))
+    return sorted(own, key=lambda mount: mount["Destination"])
+
+
+def _mounts(container: Container) -> list[dict[str, Any]]:
+    """An anonymous volume goes by its name too, or the new sandbox would get an empty one."""
+    declared = {mount["Target"]: mount for mount in container.host_config.get("Mounts") or ()}
+    mounts = []
+    for mount in _own_mounts(container):
+        wanted = {"type": mount["Type"], "target": mount["Destination"]}
+        asked = declared.get(mount["Destination"], {})
+        if mount["Type"] == "tmpfs":
+            tmpfs = asked.get("TmpfsOptions") or {}
+            options = ["=".join(option) for option in tmpfs.get("Options") or ()]
+            extras = {"size_bytes": tmpfs.get("SizeBytes"), "mode": tmpfs.get("Mode"), "options": options}
+        else:
+            wanted.update(source=mount.get("Name") or mount["Source"], read_only=not mount["RW"])
+            modes = mount.get("Mode", "").split(",") if mount["Type"] == "bind" else []
+            label = "shared" if "z" in modes else "private" if "Z" in modes else None
+            extras = {"subpath": (asked.get("VolumeOptions") or {}).get("Subpath"), "selinux_label": label}
+        mounts.append({**wanted, **{key: value for key, value in extras.items() if value}})
+    return mounts
+
+
+def create(gateway: Gateway, name: str, recipe: Recipe, arguments: list[str], folder: Path, seconds: float) -> None:
+    """A failure can leave a record in Error behind."""
+    policy = folder / "policy.json"
+    with host_io("write the policy"):
+        replace_file(policy, json.dumps(recipe.policy).encode())
+    flags = [f"--name={name}", f"--policy={policy}", "--no-auto-providers", "--no-credential-warnings"]
+    flags += [f"--provider={provider}" for provider in recipe.providers]
+    flags += [f"--label={key}={value}" for key, value in recipe.labels.items()]
+    try:
+        wait = {"OPENSHELL_PROVISION_TIMEOUT": f"{seconds:.0f}"}
+        gateway.cli.must(
+            f"create sandbox {name}", "sandbox", "create", *flags, *arguments, seconds=seconds + 30, env=wait
+        )
+    finally:
+        policy.unlink(missing_ok=True)
+
+
+def apply_rest(gateway: Gateway, name: str, recipe: Recipe) -> None:
+    """What `sandbox create` has no flag for."""
+    for key, value in recipe.settings.items():
+        gateway.cli.must(f"set {key}", "settings", "set", name, f"--key={key}", f"--value={value}")
+    for service, port in recipe.services.items():
+        gateway.cli.must(f"expose port {port}", "service", "expose", name, port, *([] if service == "-" else [service]))
+
+
+def delete(gateway: Gateway, name: str) -> None:
+    gateway.cli.must(f"delete sandbox {name}", "sandbox", "delete", name, seconds=3600)
+
+
+def differences(old: Container, new: Container) -> list[str]:
+    """The names, never the values, of the settings that a user chose and that `new` lacks. The command aside."""
+
+    def chosen(container: Container) -> dict[str, Any]:
+        host, config = container.host_config, container.config
+        found = {key: host[key] for key in host.keys() - {"Binds", "Mounts", *_GATEWAYS_SETTINGS}}
+        found.update({key: config.get(key) for key in ("Entrypoint", "Cmd", "User")}, Image=container.image_id)
+        found.update({f"mount {mount['target']}": mount for mount in _mounts(container)})
+        variables = (entry.partition("=") for entry in config.get("Env") or ())
+        found.update({f"variable {name}": [value] for name, _, value in variables if not name.startswith("OPENSHELL_")})
+        return {key: value for key, value in found.items() if value}
+
+    was, now = chosen(old), chosen(new)
+    return sorted(key for key in {*was, *now} if was.get(key) != now.get(key))

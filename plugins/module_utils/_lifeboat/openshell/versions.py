@@ -1,0 +1,50 @@
+"""What differs between releases of OpenShell. docs/compatibility.md says which of it was measured."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from enum import Enum
+
+_UNKNOWN = (1 << 31, 0, 0)
+
+
+class Regime(Enum):
+    # There is no `sandbox stop`, so the engine stops and starts the container.
+    ENGINE_DRIVEN = (0, 0, 0)
+    # The phase Error lasts only as long as its cause.
+    HEALING = (0, 0, 105)
+    # Nothing leaves the phase Error.
+    ERROR_IS_FINAL = (0, 0, 111)
+    # Two containers from 0.1.0 on. Some releases leave Error by a stop and a start, so that is tried.
+    LATER = (0, 0, 117)
+
+
+@dataclass(frozen=True)
+class Version:
+    text: str
+    numbers: tuple[int, ...]
+
+    @classmethod
+    def parse(cls, text: str) -> Version:
+        """One that cannot be read, or a build that was given none, counts as later than all that are known."""
+        found = re.search(r"(\d+)\.(\d+)\.(\d+)\S*", text)
+        numbers = tuple(map(int, found.groups())) if found else ()
+        return cls(found[0] if found else "of an unknown version", numbers if any(numbers) else _UNKNOWN)
+
+    @property
+    def regime(self) -> Regime:
+        return next(regime for regime in reversed(Regime) if self.numbers >= regime.value)
+
+    @property
+    def has_workspaces(self) -> bool:
+        return self.numbers >= (0, 0, 88)
+
+    @property
+    def has_json_status(self) -> bool:
+        return self.numbers >= (0, 0, 92)
+
+    @property
+    def came_with_forward_service(self) -> bool:
+        """Every NemoClaw that runs on this release expects `forward service`."""
+        return (0, 0, 116) <= self.numbers < _UNKNOWN

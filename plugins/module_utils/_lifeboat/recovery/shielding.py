@@ -1,0 +1,35 @@
+"""Keep a Shields-locked sandbox locked, and able to start."""
+
+from __future__ import annotations
+
+from ..nemoclaw import seal
+from .sandbox import Sandbox
+
+RESTORE_ACCESS = "restore-shields-access"
+
+
+def is_locked(sandbox: Sandbox) -> bool:
+    return sandbox.shields is not None and sandbox.shields.is_locked
+
+
+def _sealed_folder(sandbox: Sandbox) -> str | None:
+    """Only OpenClaw's boot depends on it."""
+    profile = sandbox.profile
+    return profile.manifest.config_dir if profile and profile.agent == "openclaw" and is_locked(sandbox) else None
+
+
+def drifted(sandbox: Sandbox, container_id: str) -> list[str]:
+    folder = _sealed_folder(sandbox)
+    return list(seal.amendments(sandbox.files(container_id), folder)) if folder else []
+
+
+def restore_access(sandbox: Sandbox, container_id: str) -> None:
+    if folders := drifted(sandbox, container_id):
+        sandbox.report.diff(sandbox.name, dict.fromkeys(folders, "drifted"), dict.fromkeys(folders, "as Shields want"))
+        if sandbox.act(RESTORE_ACCESS, f"set the owner and mode of {' and '.join(folders)}"):
+            seal.amend(sandbox.files(container_id), str(_sealed_folder(sandbox)))
+
+
+def check_no_timer(sandbox: Sandbox) -> None:
+    if sandbox.shields:
+        sandbox.shields.check_no_timer()
