@@ -169,7 +169,12 @@ class Gateway:
             ending = ["--detach", "--", *(agent_command(port) if started else ["sleep", "infinity"])]
         else:
             ending = ["--", "true"]
-        self.run("sandbox", "create", "--name", name, "--from", image, *flags, "--no-tty", *ending)
+        result = self.run(
+            "sandbox", "create", "--name", name, "--from", image, *flags, "--no-tty", *ending, check=False
+        )
+        # The status of `true` can be lost like that of any brief command, and the sandbox is there all the same.
+        if result.returncode and "ssh exited with status" not in result.stderr:
+            raise AssertionError(f"cannot create {name}:\n{result.stdout}{result.stderr}")
         wait_until(lambda: self.phase(name) == "Ready", f"{name} to be Ready")
         sandbox = Sandbox(self, name, self._record(name)["id"], port)
         if started:
