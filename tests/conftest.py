@@ -1,14 +1,16 @@
 import os
+import shutil
 
 import pytest
 
-pytest_plugins = ["support.fixtures"]
 pytest.register_assert_rewrite("support.collection", "support.plain", "support.scenes")
+pytest_plugins = ["support.fixtures"]
 
 from support import collection  # noqa: E402
 from support.images import build_image  # noqa: E402
 from support.plain import Box  # noqa: E402
 from support.proxy import Proxy  # noqa: E402
+from support.scripted import Scripted  # noqa: E402
 
 
 @pytest.fixture
@@ -58,8 +60,30 @@ def sandbox(gateway, agent_image, name):
 
 
 @pytest.fixture
+def running(gateway, agent_image, name):
+    """In place of `sandbox`: one whose own command starts its agent."""
+    yield gateway.create_sandbox(name, agent_image, started=True)
+    gateway.delete_sandbox(name)
+
+
+@pytest.fixture
 def nemo(gateway, name, store):
     """The collection, aimed at `sandbox`."""
     lifeboat = collection.for_gateway(gateway, store)
     lifeboat.options["name"] = name
-    return lifeboat
+    yield lifeboat
+    shutil.rmtree(gateway.nemoclaw_dir / "source", ignore_errors=True)
+
+
+@pytest.fixture
+def cli(gateway, nemo, tmp_path):
+    """Sends the calls of `nemo` through a script."""
+    scripted = Scripted(gateway, tmp_path)
+    nemo.options["openshell"] = scripted.path
+    return scripted
+
+
+@pytest.fixture
+def error_heals(gateway):
+    if gateway.error_is_final:
+        pytest.skip("needs an OpenShell on which the phase Error heals")

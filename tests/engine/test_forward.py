@@ -1,14 +1,18 @@
 """Host forwards. These run on the stand-in, and on real OpenShell in the live tier."""
 
+import json
 import os
 import signal
 import socket
+import stat
 from pathlib import Path
 
 import pytest
 from support import steps
-from support.scenes import AT_ONCE
-from support.waiting import free_port, is_listening, wait_until
+from support.scenes import AT_ONCE, install_nemoclaw, layer, only, succeeded
+from support.sshd import ssh_host
+from support.systemd import user_manager
+from support.waiting import free_port, holder, is_listening, wait_until
 
 
 @pytest.fixture(autouse=True)
@@ -16,9 +20,8 @@ def agent(sandbox):
     sandbox.start_agent_beside()
 
 
-def forwarder_pid(sandbox):
-    file = Path(sandbox.gateway.env["XDG_CONFIG_HOME"], "openshell", "forwards", f"{sandbox.name}-{sandbox.port}.pid")
-    return int(file.read_text().split("\t")[0])
+def pid_file(sandbox):
+    return Path(sandbox.gateway.env["XDG_CONFIG_HOME"], "openshell", "forwards", f"{sandbox.name}-{sandbox.port}.pid")
 
 
 def test_f3_the_task_returns_although_the_forwarder_holds_the_clis_output(nemo, sandbox):
@@ -28,27 +31,108 @@ def test_f3_the_task_returns_although_the_forwarder_holds_the_clis_output(nemo, 
     result = nemo.ok("sandbox_forward")
 
     assert result["forwards"] == [{"port": sandbox.port, "bind": "127.0.0.1", "state": "started"}]
-    assert os.readlink(f"/proc/{forwarder_pid(sandbox)}/fd/2") != os.devnull
+    output = Path(f"/proc/{holder(sandbox.port)}/fd/2").stat()
+    assert (stat.S_ISREG(output.st_mode), output.st_mode & 0o777) == (True, 0o600)
     assert steps.fetch(sandbox.port, "/health")[0] == 200
     assert not nemo.ok("sandbox_forward")["changed"]
 
 
-def test_a_dead_forward_is_repaired_alone_and_keeps_its_bind(nemo, sandbox):
-    nemo.ok("sandbox_forward", bind="127.0.0.2")
-    os.kill(forwarder_pid(sandbox), signal.SIGKILL)
-    wait_until(lambda: steps.forward_status(sandbox) == "dead", "the forward to die")
-    assert nemo.ok("sandbox_info")["sandboxes"][0]["plan"] == ["start-forward"]
-    actions = nemo.ok("sandbox_recover")["actions"]
-    assert [(action["action"], action["detail"]) for action in actions] == [
-        ("start-forward", f"127.0.0.2:{sandbox.port}")
-    ]
+def kill_forward(sandbox):
+    os.kill(holder(sandbox.port), signal.SIGKILL)
+    wait_until(lambda: not is_listening(sandbox.port), "the forward to die")
 
 
-def test_a_port_that_someone_else_holds_is_left_to_them(nemo, sandbox):
+def started(result):
+    return [(action["action"], action["detail"]) for action in result["actions"]]
+
+
+@pytest.mark.parametrize("shape", ["ssh", "service"])
+def test_f1_f5_a_dead_forward_is_repaired_alone_and_keeps_its_bind(nemo, sandbox, shape):
+    nemo.options["forwarding"] = {"shape": shape}
+    nemo.ok("sandbox_forward", bind="0.0.0.0")
+    kill_forward(sandbox)
+    assert only(nemo.ok("sandbox_info"))["plan"] == ["start-forward"]
+    assert started(nemo.ok("sandbox_recover")) == [("start-forward", f"0.0.0.0:{sandbox.port}")]
+    assert steps.fetch(sandbox.port, "/health")[0] == 200
+
+
+def test_f5_a_forward_is_never_widened_unasked(nemo, sandbox, gateway):
+    gateway.update_row(sandbox.name, dashboardRemoteBindPrepared=True)
+    nemo.env["NEMOCLAW_DASHBOARD_BIND"] = "0.0.0.0"
+    result = nemo.ok("sandbox_recover")
+    assert (started(result), "`bind`" in result.warned) == ([("start-forward", f"127.0.0.1:{sandbox.port}")], True)
+
+
+def test_f1_a_forward_that_works_but_is_not_listed_is_healthy_and_can_be_stopped(nemo, sandbox):
+    steps.forward(sandbox)
+    pid_file(sandbox).unlink()
+    (working,) = layer(only(nemo.ok("sandbox_info")), "forward")["evidence"]["working"]
+    assert (working["pid"], working["listed"]) == (holder(sandbox.port), False)
+    assert not nemo.ok("sandbox_recover")["changed"]
+    nemo.ok("sandbox_forward", state="stopped")
+    assert not is_listening(sandbox.port)
+
+
+def test_f1_a_forward_that_listens_with_nothing_behind_it_is_replaced(nemo, sandbox):
+    steps.forward(sandbox)
+    os.kill(frozen := holder(sandbox.port), signal.SIGSTOP)
+    assert nemo.ok("sandbox_forward").verbs == ["start-forward"]
+    assert (holder(sandbox.port) != frozen, steps.fetch(sandbox.port, "/health")[0]) == (True, 200)
+
+
+def test_f2_a_port_that_someone_else_holds_is_left_to_them(nemo, sandbox):
     with socket.create_server(("127.0.0.1", sandbox.port)):
         for module in ("sandbox_forward", "sandbox_recover"):
             result = nemo.fails("port-ownership-conflict", module)
             assert (f"pid {os.getpid()}" in result["msg"], result["changed"]) == (True, False)
+
+
+def test_f2_the_forward_of_another_sandbox_is_named_and_left_running(nemo, sandbox, gateway, new_sandbox):
+    other = new_sandbox(gateway)
+    gateway.run("forward", "start", "--background", sandbox.port, other.name)
+    theirs = holder(sandbox.port)
+    assert f"a forward of sandbox {other.name}" in nemo.fails("port-ownership-conflict", "sandbox_recover")["msg"]
+    nemo.ok("sandbox", state="stopped")
+    assert holder(sandbox.port) == theirs
+
+
+@pytest.mark.parametrize("names_endpoint", [False, True])
+def test_f6_the_forward_has_the_shape_that_the_installed_nemoclaw_accepts(nemo, sandbox, gateway, names_endpoint):
+    steps.forward(sandbox)
+    source = 'push("--gateway-endpoint")' if names_endpoint else ""
+    install_nemoclaw(gateway.nemoclaw_dir, {"dist/lib/adapters/openshell/forward-service.js": source})
+
+    assert nemo.ok("sandbox_recover").verbs == ["start-forward"]
+
+    endpoint = f"--gateway-endpoint http://127.0.0.1:{gateway.port} " if names_endpoint else ""
+    expected = (
+        f"{gateway.cli} --gateway {gateway.name} {endpoint}--workspace default forward service {sandbox.name} "
+        f"--target-port {sandbox.port} --target-host 127.0.0.1 --local 127.0.0.1:{sandbox.port} "
+    )
+    command_line = Path(f"/proc/{holder(sandbox.port)}/cmdline").read_text().replace("\0", " ")
+    # The stand-in is a script, so its interpreter comes first.
+    assert command_line == expected if gateway.live else command_line.endswith(f" {expected}")
+    assert (steps.fetch(sandbox.port, "/health")[0], steps.forward_status(sandbox)) == (200, None)
+    assert not nemo.ok("sandbox_recover")["changed"]
+
+
+@pytest.mark.parametrize("shape", ["ssh", "service"])
+def test_f4_a_forward_outlives_the_oneshot_unit_that_started_it(nemo, sandbox, tmp_path, shape):
+    request = tmp_path / "request.json"
+    arguments = {**nemo.options, "forwarding": {"shape": shape}}
+    request.write_text(json.dumps({"ANSIBLE_MODULE_ARGS": arguments}, default=str))
+    module = "ansible_collections.lifeboat.recovery.plugins.modules.sandbox_forward"
+    with user_manager(tmp_path / "systemd") as manager:
+        status, output = manager.run_oneshot([*nemo.python, "-m", module, str(request)], nemo.env)
+        assert (status, "warnings" in json.loads(output)) == (0, False), output
+        assert steps.fetch(sandbox.port, "/health")[0] == 200
+
+
+def test_f4_a_forward_outlives_the_ssh_connection_that_started_it(nemo, sandbox, gateway, tmp_path):
+    del nemo.options["name"]
+    with ssh_host(tmp_path, {**gateway.env, "DOCKER_HOST": os.environ.get("DOCKER_HOST", "")}) as reach:
+        succeeded(nemo.playbook("start", inventory="far,", lifeboat_names=[sandbox.name], **reach))
+    assert steps.fetch(sandbox.port, "/health")[0] == 200
 
 
 def test_a_forward_with_nothing_behind_it_fails_and_is_taken_down(nemo):

@@ -1,8 +1,9 @@
-"""Recovering OpenShell sandboxes. These run on the stand-in, and on real OpenShell in the live tier."""
+"""Recreating OpenShell sandboxes where Error heals. These run on the stand-in, and for real in the live tier."""
 
 import base64
 import json
 import subprocess
+import time
 
 import pytest
 from support import steps
@@ -11,6 +12,8 @@ from support.images import FAULTS, sandbox_image
 from support.plain import docker, inspect, shell, tree
 from support.proxy import kill_after, kill_before, refuse
 from support.scenes import AT_ONCE, MEMORY, lose_agent, recalled, remember, succeeded
+
+pytestmark = pytest.mark.usefixtures("error_heals")
 
 RECREATE = ["stop", "save", "stage", "restore", "prove", "commit", "start-forward"]
 FORBIDDEN = {"Error", "Deleting", None}
@@ -216,16 +219,34 @@ def test_only_proven_absence_leads_to_a_recreate(nemo, sandbox, reply, code):
     left_alone(nemo, sandbox, code, timeout=1)
 
 
-def test_an_expired_token_is_refused_before_the_stop(nemo, sandbox):
+def test_l8_an_expired_token_is_refused_before_the_stop(nemo, sandbox):
     claims = base64.urlsafe_b64encode(b'{"exp": 1700000000}').decode().rstrip("=")
     sandbox.token_path.write_text(f"header.{claims}.signature")
     left_alone(nemo, sandbox, "token-expired")
 
 
-def test_a_twin_that_is_not_ours_is_refused_by_name(nemo, sandbox, client):
+def test_l3_a_twin_that_is_not_ours_is_refused_by_name(nemo, sandbox, client):
     create_clone(client, sandbox)
     message = left_alone(nemo, sandbox, "sandbox-ambiguous")
     assert [container in message for container in sandbox.containers()] == [True, True]
+
+
+def test_l3_a_twin_that_nemoclaw_parked_is_explained_and_its_commands_lead_back(nemo, sandbox, gateway, client, store):
+    remember(old := sandbox.containers()[0])
+    name = inspect(old)["Name"].lstrip("/")
+    _old, empty = steps.stop_and_clone(client, sandbox)
+    docker("rename", old, f"{name}-nemoclaw-gpu-backup-1787000000000")
+    docker("rename", empty, name)
+    time.sleep(steps.ONE_POLL)
+    steps.start(sandbox)
+
+    error = nemo.fails("sandbox-ambiguous", "sandbox_recover")["error"]
+
+    assert (error["reason"], old in error["msg"], empty in error["msg"]) == ("parked-by-nemoclaw", True, True)
+    assert nemo.ok("sandbox_backup", container_id=old)["backup"]["container_id"] == old
+    subprocess.run(["sh", "-ec", "\n".join(error["commands"])], env=gateway.environment(), check=True, timeout=90)
+    assert [copy.stat().st_mode & 0o777 for copy in store.glob("*/by-hand-*.tar")] == [0o600, 0o600]
+    assert (recover(nemo).verbs, recalled(sandbox.port)) == (RECREATE, MEMORY)
 
 
 def test_its_container_cannot_be_passed_off_as_a_plain_one(nemo, sandbox):
@@ -233,25 +254,16 @@ def test_its_container_cannot_be_passed_off_as_a_plain_one(nemo, sandbox):
     assert sandbox.name in left_alone(nemo, sandbox, "invalid-input", name=container_name)
 
 
-def test_with_the_gateway_down_nothing_is_called_absent_and_a_backup_works(nemo, sandbox, gateway):
+def test_l6_with_the_gateway_down_nothing_is_called_absent_and_a_backup_works(nemo, sandbox, gateway):
     with gateway.down():
         left_alone(nemo, sandbox, "gateway-unreachable", name=None)
         assert nemo.ok("sandbox_backup")["backup"]["paths"] == ["/sandbox"]
 
 
-def cli_with(shell_case, gateway, folder):
-    """The gateway's CLI, behind one `case` clause on its arguments."""
-    cli = folder / "openshell"
-    cli.write_text(f'#!/bin/sh\ncase "$*" in {shell_case} esac\nexec {gateway.cli} "$@"\n')
-    cli.chmod(0o755)
-    return cli
-
-
-def test_our_own_stop_never_passes_for_a_deliberate_one(nemo, sandbox, gateway, tmp_path):
+def test_our_own_stop_never_passes_for_a_deliberate_one(nemo, sandbox, cli):
     remember(sandbox.containers()[0])
-    second_start_fails = f'*"sandbox start"*) mkdir {tmp_path}/started 2>/dev/null || exit 1;;'
-    flaky = cli_with(second_start_fails, gateway, tmp_path)
-    assert nemo.fails("sandbox-not-ready", "sandbox_recover", openshell=flaky, health=AT_ONCE).verbs[-1] == "commit"
+    cli.on("sandbox start", ":", "exit 1")
+    assert nemo.fails("sandbox-not-ready", "sandbox_recover", health=AT_ONCE).verbs[-1] == "commit"
     assert steps.phase(sandbox) == "Stopped"
     assert (recover(nemo)["sandboxes"][0]["outcome"], recalled(sandbox.port)) == ("repaired", MEMORY)
 
@@ -270,7 +282,7 @@ def test_the_supervisors_own_logs_are_no_reason_for_another_backup(nemo, sandbox
     assert not nemo.ok("sandbox_backup")["changed"]
 
 
-def test_an_exit_status_that_openshell_loses_is_no_reason_to_roll_back(nemo, sandbox, gateway, tmp_path):
-    first_exec_fails = f'*"sandbox exec"*) ! mkdir {tmp_path}/lost 2>/dev/null || exit 1;;'
-    assert recover(nemo, openshell=cli_with(first_exec_fails, gateway, tmp_path)).verbs == RECREATE
-    assert (tmp_path / "lost").exists()
+def test_an_exit_status_that_openshell_loses_is_no_reason_to_roll_back(nemo, sandbox, cli):
+    cli.on("sandbox exec", "exit 1")
+    assert recover(nemo).verbs == RECREATE
+    assert cli.count("sandbox exec") > 1

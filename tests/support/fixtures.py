@@ -6,6 +6,7 @@ import os
 import docker
 import docker.errors
 import pytest
+from support.collection import forget
 from support.gateway_base import error_is_final_in
 from support.gateways import FINAL, HEALING, can_behave_as, default_version, open_gateway
 from support.images import sandbox_image
@@ -63,6 +64,7 @@ def new_sandbox(agent_image):
 
         def create(gateway, **options):
             name = f"new-{os.urandom(4).hex()}"
+            cleanup.callback(forget, name)
             cleanup.callback(gateway.delete_sandbox, name)
             return gateway.create_sandbox(name, agent_image, **options)
 

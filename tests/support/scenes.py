@@ -1,13 +1,16 @@
 """Situations that several tests, and the demo, start from."""
 
 import io
+import posixpath
 import re
+import shlex
 import tarfile
 
 from support.images import SANDBOX_UID
 from support.plain import shell
 from support.steps import fetch, start, stop
 
+HELPER = "/usr/local/bin/nemoclaw-gateway-control"
 AT_ONCE = {"settle": 0}
 MEMORY = "The user's cat is called Bosun."
 MEMORY_FILE = "/sandbox/.openclaw/workspace/memory/a.md"
@@ -53,3 +56,39 @@ def recap(run):
 def succeeded(run):
     assert run.returncode == 0, run.stdout
     return recap(run)
+
+
+def install(container, path, script):
+    """Put a shell script into a running container, as a program of its image."""
+    text = shlex.quote(f"#!/bin/sh\n{script}\n")
+    shell(container, f"mkdir -p {posixpath.dirname(path)}; printf %s {text} > {path}; chmod 755 {path}")
+
+
+def script_helper(container, *replies):
+    """Successive control requests get these shell replies, where "" is the helper's own. So do all later ones."""
+    cases = " ".join(f"{number}) {reply or ':'};;" for number, reply in enumerate(replies, 1))
+    shell(container, f"rm -f /tmp/requests; cp -n {HELPER} /usr/local/bin/own-helper")
+    count = 'echo "$1" >> /tmp/requests; case $(wc -l < /tmp/requests) in'
+    install(container, HELPER, f'{count} {cases} esac\nexec /usr/local/bin/own-helper "$@"')
+
+
+def serve_too(sandbox, *ports):
+    """From its next start, the stand-in agent also answers on these ports."""
+    shell(sandbox.containers()[0], f"echo {' '.join(map(str, ports))} > /sandbox/extra-ports")
+
+
+def install_nemoclaw(nemoclaw_dir, files):
+    """The few files of a NemoClaw checkout that say what it expects."""
+    for name, text in {"bin/nemoclaw.js": "", **files}.items():
+        (file := nemoclaw_dir / "source" / name).parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text)
+
+
+def layer(described, name):
+    (found,) = (layer for layer in described["layers"] if layer["name"] == name)
+    return found
+
+
+def only(result):
+    (sandbox,) = result["sandboxes"]
+    return sandbox

@@ -68,7 +68,7 @@ class Manager:
         # Files, because a process that outlives the unit would hold a pipe open.
         stdout, stderr = self._folder / f"{unit}.out", self._folder / f"{unit}.err"
         # A caller's copy of os.environ must not lead the service to another manager.
-        variables = {**(env or {}), **self.env}
+        variables = {**self.env, **(env or {}), "XDG_RUNTIME_DIR": self.env["XDG_RUNTIME_DIR"]}
         done = self._call(
             "systemd-run",
             "--quiet",

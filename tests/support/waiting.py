@@ -3,6 +3,7 @@
 import itertools
 import os
 import socket
+import subprocess
 import time
 
 # Below the kernel's ephemeral range, so that no outgoing connection takes a port between its choice and its use,
@@ -37,3 +38,8 @@ def is_listening(port):
     with socket.socket() as probe:
         probe.settimeout(2)
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def holder(port):
+    """The ID of the one process that listens on a port."""
+    return int(subprocess.check_output(["lsof", "-t", f"-iTCP:{port}", "-sTCP:LISTEN"]))

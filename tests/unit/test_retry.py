@@ -1,19 +1,9 @@
 import pytest
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.core.errors import Code, Failure
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.core.retry import Policy, attempts, retry
+from support.clock import StillClock
 
 TWICE_MORE = Policy(first_pause=2, longest_pause=2, retries=2, codes=frozenset({Code.ENGINE_UNREACHABLE}))
-
-
-class StillClock:
-    def __init__(self):
-        self.pauses = []
-
-    def now(self):
-        return sum(self.pauses)
-
-    def sleep(self, seconds):
-        self.pauses.append(seconds)
 
 
 def failing(*codes):
@@ -46,3 +36,11 @@ def test_the_last_failure_is_raised(codes, last):
 def test_pauses_grow_and_the_last_attempt_falls_on_the_deadline():
     clock = StillClock()
     assert [clock.now() for _ in attempts(Policy(2, 4), seconds=10, clock=clock)] == [0, 2, 5, 9, 10]
+
+
+def test_each_policy_keeps_its_own_count_and_its_own_time():
+    for_a_while = Policy(first_pause=5, longest_pause=5, seconds=60, codes=frozenset({Code.SANDBOX_NOT_READY}))
+    codes = [*[Code.ENGINE_UNREACHABLE] * 2, *[Code.SANDBOX_NOT_READY] * 12]
+    assert retry(failing(*codes), TWICE_MORE, for_a_while, clock=StillClock()) == "done"
+    with pytest.raises(Failure, match="attempt 15"):
+        retry(failing(*codes, Code.SANDBOX_NOT_READY), TWICE_MORE, for_a_while, clock=StillClock())

@@ -15,7 +15,7 @@ _CREATE_OPTIONS |= {"--gpu", "--driver-config-json", *_CREATE_SWITCHES}
 _SWITCHES = {"--background", "--version", "--policy-only", "--base", "--full", "--json", "--names", "--global", "--yes"}
 _SWITCHES |= _CREATE_SWITCHES
 _REPEATABLE = {"--provider", "--label", "--env", "--credential"}
-_GLOBAL = {"--gateway", "--workspace"}
+_GLOBAL = {"--gateway", "--gateway-endpoint", "--workspace"}
 
 
 class Invocation:

@@ -39,25 +39,21 @@ def search_path() -> str:
     return os.pathsep.join(filter(None, [os.environ.get("PATH"), str(home() / ".local/bin"), _SYSTEM_PATH]))
 
 
+def nearest_existing(path: Path) -> Path:
+    return next(place for place in (path, *path.parents) if os.path.lexists(place))
+
+
 def owns(path: Path) -> bool:
-    """Whether a path, or where it is missing the nearest folder above it, belongs to this user."""
-    for place in (path, *path.parents):
-        try:
-            return place.stat().st_uid == os.geteuid()
-        except FileNotFoundError:
-            continue
-        except OSError:
-            break
-    return False
+    """Whether a path, or where none can be seen the nearest folder above it, belongs to this user."""
+    return nearest_existing(path).lstat().st_uid == os.geteuid()
 
 
 def shed_inherited_home() -> None:
     """Some ways to become a user keep the caller's variables, which would lead to the caller's files."""
-    if not owns(Path(os.environ.get("HOME") or "/")):
-        os.environ["HOME"] = str(home())
-        for name in ("XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME"):
-            if name in os.environ and not owns(Path(os.environ[name])):
-                del os.environ[name]
+    for name in ("HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME"):
+        if name in os.environ and not os.access(nearest_existing(Path(os.environ[name]).absolute()), os.W_OK):
+            del os.environ[name]
+    os.environ.setdefault("HOME", str(home()))
 
 
 def environment() -> dict[str, str]:

@@ -13,6 +13,8 @@ from ..engine.client import Engine, Output
 from ..engine.container import full_id
 
 HELPER_ABSENT = "control-helper-absent"
+# The helper also says this while the start script is rewriting the configuration, and when its own check times out.
+UNSAFE_CONFIG = "unsafe-config-path"
 
 _HELPER = "/usr/local/bin/nemoclaw-gateway-control"
 # The helper runs as root, so nothing in the sandbox's environment may load code into it.
@@ -66,13 +68,13 @@ _LAYERS = (
         "In /sandbox/.hermes/.env, replace raw secrets with openshell:resolve:env:KEY placeholders, then run again.",
     ),
     _Layer(
-        "unsafe-config-path",
+        UNSAFE_CONFIG,
         _REFUSED,
         ("GATEWAY_UNSAFE_CONFIG_PATH", "HERMES_UNSAFE_CONFIG_PATH"),
         "The owners, modes or syntax of the agent's configuration are wrong. Run `nemoclaw NAME doctor`.",
     ),
     _Layer(
-        "unsafe-config-path",
+        UNSAFE_CONFIG,
         _REFUSED,
         ("HERMES_RUNTIME_CONFIG_GUARD_MISSING", "SECRET_BOUNDARY_VALIDATOR_MISSING"),
         _REBUILD,

@@ -97,6 +97,10 @@ class Gateway:
             lines = re.findall(r"(?m)^\s*(\w+): +(.*?)\s*$", cli.must(doing, "status"))
             status = {key.lower(): value.lower() for key, value in lines}
         state = status.get("status") if isinstance(status, dict) else None
+        if state == "not_configured":
+            raise Failure(
+                Code.GATEWAY_UNREACHABLE, f"gateway {self.name} is not in this user's `openshell gateway list`"
+            )
         if state != "connected":
             raise Failure(Code.GATEWAY_UNREACHABLE, f"gateway {self.name} is {state or 'not answering'}")
         return Version.parse(str(status.get("version")))

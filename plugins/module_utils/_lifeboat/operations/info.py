@@ -14,6 +14,7 @@ from ..recovery.diagnosis import Diagnosis, diagnose
 from ..recovery.discovery import Host
 from ..recovery.forwarding import agent_ports
 from ..recovery.sandbox import Sandbox
+from ..recovery.shielding import start_would_break_seal
 from ..recovery.survey import disagreements, finding, side_by_side, sources_of, survey
 
 _CALLERS_MISTAKES = (Code.SANDBOX_NOT_FOUND, Code.INVALID_INPUT, Code.CONTAINER_IDENTITY_CHANGED)
@@ -56,8 +57,8 @@ def _describe(host: Host, name: str, gateway: str | None, *, params: dict[str, A
         if container := found.container:
             described.update(container_id=container.id, image_id=container.image_id)
             wanted = sandbox.engine.image(params["image"] or container.image_id) or {}
-            up_to_date = wanted.get("Id") == container.image_id and not sandbox.needs_start_command(container)
-            described["up_to_date"] = up_to_date
+            is_flawed = sandbox.needs_start_command(container) or start_would_break_seal(sandbox, container)
+            described["up_to_date"] = wanted.get("Id") == container.image_id and not is_flawed
         described.update(_agent(sandbox))
         described["recreate"] = sandbox.owner.recreation()
     except Exception as error:

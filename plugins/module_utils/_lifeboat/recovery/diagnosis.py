@@ -106,7 +106,7 @@ def _look(sandbox: Sandbox, found: Diagnosis) -> None:
     asked = agent.how_it_is_asked(sandbox, container)
     found.judged("agent", found.sickness, f"healthy by {asked}", asked=asked, keepalive=is_keepalive(container))
     if found.sickness:
-        found.may_pass = found.sickness.code is Code.AGENT_HEALTH_UNKNOWN
+        found.may_pass = health.may_pass(found.sickness)
         found.plan = [*amend, *_cure_plan(sandbox, container, found.sickness, forwards)]
     elif sandbox.owner.gateway():
         found.plan = amend

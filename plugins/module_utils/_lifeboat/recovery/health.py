@@ -7,7 +7,7 @@ import time
 from ..core.errors import Code, Failure, Transient
 from ..core.retry import Policy, attempts, retry
 from ..engine.container import STOPPED, Container
-from ..nemoclaw import profiles
+from ..nemoclaw import control, profiles
 from . import agent
 from .options import Health
 from .sandbox import Sandbox
@@ -82,9 +82,14 @@ def watch(sandbox: Sandbox, container_id: str, health: Health, *, seconds: float
     return fault or Failure(Code.AGENT_HEALTH_UNKNOWN, f"the agent did not pass for {settle:g} s on end in time")
 
 
+def may_pass(fault: Failure) -> bool:
+    """Whether a fault that no repair is tried for can also be seen in a boot that ends well."""
+    return fault.code is Code.AGENT_HEALTH_UNKNOWN or fault.reason == control.UNSAFE_CONFIG
+
+
 def _waiting_is_useless(sandbox: Sandbox, container: Container, fault: Failure) -> bool:
     never_comes = fault.code is Code.AGENT_SUPERVISOR_ABSENT and sandbox.loses_agent_at_stop(container)
-    return never_comes or fault.code is Code.AGENT_REFUSED or container.run_state == STOPPED
+    return never_comes or (fault.code is Code.AGENT_REFUSED and not may_pass(fault)) or container.run_state == STOPPED
 
 
 def after_start(sandbox: Sandbox, container_id: str, health: Health) -> Failure | None:

@@ -111,6 +111,7 @@ def _proof(sandbox: Sandbox, container: Container) -> Failure | None:
 def _start(sandbox: Sandbox, container: Container) -> Failure | None:
     if container.status != "paused":
         preflight.check_startable(sandbox, container)
+        shielding.check_start_keeps_seal(sandbox, container)
     # A refusal can wait, since NemoClaw's own remedies need the container running.
     with suppress(Failure):
         shielding.restore_access(sandbox, container.id)

@@ -139,7 +139,7 @@ class OpenShellOwner(Owner):
         words = ("sandbox", "exec", "-n", self.name, "--no-tty", "--timeout", f"{seconds:.0f}", "--", *argv)
         for _ in attempts(repeat):
             output = self._gateway.cli.run(*words, seconds=seconds + 15)
-            if (output.status, output.stdout.strip(), output.stderr.strip()) != (1, "", ""):
+            if (output.status, output.stderr.strip()) != (1, ""):
                 break
         self.check_pin(container_id)
         if output.status == 124:

@@ -22,7 +22,7 @@ _SHOWN_IN_DIFF = 200
 
 def restart(sandbox: Sandbox, container: Container) -> None:
     preflight.check_restartable(sandbox, container)
-    run_state.refuse_losing_agent(sandbox, container)
+    run_state.check_comes_back(sandbox, container)
     sandbox.report.diff(sandbox.name, {"state": container.run_state}, {"state": "restarted"})
     if sandbox.act("restart", f"container {container.id}"):
         before = run_state.note(sandbox, container)
@@ -39,7 +39,7 @@ def restore(sandbox: Sandbox, container: Container, backup: Backup) -> bool:
         _remember(sandbox, backup.id, container.id)
         return False
     shielding.check_no_timer(sandbox)
-    run_state.refuse_losing_agent(sandbox, container)
+    run_state.check_comes_back(sandbox, container)
     layout = Layout(files, _safety_scope(backup), lenient=True)
     preflight.check_space(sandbox, sandbox.store(), layout, for_recreate=False)
     _report_diff(sandbox, pending)

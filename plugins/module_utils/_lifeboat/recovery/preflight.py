@@ -14,11 +14,12 @@ from ..core.text import some_of
 from ..engine.clone import Edits
 from ..engine.container import Container
 from ..engine.filesystem import LAYER, Filesystem
+from ..host.account import nearest_existing
 from ..nemoclaw.start_command import environment_edits, ownership_edits
 from ..state.capture import BYTES_PER_ENTRY, Capture
 from ..state.layout import Layout
 from ..state.scope import Scope
-from ..state.store import Store, nearest_existing
+from ..state.store import Store
 from . import shielding
 from .sandbox import Sandbox
 

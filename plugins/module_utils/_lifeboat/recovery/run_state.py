@@ -6,7 +6,7 @@ from ..core.errors import Code, Failure
 from ..engine.container import NO_RESTART, PAUSED, STOPPED, Container
 from ..openshell.forwards import SSH
 from ..state.scope import Scope
-from . import forwarding, health, saving
+from . import forwarding, health, saving, shielding
 from .journal import Before, Stop
 from .options import Health
 from .sandbox import Sandbox
@@ -98,7 +98,10 @@ def save_doomed_agent(sandbox: Sandbox, container: Container, scope: Scope) -> N
         saving.save_before_risk(sandbox, container.id, scope, "a live backup, before its agent is stopped")
 
 
-def refuse_losing_agent(sandbox: Sandbox, container: Container) -> None:
+def check_comes_back(sandbox: Sandbox, container: Container) -> None:
+    """Refuse a stop and start that the agent would not survive."""
+    if container.run_state != STOPPED:
+        shielding.check_start_keeps_seal(sandbox, container)
     if would_lose_agent(sandbox, container):
         message = f"the agent of {sandbox.name} runs beside a keepalive, and would not come back after a stop"
         raise Failure(Code.KEEPALIVE_WOULD_LOSE_AGENT, message)

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from ..core.errors import Code, Failure
+from ..engine.container import Container
 from ..nemoclaw import seal
+from ..nemoclaw.start_command import ownership_edits
+from ..openshell.containers import is_keepalive
 from .sandbox import Sandbox
 
 RESTORE_ACCESS = "restore-shields-access"
@@ -28,6 +32,20 @@ def restore_access(sandbox: Sandbox, container_id: str) -> None:
         sandbox.report.diff(sandbox.name, dict.fromkeys(folders, "drifted"), dict.fromkeys(folders, "as Shields want"))
         if sandbox.act(RESTORE_ACCESS, f"set the owner and mode of {' and '.join(folders)}"):
             seal.amend(sandbox.files(container_id), str(_sealed_folder(sandbox)))
+
+
+def start_would_break_seal(sandbox: Sandbox, container: Container) -> bool:
+    """OpenShell would give /sandbox away just before the agent looks at it. A keepalive starts no agent."""
+    return bool(_sealed_folder(sandbox) and not is_keepalive(container) and ownership_edits(sandbox.name, container))
+
+
+def check_start_keeps_seal(sandbox: Sandbox, container: Container) -> None:
+    if start_would_break_seal(sandbox, container):
+        message = f"{sandbox.name} is locked, and its agent would not boot, since a start takes /sandbox from root"
+        hint = (
+            "Run `ansible-playbook lifeboat.recovery.recreate` for it or, while it runs, `nemoclaw NAME shields down`."
+        )
+        raise Failure(Code.SHIELDS_ACCESS_FAILED, message, hint=hint)
 
 
 def check_no_timer(sandbox: Sandbox) -> None:

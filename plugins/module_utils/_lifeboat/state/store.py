@@ -15,6 +15,7 @@ from pathlib import Path
 
 from ..core.durable import make_private_folder, replace_file, sync_folder, synced_file
 from ..core.errors import Code, Failure, host_io
+from ..host.account import nearest_existing
 from .backup import HOLD_FILE, ID_PATTERN, MANIFEST_FILE, SETTINGS_FILE, SUMS_FILE, Backup
 from .capture import Capture, Write
 from .layout import Layout
@@ -29,10 +30,6 @@ def check_label(label: str) -> None:
     if not _NAME.fullmatch(label) or label == LATEST or ID_PATTERN.fullmatch(label):
         message = f"a label is 1 to 63 of A-Z a-z 0-9 . _ -, and is neither 'latest' nor a backup ID: {label!r}"
         raise Failure(Code.INVALID_INPUT, message)
-
-
-def nearest_existing(folder: Path) -> Path:
-    return next(place for place in (folder, *folder.parents) if os.path.lexists(place))
 
 
 class Shelf:

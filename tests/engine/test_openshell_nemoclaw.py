@@ -1,0 +1,202 @@
+"""Living beside the `nemoclaw` command: its lock, its gates and its Shields."""
+
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+import threading
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from support import steps
+from support.collection import for_gateway
+from support.plain import inspect, shell, tree
+from support.proxy import kill_before
+from support.scenes import AT_ONCE, layer, only
+from support.scripted import REAL
+from support.waiting import is_listening
+
+CREDENTIALS = "/sandbox/.openclaw/credentials"
+SEAL = f"""
+mkdir -p {CREDENTIALS}; echo key > {CREDENTIALS}/key; echo '{{}}' > /sandbox/.openclaw/openclaw.json
+chown 0:0 /sandbox/.openclaw /sandbox/.openclaw/openclaw.json {CREDENTIALS}; chown 0:998 /sandbox
+chmod 700 {CREDENTIALS}; chmod 755 /sandbox/.openclaw; chmod 444 /sandbox/.openclaw/openclaw.json; chmod 1775 /sandbox
+"""
+
+
+class HostFiles:
+    """What NemoClaw keeps about one sandbox."""
+
+    def __init__(self, gateway, name):
+        self.name, self.folder = name, gateway.nemoclaw_dir / "gateways" / str(gateway.port) / "state"
+        self.lock = self.folder / "mcp-lifecycle-locks" / f"{hashlib.sha256(name.encode()).hexdigest()}.lock"
+
+    def write(self, path, **record):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps({"sandboxName": self.name, **record}))
+
+    def shields(self, **record):
+        self.write(self.folder / f"shields-{self.name}.json", **record)
+
+    def timer(self, minutes, pid):
+        due = (datetime.now(UTC) + timedelta(minutes=minutes)).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        self.shields(shieldsDown=True)
+        file = self.folder / f"shields-timer-{self.name}.json"
+        self.write(file, pid=pid, snapshotPath="unused", restoreAt=due, processToken="c0" * 16)
+
+    def locks(self):
+        return sorted(self.lock.parent.glob(f"{self.lock.name}*"))
+
+
+@pytest.fixture
+def files(gateway, name):
+    files = HostFiles(gateway, name)
+    yield files
+    shutil.rmtree(files.folder, ignore_errors=True)
+
+
+@pytest.fixture
+def dead_pid():
+    with subprocess.Popen(["true"]) as process:
+        return process.pid
+
+
+def posture(container):
+    return shell(container, f"stat -c '%u:%g %a' /sandbox {CREDENTIALS}").splitlines()
+
+
+def test_its_lock_is_held_during_a_change_in_nemoclaws_own_format(nemo, sandbox, files, cli, tmp_path):
+    cli.on("sandbox stop", f"cp -p {files.lock} {tmp_path}/lock; cat /proc/$PPID/stat > {tmp_path}/stat; exec {REAL}")
+    nemo.ok("sandbox", state="stopped")
+    owner, stat = json.loads((tmp_path / "lock").read_text()), (tmp_path / "stat").read_text().split()
+    assert (owner["version"], owner["sandboxName"], owner["pid"]) == (1, sandbox.name, int(stat[0]))
+    assert owner["processIdentity"].startswith("linux:")
+    assert owner["processIdentity"].endswith(f":{stat[21]}")
+    assert owner["pidNamespaceIdentity"] == os.readlink("/proc/self/ns/pid")
+    modes = [path.stat().st_mode & 0o777 for path in (files.folder, files.lock.parent, tmp_path / "lock")]
+    assert (modes, files.locks()) == ([0o700, 0o700, 0o600], [])
+
+
+def test_a_repair_waits_for_nemoclaw_and_is_deferred_if_that_takes_too_long(nemo, sandbox, files):
+    sandbox.start_agent_beside()
+    files.write(files.lock, version=1, pid=os.getpid(), token="theirs")
+    deferred = only(nemo.ok("sandbox_recover", timeout=1))
+    assert (deferred["outcome"], deferred["actions"], files.locks()) == ("deferred", [], [files.lock])
+    threading.Timer(2, files.lock.unlink).start()
+    assert nemo.ok("sandbox_recover").verbs == ["start-forward"]
+    files.write(files.lock, version=1, pid=os.getpid(), token="theirs")
+    assert only(nemo.ok("sandbox_recover"))["outcome"] == "healthy"
+
+
+@pytest.mark.parametrize("gate", ["deadline", "reaper"])
+def test_a_gate_that_is_shut_keeps_changes_out(nemo, sandbox, files, gate):
+    files.write(files.lock.with_suffix(f".lock.{gate}"), version=1, pid=os.getpid(), token="theirs")
+    assert not nemo.fails("sandbox-busy", "sandbox", state="stopped", timeout=1)["changed"]
+
+
+def kill_a_run(nemo, proxy):
+    nemo.options["docker_host"] = proxy.url
+    proxy.on("/update", kill_before)
+    nemo.fails("transaction-abandoned", "sandbox", state="restarted")
+
+
+def test_the_lock_of_a_killed_run_is_taken_back(nemo, running, files, proxy):
+    kill_a_run(nemo, proxy)
+    assert files.locks() == [files.lock]
+    assert (nemo.ok("sandbox_recover", health=AT_ONCE).verbs[0], files.locks()) == ("settle", [])
+
+
+def test_a_lock_that_died_under_a_shields_timer_is_left_for_a_person(nemo, running, files, proxy):
+    files.timer(minutes=5, pid=os.getpid())
+    kill_a_run(nemo, proxy)
+    assert json.loads(files.lock.read_text())["shieldsTakeoverToken"] == "c0" * 16
+    assert nemo.fails("nemoclaw-contained", "sandbox_recover")["error"]["commands"] == [f"rm -- {files.lock}"]
+
+
+def test_containment_is_reported_with_its_remedy_and_a_backup_still_works(nemo, sandbox, files, dead_pid):
+    sandbox.start_agent_beside()
+    containment = files.lock.with_suffix(".lock.containment")
+    for path in (files.lock, containment):
+        files.write(path, version=1, pid=dead_pid, token="theirs")
+    described = only(nemo.ok("sandbox_info"))
+    assert (layer(described, "nemoclaw")["status"], described["plan"]) == ("failed", [])
+    result = nemo.fails("nemoclaw-contained", "sandbox_recover")
+    assert (result["changed"], result["error"]["commands"][-1]) == (False, f"rm -- {containment}")
+    assert nemo.ok("sandbox_backup")["changed"]
+    subprocess.run(["sh", "-ec", "\n".join(result["error"]["commands"])], check=True)
+    assert nemo.ok("sandbox_recover").verbs == ["start-forward"]
+
+
+def test_a_change_that_nemoclaw_has_not_finished_is_not_disturbed(nemo, sandbox, files):
+    files.write(
+        record := files.folder / f"runtime-provider-lifecycle/{'a' * 64}/prepared.json", action="state-mutation"
+    )
+    result = nemo.fails("nemoclaw-contained", "sandbox", state="stopped")
+    assert (result["changed"], result["error"]["reason"]) == (False, "unfinished-state-mutation")
+    files.write(record.with_name("provider-release-finalized.json"))
+    assert nemo.ok("sandbox", state="stopped")["changed"]
+
+
+def test_no_transaction_begins_while_a_shields_timer_runs(error_heals, nemo, sandbox, files):
+    files.timer(minutes=5, pid=os.getpid())
+    deferred = only(nemo.ok("sandbox_recover"))
+    assert (deferred["outcome"], deferred["error"]["code"], deferred["actions"]) == (
+        "deferred",
+        "shields-timer-running",
+        [],
+    )
+    assert not nemo.fails("shields-timer-running", "sandbox_recreate", container_id=deferred["container_id"])["changed"]
+
+
+@pytest.mark.parametrize("marker_is_left", [True, False])
+def test_an_expired_auto_restore_fails_before_any_forward(nemo, sandbox, files, dead_pid, marker_is_left):
+    sandbox.start_agent_beside()
+    if marker_is_left:
+        files.timer(minutes=-1, pid=dead_pid)
+    else:
+        files.shields(shieldsDown=True, shieldsDownAt="2026-08-21T10:15:30.123Z", shieldsDownTimeout=300)
+    result = nemo.fails("shields-auto-restore-required", "sandbox")
+    assert result["error"]["hint"] == f"Run `nemoclaw {sandbox.name} shields up`, then start it again."
+    assert (result["changed"], is_listening(sandbox.port), steps.phase(sandbox)) == (False, False, "Ready")
+
+
+def test_a_locked_sandbox_gets_its_startup_access_before_it_starts(error_heals, nemo, running, files):
+    shell(container := running.containers()[0], SEAL)
+    files.shields(shieldsDown=False)
+    steps.stop(running)
+    expected = ["restore-shields-access", "start", "start-forward"]
+    assert nemo.ok("sandbox", check=True).verbs == nemo.ok("sandbox", health=AT_ONCE).verbs == expected
+    assert (posture(container), shell(container, f"cat {CREDENTIALS}/key")) == (["0:998 1775", "0:998 710"], "key")
+    assert not nemo.ok("sandbox")["changed"]
+
+
+def test_a_locked_sandbox_in_an_unknown_posture_is_started_but_not_opened_up(error_heals, nemo, running, files):
+    shell(container := running.containers()[0], f"{SEAL} chmod 777 {CREDENTIALS}")
+    files.shields(shieldsDown=False)
+    steps.stop(running)
+    assert nemo.fails("shields-access-failed", "sandbox").verbs == ["start"]
+    assert posture(container)[1] == "0:0 777"
+
+
+def test_a_locked_sandbox_stays_locked_through_a_recreate(error_heals, nemo, sandbox, files):
+    shell(old := sandbox.containers()[0], f"{SEAL} chown 0:998 {CREDENTIALS}; chmod 710 {CREDENTIALS}")
+    files.shields(shieldsDown=False)
+    locked = tree(old, "/sandbox")
+    steps.stop(sandbox)
+
+    assert "commit" in nemo.ok("sandbox", allow_recreate=True, health=AT_ONCE).verbs
+
+    (new,) = sandbox.containers()
+    assert (new != old, tree(new, "/sandbox")) == (True, locked)
+    assert layer(only(nemo.ok("sandbox_info")), "shields")["evidence"] == {"posture": "locked"}
+
+
+def test_a_restart_that_would_break_the_lock_is_refused(final_gateway, new_sandbox, store):
+    sandbox = new_sandbox(final_gateway, started=True)
+    shell(container := sandbox.containers()[0], f"{SEAL} chown 0:998 {CREDENTIALS}; chmod 710 {CREDENTIALS}")
+    HostFiles(final_gateway, sandbox.name).shields(shieldsDown=False)
+    result = for_gateway(final_gateway, store).fails(
+        "shields-access-failed", "sandbox", name=sandbox.name, state="restarted"
+    )
+    assert (result["changed"], inspect(container)["State"]["Running"]) == (False, True)

@@ -1,0 +1,250 @@
+"""OpenShell from 0.0.111 on, where Error is final. These run on the stand-in, and for real in the live tier."""
+
+import json
+import subprocess
+
+import pytest
+from support import collection, steps
+from support.images import sandbox_image
+from support.plain import docker, inspect, shell, tree
+from support.proxy import kill_before
+from support.scenes import AT_ONCE, HELPER, MEMORY, MEMORY_FILE, install, only, recalled, remember, succeeded
+from support.scripted import REAL, Scripted, failure
+from support.waiting import free_port
+
+KILL = "kill -KILL $PPID; exit"
+POLICY = {
+    "version": 1,
+    "filesystem_policy": {
+        "include_workdir": True,
+        "read_only": ["/usr", "/lib", "/lib64", "/proc", "/etc", "/dev/urandom", "/var/log"],
+        "read_write": ["/sandbox", "/tmp", "/dev/null", "/data"],
+    },
+    "landlock": {"compatibility": "best_effort"},
+}
+
+
+@pytest.fixture
+def make(final_gateway, agent_image, name):
+    def create(**options):
+        sandbox = final_gateway.create_sandbox(name, agent_image, **{"started": True, **options})
+        remember(sandbox.containers()[0])
+        return sandbox
+
+    yield create
+    final_gateway.delete_sandbox(name)
+
+
+@pytest.fixture
+def nemo(final_gateway, name, store):
+    lifeboat = collection.for_gateway(final_gateway, store)
+    lifeboat.options["name"] = name
+    return lifeboat
+
+
+@pytest.fixture
+def cli(final_gateway, nemo, tmp_path):
+    scripted = Scripted(final_gateway, tmp_path)
+    nemo.options["openshell"] = scripted.path
+    return scripted
+
+
+@pytest.fixture
+def volume(client, name):
+    yield client.create_volume(name)["Name"]
+    client.remove_volume(name)
+
+
+def break_for_good(sandbox):
+    docker("stop", container := sandbox.containers()[0])
+    steps.reach(sandbox, "Error")
+    return container
+
+
+def containers_called(sandbox):
+    return sandbox.gateway.containers(f"openshell.ai/sandbox-name={sandbox.name}")
+
+
+def rebuild(nemo, **options):
+    return nemo.attempt("sandbox_recover", allow_rebuild=True, health=AT_ONCE, **options)
+
+
+def no_rehearsal_is_left(gateway):
+    return "lifeboat-" not in gateway.run("sandbox", "list", "-o", "json").stdout
+
+
+def test_l1_a_sandbox_in_error_is_saved_and_then_needs_a_rebuild(nemo, make):
+    sandbox = make()
+    docker("start", container := break_for_good(sandbox))
+    assert only(nemo.ok("sandbox_info"))["plan"] == ["save"]
+    assert only(nemo.ok("sandbox_info", allow_rebuild=True))["plan"] == ["save", "rebuild", "start-forward"]
+
+    result = nemo.fails("rebuild-required", "sandbox_recover")
+
+    (backup,) = nemo.ok("sandbox_backup_info", verify=True)["backups"]
+    assert (result.verbs, backup["path"] in result.warned, backup["verified"]) == (["save"], True, True)
+    assert (sandbox.containers(), inspect(container)["State"]["Running"]) == ([container], True)
+    assert not nemo.fails("rebuild-required", "sandbox")["changed"]
+
+
+def test_l1_every_stop_of_ours_goes_through_openshell(nemo, make, final_gateway):
+    sandbox = make()
+    nemo.ok("sandbox_backup")
+    with final_gateway.watch(sandbox.name) as seen:
+        for state in ("stopped", "started", "restarted"):
+            nemo.ok("sandbox", state=state, health=AT_ONCE)
+        shell(container := sandbox.containers()[0], f"rm {MEMORY_FILE}")
+        nemo.ok("sandbox_restore", container_id=container, health=AT_ONCE)
+    assert ("Error" in seen.phases, recalled(sandbox.port)) == (False, MEMORY)
+
+
+def test_a_rebuild_keeps_the_state_and_all_that_the_sandbox_was_created_with(
+    volume, nemo, make, final_gateway, tmp_path
+):
+    gateway, name = final_gateway, nemo.options.pop("name")
+    gateway.run("provider", "create", "--name", name, "--type", "generic", "--credential", "API_KEY=unused")
+    (policy := tmp_path / "policy").write_text(json.dumps(POLICY))
+    mounts = [{"type": "volume", "source": volume, "target": "/data", "read_only": False}]
+    mounts.append({"type": "tmpfs", "target": "/scratch", "size_bytes": 2**20, "mode": 0o700})
+    flags = ["--policy", policy, "--provider", name, "--no-auto-providers", "--label", "team=a", "--env", "A=b {{ c }}"]
+    flags += ["--cpu", "1500m", "--memory", "256Mi", "--driver-config-json", json.dumps({"docker": {"mounts": mounts}})]
+    sandbox = make(flags=flags)
+    gateway.run("settings", "set", name, "--key", "ocsf_json_enabled", "--value", "true")
+    gateway.run("service", "expose", name, 8080, "web")
+    shell(sandbox.containers()[0], "echo shared > /data/file; rm /sandbox/SHIPPED.md")
+
+    def described(container):
+        record = json.loads(gateway.run("sandbox", "get", name, "-o", "json").stdout)
+        settings = json.loads(gateway.run("settings", "get", name, "--json").stdout)["settings"]
+        tables = [gateway.run(*words, "list", name).stdout for words in (["sandbox", "provider"], ["service"])]
+        found = inspect(container)
+        variables = sorted(entry for entry in found["Config"]["Env"] if sandbox.id not in entry and "_ID=" not in entry)
+        limits = [found["HostConfig"][key] for key in ("NanoCpus", "Memory", "Mounts")]
+        files = [tree(container, path) for path in ("/sandbox", "/data")]
+        return record["labels"], record["policy"], settings, tables, variables, limits, found["Image"], files
+
+    before = described(old := break_for_good(sandbox))
+    variables = {"lifeboat_allow_rebuild": True, "lifeboat_options": {"health": AT_ONCE}}
+    assert "planned (save, rehearse, rebuild)" in nemo.playbook("recover", "--check", **variables).stdout
+    assert containers_called(sandbox) == [old]
+
+    run = nemo.playbook("recover", **variables)
+
+    assert (succeeded(run)["changed"], "repaired (save, rehearse, rebuild, start-forward)" in run.stdout) == (1, True)
+    (new,) = containers_called(sandbox)
+    assert (new != old, described(new), recalled(sandbox.port)) == (True, before, MEMORY)
+    assert "deleted for a rebuild" in nemo.ok("sandbox_backup_info", name=name)["backups"][0]["held"]
+    assert (rebuild(nemo)["changed"], no_rehearsal_is_left(gateway)) == (False, True)
+
+
+@pytest.mark.parametrize("obstacle", ["credential", "rehearsal", "setting"])
+def test_a_rebuild_that_could_not_be_exact_deletes_nothing(nemo, make, cli, final_gateway, obstacle):
+    secret = "Zq81mXp0Lk27vBn4Rt65"
+    sandbox = make(
+        flags=["--no-credential-warnings", "--env", f"API_TOKEN={secret}"] if obstacle == "credential" else []
+    )
+    if obstacle == "setting":
+        docker("update", "--cpu-shares=77", sandbox.containers()[0])
+    if obstacle == "rehearsal":
+        cli.on("sandbox create", failure("docker GPU sandboxes require Docker CDI support"))
+    old = break_for_good(sandbox)
+    result = rebuild(nemo)
+    named = {"credential": "API_TOKEN", "rehearsal": "CDI support", "setting": "CpuShares"}[obstacle]
+    assert (result.code, named in result["msg"], result.verbs[0]) == ("rebuild-refused", True, "save"), result
+    assert (sandbox.containers(), no_rehearsal_is_left(final_gateway)) == ([old], True)
+    assert secret not in json.dumps([result, cli.calls()])
+
+
+def test_where_nemoclaw_would_not_accept_a_rebuild_the_commands_lead_through_nemoclaw(
+    nemo, make, final_gateway, agent_image, tmp_path
+):
+    sandbox = make(row={"lifecycleLiveIdentityFingerprint": "ab" * 32})
+    old = break_for_good(sandbox)
+    result = rebuild(nemo)
+    assert (result.code, result.verbs, sandbox.containers()) == ("rebuild-required", ["save"], [old])
+
+    create = final_gateway.command("sandbox", "create", "--name", sandbox.name, "--from", agent_image, "--no-tty")
+    (nemoclaw := tmp_path / "nemoclaw").write_text(
+        f'#!/bin/sh\n[ "$2" != rebuild ] || {" ".join(create)} --detach -- sleep infinity\n'
+    )
+    nemoclaw.chmod(0o755)
+    env = final_gateway.environment()
+    script = f"PATH={tmp_path}:$PATH\n" + "\n".join(result["error"]["commands"])
+    subprocess.run(["sh", "-ec", script], env=env, stdin=subprocess.DEVNULL, check=True, timeout=90)
+    (new,) = containers_called(sandbox)
+    assert (new != old, shell(new, f"cat {MEMORY_FILE}"), steps.phase(sandbox)) == (True, MEMORY, "Ready")
+
+
+@pytest.mark.parametrize(
+    "moment", ["before-the-deletion", "after-the-deletion", "after-the-creation", "in-the-restore"]
+)
+def test_a_rebuild_that_is_killed_is_given_up_or_finished(nemo, make, cli, proxy, moment):
+    sandbox = make()
+    state = tree(old := break_for_good(sandbox), "/sandbox")
+    nemo.options["docker_host"] = proxy.url
+    if moment == "in-the-restore":
+        proxy.on("PUT /containers/", kill_before)
+    else:
+        words = f"sandbox create --name={sandbox.name}" if "creation" in moment else f"sandbox delete {sandbox.name}"
+        cli.on(words, KILL if "before" in moment else f"{REAL}; {KILL}")
+    assert rebuild(nemo).code == "transaction-abandoned"
+    assert only(nemo.ok("sandbox_info", name=None))["plan"] == ["settle"]
+
+    result = nemo.attempt("sandbox_recover", name=None, health=AT_ONCE)
+
+    (container,) = containers_called(sandbox)
+    assert (result.verbs[0], tree(container, "/sandbox")) == ("settle", state)
+    if "before" in moment:
+        assert (result.code, container) == ("rebuild-required", old)
+    else:
+        assert (result.code, recalled(sandbox.port)) == (None, MEMORY), result
+
+
+def test_a_creation_that_fails_after_the_deletion_is_taken_up_by_the_next_run(nemo, make, cli):
+    break_for_good(sandbox := make())
+    cli.on(f"sandbox create --name={sandbox.name}", failure("no space left on device"))
+    result = rebuild(nemo)
+    assert (result.code, str(nemo.options["store"]) in result["error"]["hint"]) == ("rebuild-failed", True)
+    assert (nemo.ok("sandbox_recover", health=AT_ONCE).verbs[0], recalled(sandbox.port)) == ("settle", MEMORY)
+
+
+def test_a_recreate_needs_allow_rebuild_and_is_one_call(nemo, make, final_gateway):
+    sandbox = make(started=False)
+    (old,) = sandbox.containers()
+    assert nemo.fails("rebuild-required", "sandbox_recover").verbs == ["save"]
+    nemo.fails("invalid-input", "sandbox_recreate", container_id=old, state="staged", allow_rebuild=True)
+    name = nemo.options.pop("name")
+    with final_gateway.watch(name) as seen:
+        variables = {"lifeboat_allow_rebuild": True, "lifeboat_options": {"health": AT_ONCE}}
+        succeeded(nemo.playbook("recreate", lifeboat_names=[name], **variables))
+    (new,) = sandbox.containers()
+    assert (new != old, "Error" in seen.phases, recalled(sandbox.port)) == (True, False, MEMORY)
+
+
+@pytest.mark.parametrize("fault", ["workload-exits", "supervisor-exits"])
+def test_a_failed_replacement_is_undone_by_a_rebuild_if_it_must_be(nemo, make, client, image_tag, fault):
+    sandbox = make()
+    steps.forward(sandbox)
+    state, image = tree(old := sandbox.containers()[0], "/sandbox"), inspect(old)["Image"]
+    broken = sandbox_image(client, image_tag(fault), fault=fault)
+    result = nemo.attempt("sandbox_recreate", container_id=old, image=broken, allow_rebuild=True, timeout=15)
+    assert (result["transaction"]["state"], result.code != "rollback-failed") == ("rolled_back", True), result
+    assert "rebuild" in result.verbs or fault == "supervisor-exits"
+    (now,) = containers_called(sandbox)
+    assert (inspect(now)["Image"], tree(now, "/sandbox"), steps.phase(sandbox)) == (image, state, "Ready")
+    assert recalled(sandbox.port) == MEMORY
+
+
+def test_an_agent_restart_that_ends_the_sandbox_comes_after_a_backup(nemo, make):
+    sandbox = make()
+    fatal = '[ "$1" = probe ] || { kill $(pidof nemoclaw-start); sleep 5; }; echo GATEWAY_HEALTH_TIMEOUT >&2; exit 1'
+    install(sandbox.containers()[0], HELPER, fatal)
+    result = nemo.fails("rebuild-required", "sandbox_recover", timeout=2)
+    assert (result.verbs[:2], steps.phase(sandbox)) == (["save", "recover-agent"], "Error")
+
+
+def test_hermes_without_the_helper_is_restarted_through_openshell_and_not_by_itself(nemo, make, final_gateway):
+    sandbox = make()
+    final_gateway.update_row(sandbox.name, agent="hermes", hermesApiPort=free_port())
+    shell(sandbox.containers()[0], f"rm {HELPER}")
+    assert only(nemo.ok("sandbox_info"))["plan"] == ["restart", "start-forward"]

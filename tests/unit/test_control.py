@@ -1,0 +1,119 @@
+"""Replies of NemoClaw's control helper: the layer that each names, and which are asked about again."""
+
+import pytest
+from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.core.errors import Failure
+from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.engine.client import Output
+from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.nemoclaw.control import check_reply, persist
+from support.clock import StillClock
+
+NONCE = "ab" * 32
+GOOD = Output(0, f"v1 {NONCE} complete ok 0 478\nGATEWAY_PID=478\n", "")
+UNAVAILABLE = "privileged-control-unavailable"
+
+
+def bare(marker):
+    return Output(1, "", f"{marker}\n")
+
+
+def failure_of(reply):
+    with pytest.raises(Failure) as caught:
+        check_reply(reply, NONCE)
+    return caught.value
+
+
+def calls_for(*replies):
+    """How often `recover` is sent, and whether it ends well."""
+    left = list(replies)
+    try:
+        persist(lambda: check_reply(left.pop(0), NONCE), StillClock())
+    except Failure:
+        return len(replies) - len(left), False
+    return len(replies) - len(left), True
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        Output(0, GOOD.stdout.replace("ab", "cd"), ""),
+        Output(0, GOOD.stdout.replace("=478", "=479"), ""),
+        Output(0, GOOD.stdout.replace("478", "0478"), ""),
+        Output(0, GOOD.stdout.replace("478", "0"), ""),
+        Output(0, GOOD.stdout + "more\n", ""),
+        Output(0, GOOD.stdout, "a warning\n"),
+        Output(1, GOOD.stdout, ""),
+        Output(0, "GATEWAY_PID=478\n", ""),
+        Output(0, "ALREADY_RUNNING\n", ""),
+    ],
+)
+def test_only_the_strict_reply_with_our_nonce_is_a_success(reply):
+    assert failure_of(reply).code.public_name == "agent-health-unknown"
+
+
+@pytest.mark.parametrize(
+    ("stderr", "reason", "code"),
+    [
+        ("SUPERVISOR_NOT_RUNNING", "supervisor-not-running", "agent-supervisor-absent"),
+        ("SUPERVISOR_NOT_RUNNING\nGATEWAY_FAILED", "supervisor-not-running", "agent-health-unknown"),
+        ("SUPERVISOR_UNAVAILABLE\nNEMOCLAW_CONTROL_STAGE=preflight", "supervisor-unavailable", "agent-health-unknown"),
+        ("SUPERVISOR_UNAVAILABLE", UNAVAILABLE, "agent-health-unknown"),
+        ("PRIVILEGED_CONTROL_UNAVAILABLE: no pidfd", UNAVAILABLE, "agent-health-unknown"),
+        ("SUPERVISOR_BUSY", UNAVAILABLE, "agent-health-unknown"),
+        *[(f"SUPERVISOR_{what}", UNAVAILABLE, "agent-refused") for what in ("REBUILD_REQUIRED", "UNSAFE_CONTROL_DIR")],
+        *[(f"SUPERVISOR_{what}", UNAVAILABLE, "agent-refused") for what in ("SIGNAL_FAILED", "INVALID_STATUS")],
+        *[(what, UNAVAILABLE, "agent-refused") for what in ("ROOT_EXEC_UNAVAILABLE", "GOSU_MISSING")],
+        ("GATEWAY_USER_MISSING", UNAVAILABLE, "agent-refused"),
+        ("GATEWAY_FAILED\nSECRET_BOUNDARY_REFUSED", "secret-boundary-refusal", "agent-refused"),
+        *[(f"{who}_UNSAFE_CONFIG_PATH", "unsafe-config-path", "agent-refused") for who in ("GATEWAY", "HERMES")],
+        ("HERMES_RUNTIME_CONFIG_GUARD_MISSING", "unsafe-config-path", "agent-refused"),
+        ("SECRET_BOUNDARY_VALIDATOR_MISSING", "unsafe-config-path", "agent-refused"),
+        (
+            "GATEWAY_HEALTH_TIMEOUT\nNEMOCLAW_START_LOG=relaunch is quarantined until sandbox recreation",
+            "relaunch-quarantined",
+            "agent-refused",
+        ),
+        ("HERMES_MCP_CONFIG_DRIFT", "mcp-reconciliation-refusal", "agent-refused"),
+        (f"v1 {NONCE} failed mcp-integrity 7 0\nGATEWAY_FAILED", "mcp-reconciliation-refusal", "agent-refused"),
+        *[(f"HERMES_{what}_HASH_MISMATCH", "config-hash-mismatch", "agent-refused") for what in ("LOCKED", "CONFIG")],
+        ("GATEWAY_CONFIG_HASH_MISMATCH", "config-hash-mismatch", "agent-refused"),
+        ("GATEWAY_HEALTH_TIMEOUT", "health-timeout", "agent-unhealthy"),
+        ("SUPERVISOR_TIMEOUT", "health-timeout", "agent-health-unknown"),
+        ("GATEWAY_FAILED", "launch-failure", "agent-unhealthy"),
+        ("GATEWAY_GUARDS_MISSING", "launch-failure", "agent-refused"),
+        ("GATEWAY_SOMETHING_NEW", "launch-failure", "agent-refused"),
+    ],
+)
+def test_each_marker_names_its_layer(stderr, reason, code):
+    failure = failure_of(bare(f"{stderr}\nNEMOCLAW_START_LOG=private" if "\n" in stderr else stderr))
+    assert (failure.reason, failure.code.public_name, "private" in failure.message) == (reason, code, False)
+
+
+PASSING = [*map(bare, ["SUPERVISOR_NOT_RUNNING", "PRIVILEGED_CONTROL_UNAVAILABLE", "GATEWAY_HEALTH_TIMEOUT"])]
+PASSING.append(Output(137, "", ""))
+
+
+@pytest.mark.parametrize("reply", PASSING)
+def test_a_transient_reply_gets_eleven_calls(reply):
+    assert calls_for(*[reply] * 10, GOOD) == (11, True)
+    assert calls_for(*[reply] * 11, GOOD) == (11, False)
+
+
+def test_the_third_busy_reply_is_the_last():
+    busy = bare("SUPERVISOR_BUSY")
+    assert calls_for(busy, PASSING[0], busy, GOOD) == (4, True)
+    assert calls_for(busy, PASSING[0], busy, busy, GOOD) == (4, False)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        bare("GATEWAY_HEALTH_TIMEOUT\nNEMOCLAW_CONTROL_STAGE=await-replacement"),
+        bare("PRIVILEGED_CONTROL_UNAVAILABLE: no pidfd"),
+        bare("SUPERVISOR_UNAVAILABLE"),
+        bare("SECRET_BOUNDARY_REFUSED"),
+        bare("SUPERVISOR_TIMEOUT"),
+        Output(1, "noise", "SUPERVISOR_BUSY"),
+        Output(137, "", "Killed"),
+    ],
+)
+def test_any_other_reply_gets_one_call(reply):
+    assert calls_for(reply, GOOD) == (1, False)
