@@ -22,6 +22,7 @@ options:
       - The systemd user unit that runs the gateway, which is started if the gateway is down.
       - By default C(openshell-gateway) or C(nemoclaw-openshell-gateway), if it is set up for the gateway's port.
     type: str
+    version_added: 0.2.0
   profile:
     description:
       - Describes the agent of an OpenShell sandbox, as a dictionary or the path of a YAML or JSON file on the host.
@@ -29,9 +30,11 @@ options:
         also C(restart_command), C(extra_paths) and C(check_inference).
       - What it leaves out comes from the installed NemoClaw's manifest, or from a built-in one.
     type: raw
+    version_added: 0.2.0
   forwarding:
     description: How host forwards are started.
     type: dict
+    version_added: 0.2.0
     suboptions:
       shape:
         description:

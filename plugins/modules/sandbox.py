@@ -34,6 +34,7 @@ options:
   allow_recreate:
     description: Whether a start may replace a container, as M(lifeboat.recovery.sandbox_recover) would.
     type: bool
+    version_added: 0.2.0
     default: false
   allow_rebuild:
     description:
@@ -41,6 +42,7 @@ options:
         0.0.111 to 0.0.116. Its state is put back, and its ID changes.
       - On those versions a recreate needs it too, since a replacement that fails leaves the sandbox in Error.
     type: bool
+    version_added: 0.2.0
     default: false
 attributes:
   check_mode:

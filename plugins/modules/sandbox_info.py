@@ -28,10 +28,12 @@ options:
   allow_recreate:
     description: The option of M(lifeboat.recovery.sandbox_recover) that RV(sandboxes[].plan) assumes.
     type: bool
+    version_added: 0.2.0
     default: true
   allow_rebuild:
     description: The option of M(lifeboat.recovery.sandbox_recover) that RV(sandboxes[].plan) assumes.
     type: bool
+    version_added: 0.2.0
     default: false
 attributes:
   check_mode:

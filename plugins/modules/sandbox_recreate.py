@@ -65,6 +65,7 @@ options:
       - On OpenShell 0.0.111 to 0.0.116 a replacement that fails leaves the sandbox in Error for good, and the way back
         is to delete it and create it again. There a recreate needs this, and must be one call with O(state=committed).
     type: bool
+    version_added: 0.2.0
     default: false
 attributes:
   check_mode:

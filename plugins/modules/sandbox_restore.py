@@ -37,6 +37,7 @@ options:
   allow_other_identity:
     description: Accept, by its ID, a backup of an earlier sandbox that had the same name.
     type: bool
+    version_added: 0.2.0
     default: false
 attributes:
   check_mode:

@@ -9,8 +9,7 @@ from pathlib import Path
 
 import pytest
 from support import steps
-from support.scenes import AT_ONCE, install_nemoclaw, layer, only, succeeded
-from support.sshd import ssh_host
+from support.scenes import AT_ONCE, install_nemoclaw, layer, only
 from support.systemd import user_manager
 from support.waiting import free_port, holder, is_listening, wait_until
 
@@ -126,13 +125,6 @@ def test_f4_a_forward_outlives_the_oneshot_unit_that_started_it(nemo, sandbox, t
         status, output = manager.run_oneshot([*nemo.python, "-m", module, str(request)], nemo.env)
         assert (status, "warnings" in json.loads(output)) == (0, False), output
         assert steps.fetch(sandbox.port, "/health")[0] == 200
-
-
-def test_f4_a_forward_outlives_the_ssh_connection_that_started_it(nemo, sandbox, gateway, tmp_path):
-    del nemo.options["name"]
-    with ssh_host(tmp_path, {**gateway.env, "DOCKER_HOST": os.environ.get("DOCKER_HOST", "")}) as reach:
-        succeeded(nemo.playbook("start", inventory="far,", lifeboat_names=[sandbox.name], **reach))
-    assert steps.fetch(sandbox.port, "/health")[0] == 200
 
 
 def test_a_forward_with_nothing_behind_it_fails_and_is_taken_down(nemo):

@@ -106,7 +106,7 @@ def test_text_from_a_container_stays_text(play, box, old):
     assert "/etc/49" not in run.stdout
 
 
-def test_recreate_gives_a_keepalive_sandbox_its_command_once(nemo, sandbox, gateway):
+def test_recreate_gives_a_keepalive_sandbox_its_command_once(error_heals, nemo, sandbox, gateway):
     lose_agent(sandbox)
     del nemo.options["name"]
     variables = {"lifeboat_all": True, "lifeboat_options": {"health": AT_ONCE}}
@@ -117,7 +117,7 @@ def test_recreate_gives_a_keepalive_sandbox_its_command_once(nemo, sandbox, gate
 
 
 @pytest.mark.parametrize("source", ["tarball", "git"])
-def test_an_installed_copy_recovers_a_sandbox(nemo, sandbox, tmp_path, source):
+def test_an_installed_copy_recovers_a_sandbox(error_heals, nemo, sandbox, tmp_path, source):
     def run(*command, cwd=tmp_path):
         env = {**os.environ, "ANSIBLE_HOME": str(tmp_path / "home"), "ANSIBLE_COLLECTIONS_PATH": str(tmp_path)}
         subprocess.run(command, cwd=cwd, env=env, stdin=subprocess.DEVNULL, capture_output=True, check=True)
@@ -143,7 +143,7 @@ def test_an_installed_copy_recovers_a_sandbox(nemo, sandbox, tmp_path, source):
     assert f"{tmp_path}/installed/ansible_collections/lifeboat/recovery/roles" in played.stdout
 
 
-def test_a_forward_started_over_ssh_outlives_the_connection(nemo, sandbox, gateway, tmp_path):
+def test_f4_a_forward_started_over_ssh_outlives_the_connection(error_heals, nemo, sandbox, gateway, tmp_path):
     lose_agent(sandbox)
     name = nemo.options.pop("name")
     with ssh_host(tmp_path, {**gateway.env, "DOCKER_HOST": os.environ.get("DOCKER_HOST", "")}) as host:

@@ -7,7 +7,7 @@ import pytest
 from support import steps
 from support.images import FAULTS, sandbox_image
 from support.plain import shell, tree
-from support.scenes import MEMORY, add_small_files, lose_agent, recalled, succeeded
+from support.scenes import MEMORY, add_small_files, lose_agent, recalled, remember, succeeded
 
 MANY = 150_000
 
@@ -22,6 +22,7 @@ def play_recover(nemo, sandbox, **options):
     nemo.options.pop("name", None)
     began = time.monotonic()
     with sandbox.gateway.watch(sandbox.name) as seen:
+        options["allow_rebuild"] = sandbox.gateway.error_is_final
         run = nemo.playbook("recover", lifeboat_names=[sandbox.name], lifeboat_options=options)
     print(f"{run.stdout}\n{time.monotonic() - began:.1f} s; phases: {seen.phases}")
     assert {"Error", "Deleting", None}.isdisjoint(seen.phases)
@@ -41,7 +42,7 @@ def test_the_playbook_recovers_a_keepalive_sandbox(nemo, sandbox, client, files,
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_large_failed_replacement_is_rolled_back_to_ready(nemo, sandbox, client, image_tag, fault):
+def test_a_large_failed_replacement_is_rolled_back_to_ready(error_heals, nemo, sandbox, client, image_tag, fault):
     (old,) = sandbox.containers()
     add_small_files(client, old, MANY)
     state, broken = tree(old, "/sandbox"), sandbox_image(client, image_tag(fault), fault=fault)
@@ -54,12 +55,23 @@ def test_a_large_failed_replacement_is_rolled_back_to_ready(nemo, sandbox, clien
     assert steps.execute(sandbox, "true").returncode == 0
 
 
+def test_a_large_sandbox_in_error_is_rebuilt(final_gateway, nemo, running, client):
+    remember(old := running.containers()[0])
+    add_small_files(client, old, MANY)
+    client.stop(old)
+    steps.reach(running, "Error")
+    state = tree(old, "/sandbox")
+    (result,) = nemo.ok("sandbox_recover", allow_rebuild=True)["sandboxes"]
+    print(result)
+    assert (tree(result["container_id"], "/sandbox") == state, recalled(running.port)) == (True, MEMORY)
+
+
 @pytest.mark.skipif("LIFEBOAT_LIVE_IMAGE" not in os.environ, reason="LIFEBOAT_LIVE_IMAGE names no real agent image")
 def test_a_real_agent_comes_back_with_its_files(nemo, gateway, name):
     sandbox = gateway.create_sandbox(name, os.environ["LIFEBOAT_LIVE_IMAGE"])
     try:
         shell(sandbox.containers()[0], "echo kept > /sandbox/lifeboat.md", user="sandbox")
-        assert play_recover(nemo, sandbox) == 1
+        assert play_recover(nemo, sandbox, timeout=300) == 1
         assert shell(sandbox.containers()[0], "cat /sandbox/lifeboat.md") == "kept"
         assert steps.fetch(sandbox.port, "/health")[0] in (200, 401)
     finally:
