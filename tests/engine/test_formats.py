@@ -6,7 +6,7 @@ import math
 import shutil
 
 import pytest
-from support.collection import CHECKOUT, JOURNALS, journal_folders
+from support.collection import CHECKOUT, JOURNALS, for_gateway, journal_folders
 from support.plain import docker, tree
 
 SAMPLES = sorted((CHECKOUT / "tests/samples").glob("format-*"))
@@ -50,3 +50,19 @@ def test_a_released_journal_settles_and_a_released_backup_restores(lifeboat, box
         "sandbox/a.md": (b"0", 0o640, 998, 5, hashlib.sha256(b"memory\n").hexdigest()),
         "sandbox/link": (b"2", 0o777, 0, 0, "a.md"),
     }
+
+
+def test_a_released_journal_with_an_open_rebuild_settles(final_gateway, new_sandbox, store):
+    sandbox = new_sandbox(final_gateway, started=True)
+    lifeboat, (container,) = for_gateway(final_gateway, store), sandbox.containers()
+    lifeboat.ok("sandbox_backup", name=sandbox.name)
+    written = json.loads((CHECKOUT / "tests/samples/journal-format-2/journal.json").read_text())
+    here = {"name": sandbox.name, "gateway": final_gateway.name, "old_sandbox_id": sandbox.id, "old_id": container}
+    journal = json.dumps({**written, "rebuild": {**written["rebuild"], **here}})
+    (port,) = written["binds"]
+    (journal_folders(sandbox.name)[0] / "journal.json").write_text(journal.replace(f'"{port}"', f'"{sandbox.port}"'))
+
+    actions = lifeboat.ok("sandbox_recover", name=sandbox.name)["actions"]
+
+    assert [action["action"] for action in actions] == ["settle", "start-forward"]
+    assert (actions[-1]["detail"], sandbox.containers()) == (f"0.0.0.0:{sandbox.port}", [container])
