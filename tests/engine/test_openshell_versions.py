@@ -34,6 +34,14 @@ def as_0_1(cli):
         always=True,
     )
     cli.on("--limit", UNKNOWN_FLAG, always=True)
+    row = '{"workspace": "default", "sandbox": "%s", "bind_address": "%s", "port": %s, "pid": %s, "alive": %s}'
+    to_json = 'NR > 1 { printf (NR > 2 ? "," : "") row, $1, $2, $3, $4, ($5 ~ /running/ ? "true" : "false") }'
+    cli.on("forward list", UNKNOWN_FLAG, always=True)
+    cli.on(
+        "forward list -o json",
+        f"""echo [; "$real" forward list | awk -v row='{row}' '{to_json}'; echo ]; exit""",
+        always=True,
+    )
 
 
 @pytest.fixture

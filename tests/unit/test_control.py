@@ -1,9 +1,15 @@
 """Replies of NemoClaw's control helper: the layer that each names, and which are asked about again."""
 
+from unittest.mock import Mock
+
 import pytest
-from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.core.errors import Failure
+from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.core.errors import Code, Failure
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.engine.client import Output
-from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.nemoclaw.control import check_reply, persist
+from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.nemoclaw.control import (
+    check_reply,
+    persist,
+    request,
+)
 from support.clock import StillClock
 
 NONCE = "ab" * 32
@@ -117,3 +123,24 @@ def test_the_third_busy_reply_is_the_last():
 )
 def test_any_other_reply_gets_one_call(reply):
     assert calls_for(reply, GOOD) == (1, False)
+
+
+@pytest.mark.parametrize(
+    ("code", "message", "calls"),
+    [
+        (Code.ENGINE_REFUSED, f"Container {'1' * 64} is restarting, wait until the container is running", 11),
+        (Code.ENGINE_REFUSED, f"Container {'2' * 64} is restarting, wait until the container is running", 1),
+        (Code.ENGINE_UNREACHABLE, "timed out", 1),
+    ],
+    ids=["ours-is-restarting", "another-is", "no-answer"],
+)
+def test_of_the_engines_errors_only_our_containers_restart_is_waited_out(code, message, calls):
+    engine = Mock(**{"run.side_effect": Failure(code, message)})
+    with pytest.raises(Failure):
+        persist(lambda: request(engine, "1" * 64, "recover"), StillClock())
+    assert engine.run.call_count == calls
+
+
+def test_nothing_is_run_without_a_full_id():
+    with pytest.raises(Failure, match="64 hex digits"):
+        request(None, "1" * 12, "probe")

@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 
 from ..core.errors import Code, Failure
 from ..core.retry import wait_until
-from ..core.text import without_colour
 from ..host import processes, sockets
-from .errors import error_of
+from .forward_list import listed_forwards
 from .gateway import Gateway
 
 LOOPBACK = "127.0.0.1"
@@ -26,15 +25,6 @@ class Forward:
     pid: int | None = None
     listening: bool = False
     listed: bool = False
-
-
-@dataclass(frozen=True)
-class _Row:
-    sandbox: str
-    bind: str
-    port: int
-    pid: int
-    alive: bool
 
 
 def _value_of(flag: str, argv: list[str]) -> str | None:
@@ -81,26 +71,9 @@ class Forwarder:
         # One that leads to another port inside is somebody's own arrangement.
         return Forward(port, bind, shape) if str(port) == _value_of("--target-port", argv) else None
 
-    def _rows(self) -> list[_Row]:
-        try:
-            output = self.gateway.cli.run("forward", "list")
-        except Failure as failure:
-            raise Failure(Code.FORWARD_STATE_UNAVAILABLE, failure.message) from failure
-        if output.status:
-            raise Failure(Code.FORWARD_STATE_UNAVAILABLE, error_of(output, "list forwards").message)
-        header, *lines = [line.split() for line in without_colour(output.stdout).splitlines() if line.strip()] or [[]]
-        try:
-            cells = (dict(zip(header, line)) for line in lines)
-            return [
-                _Row(row["SANDBOX"], row["BIND"], int(row["PORT"]), int(row["PID"]), row["STATUS"] == "running")
-                for row in cells
-            ]
-        except (KeyError, ValueError) as error:
-            raise Failure(Code.FORWARD_STATE_UNAVAILABLE, "cannot list forwards: the table is unreadable") from error
-
     def tracked(self) -> dict[int, Forward]:
         """Those that run, and those that only OpenShell's list remembers."""
-        rows = [row for row in self._rows() if row.sandbox == self.name]
+        rows = [row for row in listed_forwards(self.gateway) if row.sandbox == self.name]
         found = self.running()
         for row in rows:
             forward = found.get(row.port)
@@ -126,7 +99,7 @@ class Forwarder:
             return "a process of another user"
         other = _served_by(processes.arguments(pid))
         if other is None and processes.program_name(pid) == "ssh":
-            other = next((row.sandbox for row in self._rows() if row.pid == pid), None)
+            other = next((row.sandbox for row in listed_forwards(self.gateway) if row.pid == pid), None)
         return f"{f'a forward of sandbox {other}' if other else processes.program_name(pid)} (pid {pid})"
 
     def stop(self, forward: Forward) -> None:

@@ -106,9 +106,9 @@ class Gateway:
         return Version.parse(str(status.get("version")))
 
     def records(self) -> dict[str, Record]:
-        by_offset = self.installation.version.numbers < (0, 1, 0)
+        by_token = self.installation.version.may_be_0_1
         try:
-            rows = self._pages_by_offset() if by_offset else self._pages_by_token()
+            rows = self._pages_by_token() if by_token else self._pages_by_offset()
             return {row["name"]: Record(row["id"], row["name"], row["phase"]) for row in rows}
         except (KeyError, TypeError, AttributeError) as error:
             raise _unknown_shape("list sandboxes") from error

@@ -45,6 +45,11 @@ class Version:
         return self.numbers >= (0, 0, 92)
 
     @property
+    def may_be_0_1(self) -> bool:
+        """From then on, lists are paged by token and forwards can be listed in JSON."""
+        return self.numbers >= (0, 1, 0)
+
+    @property
     def came_with_forward_service(self) -> bool:
         """Every NemoClaw that runs on this release expects `forward service`."""
         return (0, 0, 116) <= self.numbers < _UNKNOWN

@@ -1,0 +1,50 @@
+"""Read `openshell forward list`, which holds the ssh forwards of all gateways, by sandbox name alone."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from ..core.errors import Code, Failure
+from .gateway import Gateway
+
+
+@dataclass(frozen=True)
+class Listed:
+    sandbox: str
+    bind: str
+    port: int
+    pid: int
+    alive: bool
+
+
+def listed_forwards(gateway: Gateway) -> list[Listed]:
+    try:
+        if gateway.installation.version.may_be_0_1:
+            # Early releases of 0.1 may have only the table.
+            with suppress(Failure):
+                return _from_json(gateway)
+        return _from_table(gateway)
+    except Failure as failure:
+        raise Failure(Code.FORWARD_STATE_UNAVAILABLE, failure.message) from failure
+    except (LookupError, TypeError, ValueError) as error:
+        raise Failure(Code.FORWARD_STATE_UNAVAILABLE, "cannot list forwards: the answer is unreadable") from error
+
+
+def _from_table(gateway: Gateway) -> list[Listed]:
+    text = gateway.cli.must("list forwards", "forward", "list")
+    header, *lines = [line.split() for line in text.splitlines() if line.strip()] or [[]]
+    rows = (dict(zip(header, line)) for line in lines)
+    return [
+        Listed(row["SANDBOX"], row["BIND"], int(row["PORT"]), int(row["PID"]), row["STATUS"] == "running")
+        for row in rows
+    ]
+
+
+def _from_json(gateway: Gateway) -> list[Listed]:
+    answer = gateway.cli.json("list forwards", "forward", "list")
+    return [
+        Listed(row["sandbox"], row["bind_address"], int(row["port"]), int(row["pid"]), bool(row["alive"]))
+        for row in (answer["forwards"] if isinstance(answer, dict) else answer)
+        if row["workspace"] == gateway.cli.workspace
+    ]
