@@ -158,7 +158,7 @@ host:
     findings:
       description:
         - What was seen and is not among the sandboxes, each with C(msg) and a C(code) of V(onboarding-unfinished),
-          V(container-missing) or V(gateway-unknown).
+          V(container-missing), V(gateway-unknown) or V(rehearsal).
       type: list
       elements: dict
     problems:

@@ -35,7 +35,9 @@ options:
     description: Fill the replacement of this open transaction of M(lifeboat.recovery.sandbox_recreate).
     type: str
   allow_other_identity:
-    description: Accept, by its ID, a backup of an earlier sandbox that had the same name.
+    description:
+      - Accept a backup of another sandbox with the same name, such as this one before a rebuild.
+      - A label, or V(latest), still means one of the sandbox's own if it has any that fits.
     type: bool
     version_added: 0.2.0
     default: false

@@ -134,11 +134,11 @@ def test_a_forward_with_nothing_behind_it_fails_and_is_taken_down(nemo):
 
 
 def test_a_forward_stopped_on_purpose_stays_stopped(nemo, sandbox):
-    nemo.ok("sandbox_forward")
+    nemo.ok("sandbox_forward", bind="0.0.0.0")
     assert [nemo.ok("sandbox_forward", state="stopped")["changed"] for _ in range(2)] == [True, False]
     assert not nemo.ok("sandbox_recover", health=AT_ONCE)["changed"]
     assert not is_listening(sandbox.port)
-    assert nemo.ok("sandbox_forward")["changed"]
+    assert started(nemo.ok("sandbox_forward")) == [("start-forward", f"127.0.0.1:{sandbox.port}")]
 
 
 def test_no_forward_starts_on_a_sandbox_that_is_not_ready(nemo, sandbox):

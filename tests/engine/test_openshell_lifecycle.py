@@ -6,7 +6,7 @@ import threading
 import pytest
 from support import steps
 from support.plain import docker, inspect, shell
-from support.scenes import AT_ONCE, HELPER, install, layer, only, script_helper, serve_too, succeeded
+from support.scenes import AT_ONCE, HELPER, install, install_nemoclaw, layer, only, script_helper, serve_too, succeeded
 from support.scripted import REAL, failure
 from support.waiting import free_port, is_listening, wait_until
 
@@ -230,3 +230,18 @@ def test_a_stop_by_nemoclaw_is_deliberate_and_a_bare_docker_stop_is_not(error_he
     assert only(nemo.ok("sandbox_recover"))["outcome"] == "stopped"
     assert inspect(container)["State"]["Status"] == "exited"
     assert start(nemo).verbs == ["start", "start-forward"]
+
+
+def test_with_no_earlier_run_the_installed_nemoclaw_tells_how_its_stop_looks(error_heals, nemo, running, gateway):
+    start(nemo, forwarding={"shape": "service"})
+    docker("stop", running.containers()[0])
+    steps.reach(running, "Error")
+    assert not only(nemo.ok("sandbox_info"))["stopped"]
+    install_nemoclaw(gateway.nemoclaw_dir, {})
+    assert only(nemo.ok("sandbox_info"))["stopped"]
+
+
+def test_an_error_of_the_cli_is_not_taken_for_a_sick_agent(nemo, running, cli):
+    shell(running.containers()[0], f"rm {HELPER}")
+    cli.on("sandbox exec", failure("per-sandbox relay limit reached"), always=True)
+    assert not nemo.fails("agent-health-unknown", "sandbox_recover", timeout=1)["changed"]

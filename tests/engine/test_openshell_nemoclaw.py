@@ -11,10 +11,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from support import steps
 from support.collection import for_gateway
-from support.plain import inspect, shell, tree
-from support.proxy import kill_before
+from support.plain import shell, tree
 from support.scenes import AT_ONCE, layer, only
-from support.scripted import REAL
+from support.scripted import KILL_CALLER, REAL
 from support.waiting import is_listening
 
 CREDENTIALS = "/sandbox/.openclaw/credentials"
@@ -95,21 +94,20 @@ def test_a_gate_that_is_shut_keeps_changes_out(nemo, sandbox, files, gate):
     assert not nemo.fails("sandbox-busy", "sandbox", state="stopped", timeout=1)["changed"]
 
 
-def kill_a_run(nemo, proxy):
-    nemo.options["docker_host"] = proxy.url
-    proxy.on("/update", kill_before)
+def kill_a_run(nemo, cli):
+    cli.on("sandbox stop", KILL_CALLER)
     nemo.fails("transaction-abandoned", "sandbox", state="restarted")
 
 
-def test_the_lock_of_a_killed_run_is_taken_back(nemo, running, files, proxy):
-    kill_a_run(nemo, proxy)
+def test_the_lock_of_a_killed_run_is_taken_back(nemo, running, files, cli):
+    kill_a_run(nemo, cli)
     assert files.locks() == [files.lock]
     assert (nemo.ok("sandbox_recover", health=AT_ONCE).verbs[0], files.locks()) == ("settle", [])
 
 
-def test_a_lock_that_died_under_a_shields_timer_is_left_for_a_person(nemo, running, files, proxy):
+def test_a_lock_that_died_under_a_shields_timer_is_left_for_a_person(nemo, running, files, cli):
     files.timer(minutes=5, pid=os.getpid())
-    kill_a_run(nemo, proxy)
+    kill_a_run(nemo, cli)
     assert json.loads(files.lock.read_text())["shieldsTakeoverToken"] == "c0" * 16
     assert nemo.fails("nemoclaw-contained", "sandbox_recover")["error"]["commands"] == [f"rm -- {files.lock}"]
 
@@ -192,11 +190,17 @@ def test_a_locked_sandbox_stays_locked_through_a_recreate(error_heals, nemo, san
     assert layer(only(nemo.ok("sandbox_info")), "shields")["evidence"] == {"posture": "locked"}
 
 
-def test_a_restart_that_would_break_the_lock_is_refused(final_gateway, new_sandbox, store):
+def test_a_locked_sandbox_whose_start_would_break_the_lock_is_kept_up_or_recreated(final_gateway, new_sandbox, store):
     sandbox = new_sandbox(final_gateway, started=True)
-    shell(container := sandbox.containers()[0], f"{SEAL} chown 0:998 {CREDENTIALS}; chmod 710 {CREDENTIALS}")
+    shell(old := sandbox.containers()[0], f"{SEAL} chown 0:998 {CREDENTIALS}; chmod 710 {CREDENTIALS}")
     HostFiles(final_gateway, sandbox.name).shields(shieldsDown=False)
-    result = for_gateway(final_gateway, store).fails(
-        "shields-access-failed", "sandbox", name=sandbox.name, state="restarted"
-    )
-    assert (result["changed"], inspect(container)["State"]["Running"]) == (False, True)
+    nemo, locked = for_gateway(final_gateway, store), tree(old, "/sandbox")
+    nemo.options.update(name=sandbox.name, health=AT_ONCE)
+    for state in ("stopped", "restarted"):
+        assert not nemo.fails("shields-access-failed", "sandbox", state=state)["changed"]
+    steps.stop(sandbox)
+    assert not nemo.fails("shields-access-failed", "sandbox")["changed"]
+
+    assert "commit" in nemo.ok("sandbox", allow_recreate=True, allow_rebuild=True).verbs
+
+    assert (tree(sandbox.containers()[0], "/sandbox"), is_listening(sandbox.port)) == (locked, True)

@@ -1,6 +1,7 @@
 """OpenShell from 0.0.111 on, where Error is final. These run on the stand-in, and for real in the live tier."""
 
 import json
+import shutil
 import subprocess
 
 import pytest
@@ -9,10 +10,10 @@ from support.images import sandbox_image
 from support.plain import docker, inspect, shell, tree
 from support.proxy import kill_before
 from support.scenes import AT_ONCE, HELPER, MEMORY, MEMORY_FILE, install, only, recalled, remember, succeeded
-from support.scripted import REAL, Scripted, failure
-from support.waiting import free_port
+from support.scripted import KILL_CALLER, REAL, Scripted, failure
+from support.waiting import free_port, wait_until
 
-KILL = "kill -KILL $PPID; exit"
+SECRET = "Zq81mXp0Lk27vBn4Rt65"
 POLICY = {
     "version": 1,
     "filesystem_policy": {
@@ -99,7 +100,7 @@ def test_l1_every_stop_of_ours_goes_through_openshell(nemo, make, final_gateway)
 
 
 def test_a_rebuild_keeps_the_state_and_all_that_the_sandbox_was_created_with(
-    volume, nemo, make, final_gateway, tmp_path
+    volume, nemo, make, cli, final_gateway, tmp_path
 ):
     gateway, name = final_gateway, nemo.options.pop("name")
     gateway.run("provider", "create", "--name", name, "--type", "generic", "--credential", "API_KEY=unused")
@@ -108,7 +109,8 @@ def test_a_rebuild_keeps_the_state_and_all_that_the_sandbox_was_created_with(
     mounts.append({"type": "tmpfs", "target": "/scratch", "size_bytes": 2**20, "mode": 0o700})
     flags = ["--policy", policy, "--provider", name, "--no-auto-providers", "--label", "team=a", "--env", "A=b {{ c }}"]
     flags += ["--cpu", "1500m", "--memory", "256Mi", "--driver-config-json", json.dumps({"docker": {"mounts": mounts}})]
-    sandbox = make(flags=flags)
+    sandbox = make(flags=[*flags, "--no-credential-warnings", "--env", f"API_TOKEN={SECRET}"])
+    nemo.ok("sandbox_backup", name=name, label="before")
     gateway.run("settings", "set", name, "--key", "ocsf_json_enabled", "--value", "true")
     gateway.run("service", "expose", name, 8080, "web")
     shell(sandbox.containers()[0], "echo shared > /data/file; rm /sandbox/SHIPPED.md")
@@ -135,24 +137,84 @@ def test_a_rebuild_keeps_the_state_and_all_that_the_sandbox_was_created_with(
     assert (new != old, described(new), recalled(sandbox.port)) == (True, before, MEMORY)
     assert "deleted for a rebuild" in nemo.ok("sandbox_backup_info", name=name)["backups"][0]["held"]
     assert (rebuild(nemo)["changed"], no_rehearsal_is_left(gateway)) == (False, True)
+    assert steps.execute(sandbox, "echo $API_TOKEN").stdout == f"{SECRET}\n"
+    journals = [(folder / "journal.json").read_text() for folder in collection.journal_folders(name)]
+    assert SECRET not in json.dumps([run.stdout, cli.calls(), journals])
+    earlier = {"name": name, "container_id": new, "backup_id": "before", "allow_other_identity": True}
+    assert nemo.ok("sandbox_restore", check=True, **earlier)["backup"]["label"] == "before"
 
 
-@pytest.mark.parametrize("obstacle", ["credential", "rehearsal", "setting"])
-def test_a_rebuild_that_could_not_be_exact_deletes_nothing(nemo, make, cli, final_gateway, obstacle):
-    secret = "Zq81mXp0Lk27vBn4Rt65"
-    sandbox = make(
-        flags=["--no-credential-warnings", "--env", f"API_TOKEN={secret}"] if obstacle == "credential" else []
+def test_no_agent_runs_before_the_state_is_back(volume, nemo, final_gateway, agent_image, name, tmp_path):
+    (policy := tmp_path / "policy").write_text(json.dumps(POLICY))
+    mounts = json.dumps(
+        {"docker": {"mounts": [{"type": "volume", "source": volume, "target": "/data", "read_only": False}]}}
     )
-    if obstacle == "setting":
+    docker(
+        "run",
+        "--rm",
+        "--user=0",
+        f"--volume={volume}:/data",
+        agent_image,
+        "sh",
+        "-c",
+        "touch /data/db; chmod 666 /data/db",
+    )
+    first_boot = (
+        "[ -e /sandbox/initialised ] || { echo fresh > /data/db; touch /sandbox/initialised; }; exec sleep 9999"
+    )
+    flags = ["--policy", policy, "--driver-config-json", mounts, "--no-tty", "--detach"]
+    final_gateway.run("sandbox", "create", "--name", name, "--from", agent_image, *flags, "--", "sh", "-c", first_boot)
+    try:
+        (old,) = final_gateway.containers(label := f"openshell.ai/sandbox-name={name}")
+        shell(old, "until [ -e /sandbox/initialised ]; do sleep 0.1; done; echo precious > /data/db")
+        docker("stop", old)
+        wait_until(lambda: final_gateway.phase(name) == "Error", "the phase Error")
+        assert rebuild(nemo).verbs == ["save", "rehearse", "rebuild"]
+        assert shell(*final_gateway.containers(label), "cat /data/db") == "precious"
+    finally:
+        final_gateway.delete_sandbox(name)
+
+
+@pytest.mark.parametrize("named", ["CDI support", "CpuShares"])
+def test_a_rebuild_that_could_not_be_exact_deletes_nothing(nemo, make, cli, final_gateway, named):
+    sandbox = make()
+    if named == "CpuShares":
         docker("update", "--cpu-shares=77", sandbox.containers()[0])
-    if obstacle == "rehearsal":
+    else:
         cli.on("sandbox create", failure("docker GPU sandboxes require Docker CDI support"))
     old = break_for_good(sandbox)
     result = rebuild(nemo)
-    named = {"credential": "API_TOKEN", "rehearsal": "CDI support", "setting": "CpuShares"}[obstacle]
     assert (result.code, named in result["msg"], result.verbs[0]) == ("rebuild-refused", True, "save"), result
     assert (sandbox.containers(), no_rehearsal_is_left(final_gateway)) == ([old], True)
-    assert secret not in json.dumps([result, cli.calls()])
+
+
+def test_someone_elses_sandbox_of_that_name_ends_the_rebuild_and_is_not_touched(
+    nemo, make, cli, final_gateway, agent_image
+):
+    break_for_good(sandbox := make())
+    cli.on(f"sandbox create --name={sandbox.name}", failure("no space left on device"))
+    assert rebuild(nemo).code == "rebuild-failed"
+    (theirs,) = final_gateway.create_sandbox(sandbox.name, agent_image, started=True).containers()
+    before = inspect(theirs)["State"]["StartedAt"], tree(theirs, "/sandbox")
+
+    result = nemo.fails("rebuild-failed", "sandbox_recover")
+
+    assert ("allow_other_identity" in result["error"]["hint"], containers_called(sandbox)) == (True, [theirs])
+    assert (inspect(theirs)["State"]["StartedAt"], tree(theirs, "/sandbox")) == before
+    nemo.ok("sandbox_restore", container_id=theirs, allow_other_identity=True, health=AT_ONCE)
+    assert shell(theirs, f"cat {MEMORY_FILE}") == MEMORY
+
+
+def test_a_second_name_for_the_gateway_does_not_get_round_nemoclaw(nemo, make, final_gateway):
+    old = break_for_good(sandbox := make(row={"lifecycleLiveIdentityFingerprint": "ab" * 32}))
+    known = final_gateway.folder / "config/openshell/gateways"
+    metadata = json.loads((known / final_gateway.name / "metadata.json").read_text())
+    (known / "alias").mkdir()
+    (known / "alias/metadata.json").write_text(json.dumps({**metadata, "name": "alias"}))
+    try:
+        assert (rebuild(nemo, gateway="alias").code, sandbox.containers()) == ("rebuild-required", [old])
+    finally:
+        shutil.rmtree(known / "alias")
 
 
 def test_where_nemoclaw_would_not_accept_a_rebuild_the_commands_lead_through_nemoclaw(
@@ -176,17 +238,17 @@ def test_where_nemoclaw_would_not_accept_a_rebuild_the_commands_lead_through_nem
 
 
 @pytest.mark.parametrize(
-    "moment", ["before-the-deletion", "after-the-deletion", "after-the-creation", "in-the-restore"]
+    "moment", ["before-the-deletion", "after-the-deletion", "after-the-creation", "in-the-restore", "in-the-swap"]
 )
 def test_a_rebuild_that_is_killed_is_given_up_or_finished(nemo, make, cli, proxy, moment):
     sandbox = make()
     state = tree(old := break_for_good(sandbox), "/sandbox")
     nemo.options["docker_host"] = proxy.url
-    if moment == "in-the-restore":
-        proxy.on("PUT /containers/", kill_before)
+    if moment.startswith("in-the"):
+        proxy.on("PUT /containers/" if "restore" in moment else "/rename", kill_before)
     else:
         words = f"sandbox create --name={sandbox.name}" if "creation" in moment else f"sandbox delete {sandbox.name}"
-        cli.on(words, KILL if "before" in moment else f"{REAL}; {KILL}")
+        cli.on(words, KILL_CALLER if "before" in moment else f"{REAL}; {KILL_CALLER}")
     assert rebuild(nemo).code == "transaction-abandoned"
     assert only(nemo.ok("sandbox_info", name=None))["plan"] == ["settle"]
 

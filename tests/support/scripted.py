@@ -10,6 +10,7 @@ HANDOFF = (
 RELAY_DROPPED = "code: 'The service is currently unavailable', message: \"relay channel dropped\""
 # As a reply: the CLI itself, with the call's arguments.
 REAL = '"$real" "$@"'
+KILL_CALLER = "kill -KILL $PPID; exit"
 
 
 def failure(*messages):

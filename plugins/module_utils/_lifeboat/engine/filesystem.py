@@ -11,10 +11,10 @@ import tarfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 
 from ..core import paths
 from ..core.errors import Code, Failure
+from ..core.memo import cached
 from .client import SILENT_WORK_SECONDS, Engine
 from .connection import translated
 from .container import Container
@@ -83,7 +83,7 @@ class Filesystem:
                 message = f"a bind source has changed between file and folder: {sources}"
                 raise Failure(Code.BIND_SOURCE_INVALID, message) from failure
 
-    @cached_property
+    @cached
     def mounts(self) -> list[Mount]:
         """The writable layer and all that is mounted over it, at their real paths, deepest first."""
         found = {path: Mount(path, SYSTEM, False) for path in _SYSTEM_MOUNTS}

@@ -6,7 +6,6 @@ import base64
 import json
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -42,26 +41,20 @@ def gateway_port(container: Container) -> int | None:
     return next(map(port_of, container.env_values("OPENSHELL_ENDPOINT")), None)
 
 
-@dataclass(frozen=True)
-class MainProcess:
-    command: list[str]
-    tty: bool
-
-
-def main_process(container: Container) -> MainProcess | None:
-    """From 0.0.111 on."""
+def main_process(container: Container) -> list[str] | None:
+    """Its command, from 0.0.111 on."""
     for text in container.env_values(_MAIN_PROCESS):
         with suppress(ValueError, KeyError, TypeError):
             encoded = text.removeprefix("base64url:")
             spec = json.loads(text if encoded == text else base64.urlsafe_b64decode(encoded + "=="))
-            return MainProcess([str(word) for word in spec["command"]], bool(spec.get("tty")))
+            return [str(word) for word in spec["command"]]
     return None
 
 
 def is_keepalive(container: Container) -> bool:
     """Whether it starts nothing, so that whatever runs in it was put there afterwards."""
     if main := main_process(container):
-        return main.command in (["sleep", "infinity"], ["/bin/bash", "-l"])
+        return main in (["sleep", "infinity"], ["/bin/bash", "-l"])
     return container.env_values(_COMMAND) == ["sleep infinity"]
 
 

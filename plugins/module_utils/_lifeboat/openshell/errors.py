@@ -58,6 +58,11 @@ class Complaint:
         return self.is_exactly('status: FailedPrecondition, message: "sandbox is not ready"')
 
 
+def is_clis_own(output: Output) -> bool:
+    """Only its form tells the CLI's error from that of the command that it ran."""
+    return output.status == 1 and bool(re.match(r"\s*Error:\s+\u00d7", without_colour(output.stderr)))
+
+
 def error_of(output: Output, doing: str) -> Failure:
     complaint, code = Complaint(output.stderr), Code.OPENSHELL_FAILED
     if complaint.has(*_GATEWAY_DOWN):

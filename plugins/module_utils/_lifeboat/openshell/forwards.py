@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass, replace
 
 from ..core.errors import Code, Failure
@@ -54,9 +55,14 @@ class Forwarder:
         for pid in processes.own_pids():
             if forward := self._recognise(pid):
                 listening = sockets.is_listener(pid, forward.port)
-                if listening or forward.port not in found:
+                if listening or (forward.port not in found and self._is_forwarder(pid)):
                     found[forward.port] = replace(forward, pid=pid, listening=listening)
         return found
+
+    def _is_forwarder(self, pid: int) -> bool:
+        """Someone's wrapper can carry the same arguments. An interpreter may come before the program."""
+        programs = {os.path.basename(word) for word in processes.arguments(pid)[:3]}
+        return bool(programs & {"ssh", os.path.basename(self.gateway.cli.executable)})
 
     def _recognise(self, pid: int) -> Forward | None:
         argv, cli = processes.arguments(pid), self.gateway.cli
@@ -68,8 +74,9 @@ class Forwarder:
             return None
         bind, port = _address(_value_of("--local", argv) or _value_of("--target-port", argv) or "")
         shape = SERVICE_WITH_ENDPOINT if _value_of("--gateway-endpoint", argv) else SERVICE
-        # One that leads to another port inside is somebody's own arrangement.
-        return Forward(port, bind, shape) if str(port) == _value_of("--target-port", argv) else None
+        target = _value_of("--target-host", argv) or LOOPBACK, _value_of("--target-port", argv)
+        # One that leads anywhere else is somebody's own arrangement.
+        return Forward(port, bind, shape) if target == (LOOPBACK, str(port)) else None
 
     def tracked(self) -> dict[int, Forward]:
         """Those that run, and those that only OpenShell's list remembers."""

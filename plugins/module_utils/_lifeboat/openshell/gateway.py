@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import count
 from typing import Any
 from urllib.parse import urlsplit
 
 from ..core.errors import Code, Failure
+from ..core.memo import cached
 from .cli import Cli, find_executable
 from .containers import port_of
 from .versions import Regime, Version
@@ -47,15 +47,15 @@ class Installation:
     def __init__(self, given: str | None, workspace: str) -> None:
         self._given, self._workspace = given, workspace
 
-    @cached_property
+    @cached
     def executable(self) -> str:
         return find_executable(self._given)
 
-    @cached_property
+    @cached
     def version(self) -> Version:
         return Version.parse(Cli(self.executable).must("read the CLI's version", "--version"))
 
-    @cached_property
+    @cached
     def registrations(self) -> dict[str, Registration]:
         listed = Cli(self.executable).json("list gateways", "gateway", "list")
         try:
@@ -79,7 +79,7 @@ class Gateway:
     def registration(self) -> Registration | None:
         return self.installation.registrations.get(self.name)
 
-    @cached_property
+    @cached
     def version(self) -> Version:
         version, own = self.ask_version(), self.installation.version
         # An old CLI cannot stop a sandbox, and a stop by the engine can be the end of one on a newer gateway.

@@ -28,8 +28,9 @@ _SHORT_WAIT = {"OPENSHELL_LIFECYCLE_TIMEOUT": "2"}
 class Phases:
     """0.0.105 to 0.0.110. The other regimes differ from this one."""
 
-    # The phases in which someone has put it to rest, and those from which `sandbox stop` works.
+    # The phases in which someone has put it to rest, and those from which `sandbox start` and `sandbox stop` work.
     resting: tuple[str, ...] = ("Stopped",)
+    startable: tuple[str, ...] = ("Stopped", "Stopping", "Starting")
     stoppable: tuple[str, ...] = ("Ready", "Stopping", "Stopped")
 
     def __init__(
@@ -65,7 +66,7 @@ class Phases:
         phase = self._live_phase()
         if phase == "Stopping":
             self._stop_through_gateway()
-        if phase in (*self.resting, "Stopping", "Starting"):
+        if phase in self.startable:
             retry(lambda: self._start_through_gateway(container_id), _UNTIL_REACHABLE, seconds=self._timeout)
         else:
             # The gateway refuses to start from here, but follows the container back to Ready.
@@ -133,7 +134,7 @@ class Phases:
 class _EngineDriven(Phases):
     """The phase only follows the container, and reads Error while that is stopped."""
 
-    resting = ()
+    resting = startable = ()
 
     def can_stop(self) -> bool:
         return True
@@ -159,7 +160,8 @@ class _ErrorIsFinal(Phases):
 
 
 class _Later(Phases):
-    resting = ("Stopped", "Suspended", "Completed")
+    resting = ("Stopped", "Suspended")
+    startable = (*Phases.startable, "Completed")
     stoppable = (*Phases.stoppable, "Suspending", "Suspended", "Completed", "Error")
 
     def start(self, container_id: str) -> None:
@@ -169,7 +171,7 @@ class _Later(Phases):
             self._gateway.cli.must(f"resume sandbox {self._name}", "sandbox", "resume", self._name)
         elif phase == "Error":
             self._leave_error(container_id)
-        elif phase in (*self.resting, "Stopping", "Starting"):
+        elif phase in self.startable:
             return super().start(container_id)
         elif self._engine.get(container_id).status == "paused":
             # Nothing else is asked of the engine: only the gateway can give the workload its supervisor.

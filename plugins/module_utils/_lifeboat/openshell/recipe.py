@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,13 +10,13 @@ from typing import Any
 from ..core.durable import replace_file
 from ..core.errors import Code, Failure, host_io
 from ..core.paths import is_within
-from ..core.text import redact
 from ..engine.container import Container
 from .containers import main_process
 from .gateway import Gateway
 
 # What the gateway gives every sandbox, as it is set up today.
 _GATEWAYS_MOUNTS = ("/etc/openshell", "/opt/openshell")
+_WORKLOADS_OWN = ("OPENSHELL_MAIN_PROCESS_SPEC", "OPENSHELL_USER_ENVIRONMENT", "OPENSHELL_OCI_IMAGE_USER")
 _GATEWAYS_SETTINGS = ("RestartPolicy", "NetworkMode", "ExtraHosts")
 
 
@@ -62,12 +61,12 @@ def read_recipe(gateway: Gateway, name: str) -> Recipe:
         raise _refused(f"OpenShell describes {name} in an unknown shape ({error!r})") from error
 
 
-def arguments_of(container: Container) -> list[str]:
-    """The flags of `sandbox create`, and the command, that the container was made from."""
-    main, host = main_process(container), container.host_config
-    if main is None:
+def arguments_of(container: Container, command: list[str]) -> list[str]:
+    """For `sandbox create`. The container's own command and variables may hold secrets, so they are not among them."""
+    host = container.host_config
+    if main_process(container) is None:
         raise _refused(f"the command of container {container.id} cannot be read")
-    flags = [f"--from={container.image_id}", *(f"--env={entry}" for entry in _user_environment(container))]
+    flags = [f"--from={container.image_id}"]
     if host.get("NanoCpus"):
         flags.append(f"--cpu={host['NanoCpus'] // 10**6}m")
     if host.get("Memory"):
@@ -79,22 +78,19 @@ def arguments_of(container: Container) -> list[str]:
     driver = {key: value for key, value in {"mounts": _mounts(container), "cdi_devices": gpus}.items() if value}
     if driver:
         flags.append(f"--driver-config-json={json.dumps({'docker': driver})}")
-    return [*flags, "--tty" if main.tty else "--no-tty", "--detach", "--", *main.command]
+    return [*flags, "--no-tty", "--detach", "--", *command]
 
 
-def _user_environment(container: Container) -> list[str]:
-    try:
-        given = [json.loads(text).items() for text in container.env_values("OPENSHELL_USER_ENVIRONMENT")]
-    except (ValueError, AttributeError) as error:
-        raise _refused(f"the variables of container {container.id} cannot be read") from error
-    entries = []
-    for name, value in (pair for pairs in given for pair in pairs):
-        entries.append(entry := f"{name}={value}")
-        if redact(entry) != entry and not re.fullmatch(r"unused|openshell:resolve:env:\w+", str(value)):
-            message = f"the variable {name} may hold a credential, and OpenShell takes variables on its command line"
-            hint = "Create the sandbox again by hand, with that credential in a provider; then restore the backup."
-            raise Failure(Code.REBUILD_REFUSED, message, hint=hint)
-    return entries
+def workload_variables(old: Container, new: Container) -> dict[str, str | None]:
+    """What to set, or with None to remove, for a clone of `new` to run as `old` did."""
+
+    def of(container: Container) -> dict[str, str]:
+        entries = (entry.partition("=") for entry in container.config.get("Env") or ())
+        return {
+            name: value for name, _, value in entries if name in _WORKLOADS_OWN or not name.startswith("OPENSHELL_")
+        }
+
+    return {**dict.fromkeys(of(new)), **of(old)}
 
 
 def _own_mounts(container: Container) -> list[dict[str, Any]]:
@@ -127,7 +123,7 @@ def create(gateway: Gateway, name: str, recipe: Recipe, arguments: list[str], fo
     policy = folder / "policy.json"
     with host_io("write the policy"):
         replace_file(policy, json.dumps(recipe.policy).encode())
-    flags = [f"--name={name}", f"--policy={policy}", "--no-auto-providers", "--no-credential-warnings"]
+    flags = [f"--name={name}", f"--policy={policy}", "--no-auto-providers"]
     flags += [f"--provider={provider}" for provider in recipe.providers]
     flags += [f"--label={key}={value}" for key, value in recipe.labels.items()]
     try:
@@ -152,15 +148,13 @@ def delete(gateway: Gateway, name: str) -> None:
 
 
 def differences(old: Container, new: Container) -> list[str]:
-    """The names, never the values, of the settings that a user chose and that `new` lacks. The command aside."""
+    """The names of the settings, other than the command and variables, that a user chose and that `new` lacks."""
 
     def chosen(container: Container) -> dict[str, Any]:
         host, config = container.host_config, container.config
         found = {key: host[key] for key in host.keys() - {"Binds", "Mounts", *_GATEWAYS_SETTINGS}}
         found.update({key: config.get(key) for key in ("Entrypoint", "Cmd", "User")}, Image=container.image_id)
         found.update({f"mount {mount['target']}": mount for mount in _mounts(container)})
-        variables = (entry.partition("=") for entry in config.get("Env") or ())
-        found.update({f"variable {name}": [value] for name, _, value in variables if not name.startswith("OPENSHELL_")})
         return {key: value for key, value in found.items() if value}
 
     was, now = chosen(old), chosen(new)

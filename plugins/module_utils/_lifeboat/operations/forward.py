@@ -43,6 +43,9 @@ def _stop(sandbox: Sandbox, forwarder: Forwarder, ports: list[int]) -> None:
     tracked, still_wanted = forwarder.tracked(), forwarding.agent_ports(sandbox)
     _record_intent(sandbox, {*sandbox.journal.stopped_forwards, *(port for port in ports if port in still_wanted)})
     for port in ports:
+        # Its next start is a new forward, and so on loopback.
+        if sandbox.journal.binds.pop(str(port), None):
+            sandbox.record()
         row = tracked.get(port)
         if row or port in still_wanted:
             sandbox.report.diff(sandbox.name, {f"forward {port}": "wanted"}, {f"forward {port}": "stopped on purpose"})

@@ -8,13 +8,13 @@ from typing import Any
 from ..core.errors import Failure
 from ..engine.container import STOPPED, Container
 from ..recovery import (
+    dead_ends,
     forwarding,
     gateway_repair,
     health,
     ladder,
     outage,
     preflight,
-    rebuild,
     run_state,
     settling,
     shielding,
@@ -57,6 +57,8 @@ def _stop(sandbox: Sandbox, container: Container) -> None:
     if container.run_state != STOPPED or not run_state.is_stopped_on_purpose(sandbox, container):
         preflight.check_stoppable(container)
         sandbox.owner.check_can_start(container)
+        if container.run_state != STOPPED:
+            shielding.check_start_keeps_seal(sandbox, container)
         run_state.save_doomed_agent(sandbox, container, sandbox.scope)
         sandbox.report.diff(sandbox.name, {"state": container.status}, {"state": "stopped on purpose"})
         if not sandbox.act("stop", f"container {container.id}"):
@@ -75,7 +77,7 @@ def _stop(sandbox: Sandbox, container: Container) -> None:
 def _restart(sandbox: Sandbox, container: Container) -> None:
     remembered = forwarding.worth_keeping(sandbox)
     shielding.restore_access(sandbox, container.id)
-    with rebuild.watching_for_dead_end(sandbox):
+    with dead_ends.watching(sandbox):
         outage.restart(sandbox, container)
         if not sandbox.report.check_mode:
             health.prove(sandbox, container.id, sandbox.health)

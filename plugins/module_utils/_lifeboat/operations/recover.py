@@ -21,6 +21,8 @@ def run(host: Host, params: dict[str, Any]) -> None:
     found = survey(host, params["name"])
     done = side_by_side(host, found.targets, partial(_recover, discovered=params["name"] is None))
     host.report.results["sandboxes"] = [result for result, _failure in done]
+    for finding in found.findings:
+        host.report.warn("not looked at", finding["msg"])
     for result, failure in done:
         if failure and result["outcome"] in _FAILED_OUTCOMES:
             raise failure if len(done) == 1 else failure.about(result["name"])

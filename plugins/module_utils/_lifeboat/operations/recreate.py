@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..core.errors import Code, Failure
-from ..recovery import rebuild, rollback, settling, transaction
+from ..recovery import dead_ends, rollback, settling, transaction
 from ..recovery.discovery import Host
 from ..recovery.journal import COMMITTED, ROLLED_BACK, Transaction
 from ..recovery.options import at_least
@@ -33,11 +33,11 @@ def run(host: Host, params: dict[str, Any]) -> None:
             if target != COMMITTED and sandbox.options.allow_rebuild and sandbox.owner.recreation() == IN_ONE_CALL:
                 message = "where only a rebuild can undo a recreate, it must be one call with `state: committed`"
                 raise Failure(Code.INVALID_INPUT, message)
-            with rebuild.watching_for_dead_end(sandbox):
+            with dead_ends.watching(sandbox):
                 tx = transaction.begin(sandbox, old, image=params["image"], needs_approval=params["needs_approval"])
         _check_request(sandbox, tx, params)
         tx.lease_seconds, tx.keep_backup = params["lease"], tx.keep_backup and params["keep_backup"]
-        with rebuild.as_way_back(sandbox, tx), driving(sandbox, tx):
+        with dead_ends.as_way_back(sandbox, tx), driving(sandbox, tx):
             if target == ROLLED_BACK:
                 rollback.roll_back(sandbox, tx)
             else:

@@ -40,7 +40,7 @@ def _fill_replacement(sandbox: Sandbox, reference: str) -> None:
 
 def _restore_in_place(sandbox: Sandbox, reference: str, force: bool, allow_other_identity: bool) -> None:
     container, store = sandbox.container(sandbox.options.pin), sandbox.store()
-    backup = store.get(reference)
+    backup = store.get(reference, or_of_namesake=allow_other_identity)
     if backup.manifest.identity != sandbox.identity and not allow_other_identity:
         message = f"backup {backup.id} is of another sandbox that was also called {sandbox.name}"
         raise Failure(Code.BACKUP_IDENTITY_MISMATCH, message)

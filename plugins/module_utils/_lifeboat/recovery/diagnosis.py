@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 from ..core.errors import Code, Failure, Transient
-from ..engine.container import Container
+from ..engine.container import STOPPED, Container
 from ..openshell.containers import is_keepalive
-from . import agent, forwarding, gateway_repair, health, rebuild, run_state, shielding
+from ..openshell.forwards import Forward
+from . import agent, dead_ends, forwarding, gateway_repair, health, run_state, shielding
 from .forwarding import START_FORWARD
 from .owner import IN_ONE_CALL, IN_STEPS
 from .sandbox import Sandbox
@@ -37,7 +39,7 @@ class Diagnosis:
     sickness: Failure | None = None
     # Whether a fault is of a kind that waiting may cure.
     may_pass: bool = False
-    binds: dict[str, str] = field(default_factory=dict)
+    forwards: list[Forward] = field(default_factory=list)
     plan: list[str] = field(default_factory=list)
 
     @property
@@ -97,10 +99,12 @@ def _look(sandbox: Sandbox, found: Diagnosis) -> None:
     if not found.is_up:
         found.stopped_on_purpose = run_state.is_stopped_on_purpose(sandbox, container)
         cure = _recreate_plan(sandbox, forwards) if starts_without_agent(sandbox, container) else forwards
-        if found.dead_end is None:
-            found.plan = [*amend, START, *cure]
+        if found.dead_end:
+            found.plan = [SAVE, *([REBUILD, *cure] if dead_ends.may_rebuild(sandbox, found.dead_end) else [])]
+        elif sandbox.options.allow_recreate and starts_only_if_recreated(sandbox, container):
+            found.plan = _recreate_plan(sandbox, forwards)
         else:
-            found.plan = [SAVE, *([REBUILD, *cure] if rebuild.is_open_to(sandbox, found.dead_end) else [])]
+            found.plan = [*amend, START, *cure]
         return
     found.sickness = health.probe(sandbox, container, sandbox.health)
     asked = agent.how_it_is_asked(sandbox, container)
@@ -137,6 +141,11 @@ def _look_at_nemoclaw(sandbox: Sandbox, found: Diagnosis) -> None:
         # A `nemoclaw` command at work is no fault, and a repair waits for it.
         if fault.code is not Code.SANDBOX_BUSY:
             found.barrier = fault
+            gateway, container = sandbox.owner.gateway(), found.container
+            is_down = container is not None and container.run_state == STOPPED
+            if fault.code is Code.SHIELDS_AUTO_RESTORE_REQUIRED and gateway and is_down:
+                # `shields up` needs it running, and NemoClaw's gate lets nothing of ours start it.
+                fault.commands.insert(0, shlex.join(gateway.cli.command("sandbox", "start", sandbox.name)))
             found.failed(fault)
 
 
@@ -183,9 +192,9 @@ def _look_at_access(sandbox: Sandbox, container: Container, found: Diagnosis) ->
     agent.check_mcp(sandbox, container.id)
     if (forwarder := sandbox.owner.forwarder()) and forwarding.agent_ports(sandbox):
         working, faults = forwarding.examine(sandbox, forwarder)
-        found.binds = {str(forward.port): forward.bind for forward in working}
+        found.forwards = working
         evidence = [{key: getattr(each, key) for key in ("port", "bind", "shape", "pid", "listed")} for each in working]
-        detail = f"the agent answers through port {', '.join(found.binds)}"
+        detail = f"the agent answers through port {', '.join(str(forward.port) for forward in working)}"
         # What no repair can cure is the more useful thing to hear.
         worst = min(faults, key=lambda fault: fault.code is Code.FORWARD_FAILED, default=None)
         found.judged("forward", worst, detail, working=evidence)
@@ -197,6 +206,11 @@ def _look_at_access(sandbox: Sandbox, container: Container, found: Diagnosis) ->
 
 def starts_without_agent(sandbox: Sandbox, container: Container) -> bool:
     return sandbox.needs_start_command(container) and container.status not in ("running", "paused")
+
+
+def starts_only_if_recreated(sandbox: Sandbox, container: Container) -> bool:
+    is_at_rest = container.run_state == STOPPED
+    return is_at_rest and shielding.start_would_break_seal(sandbox, container) and sandbox.owner.can_stop()
 
 
 def _recreate_plan(sandbox: Sandbox, forwards: list[str]) -> list[str]:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from functools import cached_property
 
 from ..core.errors import Code, Failure
+from ..core.memo import cached
 from ..core.report import Report
 from ..engine.client import Engine
 from ..engine.connection import Connection, find_endpoint
@@ -32,11 +32,11 @@ class Host:
         other.openshell, other._records = self.openshell, self._records
         return other
 
-    @cached_property
+    @cached
     def engine(self) -> Engine:
         return Engine(Connection(find_endpoint(self.options.docker_host), self.options.stall_timeout))
 
-    @cached_property
+    @cached
     def registry(self) -> Registry:
         return Registry.read(self.options.nemoclaw_dir)
 
@@ -74,7 +74,12 @@ class Host:
     def rebuilds(self, name: str | None, gateway_name: str | None) -> list[Rebuild]:
         """A sandbox in the middle of a rebuild is known by its journal, since it may have no container."""
         found = open_rebuilds(name, self.engine.root)
-        return [job for job in found if gateway_name in (None, job.gateway) and job.workspace == self.options.workspace]
+        here = (job for job in found if job.workspace == self.options.workspace)
+        return [job for job in here if gateway_name is None or self._is_same_gateway(gateway_name, job.gateway)]
+
+    def _is_same_gateway(self, one: str, other: str) -> bool:
+        known = {} if one == other else self.openshell.registrations
+        return one == other or (one in known and other in known and known[one].endpoint == known[other].endpoint)
 
     def sandbox(self, name: str, gateway_name: str | None = None, *, discovered: bool = False) -> Sandbox:
         gateway_name = gateway_name or self.options.gateway
@@ -136,15 +141,27 @@ class Host:
         ours = [sandbox_id for sandbox_id, names in reports_to.items() if gateway_name in names]
         return ours or [sandbox_id for sandbox_id, names in reports_to.items() if not names]
 
+    def _row_by_port(self, name: str, gateway_name: str | None) -> Row | None:
+        """A user can know NemoClaw's gateway by a second name, and its sandboxes are NemoClaw's all the same."""
+        for row in self.registry.rows:
+            known = self.openshell.registrations.get(gateway_name or "") if row.name == name else None
+            if known and known.is_local and known.port == row.gateway_port:
+                return row
+        return None
+
     def _openshell_sandbox(self, name: str, gateway_name: str | None, sandbox_id: str) -> Sandbox:
         def find_row() -> Row | None:
-            return self.registry.find(name, gateway_name)
+            return self.registry.find(name, gateway_name) or self._row_by_port(name, gateway_name)
 
         def find_gateway() -> Gateway:
             if gateway_name is None:
                 known = ", ".join(self.openshell.registrations) or "none"
                 message = f"sandbox {name} belongs to none of this user's gateways ({known})"
                 raise Failure(Code.GATEWAY_UNREACHABLE, message, hint="Run as its owner, or set `gateway`.")
+            with suppress(Failure):
+                # NemoClaw knows its forwards by its own name for the gateway.
+                if (row := find_row()) and row.gateway != gateway_name and row.gateway in self.openshell.registrations:
+                    return self.openshell.gateway(row.gateway)
             return self.openshell.gateway(gateway_name)
 
         owner = OpenShellOwner(self.engine, name, self.options.timeout, sandbox_id, find_gateway)

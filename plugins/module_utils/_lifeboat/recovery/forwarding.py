@@ -5,7 +5,6 @@ from __future__ import annotations
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 from ..core.errors import Code, Failure
@@ -47,10 +46,14 @@ def worth_keeping(sandbox: Sandbox) -> dict[str, str]:
     return {str(forward.port): forward.bind for forward in tracked if forward.listening or forward.port in own}
 
 
-def remember_binds(sandbox: Sandbox, binds: dict[str, str]) -> None:
+def remember(sandbox: Sandbox, forwards: list[Forward]) -> None:
     """A `forward service` that dies leaves no trace of its address."""
-    if binds.items() - sandbox.journal.binds.items():
-        sandbox.journal.binds.update(binds)
+    journal = sandbox.journal
+    binds = {**journal.binds, **{str(forward.port): forward.bind for forward in forwards}}
+    listed = {**dict.fromkeys(journal.listed_forwards, True), **{forward.port: forward.listed for forward in forwards}}
+    now = binds, sorted(port for port, is_listed in listed.items() if is_listed)
+    if now != (journal.binds, journal.listed_forwards):
+        journal.binds, journal.listed_forwards = now
         sandbox.record()
 
 
@@ -141,11 +144,12 @@ class Forwarding:
                 sandbox.warn(f"port {port} is forwarded on loopback; `sandbox_forward` with `bind` opens it to others")
             sandbox.report.diff(sandbox.name, {f"forward {port}": "down"}, {f"forward {port}": f"{wanted.bind}:{port}"})
             if sandbox.act(START_FORWARD, f"{wanted.bind}:{port}"):
-                remember_binds(sandbox, {str(port): wanted.bind})
+                remember(sandbox, [wanted])
                 if found:
                     forwarder.stop(found)
                 self._start(forwarder, wanted, prove)
-        remember_binds(sandbox, {str(port): wanted.bind})
+        elif found:
+            remember(sandbox, [found])
 
     def _start(self, forwarder: Forwarder, wanted: Forward, prove: bool) -> None:
         sandbox, port = self._sandbox, wanted.port
@@ -155,9 +159,10 @@ class Forwarding:
             self._started.append(port)
             self.confirm()
             seconds = min(sandbox.options.timeout, _ANSWER_SECONDS)
-            if prove and not wait_until(lambda: _answers(sandbox, replace(started, bind=wanted.bind)), seconds):
+            if prove and not wait_until(lambda: _answers(sandbox, started), seconds):
                 message = f"port {port} was forwarded, but nothing answers behind it"
                 raise Failure(Code.FORWARD_FAILED, message, hint="Check that a service listens on it in the sandbox.")
+        remember(sandbox, [started])
         if started.shape == SSH and not started.listed:
             sandbox.warn(f"the forward of port {port} works, but `openshell forward list` does not show it")
 

@@ -112,6 +112,7 @@ class Outage:
 class Rebuild:
     """It stands in the journal of the old sandbox, until the new one holds the state."""
 
+    id: str
     name: str
     gateway: str
     workspace: str
@@ -123,8 +124,10 @@ class Rebuild:
     store: str
     # Set before the deletion.
     backup_id: str | None = None
-    # The new container, once it holds the state.
+    new_sandbox_id: str | None = None
+    # The new container, once it holds the state, and the name that it is to have.
     restored_id: str | None = None
+    container_name: str | None = None
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Rebuild:
@@ -149,6 +152,8 @@ class Journal:
     stopped_forwards: list[int] = field(default_factory=list)
     # Port, as text, to the address that its forward last had.
     binds: dict[str, str] = field(default_factory=dict)
+    # The ports whose forward was on OpenShell's list when last seen working.
+    listed_forwards: list[int] = field(default_factory=list)
     endings: list[dict[str, Any]] = field(default_factory=list)
     # [backup ID, container ID] of each finished restore in place.
     restores: list[list[str]] = field(default_factory=list)

@@ -2,35 +2,40 @@
 
 from __future__ import annotations
 
-import threading
 import time
 from contextlib import suppress
 from datetime import datetime, timezone
 
 from ..core.errors import Code, Failure
-from ..engine.container import RUNNING, Container
+from ..engine.container import RUNNING, STOPPED, Container
 from ..openshell.containers import is_keepalive
 from . import (
     agent,
+    dead_ends,
     forwarding,
     gateway_repair,
     health,
     outage,
     preflight,
-    rebuild,
     saving,
     settling,
     shielding,
     transaction,
 )
-from .diagnosis import RECOVER_AGENT, RESTART, Diagnosis, diagnose, remedy_for, starts_without_agent
-from .journal import COMMITTED
+from .diagnosis import (
+    RECOVER_AGENT,
+    RESTART,
+    Diagnosis,
+    diagnose,
+    remedy_for,
+    starts_only_if_recreated,
+    starts_without_agent,
+)
+from .journal import COMMITTED, RESTORED
 from .sandbox import Sandbox
 
 # Absence is asked about twice, this far apart, so that an agent in the middle of its launch is not missed.
 _SECOND_LOOK_SECONDS = 1.0
-# Sandboxes are repaired side by side, but two that copy their state at once could each count on the same free space.
-_ONE_COPY_AT_A_TIME = threading.RLock()
 
 
 def repair(sandbox: Sandbox, *, wake: bool) -> bool:
@@ -39,8 +44,10 @@ def repair(sandbox: Sandbox, *, wake: bool) -> bool:
         return False
     found = None if sandbox.journal.is_unsettled else diagnose(sandbox)
     if found and (found.healthy or (found.stopped_on_purpose and not wake)):
-        forwarding.remember_binds(sandbox, found.binds)
+        forwarding.remember(sandbox, found.forwards)
         return not found.healthy
+    if found and found.barrier:
+        raise found.barrier
     # Only now, so that a look at a healthy sandbox never stands in the way of the `nemoclaw` command.
     sandbox.claim()
     if found is None or sandbox.row:
@@ -63,13 +70,15 @@ def _climb(sandbox: Sandbox, found: Diagnosis) -> None:
     stop = sandbox.journal.stop
     remembered = {**(stop.forwards if stop and not found.is_up else {}), **forwarding.worth_keeping(sandbox)}
     if found.dead_end:
-        with _ONE_COPY_AT_A_TIME:
-            rebuild.save_or_rebuild(sandbox, container, found.dead_end, remembered)
+        dead_ends.save_or_rebuild(sandbox, container, found.dead_end, remembered)
         if sandbox.report.check_mode:
             sandbox.warn("what follows a rebuild cannot be checked")
             return
         container = sandbox.container()
-    with rebuild.watching_for_dead_end(sandbox):
+    with dead_ends.watching(sandbox):
+        if sandbox.options.allow_recreate and not found.dead_end and starts_only_if_recreated(sandbox, container):
+            _recreate(sandbox, container, remembered)
+            return
         fault, restarted = _revive(sandbox, container, found)
         if fault and sandbox.options.allow_recreate and _recreate_can_help(sandbox, container, fault):
             _recreate(sandbox, container, remembered)
@@ -111,6 +120,7 @@ def _proof(sandbox: Sandbox, container: Container) -> Failure | None:
 def _start(sandbox: Sandbox, container: Container) -> Failure | None:
     if container.status != "paused":
         preflight.check_startable(sandbox, container)
+    if container.run_state == STOPPED:
         shielding.check_start_keeps_seal(sandbox, container)
     # A refusal can wait, since NemoClaw's own remedies need the container running.
     with suppress(Failure):
@@ -158,9 +168,10 @@ def _recreate_can_help(sandbox: Sandbox, container: Container, fault: Failure) -
 
 
 def _recreate(sandbox: Sandbox, container: Container, remembered: dict[str, str]) -> None:
-    with _ONE_COPY_AT_A_TIME:
+    with preflight.ONE_COPY_AT_A_TIME:
         tx = transaction.begin(sandbox, sandbox.container(container.id), run_state_after=RUNNING, forwards=remembered)
-        with rebuild.as_way_back(sandbox, tx):
-            transaction.advance(sandbox, tx, COMMITTED)
+        transaction.advance(sandbox, tx, RESTORED)
+    with dead_ends.as_way_back(sandbox, tx):
+        transaction.advance(sandbox, tx, COMMITTED)
     if not sandbox.report.check_mode:
         agent.check_inference(sandbox, str(tx.new_id))

@@ -6,14 +6,14 @@ import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
 
 from ..core.errors import Code, Failure, Transient
+from ..core.memo import cached
 from ..core.retry import Policy, attempts
 from ..engine.client import Engine, Output
 from ..engine.container import RUNNING, STOPPED, Container
 from ..openshell import containers, readiness
-from ..openshell.errors import error_of
+from ..openshell.errors import error_of, is_clis_own
 from ..openshell.forwards import Forwarder
 from ..openshell.gateway import Gateway
 from ..openshell.phases import ONE_POLL_SECONDS, PHASES_BY_REGIME, Phases
@@ -42,12 +42,12 @@ class OpenShellOwner(Owner):
         self.sandbox_id = sandbox_id
         self._find_gateway = find_gateway
 
-    @cached_property
+    @cached
     def _gateway(self) -> Gateway:
         # Late, because a backup needs no gateway.
         return self._find_gateway()
 
-    @cached_property
+    @cached
     def _phases(self) -> Phases:
         gateway = self._gateway
         regime = PHASES_BY_REGIME[gateway.version.regime]
@@ -154,9 +154,8 @@ class OpenShellOwner(Owner):
 
     def run(self, container_id: str, argv: list[str], seconds: float = PROBE_SECONDS, *, once: bool = False) -> Output:
         output = self._exec(container_id, argv, seconds, Policy(0, 0, retries=0) if once else _LOST_STATUS)
-        is_clis_own = output.status == 1 and output.stderr.lstrip().startswith("Error:")
-        if is_clis_own and (failure := error_of(output, "run a command")).code is not Code.OPENSHELL_FAILED:
-            raise failure
+        if is_clis_own(output):
+            raise error_of(output, "run a command")
         return output
 
     def http_status(self, container: Container, port: int, path: str) -> int | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+import threading
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -22,6 +23,9 @@ from ..state.scope import Scope
 from ..state.store import Store
 from . import shielding
 from .sandbox import Sandbox
+
+# Sandboxes are repaired side by side, but two that copy their state at once could each count on the same free space.
+ONE_COPY_AT_A_TIME = threading.RLock()
 
 _STRANGER_SECONDS = 10.0
 _HEADROOM = 16 << 20

@@ -67,10 +67,11 @@ def _was_stopped_by_nemoclaw(sandbox: Sandbox, container: Container) -> bool:
         return False
     if sandbox.row.fields.get("stopped") is True:
         return True
-    primary = sandbox.profile.ports[:1] if sandbox.profile else []
-    was_listed = forwarding.demanded_shape(sandbox, forwarder) in (None, SSH)
-    had = [port for port in forwarding.agent_ports(sandbox) if port in primary and str(port) in sandbox.journal.binds]
-    return was_listed and any(port not in forwarder.tracked() for port in had)
+    primary = set(sandbox.profile.ports[:1] if sandbox.profile else ()) & set(forwarding.agent_ports(sandbox))
+    # Such a NemoClaw lists one for every sandbox. Where none is found, an earlier run must have seen it listed.
+    is_always_listed = sandbox.package is not None and forwarding.demanded_shape(sandbox, forwarder) == SSH
+    once_listed = primary if is_always_listed else primary & set(sandbox.journal.listed_forwards)
+    return bool(once_listed and once_listed - forwarder.tracked().keys())
 
 
 def has_stop_record(sandbox: Sandbox, container: Container) -> bool:

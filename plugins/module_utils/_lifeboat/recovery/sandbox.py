@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cached_property
 from pathlib import Path
 
 from ..core.errors import Code, Failure
+from ..core.memo import cached
 from ..core.report import Report
 from ..engine.container import Container
 from ..engine.filesystem import Filesystem
@@ -46,15 +46,15 @@ class Sandbox:
     def folder(self) -> Path:
         return folder_of(self.identity)
 
-    @cached_property
+    @cached
     def row(self) -> Row | None:
         return self._find_row()
 
-    @cached_property
+    @cached
     def package(self) -> Package | None:
         return find_package(self.options.nemoclaw_dir) if self.row else None
 
-    @cached_property
+    @cached
     def profile(self) -> Profile | None:
         return profile_of(self.row, self.package, self.options.profile) if self.identity.sandbox_id else None
 
@@ -67,7 +67,7 @@ class Sandbox:
     def shields(self) -> Shields | None:
         return Shields(self.row) if self.row else None
 
-    @cached_property
+    @cached
     def scope(self) -> Scope:
         options, owner = self.options, self.owner
         paths = options.paths or (*owner.default_paths, *self._paths_of_agent())
@@ -131,7 +131,7 @@ class Sandbox:
             self._locks.enter_context(lock.hold(self.folder / "lock", self.name))
         self.load()
 
-    @cached_property
+    @cached
     def nemoclaw_lock(self) -> MutationLock | None:
         return MutationLock(self.row) if self.row else None
 

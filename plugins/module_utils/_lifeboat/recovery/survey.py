@@ -14,6 +14,7 @@ from ..nemoclaw.registry import is_nemoclaw_gateway
 from ..openshell import containers
 from .discovery import Host
 from .options import check_name
+from .rehearsal import is_rehearsal
 
 T = TypeVar("T")
 # A sandbox's name, and its gateway's if that is known.
@@ -56,6 +57,10 @@ def survey(host: Host, name: str | None) -> Survey:
                 found.findings.append(finding("onboarding-unfinished", f"{row.name} is only reserved in {row.file}"))
     except Failure as failure:
         found.problems.append(failure)
+    for left in [target for target in targets if is_rehearsal(target[0])]:
+        targets.remove(left)
+        message = f"{left[0]} is the rehearsal of a rebuild; unless one is under way, `openshell sandbox delete` it"
+        found.findings.append(finding("rehearsal", message))
     found.targets = sorted(targets, key=str)
     return found
 
@@ -107,8 +112,9 @@ def _place_containers(host: Host, targets: set[Target], unplaced: dict[str, tupl
             except Failure as failure:
                 found.problems.append(failure.about(name))
                 continue
-            message = f"container {container.name} of sandbox {name} belongs to none of the gateways ({gateways})"
-            found.findings.append(finding("gateway-unknown", message))
+            if not host.options.gateway:
+                message = f"sandbox {name} has the container {container.name}, of none of the gateways ({gateways})"
+                found.findings.append(finding("gateway-unknown", message))
 
 
 def sources_of(host: Host, name: str, gateway: str | None, has_container: bool | None) -> dict[str, bool | None]:

@@ -15,7 +15,7 @@ from ..engine.container import RUNNING, STOPPED, Container
 from ..state.backup import Backup
 from ..state.layout import Layout
 from ..state.manifest import SAFETY, TRANSACTION
-from . import ending, forwarding, health, preflight, rebuild, rollback, run_state, saving, shielding
+from . import dead_ends, ending, forwarding, health, preflight, rollback, run_state, saving, shielding
 from .journal import BEGUN, COMMITTED, PREPARED, PROVEN, RESTORED, SAVED, STAGED, Transaction
 from .owner import IN_ONE_CALL, NEVER
 from .sandbox import Sandbox
@@ -45,7 +45,7 @@ def begin(
     preflight.check_space(sandbox, sandbox.store(), layout, for_recreate=True)
     saving.warn_of_gaps(sandbox, layout.skipped)
     if sandbox.owner.recreation() == IN_ONE_CALL:
-        rebuild.check_way_back(sandbox, old)
+        dead_ends.check_way_back(sandbox, old)
     before = run_state.note(sandbox, old)
     before.forwards.update(forwards or {})
     run_state.save_doomed_agent(sandbox, old, sandbox.scope)
@@ -146,8 +146,7 @@ def _clone_of(sandbox: Sandbox, tx: Transaction, old: Container) -> Clone:
     old_image, new_image, tagged = (sandbox.engine.image(reference) or {} for reference in references)
     # The tag is kept for people to read, but only while it means the pinned image.
     name = edits.image_name if tagged.get("Id") == edits.image_id else edits.image_id
-    empty = [part.volume for part in backup_of(sandbox, tx).manifest.parts if part.volume and part.entries == 1]
-    edits = replace(edits, image_name=name, empty_volumes=empty)
+    edits = replace(edits, image_name=name, empty_volumes=backup_of(sandbox, tx).empty_volumes)
     return Clone(old, edits, old_image.get("Config") or {}, new_image.get("Config") or {})
 
 

@@ -7,12 +7,12 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from ..core import paths
 from ..core.errors import Code, Failure, host_io
+from ..core.memo import cached
 from ..engine.container import Container
 from .manifest import FORMAT, Manifest, Part, fingerprint
 from .tarstream import BLOCK_SIZE, FOLDER, Entry, read_entries
@@ -44,7 +44,7 @@ class Backup:
                 while block := file.read(BLOCK_SIZE):
                     yield block
 
-    @cached_property
+    @cached
     def _sums(self) -> dict[str, str]:
         rows = (row.partition("  ") for row in b"".join(self._blocks(SUMS_FILE)).decode(errors="replace").splitlines())
         return {name: checksum for checksum, _, name in rows}
@@ -58,7 +58,7 @@ class Backup:
         if checksum.hexdigest() != self._sums[name]:
             raise self._corrupt(name, f"does not match its checksum in {SUMS_FILE}")
 
-    @cached_property
+    @cached
     def manifest(self) -> Manifest:
         self._check_sum(MANIFEST_FILE)
         try:
@@ -79,6 +79,10 @@ class Backup:
         """The container as it was."""
         self._check_sum(SETTINGS_FILE)
         return Container(json.loads(b"".join(self._blocks(SETTINGS_FILE))))
+
+    @property
+    def empty_volumes(self) -> list[str]:
+        return [part.volume for part in self.manifest.parts if part.volume and part.entries == 1]
 
     @property
     def is_readable(self) -> bool:

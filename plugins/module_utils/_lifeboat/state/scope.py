@@ -6,10 +6,10 @@ import fnmatch
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from ..core.errors import Code, Failure
+from ..core.memo import cached
 from ..core.paths import is_tidy, tidy
 
 
@@ -48,11 +48,11 @@ class Scope:
     def from_json(cls, data: dict[str, Any]) -> Scope:
         return cls(**{**data, **{key: tuple(data[key]) for key in ("paths", "excludes", "scratch")}})
 
-    @cached_property
+    @cached
     def _excluded(self) -> re.Pattern[str]:
         return _matcher(self.excludes)
 
-    @cached_property
+    @cached
     def _scratch(self) -> re.Pattern[str]:
         return _matcher(self.scratch)
 

@@ -80,8 +80,15 @@ class Store(Shelf):
         candidates = (backup for backup in self.all() if backup.kind != SAFETY)
         return next((backup for backup in candidates if backup.manifest.identity == self._identity), None)
 
-    def get(self, reference: str) -> Backup:
-        backup = self.find(reference)
+    def _find_of_namesake(self, reference: str) -> Backup | None:
+        if reference == LATEST:
+            return next((backup for backup in self.all() if backup.kind != SAFETY), None)
+        return next(
+            (backup for backup in self.all() if backup.is_readable and backup.manifest.label == reference), None
+        )
+
+    def get(self, reference: str, *, or_of_namesake: bool = False) -> Backup:
+        backup = self.find(reference) or (self._find_of_namesake(reference) if or_of_namesake else None)
         if backup is None:
             raise Failure(Code.BACKUP_NOT_FOUND, f"{self.folder} holds no backup {reference!r} of this sandbox")
         return backup
