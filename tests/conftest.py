@@ -67,18 +67,30 @@ def running(gateway, agent_image, name):
 
 
 @pytest.fixture
-def nemo(gateway, name, store):
-    """The collection, aimed at `sandbox`."""
-    lifeboat = collection.for_gateway(gateway, store)
-    lifeboat.options["name"] = name
-    yield lifeboat
-    shutil.rmtree(gateway.nemoclaw_dir / "source", ignore_errors=True)
+def volume(client, name):
+    yield client.create_volume(name)["Name"]
+    client.remove_volume(name)
 
 
 @pytest.fixture
-def cli(gateway, nemo, tmp_path):
+def aimed_at(gateway):
+    """The gateway of `nemo` and `cli`, which a module of tests can override."""
+    return gateway
+
+
+@pytest.fixture
+def nemo(aimed_at, name, store):
+    """The collection, aimed at `sandbox`."""
+    lifeboat = collection.for_gateway(aimed_at, store)
+    lifeboat.options["name"] = name
+    yield lifeboat
+    shutil.rmtree(aimed_at.nemoclaw_dir / "source", ignore_errors=True)
+
+
+@pytest.fixture
+def cli(aimed_at, nemo, tmp_path):
     """Sends the calls of `nemo` through a script."""
-    scripted = Scripted(gateway, tmp_path)
+    scripted = Scripted(aimed_at, tmp_path)
     nemo.options["openshell"] = scripted.path
     return scripted
 

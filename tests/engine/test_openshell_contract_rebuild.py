@@ -6,23 +6,8 @@ import re
 import pytest
 from support.clones import create_clone
 from support.gateways import FINAL
+from support.scenes import POLICY
 from support.steps import execute, phase, reach, refusal, stop, unwrapped
-
-POLICY = {
-    "version": 1,
-    "filesystem_policy": {
-        "include_workdir": True,
-        "read_only": ["/usr", "/lib", "/lib64", "/proc", "/etc", "/dev/urandom", "/var/log"],
-        "read_write": ["/sandbox", "/tmp", "/dev/null", "/data"],
-    },
-    "landlock": {"compatibility": "best_effort"},
-}
-
-
-@pytest.fixture
-def volume(client, name):
-    yield client.create_volume(name)["Name"]
-    client.remove_volume(name)
 
 
 def read(gateway, *command):

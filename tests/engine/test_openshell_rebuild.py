@@ -9,20 +9,11 @@ from support import collection, steps
 from support.images import sandbox_image
 from support.plain import docker, inspect, shell, tree
 from support.proxy import kill_before
-from support.scenes import AT_ONCE, HELPER, MEMORY, MEMORY_FILE, install, only, recalled, remember, succeeded
-from support.scripted import KILL_CALLER, REAL, Scripted, failure
+from support.scenes import AT_ONCE, HELPER, MEMORY, MEMORY_FILE, POLICY, install, only, recalled, remember, succeeded
+from support.scripted import KILL_CALLER, REAL, failure
 from support.waiting import free_port, wait_until
 
 SECRET = "Zq81mXp0Lk27vBn4Rt65"
-POLICY = {
-    "version": 1,
-    "filesystem_policy": {
-        "include_workdir": True,
-        "read_only": ["/usr", "/lib", "/lib64", "/proc", "/etc", "/dev/urandom", "/var/log"],
-        "read_write": ["/sandbox", "/tmp", "/dev/null", "/data"],
-    },
-    "landlock": {"compatibility": "best_effort"},
-}
 
 
 @pytest.fixture
@@ -37,23 +28,8 @@ def make(final_gateway, agent_image, name):
 
 
 @pytest.fixture
-def nemo(final_gateway, name, store):
-    lifeboat = collection.for_gateway(final_gateway, store)
-    lifeboat.options["name"] = name
-    return lifeboat
-
-
-@pytest.fixture
-def cli(final_gateway, nemo, tmp_path):
-    scripted = Scripted(final_gateway, tmp_path)
-    nemo.options["openshell"] = scripted.path
-    return scripted
-
-
-@pytest.fixture
-def volume(client, name):
-    yield client.create_volume(name)["Name"]
-    client.remove_volume(name)
+def aimed_at(final_gateway):
+    return final_gateway
 
 
 def break_for_good(sandbox):
@@ -224,6 +200,7 @@ def test_where_nemoclaw_would_not_accept_a_rebuild_the_commands_lead_through_nem
     old = break_for_good(sandbox)
     result = rebuild(nemo)
     assert (result.code, result.verbs, sandbox.containers()) == ("rebuild-required", ["save"], [old])
+    assert only(nemo.ok("sandbox_info"))["error"]["commands"] == result["error"]["commands"]
 
     create = final_gateway.command("sandbox", "create", "--name", sandbox.name, "--from", agent_image, "--no-tty")
     (nemoclaw := tmp_path / "nemoclaw").write_text(

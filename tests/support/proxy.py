@@ -21,6 +21,14 @@ class Call:
 
     def __init__(self, client, head, early_body, engine_socket):
         self._client, self._head, self._early_body, self._engine_socket = client, head, early_body, engine_socket
+        self._uploads = []
+
+    def close(self):
+        with contextlib.suppress(OSError):
+            self._client.shutdown(socket.SHUT_RDWR)
+        # A thread that outlived the socket could read the next connection that gets its descriptor.
+        for upload in self._uploads:
+            upload.join(5)
 
     def _forward(self):
         engine = socket.socket(socket.AF_UNIX)
@@ -28,7 +36,8 @@ class Call:
         # One request to a connection, so that every request passes the rules.
         head = re.sub(rb"(?im)^Connection:.*\r\n", b"", self._head) + b"Connection: close\r\n\r\n"
         engine.sendall(head + self._early_body)
-        threading.Thread(target=_pump, args=(self._client, engine), daemon=True).start()
+        self._uploads.append(threading.Thread(target=_pump, args=(self._client, engine), daemon=True))
+        self._uploads[-1].start()
         return engine
 
     def relay(self, most=None):
@@ -123,9 +132,8 @@ class Proxy:
         head, _, early_body = received.partition(b"\r\n\r\n")
         line = unquote(re.sub(r" /v[\d.]+/", " /", head.decode().partition(" HTTP/")[0]))
         self.requests.append(line)
-        self._fault_for(line)(Call(client, head + b"\r\n", early_body, self._engine_socket))
-        with contextlib.suppress(OSError):
-            client.shutdown(socket.SHUT_RDWR)
+        with contextlib.closing(Call(client, head + b"\r\n", early_body, self._engine_socket)) as call:
+            self._fault_for(line)(call)
 
     def _fault_for(self, line):
         for rule in self.rules:

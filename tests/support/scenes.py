@@ -16,6 +16,16 @@ MEMORY = "The user's cat is called Bosun."
 MEMORY_FILE = "/sandbox/.openclaw/workspace/memory/a.md"
 # Healthy until this file exists, which no restart removes.
 WEDGED = {"command": ["test", "!", "-e", "/etc/wedged"], "settle": 0}
+# A sandbox policy that also lets a volume at /data be written.
+POLICY = {
+    "version": 1,
+    "filesystem_policy": {
+        "include_workdir": True,
+        "read_only": ["/usr", "/lib", "/lib64", "/proc", "/etc", "/dev/urandom", "/var/log"],
+        "read_write": ["/sandbox", "/tmp", "/dev/null", "/data"],
+    },
+    "landlock": {"compatibility": "best_effort"},
+}
 
 
 def remember(container):

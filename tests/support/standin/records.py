@@ -27,7 +27,6 @@ class Record:
     name: str
     token_digest: str
     labels: dict = field(default_factory=dict)
-    variables: dict = field(default_factory=dict)
     policy: dict = field(default_factory=dict)
     providers: list = field(default_factory=list)
     settings: dict = field(default_factory=dict)

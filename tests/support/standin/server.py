@@ -95,7 +95,7 @@ class _Request(socketserver.StreamRequestHandler):
             raise Refusal(f"sandbox '{name}' is not ready (phase: {record.phase}); wait for it to reach Ready state")
         session = self._await_session(record)
         deadline = time.monotonic() + (seconds or 86400)
-        variables = [f"{key}={value}" for key, value in record.variables.items()]
+        variables = [f"{key}={value}" for key, value in session.variables.items()]
         with self._inside(session, "--exec", shlex.join(command), *variables) as (exec_id, channel):
             # Like the real gateway, give up on a slow command without ending it.
             timer = threading.Timer(deadline - time.monotonic(), _hang_up, [channel])

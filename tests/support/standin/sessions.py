@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import calendar
 import contextlib
+import json
 import threading
 import time
 from dataclasses import dataclass, field
@@ -21,6 +22,8 @@ class Session:
 
     sandbox_id: str
     container_id: str
+    # The user's variables, which a supervisor takes from its own container and gives to every exec.
+    variables: dict = field(default_factory=dict)
     ended: threading.Event = field(default_factory=threading.Event)
 
 
@@ -73,7 +76,9 @@ class Sessions:
 
     def _follow_log(self, session):
         with contextlib.suppress(*ENGINE_ERRORS):
-            state = self._client.inspect_container(session.container_id)["State"]
+            container = self._client.inspect_container(session.container_id)
+            state, env = container["State"], dict(entry.split("=", 1) for entry in container["Config"]["Env"])
+            session.variables = json.loads(env.get("OPENSHELL_USER_ENVIRONMENT", "{}"))
             # The start time is stamped after the process begins, so only the last exit safely precedes the login.
             since = _timestamp(state["FinishedAt"]) if state["Running"] else _timestamp(state["StartedAt"]) - 0.2
             lines = self._client.logs(session.container_id, stream=True, follow=True, since=since)

@@ -31,12 +31,12 @@ def save_or_rebuild(sandbox: Sandbox, container: Container, dead_end: Failure, f
     with sandbox.attempting("save the state"):
         saving.save_before_risk(sandbox, container.id, sandbox.scope, "the sandbox cannot be started", announce=True)
     if not may_rebuild(sandbox, dead_end):
-        raise _with_commands(sandbox, container, dead_end)
+        raise with_commands(sandbox, container, dead_end)
     with preflight.ONE_COPY_AT_A_TIME:
         rebuild.run(sandbox, container, forwards, RUNNING)
 
 
-def _with_commands(sandbox: Sandbox, container: Container, fault: Failure) -> Failure:
+def with_commands(sandbox: Sandbox, container: Container, fault: Failure) -> Failure:
     """Where only NemoClaw can make a sandbox that it accepts, the commands with which a person has it do so."""
     objection = _nemoclaw_objects(sandbox) if fault.code is Code.REBUILD_REQUIRED else None
     if not (objection and sandbox.row):
@@ -79,7 +79,7 @@ def watching(sandbox: Sandbox) -> Iterator[None]:
             saving.save_before_risk(sandbox, container.id, sandbox.scope, "the sandbox is in Error", announce=True)
         if failure.code is not dead_end.code:
             dead_end = Failure(dead_end.code, f"{failure.message}; now {dead_end.message}", cause=failure)
-        raise _with_commands(sandbox, container, dead_end) from failure
+        raise with_commands(sandbox, container, dead_end) from failure
 
 
 def check_way_back(sandbox: Sandbox, container: Container) -> None:

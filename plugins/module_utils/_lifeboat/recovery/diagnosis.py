@@ -93,7 +93,7 @@ def _look(sandbox: Sandbox, found: Diagnosis) -> None:
         _look_at_container(container, found)
         return
     _look_at_nemoclaw(sandbox, found)
-    found.is_up = all([_look_at_phase(sandbox, found), _look_at_container(container, found)])
+    found.is_up = all([_look_at_phase(sandbox, container, found), _look_at_container(container, found)])
     amend = _look_at_shields(sandbox, container, found)
     forwards = [START_FORWARD] if forwarding.agent_ports(sandbox) else []
     if not found.is_up:
@@ -149,12 +149,13 @@ def _look_at_nemoclaw(sandbox: Sandbox, found: Diagnosis) -> None:
             found.failed(fault)
 
 
-def _look_at_phase(sandbox: Sandbox, found: Diagnosis) -> bool:
+def _look_at_phase(sandbox: Sandbox, container: Container, found: Diagnosis) -> bool:
     if phase := sandbox.owner.phase():
         fault = None
         if phase != "Ready":
             found.dead_end = sandbox.owner.dead_end()
             fault = found.dead_end or Failure(Code.SANDBOX_NOT_READY, f"the sandbox is in phase {phase}")
+            fault = dead_ends.with_commands(sandbox, container, fault)
         found.judged("phase", fault, phase, phase=phase)
     return phase in (None, "Ready")
 

@@ -202,20 +202,21 @@ class Forwarding:
             with self._sandbox.attempting(f"put back the forward of port {port}"):
                 self.ensure({int(port): bind}, prove=False)
 
-    def bring_back(self, remembered: dict[str, str]) -> None:
-        """The agent's own forwards must work. Others are put back."""
-        own = {port: remembered.get(str(port)) for port in agent_ports(self._sandbox)}
-        self.await_ready(with_agent=True)
-        self.put_back({port: bind for port, bind in remembered.items() if int(port) not in own})
-        self.ensure(own)
 
+def open_up(
+    sandbox: Sandbox, container_id: str, remembered: dict[str, str], *, all_down: bool = False, to_model: bool = True
+) -> None:
+    """All that follows a healthy agent: exec readiness, forwards, the inference route, and a last look.
 
-def open_up(sandbox: Sandbox, container_id: str, remembered: dict[str, str], *, all_down: bool = False) -> None:
-    """All that follows a healthy agent: exec readiness, its forwards, its inference route, and a last look."""
+    The agent's own forwards must work. Others are put back.
+    """
     forwarding = Forwarding(sandbox, container_id, all_down=all_down)
-    forwarding.bring_back(remembered)
+    own = {port: remembered.get(str(port)) for port in agent_ports(sandbox)}
+    forwarding.await_ready(with_agent=True)
+    forwarding.put_back({port: bind for port, bind in remembered.items() if int(port) not in own})
+    forwarding.ensure(own)
     try:
-        if not sandbox.report.check_mode:
+        if to_model and not sandbox.report.check_mode:
             agent.check_inference(sandbox, container_id)
     finally:
         forwarding.confirm()

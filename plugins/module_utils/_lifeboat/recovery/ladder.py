@@ -172,6 +172,4 @@ def _recreate(sandbox: Sandbox, container: Container, remembered: dict[str, str]
         tx = transaction.begin(sandbox, sandbox.container(container.id), run_state_after=RUNNING, forwards=remembered)
         transaction.advance(sandbox, tx, RESTORED)
     with dead_ends.as_way_back(sandbox, tx):
-        transaction.advance(sandbox, tx, COMMITTED)
-    if not sandbox.report.check_mode:
-        agent.check_inference(sandbox, str(tx.new_id))
+        transaction.advance(sandbox, tx, COMMITTED, to_model=True)

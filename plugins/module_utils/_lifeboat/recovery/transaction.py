@@ -85,8 +85,11 @@ def _check_owner_allows(sandbox: Sandbox, old: Container, gateway: str) -> None:
     raise refusal
 
 
-def advance(sandbox: Sandbox, tx: Transaction, target: str) -> None:
-    """Take the missing steps up to `target`. A failure before the commit is journalled rolls back."""
+def advance(sandbox: Sandbox, tx: Transaction, target: str, *, to_model: bool = False) -> None:
+    """Take the missing steps up to `target`. A failure before the commit is journalled rolls back.
+
+    With `to_model`, a commit ends with a check of the inference route.
+    """
     start = tx.describe()
     try:
         for state in ORDER[ORDER.index(tx.state) + 1 : ORDER.index(target) + 1]:
@@ -103,7 +106,7 @@ def advance(sandbox: Sandbox, tx: Transaction, target: str) -> None:
     finally:
         _report_diff(sandbox, tx, start)
     if tx.state == COMMITTED:
-        _close(sandbox, tx)
+        _close(sandbox, tx, to_model)
 
 
 def _prepare(sandbox: Sandbox, tx: Transaction) -> None:
@@ -200,7 +203,7 @@ def _save_late_writes(sandbox: Sandbox, tx: Transaction) -> None:
     saving.hold(sandbox, store, late, "someone ran the original after the commit, and this is what it held")
 
 
-def _close(sandbox: Sandbox, tx: Transaction) -> None:
+def _close(sandbox: Sandbox, tx: Transaction, to_model: bool) -> None:
     """The original is gone: reach the intended run state, end the transaction, then bring forwards back."""
     new_id = tx.new_id or tx.old_id
     if not sandbox.report.check_mode:
@@ -212,7 +215,7 @@ def _close(sandbox: Sandbox, tx: Transaction) -> None:
             raise
         ending.end(sandbox, tx, COMMITTED)
     if tx.run_state_after == RUNNING:
-        forwarding.Forwarding(sandbox, new_id, all_down=sandbox.report.check_mode).bring_back(tx.before.forwards)
+        forwarding.open_up(sandbox, new_id, tx.before.forwards, all_down=sandbox.report.check_mode, to_model=to_model)
 
 
 def _reach_final_state(sandbox: Sandbox, tx: Transaction, new_id: str) -> None:
