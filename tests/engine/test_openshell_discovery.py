@@ -122,9 +122,10 @@ def test_l4_a_lost_sandbox_names_its_newest_backup_and_that_can_be_restored(nemo
     assert shell(new, f"cat {MEMORY_FILE}") == MEMORY
 
 
-def test_l6_a_gateway_that_is_down_is_started_first(new_gateway, new_sandbox, store, tmp_path):
+def test_l6_a_gateway_that_is_down_is_started_first(new_gateway, agent_image, name, store, tmp_path):
     gateway = new_gateway()
-    sandbox, resting = new_sandbox(gateway, started=True), new_sandbox(gateway, agent=None)
+    sandbox = gateway.create_sandbox(name, agent_image, started=True)
+    resting = gateway.create_sandbox(f"{name}-idle", agent_image, agent=None)
     steps.stop(resting)
     lifeboat, (argv, env) = unconfigured(gateway, store), gateway.server_command
     settings = tmp_path / "gateway.env"
