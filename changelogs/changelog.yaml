@@ -22,5 +22,6 @@ releases:
         - Changes are made under NemoClaw's lock, and respect its Shields.
         - Journals are written in format 2, which 0.1.0 refuses to touch.
       bugfixes:
+        - Restores no longer fail with Docker SDK 5 beside requests 2.29 or later and urllib3 1.
         - A sandbox whose exec, MCP check or inference route fails is no longer called healthy.
         - A sandbox that ``nemoclaw stop`` stopped is no longer started by ``sandbox_recover``.

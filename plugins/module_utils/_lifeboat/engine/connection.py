@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import http.client
+import importlib
 import io
 import os
 import sys
@@ -97,10 +98,22 @@ class _Body(io.RawIOBase):
         super().close()
 
 
+def _allow_streamed_uploads() -> None:
+    """From 2.29 on, requests streams through a method of urllib3's that the socket class of SDK 5 and 6.0 lacks."""
+
+    def request_chunked(self: http.client.HTTPConnection, method: str, url: str, **message: Any) -> None:
+        self.request(method, url, encode_chunked=True, **message)
+
+    socket_class: Any = importlib.import_module("docker.transport.unixconn").UnixHTTPConnection
+    if not issubclass(socket_class, urllib3.connection.HTTPConnection):
+        socket_class.request_chunked = request_chunked
+
+
 class Connection:
     def __init__(self, endpoint: str, stall_timeout: float) -> None:
         self.endpoint = endpoint
         self.stall_timeout = stall_timeout
+        _allow_streamed_uploads()
         with translated(f"reach the engine at {endpoint}"):
             self.api = docker.APIClient(base_url=endpoint, version="auto", timeout=int(stall_timeout))
         self.api.trust_env = False

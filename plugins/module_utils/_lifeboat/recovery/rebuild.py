@@ -108,11 +108,12 @@ def _finish(sandbox: Sandbox, job: Rebuild) -> None:
             job.restored_id, job.container_name = _stage(successor, job, backup)
             sandbox.record()
         new = _swap(successor, job)
-    except Failure as failure:
+    except Exception as error:
+        failure = Failure.of(error)
         message = f"{job.name} was deleted for a rebuild, and then: {failure.message}"
         next_step = Code.REBUILD_FAILED.hint if sandbox.journal.rebuild else failure.hint
         hint = f"Its state is safe in {backup.folder}. {next_step}"
-        raise Failure(Code.REBUILD_FAILED, message, hint=hint, cause=failure) from failure
+        raise Failure(Code.REBUILD_FAILED, message, hint=hint, cause=failure) from error
     # From here on it is a restart that owes its start, in the journal of the new sandbox.
     owed = Outage(new.id, job.after, job.store, written=True)
     successor.journal = replace(sandbox.journal, rebuild=None, stop=None, outage=owed)
