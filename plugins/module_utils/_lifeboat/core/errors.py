@@ -147,10 +147,7 @@ class Failure(Exception):
         return failure
 
     def about(self, subject: str) -> Failure:
-        return self.reworded(f"{subject}: {self.message}")
-
-    def reworded(self, message: str) -> Failure:
-        other = Failure(self.code, message)
+        other = Failure(self.code, f"{subject}: {self.message}")
         other.__dict__.update({**self.__dict__, "message": other.message})
         other.__cause__ = self.__cause__
         return other

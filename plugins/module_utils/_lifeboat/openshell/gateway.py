@@ -81,14 +81,14 @@ class Gateway:
 
     @cached
     def version(self) -> Version:
-        version, own = self.ask_version(), self.installation.version
+        version, own = self._ask_version(), self.installation.version
         # An old CLI cannot stop a sandbox, and a stop by the engine can be the end of one on a newer gateway.
         if own.regime is Regime.ENGINE_DRIVEN and version.regime is not Regime.ENGINE_DRIVEN:
             message = f"the OpenShell CLI is {own.text}, which cannot drive gateway {self.name} at {version.text}"
             raise Failure(Code.OPENSHELL_VERSION_UNSUPPORTED, message, hint="Install the CLI of the gateway's release.")
         return version
 
-    def ask_version(self) -> Version:
+    def _ask_version(self) -> Version:
         """Fails unless the gateway answers now."""
         cli, doing = Cli(self.cli.executable, self.name), f"reach gateway {self.name}"
         if self.installation.version.has_json_status:

@@ -57,8 +57,7 @@ def _stop(sandbox: Sandbox, container: Container) -> None:
     if container.run_state != STOPPED or not run_state.is_stopped_on_purpose(sandbox, container):
         preflight.check_stoppable(container)
         sandbox.owner.check_can_start(container)
-        if container.run_state != STOPPED:
-            shielding.check_start_keeps_seal(sandbox, container)
+        shielding.check_stop_can_be_undone(sandbox, container)
         run_state.save_doomed_agent(sandbox, container, sandbox.scope)
         sandbox.report.diff(sandbox.name, {"state": container.status}, {"state": "stopped on purpose"})
         if not sandbox.act("stop", f"container {container.id}"):

@@ -101,8 +101,7 @@ def save_doomed_agent(sandbox: Sandbox, container: Container, scope: Scope) -> N
 
 def check_comes_back(sandbox: Sandbox, container: Container) -> None:
     """Refuse a stop and start that the agent would not survive."""
-    if container.run_state != STOPPED:
-        shielding.check_start_keeps_seal(sandbox, container)
+    shielding.check_stop_can_be_undone(sandbox, container)
     if would_lose_agent(sandbox, container):
         message = f"the agent of {sandbox.name} runs beside a keepalive, and would not come back after a stop"
         raise Failure(Code.KEEPALIVE_WOULD_LOSE_AGENT, message)

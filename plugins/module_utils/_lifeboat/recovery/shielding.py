@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..core.errors import Code, Failure
-from ..engine.container import Container
+from ..engine.container import STOPPED, Container
 from ..nemoclaw import seal
 from ..nemoclaw.start_command import ownership_edits
 from ..openshell.containers import is_keepalive
@@ -46,6 +46,11 @@ def check_start_keeps_seal(sandbox: Sandbox, container: Container) -> None:
             "Run `ansible-playbook lifeboat.recovery.recreate` for it or, while it runs, `nemoclaw NAME shields down`."
         )
         raise Failure(Code.SHIELDS_ACCESS_FAILED, message, hint=hint)
+
+
+def check_stop_can_be_undone(sandbox: Sandbox, container: Container) -> None:
+    if container.run_state != STOPPED:
+        check_start_keeps_seal(sandbox, container)
 
 
 def check_no_timer(sandbox: Sandbox) -> None:
