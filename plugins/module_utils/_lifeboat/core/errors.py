@@ -21,6 +21,7 @@ class Code(Enum):
     SANDBOX_NOT_FOUND = "container", "Check the name, user and engine against `docker ps --all`."
     SANDBOX_AMBIGUOUS = "container", "Look at them with `docker ps --all --no-trunc`; remove none before saving it."
     SANDBOX_BUSY = "transaction", f"Wait for the other run. {_STATUS} to see it."
+    LIMIT_EXCEEDED = "input", "Nothing was changed. Leave out what the message names, or mend what produced it."
     INTERNAL_ERROR = "host", f"{_STATUS}, and report this with the output of a run at -vvv."
 
     SDK_MISSING = "host", "Run `apt install python3-docker`, `dnf install python3-docker` or `pip install docker`."

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..core.errors import Code, Failure
 from ..core.retry import retry
-from ..recovery import preflight, saving, settling, transaction
+from ..recovery import saving, settling, space, transaction
 from ..recovery.discovery import Host
 from ..recovery.journal import SAVED
 from ..recovery.options import at_least, check_name
@@ -56,7 +56,7 @@ def _save(sandbox: Sandbox, label: str | None, keep: int) -> None:
         manifest = store.describe(Capture(layout), REGULAR, label, None)
         backup = saving.newest(store)
         if label or backup is None or not saving.holds_state(backup, manifest):
-            preflight.check_space(sandbox, store, layout, for_recreate=False)
+            space.check(sandbox, store, layout, for_recreate=False)
             sandbox.act("save", why)
             results["backup"] = {"id": None, "kind": REGULAR, "path": None, "held": None, **summary(manifest)}
             backup, keep = None, keep if label else keep - 1

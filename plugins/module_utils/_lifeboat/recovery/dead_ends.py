@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from ..core.errors import Code, Failure
 from ..engine.container import RUNNING, Container
 from ..openshell.containers import NAME_LABEL
-from . import preflight, rebuild, rehearsal, saving
+from . import rebuild, rehearsal, saving, space
 from .journal import Transaction
 from .owner import IN_ONE_CALL
 from .sandbox import Sandbox
@@ -32,7 +32,7 @@ def save_or_rebuild(sandbox: Sandbox, container: Container, dead_end: Failure, f
         saving.save_before_risk(sandbox, container.id, sandbox.scope, "the sandbox cannot be started", announce=True)
     if not may_rebuild(sandbox, dead_end):
         raise with_commands(sandbox, container, dead_end)
-    with preflight.ONE_COPY_AT_A_TIME:
+    with space.ONE_COPY_AT_A_TIME:
         rebuild.run(sandbox, container, forwards, RUNNING)
 
 

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..core import limits, typed
 from ..core.durable import replace_file
 from ..core.errors import Code, Failure, host_io
 from ..engine.clone import Edits
@@ -82,17 +83,6 @@ class Transaction:
         described = {name: getattr(self, name) for name in ("id", "state", "old_id", "new_id", "backup_id")}
         return {**described, "run_state": self.before.run_state if self.state == ROLLED_BACK else self.run_state_after}
 
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Transaction:
-        nested = {
-            "before": Before(**data["before"]),
-            "edits": Edits(**data["edits"]),
-            "scope": Scope.from_json(data["scope"]),
-            "health": Health(**data["health"]),
-            "lease": Lease(**data["lease"]) if data["lease"] else None,
-        }
-        return cls(**{**data, **nested})
-
 
 @dataclass
 class Outage:
@@ -128,10 +118,6 @@ class Rebuild:
     # The new container, once it holds the state, and the name that it is to have.
     restored_id: str | None = None
     container_name: str | None = None
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Rebuild:
-        return cls(**{**data, "after": Before(**data["after"]), "recipe": Recipe(**data["recipe"])})
 
 
 @dataclass
@@ -172,20 +158,17 @@ class Journal:
         with host_io("read the journal"):
             if not path.exists():
                 return cls()
+            if path.stat().st_size > limits.JOURNAL_BYTES:
+                raise limits.exceeded(str(path), limits.JOURNAL_BYTES, "bytes")
             text = path.read_bytes()
         try:
-            data = json.loads(text)
-            if (written_as := data.pop("format")) not in _READABLE:
+            data = typed.load(dict[str, Any], typed.parse(text), "it")
+            if (written_as := typed.load(int, data.pop("format", None), "format")) not in _READABLE:
                 message = f"{path} has format {written_as}, and this release reads up to {FORMAT}; nothing was touched"
                 raise Failure(Code.FORMAT_UNSUPPORTED, message)
-            transaction, outage, stop = data["transaction"], data["outage"], data["stop"]
-            data["transaction"] = transaction and Transaction.from_json(transaction)
-            data["outage"] = outage and Outage(**{**outage, "before": Before(**outage["before"])})
-            data["rebuild"] = data.get("rebuild") and Rebuild.from_json(data["rebuild"])
-            data["stop"] = stop and Stop(**stop)
-            return cls(**data)
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise Failure(Code.JOURNAL_CORRUPT, f"{path} cannot be read: {error!r}") from error
+            return typed.load(cls, data, "journal")
+        except ValueError as error:
+            raise Failure(Code.JOURNAL_CORRUPT, f"{path} cannot be read: {error}") from error
 
     def write(self, path: Path) -> None:
         del self.endings[:-_REMEMBERED], self.restores[:-_REMEMBERED]

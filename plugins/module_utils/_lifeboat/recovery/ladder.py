@@ -20,6 +20,7 @@ from . import (
     saving,
     settling,
     shielding,
+    space,
     transaction,
 )
 from .diagnosis import (
@@ -168,7 +169,7 @@ def _recreate_can_help(sandbox: Sandbox, container: Container, fault: Failure) -
 
 
 def _recreate(sandbox: Sandbox, container: Container, remembered: dict[str, str]) -> None:
-    with preflight.ONE_COPY_AT_A_TIME:
+    with space.ONE_COPY_AT_A_TIME:
         tx = transaction.begin(sandbox, sandbox.container(container.id), run_state_after=RUNNING, forwards=remembered)
         transaction.advance(sandbox, tx, RESTORED)
     with dead_ends.as_way_back(sandbox, tx):

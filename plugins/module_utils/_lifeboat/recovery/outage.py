@@ -13,7 +13,7 @@ from ..state.layout import Layout
 from ..state.manifest import SAFETY
 from ..state.restore import Restoration
 from ..state.scope import Scope
-from . import preflight, run_state, saving, shielding
+from . import preflight, run_state, saving, shielding, space
 from .journal import Outage
 from .sandbox import Sandbox
 
@@ -41,7 +41,7 @@ def restore(sandbox: Sandbox, container: Container, backup: Backup) -> bool:
     shielding.check_no_timer(sandbox)
     run_state.check_comes_back(sandbox, container)
     layout = Layout(files, _safety_scope(backup), lenient=True)
-    preflight.check_space(sandbox, sandbox.store(), layout, for_recreate=False)
+    space.check(sandbox, sandbox.store(), layout, for_recreate=False)
     _report_diff(sandbox, pending)
     if sandbox.act("restore", f"stop container {container.id}, save its state, and put backup {backup.id} in"):
         _begin(sandbox, Outage(container.id, run_state.note(sandbox, container), str(sandbox.options.store), backup.id))

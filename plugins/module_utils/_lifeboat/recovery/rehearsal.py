@@ -11,7 +11,7 @@ from ..openshell import recipe as recipes
 from ..openshell.gateway import Gateway
 from ..openshell.recipe import Recipe
 from ..state.layout import Layout
-from . import preflight, shielding
+from . import preflight, shielding, space
 from .openshell_owner import OpenShellOwner
 from .sandbox import Sandbox
 
@@ -42,7 +42,7 @@ def check_prerequisites(sandbox: Sandbox, old: Container) -> Recipe:
     preflight.plan_edits(sandbox, old, None)
     preflight.check_replaceable(sandbox, old)
     layout = Layout(sandbox.files(old.id), preflight.scope_for_replacing(sandbox))
-    preflight.check_space(sandbox, sandbox.store(), layout, for_recreate=True)
+    space.check(sandbox, sandbox.store(), layout, for_recreate=True)
     recipe, arguments = recipes.read_recipe(gateway_of(sandbox), sandbox.name), recipes.arguments_of(old, IDLE)
     if sandbox.act("rehearse", "create an idle sandbox with the same settings, compare it, and delete it"):
         _rehearse(sandbox, old, recipe, arguments)

@@ -15,7 +15,7 @@ from ..engine.container import RUNNING, STOPPED, Container
 from ..state.backup import Backup
 from ..state.layout import Layout
 from ..state.manifest import SAFETY, TRANSACTION
-from . import dead_ends, ending, forwarding, health, preflight, rollback, run_state, saving, shielding
+from . import dead_ends, ending, forwarding, health, preflight, rollback, run_state, saving, shielding, space
 from .journal import BEGUN, COMMITTED, PREPARED, PROVEN, RESTORED, SAVED, STAGED, Transaction
 from .owner import IN_ONE_CALL, NEVER
 from .sandbox import Sandbox
@@ -42,7 +42,7 @@ def begin(
     shielding.drifted(sandbox, old.id)
     scope = preflight.scope_for_replacing(sandbox)
     layout = Layout(files, scope)
-    preflight.check_space(sandbox, sandbox.store(), layout, for_recreate=True)
+    space.check(sandbox, sandbox.store(), layout, for_recreate=True)
     saving.warn_of_gaps(sandbox, layout.skipped)
     if sandbox.owner.recreation() == IN_ONE_CALL:
         dead_ends.check_way_back(sandbox, old)
