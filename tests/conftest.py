@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 pytest.register_assert_rewrite("support.collection", "support.plain", "support.scenes")
-pytest_plugins = ["support.fixtures"]
+pytest_plugins = ["support.fixtures", "support.sweeps"]
 
 from support import collection  # noqa: E402
 from support.images import build_image  # noqa: E402

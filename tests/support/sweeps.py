@@ -1,0 +1,31 @@
+"""Groups of cases that are too many for every run. A seeded share of each runs, or with --everything all."""
+
+import collections
+import random
+
+import pytest
+
+
+def pytest_addoption(parser):
+    parser.addoption("--everything", action="store_true", help="run every case of every sweep")
+    parser.addoption("--seed", type=int, default=0, help="chooses the share of each sweep that runs")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "sweep(group, share): only `share` of the group's cases run by default")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if config.option.everything:
+        return
+    groups = collections.defaultdict(list)
+    for item in items:
+        if mark := item.get_closest_marker("sweep"):
+            groups[mark.args[0], mark.kwargs["share"]].append(item)
+    left_out = set()
+    for (group, share), cases in groups.items():
+        random.Random(f"{config.option.seed} {group}").shuffle(cases)
+        left_out.update(cases[share:])
+    config.hook.pytest_deselected(items=[item for item in items if item in left_out])
+    items[:] = [item for item in items if item not in left_out]
