@@ -33,6 +33,8 @@ def probe(sandbox: Sandbox, container: Container, health: Health) -> Failure | N
 def _ask(sandbox: Sandbox, container: Container, health: Health) -> None:
     # A check's output is never quoted: it can hold anything.
     problem = None
+    if health.lacks_credential:
+        health = _given_again(sandbox)
     if health.command:
         if status := sandbox.owner.run(container.id, health.command).status:
             problem = f"health.command exited with status {status}"
@@ -55,6 +57,13 @@ def _ask(sandbox: Sandbox, container: Container, health: Health) -> None:
             raise supervisor
     if problem:
         raise Failure(Code.AGENT_UNHEALTHY, problem)
+
+
+def _given_again(sandbox: Sandbox) -> Health:
+    if sandbox.options.health is None:
+        message = "the journal does not keep a health.http.path that holds a credential, and this call has no `health`"
+        raise Failure(Code.AGENT_HEALTH_UNKNOWN, message, hint="Give the same `health` to every task.")
+    return sandbox.options.health
 
 
 def settle_seconds(sandbox: Sandbox, health: Health) -> float:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
+import os
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..core import limits, typed
+from ..core import bounded, limits, typed
 from ..core.durable import replace_file
 from ..core.errors import Code, Failure, host_io
 from ..engine.clone import Edits
@@ -17,6 +18,7 @@ from ..host.lock import Lease
 from ..openshell.recipe import Recipe
 from ..state.manifest import Identity
 from ..state.scope import Scope
+from . import journal_values
 from .options import Health
 
 FORMAT = 2
@@ -78,6 +80,24 @@ class Transaction:
     @property
     def staging_name(self) -> str:
         return f"{self.container_name}-lifeboat-{self.id}-new"
+
+    def check_progress(self) -> None:
+        """Each value can be sound, and the whole still tell a run to remove the wrong container."""
+        order = (BEGUN, PREPARED, SAVED, STAGED, RESTORED, PROVEN, COMMITTED)
+        if self.state not in order:
+            raise ValueError("journal.transaction.state is not a state")
+        if self.new_id == self.old_id:
+            raise ValueError("its transaction replaces a container with itself")
+        reached = order[: order.index(self.state) + 1]
+        for state, name in ((SAVED, "backup_id"), (SAVED, "saved_run"), (STAGED, "new_id")):
+            if state in reached and self.ending != ROLLED_BACK and getattr(self, name) is None:
+                raise ValueError(f"its transaction is {self.state}, and has no {name}")
+        if self.replacement_started and self.ending != ROLLED_BACK and RESTORED not in reached:
+            raise ValueError("its transaction has started a replacement that was never filled")
+        if self.ending == COMMITTED and PROVEN not in reached:
+            raise ValueError("its transaction is committed, and was never proven")
+        if self.state == COMMITTED and self.ending is None:
+            raise ValueError("its transaction is committed, and has no ending")
 
     def describe(self) -> dict[str, Any]:
         described = {name: getattr(self, name) for name in ("id", "state", "old_id", "new_id", "backup_id")}
@@ -153,27 +173,45 @@ class Journal:
         used = {work.backup_id for work in (self.transaction, self.rebuild) if work}
         return used | ({self.outage.backup_id, self.outage.safety_id} if self.outage else set())
 
+    @property
+    def container_ids(self) -> set[str]:
+        """All that a pin can mean, though the container may be parked or gone."""
+        replaced = [*self.endings, *([self.transaction.describe()] if self.transaction else [])]
+        found = [entry.get(key) for entry in replaced for key in ("old_id", "new_id")]
+        found += [self.rebuild.old_id, self.rebuild.restored_id] if self.rebuild else []
+        return {container_id for container_id in found if container_id}
+
     @classmethod
     def read(cls, path: Path) -> Journal:
         with host_io("read the journal"):
-            if not path.exists():
+            try:
+                text = bounded.read_file(path, limits.JOURNAL_BYTES)
+            except FileNotFoundError:
+                if os.path.islink(path):
+                    raise
                 return cls()
-            if path.stat().st_size > limits.JOURNAL_BYTES:
-                raise limits.exceeded(str(path), limits.JOURNAL_BYTES, "bytes")
-            text = path.read_bytes()
         try:
             data = typed.load(dict[str, Any], typed.parse(text), "it")
             if (written_as := typed.load(int, data.pop("format", None), "format")) not in _READABLE:
                 message = f"{path} has format {written_as}, and this release reads up to {FORMAT}; nothing was touched"
                 raise Failure(Code.FORMAT_UNSUPPORTED, message)
-            return typed.load(cls, data, "journal")
-        except ValueError as error:
+            journal = typed.load(cls, data, "journal")
+            journal_values.check(journal, "journal")
+            if journal.transaction:
+                journal.transaction.check_progress()
+        except (ValueError, Failure) as error:
+            if isinstance(error, Failure) and error.code is not Code.INVALID_INPUT:
+                raise
             raise Failure(Code.JOURNAL_CORRUPT, f"{path} cannot be read: {error}") from error
+        return journal
 
     def write(self, path: Path) -> None:
         del self.endings[:-_REMEMBERED], self.restores[:-_REMEMBERED]
+        data = {"format": FORMAT, **asdict(self)}
+        if self.transaction:
+            data["transaction"]["health"] = asdict(self.transaction.health.without_credential())
         with host_io("write the journal"):
-            replace_file(path, json.dumps({"format": FORMAT, **asdict(self)}, indent=1).encode() + b"\n")
+            replace_file(path, json.dumps(data, indent=1).encode() + b"\n")
 
 
 def _all_folders() -> Path:

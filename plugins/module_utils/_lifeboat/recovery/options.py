@@ -6,14 +6,18 @@ import ipaddress
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ..core.errors import Code, Failure
+from ..core.text import redact
 from ..engine.container import full_id
 from ..host import account
 from ..openshell.forward_start import Patience
+
+_WITHHELD_PATH = "/<withheld>"
+_LONGEST_SECONDS = 1e9
 
 
 def _invalid(message: str) -> Failure:
@@ -62,12 +66,28 @@ class Health:
     def __post_init__(self) -> None:
         if self.command == []:
             raise _invalid("health.command is empty")
-        if self.settle is not None and self.settle < 0:
-            raise _invalid("health.settle must not be negative")
-        if self.http:
-            check_port(self.http["port"])
-            if not re.fullmatch(r"/[!-~]*", self.http["path"]):
+        if self.settle is not None and not 0 <= self.settle < _LONGEST_SECONDS:
+            raise _invalid("health.settle must be a number of seconds, and not negative")
+        if self.http is not None:
+            port, path, statuses = map(self.http.get, ("port", "path", "status"))
+            if not isinstance(port, int) or not 0 < port < 65536:
+                raise _invalid(f"health.http.port is {port!r}, which is not a port")
+            if not isinstance(path, str) or not re.fullmatch(r"/[!-~]*", path):
                 raise _invalid("health.http.path must begin with / and hold only printable ASCII without blanks")
+            if not isinstance(statuses, list) or not all(isinstance(status, int) for status in statuses):
+                raise _invalid("health.http.status must be a list of status codes")
+
+    @property
+    def has_credential(self) -> bool:
+        return self.http is not None and redact(self.http["path"]) != self.http["path"]
+
+    @property
+    def lacks_credential(self) -> bool:
+        return self.http is not None and self.http["path"] == _WITHHELD_PATH
+
+    def without_credential(self) -> Health:
+        """For the journal. A later run must be given the check again."""
+        return replace(self, http={**self.http, "path": _WITHHELD_PATH}) if self.http and self.has_credential else self
 
 
 @dataclass(frozen=True)
