@@ -9,9 +9,17 @@ import sys
 import tempfile
 from pathlib import Path
 
+from support import launcher
+
 CHECKOUT = Path(__file__).resolve().parents[2]
 COLLECTIONS = CHECKOUT / ".ansible" / "collections"
 JOURNALS = Path(pwd.getpwuid(os.getuid()).pw_dir) / ".local/state/lifeboat/sandboxes"
+
+PYTHON = os.environ.get("LIFEBOAT_TEST_PYTHON", sys.executable)
+
+
+class NoResult(AssertionError):
+    """The module ended without a word."""
 
 
 class Result(dict):
@@ -34,15 +42,23 @@ class Lifeboat:
     def __init__(self, env=None, **options):
         self.options = options
         self.env = {**os.environ, "PYTHONPATH": str(COLLECTIONS), **(env or {})}
-        self.python = [os.environ.get("LIFEBOAT_TEST_PYTHON", sys.executable)]
+        self.python = [PYTHON]
+        self.preload = None
+
+    def _run(self, module, request):
+        if (self.python, self.env["PYTHONPATH"]) == ([PYTHON], str(COLLECTIONS)):
+            env = {name: str(value) for name, value in self.env.items()}
+            return launcher.run(PYTHON, module, request, env, self.preload)
+        command = [*self.python, "-m", f"{launcher.PLUGINS}.modules.{module}"]
+        done = subprocess.run(command, input=request, env=self.env, capture_output=True, timeout=900)
+        return done.stdout, done.stderr
 
     def attempt(self, module, *, check=False, diff=False, **options) -> Result:
         arguments = {**self.options, **options, "_ansible_check_mode": check, "_ansible_diff": diff}
-        command = [*self.python, "-m", f"ansible_collections.lifeboat.recovery.plugins.modules.{module}"]
-        request = json.dumps({"ANSIBLE_MODULE_ARGS": arguments}, default=str)
-        done = subprocess.run(command, input=request.encode(), env=self.env, capture_output=True, timeout=900)
-        assert done.stdout.strip(), done.stderr.decode()
-        result = Result(json.loads(done.stdout.decode("utf-8")))
+        stdout, stderr = self._run(module, json.dumps({"ANSIBLE_MODULE_ARGS": arguments}, default=str).encode())
+        if not stdout.strip():
+            raise NoResult(stderr.decode())
+        result = Result(json.loads(stdout.decode("utf-8")))
         result.pop("invocation", None)
         assert isinstance(result["changed"], bool)
         assert isinstance(result["actions"], list)

@@ -1,0 +1,87 @@
+"""Starts each module call as a fork of one process that has done the imports, which are most of a call's cost."""
+
+import atexit
+import functools
+import gc
+import importlib
+import json
+import os
+import pkgutil
+import runpy
+import signal
+import socket
+import subprocess
+import sys
+import threading
+
+PLUGINS = "ansible_collections.lifeboat.recovery.plugins"
+_ONE_REQUEST_AT_A_TIME = threading.Lock()
+
+
+@functools.cache
+def _server(python, collections):
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    path = os.pathsep.join([collections, os.path.dirname(os.path.dirname(__file__))])
+    with theirs:
+        server = subprocess.Popen([python, "-m", __name__], stdin=theirs, env={**os.environ, "PYTHONPATH": path})
+    atexit.register(lambda: (ours.close(), server.wait()))
+    return ours
+
+
+def run(python, module, request, env, preload=None):
+    """Its standard output and error. `preload` is a module whose `install` runs first, followed by the arguments."""
+    (stdin, feed), (out, stdout) = os.pipe(), os.pipe()
+    stderr = os.memfd_create("stderr")
+    with _ONE_REQUEST_AT_A_TIME:
+        order = json.dumps([module, env, preload]).encode()
+        socket.send_fds(_server(python, env["PYTHONPATH"]), [order], [stdin, stdout, stderr])
+    os.close(stdin)
+    os.close(stdout)
+    with open(feed, "wb") as pipe:
+        pipe.write(request)
+    with open(out, "rb") as output, open(stderr, "rb") as errors:
+        return output.read(), os.pread(errors.fileno(), 1 << 20, 0)
+
+
+def _serve():
+    """Returns only in a fork, with that fork's order."""
+    importlib.import_module(f"{PLUGINS}.module_utils._module")
+    operations = importlib.import_module(f"{PLUGINS}.module_utils._lifeboat.operations")
+    for found in pkgutil.iter_modules(operations.__path__, f"{operations.__name__}."):
+        importlib.import_module(found.name)
+    gc.freeze()
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    orders = socket.socket(fileno=0)
+    while True:
+        order, streams, _, _ = socket.recv_fds(orders, 1 << 20, 3)
+        if not order:
+            sys.exit()
+        is_fork = os.fork() == 0
+        for number, stream in enumerate(streams):
+            if is_fork:
+                os.dup2(stream, number)
+            os.close(stream)
+        if is_fork:
+            orders.detach()
+            return json.loads(order)
+
+
+def _become(module, env, preload):
+    os.setsid()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    signal.alarm(900)
+    os.environ.clear()
+    os.environ.update(env)
+    if preload:
+        importlib.import_module(preload[0]).install(*preload[1:])
+    try:
+        runpy.run_module(f"{PLUGINS}.modules.{module}", run_name="__main__")
+    except SystemExit:
+        sys.stdout.flush()
+        # An orderly end would copy every page of the fork.
+        os._exit(0)
+
+
+if __name__ == "__main__":
+    _become(*_serve())
