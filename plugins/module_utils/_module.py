@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ._lifeboat.core.concealed import quoted
 from ._lifeboat.core.errors import Code, Failure
 from ._lifeboat.core.report import Report
-from ._lifeboat.core.text import printable, redact
+from ._lifeboat.core.text import REDACTED, may_hold_credential, printable, redact
 from ._lifeboat.engine.connection import require_sdk
 from ._lifeboat.host.account import shed_inherited_home
 from ._lifeboat.host.worker import run_detached
@@ -65,13 +66,39 @@ HEALTH: Spec = {
         },
     }
 }
+# Later tasks and people act on these, so they must stay exact even if they look like a token.
+_EXACT = frozenset({"name", "sandbox", "gateway", "user", "label", "id", "transaction_id", "path", "store", "commands"})
 
 
 class _Module(AnsibleModule):  # type: ignore[misc]
+    def log(self, msg: str, log_args: dict[str, Any] | None = None) -> None:
+        """Ansible sends every call's options to syslog or journald through here."""
+        if log_args:
+            log_args = {name: str(value) for name, value in _options_to_show(self.params).items()}
+            msg = "Invoked with " + " ".join(f"{name}={value}" for name, value in log_args.items())
+        super().log(printable(redact(msg)), log_args)
+
+    def exit_json(self, **result: Any) -> None:
+        super().exit_json(**result, invocation={"module_args": _options_to_show(self.params)})
+
     def fail_json(self, msg: str, **result: Any) -> None:
         """Ansible's own check of the options fails through here too, and gets the same shape of result."""
         defaults = {"changed": False, "actions": [], "error": Failure(Code.INVALID_INPUT, msg).describe()}
-        super().fail_json(msg=msg, **{**defaults, **result})
+        defaults["invocation"] = {"module_args": _options_to_show(self.params)}
+        super().fail_json(msg=redact(msg), **{**defaults, **result})
+
+
+def _options_to_show(value: Any, key: str = "") -> Any:
+    if isinstance(value, Mapping):
+        return {name: _options_to_show(item, str(name)) for name, item in value.items()}
+    if isinstance(value, list):
+        # A flag and its secret are two words of a command.
+        return [_options_to_show(item, str(before)) for before, item in zip([key, *value], value)]
+    if not isinstance(value, str):
+        return value
+    labelled = f"{key}={value}"
+    is_secret = redact(labelled) != labelled or (key in ("path", "url", "docker_host") and may_hold_credential(value))
+    return REDACTED if is_secret else printable(value)
 
 
 def run_module(operation: Operation, spec: Spec, *, read_only: bool = False, **rules: Any) -> None:
@@ -108,13 +135,14 @@ def _result(report: Report, failure: Failure | None) -> dict[str, Any]:
     if failure:
         result.update(msg=failure.message, error=failure.describe())
         if failure.code is Code.INTERNAL_ERROR:
-            result["exception"] = redact("".join(traceback.format_exception(Failure, failure, failure.__traceback__)))
-    return dict(_as_valid_text(result))
+            result["exception"] = quoted("".join(traceback.format_exception(Failure, failure, failure.__traceback__)))
+    return dict(_fit_to_show(result))
 
 
-def _as_valid_text(value: Any) -> Any:
+def _fit_to_show(value: Any, exact: bool = False) -> Any:
+    """A file's name, too, can hold a token, or bytes that are not UTF-8."""
     if isinstance(value, dict):
-        return {_as_valid_text(key): _as_valid_text(item) for key, item in value.items()}
+        return {_fit_to_show(key): _fit_to_show(item, key in _EXACT) for key, item in value.items()}
     if isinstance(value, list):
-        return [_as_valid_text(item) for item in value]
-    return printable(value) if isinstance(value, str) else value
+        return [_fit_to_show(item, exact) for item in value]
+    return printable(value if exact else redact(value)) if isinstance(value, str) else value

@@ -5,25 +5,48 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+REDACTED = "<redacted>"
 _LONGEST_LINE = 700
+_LONGEST_INPUT = 1 << 16
 _ANSI = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 _BLANKS = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
 _SURROGATE = re.compile("[\ud800-\udfff]")
-# Group 1 of each pattern stays; the rest of the match is the secret.
+_LABEL = r"(?:token|secret|passw(?:or)?d|passphrase|credential|signature|(?:api|access|private).?key|_key)s?"
+_WORD_START = r"(?<![A-Za-z0-9])"
+# Group 1 of each pattern stays; the rest of the match is the secret. None may pass over text that it then gives up
+# and meets again from a later start, or a long input takes quadratic time.
 _SECRETS = tuple(
     re.compile(pattern)
     for pattern in (
-        r"(?s)()-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*-----|$)",
+        r"(?s)()-----BEGIN [A-Z ]{0,40}PRIVATE KEY[A-Z ]{0,9}-----.*?(?:-----END [A-Z ]{0,60}-----|\Z)",
         r"(://)[^/\s]+(?=@)",
-        r"(?i)(\b(?:bearer|basic) +)[\w.+/=-]{8,}",
-        r"(?i)(--(?:token|password|secret|api-key)[ =])\S+",
-        r"(?i)((?:token|secret|passw(?:or)?d|credential|signature|api.?key|_key)s?[\"']?(?:=|\": ?)[\"']?)[^\s\"'&]+",
-        r"()(?<![\w-])(?:nvapi-|nvcf-|gh[pousr]_|github_pat_|sk-ant-|sk-proj-|glpat-|pypi-|tvly-|hf_|gsk_)[\w-]{10,}",
-        r"()(?<![\w-])(?:sk-[\w-]{20,}|lsv2_\w{10,}|x(?:ox[abps]|app)-[\w-]{10,}|A[KS]IA[A-Z0-9]{16})",
-        r"()\beyJ[\w-]{5,}\.[\w-]{2,}\.[\w-]{10,}",
-        r"()\d{8,10}:[\w-]{35}\b",
+        r"(://[^\s/?#]*(?:/[^\s/?#]+){0,30}/?[?#])[^\s\"']+",
+        r"(?i)(\b(?:bearer|basic)\s+)[\w.+/=-]{8,}",
+        r"(?i)(\bauthorization[\"']?[:=] ?[\"']?(?:[a-z]{1,12} )?)[\w.+/=-]{12,}",
+        r"(?i)(\bcookie[\"']?: ?[\"']?[\w.-]{1,64}=)[^\r\n\"']+",
+        rf"(?i)(--(?:[a-z]{{1,20}}-)?(?:{_LABEL}|pass|auth)[ =])\S+",
+        rf"(?i)({_LABEL}[\"']?(?:=|[\"']: ?)[\"']?)[^\s\"'&]+",
+        rf"(?i)({_WORD_START}(?:pass|auth|sig|key)=[\"']?)[^\s\"'&]+",
+        # After a colon or a blank, it could also be a path or a word of the sentence.
+        rf"(?i)((?:{_LABEL}|{_WORD_START}pass)(?::\s*|\s+)[\"']?)(?![/~])(?=[^\s\"'0-9]{{0,64}}[0-9])[^\s\"']{{10,}}",
+        rf"(){_WORD_START}(?:nvapi-|nvcf-|gh[pousr]_|github_pat_|sk-ant-|sk-proj-|glpat-|tvly-|gsk_)[\w-]{{10,}}",
+        rf"(){_WORD_START}(?:lsv2_\w{{10,}}|x(?:ox[abps]|app)-[\w-]{{10,}}|A[KS]IA[A-Z0-9]{{16}})",
+        r"()(?<![\w-])(?:sk-[\w-]{20,}|(?:pypi-|hf_)[\w-]{10,})",
+        rf"(){_WORD_START}eyJ[\w.-]{{19,}}",
+        r"()\d{8,10}:[\w-]{35}(?![\w-])",
+        rf"(){_WORD_START}[A-Za-z0-9]{{24,28}}\.[\w-]{{6}}\.[\w-]{{27,}}",
     )
 )
+_LONG_RUN = re.compile(r"[A-Za-z0-9]{20,}")
+_UP_TO_PATH = re.compile(r"(?:[A-Za-z][\w+.-]*://)?[^/?#]*")
+
+
+def head(text: str) -> str:
+    """As much as is worth looking at. The word at the cut goes too, since half of a secret has no shape."""
+    if len(text) <= _LONGEST_INPUT:
+        return text
+    words = text[:_LONGEST_INPUT].rsplit(None, 1)
+    return f"{words[0]} ..." if len(words) == 2 else "..."
 
 
 def without_colour(text: str) -> str:
@@ -32,8 +55,14 @@ def without_colour(text: str) -> str:
 
 def redact(text: str) -> str:
     for secret in _SECRETS:
-        text = secret.sub(r"\1<redacted>", text)
+        text = secret.sub(rf"\1{REDACTED}", text)
     return text
+
+
+def may_hold_credential(url: str) -> bool:
+    """A URL, or only its path. Some services put a bare key in the path."""
+    runs = _LONG_RUN.findall(_UP_TO_PATH.sub("", url, count=1))
+    return redact(url) != url or any(not run.isdigit() and not (run.isalpha() and run.islower()) for run in runs)
 
 
 def printable(text: str) -> str:
@@ -42,7 +71,7 @@ def printable(text: str) -> str:
 
 
 def one_line(text: str) -> str:
-    line = printable(_BLANKS.sub(" ", redact(without_colour(text))).strip())
+    line = printable(_BLANKS.sub(" ", redact(without_colour(head(text)))).strip())
     return line if len(line) <= _LONGEST_LINE else line[: _LONGEST_LINE - 3] + "..."
 
 

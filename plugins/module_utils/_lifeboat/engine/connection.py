@@ -5,13 +5,17 @@ from __future__ import annotations
 import http.client
 import importlib
 import io
+import json
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
+from urllib.parse import urlsplit
 
+from ..core.concealed import quoted
 from ..core.errors import Code, Failure
+from . import replies
 
 try:
     import docker
@@ -40,7 +44,7 @@ def find_endpoint(docker_host: str | None) -> str:
             f"the engine must be on a local unix:// socket, not {endpoint}",
             hint="Run the task on the engine's own host, and set `docker_host` to its socket.",
         )
-    return endpoint
+    return endpoint.rstrip("/")
 
 
 def _context_endpoint() -> str | None:
@@ -56,11 +60,13 @@ def translated(doing: str) -> Iterator[None]:
     try:
         yield
     except docker.errors.APIError as error:
-        raise Failure(_code_of_reply(error), f"cannot {doing}: {error.explanation or error}") from error
+        raise Failure(_code_of_reply(error), f"cannot {doing}: {quoted(str(error.explanation or error))}") from error
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise Failure(Code.ENGINE_UNREACHABLE, f"cannot {doing}: the reply is not JSON") from error
     except (docker.errors.DockerException, urllib3.exceptions.HTTPError, http.client.HTTPException, OSError) as error:
         cause = _root_cause(error)
         code = Code.ENGINE_PERMISSION_DENIED if isinstance(cause, PermissionError) else Code.ENGINE_UNREACHABLE
-        raise Failure(code, f"cannot {doing}: {cause}") from error
+        raise Failure(code, f"cannot {doing}: {quoted(str(cause))}") from error
 
 
 def _code_of_reply(error: docker.errors.APIError) -> Code:
@@ -109,13 +115,31 @@ def _allow_streamed_uploads() -> None:
         socket_class.request_chunked = request_chunked
 
 
+def _client(endpoint: str, timeout: int) -> docker.APIClient:
+    class Client(docker.APIClient):
+        def send(self, request: Any, **options: Any) -> requests.Response:
+            """Every request passes here, the SDK's own too. Only the body of a stream that went well has no limit."""
+            response = super().send(request, **{**options, "stream": True})
+            if options.get("stream") and response.ok:
+                return response
+            path = urlsplit(request.url).path
+            with response:
+                content = b"".join(replies.gathered(path, response.iter_content(1 << 20)))
+            replies.note_settings(path, request.body, content)
+            # Where requests keeps a body that it has read.
+            response._content = content
+            return response
+
+    return Client(base_url=endpoint, version="auto", timeout=timeout)
+
+
 class Connection:
     def __init__(self, endpoint: str, stall_timeout: float) -> None:
         self.endpoint = endpoint
         self.stall_timeout = stall_timeout
         _allow_streamed_uploads()
         with translated(f"reach the engine at {endpoint}"):
-            self.api = docker.APIClient(base_url=endpoint, version="auto", timeout=int(stall_timeout))
+            self.api = _client(endpoint, int(stall_timeout))
         self.api.trust_env = False
         # Otherwise the engine compresses archives, which only costs time on a local socket.
         self.api.headers["Accept-Encoding"] = "identity"
@@ -127,8 +151,8 @@ class Connection:
         if not response.ok:
             try:
                 explanation = response.json()["message"]
-            except (ValueError, KeyError, TypeError):
-                explanation = response.text or response.reason
+            except (ValueError, KeyError, TypeError, RecursionError):
+                explanation = response.content.decode(errors="replace") or response.reason
             kind = docker.errors.NotFound if response.status_code == 404 else docker.errors.APIError
             raise kind(explanation, response=response, explanation=explanation)
         return response

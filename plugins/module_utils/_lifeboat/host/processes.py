@@ -19,6 +19,10 @@ def boot_id() -> str:
         return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
+def is_pid(value: object) -> bool:
+    return type(value) is int and 0 < value < 1 << 31
+
+
 def all_pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 

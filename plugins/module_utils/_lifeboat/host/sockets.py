@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import http.client
+import io
 import socket
+import time
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import Any
 
+from ..core import bounded
 from . import processes
 
 _LISTEN = "0A"
@@ -40,12 +44,37 @@ def reachable_address(bind: str) -> str:
     return {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}.get(bind, bind)
 
 
+class _Head(io.RawIOBase):
+    """A socket for http.client, which by itself reads interim replies for ever, and waits anew for each byte."""
+
+    def __init__(self, connection: socket.socket, subject: str) -> None:
+        self._connection, self._subject = connection, subject
+        self._left, self._deadline = bounded.HTTP_HEAD_BYTES, time.monotonic() + _ANSWER_SECONDS
+
+    def makefile(self, _mode: str) -> io.BufferedReader:
+        return io.BufferedReader(self)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if self._left <= 0:
+            raise bounded.too_much(self._subject, bounded.HTTP_HEAD_BYTES)
+        if time.monotonic() > self._deadline:
+            raise socket.timeout
+        self._left -= (count := self._connection.recv_into(buffer, min(len(buffer), self._left)))
+        return count
+
+
 def http_status(address: str, port: int, path: str) -> int | None:
     """None when the connection is refused or dropped. Raises socket.timeout when nothing is said."""
     with closing(http.client.HTTPConnection(address, port, timeout=_ANSWER_SECONDS)) as connection:
         try:
             connection.request("GET", path)
-            return connection.getresponse().status
+            head: Any = _Head(connection.sock, f"the head of the reply from {address}:{port}")
+            response = http.client.HTTPResponse(head)
+            response.begin()
+            return response.status
         except socket.timeout:
             raise
         except (OSError, http.client.HTTPException):

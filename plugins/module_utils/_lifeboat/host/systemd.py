@@ -7,6 +7,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from ..core.concealed import quoted
 from ..core.errors import Code, Failure
 from . import account
 
@@ -44,7 +45,7 @@ def start_unit(name: str, seconds: float, code: Code) -> None:
     _run("systemctl", "--user", "reset-failed", "--", name)
     done = _run("systemctl", "--user", "start", "--", name, seconds=seconds)
     if done is None or done.returncode:
-        message = f"cannot start {name}: {done.stderr if done else 'systemctl gave no answer'}"
+        message = f"cannot start {name}: {quoted(done.stderr) if done else 'systemctl gave no answer'}"
         raise Failure(code, message, hint=f"Read `journalctl --user -u {name}`.")
 
 

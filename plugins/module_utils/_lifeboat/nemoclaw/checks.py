@@ -8,9 +8,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from ..core import typed
 from ..core.errors import Code, Failure, Transient
 from ..core.retry import Policy, retry
-from ..core.text import redact
+from ..core.text import may_hold_credential
 from ..engine.client import Output
 from .control import MCP_REFUSAL
 from .registry import Row
@@ -32,13 +33,18 @@ def _mcp_intent(row: Row) -> dict[str, Any]:
     try:
         mcp, present = row.fields["mcp"], {}
         for bridge in (mcp.get("bridges") or {}).values():
-            server = {"url": bridge["url"], "enabled": True, "timeout": 120, "connect_timeout": 60}
+            server = {
+                "url": typed.load(str, bridge["url"], "url"),
+                "enabled": True,
+                "timeout": 120,
+                "connect_timeout": 60,
+            }
             server["tools"] = {"resources": True, "prompts": True}
             for variable in (bridge.get("env") or [])[:1]:
                 server["headers"] = {"Authorization": f"Bearer openshell:resolve:env:{variable}"}
-            present[bridge["server"]] = server
+            present[typed.load(str, bridge["server"], "server")] = server
         return {"present": present, "absent": sorted(set(mcp.get("managedServerNames") or ()) - set(present))}
-    except (AttributeError, KeyError, TypeError):
+    except (AttributeError, KeyError, TypeError, ValueError):
         raise row.invalid("mcp", "a set of MCP servers") from None
 
 
@@ -47,14 +53,14 @@ def check_mcp(row: Row, run: Run) -> str | None:
     if row.agent != "hermes" or row.fields.get("mcp") is None:
         return None
     intent = _mcp_intent(row)
-    if any(redact(str(server["url"])) != server["url"] for server in intent["present"].values()):
+    if any(may_hold_credential(server["url"]) for server in intent["present"].values()):
         return "an MCP server's URL may hold a credential, which a command line would show"
 
     def attempt() -> None:
         output = run([_MCP_INSPECTOR, "inspect", "--payload", json.dumps(intent, sort_keys=True)], 45)
-        verdict = {}
-        with suppress(ValueError, IndexError, TypeError):
-            verdict = dict(json.loads(output.stdout.strip().splitlines()[-1]))
+        verdict: dict[str, Any] = {}
+        with suppress(ValueError, IndexError):
+            verdict = typed.load(dict[str, Any], typed.parse(output.stdout.strip().splitlines()[-1].encode()), "it")
         # Later images leave MCP to Hermes itself, and have no inspector.
         if output.status == 127 or (output.status, verdict.get("ok"), verdict.get("state")) == (0, True, "matched"):
             return
@@ -83,7 +89,7 @@ def check_inference(row: Row, run: Run) -> int | None:
     output = run([*launcher, "/bin/sh", "-c", _ASK_ROUTE], 15)
     if output.status == 127:
         return None
-    status = int(found[1]) if (found := re.search(r"status=(\d{3})", output.stdout)) else 0
+    status = int(found[1]) if (found := re.search(r"status=([0-9]{3})(?![0-9])", output.stdout)) else 0
     # A refusal of this bare request still proves the way to the provider.
     if not 200 <= status < 500:
         answer = f"answered with status {status}" if status else "did not answer"

@@ -124,7 +124,7 @@ def persist(call: Callable[[], object], clock: Clock = CLOCK) -> None:
 
 
 def check_reply(output: Output, nonce: str) -> None:
-    success = rf"v1 {nonce} complete (?:ok|already-running) \d+ ([1-9]\d*)\nGATEWAY_PID=\1\n?"
+    success = rf"v1 {nonce} complete (?:ok|already-running) [0-9]+ ([1-9][0-9]*)\nGATEWAY_PID=\1\n?"
     if output.status or output.stderr.strip() or not re.fullmatch(success, output.stdout):
         raise _failure_of(output)
 

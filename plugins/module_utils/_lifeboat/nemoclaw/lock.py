@@ -71,7 +71,7 @@ class MutationLock:
         owner = read_record(path)
         if owner is None or owner.get("token") == self._token:
             return
-        if owner.get("sandboxName") != self._row.name or not isinstance(owner.get("pid"), int):
+        if owner.get("sandboxName") != self._row.name or not processes.is_pid(owner.get("pid")):
             raise self._contained(f"{path} is damaged")
         if not _is_dead(owner):
             raise self._busy(f"process {owner['pid']}")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -10,7 +9,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from ..core import bounded, paths, typed
 from ..core.errors import Code, Failure, host_io
+from ..core.text import may_hold_credential
 from .registry import as_port
 
 try:
@@ -58,19 +59,40 @@ BUILT_IN = {
 
 def read(file: Path) -> Any:
     with host_io(f"read the profile {file}"):
-        text = file.read_bytes()
+        text = bounded.read_file(file, bounded.SMALL_FILE_BYTES)
     try:
-        return json.loads(text)
+        return typed.parse(text)
     except ValueError as not_json:
         if not CAN_READ_YAML:
             hint = "Install PyYAML (python3-yaml) on the target, or give the profile as JSON or as a dictionary."
             raise Failure(Code.INVALID_INPUT, f"{file} is not JSON, and PyYAML is missing", hint=hint) from not_json
     try:
+        _check_extent(text, file)
         return yaml.safe_load(text)
-    except yaml.YAMLError as error:
+    # PyYAML lets Python's own errors through, for a date such as 2026-13-01 or a tag that does not fit its value.
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError, TypeError, OverflowError) as error:
         line = getattr(getattr(error, "problem_mark", None), "line", None)
         where = "" if line is None else f" at line {line + 1}"
         raise Failure(Code.INVALID_INPUT, f"{file} is not valid YAML{where}") from error
+
+
+def _check_extent(text: bytes, file: Path) -> None:
+    """Count the values as if each alias were written out: a few lines of aliases can stand for billions."""
+    count = 0
+    sizes: dict[str, int] = {}
+    enclosing: list[tuple[str, int]] = []
+    for event in yaml.parse(text, yaml.SafeLoader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            enclosing.append((str(event.anchor), count))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = enclosing.pop()
+            sizes[anchor] = count - before
+        if isinstance(event, yaml.NodeEvent):
+            count += sizes.get(str(event.anchor), 1) if isinstance(event, yaml.AliasEvent) else 1
+        if count > bounded.PROFILE_VALUES:
+            raise bounded.too_much(f"{file}, with its aliases written out,", bounded.PROFILE_VALUES, "values")
+        if len(enclosing) > bounded.PROFILE_DEPTH:
+            raise bounded.too_much(str(file), bounded.PROFILE_DEPTH, "levels of nesting")
 
 
 def overlaid(base: Manifest, data: Any, source: str) -> Manifest:
@@ -78,6 +100,16 @@ def overlaid(base: Manifest, data: Any, source: str) -> Manifest:
     if not isinstance(data, Mapping):
         raise Failure(Code.INVALID_INPUT, f"{source} must be a dictionary of an agent's settings")
     return replace(base, source=source, **dict(_Reader(data, source).settings()))
+
+
+def _is_word(value: Any) -> bool:
+    if isinstance(value, str):
+        return not re.search("[\0\ud800-\udfff]", value)
+    return isinstance(value, (int, float)) and not isinstance(value, bool) and abs(value) < 1e18
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, str) and _is_word(value) and value.startswith("/")
 
 
 class _Reader:
@@ -93,16 +125,21 @@ class _Reader:
         if (port := self._get("health_probe.port", object)) is not None:
             yield "health_port", self._port(port, "health_probe.port")
         if url := self._get("health_probe.url", str):
-            self._check(re.fullmatch(r"http://[\w.:-]+(/[!-~]*)?", url), "health_probe.url", "an http:// URL")
-            yield "health_path", urlsplit(url).path or "/"
+            self._check(re.fullmatch(r"(?a)http://[\w.:-]+(/[!-~]*)?", url), "health_probe.url", "an http:// URL")
+            path = urlsplit(url).path or "/"
+            self._check(not may_hold_credential(path), "health_probe.url", "free of credentials")
+            yield "health_path", path
             if port is None and (port := url.split("/")[2].partition(":")[2]):
                 yield "health_port", self._port(port, "health_probe.url")
         if folder := self._get("config.dir", str):
-            self._check(folder.startswith("/"), "config.dir", "an absolute path")
-            yield "config_dir", folder.rstrip("/")
-        for key in ("restart_command", "extra_paths"):
-            if (words := self._get(key, list)) is not None:
-                yield key, tuple(map(str, words))
+            self._check(_is_path(folder), "config.dir", "an absolute path")
+            yield "config_dir", paths.tidy(folder)
+        if (words := self._get("restart_command", list)) is not None:
+            self._check(all(map(_is_word, words)), "restart_command", "a list of text; quote words such as on and null")
+            yield "restart_command", tuple(map(str, words))
+        if (extra := self._get("extra_paths", list)) is not None:
+            self._check(all(map(_is_path, extra)), "extra_paths", "a list of absolute paths")
+            yield "extra_paths", tuple(map(paths.tidy, extra))
         if (wanted := self._get("check_inference", bool)) is not None:
             yield "check_inference", wanted
 
@@ -116,7 +153,8 @@ class _Reader:
         return value
 
     def _port(self, value: Any, key: str) -> int:
-        self._check(port := as_port(value), key, f"given in port numbers, not {value!r}")
+        shown = repr(value) if _is_word(value) else f"a value of type {type(value).__name__}"
+        self._check(port := as_port(value), key, f"given in port numbers, not {shown}")
         return port or 0
 
     def _check(self, holds: object, key: str, expected: str) -> None:

@@ -50,7 +50,7 @@ def find_package(nemoclaw_dir: Path) -> Package | None:
 
 def _roots_of_command() -> Iterator[Path]:
     if command := shutil.which("nemoclaw", path=account.search_path()):
-        with suppress(OSError), open(command, errors="replace") as file:
+        with suppress(OSError, ValueError, RuntimeError), open(command, errors="replace") as file:
             # It is npm's link into the package, or a shell script whose last line runs that link.
             for program in (command, *re.findall(r"(?m)^exec [\"']?(/[^\"'\n]*/nemoclaw)\b", file.read(_LONGEST_SHIM))):
                 yield Path(program).resolve().parent.parent

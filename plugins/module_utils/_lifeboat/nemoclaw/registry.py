@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..core import bounded, typed
 from ..core.errors import Code, Failure, host_io
 
 _DEFAULT_GATEWAY_PORT = 8080
+_UNSET_PORT = (None, 0, "0", "")
 _GATEWAY_NAME = re.compile(r"nemoclaw(?:-([0-9]{1,5}))?")
 
 
@@ -30,7 +32,7 @@ class Row:
         return Failure(Code.REGISTRY_INVALID, f"{self.file}: {key} of sandbox {self.name} is {shown} not {expected}")
 
     def port(self, key: str, default: int | None = None) -> int:
-        if (port := as_port(self.fields.get(key) or default)) is None:
+        if (port := as_port(default if self.fields.get(key) in _UNSET_PORT else self.fields[key])) is None:
             raise self.invalid(key, "a port")
         return port
 
@@ -47,15 +49,18 @@ class Row:
 
     @property
     def agent(self) -> str:
-        return str(self.fields.get("agent") or "openclaw")
+        if not isinstance(agent := self.fields.get("agent"), (str, type(None))):
+            raise self.invalid("agent", "an agent's name")
+        return agent or "openclaw"
 
     @property
     def gateway_port(self) -> int:
-        if self.fields.get("gatewayPort"):
+        if self.fields.get("gatewayPort") not in _UNSET_PORT:
             return self.port("gatewayPort")
-        if not (named := _GATEWAY_NAME.fullmatch(str(self.fields.get("gatewayName") or "nemoclaw"))):
+        named = _GATEWAY_NAME.fullmatch(str(self.fields.get("gatewayName") or "nemoclaw"))
+        if not named or not (port := as_port(named[1] or _DEFAULT_GATEWAY_PORT)):
             raise self.invalid("gatewayName", "the name of a NemoClaw gateway")
-        return int(named[1] or _DEFAULT_GATEWAY_PORT)
+        return port
 
     @property
     def gateway(self) -> str:
@@ -77,8 +82,12 @@ class Row:
             raise self.invalid("openshellDriver", "a driver that runs containers on this host")
 
 
+def _is_whole(value: Any) -> bool:
+    return isinstance(value, (int, float)) and not isinstance(value, bool) and 0 < value < 65536 and value % 1 == 0
+
+
 def as_port(value: Any) -> int | None:
-    text = str(value).strip()
+    text = value.strip() if isinstance(value, str) else str(int(value)) if _is_whole(value) else ""
     return int(text) if re.fullmatch(r"[0-9]{1,5}", text) and 0 < int(text) < 65536 else None
 
 
@@ -95,24 +104,25 @@ class Registry:
         registry = cls()
         with host_io(f"read NemoClaw's registry in {root}"):
             files = [root / "sandboxes.json", *sorted(root.glob("gateways/[0-9]*/sandboxes.json"))]
+        found: dict[tuple[str, str], Row] = {}
         for file in files:
             try:
-                for name, fields in _entries_of(file).items():
-                    registry._add(name, fields, file)
+                # A row under its gateway's own port replaces the older one in the default file.
+                found.update(registry._sound_rows(file))
             except Failure as failure:
                 registry.faults.append((None, failure))
+        registry.rows = list(found.values())
         return registry
 
-    def _add(self, name: str, fields: Any, file: Path) -> None:
-        try:
-            if not isinstance(fields, dict) or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]*", name):
-                raise Failure(Code.REGISTRY_INVALID, f"{file}: the entry {name!r} is not a sandbox's")
-            row = Row(name, fields, file)
-            key = name, row.gateway
-            # A row under its gateway's own port replaces the older one in the default file.
-            self.rows = [*(other for other in self.rows if (other.name, other.gateway) != key), row]
-        except Failure as failure:
-            self.faults.append((name, failure))
+    def _sound_rows(self, file: Path) -> Iterator[tuple[tuple[str, str], Row]]:
+        for name, fields in _entries_of(file).items():
+            try:
+                if not isinstance(fields, dict) or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,199}", name):
+                    raise Failure(Code.REGISTRY_INVALID, f"{file}: the entry {name!r} is not a sandbox's")
+                row = Row(name, fields, file)
+                yield (name, row.gateway), row
+            except Failure as failure:
+                self.faults.append((name, failure))
 
     def find(self, name: str, gateway: str | None) -> Row | None:
         rows = [row for row in self.rows if row.name == name and gateway in (None, row.gateway)]
@@ -128,14 +138,19 @@ class Registry:
 
 def _entries_of(file: Path) -> dict[str, Any]:
     with host_io(f"read {file}"):
-        if not file.exists():
+        try:
+            text = bounded.read_file(file, bounded.REGISTRY_BYTES)
+        except FileNotFoundError:
             return {}
-        text = file.read_bytes()
     try:
-        registry = json.loads(text)
+        registry = typed.parse(text)
     except ValueError as error:
         raise Failure(Code.REGISTRY_INVALID, f"{file} is not valid JSON: {error}") from error
-    rows = (registry.get("sandboxes") or {}) if isinstance(registry, dict) else None
+    rows = registry.get("sandboxes") if isinstance(registry, dict) else False
+    if rows is None:
+        return {}
     if not isinstance(rows, dict):
         raise Failure(Code.REGISTRY_INVALID, f"{file} does not map `sandboxes` to an object for each name")
+    if len(rows) > bounded.LISTED_SANDBOXES:
+        raise bounded.too_much(str(file), bounded.LISTED_SANDBOXES, "sandboxes")
     return rows

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 import shlex
 import time
@@ -12,25 +11,39 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from ..core import bounded, typed
 from ..core.errors import Code, Failure, host_io
 from ..host import processes
 from .registry import Row
 
+_CENTURY = 100 * 365 * 86400
+
+
+def _read_object(file: Path) -> dict[str, Any] | None:
+    """None if there is no such file. Raises ValueError if it does not hold a JSON object."""
+    with host_io(f"read {file}"):
+        try:
+            return typed.load(dict[str, Any], typed.parse(bounded.read_file(file, bounded.SMALL_FILE_BYTES)), "it")
+        except FileNotFoundError:
+            return None
+        except IsADirectoryError:
+            raise ValueError("it is a folder") from None
+
 
 def read_record(file: Path) -> dict[str, Any] | None:
     """None if there is no such file, and empty if it does not hold a JSON object."""
-    with host_io(f"read {file}"):
-        try:
-            record = json.loads(file.read_bytes())
-        except FileNotFoundError:
-            return None
-        except (ValueError, IsADirectoryError):
-            return {}
-    return record if isinstance(record, dict) else {}
+    with suppress(ValueError):
+        return _read_object(file)
+    return {}
+
+
+def _damaged(file: Path) -> Failure:
+    hint = "Run `nemoclaw NAME shields status` and follow its advice."
+    return Failure(Code.SHIELDS_ACCESS_FAILED, f"{file} is damaged, so its Shields are unknown", hint=hint)
 
 
 def _instant(text: Any) -> float | None:
-    with suppress(ValueError):
+    with suppress(ValueError, OverflowError):
         return datetime.fromisoformat(str(text).replace("Z", "+00:00")).timestamp()
     return None
 
@@ -49,10 +62,11 @@ class Shields:
 
     def _record(self) -> dict[str, Any]:
         file = self.row.state_folder / f"shields-{self.row.name}.json"
-        if (record := read_record(file)) == {} and file.read_bytes().strip() != b"{}":
-            hint = "Run `nemoclaw NAME shields status` and follow its advice."
-            raise Failure(Code.SHIELDS_ACCESS_FAILED, f"{file} is damaged, so its Shields are unknown", hint=hint)
-        return record or {}
+        with suppress(ValueError):
+            record = _read_object(file) or {}
+            if record.get("shieldsDown") is None or isinstance(record["shieldsDown"], bool):
+                return record
+        raise _damaged(file)
 
     @property
     def posture(self) -> str:
@@ -65,11 +79,18 @@ class Shields:
 
     @property
     def timer(self) -> Timer | None:
-        marker = read_record(self.row.state_folder / f"shields-timer-{self.row.name}.json") or {}
-        token, restore_at = str(marker.get("processToken")), _instant(marker.get("restoreAt"))
-        if marker.get("sandboxName") != self.row.name or not re.fullmatch(r"[0-9a-f]{32}", token) or not restore_at:
+        file = self.row.state_folder / f"shields-timer-{self.row.name}.json"
+        if (marker := read_record(file)) is None:
             return None
-        ticks = processes.start_ticks(marker["pid"]) if isinstance(marker.get("pid"), int) else None
+        token, restore_at = marker.get("processToken"), _instant(marker.get("restoreAt"))
+        if marker.get("sandboxName") != self.row.name or restore_at is None:
+            raise _damaged(file)
+        if token is None:
+            # Without one, no timer can take the lock over. The record of the Shields still says when they are due.
+            return None
+        if not isinstance(token, str) or not re.fullmatch(r"[0-9a-f]{32}", token):
+            raise _damaged(file)
+        ticks = processes.start_ticks(marker["pid"]) if processes.is_pid(marker.get("pid")) else None
         is_same = marker.get("timerProcessStartIdentity") in (None, f"proc:{ticks}")
         return Timer(token, restore_at, is_alive=ticks is not None and is_same)
 
@@ -78,7 +99,7 @@ class Shields:
         due = timer.restore_at if timer else None
         lowered, window = _instant(record.get("shieldsDownAt")), record.get("shieldsDownTimeout")
         if timer is None and record.get("shieldsDown") and lowered and isinstance(window, (int, float)):
-            due = lowered + window
+            due = lowered + max(0, min(window, _CENTURY))
         if due is None or time.time() < due:
             return
         if timer and timer.is_alive:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from ..core.errors import Code, Failure
-from ..core.text import redact
+from ..core.text import may_hold_credential, redact
 from ..engine.container import Container
 from ..openshell.containers import command_variable
 from .profiles import Profile
@@ -49,7 +49,13 @@ def _binds_everywhere(container: Container) -> bool:
 def _passed_on(container: Container, *names: str) -> dict[str, str]:
     """The command shows in process lists, so a value that may hold a credential stays in the environment only."""
     values = {name: value.strip() for name in names for value in container.env_values(name)}
-    return {name: value for name, value in values.items() if _PLAIN_VALUE.fullmatch(value) and redact(value) == value}
+    plain = {name: value for name, value in values.items() if _PLAIN_VALUE.fullmatch(value)}
+    return {name: value for name, value in plain.items() if not _may_be_secret(name, value)}
+
+
+def _may_be_secret(name: str, value: str) -> bool:
+    """Of all that is passed on, only a host's name has a reason to look random."""
+    return may_hold_credential(value if name.upper().endswith(("_PROXY", "_HOST")) else f"/{value}")
 
 
 def _proxies(container: Container) -> dict[str, str]:
@@ -60,7 +66,7 @@ def _proxies(container: Container) -> dict[str, str]:
     listed = ",".join([*container.env_values("NO_PROXY"), *container.env_values("no_proxy"), *_NEVER_PROXIED])
     # "*.example.com" cannot be spelt here, and ".example.com" means the same.
     hosts = (host.strip().removeprefix("*") for host in listed.split(","))
-    direct = ",".join(dict.fromkeys(filter(_PLAIN_VALUE.fullmatch, hosts)))
+    direct = ",".join(dict.fromkeys(host for host in hosts if _PLAIN_VALUE.fullmatch(host) and redact(host) == host))
     return {**upper, "NO_PROXY": direct, **lower, "no_proxy": direct}
 
 

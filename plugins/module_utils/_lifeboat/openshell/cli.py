@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import shutil
 import subprocess
@@ -10,20 +9,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, Any
 
+from ..core import typed
 from ..core.errors import Code, Failure, Transient, host_io
 from ..core.text import without_colour
 from ..engine.client import Output
-from ..host import account
+from ..host import account, commands
 from .errors import error_of
 
 CALL_SECONDS = 30.0
 
 
 def find_executable(given: str | None) -> str:
-    wanted = given or os.environ.get("NEMOCLAW_OPENSHELL_BIN") or "openshell"
+    wanted = (given or os.environ.get("NEMOCLAW_OPENSHELL_BIN") or "openshell").rstrip("/")
     found = shutil.which(wanted, path=account.search_path())
     if not found:
-        raise Failure(Code.OPENSHELL_MISSING, f"cannot find the OpenShell CLI ({wanted})")
+        why = " is a folder, not the program" if os.path.isabs(wanted) and os.path.isdir(wanted) else ""
+        raise Failure(Code.OPENSHELL_MISSING, f"cannot find the OpenShell CLI ({wanted}{why})")
     return os.path.abspath(found)
 
 
@@ -42,15 +43,16 @@ class Cli:
         return [self.executable, *given, *arguments]
 
     def run(self, *arguments: str, seconds: float = CALL_SECONDS, env: Mapping[str, str] | None = None) -> Output:
+        subject = f"`openshell {' '.join(arguments[:2])}`"
         with host_io("run openshell"):
             try:
-                done = subprocess.run(
-                    self.command(*arguments), capture_output=True, timeout=seconds, check=False, **_setting(env)
-                )
+                return Output(*commands.run(self.command(*arguments), subject, seconds, **_setting(env)))
             except subprocess.TimeoutExpired:
-                message = f"`openshell {' '.join(arguments[:2])}` gave no answer in {seconds:g} s"
+                message = f"{subject} gave no answer in {seconds:g} s"
                 raise Failure(Code.GATEWAY_UNREACHABLE, message, transient=Transient.NO_ANSWER) from None
-        return Output(done.returncode, done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace"))
+            except ValueError as error:
+                # A null byte, which a file or a reply can hold and an argument cannot.
+                raise Failure(Code.OPENSHELL_FAILED, f"cannot run {subject}: {error}") from None
 
     def spawn(self, *arguments: str, output: IO[bytes] | None, prefix: Sequence[str]) -> subprocess.Popen[bytes]:
         """For what outlives the call. It never gets a pipe, whose reader would wait for it to end."""
@@ -66,7 +68,7 @@ class Cli:
 
     def json(self, doing: str, *arguments: str) -> Any:
         try:
-            return json.loads(self.must(doing, *arguments, "-o", "json"))
+            return typed.parse(self.must(doing, *arguments, "-o", "json").encode())
         except ValueError as error:
             raise Failure(Code.OPENSHELL_FAILED, f"cannot {doing}: openshell did not answer in JSON") from error
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import base64
 import json
+import math
 import time
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from ..core import bounded, typed
 from ..core.errors import Code, Failure
 from ..engine.container import Container
 
@@ -46,8 +48,8 @@ def main_process(container: Container) -> list[str] | None:
     for text in container.env_values(_MAIN_PROCESS):
         with suppress(ValueError, KeyError, TypeError):
             encoded = text.removeprefix("base64url:")
-            spec = json.loads(text if encoded == text else base64.urlsafe_b64decode(encoded + "=="))
-            return [str(word) for word in spec["command"]]
+            spec = typed.parse(text.encode() if encoded == text else base64.urlsafe_b64decode(encoded + "=="))
+            return typed.load(list[str], spec["command"], "command")
     return None
 
 
@@ -77,7 +79,14 @@ def check_token(container: Container) -> None:
 
 
 def _expiry(file: Path) -> float:
-    with suppress(OSError, ValueError, IndexError, AttributeError, TypeError):
-        claims = file.read_text().strip().split(".")[1]
-        return float(json.loads(base64.urlsafe_b64decode(claims + "==")).get("exp") or "inf")
-    return float("inf")
+    try:
+        _header, claims, _signature = bounded.read_file(file, bounded.SMALL_FILE_BYTES).split(b".")
+        expiry = typed.parse(base64.urlsafe_b64decode(claims + b"==")).get("exp", 0)
+        if (seconds := float(typed.load(float, 0 if expiry is None else expiry, "exp"))) >= 0:
+            return seconds or math.inf
+    except OSError:
+        # It may be for the engine's eyes only. A missing one is refused with the other bind sources.
+        return math.inf
+    except (ValueError, AttributeError, OverflowError):
+        pass
+    raise Failure(Code.TOKEN_EXPIRED, f"the sandbox's token {file} is damaged, so it could not log in again")

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import re
 
+from ..core.concealed import quoted
 from ..core.errors import Code, Failure
-from ..core.text import without_colour
+from ..core.text import head, without_colour
 from ..engine.client import Output
 
 _GLYPHS = re.compile("[\u00d7\u2502\u251c\u2570\u2500\u25b6]")
+_WRAP = re.compile("\n {0,8}\u2502 ")
+# The CLI breaks a word after some of its marks, and anywhere if it is longer than a line.
+_ENDS_INSIDE_WORD = re.compile(r"(?:\S[-/?+%]|\S{64})\Z")
 _GATEWAY_DOWN = (
     *("failed to connect to gateway", "tcp connect error", "client error (Connect)", "transport error"),
     *("No active gateway", "No gateway configured", "Unknown gateway"),
@@ -29,7 +33,10 @@ _STATUS_NAMES = {
 
 
 def unwrapped(stderr: str) -> str:
-    return " ".join(_GLYPHS.sub(" ", without_colour(stderr)).split()).removeprefix("Error: ")
+    """With broken words whole again, or a secret among them would lose its shape."""
+    lines = _WRAP.split(without_colour(head(stderr)))
+    text = "".join(line if _ENDS_INSIDE_WORD.search(line[-64:]) else f"{line} " for line in lines)
+    return " ".join(_GLYPHS.sub(" ", text).split()).removeprefix("Error: ")
 
 
 def _squashed(text: str) -> str:
@@ -60,7 +67,7 @@ class Complaint:
 
 def is_clis_own(output: Output) -> bool:
     """Only its form tells the CLI's error from that of the command that it ran."""
-    return output.status == 1 and bool(re.match(r"\s*Error:\s+\u00d7", without_colour(output.stderr)))
+    return output.status == 1 and bool(re.match(r"\s*Error:\s+\u00d7", without_colour(head(output.stderr))))
 
 
 def error_of(output: Output, doing: str) -> Failure:
@@ -69,4 +76,4 @@ def error_of(output: Output, doing: str) -> Failure:
         code = Code.GATEWAY_UNREACHABLE
     elif complaint.has(*_NOT_READY):
         code = Code.SANDBOX_NOT_READY
-    return Failure(code, f"cannot {doing}: {unwrapped(output.stderr) or f'exit status {output.status}'}")
+    return Failure(code, f"cannot {doing}: {quoted(unwrapped(output.stderr)) or f'exit status {output.status}'}")

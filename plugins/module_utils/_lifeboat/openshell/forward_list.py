@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
+from ..core import typed
 from ..core.errors import Code, Failure
 from .gateway import Gateway
+
+_COLUMNS = {"SANDBOX", "BIND", "PORT", "PID", "STATUS"}
+_IS_ALIVE = {"running": True, "dead": False}
 
 
 @dataclass(frozen=True)
@@ -16,6 +22,11 @@ class Listed:
     port: int
     pid: int
     alive: bool
+
+    def __post_init__(self) -> None:
+        is_address = re.fullmatch(r"[\w*\[:][\w.:%\[\]-]*", self.bind)
+        if not (is_address and 0 < self.port < 65536 and isinstance(self.sandbox, str)):
+            raise ValueError("not a forward")
 
 
 def listed_forwards(gateway: Gateway) -> list[Listed]:
@@ -27,24 +38,28 @@ def listed_forwards(gateway: Gateway) -> list[Listed]:
         return _from_table(gateway)
     except Failure as failure:
         raise Failure(Code.FORWARD_STATE_UNAVAILABLE, failure.message) from failure
-    except (LookupError, TypeError, ValueError) as error:
+    except (LookupError, TypeError, ValueError, OverflowError) as error:
         raise Failure(Code.FORWARD_STATE_UNAVAILABLE, "cannot list forwards: the answer is unreadable") from error
 
 
 def _from_table(gateway: Gateway) -> list[Listed]:
     text = gateway.cli.must("list forwards", "forward", "list")
-    header, *lines = [line.split() for line in text.splitlines() if line.strip()] or [[]]
+    if text.strip() in ("", "No active forwards."):
+        return []
+    header, *lines = [line.split() for line in text.splitlines() if line.strip()]
+    if not _COLUMNS.issubset(header):
+        raise ValueError("not the table")
     rows = (dict(zip(header, line)) for line in lines)
     return [
-        Listed(row["SANDBOX"], row["BIND"], int(row["PORT"]), int(row["PID"]), row["STATUS"] == "running")
-        for row in rows
+        Listed(row["SANDBOX"], row["BIND"], int(row["PORT"]), int(row["PID"]), _IS_ALIVE[row["STATUS"]]) for row in rows
     ]
 
 
 def _from_json(gateway: Gateway) -> list[Listed]:
     answer = gateway.cli.json("list forwards", "forward", "list")
+    rows = typed.load(list[dict[str, Any]], answer["forwards"] if isinstance(answer, dict) else answer, "it")
     return [
         Listed(row["sandbox"], row["bind_address"], int(row["port"]), int(row["pid"]), bool(row["alive"]))
-        for row in (answer["forwards"] if isinstance(answer, dict) else answer)
+        for row in rows
         if row["workspace"] == gateway.cli.workspace
     ]

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import count
 from typing import Any
 from urllib.parse import urlsplit
 
+from ..core import bounded, typed
+from ..core.concealed import quoted
 from ..core.errors import Code, Failure
 from ..core.memo import cached
 from .cli import Cli, find_executable
@@ -38,7 +39,9 @@ class Registration:
 
     @property
     def is_local(self) -> bool:
-        return urlsplit(self.endpoint).hostname in _THIS_HOST
+        with suppress(ValueError):
+            return urlsplit(self.endpoint).hostname in _THIS_HOST
+        return False
 
 
 class Installation:
@@ -59,10 +62,13 @@ class Installation:
     def registrations(self) -> dict[str, Registration]:
         listed = Cli(self.executable).json("list gateways", "gateway", "list")
         try:
-            rows = listed["gateways"] if isinstance(listed, dict) else listed
-            found = (Registration(row["name"], row["endpoint"].rstrip("/"), bool(row.get("active"))) for row in rows)
+            rows = _rows(listed["gateways"] if isinstance(listed, dict) else listed)
+            found = (
+                Registration(_text(row, "name"), _text(row, "endpoint").rstrip("/"), bool(row.get("active")))
+                for row in rows
+            )
             return {registration.name: registration for registration in found}
-        except (KeyError, TypeError, AttributeError) as error:
+        except (KeyError, ValueError) as error:
             raise _unknown_shape("list gateways") from error
 
     def gateway(self, name: str) -> Gateway:
@@ -94,43 +100,61 @@ class Gateway:
         if self.installation.version.has_json_status:
             status = cli.json(doing, "status")
         else:
-            lines = re.findall(r"(?m)^\s*(\w+): +(.*?)\s*$", cli.must(doing, "status"))
-            status = {key.lower(): value.lower() for key, value in lines}
+            lines = (line.lower().partition(": ") for line in cli.must(doing, "status").splitlines())
+            status = {key.strip(): value.strip() for key, _, value in lines}
         state = status.get("status") if isinstance(status, dict) else None
         if state == "not_configured":
             raise Failure(
                 Code.GATEWAY_UNREACHABLE, f"gateway {self.name} is not in this user's `openshell gateway list`"
             )
         if state != "connected":
-            raise Failure(Code.GATEWAY_UNREACHABLE, f"gateway {self.name} is {state or 'not answering'}")
+            raise Failure(Code.GATEWAY_UNREACHABLE, f"gateway {self.name} is {quoted(str(state or 'not answering'))}")
         return Version.parse(str(status.get("version")))
 
     def records(self) -> dict[str, Record]:
         by_token = self.installation.version.may_be_0_1
         try:
             rows = self._pages_by_token() if by_token else self._pages_by_offset()
-            return {row["name"]: Record(row["id"], row["name"], row["phase"]) for row in rows}
-        except (KeyError, TypeError, AttributeError) as error:
+            found = (Record(_text(row, "id"), _text(row, "name"), _text(row, "phase")) for row in rows)
+            return {record.name: record for record in found}
+        except (KeyError, TypeError, ValueError) as error:
             raise _unknown_shape("list sandboxes") from error
 
     def _page(self, *arguments: str) -> Any:
         return self.cli.json("list sandboxes", "sandbox", "list", *arguments)
 
     def _pages_by_offset(self) -> Iterator[Any]:
-        for offset in count(0, _PAGE):
-            yield from (page := self._page("--limit", str(_PAGE), "--offset", str(offset)))
+        for offset in range(0, bounded.LISTED_SANDBOXES + 1, _PAGE):
+            yield from (page := _rows(self._page("--limit", str(_PAGE), "--offset", str(offset))))
             if len(page) < _PAGE:
                 return
+        raise self._endless()
 
     def _pages_by_token(self) -> Iterator[Any]:
         page = self._page()
         if isinstance(page, list):
-            yield from page if len(page) < _PAGE else self._pages_by_offset()
+            yield from _rows(page) if len(page) < _PAGE else self._pages_by_offset()
             return
-        yield from page["sandboxes"]
-        while token := page.get("next_page_token"):
+        for _ in range(bounded.LISTED_SANDBOXES // _PAGE):
+            yield from _rows(page["sandboxes"])
+            if not (token := page.get("next_page_token")):
+                return
             page = self._page(f"--page-token={token}")
-            yield from page["sandboxes"]
+        raise self._endless()
+
+    def _endless(self) -> Failure:
+        return bounded.too_much(f"the list of gateway {self.name}", bounded.LISTED_SANDBOXES, "sandboxes")
+
+
+def _rows(answer: Any) -> list[dict[str, Any]]:
+    """An empty object or text is not an empty list: it must not pass for "there are none"."""
+    return typed.load(list[dict[str, Any]], answer, "it")
+
+
+def _text(row: dict[str, Any], key: str) -> str:
+    if not (text := typed.load(str, row[key], key)) or not text.isprintable():
+        raise ValueError(key)
+    return text
 
 
 def _unknown_shape(doing: str) -> Failure:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from ..core import typed
 from ..core.durable import replace_file
 from ..core.errors import Code, Failure, host_io
 from ..core.paths import is_within
+from ..core.text import redact
 from ..engine.container import Container
 from .containers import main_process
 from .gateway import Gateway
@@ -36,28 +39,45 @@ def _refused(message: str) -> Failure:
     return Failure(Code.REBUILD_REFUSED, message)
 
 
-def _table(text: str) -> list[list[str]]:
-    """An empty table is one sentence, so it too has no rows below the first line."""
-    return [line.split() for line in text.strip().splitlines()[1:] if line.strip()]
+def _table(text: str, first_column: str) -> list[list[str]]:
+    """An empty table is one sentence. Anything else that has no header could hide rows."""
+    header, *rows = [line.split() for line in text.splitlines() if line.strip()]
+    if header[0] != first_column and (header[0] != "No" or rows):
+        raise ValueError(f"no table with the column {first_column}")
+    return rows
 
 
-def read_recipe(gateway: Gateway, name: str) -> Recipe:
+def read_recipe(gateway: Gateway, name: str, warn: Callable[[str], None] = lambda _message: None) -> Recipe:
+    recipe = _as_described(gateway, name)
+    for kind, table in (("label", recipe.labels), ("setting", recipe.settings)):
+        # OpenShell takes these only on its command line.
+        for key in [key for key, value in table.items() if redact(value) != value]:
+            warn(f"a rebuild leaves out the {kind} {key}, whose value looks like a credential")
+            del table[key]
+    return recipe
+
+
+def _as_described(gateway: Gateway, name: str) -> Recipe:
     cli = gateway.cli
     try:
         # The effective policy also holds the providers' rules, which `sandbox create` does not take.
         policy = cli.json("read the policy", "policy", "get", name, "--base")
         if policy.get("policy_source") == "global" or not isinstance(policy["policy"], dict):
             raise _refused(f"the own policy of {name} cannot be read, as happens while a global one is set")
-        settings = json.loads(cli.must("read the settings", "settings", "get", name, "--json"))["settings"]
-        services = _table(cli.must("list services", "service", "list", name))
-        return Recipe(
+        settings = typed.parse(cli.must("read the settings", "settings", "get", name, "--json").encode())["settings"]
+        services = _table(cli.must("list services", "service", "list", name), "SANDBOX")
+        providers = _table(cli.must("list providers", "sandbox", "provider", "list", name), "NAME")
+        labels = cli.json("read the labels", "sandbox", "get", name)["labels"]
+        recipe = Recipe(
             policy=policy["policy"],
-            providers=[row[0] for row in _table(cli.must("list providers", "sandbox", "provider", "list", name))],
-            labels=dict(cli.json("read the labels", "sandbox", "get", name)["labels"] or {}),
+            providers=[row[0] for row in providers],
+            labels={} if labels is None else labels,
             settings={key: str(given["value"]) for key, given in settings.items() if given["scope"] == "sandbox"},
             services={row[1]: row[2].rpartition(":")[2] for row in services},
         )
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        # It goes into the journal, which must be able to read it back.
+        return typed.load(Recipe, asdict(recipe), "it")
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise _refused(f"OpenShell describes {name} in an unknown shape ({error!r})") from error
 
 

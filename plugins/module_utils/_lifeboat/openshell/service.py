@@ -12,7 +12,7 @@ from ..host import systemd
 # NemoClaw uses the packaged one where both exist.
 _UNITS = ("openshell-gateway.service", "nemoclaw-openshell-gateway.service")
 _DEFAULT_PORT = 17670
-_PORT_VARIABLE = r"\bOPENSHELL_SERVER_PORT=[\"']?(\d+)"
+_PORT_VARIABLE = r"\bOPENSHELL_SERVER_PORT=[\"']?([0-9]{1,5})"
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,6 @@ def _port_of(described: dict[str, list[str]]) -> int:
     for file in described.get("EnvironmentFiles", ()):
         with suppress(OSError):
             text = Path(file.rpartition(" (")[0]).read_text(errors="replace")
-            ports += re.findall(rf"(?m)^\s*{_PORT_VARIABLE}", text)
-    ports += re.findall(r" --port[ =](\d+)", " ".join(described.get("ExecStart", ())))
+            ports += re.findall(rf"(?m)^[ \t]*{_PORT_VARIABLE}", text)
+    ports += re.findall(r" --port[ =]([0-9]{1,5})", " ".join(described.get("ExecStart", ())))
     return int(ports[-1]) if ports else _DEFAULT_PORT

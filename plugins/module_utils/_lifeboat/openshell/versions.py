@@ -28,7 +28,7 @@ class Version:
     @classmethod
     def parse(cls, text: str) -> Version:
         """One that cannot be read, or a build that was given none, counts as later than all that are known."""
-        found = re.search(r"(\d+)\.(\d+)\.(\d+)\S*", text)
+        found = re.search(r"(?<![0-9])([0-9]{1,9})\.([0-9]{1,9})\.([0-9]{1,9})(?![0-9])[!-~]{0,60}", text)
         numbers = tuple(map(int, found.groups())) if found else ()
         return cls(found[0] if found else "of an unknown version", numbers if any(numbers) else _UNKNOWN)
 

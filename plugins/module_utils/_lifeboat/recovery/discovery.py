@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from dataclasses import replace
 
 from ..core.errors import Code, Failure
 from ..core.memo import cached
@@ -13,11 +14,25 @@ from ..nemoclaw.registry import Registry, Row
 from ..openshell import containers
 from ..openshell.gateway import Gateway, Installation, Record
 from ..state.manifest import Identity
-from .journal import Rebuild, open_rebuilds
+from .journal import JOURNAL_FILE, Journal, Rebuild, open_rebuilds
 from .openshell_owner import OpenShellOwner
 from .options import Options, check_name
 from .owner import Owner
 from .sandbox import Sandbox
+
+_FULL_ID_DIGITS = 64
+
+
+def _in_full(prefix: str, sandbox: Sandbox) -> str:
+    """The engine is never asked, since it would also answer with a stranger. A prefix that is left equals no ID."""
+    # The containers come first: one that replaces them meanwhile is in the journal by then.
+    known = {container.id for container in sandbox.owner.containers()}
+    known |= Journal.read(sandbox.folder / JOURNAL_FILE).container_ids
+    found = sorted(container_id for container_id in known if container_id.startswith(prefix))
+    if len(found) > 1:
+        message = f"container_id {prefix} is the start of {' and '.join(found)}"
+        raise Failure(Code.INVALID_INPUT, message, hint="Give the full ID.")
+    return found[0] if found else prefix
 
 
 class Host:
@@ -82,7 +97,16 @@ class Host:
         return one == other or (one in known and other in known and known[one].endpoint == known[other].endpoint)
 
     def sandbox(self, name: str, gateway_name: str | None = None, *, discovered: bool = False) -> Sandbox:
-        gateway_name = gateway_name or self.options.gateway
+        sandbox = self._find(name, gateway_name or self.options.gateway, discovered)
+        if (pin := self.options.pin) and len(pin) < _FULL_ID_DIGITS:
+            sandbox.options = replace(self.options, pin=_in_full(pin, sandbox))
+        if sandbox.identity.sandbox_id and sandbox.health.has_credential:
+            message = "health.http.path may hold a credential, which OpenShell's command line would show"
+            hint = "Use a `health.command` that takes it from a file or a variable in the sandbox."
+            raise Failure(Code.INVALID_INPUT, message, hint=hint)
+        return sandbox
+
+    def _find(self, name: str, gateway_name: str | None, discovered: bool) -> Sandbox:
         for job in self.rebuilds(check_name(name), gateway_name):
             return self._openshell_sandbox(name, job.gateway, job.old_sandbox_id)
         labelled = {sandbox_id: newest for sandbox_id, (_name, newest) in self.labelled(name).items()}
@@ -111,13 +135,14 @@ class Host:
                 message = f"{name} is both a plain container and an OpenShell sandbox"
                 hint = "Set `gateway` to mean the sandbox, or `container_id` to mean the container."
                 raise Failure(Code.SANDBOX_AMBIGUOUS, message, hint=hint)
-            return self.options.pin == namesake.id
+            return namesake.id.startswith(self.options.pin)
         return not has_sandbox
 
     def _gateway_for(self, name: str, labelled: dict[str, str]) -> str | None:
         """By the pin, the registry, the one container of that name, and last the user's selection."""
-        if self.options.pin in labelled.values() and len(labelled) > 1:
-            return next(iter(self.gateways_of(str(self.options.pin))), None)
+        pinned = [newest for newest in labelled.values() if self.options.pin and newest.startswith(self.options.pin)]
+        if len(pinned) == 1 and len(labelled) > 1:
+            return next(iter(self.gateways_of(*pinned)), None)
         try:
             if row := self.registry.find(name, None):
                 return row.gateway

@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import Code, Failure
-from ..core.text import redact
-from ..engine.container import full_id
+from ..core.text import may_hold_credential
 from ..host import account
 from ..openshell.forward_start import Patience
 
@@ -49,6 +48,14 @@ def at_least(least: float, params: dict[str, Any], name: str) -> Any:
     return params[name]
 
 
+def _checked_pin(text: str) -> str:
+    if not re.fullmatch(r"[0-9a-f]{12,64}", pin := text.strip().lower()):
+        message = f"container_id must be an ID of 64 hex digits, or at least its first 12, not {text!r}"
+        hint = "Take it from `sandbox_info` or `docker ps`. In YAML, quote it: an ID can look like a number."
+        raise Failure(Code.INVALID_INPUT, message, hint=hint)
+    return pin
+
+
 def _checked_profile(profile: Any) -> Mapping[str, Any] | Path | None:
     if profile is None or isinstance(profile, Mapping):
         return profile
@@ -79,7 +86,7 @@ class Health:
 
     @property
     def has_credential(self) -> bool:
-        return self.http is not None and redact(self.http["path"]) != self.http["path"]
+        return self.http is not None and may_hold_credential(self.http["path"])
 
     @property
     def lacks_credential(self) -> bool:
@@ -102,6 +109,7 @@ class Options:
     store: Path
     timeout: float
     stall_timeout: float
+    # As given, it may be the start of an ID. A sandbox has it in full, unless it is none of that sandbox's.
     pin: str | None
     transaction_id: str | None
     paths: list[str] | None
@@ -138,7 +146,7 @@ class Options:
             store=store,
             timeout=at_least(1, params, "timeout"),
             stall_timeout=at_least(1, params, "stall_timeout"),
-            pin=None if pin is None else full_id(pin),
+            pin=None if pin is None else _checked_pin(pin),
             transaction_id=transaction_id,
             paths=params.get("paths"),
             excludes=params.get("excludes"),

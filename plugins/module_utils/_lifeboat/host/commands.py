@@ -1,0 +1,39 @@
+"""Run a program of this host to its end, within a limit on its time and on its output."""
+
+from __future__ import annotations
+
+import os
+import selectors
+import subprocess
+import time
+from typing import Any
+
+from ..core import bounded
+
+
+def run(argv: list[str], subject: str, seconds: float, **setting: Any) -> tuple[int, str, str]:
+    """Its status, stdout and stderr. Raises OSError and subprocess.TimeoutExpired."""
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **setting) as process:
+        try:
+            return _collect(process, subject, time.monotonic() + seconds)
+        finally:
+            process.kill()
+
+
+def _collect(process: subprocess.Popen[bytes], subject: str, deadline: float) -> tuple[int, str, str]:
+    stdout, stderr = bytearray(), bytearray()
+    with selectors.PollSelector() as pipes:
+        for pipe, received in ((process.stdout, stdout), (process.stderr, stderr)):
+            assert pipe
+            pipes.register(pipe, selectors.EVENT_READ, received)
+        while pipes.get_map():
+            if (left := deadline - time.monotonic()) <= 0:
+                raise subprocess.TimeoutExpired(subject, 0)
+            for ready, _events in pipes.select(min(left, 3600)):
+                ready.data.extend(block := os.read(ready.fd, 1 << 16))
+                if not block:
+                    pipes.unregister(ready.fileobj)
+            if len(stdout) + len(stderr) > bounded.OUTPUT_BYTES:
+                raise bounded.too_much(f"the output of {subject}", bounded.OUTPUT_BYTES)
+    status = process.wait(max(0, deadline - time.monotonic()))
+    return status, stdout.decode(errors="replace"), stderr.decode(errors="replace")
