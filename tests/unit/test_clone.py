@@ -17,6 +17,7 @@ ORIGINAL = {
         "MemorySwappiness": 0,
         "AlsoFromTheFuture": 3,
     },
+    "State": {"StartedAt": "0001-01-01T00:00:00Z"},
     "Mounts": [],
     "NetworkSettings": {"Networks": {"net": {"EndpointID": "e", "Aliases": ["web", "a" * 12], "GwPriority": 5}}},
 }
@@ -48,7 +49,6 @@ def test_gpus_and_unknown_settings_are_carried(clone):
         *(("HostConfig", key, f"HostConfig.{key}") for key in ORIGINAL["HostConfig"]),
         ("Config", "FromTheFuture", "Config.FromTheFuture"),
         ("Config", "Env", "Config.Env.TOKEN"),
-        ("NetworkSettings", "Networks", "Networks.net"),
     ],
 )
 def test_a_setting_that_the_engine_drops_is_named(clone, section, key, named):

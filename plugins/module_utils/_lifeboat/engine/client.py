@@ -32,6 +32,8 @@ class Engine:
         # One engine has many socket paths, and old engines on a host share an ID. Its data folder is its own.
         self.root = str(info["DockerRootDir"])
         self.version = str(info["ServerVersion"])
+        self.api_version = tuple(int(part) for part in self._api.api_version.split("."))
+        self.is_podman = "BuildahVersion" in info
 
     def inspect(self, container_id: str, seconds: float | None = None) -> Container | None:
         with self.connection.unless_missing(f"inspect container {container_id}"):
@@ -49,6 +51,13 @@ class Engine:
         container = self.inspect(name)
         return container if container and container.name == name else None
 
+    def config_in_version(self, container_id: str, api_version: str) -> dict[str, Any]:
+        with translated(f"inspect container {container_id} as of API {api_version}"):
+            url = f"{self._api.base_url}/v{api_version}/containers/{container_id}/json"
+            reply = self._api.get(url, timeout=self.connection.stall_timeout)
+            reply.raise_for_status()
+            return dict(reply.json()["Config"])
+
     def summaries(self, **filters: list[str]) -> list[dict[str, Any]]:
         """Newest first, stopped ones too."""
         with translated("list containers"):
@@ -64,6 +73,8 @@ class Engine:
         return None
 
     def has_network(self, name: str) -> bool:
+        if self.is_podman and name in ("host", "none", "pasta", "slirp4netns"):
+            return True
         with self.connection.unless_missing(f"inspect network {name}"):
             return bool(self._api.inspect_network(name))
         return False
@@ -81,12 +92,22 @@ class Engine:
             path = f"/containers/{container_id}/json?size=1"
             return int(self.connection.request("GET", path, seconds=SILENT_WORK_SECONDS).json().get("SizeRw") or 0)
 
-    def create(self, name: str, body: dict[str, Any]) -> str:
+    def create(self, name: str, body: dict[str, Any], *, platform: str | None = None) -> str:
         with translated(f"create container {name}"):
             # Filling a new volume from the image happens inside this call.
             reply = self.connection.request(
-                "POST", "/containers/create", params={"name": name}, json=body, seconds=SILENT_WORK_SECONDS
+                "POST",
+                "/containers/create",
+                params={"name": name, "platform": platform},
+                json=body,
+                seconds=SILENT_WORK_SECONDS,
             )
+            return str(reply.json()["Id"])
+
+    def create_with_libpod(self, body: dict[str, Any]) -> str:
+        """Podman's Docker-compatible call takes only some of its settings."""
+        with translated(f"create container {body['name']}"):
+            reply = self.connection.request("POST", "/libpod/containers/create", json=body, seconds=SILENT_WORK_SECONDS)
             return str(reply.json()["Id"])
 
     def connect(self, container_id: str, network: str, endpoint: dict[str, Any]) -> None:
@@ -104,7 +125,8 @@ class Engine:
                 self._api.rename(container_id, name)
 
     def set_restart_policy(self, container_id: str, policy: dict[str, Any]) -> None:
-        if self.get(container_id).restart_policy != policy:
+        """On Podman a container keeps the policy that it was made with, since only 5.1 and later can change one."""
+        if self.get(container_id).restart_policy != policy and not self.is_podman:
             with translated(f"set the restart policy of container {container_id}"):
                 self.connection.request("POST", f"/containers/{container_id}/update", json={"RestartPolicy": policy})
 

@@ -18,6 +18,15 @@ _ASSIGNED_TO_ENDPOINT = frozenset(
         *("IPv6Gateway", "GlobalIPv6Address", "GlobalIPv6PrefixLen"),
     }
 )
+# The parts of an inspect reply that are compared in detail, or that differ between any two containers.
+_NOT_SETTINGS = frozenset(
+    {
+        *("Config", "HostConfig", "Mounts", "NetworkSettings", "Image", "Path", "Args", "Id", "Name", "Created"),
+        *("State", "RestartCount", "ExecIDs", "ResolvConfPath", "HostnamePath", "HostsPath", "LogPath"),
+        *("GraphDriver", "Storage", "SizeRw", "SizeRootFs", "MountLabel", "ProcessLabel", "AppArmorProfile"),
+        "ImageManifestDescriptor",
+    }
+)
 _IMAGE_VALUES = ("User", "WorkingDir", "Healthcheck", "StopSignal", "Entrypoint", "Cmd")
 _IMAGE_MAPS = ("Labels", "ExposedPorts", "Volumes")
 
@@ -33,6 +42,8 @@ class Edits:
     chosen: Sequence[str] = ()
     # The engine would fill these from the image, and so bring deleted files back.
     empty_volumes: Sequence[str] = ()
+    # Network to chosen MAC address. The engine does not show these for a stopped container.
+    mac_addresses: dict[str, str] = field(default_factory=dict)
 
 
 class Clone:
@@ -47,6 +58,10 @@ class Clone:
         # It is given back at the commit. Until then a crash must show, and a daemon restart must start nothing.
         self._host_config["RestartPolicy"] = NO_RESTART
         self.endpoints = _chosen_endpoints(old)
+        for network in self.endpoints.keys() & edits.mac_addresses.keys():
+            self.endpoints[network]["MacAddress"] = edits.mac_addresses[network]
+        # In the containerd store one image ID stands for all its platforms.
+        self.platform = None if self._upgrade else _platform(old)
 
     def _edited_config(self, old_image: Mapping[str, Any]) -> dict[str, Any]:
         config = copy.deepcopy(self._old.config)
@@ -57,20 +72,17 @@ class Clone:
             config["Entrypoint"] = [""]
         if self._upgrade:
             _drop_image_defaults(config, old_image, self._edits.chosen, self._old.host_config.get("PortBindings") or {})
-        env = {**_env_map(config.get("Env")), **{name: f"{name}={value}" for name, value in self._edits.env.items()}}
-        config["Env"] = [entry for name, entry in env.items() if self._edits.env.get(name, "") is not None]
+        config["Env"] = edited_env(config.get("Env"), self._edits.env)
         config["Image"] = self._edits.image_name
         return config
 
     def create_body(self) -> dict[str, Any]:
         body = {**self._config, "HostConfig": self._host_config}
-        mode = self._host_config.get("NetworkMode") or "default"
-        if mode.startswith("container:"):
+        if str(self._host_config.get("NetworkMode")).startswith("container:"):
             # The engine refuses these here, and merges the image's back in.
             body["ExposedPorts"] = None
-        for name, attached in self._old.networks.items():
-            if name == {"default": "bridge"}.get(mode, mode) or (attached.get("NetworkID") or "").startswith(mode):
-                body["NetworkingConfig"] = {"EndpointsConfig": {name: self.endpoints[name]}}
+        if name := self._old.main_network:
+            body["NetworkingConfig"] = {"EndpointsConfig": {name: self.endpoints[name]}}
         return body
 
     def differences(self, new: Container) -> list[str]:
@@ -80,13 +92,21 @@ class Clone:
             config["Entrypoint"] = None
         if not config["Hostname"]:
             config["Hostname"] = new.config["Hostname"]
-        wanted = _flat(config, self._host_config, self.endpoints, self._old.mounts)
-        found = _flat(new.config, new.host_config, _chosen_endpoints(new), new.mounts)
+        wanted = _flat(config, self._host_config, self.endpoints, self._old)
+        found = _flat(new.config, new.host_config, _chosen_endpoints(new), new)
         wanted["Image"], found["Image"] = self._edits.image_id, new.image_id
+        if self.platform:
+            wanted["ImageManifestDescriptor.platform"] = self.platform
+            found["ImageManifestDescriptor.platform"] = _platform(new)
         if self._upgrade:
             for path in self._new_image.get("Volumes") or {}:
                 wanted.setdefault(f"Mounts.{tidy(path)}", found.get(f"Mounts.{tidy(path)}"))
         return sorted(name for name in {*wanted, *found} if wanted.get(name) != found.get(name))
+
+
+def _platform(container: Container) -> str | None:
+    platform = (container.raw.get("ImageManifestDescriptor") or {}).get("platform") or {}
+    return "/".join(platform[key] for key in ("os", "architecture", "variant") if platform.get(key)) or None
 
 
 def _hostname_is_generated(container: Container) -> bool:
@@ -95,8 +115,15 @@ def _hostname_is_generated(container: Container) -> bool:
     return borrowed or container.config.get("Hostname") == container.id[:12]
 
 
-def _env_map(entries: list[str] | None) -> dict[str, str]:
+def env_map(entries: list[str] | None) -> dict[str, str]:
     return {entry.partition("=")[0]: entry for entry in entries or []}
+
+
+def edited_env(entries: list[str] | None, edits: Mapping[str, str | None]) -> list[str]:
+    if not edits:
+        return list(entries or [])
+    env = {**env_map(entries), **{name: f"{name}={value}" for name, value in edits.items()}}
+    return [entry for name, entry in env.items() if edits.get(name, "") is not None]
 
 
 def _drop_image_defaults(
@@ -112,7 +139,7 @@ def _drop_image_defaults(
         own = (config.get(key) or {}).items()
         config[key] = {name: value for name, value in own if name in published or inherited.get(name) != value}
     inherited_env = image.get("Env") or []
-    own_env = _env_map(config.get("Env")).items()
+    own_env = env_map(config.get("Env")).items()
     config["Env"] = [entry for name, entry in own_env if name in chosen or entry not in inherited_env]
 
 
@@ -126,7 +153,7 @@ def _merged(config: Mapping[str, Any], image: Mapping[str, Any]) -> dict[str, An
         merged["Healthcheck"] = {**image["Healthcheck"], **config["Healthcheck"]}
     for key in _IMAGE_MAPS:
         merged[key] = {**(image.get(key) or {}), **(config.get(key) or {})}
-    merged["Env"] = list({**_env_map(image.get("Env")), **_env_map(config.get("Env"))}.values())
+    merged["Env"] = list({**env_map(image.get("Env")), **env_map(config.get("Env"))}.values())
     return merged
 
 
@@ -141,7 +168,7 @@ def _with_volumes_pinned(old: Container) -> dict[str, Any]:
     for bind in binds:
         unnamed.pop(tidy(bind.split(":")[1]), None)
     binds += [f"{volume['Name']}:{path}{'' if volume['RW'] else ':ro'}" for path, volume in sorted(unnamed.items())]
-    host_config["Binds"] = binds
+    host_config["Binds"] = binds or None
     return host_config
 
 
@@ -149,7 +176,7 @@ def _keep_empty(host_config: dict[str, Any], volumes: Sequence[str]) -> None:
     for declared in host_config.get("Mounts") or []:
         if declared.get("Source") in volumes:
             declared["VolumeOptions"] = {**(declared.get("VolumeOptions") or {}), "NoCopy": True}
-    for position, bind in enumerate(host_config["Binds"]):
+    for position, bind in enumerate(host_config["Binds"] or []):
         source, target, *modes = bind.split(":")
         if source in volumes and "nocopy" not in "".join(modes):
             host_config["Binds"][position] = f"{source}:{target}:{','.join([*modes, 'nocopy'])}"
@@ -160,8 +187,8 @@ def _chosen_endpoints(container: Container) -> dict[str, dict[str, Any]]:
     for name, attached in container.networks.items():
         chosen = {key: value for key, value in attached.items() if key not in _ASSIGNED_TO_ENDPOINT}
         chosen["Aliases"] = [alias for alias in attached.get("Aliases") or [] if alias != container.id[:12]]
-        if chosen.get("MacAddress") == container.config.get("MacAddress"):
-            # Newer engines repeat it here for a container that has never run, and blank it for one that has.
+        if container.has_run:
+            # Until then it is what was asked for, and from then on whatever is in use.
             chosen["MacAddress"] = None
         endpoints[name] = {key: value for key, value in chosen.items() if value}
     return endpoints
@@ -171,16 +198,22 @@ def _flat(
     config: Mapping[str, Any],
     host_config: Mapping[str, Any],
     endpoints: Mapping[str, Any],
-    mounts: list[dict[str, Any]],
+    container: Container,
 ) -> dict[str, Any]:
-    flat = {f"Config.{key}": value for key, value in config.items() if key != "Env"}
-    flat.update({f"Config.Env.{name}": entry for name, entry in _env_map(config.get("Env")).items()})
+    flat = {key: value for key, value in container.raw.items() if key not in _NOT_SETTINGS}
+    flat.update({f"Config.{key}": value for key, value in config.items() if key != "Env"})
+    flat.update({f"Config.Env.{name}": entry for name, entry in env_map(config.get("Env")).items()})
     flat.update({f"HostConfig.{key}": value for key, value in host_config.items()})
     # A legacy link is spelt with the container's current name.
     links = (link.partition(":") for link in host_config.get("Links") or [])
     flat["HostConfig.Links"] = sorted((target, posixpath.basename(alias)) for target, _, alias in links)
-    flat.update({f"Networks.{name}": [endpoint] for name, endpoint in endpoints.items()})
-    for mount in mounts:
+    for name, endpoint in endpoints.items():
+        flat.update({f"Networks.{name}": True, **{f"Networks.{name}.{key}": value for key, value in endpoint.items()}})
+    # The main network's MAC address is shown there, here, or in both places, as the API version has it.
+    main = f"Networks.{container.main_network}.MacAddress"
+    if flat.get(main) == config.get("MacAddress"):
+        flat.pop(main, None)
+    for mount in container.mounts:
         flat[f"Mounts.{tidy(mount['Destination'])}"] = mount["Type"], mount.get("Name") or mount["Source"], mount["RW"]
     # The engine spells "unset" in all these ways. Zero is a real value.
     return {name: value for name, value in flat.items() if value is not False and value not in (None, "", [], {})}

@@ -64,6 +64,15 @@ class Container:
         return self.raw["NetworkSettings"].get("Networks") or {}
 
     @property
+    def main_network(self) -> str | None:
+        """The one that `--network` names, which it may do by the start of an ID."""
+        mode = self.host_config.get("NetworkMode") or "default"
+        if (name := {"default": "bridge"}.get(mode, mode)) in self.networks:
+            return str(name)
+        by_id = (name for name, attached in self.networks.items() if (attached.get("NetworkID") or "").startswith(mode))
+        return next(by_id, None)
+
+    @property
     def restart_policy(self) -> dict[str, Any]:
         policy = self.host_config.get("RestartPolicy") or {}
         return {**NO_RESTART, **policy} if policy.get("Name") else dict(NO_RESTART)
@@ -74,7 +83,9 @@ class Container:
 
     @property
     def run_state(self) -> str:
-        return {"running": RUNNING, "restarting": RUNNING, "paused": PAUSED}.get(self.status, STOPPED)
+        return {"running": RUNNING, "restarting": RUNNING, "stopping": RUNNING, "paused": PAUSED}.get(
+            self.status, STOPPED
+        )
 
     @property
     def started_at(self) -> str:

@@ -119,7 +119,8 @@ class Owner:
         return None
 
     def docker_command(self, *arguments: str) -> list[str]:
-        return ["docker", "--host", self.engine.connection.endpoint, *arguments]
+        client = ("podman", "--url") if self.engine.is_podman else ("docker", "--host")
+        return [*client, self.engine.connection.endpoint, *arguments]
 
     def copied_by_hand(self, container_id: str, folder: Path) -> Path:
         return folder / f"by-hand-{container_id[:12]}.tar"

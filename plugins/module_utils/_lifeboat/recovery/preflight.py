@@ -8,9 +8,11 @@ from typing import Any
 
 from ..core.errors import Code, Failure
 from ..core.text import some_of
+from ..engine import mac_addresses, replacement
 from ..engine.clone import Edits
 from ..engine.container import Container
 from ..engine.filesystem import Filesystem
+from ..engine.podman_records import records_of
 from ..nemoclaw.start_command import environment_edits, ownership_edits
 from ..state.scope import Scope
 from . import shielding
@@ -40,13 +42,14 @@ def check_restartable(sandbox: Sandbox, container: Container) -> Filesystem:
 
 
 def _needed_containers(host_config: dict[str, Any]) -> set[str]:
-    modes = (str(host_config.get(key)) for key in ("NetworkMode", "PidMode", "IpcMode"))
+    modes = (str(host_config.get(key)) for key in ("NetworkMode", "PidMode", "IpcMode", "UTSMode", "UsernsMode"))
     joined = {mode.removeprefix("container:") for mode in modes if mode.startswith("container:")}
     borrowed = [*(host_config.get("VolumesFrom") or []), *(host_config.get("Links") or [])]
     return joined | {reference.partition(":")[0].lstrip("/") for reference in borrowed}
 
 
 def check_replaceable(sandbox: Sandbox, container: Container) -> None:
+    replacement.check_can_carry(sandbox.engine, container)
     for reference in _needed_containers(container.host_config):
         if sandbox.engine.inspect(reference) is None:
             raise Failure(Code.DEPENDENCY_MISSING, f"{container.name} uses container {reference}, which is gone")
@@ -55,11 +58,18 @@ def check_replaceable(sandbox: Sandbox, container: Container) -> None:
         may_be_id = container.id.startswith(reference) and sandbox.engine.named(reference) is None
         return reference == container.name or may_be_id
 
-    if dependents := sorted(
-        name for name, other in _all_host_configs(sandbox) if any(map(means_it, _needed_containers(other)))
-    ):
+    linked = {name for name, other in _all_host_configs(sandbox) if any(map(means_it, _needed_containers(other)))}
+    if dependents := sorted(linked | _requiring(sandbox, container)):
         message = f"replacing {container.name} would cut off those that share its namespaces or volumes or link to it"
         raise Failure(Code.CONTAINER_HAS_DEPENDENTS, f"{message}: {some_of(dependents)}")
+
+
+def _requiring(sandbox: Sandbox, container: Container) -> set[str]:
+    """Those made with Podman's `--requires`, which would keep the original from being removed."""
+    if not sandbox.engine.is_podman:
+        return set()
+    records = records_of(sandbox.engine, {summary["Id"] for summary in sandbox.engine.summaries()}).values()
+    return {record["name"] for record in records if container.id in (record.get("Dependencies") or [])}
 
 
 def _all_host_configs(sandbox: Sandbox) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -80,7 +90,16 @@ def plan_edits(sandbox: Sandbox, container: Container, image: str | None) -> Edi
         env = environment_edits(sandbox.name, sandbox.profile, container)
     elif shielding.is_locked(sandbox):
         env = ownership_edits(sandbox.name, container)
-    return Edits(found["Id"], image or container.config["Image"], env, sandbox.owner.chosen_settings)
+    name, addresses = image or container.config["Image"], _chosen_mac_addresses(sandbox, container)
+    return Edits(found["Id"], name, env, sandbox.owner.chosen_settings, mac_addresses=addresses)
+
+
+def _chosen_mac_addresses(sandbox: Sandbox, container: Container) -> dict[str, str]:
+    addresses = mac_addresses.chosen(sandbox.engine, container)
+    if unseen := sorted(network for network, address in addresses.items() if address is None):
+        message = f"the engine does not show whether {container.name} has a chosen MacAddress on {some_of(unseen)}"
+        raise Failure(Code.SETTINGS_DIFFER, message, hint="Start the container first, or run as root.")
+    return {network: address for network, address in addresses.items() if address}
 
 
 def scope_for_replacing(sandbox: Sandbox) -> Scope:

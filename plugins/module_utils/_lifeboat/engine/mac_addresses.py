@@ -1,0 +1,42 @@
+"""Which of a container's MAC addresses were chosen. Docker shows chosen and generated ones alike, or not at all."""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+from pathlib import Path
+
+from ..core.errors import Failure
+from .client import Engine
+from .container import Container
+
+# From this API version on, each network has an address of its own.
+_PER_NETWORK = (1, 44)
+_LAST_WITH_CONFIG_FIELD = "1.51"
+
+
+def chosen(engine: Engine, container: Container) -> dict[str, str | None]:
+    """By network. None stands for an address that cannot be seen. One that may have been chosen counts as chosen."""
+    if engine.is_podman or engine.api_version < _PER_NETWORK or not container.has_run:
+        return {}
+    with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+        stored = json.loads(Path(engine.root, "containers", container.id, "config.v2.json").read_bytes())
+        wishes = {name: stored["NetworkSettings"]["Networks"][name]["DesiredMacAddress"] for name in container.networks}
+        return {name: str(address) for name, address in wishes.items() if address}
+    found: dict[str, str | None] = {}
+    for name, attached in container.networks.items():
+        if name not in ("host", "none") and attached.get("MacAddress") != _derived_from(attached.get("IPAddress")):
+            found[name] = attached.get("MacAddress") or None
+    if container.main_network in found:
+        with suppress(Failure):
+            config = container.config
+            if engine.api_version > (1, 51):
+                config = engine.config_in_version(container.id, _LAST_WITH_CONFIG_FIELD)
+            del found[container.main_network]
+            found.update({container.main_network: config["MacAddress"]} if config.get("MacAddress") else {})
+    return found
+
+
+def _derived_from(address: str | None) -> str | None:
+    """As generated up to Docker 27. Later ones are random."""
+    return "02:42:" + ":".join(f"{int(part):02x}" for part in address.split(".")) if address else None
