@@ -20,7 +20,8 @@ options:
     type: str
     required: true
   container_id:
-    description: A pin. The task fails, and touches nothing, unless the sandbox's container has this full 64-digit ID.
+    description: A pin. The task fails, and touches nothing, unless the sandbox's container has this ID,
+      of which the first 12 digits are enough.
     type: str
   state:
     description: V(present) saves, and then applies O(keep). V(absent) removes the backup of O(backup_id) or O(label).

@@ -20,7 +20,9 @@ options:
     type: str
     required: true
   container_id:
-    description: The full 64-digit ID of the container to fill. In a transaction, that is the B(replacement).
+    description:
+      - The ID of the container to fill, of which the first 12 digits are enough.
+      - In a transaction, that is the B(replacement).
     type: str
     required: true
   backup_id:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
+
+_UNTIDY = re.compile(r"/\.{0,2}(?:/|\Z)|\0")
 
 
 def parent(path: str) -> str:
@@ -37,4 +40,20 @@ def tidy(path: str) -> str:
 
 
 def is_tidy(path: str) -> bool:
-    return path == tidy(path) and ".." not in path.split("/") and "\0" not in path
+    """Whether this is the one spelling of its place, so that comparing strings compares places."""
+    if path == "/":
+        return True
+    if not path.startswith("/") or _UNTIDY.search(path):
+        return False
+    try:
+        return path.isascii() or as_text(as_bytes(path)) == path
+    except UnicodeError:
+        return False
+
+
+def as_bytes(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")
+
+
+def as_text(raw: bytes) -> str:
+    return raw.decode("utf-8", "surrogateescape")

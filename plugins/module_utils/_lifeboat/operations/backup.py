@@ -53,11 +53,14 @@ def _save(sandbox: Sandbox, label: str | None, keep: int) -> None:
     why = f"container {container.id}"
     if backup is None and sandbox.report.check_mode:
         layout = Layout(sandbox.files(container.id), sandbox.scope)
-        manifest = store.describe(Capture(layout), REGULAR, label, None)
+        manifest = store.describe(capture := Capture(layout), REGULAR, label, None)
+        manifest.to_json()
         backup = saving.newest(store)
         if label or backup is None or not saving.holds_state(backup, manifest):
-            space.check(sandbox, store, layout, for_recreate=False)
+            space.check_backup(sandbox, store, capture)
             sandbox.act("save", why)
+            saving.warn_of_gaps(sandbox, manifest.skipped)
+            saving.warn_of_losses(sandbox, manifest)
             results["backup"] = {"id": None, "kind": REGULAR, "path": None, "held": None, **summary(manifest)}
             backup, keep = None, keep if label else keep - 1
     elif backup is None:
@@ -66,6 +69,8 @@ def _save(sandbox: Sandbox, label: str | None, keep: int) -> None:
     if backup:
         results["backup"] = backup.describe()
         saving.warn_of_gaps(sandbox, backup.manifest.skipped)
+        if sandbox.report.actions:
+            saving.warn_of_losses(sandbox, backup.manifest)
     saving.prune(sandbox, store, keep, (REGULAR, TRANSACTION))
 
 
@@ -101,6 +106,8 @@ def _listed(backup: Backup, verify: bool) -> dict[str, Any]:
     try:
         if backup.manifest and verify:
             backup.verify()
+            # A copy, so that the indexes of all the backups are not in memory at once.
+            Backup(backup.folder).audit()
     except Failure as failure:
         return {**backup.describe(), "verified": False, "error": failure.describe()}
     return {**backup.describe(), "verified": True if verify else None, "error": None}

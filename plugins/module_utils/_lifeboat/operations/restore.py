@@ -6,7 +6,7 @@ from typing import Any
 
 from ..core.errors import Code, Failure
 from ..engine.container import RUNNING
-from ..recovery import health, outage, settling, transaction
+from ..recovery import health, outage, saving, settling, transaction
 from ..recovery.discovery import Host
 from ..recovery.journal import RESTORED
 from ..recovery.sandbox import Sandbox
@@ -49,9 +49,13 @@ def _restore_in_place(sandbox: Sandbox, reference: str, force: bool, allow_other
         store.clear_remains()
     if [backup.id, container.id] in sandbox.journal.restores and not force:
         return
+    backup.audit()
     sandbox.check_owner()
     runs_again = sandbox.owner.run_state(container) == RUNNING and not sandbox.loses_agent_at_stop(container)
-    if outage.restore(sandbox, container, backup) and runs_again and not sandbox.report.check_mode:
+    if not outage.restore(sandbox, container, backup):
+        return
+    saving.warn_of_losses(sandbox, backup.manifest)
+    if runs_again and not sandbox.report.check_mode:
         try:
             health.prove(sandbox, container.id, sandbox.health)
         except Failure as failure:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from copy import deepcopy
 
 from ..core.errors import Code, Failure
 from ..core.retry import Policy, retry
 from ..core.text import some_of
 from ..engine.filesystem import LAYER, TMPFS, Filesystem
 from ..state.backup import Backup
+from ..state.gaps import DELETIONS, HARD_LINKS, HOLES, XATTRS, Gaps
 from ..state.layout import Layout
-from ..state.manifest import REGULAR, SAFETY, Manifest
+from ..state.manifest import REGULAR, SAFETY, TRANSACTION, Manifest
 from ..state.restore import Restoration
 from ..state.scope import Scope
 from ..state.store import Store
@@ -18,6 +20,13 @@ from .sandbox import Sandbox
 
 # Integrity, permission and space failures do not get better by trying again.
 WHILE_UNREACHABLE = Policy(first_pause=2.0, longest_pause=2.0, retries=5, codes=frozenset({Code.ENGINE_UNREACHABLE}))
+
+_LOSSES = {
+    XATTRS: "some extended attributes are not saved",
+    HOLES: "a restore fills in the holes of sparse files",
+    HARD_LINKS: "a restore makes separate files of hard links between state paths",
+    DELETIONS: "a restore does not delete again what has a name that is not UTF-8",
+}
 
 
 def save(
@@ -50,6 +59,9 @@ def save(
     if unless_same_as and holds_state(unless_same_as, manifest):
         store.clear_remains()
         return unless_same_as
+    if kind == TRANSACTION:
+        _return_gaps(sandbox, manifest.skipped, manifest.gaps)
+        warn_of_losses(sandbox, manifest)
     return store.publish(manifest)
 
 
@@ -112,6 +124,26 @@ def hold(sandbox: Sandbox, store: Store, backup: Backup, reason: str) -> None:
 def warn_of_gaps(sandbox: Sandbox, skipped: list[dict[str, str]]) -> None:
     if lost := [gap["path"] for gap in skipped if gap["reason"] == TMPFS]:
         sandbox.warn(f"what is on a tmpfs is not saved: {some_of(lost)}")
+
+
+def warn_of_losses(sandbox: Sandbox, manifest: Manifest) -> None:
+    """Only of what is known. What could not be checked is no news at each run, and is in the result alone."""
+    for aspect, loss in _LOSSES.items():
+        if lost := manifest.gaps.not_carried.get(aspect):
+            sandbox.warn(f"{loss}: {some_of(lost)}")
+
+
+def foresee_gaps(sandbox: Sandbox, layout: Layout) -> None:
+    """Before an outage, when no file has been looked at. The backup then replaces this with what it found."""
+    warn_of_gaps(sandbox, layout.skipped)
+    gaps = deepcopy(layout.gaps)
+    for part in layout.parts:
+        gaps.doubt(part.top, *part.blind_spots)
+    _return_gaps(sandbox, layout.skipped, gaps)
+
+
+def _return_gaps(sandbox: Sandbox, skipped: list[dict[str, str]], gaps: Gaps) -> None:
+    sandbox.report.results["gaps"] = {"skipped": skipped, **vars(gaps)}
 
 
 def prune(sandbox: Sandbox, store: Store, keep: int, kinds: tuple[str, ...]) -> None:

@@ -1,30 +1,32 @@
-"""One stored backup: read it and verify it."""
+"""One stored backup: read it and verify it. Nothing in it is trusted."""
 
 from __future__ import annotations
 
 import hashlib
-import json
+import os
 import re
+import stat
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
-from ..core import paths
+from ..core import limits, typed
 from ..core.errors import Code, Failure, host_io
 from ..core.memo import cached
 from ..engine.container import Container
-from .manifest import FORMAT, Manifest, Part, fingerprint
-from .tarstream import BLOCK_SIZE, FOLDER, Entry, read_entries
+from .claims import Outline, check_manifest
+from .item import Item
+from .manifest import FORMAT, Manifest, Part, check_size
+from .tarstream import BLOCK_SIZE, Entry, read_entries
 
 MANIFEST_FILE, SETTINGS_FILE, SUMS_FILE, HOLD_FILE = "manifest.json", "container.json", "SHA256SUMS", "HOLD"
-ID_PATTERN = re.compile(r"(\d{8}T\d{12})Z-(regular|transaction|safety)")
+ID_PATTERN = re.compile(r"([0-9]{8}T[0-9]{12})Z-(regular|transaction|safety)")
+_MOST_SUMS_BYTES = 1 << 20
+_MOST_HOLD_BYTES = 4096
 
-
-@dataclass
-class Index:
-    fingerprints: dict[str, bytes]
-    folders: set[str]
+# In the order of the part's tar.
+Index = dict[str, Item]
 
 
 class Backup:
@@ -32,53 +34,87 @@ class Backup:
         self.folder = folder
         self.id = folder.name
         self.kind = self.id.rpartition("-")[2]
+        self._indexes: dict[str, Index] = {}
 
     def _corrupt(self, name: str, why: str) -> Failure:
         return Failure(Code.BACKUP_CORRUPT, f"{self.folder / name} {why}")
 
-    def _blocks(self, name: str) -> Iterator[bytes]:
+    @contextmanager
+    def _open(self, name: str) -> Iterator[BinaryIO]:
+        """A link could lead to any file of the host, and a pipe or a device might never end."""
+
+        def opener(path: str, flags: int) -> int:
+            return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
+
         with host_io(f"read backup {self.id}"):
-            if not (self.folder / name).is_file():
-                raise self._corrupt(name, "is missing")
-            with open(self.folder / name, "rb") as file:
-                while block := file.read(BLOCK_SIZE):
-                    yield block
+            try:
+                mode = os.lstat(self.folder / name).st_mode
+            except FileNotFoundError:
+                raise self._corrupt(name, "is missing") from None
+            if not stat.S_ISREG(mode):
+                raise self._corrupt(name, "is not a regular file")
+            with open(self.folder / name, "rb", 1 << 16, opener=opener) as file:
+                yield file
+
+    def _small_file(self, name: str, most: int) -> bytes:
+        with self._open(name) as file:
+            if (size := os.fstat(file.fileno()).st_size) > most:
+                raise limits.exceeded(str(self.folder / name), most, "bytes")
+            return file.read(size)
 
     @cached
     def _sums(self) -> dict[str, str]:
-        rows = (row.partition("  ") for row in b"".join(self._blocks(SUMS_FILE)).decode(errors="replace").splitlines())
+        text = self._small_file(SUMS_FILE, _MOST_SUMS_BYTES).decode(errors="replace")
+        rows = (row.partition("  ") for row in text.splitlines())
         return {name: checksum for checksum, _, name in rows}
 
-    def _check_sum(self, name: str) -> None:
+    def _check_sum(self, name: str, content: bytes | None = None) -> None:
         if name not in self._sums:
             raise self._corrupt(SUMS_FILE, f"has no line for {name}")
-        checksum = hashlib.sha256()
-        for block in self._blocks(name):
-            checksum.update(block)
+        checksum = hashlib.sha256(content or b"")
+        if content is None:
+            with self._open(name) as file:
+                while block := file.read(BLOCK_SIZE):
+                    checksum.update(block)
         if checksum.hexdigest() != self._sums[name]:
             raise self._corrupt(name, f"does not match its checksum in {SUMS_FILE}")
 
+    @contextmanager
+    def _parsing(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except ValueError as error:
+            raise self._corrupt(name, f"is malformed: {error}") from error
+        except Failure as failure:
+            if failure.code is Code.LIMIT_EXCEEDED and str(self.folder) not in failure.message:
+                raise failure.about(str(self.folder / name)) from failure
+            raise
+
+    def _json_object(self, name: str) -> dict[str, Any]:
+        text = self._small_file(name, limits.MANIFEST_BYTES)
+        self._check_sum(name, text)
+        check_size(text, str(self.folder / name))
+        if not isinstance(data := typed.parse(text), dict):
+            raise ValueError("it is not an object")
+        return data
+
     @cached
     def manifest(self) -> Manifest:
-        self._check_sum(MANIFEST_FILE)
-        try:
-            data = json.loads(b"".join(self._blocks(MANIFEST_FILE)))
-            if data["format"] != FORMAT:
-                message = f"backup {self.id} has format {data['format']}, and this release reads format {FORMAT}"
+        with self._parsing(MANIFEST_FILE):
+            data = self._json_object(MANIFEST_FILE)
+            if type(data.get("format")) is not int:
+                raise ValueError("it has no format number")
+            if not 1 <= data["format"] <= FORMAT:
+                message = f"backup {self.id} has format {data['format']}, and this release reads up to format {FORMAT}"
                 raise Failure(Code.FORMAT_UNSUPPORTED, message)
-            manifest = Manifest.from_json(data)
-            named = [path for part in manifest.parts for path in (part.root or "/", *part.deleted)]
-            if not all(map(paths.is_tidy, named)) or not all(re.fullmatch(r"[\w-]+", p.name) for p in manifest.parts):
-                raise ValueError("it names a path outside the backup")
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise self._corrupt(MANIFEST_FILE, f"is malformed: {error}") from error
+            check_manifest(manifest := Manifest.from_json(data))
         return manifest
 
     @property
     def container(self) -> Container:
         """The container as it was."""
-        self._check_sum(SETTINGS_FILE)
-        return Container(json.loads(b"".join(self._blocks(SETTINGS_FILE))))
+        with self._parsing(SETTINGS_FILE):
+            return Container(self._json_object(SETTINGS_FILE))
 
     @property
     def empty_volumes(self) -> list[str]:
@@ -93,46 +129,90 @@ class Backup:
 
     @property
     def held_because(self) -> str | None:
-        with host_io(f"read backup {self.id}"):
-            hold = self.folder / HOLD_FILE
-            return hold.read_text(errors="replace").strip() or "held by hand" if hold.exists() else None
+        if not os.path.lexists(self.folder / HOLD_FILE):
+            return None
+        try:
+            with self._open(HOLD_FILE) as file:
+                return file.read(_MOST_HOLD_BYTES).decode(errors="replace").strip() or "held by hand"
+        except Failure:
+            return "held by hand"
 
     def verify(self) -> None:
+        """Finds damage."""
         for part in self.manifest.parts:
             self.verify_part(part)
-        self._check_sum(SETTINGS_FILE)
+        self._check_sum(SETTINGS_FILE, self._small_file(SETTINGS_FILE, limits.MANIFEST_BYTES))
 
     def verify_part(self, part: Part) -> None:
+        self._check_index_size()
         self._check_sum(part.tar_file)
         self._check_sum(part.index_file)
 
+    def audit(self) -> None:
+        """Finds forgery, which has valid checksums: every tar must hold exactly what its index says."""
+        for part in self.manifest.parts:
+            try:
+                for _entry in self.entries(part, check_content=True):
+                    pass
+            except Failure:
+                # Mere damage is the likelier cause, and is blamed on the file that has it.
+                self.verify_part(part)
+                raise
+
+    def _check_index_size(self) -> None:
+        if self._index_bytes > limits.INDEX_BYTES:
+            raise limits.exceeded(f"the index of {self.folder}", limits.INDEX_BYTES, "bytes")
+
+    @cached
+    def _index_bytes(self) -> int:
+        with host_io(f"read backup {self.id}"):
+            files = (self.folder / part.index_file for part in self.manifest.parts)
+            return sum(os.lstat(file).st_size for file in files if os.path.lexists(file))
+
     def index(self, part: Part) -> Index:
-        """Every entry must hang from a folder that the part itself makes, so none is written through a link."""
-        index, top = Index({}, set()), part.root or "/"
-        with host_io(f"read backup {self.id}"), open(self.folder / part.index_file, "rb") as lines:
-            for line in lines:
-                record = json.loads(line)
-                path, folder = record["path"], paths.parent(record["path"])
-                anchored = path == part.root or folder in index.folders or folder == top == "/"
-                if not anchored or not paths.is_tidy(path) or path in index.fingerprints:
-                    raise self._corrupt(part.index_file, f"lists {path}, which is not properly inside {top}")
-                index.fingerprints[path] = fingerprint(record)
-                if record["type"] == FOLDER:
-                    index.folders.add(path)
+        if part.name not in self._indexes:
+            self._check_index_size()
+            with self._parsing(part.index_file), self._open(part.index_file) as file:
+                self._indexes[part.name] = self._read_index(part, file)
+        return self._indexes[part.name]
+
+    def _read_index(self, part: Part, file: BinaryIO) -> Index:
+        index, outline = {}, Outline(part, self.manifest.scope, self.manifest.parts)
+        while line := file.readline(limits.HEADER_BYTES + 1):
+            if len(line) > limits.HEADER_BYTES:
+                raise limits.exceeded("a line", limits.HEADER_BYTES, "bytes")
+            outline.add(item := Item.from_line(line))
+            index[item.path] = item
+            if len(index) > part.entries:
+                break
+        if (len(index), sum(item.size for item in index.values())) != (part.entries, part.bytes):
+            raise ValueError("its entries are not as many, or as large, as the manifest says")
+        outline.close()
         return index
 
-    def entries(self, part: Part, index: Index) -> Iterator[Entry]:
-        with host_io(f"read backup {self.id}"), open(self.folder / part.tar_file, "rb", BLOCK_SIZE) as file:
-            for entry in read_entries(file, "/", str(self.folder / part.tar_file)):
-                named = [entry.path, entry.info.linkname] if entry.info.islnk() else [entry.path]
-                is_listed = all(path in index.fingerprints for path in named)
-                if not is_listed or entry.info.isdir() != (entry.path in index.folders):
+    def entries(self, part: Part, *, check_content: bool = False) -> Iterator[Entry]:
+        """Each is what the index says at its position. Checking the content uses it up."""
+        items = iter(self.index(part).values())
+        with self._parsing(part.tar_file), self._open(part.tar_file) as file:
+            for entry in read_entries(file, "/", str(self.folder / part.tar_file), Code.BACKUP_CORRUPT):
+                item = next(items, None)
+                if item is None or not _describes(item, entry, check_content):
                     raise self._corrupt(part.tar_file, f"holds {entry.path}, which its index does not describe")
                 yield entry
+        for item in items:
+            raise self._corrupt(part.tar_file, f"lacks {item.path}")
 
     def describe(self) -> dict[str, Any]:
         place = {"id": self.id, "kind": self.kind, "path": str(self.folder), "held": self.held_because}
         return {**place, **summary(self.manifest)} if self.is_readable else place
+
+
+def _describes(item: Item, entry: Entry, check_content: bool) -> bool:
+    if entry.info.name.startswith("/") or (entry.path, entry.info.size) != (item.path, item.size):
+        return False
+    entry.sha256 = "" if check_content else item.sha256
+    found = entry.item()
+    return found[:9] == item[:9] and found.xattrs == item.all_xattrs
 
 
 def summary(manifest: Manifest) -> dict[str, Any]:
@@ -148,4 +228,5 @@ def summary(manifest: Manifest) -> dict[str, Any]:
         "paths": list(manifest.scope.paths),
         "outside_changes": manifest.outside,
         "skipped": manifest.skipped,
+        **vars(manifest.gaps),
     }

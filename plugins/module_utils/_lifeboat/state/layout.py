@@ -2,65 +2,26 @@
 
 from __future__ import annotations
 
-import re
-import tarfile
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 
-from ..core import paths
+from ..core import limits, paths
 from ..core.errors import Code, Failure
 from ..core.text import some_of
 from ..engine.filesystem import ADDED, CHANGED, DELETED, LAYER, SYSTEM, TMPFS, VOLUME, Filesystem
+from . import gaps
+from .hostview import HostView
 from .manifest import Part
+from .reading import Wanted, as_listed, odd_folder_of, outside_of, read
 from .scope import Scope
-from .tarstream import BLOCK_SIZE, Entry, read_entries
+from .sight import unlisted_changes
+from .tarstream import Entry
+
+__all__ = ["Layout", "list_changes", "read"]
 
 # Past this many changes directly in one folder, reading all of it beats asking for each.
 _CROWDED = 64
-_UNDECODABLE = re.compile("[\udc80-\udcff]")
-
-Wanted = Callable[[str], bool]
-
-
-def as_listed(path: str) -> str:
-    """A path as the engine's list of changes spells it."""
-    return _UNDECODABLE.sub("\ufffd", path)
-
-
-def outside_of(folders: Iterable[str]) -> Wanted:
-    exact = frozenset(folders)
-    prefixes = tuple(f"{folder}/" for folder in exact)
-    return lambda path: path not in exact and not path.startswith(prefixes)
-
-
-def read(fs: Filesystem, reads: Iterable[tuple[str, bool]], wanted: Wanted) -> Iterator[Entry]:
-    """The wanted entries at or, for a deep read, below each path. A path that is not there yields nothing."""
-    for path, deep in reads:
-        # Hard links whose first name is not wanted, so that their content went by without being kept.
-        orphans: dict[str, list[Entry]] = {}
-        for entry in _read_path(fs, path, deep):
-            if not wanted(entry.path):
-                continue
-            if entry.info.islnk() and not wanted(entry.info.linkname):
-                orphans.setdefault(entry.info.linkname, []).append(entry)
-            else:
-                yield entry
-        for first, *others in orphans.values():
-            yield from _read_path(fs, first.path, deep=False)
-            for other in others:
-                other.info.type, other.info.linkname = tarfile.LNKTYPE, first.path
-                yield other
-
-
-def _read_path(fs: Filesystem, path: str, deep: bool) -> Iterator[Entry]:
-    stream = fs.read(path, BLOCK_SIZE if deep else 1 << 15)
-    if stream is None:
-        return
-    with stream:
-        for entry in read_entries(stream, paths.parent(path), path):
-            yield entry
-            if not deep:
-                return
 
 
 class Layout:
@@ -69,37 +30,70 @@ class Layout:
     A lenient one is for a safety copy, which must take the container as it finds it.
     """
 
-    def __init__(self, fs: Filesystem, scope: Scope, *, lenient: bool = False) -> None:
+    def __init__(
+        self, fs: Filesystem, scope: Scope, *, lenient: bool = False, listed: dict[str, int] | None = None
+    ) -> None:
         self.fs, self.scope, self._lenient = fs, scope, lenient
         self.parts: list[Part] = []
         self.outside: list[str] = []
         self.skipped: list[dict[str, str]] = []
+        self.gaps = gaps.Gaps()
         self._wanted: dict[str, Wanted] = {}
         self._expected: dict[str, list[str]] = {}
         mounts = [mount.path for mount in fs.mounts_below("/")]
         self._above_mounts = paths.ancestors_of_all(mounts)
-        unmounted = outside_of(mounts)
-        listed = fs.changes()
-        self.changes = {path: kind for path, kind in listed.items() if unmounted(path) and not scope.is_excluded(path)}
+        self._in_layer = self._in_tree("/")
+        listed = list_changes(fs) if listed is None else listed
+        self.changes = {path: kind for path, kind in listed.items() if self._in_layer(path)}
         self.left_out = [*mounts, *(listed.keys() - self.changes.keys())]
         roots = [path for path in scope.paths if self._can_be_saved(path)]
+        self._add_unlisted_changes(roots)
         if scope.paths:
             self._add_changes_beside(roots)
         else:
             self._add_changes("layer", self.changes)
         self._add_trees(roots)
+        self._check_limits()
 
     def entries(self, part: Part) -> Iterator[Entry]:
         return read(self.fs, [(part.root, True)] if part.root else part.reads, self._wanted[part.name])
+
+    def wanted(self, part: Part) -> Wanted:
+        return self._wanted[part.name]
 
     def expected(self, part: Part) -> list[str]:
         """Paths that the engine says exist, and that the part's archive should therefore hold."""
         return self._expected[part.name]
 
+    def _check_limits(self) -> None:
+        if len(self.parts) > limits.PARTS:
+            raise limits.exceeded("the state", limits.PARTS, "paths and volumes")
+        limits.check_entries(sum(map(len, self._expected.values())))
+        for part in self.parts:
+            for path in (*self.expected(part), *part.deleted):
+                limits.check_path(path)
+
+    def _add_unlisted_changes(self, roots: Collection[str]) -> None:
+        """The state paths are read whole, so only elsewhere does the engine's list decide."""
+        if self.scope.paths and self.scope.outside_changes == "ignore":
+            return
+        beside, unlisted = outside_of(roots), None
+        with HostView(self.fs) as view, suppress(OSError):
+            if view.overlay:
+                is_listed = lambda path: as_listed(path) in self.changes  # noqa: E731
+                unlisted = list(unlisted_changes(view, lambda path: beside(path) and self._in_layer(path), is_listed))
+        if unlisted is None:
+            self.gaps.doubt("/", gaps.EDITS)
+        for path in map(as_listed, unlisted or ()):
+            for changed in (path, *paths.ancestors(path)):
+                self.changes.setdefault(changed, CHANGED)
+
     def _can_be_saved(self, path: str) -> bool:
         if self.fs.holder(path).kind in (TMPFS, SYSTEM):
             raise _on_tmpfs(path)
-        if (real := self.fs.resolve(path)) != path:
+        # A safety copy keeps a link that has taken the place of a state path, since the restore replaces it.
+        way = paths.parent(path) if self._lenient else path
+        if (real := self.fs.resolve(way)) != way:
             problem = f"goes through a symlink; name {real} instead"
         elif self.fs.stat(path) is None:
             problem = "does not exist in the container"
@@ -137,7 +131,7 @@ class Layout:
         self.parts.append(part)
         self._wanted[part.name] = self._in_tree(root)
         listed = (path for path, kind in self.changes.items() if kind != DELETED and paths.is_below(path, root))
-        self._expected[part.name] = [root, *listed]
+        self._expected[part.name] = [as_listed(root), *listed]
 
     def _in_tree(self, root: str) -> Wanted:
         unmounted = outside_of(mount.path for mount in self.fs.mounts_below(root))
@@ -170,16 +164,38 @@ class Layout:
         if not changes and name != "layer":
             return
         present = {path for path, kind in changes.items() if kind != DELETED}
-        deleted = paths.topmost(changes.keys() - present)
+        # A name that the list has mangled cannot be asked for, and may stand for several. So all such names in
+        # its folder are saved, and a restore deletes the others.
+        odd = {folder for folder in map(odd_folder_of, changes) if folder and folder != "/"}
+        deleted = paths.topmost(path for path in changes.keys() - present if odd_folder_of(path) not in odd)
+        for path in filter(odd_folder_of, deleted):
+            self.gaps.lose(gaps.DELETIONS, path)
         crowded = {folder for folder, count in Counter(map(paths.parent, present)).items() if count > _CROWDED}
         deep = {path for path in present if changes[path] == ADDED} | crowded
         deep -= {"/", *self._above_mounts, *shallow}
-        # A name that the list has mangled cannot be asked for, only met on the way through its folder.
-        deep |= {paths.parent(path) for path in present if "\ufffd" in path} - {"/"}
+        deep |= odd
         reads = [(path, path in deep) for path in sorted(present) if deep.isdisjoint(paths.ancestors(path))]
-        self.parts.append(Part(name, None, LAYER, restored, reads, deleted))
-        self._wanted[name] = lambda path: as_listed(path) in present
+        self.parts.append(Part(name, None, LAYER, restored, reads, deleted, odd_folders=sorted(odd)))
+        beside_trees = outside_of(self.scope.paths if odd else ())
+
+        def wanted(path: str) -> bool:
+            if odd and odd_folder_of(path) in odd:
+                return self._in_layer(path) and beside_trees(path)
+            return as_listed(path) in present
+
+        self._wanted[name] = wanted
         self._expected[name] = sorted(present)
+
+
+def list_changes(fs: Filesystem) -> dict[str, int]:
+    try:
+        return fs.changes()
+    except Failure as failure:
+        if "file name too long" not in str(failure.__cause__):
+            raise
+        hint = "Nothing was changed. Find it with `find / -xdev -type d` in the container, and shorten or delete it."
+        message = limits.exceeded("a path in the writable layer", limits.PATH_BYTES, "bytes").message
+        raise Failure(Code.LIMIT_EXCEEDED, f"{message}, and the engine cannot list its changes", hint=hint) from failure
 
 
 def _on_tmpfs(path: str) -> Failure:

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
+from ..core import limits, typed
+from ..engine.filesystem import LAYER
+from . import gaps
+from .gaps import Gaps
 from .scope import Scope
 
-FORMAT = 1
+FORMAT = 2
 REGULAR, TRANSACTION, SAFETY = "regular", "transaction", "safety"
 COLD, LIVE = "cold", "live"
 
@@ -43,6 +47,23 @@ class Part:
     volume: str | None = None
     entries: int = 0
     bytes: int = 0
+    # Changes only: folders in which the part holds every name that is not UTF-8.
+    odd_folders: list[str] = field(default_factory=list)
+
+    @property
+    def top(self) -> str:
+        return self.root or "/"
+
+    @property
+    def blind_spots(self) -> tuple[str, ...]:
+        """What the engine does not tell of this part. Its list of changes shows the sockets of the writable layer."""
+        return (
+            gaps.XATTRS,
+            gaps.TIMES,
+            gaps.HOLES,
+            gaps.HARD_LINKS,
+            *(() if self.storage == LAYER else [gaps.SOCKETS]),
+        )
 
     @property
     def tar_file(self) -> str:
@@ -70,23 +91,27 @@ class Manifest:
     digest: str
     outside: list[str]
     skipped: list[dict[str, str]]
+    gaps: Gaps = field(default_factory=Gaps)
 
     def to_json(self) -> bytes:
-        return json.dumps({"format": FORMAT, **asdict(self)}, indent=1).encode() + b"\n"
+        text = json.dumps({"format": FORMAT, **asdict(self)}, indent=1).encode() + b"\n"
+        check_size(text, "the backup's manifest")
+        return text
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Manifest:
-        fields = {key: value for key, value in data.items() if key != "format"}
-        fields["identity"] = Identity(**data["identity"])
-        fields["scope"] = Scope.from_json(data["scope"])
-        fields["parts"] = [Part(**part) for part in data["parts"]]
-        return cls(**fields)
+        """Raises ValueError. Unknown keys are passed over, so that a later release can add ones that only describe."""
+        known = {field.name for field in fields(cls)}
+        manifest = typed.load(cls, {key: value for key, value in data.items() if key in known}, "manifest")
+        if data["format"] == 1:
+            for part in manifest.parts[: limits.PARTS]:
+                manifest.gaps.doubt(part.top, *part.blind_spots, *(() if part.root else (gaps.EDITS, gaps.DELETIONS)))
+        return manifest
 
 
-def index_line(record: dict[str, Any]) -> bytes:
-    return json.dumps(record, sort_keys=True, separators=(",", ":")).encode() + b"\n"
-
-
-def fingerprint(record: dict[str, Any]) -> bytes:
-    """Small enough to keep one for every file in memory."""
-    return hashlib.sha256(index_line(record)).digest()[:16]
+def check_size(text: bytes, subject: str) -> None:
+    """Parsing takes memory by the value, and the shortest are a byte or two long."""
+    if len(text) > limits.MANIFEST_BYTES:
+        raise limits.exceeded(subject, limits.MANIFEST_BYTES, "bytes")
+    if sum(map(text.count, (b",", b"[", b"{"))) > limits.MANIFEST_VALUES:
+        raise limits.exceeded(subject, limits.MANIFEST_VALUES, "values")

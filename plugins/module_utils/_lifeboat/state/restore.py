@@ -2,31 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from contextlib import suppress
-from functools import partial
+from collections.abc import Iterator
 
 from ..core import paths
 from ..core.errors import Code, Failure
 from ..core.text import some_of
-from ..engine.filesystem import ADDED, DELETED, VOLUME, Filesystem
+from ..engine.filesystem import DELETED, LAYER, Filesystem
+from . import guards, upload
 from .backup import Backup
-from .layout import Layout, as_listed, outside_of, read
-from .manifest import Part, fingerprint
-from .tarstream import Entry, in_large_blocks
+from .capture import BYTES_PER_ENTRY
+from .comparison import Comparison
+from .item import DEFAULT_ACL, FOLDER
+from .later import LaterChanges
+from .layout import list_changes
+from .manifest import Part
+from .reading import odd_folder_of, outside_of, read
+from .tarstream import Entry
 
-# Each deletion is a request of its own. Past this many, whole folders are cleared and filled again.
+# Each deletion is a request of its own, which takes about as long as writing this much. When there are many,
+# whole folders are cleared and filled again.
 _FEW_DELETIONS = 8
-
-
-def _fingerprints(entries: Iterable[Entry]) -> dict[str, bytes]:
-    return {entry.path: fingerprint(entry.record()) for entry in entries}
-
-
-def _upload(fs: Filesystem, top: str, entries: Iterable[Entry]) -> None:
-    mount = fs.holder(top)
-    name_of = partial(fs.name_in, mount)
-    fs.write(mount, in_large_blocks(piece for entry in entries for piece in entry.packed(name_of)))
+_BYTES_PER_DELETION = 4 << 20
 
 
 class Restoration:
@@ -37,12 +33,16 @@ class Restoration:
         self._backup = backup
         self._index = backup.index(part)
         self._scope = backup.manifest.scope
-        self._top = part.root or "/"
+        # Other parts answer for these, also where this container has no mount there.
+        roots = (other.root for other in backup.manifest.parts if other.root and other.restored)
+        self._other_trees = [root for root in roots if paths.is_below(root, part.top)]
         # Paths of the target that the backup lacks, or has otherwise, or has alone.
         self.surplus: list[str] = []
         self.differing: list[str] = []
         self.lacking: list[str] = []
-        self._check_mounts()
+        self._clears_acls = any(DEFAULT_ACL in item.all_xattrs for item in self._index.values())
+        guards.check_mounts(fs, part, self._index)
+        self._links_to_mounts = guards.links_to_mounts(fs)
         self._compare()
 
     @staticmethod
@@ -53,37 +53,95 @@ class Restoration:
     def differences(self) -> list[str]:
         return sorted([*self.surplus, *self.differing, *self.lacking])
 
+    @property
+    def growth(self) -> int:
+        """The bytes that writing adds to the engine's disk. It fills in every hole."""
+        written = self._to_write()
+        added = sum(self._index[path].size for path in written) + BYTES_PER_ENTRY * len(self.lacking)
+        return max(0, added - self._found.bytes_freed(written))
+
+    @property
+    def warnings(self) -> list[str]:
+        marked = [path for path in self._found.marked if path not in self.surplus]
+        return [f"extended attributes added since the backup stay on {some_of(marked)}"] if marked else []
+
     def check_writable(self) -> None:
-        if not self.fs.can_write(self._top):
-            raise Failure(Code.RESTORE_CONFLICT, f"{self._top} is read-only or belongs to the host in this container")
+        if not self.fs.can_write(self.part.top):
+            message = f"{self.part.top} is read-only or belongs to the host in this container"
+            raise Failure(Code.RESTORE_CONFLICT, message)
+        if self._links_to_mounts:
+            kept = outside_of([*self.surplus, *filter(self._replaces_all_at, self.differing)])
+            for link in self._links_to_mounts:
+                if not kept(link):
+                    raise Failure(Code.RESTORE_CONFLICT, f"the backup changes {link}, a symlink that leads to a mount")
+        if not self.fs.can_write("/"):
+            for path in self._links_out_of_mount() & {*self.differing, *self.lacking}:
+                message = f"the engine cannot make {path}, a relative link out of its volume, under a read-only root"
+                raise Failure(Code.RESTORE_CONFLICT, message, hint="Make that link in the container, then run again.")
 
     def apply(self) -> None:
         self.check_writable()
+        cleared_acls = self._clears_acls
         self._write()
         self._compare()
+        if self.differences and (self._clears_acls != cleared_acls or self._has_more_to_write()):
+            self._write()
+            self._compare()
         if self.differences:
             message = f"after the restore, the container differs from the backup in {some_of(self.differences)}"
             raise Failure(Code.RESTORE_MISMATCH, message)
 
-    def _check_mounts(self) -> None:
-        saved = self._index.fingerprints
-        for mount in self.fs.mounts_below(self._top):
-            # A new image may put a volume where the old one had a plain folder. That can be filled.
-            fillable = mount.kind == VOLUME and mount.writable and mount.path in self._index.folders
-            if mount.path in saved and not fillable:
-                raise Failure(Code.RESTORE_CONFLICT, f"the backup holds {mount.path}, where this container has a mount")
-            for folder in paths.ancestors(mount.path):
-                if (folder in saved and folder not in self._index.folders) or folder in self.part.deleted:
-                    raise Failure(Code.RESTORE_CONFLICT, f"the backup has no folder at {folder}, above a mount")
+    def _is_saved_folder(self, path: str) -> bool:
+        return path in self._index and self._index[path].type == FOLDER
 
-    def _note(self, found: dict[str, bytes]) -> None:
-        saved = self._index.fingerprints
-        self.lacking = [path for path in saved if path not in found]
-        self.differing = [path for path in saved if found.get(path, saved[path]) != saved[path]]
+    def _replaces_all_at(self, path: str) -> bool:
+        return not (self._is_saved_folder(path) and self._found.found.get(path))
+
+    def _note(self, found: Comparison) -> None:
+        self._found, self.differing, self.lacking = found, list(found.differing), found.lacking
+        self._clears_acls |= found.has_acls
+
+    def _check_spared(self, protected: set[str]) -> None:
+        """Excluded files are in no safety copy."""
+        for path in protected:
+            if path in self.part.deleted or (path in self._index and not self._is_saved_folder(path)):
+                message = f"the backup has no folder at {path}, where this container has one with excluded files"
+                raise Failure(Code.RESTORE_CONFLICT, message, hint="Move those files away, then run again.")
+
+    def _to_write(self) -> set[str]:
+        return self._found.to_write()
+
+    def _links_out_of_mount(self) -> set[str]:
+        if self.fs.holder(self.part.top).path == "/" or self.fs.engine.is_podman:
+            return set()
+        return {path for path in self._index if guards.leaves_its_mount(self.fs, self._index, path)}
+
+    def _remove(self, path: str) -> None:
+        self.fs.remove(path)
+        self._check_mounts_stay()
+
+    def _check_mounts_stay(self) -> None:
+        if self._links_to_mounts:
+            guards.check_mounts_stay(self.fs)
 
     def _write_saved(self) -> None:
-        if self.part.entries:
-            _upload(self.fs, self._top, self._backup.entries(self.part, self._index))
+        written, mount = self._found.to_write(), self.fs.holder(self.part.top)
+        if outward := written & self._links_out_of_mount():
+            if self.fs.can_write("/"):
+                mount = self.fs.holder("/")
+            else:
+                # They differ only in their times, or `check_writable` would have refused.
+                written -= outward
+        if written:
+            saved = (entry for entry in self._backup.entries(self.part) if entry.path in written)
+            upload.upload(self.fs, mount, map(self._as_saved, saved))
+            self._check_mounts_stay()
+
+    def _as_saved(self, entry: Entry) -> Entry:
+        return upload.as_saved(entry, self._index[entry.path], clear_acls=self._clears_acls)
+
+    def _has_more_to_write(self) -> bool:
+        return False
 
     def _compare(self) -> None:
         raise NotImplementedError
@@ -94,104 +152,133 @@ class Restoration:
 
 class _Tree(Restoration):
     def _compare(self) -> None:
-        above = paths.parent(self._top)
-        if self.fs.resolve(above) != above:
-            raise Failure(Code.RESTORE_CONFLICT, f"{above} goes through a symlink in this container")
-        mounts = [mount.path for mount in self.fs.mounts_below(self._top)]
-        unmounted = outside_of(path for path in mounts if path not in self._index.folders)
+        top = self.part.top
+        guards.check_way_to(self.fs, top)
+        mounts = [mount.path for mount in self.fs.mounts_below(top)]
+        is_ours = outside_of([*self._other_trees, *(path for path in mounts if path not in self._index)])
         # Mounts and excluded files are not state, so neither they nor the folders above them may go.
-        self._protected = {*mounts, *paths.ancestors_of_all(mounts)}
+        fixed = [*mounts, *self._other_trees, *self._links_to_mounts]
+        self._protected = {*mounts, *paths.ancestors_of_all(fixed)}
+        above_excluded: set[str] = set()
 
         def wanted(path: str) -> bool:
             if self._scope.is_excluded(path):
-                self._protected.update(paths.ancestors(path))
+                if is_ours(path) and not self._scope.is_excluded(paths.parent(path)):
+                    above_excluded.update(paths.ancestors(path))
                 return False
-            return unmounted(path)
+            return is_ours(path)
 
-        found = _fingerprints(read(self.fs, [(self._top, True)], wanted))
+        found = Comparison(self._index)
+        found.take(self.fs, read(self.fs, [(top, True)], wanted))
         self._note(found)
-        saved = self._index.fingerprints
-        self.surplus = paths.topmost(path for path in found if path not in saved and path not in self._protected)
+        self._sockets = [path for path in found.sockets if wanted(path)]
+        self._check_spared(above_excluded)
+        self._protected |= above_excluded
+        if not self.fs.can_write("/"):
+            self._protected |= paths.ancestors_of_all(self._links_out_of_mount())
+        surplus = [path for path in found.found if path not in self._index]
+        surplus += [path for path in found.marked if self.fs.holder(path).path != path]
+        self.surplus = paths.topmost(path for path in surplus if path not in self._protected)
 
-    def _write(self) -> None:
-        if len(self.surplus) > _FEW_DELETIONS:
-            for folder in paths.topmost(map(self._widest_removable, self.surplus)):
-                self.fs.remove(folder)
-            self._compare()
-        for path in self.surplus:
-            self.fs.remove(path)
-        self._write_saved()
+    def _clearings(self) -> list[str]:
+        to_refill = self.part.bytes + 8 * BYTES_PER_ENTRY * self.part.entries
+        if len(self.surplus) <= max(_FEW_DELETIONS, to_refill // _BYTES_PER_DELETION):
+            return [path for path in self.surplus if path in self._index]
+        return paths.topmost(map(self._widest_removable, self.surplus))
 
     def _widest_removable(self, path: str) -> str:
-        while path != self._top and paths.parent(path) not in self._protected:
+        while path != self.part.top and paths.parent(path) not in self._protected:
             path = paths.parent(path)
         return path
+
+    def _to_write(self) -> set[str]:
+        stays = outside_of(self._clearings())
+        return self._found.to_write() | {path for path in self._index if not stays(path)}
+
+    def _stale_sockets(self) -> list[str]:
+        """A running container has live ones, so they are no difference. But a restore leaves none that it knows of."""
+        if self._found.saw_all or not self.fs.container.has_run or self.fs.holder(self.part.top).kind != LAYER:
+            return self._sockets
+        listed = (path for path, kind in list_changes(self.fs).items() if kind != DELETED)
+        unseen = (
+            path for path in listed if path not in self._found.found and self._found.found.get(paths.parent(path))
+        )
+        ours = (path for path in unseen if not self._scope.is_excluded(path) and self.fs.holder(path).kind == LAYER)
+        return [path for path in ours if (stat := self.fs.stat(path)) and stat.is_socket]
+
+    def _write(self) -> None:
+        if clearings := self._clearings():
+            for folder in clearings:
+                self._remove(folder)
+            self._compare()
+        for path in paths.topmost([*self.surplus, *self._stale_sockets()]):
+            self._remove(path)
+        self._write_saved()
 
 
 class _Changes(Restoration):
     """Changes to the image's files. Where they are the whole state, later changes to the target are undone."""
 
+    def __init__(self, fs: Filesystem, backup: Backup, part: Part) -> None:
+        self._later: LaterChanges | None = None
+        super().__init__(fs, backup, part)
+
     def _compare(self) -> None:
-        saved = self._index.fingerprints
         self._check_folders_are_not_links()
-        self._note(_fingerprints(read(self.fs, self.part.reads, saved.__contains__)))
-        self.surplus = [path for path in self.part.deleted if self.fs.stat(path)]
-        self._added: list[str] = []
-        self._from_image: list[tuple[str, bool]] = []
+        found, odd = Comparison(self._index), set(self.part.odd_folders)
+        is_ours = outside_of([*self._other_trees, *(mount.path for mount in self.fs.mounts_below("/"))])
+
+        def is_reachable(path: str) -> bool:
+            """The engine would follow a link that has taken the place of a folder above it."""
+            return paths.parent(path) == "/" or found.found.get(paths.parent(path), False)
+
+        def reads() -> Iterator[tuple[str, bool]]:
+            return (each for each in self.part.reads if is_reachable(each[0]))
+
+        above_excluded: set[str] = set()
+
+        def wanted(path: str) -> bool:
+            if path in self._index or not odd or odd_folder_of(path) not in odd:
+                return path in self._index
+            if self._scope.is_excluded(path):
+                above_excluded.update(paths.ancestors(path))
+                return False
+            return is_ours(path)
+
+        found.take(self.fs, read(self.fs, reads(), wanted))
+        self._note(found)
+        self._protected = above_excluded | paths.ancestors_of_all(mount.path for mount in self.fs.mounts)
+        surplus = [path for path in found.found if path not in self._index and path not in self._protected]
+        surplus += [path for path in self.part.deleted if is_reachable(path) and self.fs.stat(path)]
+        if self._scope.excludes or not self._scope.paths:
+            self._look_at_changes(surplus)
+        self.surplus = paths.topmost(surplus)
+
+    def _look_at_changes(self, surplus: list[str]) -> None:
+        listed = list_changes(self.fs)
+        excluded = (path for path, kind in listed.items() if kind != DELETED and self._scope.is_excluded(path))
+        self._check_spared(paths.ancestors_of_all(excluded))
         if not self._scope.paths:
-            self._find_later_changes()
+            self._later = self._later or LaterChanges(self.fs, self._scope, self.part, self._index, self._other_trees)
+            self._later.find(listed)
+            surplus += self._later.added
+            self.differing += self._later.altered
 
     def _check_folders_are_not_links(self) -> None:
         """A folder unpacked over one of another image's symlinks, such as /lib, would break that image."""
         if self.fs.container.image_id != self._backup.manifest.image_id:
             for path, _deep in self.part.reads:
-                if path in self._index.folders and (stat := self.fs.stat(path)) and stat.link_target:
+                if self._is_saved_folder(path) and (stat := self.fs.stat(path)) and stat.link_target:
                     raise Failure(Code.RESTORE_CONFLICT, f"{path} is a folder in the backup and a symlink in the image")
 
-    def _find_later_changes(self) -> None:
-        saved, layout = self._index.fingerprints, Layout(self.fs, self._scope)
-        not_deleted = outside_of(self.part.deleted)
-        protected = paths.ancestors_of_all(layout.left_out)
-        listed = {as_listed(path) for path in saved}
-        later = {path: kind for path, kind in layout.changes.items() if path not in listed or "\ufffd" in path}
-        if not any(not_deleted(path) and path not in protected for path in later):
-            return
-        present = {entry.path: entry.info.isdir() for entry in layout.entries(layout.parts[0])}
-        gone = [path for path, kind in later.items() if kind == DELETED]
-        added, altered = [], []
-        for path, is_folder in present.items():
-            if path in saved or path in protected or not not_deleted(path):
-                continue
-            if layout.changes[as_listed(path)] == ADDED:
-                added.append(path)
-            elif not is_folder:
-                altered.append(path)
-        self._added = paths.topmost(added)
-        self._from_image = [(path, True) for path in paths.topmost(filter(not_deleted, [*gone, *altered]))]
-        self.surplus += self._added
-        self.differing += [path for path, _deep in self._from_image]
+    def _has_more_to_write(self) -> bool:
+        """Making a folder again shows what of the image's it has lost."""
+        return bool(self._later and self._later.altered)
 
     def _write(self) -> None:
-        for path in self._added:
-            self.fs.remove(path)
-        if self._from_image:
-            self._copy_from_image()
+        for path in self.surplus:
+            self._remove(path)
+        if self._later:
+            self._later.copy_from_image()
+            self._check_mounts_stay()
         self._write_saved()
-        for path in self.part.deleted:
-            if self.fs.stat(path):
-                self.fs.remove(path)
-
-    def _copy_from_image(self) -> None:
-        """An image's files can only be read through a container. This one never runs."""
-        engine, target = self.fs.engine, self.fs.container
-        name = f"lifeboat-image-reader-{target.id[:12]}"
-        if left_behind := engine.named(name):
-            engine.remove(left_behind.id, anonymous_volumes=True)
-        reader_id = engine.create(name, {"Image": target.image_id, "Entrypoint": ["/"], "NetworkDisabled": True})
-        try:
-            image = Filesystem(engine, engine.get(reader_id))
-            unmounted = outside_of(mount.path for mount in self.fs.mounts_below("/"))
-            _upload(self.fs, "/", read(image, self._from_image, unmounted))
-        finally:
-            with suppress(Failure):
-                engine.remove(reader_id, anonymous_volumes=True)

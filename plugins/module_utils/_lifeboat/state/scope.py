@@ -6,8 +6,8 @@ import fnmatch
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
+from ..core import limits
 from ..core.errors import Code, Failure
 from ..core.memo import cached
 from ..core.paths import is_tidy, tidy
@@ -17,7 +17,10 @@ def _matcher(patterns: Iterable[str]) -> re.Pattern[str]:
     """Match each shell pattern and all below it. One that is not absolute matches at any depth."""
     rooted = [tidy(pattern) if pattern.startswith("/") else "*" + tidy(pattern) for pattern in patterns]
     globs = [fnmatch.translate(glob) for pattern in rooted for glob in (pattern, f"{pattern}/*")]
-    return re.compile("|".join(globs) or r"(?!)")
+    try:
+        return re.compile("|".join(globs) or r"(?!)")
+    except re.error as error:
+        raise Failure(Code.INVALID_INPUT, f"excludes holds a malformed pattern: {error.msg}") from None
 
 
 @dataclass(frozen=True)
@@ -34,19 +37,21 @@ class Scope:
     @classmethod
     def checked(cls, paths: Iterable[str], excludes: Iterable[str], outside: str, scratch: Iterable[str]) -> Scope:
         for path in paths:
+            limits.check_path(path)
             if not path.startswith("/") or not is_tidy(tidy(path)) or tidy(path) == "/":
                 message = f"paths must be absolute, below / and free of '..', not {path!r}"
                 raise Failure(Code.INVALID_INPUT, message, hint="Correct it, or omit `paths` to take the default.")
         if any(tidy(pattern) == "/" for pattern in excludes):
             raise Failure(Code.INVALID_INPUT, "excludes holds an empty pattern, or /")
         scope = cls(tuple(sorted({tidy(path) for path in paths})), tuple(excludes), outside, tuple(scratch))
+        if sum(len(pattern) + 1 for pattern in (*scope.excludes, *scope.scratch)) > limits.PATTERN_BYTES:
+            raise limits.exceeded("excludes", limits.PATTERN_BYTES, "characters")
+        if len(scope.paths) > limits.PARTS:
+            raise limits.exceeded("paths", limits.PARTS, "paths")
+        _matcher(scope.excludes)
         for path in filter(scope.is_excluded, scope.paths):
             raise Failure(Code.INVALID_INPUT, f"{path} is in paths, and excludes leaves all of it out")
         return scope
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Scope:
-        return cls(**{**data, **{key: tuple(data[key]) for key in ("paths", "excludes", "scratch")}})
 
     @cached
     def _excluded(self) -> re.Pattern[str]:

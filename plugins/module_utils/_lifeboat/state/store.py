@@ -9,15 +9,17 @@ import re
 import shutil
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
-from ..core.durable import make_private_folder, replace_file, sync_folder, synced_file
+from ..core.durable import make_private_folder, sync_folder, synced_file
 from ..core.errors import Code, Failure, host_io
+from ..core.text import printable
 from ..host.account import nearest_existing
 from .backup import HOLD_FILE, ID_PATTERN, MANIFEST_FILE, SETTINGS_FILE, SUMS_FILE, Backup
 from .capture import Capture, Write
+from .holes import write_with_holes
 from .layout import Layout
 from .manifest import SAFETY, Identity, Manifest
 
@@ -122,7 +124,7 @@ class Store(Shelf):
 
             def write(block: bytes) -> None:
                 checksum.update(block)
-                file.write(block)
+                write_with_holes(file, block)
 
             with synced_file(self._partial / name) as file:
                 yield write
@@ -160,13 +162,16 @@ class Store(Shelf):
             digest=capture.digest,
             outside=layout.outside,
             skipped=capture.skipped,
+            gaps=capture.gaps,
         )
 
     def _next_stamp(self, now: datetime) -> str:
         """IDs sort in the order of making, even on a host that booted with the wrong date."""
-        for newest in self.all()[:1]:
-            made = datetime.strptime(newest.id.partition("Z")[0], _STAMP).replace(tzinfo=timezone.utc)
-            now = max(now, made + timedelta(microseconds=1))
+        for newest in self.all():
+            # A folder from elsewhere may be named for a day that does not exist.
+            with suppress(ValueError, OverflowError):
+                made = datetime.strptime(newest.id.partition("Z")[0], _STAMP).replace(tzinfo=timezone.utc)
+                return max(now, made + timedelta(microseconds=1)).strftime(_STAMP)
         return now.strftime(_STAMP)
 
     def publish(self, manifest: Manifest) -> Backup:
@@ -178,7 +183,10 @@ class Store(Shelf):
     def hold(self, backup: Backup, reason: str) -> None:
         """Exempt a backup from retention."""
         with host_io(f"mark backup {backup.id} as held"):
-            replace_file(backup.folder / HOLD_FILE, f"{reason}\n".encode())
+            # An empty one holds too, so a kill can leave nothing half done.
+            with synced_file(backup.folder / HOLD_FILE) as file:
+                file.write(f"{printable(reason)}\n".encode())
+            sync_folder(backup.folder)
 
     def remove(self, backup: Backup) -> None:
         self.clear_remains()

@@ -3,58 +3,30 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import posixpath
 import tarfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import IO, Any, cast
+from typing import IO
 
 from ..core.errors import Code, Failure
+from . import holes, item
+from .item import NO_XATTRS, Item
+from .tarheader import RECORD, read_header
 
 BLOCK_SIZE = 1 << 20
-END_OF_ARCHIVE = bytes(1024)
-FOLDER = "folder"
+END_OF_ARCHIVE = bytes(2 * RECORD)
+_XATTR = "SCHILY.xattr."
 _TYPES = {
-    tarfile.DIRTYPE: FOLDER,
-    tarfile.SYMTYPE: "symlink",
-    tarfile.LNKTYPE: "hardlink",
-    tarfile.FIFOTYPE: "fifo",
-    tarfile.CHRTYPE: "character-device",
-    tarfile.BLKTYPE: "block-device",
+    tarfile.REGTYPE: item.FILE,
+    tarfile.DIRTYPE: item.FOLDER,
+    tarfile.SYMTYPE: item.SYMLINK,
+    tarfile.LNKTYPE: item.HARDLINK,
+    tarfile.FIFOTYPE: item.FIFO,
+    tarfile.CHRTYPE: item.CHARACTER_DEVICE,
+    tarfile.BLKTYPE: item.BLOCK_DEVICE,
 }
-
-
-class _ForwardOnly:
-    """Lets tarfile's faster seeking mode walk a stream, and remembers how the stream ended."""
-
-    def __init__(self, stream: IO[bytes]) -> None:
-        self._stream = stream
-        self._position = 0
-        self.last_read = b""
-
-    def tell(self) -> int:
-        return self._position
-
-    def read(self, size: int) -> bytes:
-        self.last_read = self._stream.read(size)
-        self._position += len(self.last_read)
-        return self.last_read
-
-    def seek(self, position: int) -> None:
-        while self._position < position and self.read(min(position - self._position, BLOCK_SIZE)):
-            pass
-
-    def blocks(self, size: int, subject: str) -> Iterator[bytes]:
-        while size > 0:
-            block = self.read(min(size, BLOCK_SIZE))
-            if not block:
-                raise _cut_short(subject)
-            size -= len(block)
-            yield block
-
-
-def _cut_short(subject: str) -> Failure:
-    return Failure(Code.BACKUP_INCOMPLETE, f"the archive of {subject} is cut short or malformed")
 
 
 @dataclass
@@ -64,66 +36,122 @@ class Entry:
     path: str
     info: tarfile.TarInfo
     blocks: Iterable[bytes]
+    nanoseconds: int
+    # By their names in the file system.
+    xattrs: Mapping[str, str]
+    # What the host showed, as in Item.
+    seen: bool = False
+    seen_xattrs: Mapping[str, str] | None = None
+    linked_to: str = ""
+    # Once the content is read: its checksum, and how much of it can be left as holes.
+    sha256: str = ""
+    zeros: int = 0
 
-    @property
-    def type(self) -> str:
-        return _TYPES.get(self.info.type, "file")
+    def content(self) -> Iterator[bytes]:
+        checksum, in_hole = hashlib.sha256(), False
+        for block in self.blocks:
+            checksum.update(block)
+            for is_zero in holes.zero_grains(block) if len(block) >= holes.GRAIN else ():
+                if is_zero:
+                    self.zeros += holes.GRAIN if in_hole else holes.GRAIN - holes.EDGES
+                in_hole = is_zero
+            yield block
+        self.sha256 = checksum.hexdigest()
 
-    def packed(self, name_of: Callable[[str], str], content: hashlib._Hash | None = None) -> Iterator[bytes]:
+    def packed(self, name_of: Callable[[str], str], *, hashing: bool = False) -> Iterator[bytes]:
         """The entry's bytes in a tar that spells paths with `name_of`."""
         info, link = self.info, self.info.linkname
-        info.name, info.uname, info.gname = name_of(self.path), "", ""
-        info.pax_headers = self._xattrs()
+        info.name = name_of(self.path)
+        xattrs = {**self.xattrs, **(self.seen_xattrs or {})}
+        info.pax_headers = {_XATTR + key: xattrs[key] for key in sorted(xattrs)}
+        if self.nanoseconds:
+            info.pax_headers["mtime"] = f"{info.mtime}.{self.nanoseconds:09d}"
         if info.islnk():
             info.linkname = name_of(link)
         header = info.tobuf(tarfile.PAX_FORMAT, "utf-8", "surrogateescape")
         info.linkname = link
         yield header
-        for block in self.blocks:
-            if content:
-                content.update(block)
-            yield block
-        if info.isreg() and info.size % tarfile.BLOCKSIZE:
-            yield bytes(-info.size % tarfile.BLOCKSIZE)
+        yield from self.content() if hashing else self.blocks
+        if info.size % RECORD:
+            yield bytes(-info.size % RECORD)
 
-    def _xattrs(self) -> dict[str, str]:
-        return {key: value for key, value in sorted(self.info.pax_headers.items()) if key.startswith("SCHILY.xattr.")}
-
-    def record(self, content: hashlib._Hash | None = None) -> dict[str, Any]:
-        """All that a restore must reproduce. Without `content`, this reads the blocks."""
+    def item(self) -> Item:
+        """This reads the content, unless `sha256` is known."""
         info = self.info
-        record = {"path": self.path, "type": self.type, "mode": info.mode & 0o7777, "uid": info.uid, "gid": info.gid}
-        if info.isreg():
-            if content is None:
-                content = hashlib.sha256()
-                for block in self.blocks:
-                    content.update(block)
-            record.update(size=info.size, sha256=content.hexdigest())
-        elif info.issym() or info.islnk():
-            record["target"] = info.linkname
-        elif info.ischr() or info.isblk():
-            record["device"] = [info.devmajor, info.devminor]
-        return {**record, "xattrs": xattrs} if (xattrs := self._xattrs()) else record
+        if info.isreg() and not self.sha256:
+            for _block in self.content():
+                pass
+        return Item(
+            self.path,
+            _TYPES[info.type],
+            info.mode,
+            info.uid,
+            info.gid,
+            info.size,
+            self.sha256 if info.isreg() else "",
+            info.linkname if info.issym() or info.islnk() else "",
+            (info.devmajor, info.devminor) if info.ischr() or info.isblk() else (),
+            self.xattrs,
+            int(info.mtime) * 10**9 + self.nanoseconds,
+            self.seen,
+            self.seen_xattrs or NO_XATTRS,
+            self.linked_to,
+        )
+
+    def become_link_to(self, path: str) -> None:
+        self.info.type, self.info.linkname, self.info.size, self.blocks = tarfile.LNKTYPE, path, 0, ()
 
 
-def read_entries(stream: IO[bytes], folder: str, subject: str) -> Iterator[Entry]:
-    """The entries of a tar whose names are relative to `folder`."""
-    source = _ForwardOnly(stream)
-    try:
-        tar = tarfile.TarFile(fileobj=cast(IO[bytes], source), encoding="utf-8", errors="surrogateescape")
-        # Older Pythons raise an error when asked for the first entry of an empty archive.
-        is_empty = tar.offset == 0
-        while not is_empty and (info := tar.next()):
-            cast(Any, tar).members.clear()
+class _Source:
+    def __init__(self, stream: IO[bytes], subject: str, code: Code) -> None:
+        self._stream, self._subject, self._code = stream, subject, code
+        self._position = 0
+        self._length = None
+        if stream.seekable():
+            self._length = stream.seek(0, os.SEEK_END)
+            stream.seek(0)
+
+    def malformed(self, why: object) -> Failure:
+        return Failure(self._code, f"the archive of {self._subject} is cut short or malformed: {why}")
+
+    def read(self, size: int) -> bytes:
+        block = self._stream.read(size)
+        if len(block) < size:
+            raise self.malformed("it ends too soon")
+        self._position += size
+        return block
+
+    def blocks_until(self, end: int) -> Iterator[bytes]:
+        while self._position < end:
+            yield self.read(min(end - self._position, BLOCK_SIZE))
+
+    def pass_on_to(self, end: int) -> None:
+        if self._length is not None and self._position < end <= self._length:
+            self._position = self._stream.seek(end)
+        for _block in self.blocks_until(end):
+            pass
+
+    def entries(self, folder: str) -> Iterator[Entry]:
+        while True:
+            try:
+                header = read_header(self.read)
+            except ValueError as error:
+                raise self.malformed(error) from error
+            if header is None:
+                return
+            info, nanoseconds = header
             if info.islnk():
                 info.linkname = posixpath.join(folder, info.linkname)
-            blocks = source.blocks(info.size if info.isreg() else 0, subject)
-            yield Entry(posixpath.join(folder, info.name), info, blocks)
-    except tarfile.TarError as error:
-        raise _cut_short(subject) from error
-    # tarfile takes a stream that stops between two entries for a whole one.
-    if source.last_read != bytes(tarfile.BLOCKSIZE):
-        raise _cut_short(subject)
+            xattrs = {key[len(_XATTR) :]: text for key, text in info.pax_headers.items() if key.startswith(_XATTR)}
+            end = self._position + info.size
+            path = posixpath.join(folder, info.name)
+            yield Entry(path, info, self.blocks_until(end), nanoseconds, xattrs or NO_XATTRS)
+            self.pass_on_to(end + -end % RECORD)
+
+
+def read_entries(stream: IO[bytes], folder: str, subject: str, code: Code = Code.BACKUP_INCOMPLETE) -> Iterator[Entry]:
+    """The entries of a tar whose names are relative to `folder`. Damage is a failure with that code."""
+    return _Source(stream, subject, code).entries(folder)
 
 
 def in_large_blocks(pieces: Iterable[bytes]) -> Iterator[bytes]:

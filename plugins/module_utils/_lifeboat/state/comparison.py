@@ -1,0 +1,71 @@
+"""How the entries of a container stand to those of a part."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from ..engine.filesystem import Filesystem
+from .backup import Index
+from .hostview import HostView
+from .item import ACCESS_ACL, DEFAULT_ACL, FOLDER, Item
+from .sight import Sight
+from .tarstream import Entry
+
+
+class Comparison:
+    def __init__(self, index: Index) -> None:
+        self._index = index
+        # Each path that was met, and whether it is a folder.
+        self.found: dict[str, bool] = {}
+        self.differing: list[str] = []
+        # Folders with extended attributes that the backup lacks. Writing a folder again does not remove them.
+        self.marked: list[str] = []
+        self.sockets: list[str] = []
+        self.saw_all = False
+        self.has_acls = False
+        self._current: set[str] = set()
+        self._occupied: dict[str, int] = {}
+
+    def take(self, fs: Filesystem, entries: Iterable[Entry]) -> None:
+        with HostView(fs) as view:
+            sight = Sight(view)
+            for entry in entries:
+                sight.complete(entry)
+                self._take(item := entry.item())
+                if item.size:
+                    self._occupied[item.path] = item.size - entry.zeros
+        self.sockets, self.saw_all = sight.sockets, sight.saw_all
+
+    def _take(self, item: Item) -> None:
+        self.found[item.path] = item.type == FOLDER
+        self.has_acls |= ACCESS_ACL in item.seen_xattrs or DEFAULT_ACL in item.seen_xattrs
+        if (saved := self._index.get(item.path)) is None:
+            return
+        extra = item.seen_xattrs.keys() - saved.all_xattrs.keys() - {ACCESS_ACL, DEFAULT_ACL}
+        if extra and saved.seen and item.type == saved.type == FOLDER:
+            self.marked.append(item.path)
+            item = item._replace(seen_xattrs={key: text for key, text in item.seen_xattrs.items() if key not in extra})
+        if not saved.is_like(item):
+            self.differing.append(item.path)
+        elif saved.is_as_old_as(item):
+            self._current.add(item.path)
+
+    @property
+    def lacking(self) -> list[str]:
+        return [path for path in self._index if path not in self.found]
+
+    def to_write(self) -> set[str]:
+        """A file that is already right is left alone, so that it keeps its holes and whatever we cannot see.
+
+        A folder is always written, for its time. So are all the names of a file, if one is.
+        """
+        stale = {path for path, item in self._index.items() if item.type == FOLDER or path not in self._current}
+        heads: dict[str, str] = {}
+        for path, item in self._index.items():
+            if item.first_name:
+                heads[path] = heads.get(item.first_name, item.first_name)
+        stale.update([head for path, head in heads.items() if path in stale])
+        return stale | {path for path, head in heads.items() if head in stale}
+
+    def bytes_freed(self, written: set[str]) -> int:
+        return sum(size for path, size in self._occupied.items() if path in written or path not in self._index)

@@ -1,0 +1,71 @@
+"""What a restore must not do to this container, whatever the backup says of itself. Nothing here writes."""
+
+from __future__ import annotations
+
+import posixpath
+
+from ..core import paths
+from ..core.errors import Code, Failure
+from ..engine.filesystem import VOLUME, Filesystem
+from .backup import Index
+from .item import FOLDER, SYMLINK
+from .manifest import Part
+
+
+def _conflict(message: str) -> Failure:
+    return Failure(Code.RESTORE_CONFLICT, message)
+
+
+def check_way_to(fs: Filesystem, root: str) -> None:
+    """What leads to a state path is not state, so a link or a file there is neither followed nor replaced."""
+    for folder in reversed(list(paths.ancestors(root))):
+        if (stat := fs.stat(folder)) is None:
+            return
+        if stat.link_target:
+            raise _conflict(f"{paths.parent(root)} goes through a symlink in this container")
+        if not stat.is_folder:
+            raise _conflict(f"{folder}, which leads to {root}, is not a folder in this container")
+
+
+def check_mounts(fs: Filesystem, part: Part, index: Index) -> None:
+    deleted = set(part.deleted)
+    for mount in fs.mounts:
+        saved = index.get(mount.path)
+        # A new image may put a volume where the old one had a plain folder. That can be filled.
+        is_fillable = saved and saved.type == FOLDER and mount.kind == VOLUME and mount.writable
+        if saved and not is_fillable and (mount.path != part.root or mount.kind == VOLUME) and fs.can_write(part.top):
+            raise _conflict(f"the backup holds {mount.path}, where this container has a mount")
+        if mount.path in deleted:
+            raise _conflict(f"the backup deletes {mount.path}, where this container has a mount")
+        for folder in paths.ancestors(mount.path):
+            if folder in deleted or (folder in index and index[folder].type != FOLDER):
+                raise _conflict(f"the backup has no folder at {folder}, above a mount")
+    for path in deleted:
+        if (holder := fs.holder(path)).path != "/" and not fs.can_write(path):
+            raise _conflict(f"the backup deletes {path}, which is in the mount at {holder.path}")
+
+
+def links_to_mounts(fs: Filesystem) -> set[str]:
+    """Symlinks that lead to a mount. If one changed, the host's files would turn up where they can be deleted."""
+    links = set()
+    for destination in {paths.tidy(mount["Destination"]) for mount in fs.container.mounts}:
+        if all(mount.path != destination for mount in fs.mounts):
+            for step in (destination, *paths.ancestors(destination)):
+                place = posixpath.join(fs.resolve(paths.parent(step)), posixpath.basename(step))
+                if (stat := fs.stat(place)) and stat.link_target:
+                    links.add(place)
+    return links
+
+
+def check_mounts_stay(fs: Filesystem) -> None:
+    """The engine shows only the end of a chain of links, so a change in the middle is noticed once it is made."""
+    if Filesystem(fs.engine, fs.container).mounts != fs.mounts:
+        raise _conflict("the restore has changed a symlink that leads to a mount")
+
+
+def leaves_its_mount(fs: Filesystem, index: Index, path: str) -> bool:
+    """Docker refuses to unpack, into a folder, a relative symlink that points out of that folder."""
+    item = index[path]
+    if item.type != SYMLINK or item.target.startswith("/"):
+        return False
+    return not paths.is_within(posixpath.normpath(f"{paths.parent(path)}/{item.target}"), fs.holder(path).path)

@@ -1,0 +1,89 @@
+"""What a container has done to its image's files since a backup of all that it wrote."""
+
+from __future__ import annotations
+
+from ..core import paths
+from ..core.errors import Code, Failure
+from ..engine.filesystem import ADDED, Filesystem
+from . import upload
+from .backup import Index
+from .comparison import Comparison
+from .item import FOLDER
+from .layout import Layout
+from .manifest import Part
+from .reading import MANGLED, as_listed, odd_folder_of, outside_of, read
+from .scope import Scope
+from .tarstream import read_entries
+
+
+class LaterChanges:
+    def __init__(self, fs: Filesystem, scope: Scope, part: Part, index: Index, trees: list[str]) -> None:
+        self._fs, self._scope, self._index, self._trees = fs, scope, index, trees
+        self._odd_in_backup = set(part.odd_folders)
+        # The backup answers for what is at or below these.
+        self._is_open = outside_of([*part.deleted, *trees])
+        self.added: list[str] = []
+        self._to_copy: dict[str, bool] = {}
+        self._odd: set[str] = set()
+        self._protected: set[str] = set()
+        # An engine may go on listing what was put back.
+        self._put_back: set[str] = set()
+        self._odd_put_back: set[str] = set()
+
+    @property
+    def altered(self) -> list[str]:
+        return sorted({*self._to_copy, *self._odd})
+
+    def _is_later(self, path: str) -> bool:
+        if path in self._index or path in self._put_back or not self._is_open(path):
+            return False
+        saved_above = next((self._index[folder] for folder in paths.ancestors(path) if folder in self._index), None)
+        return not (saved_above and saved_above.type != FOLDER) and odd_folder_of(path) not in self._odd_in_backup
+
+    def find(self, listed: dict[str, int]) -> None:
+        layout = Layout(self._fs, self._scope, listed=listed)
+        layer, changes = layout.parts[0], layout.changes
+        self._protected = paths.ancestors_of_all([*layout.left_out, *self._trees])
+        self._odd = set(layer.odd_folders) - self._odd_in_backup - self._odd_put_back
+        self.added, self._to_copy = [], {}
+        if not any(map(self._is_later, changes)):
+            self._odd = set()
+            return
+        present = {entry.path: entry.info.isdir() for entry in layout.entries(layer)}
+        added = []
+        for path in filter(self._is_later, present):
+            if changes.get(as_listed(path)) != ADDED and not odd_folder_of(path):
+                # A folder's own owner and mode are put back. What is in it is listed by itself.
+                self._to_copy[path] = not present[path]
+            elif path not in self._protected:
+                added.append(path)
+        self.added = paths.topmost(added)
+        self._to_copy.update((path, True) for path in layer.deleted if self._is_later(path) and not odd_folder_of(path))
+        stays = outside_of(self.added)
+        self._odd = {path for path in self._odd if stays(path) and changes.get(path) != ADDED}
+        self._odd = {path for path in self._odd if self._is_later(f"{path}/{MANGLED}")}
+
+    def copy_from_image(self) -> None:
+        fs = self._fs
+        if not self.altered:
+            return
+        whole = {path for path, deep in self._to_copy.items() if deep}
+        deep = whole | self._odd
+        reads = [(path, path in deep) for path in self.altered if deep.isdisjoint(paths.ancestors(path))]
+        unmounted, not_whole = outside_of(mount.path for mount in fs.mounts_below("/")), outside_of(whole)
+
+        def wanted(path: str) -> bool:
+            is_asked = path in self._to_copy or not not_whole(path) or odd_folder_of(path) in self._odd
+            return is_asked and unmounted(path) and path not in self._index and not self._scope.is_excluded(path)
+
+        with upload.from_image(fs, reads, wanted) as tar:
+            shipped = {entry.path: entry.item() for entry in read_entries(tar, "/", "the image")}
+            for path, item in shipped.items():
+                if item.type != FOLDER and path in self._protected:
+                    message = f"the image has no folder at {path}, where this container has one with excluded files"
+                    raise Failure(Code.RESTORE_CONFLICT, message, hint="Move those files away, then run again.")
+            upload.upload(fs, fs.holder("/"), read_entries(tar, "/", "the image"))
+        found = Comparison(shipped)
+        found.take(fs, read(fs, [each for each in reads if each[0] in shipped or each[0] in self._odd], wanted))
+        self._put_back |= shipped.keys() - {*found.lacking, *found.differing}
+        self._odd_put_back |= self._odd - set(map(odd_folder_of, [*found.lacking, *found.differing]))

@@ -1,0 +1,65 @@
+"""Read chosen entries from a container."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+
+from ..core import paths
+from ..engine.filesystem import Filesystem
+from .tarstream import BLOCK_SIZE, Entry, read_entries
+
+MANGLED = "\ufffd"
+_UNDECODABLE = re.compile("[\udc80-\udcff]")
+
+Wanted = Callable[[str], bool]
+
+
+def as_listed(path: str) -> str:
+    """A path as the engine's list of changes spells it."""
+    return path if path.isascii() else _UNDECODABLE.sub(MANGLED, path)
+
+
+def odd_folder_of(path: str) -> str | None:
+    """The folder above the first name in the path that the list of changes cannot spell."""
+    before, mangled, _after = as_listed(path).partition(MANGLED)
+    return paths.parent(before) if mangled else None
+
+
+def outside_of(folders: Iterable[str]) -> Wanted:
+    exact = frozenset(folders)
+    if len(exact) > 50:
+        return lambda path: path not in exact and exact.isdisjoint(paths.ancestors(path))
+    prefixes = tuple(f"{folder}/" for folder in exact)
+    return lambda path: path not in exact and not path.startswith(prefixes)
+
+
+def read(fs: Filesystem, reads: Iterable[tuple[str, bool]], wanted: Wanted) -> Iterator[Entry]:
+    """The wanted entries at or, for a deep read, below each path. A path that is not there yields nothing."""
+    for path, deep in reads:
+        # Hard links whose first name is not wanted, so that their content went by without being kept.
+        orphans: dict[str, list[Entry]] = {}
+        for entry in _read_path(fs, path, deep):
+            if not wanted(entry.path):
+                continue
+            if entry.info.islnk() and not wanted(entry.info.linkname):
+                orphans.setdefault(entry.info.linkname, []).append(entry)
+            else:
+                yield entry
+        for first, *others in orphans.values():
+            for entry in _read_path(fs, first.path, deep=False):
+                yield entry
+                for other in others:
+                    other.become_link_to(first.path)
+                    yield other
+
+
+def _read_path(fs: Filesystem, path: str, deep: bool) -> Iterator[Entry]:
+    stream = fs.read(path, BLOCK_SIZE if deep else 1 << 15)
+    if stream is None:
+        return
+    with stream:
+        for entry in read_entries(stream, paths.parent(path), path):
+            yield entry
+            if not deep:
+                return

@@ -1,0 +1,71 @@
+"""Write entries into a container."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import IO
+
+from ..core.errors import Failure, host_io
+from ..engine.client import Engine
+from ..engine.filesystem import Filesystem, Mount
+from .hostview import HostView
+from .item import ACCESS_ACL, DEFAULT_ACL, Item
+from .reading import Wanted, read
+from .sight import Sight
+from .tarstream import END_OF_ARCHIVE, Entry, in_large_blocks
+
+# The kernel's encoding of an ACL with no entries. Setting it removes the one that is there.
+_NO_ACL = "\2\0\0\0"
+
+
+def upload(fs: Filesystem, mount: Mount, entries: Iterable[Entry]) -> None:
+    name_of = partial(fs.name_in, mount)
+    fs.write(mount, in_large_blocks(piece for entry in entries for piece in entry.packed(name_of)))
+
+
+def as_saved(entry: Entry, item: Item, *, clear_acls: bool) -> Entry:
+    """A new entry inherits its folder's default ACL, and a folder that stays keeps its own."""
+    if clear_acls and item.seen and not (item.first_name or entry.info.issym()):
+        names = (ACCESS_ACL, DEFAULT_ACL) if entry.info.isdir() else (ACCESS_ACL,)
+        entry.xattrs = {**dict.fromkeys(names, _NO_ACL), **entry.xattrs}
+    if item.linked_to:
+        entry.become_link_to(item.linked_to)
+    return entry
+
+
+def _reader_name(container_id: str) -> str:
+    return f"lifeboat-image-reader-{container_id[:12]}"
+
+
+def discard_image_reader(engine: Engine, container_id: str) -> None:
+    if left_behind := engine.named(_reader_name(container_id)):
+        engine.remove(left_behind.id, anonymous_volumes=True)
+
+
+@contextmanager
+def from_image(fs: Filesystem, reads: list[tuple[str, bool]], wanted: Wanted) -> Iterator[IO[bytes]]:
+    """A tar of an image's files, which can only be read through a container.
+
+    That one never runs, and is gone before the files are used. So if a kill leaves it, the next run comes here too.
+    """
+    engine = fs.engine
+    body = {"Image": fs.container.image_id, "Entrypoint": ["/"], "NetworkDisabled": True}
+    discard_image_reader(engine, fs.container.id)
+    with host_io("keep an image's files in a temporary file"), tempfile.TemporaryFile() as spool:
+        try:
+            image = Filesystem(engine, engine.get(engine.create(_reader_name(fs.container.id), body)))
+            with HostView(image) as view:
+                sight = Sight(view)
+                for entry in read(image, reads, wanted):
+                    sight.complete(entry)
+                    spool.writelines(entry.packed(lambda path: path[1:]))
+        except Exception:
+            with suppress(Failure):
+                discard_image_reader(engine, fs.container.id)
+            raise
+        discard_image_reader(engine, fs.container.id)
+        spool.write(END_OF_ARCHIVE)
+        yield spool
