@@ -24,7 +24,8 @@ options:
     type: str
     required: true
   container_id:
-    description: A pin. The task fails, and touches nothing, unless the sandbox's container has this full 64-digit ID.
+    description: A pin. The task fails, and touches nothing, unless the sandbox's container has this ID. Its first 12
+      digits are enough.
     type: str
   state:
     description: The state to reach.

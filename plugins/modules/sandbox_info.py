@@ -20,7 +20,8 @@ options:
       - Without it, every OpenShell sandbox of the user is taken. A plain container must always be named.
     type: str
   container_id:
-    description: A pin. The task fails, and touches nothing, unless the sandbox's container has this full 64-digit ID.
+    description: A pin. The task fails, and touches nothing, unless the sandbox's container has this ID. Its first 12
+      digits are enough.
     type: str
   image:
     description: The image that RV(sandboxes[].up_to_date) is judged against. By default the container's own.

@@ -23,7 +23,8 @@ options:
       - Without it, every OpenShell sandbox of the user is taken. A plain container must always be named.
     type: str
   container_id:
-    description: A pin. The task fails, and touches nothing, unless the sandbox's container has this full 64-digit ID.
+    description: A pin. The task fails, and touches nothing, unless the sandbox's container has this ID. Its first 12
+      digits are enough.
     type: str
   allow_recreate:
     description: Whether a container may be replaced. E(NEMOCLAW_DISABLE_SUPERVISOR_RELAUNCH=1) also forbids it.
@@ -85,6 +86,10 @@ sandboxes:
       description: Its share of RV(actions).
       type: list
       elements: dict
+    gaps:
+      description: After a recreate, what M(lifeboat.recovery.sandbox_recreate) returns under this name.
+      type: dict
+      version_added: 0.3.0
     seconds:
       description: The time spent on it.
       type: float

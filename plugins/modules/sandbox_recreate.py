@@ -23,7 +23,7 @@ options:
     required: true
   container_id:
     description:
-      - The full 64-digit ID of the B(original) container, at every step.
+      - The ID of the B(original) container, at every step. Its first 12 digits are enough.
       - If a committed transaction has already replaced it, nothing changes.
     type: str
     required: true
@@ -125,6 +125,12 @@ transaction:
     run_state:
       description: How the sandbox is left at the end, which is V(running), V(paused) or V(stopped).
       type: str
+gaps:
+  description: What the transaction's backup left out (C(skipped)), cannot put back (C(not_carried)) or could not look
+    at (C(not_checked)), as M(lifeboat.recovery.sandbox_backup) returns them.
+  type: dict
+  returned: by the calls that begin or save
+  version_added: 0.3.0
 actions:
   description: What was done or, in check mode, would be, in order. Each has C(sandbox), C(action) and C(detail).
   returned: always

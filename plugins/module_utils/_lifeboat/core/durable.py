@@ -17,11 +17,19 @@ def sync_folder(folder: Path) -> None:
         os.close(descriptor)
 
 
+def _sync_way_to(path: Path) -> None:
+    """All of it, since a run that was killed may have made a folder and not synced it."""
+    disk = path.parent.stat().st_dev
+    for folder in path.parents:
+        if folder.stat().st_dev == disk and os.access(folder, os.R_OK | os.W_OK):
+            sync_folder(folder)
+
+
 def make_private_folder(folder: Path) -> None:
-    if not folder.is_dir():
-        make_private_folder(folder.parent)
-        folder.mkdir(mode=0o700, exist_ok=True)
-        sync_folder(folder.parent)
+    if missing := [each for each in (folder, *folder.parents) if not each.is_dir()]:
+        for each in reversed(missing):
+            each.mkdir(mode=0o700, exist_ok=True)
+        _sync_way_to(folder)
 
 
 def private_opener(path: str, flags: int) -> int:
@@ -36,10 +44,21 @@ def synced_file(path: Path) -> Iterator[BinaryIO]:
         os.fsync(file.fileno())
 
 
+def _draft_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.draft")
+
+
 def replace_file(path: Path, content: bytes) -> None:
     """Readers see the old content or the new. The caller holds a lock, so one draft name is enough."""
-    draft = path.with_name(f".{path.name}.draft")
-    with synced_file(draft) as file:
+    if not path.exists():
+        _sync_way_to(path.parent)
+    with synced_file(_draft_of(path)) as file:
         file.write(content)
-    draft.replace(path)
+    _draft_of(path).replace(path)
     sync_folder(path.parent)
+
+
+def discard_draft(path: Path) -> None:
+    """What `replace_file` leaves if it is cut off."""
+    if os.path.lexists(_draft_of(path)):
+        _draft_of(path).unlink()

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from enum import Enum, auto, unique
 from typing import Any
 
+from .concealed import quoted
 from .text import one_line
 
 _STATUS = "Run `ansible-playbook lifeboat.recovery.status`"
@@ -143,7 +144,7 @@ class Failure(Exception):
     def of(cls, error: Exception) -> Failure:
         if isinstance(error, Failure):
             return error
-        failure = cls(Code.INTERNAL_ERROR, f"unexpected {type(error).__name__}: {error}")
+        failure = cls(Code.INTERNAL_ERROR, f"unexpected {type(error).__name__}: {quoted(str(error))}")
         failure.__cause__ = error
         return failure
 

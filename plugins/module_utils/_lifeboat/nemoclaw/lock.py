@@ -22,6 +22,8 @@ from .registry import Row
 from .shields import Shields, read_record
 
 _WHILE_BUSY = Policy(0.1, 0.1, codes=frozenset({Code.SANDBOX_BUSY}))
+# Our tokens begin with this, so that what one of our runs left is told from what NemoClaw left.
+_OUR_MARK = "11feb0a7"
 
 
 def _host_identity() -> dict[str, str]:
@@ -44,11 +46,15 @@ def _is_dead(owner: dict[str, Any]) -> bool:
     return identity is None or owner.get("processIdentity") not in (None, identity)
 
 
+def _is_left_by_us(owner: dict[str, Any]) -> bool:
+    return str(owner.get("token")).startswith(_OUR_MARK) and isinstance(owner.get("pid"), int) and _is_dead(owner)
+
+
 class MutationLock:
     def __init__(self, row: Row) -> None:
         self._row, self._shields = row, Shields(row)
         self._path = row.state_folder / "mcp-lifecycle-locks" / f"{hashlib.sha256(row.name.encode()).hexdigest()}.lock"
-        self._token = str(uuid.uuid4())
+        self._token = _OUR_MARK + str(uuid.uuid4())[len(_OUR_MARK) :]
 
     def _gate(self, name: str) -> Path:
         return Path(f"{self._path}.{name}")
@@ -75,6 +81,8 @@ class MutationLock:
             raise self._contained(f"{path} is damaged")
         if not _is_dead(owner):
             raise self._busy(f"process {owner['pid']}")
+        if path == self._gate("reaper") and _is_left_by_us(owner):
+            return
         if path != self._path or owner.get("shieldsTakeoverToken") or self._shields.timer:
             raise self._contained("a process died while it held NemoClaw's lock, and NemoClaw will not take that back")
 
@@ -109,8 +117,20 @@ class MutationLock:
             with suppress(OSError, Failure):
                 self._remove(self._path, self._token)
 
+    def clear_our_remains(self) -> None:
+        """The caller holds the sandbox's own lock, so no other run of ours is at work on these files."""
+        with host_io("clear NemoClaw's lock"):
+            for file in self._path.parent.glob(f"{self._path.name}*.*-*-{_OUR_MARK}-*"):
+                file.unlink()
+            if _is_left_by_us(reaper := read_record(self._gate("reaper")) or {}):
+                self._remove(self._gate("reaper"), reaper["token"])
+            if _is_left_by_us(read_record(self._path) or {}):
+                self.check_gates()
+                self._reap()
+
     def _take(self) -> None:
         self.check_gates()
+        self.clear_our_remains()
         if os.path.lexists(self._path):
             self._reap()
         timer = self._shields.timer
@@ -166,12 +186,11 @@ class MutationLock:
             owner = self._row.file.parent.stat()
             os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
 
-    @staticmethod
-    def _remove(path: Path, token: Any) -> None:
+    def _remove(self, path: Path, token: Any) -> None:
         """Only the record with this token. It is moved aside first, so that a newer one can be put back."""
         if (read_record(path) or {}).get("token") != token:
             return
-        aside = Path(f"{path}.reclaim-{os.getpid()}-{uuid.uuid4()}")
+        aside = Path(f"{path}.reclaim-{os.getpid()}-{self._token}")
         with suppress(FileNotFoundError):
             path.rename(aside)
             if (read_record(aside) or {}).get("token") != token:

@@ -52,6 +52,7 @@ def _recover(host: Host, name: str, gateway: str | None, *, discovered: bool) ->
         "outcome": outcome,
         "container_id": container_id,
         "actions": actions,
+        "gaps": host.report.results.get("gaps"),
         "seconds": round(time.monotonic() - began, 2),
         "error": failure and failure.describe(),
     }, failure

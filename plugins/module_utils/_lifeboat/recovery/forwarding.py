@@ -203,6 +203,11 @@ class Forwarding:
                 self.ensure({int(port): bind}, prove=False)
 
 
+def put_back_others(sandbox: Sandbox, container_id: str, remembered: dict[str, str]) -> None:
+    others = {port: bind for port, bind in remembered.items() if int(port) not in agent_ports(sandbox)}
+    Forwarding(sandbox, container_id).put_back(others)
+
+
 def open_up(
     sandbox: Sandbox, container_id: str, remembered: dict[str, str], *, all_down: bool = False, to_model: bool = True
 ) -> None:

@@ -21,9 +21,9 @@ from ..state.scope import Scope
 from . import journal_values
 from .options import Health
 
-FORMAT = 2
-# Format 1 lacks only keys whose defaults say the same.
-_READABLE = (1, FORMAT)
+FORMAT = 3
+# Earlier formats lack only keys whose defaults say the same.
+_READABLE = (1, 2, FORMAT)
 JOURNAL_FILE = "journal.json"
 BEGUN, PREPARED, SAVED, STAGED, RESTORED, PROVEN = "begun", "prepared", "saved", "staged", "restored", "proven"
 COMMITTED, ROLLED_BACK = "committed", "rolled_back"
@@ -68,6 +68,8 @@ class Transaction:
     replacement_started: bool = False
     # The replacement's StartedAt when a rollback saved what it wrote.
     rescued_run: str | None = None
+    # What showed that the original could use a GPU.
+    gpus: list[str] = field(default_factory=list)
 
     @property
     def is_leased(self) -> bool:

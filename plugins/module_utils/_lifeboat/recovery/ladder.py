@@ -41,6 +41,7 @@ _SECOND_LOOK_SECONDS = 1.0
 
 def repair(sandbox: Sandbox, *, wake: bool) -> bool:
     """Whether it is stopped on purpose, and so left alone. With `wake` it never is."""
+    sandbox.clear_remains()
     if not gateway_repair.ensure(sandbox):
         return False
     found = None if sandbox.journal.is_unsettled else diagnose(sandbox)

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 from ..core.errors import Code, Failure
 from ..core.text import some_of
 from ..engine.container import RUNNING, Container
-from ..engine.filesystem import BIND, VOLUME, Filesystem
+from ..engine.filesystem import BIND, VOLUME, Filesystem, Mount
 from ..state.backup import Backup
 from ..state.layout import Layout
 from ..state.manifest import SAFETY
 from ..state.restore import Restoration
 from ..state.scope import Scope
+from ..state.upload import discard_image_reader
 from . import preflight, run_state, saving, shielding, space
 from .journal import Outage
 from .sandbox import Sandbox
@@ -41,7 +43,7 @@ def restore(sandbox: Sandbox, container: Container, backup: Backup) -> bool:
     shielding.check_no_timer(sandbox)
     run_state.check_comes_back(sandbox, container)
     layout = Layout(files, _safety_scope(backup), lenient=True)
-    space.check(sandbox, sandbox.store(), layout, for_recreate=False)
+    space.check(sandbox, sandbox.store(), layout, for_recreate=False, restoring=pending)
     _report_diff(sandbox, pending)
     if sandbox.act("restore", f"stop container {container.id}, save its state, and put backup {backup.id} in"):
         _begin(sandbox, Outage(container.id, run_state.note(sandbox, container), str(sandbox.options.store), backup.id))
@@ -62,15 +64,23 @@ def _restorations(sandbox: Sandbox, files: Filesystem, backup: Backup) -> list[R
         mount = files.holder(part.root or "/")
         if part.restored and part.storage == BIND:
             sandbox.warn(f"{part.root} is the host's own and is left alone; see {backup.folder / part.tar_file}")
-        elif part.restored and (restoration := Restoration.of(files, backup, part)).differences:
-            restoration.check_writable()
-            users = sandbox.engine.volume_users(mount.volume) if mount.kind == VOLUME else {}
-            users.pop(files.container.id, None)
-            if running := [user for user, status in users.items() if status in ("running", "paused", "restarting")]:
-                message = f"volume {mount.volume} is in use by {some_of(running)}"
-                raise Failure(Code.RESTORE_CONFLICT, message, hint="Stop those containers, then run again.")
-            pending.append(restoration)
+        elif part.restored:
+            restoration = Restoration.of(files, backup, part)
+            for text in restoration.warnings:
+                sandbox.warn(text)
+            if restoration.differences:
+                restoration.check_writable()
+                _check_not_in_use(sandbox, mount, files.container.id)
+                pending.append(restoration)
     return pending
+
+
+def _check_not_in_use(sandbox: Sandbox, mount: Mount, own_id: str) -> None:
+    users = sandbox.engine.volume_users(mount.volume) if mount.kind == VOLUME else {}
+    users.pop(own_id, None)
+    if running := [user for user, status in users.items() if status in ("running", "paused", "restarting")]:
+        message = f"volume {mount.volume} is in use by {some_of(running)}"
+        raise Failure(Code.RESTORE_CONFLICT, message, hint="Stop those containers, then run again.")
 
 
 def _report_diff(sandbox: Sandbox, pending: list[Restoration]) -> None:
@@ -93,6 +103,8 @@ def _begin(sandbox: Sandbox, outage: Outage) -> None:
 
 def finish(sandbox: Sandbox, outage: Outage, *, abandoned: bool = False) -> None:
     """Run an outage to its end. An abandoned one that had not begun to write is only undone."""
+    if abandoned and outage.safety_id:
+        discard_image_reader(sandbox.engine, outage.container_id)
     if sandbox.engine.inspect(outage.container_id) is None:
         sandbox.warn(f"container {outage.container_id} was removed in the middle of a restart or restore")
         _end(sandbox)
@@ -106,7 +118,11 @@ def finish(sandbox: Sandbox, outage: Outage, *, abandoned: bool = False) -> None
             failure = Failure.of(error)
             _put_back(sandbox, outage, failure)
         outage.written = True
-        sandbox.record()
+        # If nothing was overwritten, the next run only starts it anyway, so a full disk need not keep it down.
+        with nullcontext() if outage.safety_id else sandbox.attempting("journal the stop"):
+            sandbox.record()
+    if not outage.safety_id and (failure.code is Code.ENGINE_UNREACHABLE if failure else abandoned):
+        run_state.outlast_stop(sandbox, outage.container_id, outage.before)
     try:
         run_state.give_back(sandbox, outage.container_id, outage.before)
     except Failure as obstacle:
@@ -132,8 +148,13 @@ def _overwrite(sandbox: Sandbox, outage: Outage) -> None:
         safety = saving.save(sandbox, store, outage.container_id, _safety_scope(backup), SAFETY)
         sandbox.warn(f"what the restore overwrites is kept in {safety.folder}")
         # After a cut-off restore, the first copy is the one that is not half of each.
-        outage.safety_id, outage.saved_run = outage.safety_id or safety.id, run
-        sandbox.record()
+        first = outage.safety_id
+        outage.safety_id, outage.saved_run = first or safety.id, run
+        try:
+            sandbox.record()
+        except Failure:
+            outage.safety_id = first
+            raise
     _write(sandbox, outage, backup)
     if sandbox.engine.get(outage.container_id).started_at != run:
         raise Failure(Code.RESTORE_MISMATCH, "someone started the container in the middle of the restore")

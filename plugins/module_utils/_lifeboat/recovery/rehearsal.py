@@ -43,7 +43,10 @@ def check_prerequisites(sandbox: Sandbox, old: Container) -> Recipe:
     preflight.check_replaceable(sandbox, old)
     layout = Layout(sandbox.files(old.id), preflight.scope_for_replacing(sandbox))
     space.check(sandbox, sandbox.store(), layout, for_recreate=True)
-    recipe, arguments = recipes.read_recipe(gateway_of(sandbox), sandbox.name), recipes.arguments_of(old, IDLE)
+    recipe, arguments = (
+        recipes.read_recipe(gateway_of(sandbox), sandbox.name, sandbox.warn),
+        recipes.arguments_of(old, IDLE),
+    )
     if sandbox.act("rehearse", "create an idle sandbox with the same settings, compare it, and delete it"):
         _rehearse(sandbox, old, recipe, arguments)
     return recipe

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+from contextlib import nullcontext
 from typing import NoReturn
 
 from ..core.errors import Code, Failure
@@ -12,7 +13,7 @@ from ..state.backup import Backup
 from ..state.manifest import SAFETY, Part
 from ..state.restore import Restoration
 from . import ending, run_state, saving
-from .journal import ROLLED_BACK, Transaction
+from .journal import BEGUN, ROLLED_BACK, Transaction
 from .sandbox import Sandbox
 
 
@@ -28,18 +29,22 @@ def roll_back(sandbox: Sandbox, tx: Transaction, cause: Failure | None = None) -
         tx.state = ROLLED_BACK
         return
     try:
-        _undo(sandbox, tx)
+        _undo(sandbox, tx, was_cut_off=cause is None or cause.code is Code.ENGINE_UNREACHABLE)
     except Exception as error:
         raise _stranded(sandbox, tx, Failure.of(error), cause) from error
 
 
-def _undo(sandbox: Sandbox, tx: Transaction) -> None:
+def _undo(sandbox: Sandbox, tx: Transaction, *, was_cut_off: bool) -> None:
     engine = sandbox.engine
     new = engine.inspect(tx.new_id) if tx.new_id else engine.named(tx.staging_name)
     if engine.inspect(tx.old_id) is None:
         _give_up_on_original(sandbox, tx, new)
     tx.ending, tx.new_id = ROLLED_BACK, new.id if new else tx.new_id
-    sandbox.record()
+    # A full disk must not keep the original down. Until the replacement has run, any journal leads the same way.
+    with nullcontext() if new and new.has_run else sandbox.attempting("journal the rollback"):
+        sandbox.record()
+    if was_cut_off and tx.state == BEGUN:
+        run_state.outlast_stop(sandbox, tx.old_id, tx.before)
     _set_strangers_aside(sandbox, tx)
     if new:
         if new.status != "removing":
@@ -57,7 +62,8 @@ def _undo(sandbox: Sandbox, tx: Transaction) -> None:
         # The original is back, with its state. No later attempt could do more about the phase.
         if obstacle.code is not Code.REBUILD_REQUIRED:
             raise
-    ending.end(sandbox, tx, ROLLED_BACK)
+    with sandbox.attempting("journal the rollback"):
+        ending.end(sandbox, tx, ROLLED_BACK)
 
 
 def _give_up_on_original(sandbox: Sandbox, tx: Transaction, new: Container | None) -> NoReturn:
@@ -148,7 +154,8 @@ def _by_hand(sandbox: Sandbox, tx: Transaction) -> list[list[str]]:
     commands = sandbox.owner.discard_by_hand([*strangers, *filter(None, [new_id])], tx.old_id)
     if parked:
         commands.append(docker("rename", tx.old_id, tx.container_name))
-    commands.append(docker("update", f"--restart={restart}", tx.old_id))
+    if not sandbox.engine.is_podman:
+        commands.append(docker("update", f"--restart={restart}", tx.old_id))
     if tx.before.run_state != STOPPED:
         commands += sandbox.owner.start_by_hand(tx.old_id)
     if tx.before.run_state == PAUSED:

@@ -22,6 +22,14 @@ def take_down(sandbox: Sandbox, container_id: str) -> None:
     saving.saving_on_failure(sandbox, container_id, lambda: sandbox.owner.stop(container_id))
 
 
+def outlast_stop(sandbox: Sandbox, container_id: str, before: Before) -> None:
+    """The engine goes on with a stop whose caller is gone, and would finish it after we had found it running."""
+    container = sandbox.engine.get(container_id)
+    # The policy is cleared first, and OpenShell shows a stop in its phase.
+    if before.run_state != STOPPED and container.restart_policy == NO_RESTART and sandbox.owner.gateway() is None:
+        sandbox.engine.stop(container_id)
+
+
 def reach(sandbox: Sandbox, container_id: str, run_state: str) -> None:
     container = sandbox.engine.get(container_id)
     if run_state == STOPPED:

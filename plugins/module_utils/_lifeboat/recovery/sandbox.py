@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from ..core.errors import Code, Failure
+from ..core.durable import discard_draft, sync_folder
+from ..core.errors import Code, Failure, host_io
 from ..core.memo import cached
 from ..core.report import Report
 from ..engine.container import Container
@@ -127,9 +128,26 @@ class Sandbox:
             yield
 
     def _lock_journal(self) -> None:
-        if not self.report.check_mode:
-            self._locks.enter_context(lock.hold(self.folder / "lock", self.name))
+        if self.report.check_mode:
+            self.load()
+            return
+        self._locks.enter_context(lock.hold(self.folder / "lock", self.name))
         self.load()
+        with host_io("take over the journal"):
+            discard_draft(self.folder / JOURNAL_FILE)
+            if self.journal.is_unsettled:
+                # Its writer may have died before the sync, and we are about to act on it.
+                sync_folder(self.folder)
+
+    def clear_remains(self) -> None:
+        """What a killed run of ours left, that no journal accounts for."""
+        if not self.report.check_mode:
+            # Whatever needs the store or the registry reports their faults.
+            with suppress(Failure):
+                self.store().clear_remains()
+            with suppress(Failure):
+                if self.nemoclaw_lock:
+                    self.nemoclaw_lock.clear_our_remains()
 
     @cached
     def nemoclaw_lock(self) -> MutationLock | None:

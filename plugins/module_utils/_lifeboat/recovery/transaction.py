@@ -10,12 +10,12 @@ from typing import Any
 from ..core.errors import Code, Failure
 from ..core.retry import retry
 from ..core.text import some_of
-from ..engine.clone import Clone
 from ..engine.container import RUNNING, STOPPED, Container
+from ..engine.replacement import Replacement
 from ..state.backup import Backup
 from ..state.layout import Layout
 from ..state.manifest import SAFETY, TRANSACTION
-from . import dead_ends, ending, forwarding, health, preflight, rollback, run_state, saving, shielding, space
+from . import dead_ends, ending, forwarding, gpus, health, preflight, rollback, run_state, saving, shielding, space
 from .journal import BEGUN, COMMITTED, PREPARED, PROVEN, RESTORED, SAVED, STAGED, Transaction
 from .owner import IN_ONE_CALL, NEVER
 from .sandbox import Sandbox
@@ -43,9 +43,10 @@ def begin(
     scope = preflight.scope_for_replacing(sandbox)
     layout = Layout(files, scope)
     space.check(sandbox, sandbox.store(), layout, for_recreate=True)
-    saving.warn_of_gaps(sandbox, layout.skipped)
+    saving.foresee_gaps(sandbox, layout)
     if sandbox.owner.recreation() == IN_ONE_CALL:
         dead_ends.check_way_back(sandbox, old)
+    usable_gpus = gpus.usable(sandbox, old)
     before = run_state.note(sandbox, old)
     before.forwards.update(forwards or {})
     run_state.save_doomed_agent(sandbox, old, sandbox.scope)
@@ -65,6 +66,7 @@ def begin(
         keep_backup=True,
         named=sandbox.options.transaction_id is not None,
         needs_approval=needs_approval,
+        gpus=usable_gpus,
     )
     sandbox.record()
     return sandbox.journal.transaction
@@ -127,30 +129,15 @@ def _stage(sandbox: Sandbox, tx: Transaction) -> None:
     _check_original_at_rest(sandbox, tx)
     old = engine.get(tx.old_id)
     sandbox.owner.clear_for_swap(old.id)
-    clone = _clone_of(sandbox, tx, old)
+    clone = Replacement(engine, old, replace(tx.edits, empty_volumes=backup_of(sandbox, tx).empty_volumes))
     if tx.new_id is None:
         # It is born under a name that holds the transaction's ID, so that it is known even if this run dies now.
         found = engine.named(tx.staging_name)
-        tx.new_id = found.id if found else engine.create(tx.staging_name, clone.create_body())
+        tx.new_id = found.id if found else clone.create(tx.staging_name)
         sandbox.record()
-    attached = engine.get(tx.new_id).networks
-    for network in attached.keys() - clone.endpoints.keys():
-        engine.disconnect(tx.new_id, network)
-    for network in clone.endpoints.keys() - attached.keys():
-        engine.connect(tx.new_id, network, clone.endpoints[network])
-    if differences := clone.differences(engine.get(tx.new_id)):
-        raise Failure(Code.SETTINGS_DIFFER, f"the replacement differs from the original in {some_of(differences, 12)}")
+    clone.complete(tx.new_id)
     engine.rename(old.id, tx.parked_name)
     engine.rename(tx.new_id, tx.container_name)
-
-
-def _clone_of(sandbox: Sandbox, tx: Transaction, old: Container) -> Clone:
-    edits, references = tx.edits, (old.image_id, tx.edits.image_id, tx.edits.image_name)
-    old_image, new_image, tagged = (sandbox.engine.image(reference) or {} for reference in references)
-    # The tag is kept for people to read, but only while it means the pinned image.
-    name = edits.image_name if tagged.get("Id") == edits.image_id else edits.image_id
-    edits = replace(edits, image_name=name, empty_volumes=backup_of(sandbox, tx).empty_volumes)
-    return Clone(old, edits, old_image.get("Config") or {}, new_image.get("Config") or {})
 
 
 def _restore(sandbox: Sandbox, tx: Transaction) -> None:
@@ -171,6 +158,7 @@ def _prove(sandbox: Sandbox, tx: Transaction) -> None:
     sandbox.record()
     sandbox.owner.start(new.id)
     health.prove(sandbox, new.id, tx.health)
+    gpus.prove(sandbox, new.id, tx.gpus)
     if drifted := shielding.drifted(sandbox, new.id):
         raise Failure(Code.SHIELDS_ACCESS_FAILED, f"in the replacement, {some_of(drifted)} is not as Shields left it")
 
@@ -213,6 +201,9 @@ def _close(sandbox: Sandbox, tx: Transaction, to_model: bool) -> None:
             if not run_state.start_is_still_owed(sandbox, new_id, failure):
                 ending.end(sandbox, tx, COMMITTED, hold_because="the replacement failed its last proof")
             raise
+        if tx.run_state_after == RUNNING:
+            # Only the open transaction knows of these.
+            forwarding.put_back_others(sandbox, new_id, tx.before.forwards)
         ending.end(sandbox, tx, COMMITTED)
     if tx.run_state_after == RUNNING:
         forwarding.open_up(sandbox, new_id, tx.before.forwards, all_down=sandbox.report.check_mode, to_model=to_model)
