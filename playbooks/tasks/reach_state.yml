@@ -5,12 +5,12 @@
     lifeboat.recovery.sandbox_info: "{{ __lifeboat_target.sandbox_info }}"
   become: "{{ true if __lifeboat_target.user else omit }}"
   become_user: "{{ __lifeboat_target.user or omit }}"
-  loop: >-
-    {{ lifeboat_sandboxes | default(none) | lifeboat.recovery._targets(
-         lifeboat_names | default(none), lifeboat_users | default(none), lifeboat_options | default(none)) }}
+  loop: "{{ range(__lifeboat_targets | length) | list }}"
   loop_control:
-    loop_var: __lifeboat_target
+    loop_var: __lifeboat_index
     label: "{{ __lifeboat_target.label }}"
+  vars:
+    __lifeboat_target: "{{ __lifeboat_targets[__lifeboat_index] }}"
   when: __lifeboat_target.sandbox_info.name is undefined
   register: __lifeboat_found
   # One user's trouble is reported below, after the others' sandboxes have had their turn.
@@ -22,18 +22,20 @@
       lifeboat.recovery.sandbox: # noqa: args[module]
         state: "{{ __lifeboat_state }}"
         allow_recreate: >-
-          {{ lifeboat_allow_recreate | default(true) | bool
+          {{ (lifeboat_allow_recreate | default(none) is none or lifeboat_allow_recreate | bool)
              and __lifeboat_target.sandbox.allow_recreate | default(true) }}
         allow_rebuild: >-
-          {{ __lifeboat_target.sandbox.allow_rebuild | default(lifeboat_allow_rebuild | default(false)) }}
+          {{ __lifeboat_target.sandbox.allow_rebuild | default(lifeboat_allow_rebuild | default(false, true)) }}
       module_defaults:
-        lifeboat.recovery.sandbox: "{{ __lifeboat_target.sandbox }}"
+        lifeboat.recovery.sandbox: "{{ __lifeboat_target.sandbox | combine(__lifeboat_call.address) }}"
       become: "{{ true if __lifeboat_target.user else omit }}"
       become_user: "{{ __lifeboat_target.user or omit }}"
-      loop: "{{ __lifeboat_found.results | default([]) | lifeboat.recovery._each_sandbox }}"
+      loop: "{{ __lifeboat_found.results | default([]) | lifeboat.recovery._each_sandbox(__lifeboat_targets) }}"
       loop_control:
-        loop_var: __lifeboat_target
-        label: "{{ __lifeboat_target.label }}"
+        loop_var: __lifeboat_call
+        label: "{{ __lifeboat_call.label }}"
+      vars:
+        __lifeboat_target: "{{ __lifeboat_targets[__lifeboat_call.target] }}"
       register: __lifeboat_calls
   always:
     - name: Show the outcomes

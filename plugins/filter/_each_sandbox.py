@@ -15,15 +15,19 @@ options:
     description: Results of a loop of M(lifeboat.recovery.sandbox_info) over targets, skipped for those with a name.
     type: list
     elements: dict
+  targets:
+    description: The targets, in the order of that loop.
+    type: list
+    elements: dict
 """
 
 EXAMPLES = r"""
-targets: "{{ found.results | lifeboat.recovery._each_sandbox }}"
+calls: "{{ found.results | lifeboat.recovery._each_sandbox(targets) }}"
 """
 
 RETURN = r"""
 _value:
-  description: For each sandbox, its C(user) and C(label), and under C(sandbox) the options of that module.
+  description: For each sandbox, its C(label), the position of its C(target), and the C(address) to add to the options.
   type: list
   elements: dict
 """
@@ -32,15 +36,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 
-def each_sandbox(looks: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+def each_sandbox(looks: Sequence[Mapping[str, Any]], targets: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
     calls = []
-    for look in looks:
-        target = look[look["ansible_loop_var"]]
+    for position, (look, target) in enumerate(zip(looks, targets)):
         found = [{key: sandbox[key] for key in ("name", "gateway")} for sandbox in look.get("sandboxes", ())]
         for address in [{}] if "name" in target["sandbox"] else found:
             options = {**target["sandbox"], **address}
             label = f"{options['name']} of {target['user']}" if target["user"] else options["name"]
-            calls.append({"user": target["user"], "label": label, "sandbox": options})
+            calls.append({"label": label, "target": position, "address": address})
     return calls
 
 

@@ -62,7 +62,8 @@ def _as_list(value: Any, variable: str) -> list[Any]:
         return [word.strip() for word in value.split(",") if word.strip()]
     if not isinstance(value, Sequence):
         raise AnsibleFilterError(f"{variable} must be a list")
-    return list(value)
+    # A bare dash in YAML is a null.
+    return [item for item in value if item is not None]
 
 
 def _as_options(value: Any, where: str, known: set[str]) -> dict[str, Any]:
@@ -70,7 +71,13 @@ def _as_options(value: Any, where: str, known: set[str]) -> dict[str, Any]:
         raise AnsibleFilterError(f"{where} must be a dictionary; for bare names, use lifeboat_names")
     if unknown := sorted(map(str, set(value) - known)):
         raise AnsibleFilterError(f"{where} has the unknown key {unknown[0]}; the keys are {', '.join(sorted(known))}")
-    return {key: item for key, item in value.items() if item is not None}
+    return _without_nulls(value)
+
+
+def _without_nulls(options: Mapping[str, Any]) -> dict[str, Any]:
+    """A key that was left empty means its default, at any depth."""
+    given = {key: item for key, item in options.items() if item is not None}
+    return {key: _without_nulls(item) if isinstance(item, Mapping) else item for key, item in given.items()}
 
 
 def _described(sandboxes: Any) -> list[dict[str, Any]]:

@@ -10,10 +10,12 @@
         lifeboat.recovery.sandbox_recover: "{{ __lifeboat_target.sandbox_recover }}"
       become: "{{ true if __lifeboat_target.user else omit }}"
       become_user: "{{ __lifeboat_target.user or omit }}"
-      loop: "{{ lifeboat_sandboxes | lifeboat.recovery._targets(lifeboat_names, lifeboat_users, lifeboat_options) }}"
+      loop: "{{ range(__lifeboat_targets | length) | list }}"
       loop_control:
-        loop_var: __lifeboat_target
+        loop_var: __lifeboat_index
         label: "{{ __lifeboat_target.label }}"
+      vars:
+        __lifeboat_target: "{{ __lifeboat_targets[__lifeboat_index] }}"
       register: __lifeboat_calls
   always:
     - name: Publish the results

@@ -21,17 +21,19 @@
     lifeboat.recovery.sandbox_info: "{{ __lifeboat_target.sandbox_info }}"
   become: "{{ true if __lifeboat_target.user else omit }}"
   become_user: "{{ __lifeboat_target.user or omit }}"
-  loop: "{{ lifeboat_sandboxes | lifeboat.recovery._targets(lifeboat_names, lifeboat_users, lifeboat_options) }}"
+  loop: "{{ range(__lifeboat_targets | length) | list }}"
   loop_control:
-    loop_var: __lifeboat_target
+    loop_var: __lifeboat_index
     label: "{{ __lifeboat_target.label }}"
+  vars:
+    __lifeboat_target: "{{ __lifeboat_targets[__lifeboat_index] }}"
   register: __lifeboat_found
   failed_when: __lifeboat_found is failed or __lifeboat_found.host.problems | length > 0
 
 - name: Recreate each sandbox that needs it
   ansible.builtin.include_tasks: sandbox.yml
   vars:
-    __lifeboat_target: "{{ __lifeboat_pair.0.__lifeboat_target }}"
+    __lifeboat_target: "{{ __lifeboat_targets[__lifeboat_pair.0.__lifeboat_index] }}"
     lifeboat_sandbox: "{{ __lifeboat_pair.1 }}"
   loop: "{{ __lifeboat_found.results | default([]) | subelements('sandboxes') }}"
   loop_control:

@@ -11,7 +11,7 @@
         name: "{{ lifeboat_sandbox.name }}"
         container_id: "{{ lifeboat_sandbox.container_id }}"
         transaction_id: "{{ __lifeboat_id }}"
-        needs_approval: "{{ lifeboat_before_commit | length > 0 }}"
+        needs_approval: "{{ lifeboat_before_commit is truthy }}"
         state: prepared
       become: "{{ true if __lifeboat_target.user else omit }}"
       become_user: "{{ __lifeboat_target.user or omit }}"

@@ -25,7 +25,7 @@
   block:
     - name: Run your tasks before the stop
       ansible.builtin.include_tasks: "{{ lifeboat_before_stop }}"
-      when: lifeboat_before_stop | length > 0
+      when: lifeboat_before_stop is truthy
 
     - name: Recreate it in one call
       lifeboat.recovery.sandbox_recreate: # noqa: args[module]
@@ -51,7 +51,7 @@
           vars:
             lifeboat_transaction: "{{ __lifeboat_proven.transaction }}"
           when:
-            - lifeboat_before_commit | length > 0
+            - lifeboat_before_commit is truthy
             - __lifeboat_prepared.transaction.id == __lifeboat_id
 
         - name: Commit

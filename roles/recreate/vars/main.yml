@@ -1,4 +1,8 @@
 ---
+# Tasks loop over its positions: Ansible prints a loop's items, and an option can hold a credential.
+__lifeboat_targets: >-
+  {{ lifeboat_sandboxes | lifeboat.recovery._targets(lifeboat_names, lifeboat_users, lifeboat_options) }}
+
 # These are evaluated inside the loop over sandboxes.
 # ansible_check_mode knows only of --check, and not of the check_mode keyword.
 __lifeboat_checking: "{{ __lifeboat_pair.0.host.check_mode }}"
