@@ -1,13 +1,19 @@
 import json
+import subprocess
+import sys
 
 import pytest
-from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.core.text import one_line
+from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.core import concealed
+from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.core.text import may_hold_credential, one_line
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.engine.client import Output
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.openshell.errors import error_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.collection import COLLECTIONS
+from support.eavesdropper import Secrets
+from support.standin.display import error_report
 
-SECRET = "Zq81mXp0Lk27vBn4Rt65"
+SECRET = Secrets()("any")
 
 
 @pytest.mark.parametrize(
@@ -15,6 +21,9 @@ SECRET = "Zq81mXp0Lk27vBn4Rt65"
     [
         *("https://me:{}@proxy.invalid/", "Authorization: Bearer {}", "ssh-proxy --token {} --x", "API_KEY={}"),
         *('{{"password": "{}"}}', "?sig=1&signature={}&a=1", "key nvapi-{}", "sk-{}", "eyJhbGciOi.e30.{}"),
+        *("https://hook.invalid/a?x={}", "password: {}", "the token {} is bad", "{{'apiKey': '{}'}}", "DB_PASS={}"),
+        *("Cookie: a=b; c={}", "Authorization: Token {}", "Bearer\n{}", "--access-token {}", "my-key-ghp_{}"),
+        *("hf_{}", "xoxb-{}", "lsv2_pt_{}", "github_pat_{}", "/bot123456789:{}abcde/", "A" * 24 + ".abcdef.{}"),
         "-----BEGIN RSA PRIVATE KEY-----\n{}\n-----END RSA PRIVATE KEY-----",
     ],
 )
@@ -23,10 +32,64 @@ def test_secrets_are_redacted(shape):
 
 
 @pytest.mark.parametrize(
-    "text", ["task-summary-for-the-weekly-report", f"container {'a1' * 32}", "the token /x expired"]
+    "text",
+    [
+        "task-summary-for-the-weekly-report",
+        f"container {'a1' * 32}",
+        "the token /x/1/sandbox.jwt expired",
+        "cookie: it was rolled back",
+        "my-pypi-mirror-server",
+    ],
 )
 def test_ordinary_text_is_left_alone(text):
     assert one_line(text) == text
+
+
+@pytest.mark.parametrize(
+    "shape", ["nvapi-{}", "sk-ant-api03-{0}{0}{0}{0}", "https://me:{}@a.invalid/", "Bearer {0}{0}{0}", "{}"]
+)
+def test_a_secret_is_hidden_wherever_the_cli_wraps_it(shape, monkeypatch):
+    secret = Secrets()
+    monkeypatch.setattr(concealed, "_known", set())
+    if shape == "{}":
+        concealed.conceal([f"two words {secret('it')}"])
+    for indent in range(75):
+        stderr = error_report(f"{'x' * indent} {shape.format(secret('it'))} and more")
+        assert not secret.found_in(error_of(Output(1, "", stderr), "act").message), stderr
+
+
+@pytest.mark.parametrize(
+    "url", ["/health?ready=1", "http://" + "a1" * 16 + ".elb.invalid:3128", "/api/v1/healthcheckendpointforus"]
+)
+def test_an_ordinary_url_holds_no_credential(url):
+    assert not may_hold_credential(url)
+
+
+@pytest.mark.sweep("quadratic-text", share=0)
+@pytest.mark.parametrize("start", ["://", "token", "bearer", "cookie: ", "-----BEGIN PRIVATE KEY-----"])
+def test_no_long_word_takes_quadratic_time_to_redact(start):
+    assert is_redacted_in_time(*(f"{start!r} + {unit!r} * 250_000" for unit in "a1 -/:A"))
+
+
+@pytest.mark.parametrize(
+    "unit",
+    [
+        "eyJ-",
+        *(
+            pytest.param(unit, marks=pytest.mark.sweep("quadratic-text", share=0))
+            for unit in ("://", "://a/", "token ", "token:", "--a-", "-----BEGIN ", "\x1b[", "a.", "sk-")
+        ),
+    ],
+)
+def test_no_repetition_takes_quadratic_time_to_redact(unit):
+    assert is_redacted_in_time(f"{unit!r} * 200_000")
+
+
+def is_redacted_in_time(*expressions):
+    """A quadratic pattern would need minutes, and the kernel ends the process long before."""
+    program = f"from {concealed.__package__} import concealed, text\nfor said in [{', '.join(expressions)}]:\n"
+    program += "    concealed.conceal([said]); text.may_hold_credential(text.without_colour(said))"
+    return subprocess.call(["prlimit", "--cpu=20", sys.executable, "-c", program], cwd=COLLECTIONS) == 0
 
 
 @settings(derandomize=True, database=None, deadline=None)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 REDACTED = "<redacted>"
 _LONGEST_LINE = 700
@@ -57,6 +57,10 @@ def redact(text: str) -> str:
     for secret in _SECRETS:
         text = secret.sub(rf"\1{REDACTED}", text)
     return text
+
+
+def secret_spans(text: str) -> Iterator[tuple[int, int]]:
+    return ((found.end(1), found.end()) for secret in _SECRETS for found in secret.finditer(text))
 
 
 def may_hold_credential(url: str) -> bool:

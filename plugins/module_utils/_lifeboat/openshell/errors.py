@@ -11,8 +11,6 @@ from ..engine.client import Output
 
 _GLYPHS = re.compile("[\u00d7\u2502\u251c\u2570\u2500\u25b6]")
 _WRAP = re.compile("\n {0,8}\u2502 ")
-# The CLI breaks a word after some of its marks, and anywhere if it is longer than a line.
-_ENDS_INSIDE_WORD = re.compile(r"(?:\S[-/?+%]|\S{64})\Z")
 _GATEWAY_DOWN = (
     *("failed to connect to gateway", "tcp connect error", "client error (Connect)", "transport error"),
     *("No active gateway", "No gateway configured", "Unknown gateway"),
@@ -32,11 +30,13 @@ _STATUS_NAMES = {
 }
 
 
+def _lines(stderr: str) -> list[str]:
+    lines = (" ".join(_GLYPHS.sub(" ", line).split()) for line in _WRAP.split(without_colour(head(stderr))))
+    return [line for line in lines if line]
+
+
 def unwrapped(stderr: str) -> str:
-    """With broken words whole again, or a secret among them would lose its shape."""
-    lines = _WRAP.split(without_colour(head(stderr)))
-    text = "".join(line if _ENDS_INSIDE_WORD.search(line[-64:]) else f"{line} " for line in lines)
-    return " ".join(_GLYPHS.sub(" ", text).split()).removeprefix("Error: ")
+    return " ".join(_lines(stderr)).removeprefix("Error: ")
 
 
 def _squashed(text: str) -> str:
@@ -76,4 +76,5 @@ def error_of(output: Output, doing: str) -> Failure:
         code = Code.GATEWAY_UNREACHABLE
     elif complaint.has(*_NOT_READY):
         code = Code.SANDBOX_NOT_READY
-    return Failure(code, f"cannot {doing}: {quoted(unwrapped(output.stderr)) or f'exit status {output.status}'}")
+    said = quoted(*_lines(output.stderr)).removeprefix("Error: ")
+    return Failure(code, f"cannot {doing}: {said or f'exit status {output.status}'}")
