@@ -47,6 +47,7 @@ def calls_for(*replies):
         Output(0, GOOD.stdout + "more\n", ""),
         Output(0, GOOD.stdout, "a warning\n"),
         Output(1, GOOD.stdout, ""),
+        Output(None, GOOD.stdout, ""),
         Output(0, "GATEWAY_PID=478\n", ""),
         Output(0, "ALREADY_RUNNING\n", ""),
     ],

@@ -125,7 +125,7 @@ def persist(call: Callable[[], object], clock: Clock = CLOCK) -> None:
 
 def check_reply(output: Output, nonce: str) -> None:
     success = rf"v1 {nonce} complete (?:ok|already-running) [0-9]+ ([1-9][0-9]*)\nGATEWAY_PID=\1\n?"
-    if output.status or output.stderr.strip() or not re.fullmatch(success, output.stdout):
+    if output.status != 0 or output.stderr.strip() or not re.fullmatch(success, output.stdout):
         raise _failure_of(output)
 
 

@@ -36,7 +36,7 @@ def _ask(sandbox: Sandbox, container: Container, health: Health) -> None:
     if health.lacks_credential:
         health = _given_again(sandbox)
     if health.command:
-        if status := sandbox.owner.run(container.id, health.command).status:
+        if (status := sandbox.owner.run(container.id, health.command).status) != 0:
             problem = f"health.command exited with status {status}"
     elif health.http:
         answer = sandbox.owner.http_status(container, health.http["port"], health.http["path"])
