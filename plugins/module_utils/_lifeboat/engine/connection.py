@@ -130,7 +130,13 @@ def _client(endpoint: str, timeout: int) -> docker.APIClient:
             response._content = content
             return response
 
-    return Client(base_url=endpoint, version="auto", timeout=timeout)
+    try:
+        return Client(base_url=endpoint, version="auto", timeout=timeout)
+    except docker.errors.DockerException as error:
+        # The SDK wraps whatever goes wrong while it asks for the version.
+        if isinstance(error.__context__, Failure) and error.__context__.code is Code.LIMIT_EXCEEDED:
+            raise error.__context__ from None
+        raise
 
 
 class Connection:

@@ -1,0 +1,116 @@
+"""Past a limit comes a quick and clear refusal. The kernel ends a call that takes too much memory or processor time."""
+
+import contextlib
+import json
+import socketserver
+import threading
+
+import pytest
+from support.collection import PYTHON
+from support.scenes import only
+
+MIB = 1 << 20
+
+
+def capped(lifeboat, memory=512 * MIB, seconds=10):
+    lifeboat.python = ["prlimit", f"--as={memory}", f"--cpu={seconds}", PYTHON]
+    # Each thread's own heap would reserve address space that it never uses.
+    lifeboat.env["MALLOC_ARENA_MAX"] = "1"
+    return lifeboat
+
+
+def pour(connection, head, block):
+    with contextlib.suppress(OSError):
+        connection.sendall(head)
+        while True:
+            connection.sendall(block)
+
+
+def flood(status, block):
+    return lambda call: pour(call._client, f"HTTP/1.1 {status} X\r\nConnection: close\r\n\r\n[".encode(), block)
+
+
+@pytest.mark.sweep("endless-engine-replies", share=2)
+@pytest.mark.parametrize(
+    ("request_", "status"),
+    [("GET /version", 200), ("GET /info", 500), ("GET /containers/json", 200), ("GET .*/archive", 500)],
+)
+def test_an_endless_reply_of_the_engine(lifeboat, box, proxy, request_, status):
+    box.run()
+    proxy.on(request_, flood(status, b"0," * MIB), times=9)
+    result = capped(lifeboat).fails("limit-exceeded", "sandbox_backup", paths=["/sandbox"])
+    assert ("67,108,864 bytes" in result["msg"], "Nothing was changed" in result["error"]["hint"]) == (True, False)
+
+
+@pytest.mark.sweep("endless-changes", share=0)
+@pytest.mark.parametrize(
+    ("path", "memory", "named"), [("/a", 512, "entries"), ("/a" * 2000, 1400, "bytes")], ids=["many", "long"]
+)
+def test_an_endless_list_of_changes(lifeboat, box, proxy, path, memory, named):
+    box.run()
+    proxy.on("GET .*/changes", flood(200, f'{{"Path":"{path}","Kind":1}},'.encode() * 2000))
+    assert named in capped(lifeboat, memory * MIB, 30).fails("limit-exceeded", "sandbox_backup")["msg"]
+
+
+def test_a_refusal_in_the_middle_of_a_recreate_rolls_back(lifeboat, box, proxy):
+    old = box.run()
+    before = box.outline()
+    proxy.on("POST /containers/create", flood(500, b"x" * MIB))
+    assert "roll-back" in capped(lifeboat).fails("limit-exceeded", "sandbox_recreate", container_id=old).verbs
+    assert box.outline() == before
+
+
+def test_a_long_error_of_the_engine_is_cut_short(lifeboat, box, proxy):
+    proxy.on("GET /info", lambda call: call.answer(500, "it broke " + "eyJ- " * (4 * MIB)))
+    assert "it broke" in capped(lifeboat).fails("engine-refused", "sandbox_backup")["msg"]
+
+
+@pytest.mark.sweep("endless-cli", share=1)
+@pytest.mark.parametrize("stream", ["", ">&2"])
+def test_a_cli_that_never_stops_writing(nemo, cli, sandbox, stream):
+    cli.on("sandbox list", f"exec cat /dev/zero {stream}", always=True)
+    result = capped(nemo).fails("limit-exceeded", "sandbox", state="stopped")
+    assert ("`openshell sandbox list`" in result["msg"], result["changed"]) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("head", "block", "healthy"),
+    [(b"", b"HTTP/1.1 100 Continue\r\n\r\n", False), (b"HTTP/1.1 200 OK\r\n\r\n", b"x" * MIB, True)],
+    ids=["interim replies", "body"],
+)
+def test_an_endless_reply_to_a_health_check(lifeboat, box, head, block, healthy):
+    box.run("--network", "host")
+    with socketserver.TCPServer(("127.0.0.1", 0), lambda connection, *_: pour(connection, head, block)) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        found = only(capped(lifeboat).ok("sandbox_info", health={"http": {"port": server.server_address[1]}}))
+    assert (found["healthy"], "65,536 bytes" in str(found["error"])) == (healthy, not healthy)
+
+
+def doubling(line):
+    return "a0: &a0 {x: 1}\n" + "".join(f"a{n}: &a{n} {line.format(n - 1)}\n" for n in range(1, 60))
+
+
+@pytest.mark.sweep("oversized-files", share=2)
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        (doubling("[*a{0}, *a{0}]") + "restart_command: *a59", "20,000 values"),
+        (doubling("{{<<: [*a{0}, *a{0}]}}"), "20,000 values"),
+        ("[" * 100_000, "50 levels"),
+        ("#" * MIB, "262,144 bytes"),
+    ],
+    ids=["aliases", "merges", "nesting", "size"],
+)
+def test_a_profile_past_a_limit(nemo, sandbox, tmp_path, text, named):
+    (file := tmp_path / "profile.yml").write_text(text)
+    error = only(capped(nemo).ok("sandbox_info", profile=file))["error"]
+    assert (error["code"], named in error["msg"]) == ("limit-exceeded", True)
+
+
+@pytest.mark.parametrize("rows", [0, 10_001])
+def test_a_registry_past_a_limit(lifeboat, client, tmp_path, rows):
+    with open(tmp_path / "sandboxes.json", "w") as file:
+        json.dump({"sandboxes": {f"a{number}": {} for number in range(rows)}}, file)
+        file.truncate(None if rows else 1 << 40)
+    found = capped(lifeboat).ok("sandbox_info", name=None, workspace="none", nemoclaw_dir=tmp_path)
+    assert [problem["code"] for problem in found["host"]["problems"]] == ["limit-exceeded"]
