@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from ..core.errors import Code, Failure
@@ -65,13 +67,26 @@ def _save(sandbox: Sandbox, label: str | None, keep: int) -> None:
             backup, keep = None, keep if label else keep - 1
     elif backup is None:
         store.check_writable()
-        backup = saving.save_if_changed(sandbox, container.id, sandbox.scope, why, label)
+        with _pruning_if_full(sandbox, keep):
+            backup = saving.save_if_changed(sandbox, container.id, sandbox.scope, why, label)
     if backup:
         results["backup"] = backup.describe()
         saving.warn_of_gaps(sandbox, backup.manifest.skipped)
         if sandbox.report.actions:
             saving.warn_of_losses(sandbox, backup.manifest)
     saving.prune(sandbox, store, keep, (REGULAR, TRANSACTION))
+
+
+@contextmanager
+def _pruning_if_full(sandbox: Sandbox, keep: int) -> Iterator[None]:
+    """Otherwise a lower `keep` could never make room, because retention comes after the backup."""
+    try:
+        yield
+    except Failure as failure:
+        if failure.code is Code.NO_SPACE:
+            with sandbox.attempting("apply `keep`"):
+                saving.prune(sandbox, sandbox.store(), keep, (REGULAR, TRANSACTION))
+        raise
 
 
 def _save_for_transaction(sandbox: Sandbox) -> None:

@@ -74,7 +74,8 @@ class Capture:
         def counts(path: str) -> bool:
             return part.restored or not layout.scope.is_scratch(path)
 
-        self._state.update(json.dumps([part.root, part.restored, [*filter(counts, part.deleted)]]).encode())
+        deletions = [*filter(counts, [*part.deleted, *part.odd_folders])]
+        self._state.update(json.dumps([part.root, part.restored, deletions]).encode())
         for entry in layout.entries(part):
             sight.complete(entry)
             for piece in entry.packed(lambda path: path[1:], hashing=True):

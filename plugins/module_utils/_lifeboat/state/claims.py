@@ -9,7 +9,7 @@ import re
 
 from ..core import limits, paths
 from ..core.errors import Code, Failure
-from ..engine.filesystem import BIND, LAYER, VOLUME
+from ..engine.filesystem import LAYER
 from .item import FILE, FOLDER, Item
 from .manifest import Manifest, Part
 from .reading import outside_of
@@ -24,6 +24,8 @@ def check_manifest(manifest: Manifest) -> None:
         raise ValueError("a part has a negative size")
     limits.check_entries(sum(part.entries for part in parts), "the backup")
     _check_scope(scope)
+    if any(skipped.keys() != {"path", "reason"} for skipped in manifest.skipped):
+        raise ValueError("something that it skipped has no path or no reason")
     roots = [part.root for part in parts if part.root]
     if len({part.name for part in parts}) < len(parts) or len(set(roots)) < len(roots):
         raise ValueError("two parts have the same name or root")
@@ -48,7 +50,7 @@ def _check_scope(scope: Scope) -> None:
 
 
 def _is_declared_tree(part: Part, scope: Scope) -> bool:
-    if not (part.root and re.fullmatch(r"tree-[0-9]{1,9}", part.name)) or part.storage not in (LAYER, VOLUME, BIND):
+    if not (part.root and re.fullmatch(r"tree-[0-9]{1,9}", part.name)):
         return False
     if part.reads or part.deleted or part.odd_folders or scope.is_excluded(part.root):
         return False

@@ -8,11 +8,13 @@ from ..engine.filesystem import ADDED, Filesystem
 from . import upload
 from .backup import Index
 from .comparison import Comparison
+from .hostview import HostView
 from .item import FOLDER
 from .layout import Layout
 from .manifest import Part
 from .reading import MANGLED, as_listed, odd_folder_of, outside_of, read
 from .scope import Scope
+from .sight import has_gained_xattrs
 from .tarstream import read_entries
 
 
@@ -25,6 +27,8 @@ class LaterChanges:
         self.added: list[str] = []
         self._to_copy: dict[str, bool] = {}
         self._odd: set[str] = set()
+        self._clears_acls = False
+        self._unread: list[str] = []
         self._protected: set[str] = set()
         # An engine may go on listing what was put back.
         self._put_back: set[str] = set()
@@ -33,6 +37,15 @@ class LaterChanges:
     @property
     def altered(self) -> list[str]:
         return sorted({*self._to_copy, *self._odd})
+
+    @property
+    def marked(self) -> list[str]:
+        """Folders of the image that have gained extended attributes, which writing them again does not remove."""
+        with HostView(self._fs) as view:
+            return [path for path, deep in self._to_copy.items() if not deep and has_gained_xattrs(view, path)]
+
+    def sockets(self) -> list[str]:
+        return [path for path in self._unread if (stat := self._fs.stat(path)) and stat.is_socket]
 
     def _is_later(self, path: str) -> bool:
         if path in self._index or path in self._put_back or not self._is_open(path):
@@ -45,11 +58,14 @@ class LaterChanges:
         layer, changes = layout.parts[0], layout.changes
         self._protected = paths.ancestors_of_all([*layout.left_out, *self._trees])
         self._odd = set(layer.odd_folders) - self._odd_in_backup - self._odd_put_back
-        self.added, self._to_copy = [], {}
+        self.added, self._to_copy, self._unread = [], {}, []
         if not any(map(self._is_later, changes)):
             self._odd = set()
             return
-        present = {entry.path: entry.info.isdir() for entry in layout.entries(layer)}
+        now = Comparison({})
+        now.take(self._fs, layout.entries(layer))
+        present, self._clears_acls = now.found, now.has_acls
+        self._unread = [path for path in layout.expected(layer) if path not in present and not odd_folder_of(path)]
         added = []
         for path in filter(self._is_later, present):
             if changes.get(as_listed(path)) != ADDED and not odd_folder_of(path):
@@ -76,13 +92,14 @@ class LaterChanges:
             is_asked = path in self._to_copy or not not_whole(path) or odd_folder_of(path) in self._odd
             return is_asked and unmounted(path) and path not in self._index and not self._scope.is_excluded(path)
 
-        with upload.from_image(fs, reads, wanted) as tar:
-            shipped = {entry.path: entry.item() for entry in read_entries(tar, "/", "the image")}
+        with upload.from_image(fs, reads, wanted) as (tar, shipped):
             for path, item in shipped.items():
                 if item.type != FOLDER and path in self._protected:
                     message = f"the image has no folder at {path}, where this container has one with excluded files"
                     raise Failure(Code.RESTORE_CONFLICT, message, hint="Move those files away, then run again.")
-            upload.upload(fs, fs.holder("/"), read_entries(tar, "/", "the image"))
+            entries = read_entries(tar, "/", "the image")
+            ready = (upload.as_saved(each, shipped[each.path], clear_acls=self._clears_acls) for each in entries)
+            upload.upload(fs, fs.holder("/"), ready)
         found = Comparison(shipped)
         found.take(fs, read(fs, [each for each in reads if each[0] in shipped or each[0] in self._odd], wanted))
         self._put_back |= shipped.keys() - {*found.lacking, *found.differing}

@@ -62,7 +62,7 @@ class Restoration:
 
     @property
     def warnings(self) -> list[str]:
-        marked = [path for path in self._found.marked if path not in self.surplus]
+        marked = [path for path in self._marked() if path not in self.surplus]
         return [f"extended attributes added since the backup stay on {some_of(marked)}"] if marked else []
 
     def check_writable(self) -> None:
@@ -110,6 +110,9 @@ class Restoration:
 
     def _to_write(self) -> set[str]:
         return self._found.to_write()
+
+    def _marked(self) -> list[str]:
+        return self._found.marked
 
     def _links_out_of_mount(self) -> set[str]:
         if self.fs.holder(self.part.top).path == "/" or self.fs.engine.is_podman:
@@ -271,12 +274,15 @@ class _Changes(Restoration):
                 if self._is_saved_folder(path) and (stat := self.fs.stat(path)) and stat.link_target:
                     raise Failure(Code.RESTORE_CONFLICT, f"{path} is a folder in the backup and a symlink in the image")
 
+    def _marked(self) -> list[str]:
+        return self._found.marked + (self._later.marked if self._later else [])
+
     def _has_more_to_write(self) -> bool:
         """Making a folder again shows what of the image's it has lost."""
         return bool(self._later and self._later.altered)
 
     def _write(self) -> None:
-        for path in self.surplus:
+        for path in paths.topmost([*self.surplus, *(self._later.sockets() if self._later else ())]):
             self._remove(path)
         if self._later:
             self._later.copy_from_image()

@@ -99,6 +99,14 @@ def unlisted_changes(view: HostView, wanted: Callable[[str], bool], is_listed: C
                     yield path
 
 
+def has_gained_xattrs(view: HostView, path: str) -> bool:
+    """ACLs aside, which can be removed."""
+    with suppress(OSError, ValueError):
+        ours, theirs, *_lower = (_xattrs_at(place).keys() for place, _status in view.copies(path))
+        return bool(ours - theirs - {ACCESS_ACL, DEFAULT_ACL})
+    return False
+
+
 def _differ(ours: bytes, status: os.stat_result, theirs: bytes, shipped: os.stat_result) -> bool:
     if status.st_mode != shipped.st_mode or _xattrs_at(ours) != _xattrs_at(theirs):
         return True

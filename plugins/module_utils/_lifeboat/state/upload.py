@@ -11,6 +11,7 @@ from typing import IO
 from ..core.errors import Failure, host_io
 from ..engine.client import Engine
 from ..engine.filesystem import Filesystem, Mount
+from .backup import Index
 from .hostview import HostView
 from .item import ACCESS_ACL, DEFAULT_ACL, Item
 from .reading import Wanted, read
@@ -46,12 +47,12 @@ def discard_image_reader(engine: Engine, container_id: str) -> None:
 
 
 @contextmanager
-def from_image(fs: Filesystem, reads: list[tuple[str, bool]], wanted: Wanted) -> Iterator[IO[bytes]]:
-    """A tar of an image's files, which can only be read through a container.
+def from_image(fs: Filesystem, reads: list[tuple[str, bool]], wanted: Wanted) -> Iterator[tuple[IO[bytes], Index]]:
+    """A tar and an index of an image's files, which can only be read through a container.
 
     That one never runs, and is gone before the files are used. So if a kill leaves it, the next run comes here too.
     """
-    engine = fs.engine
+    engine, index = fs.engine, {}
     body = {"Image": fs.container.image_id, "Entrypoint": ["/"], "NetworkDisabled": True}
     discard_image_reader(engine, fs.container.id)
     with host_io("keep an image's files in a temporary file"), tempfile.TemporaryFile() as spool:
@@ -61,11 +62,12 @@ def from_image(fs: Filesystem, reads: list[tuple[str, bool]], wanted: Wanted) ->
                 sight = Sight(view)
                 for entry in read(image, reads, wanted):
                     sight.complete(entry)
-                    spool.writelines(entry.packed(lambda path: path[1:]))
+                    spool.writelines(entry.packed(lambda path: path[1:], hashing=True))
+                    index[entry.path] = entry.item()
         except Exception:
             with suppress(Failure):
                 discard_image_reader(engine, fs.container.id)
             raise
         discard_image_reader(engine, fs.container.id)
         spool.write(END_OF_ARCHIVE)
-        yield spool
+        yield spool, index
