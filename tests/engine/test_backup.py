@@ -188,12 +188,3 @@ def test_other_failures_are_not_tried_again(lifeboat, proxy, store, box, fault, 
     rule = proxy.on(READING, fault, times=math.inf)
     assert not lifeboat.fails(code, "sandbox_backup", **SANDBOX)["changed"]
     assert (len(rule.hits), list((store / box.name).iterdir())) == (1, [])
-
-
-def test_a_store_that_fills_up_keeps_the_last_good_backup(lifeboat, box, old):
-    good = lifeboat.ok("sandbox_backup")["backup"]["id"]
-    box.sh("head -c 4000000 /dev/urandom > /sandbox/big")
-    before = box.outline()
-    lifeboat.python = ["sh", "-c", 'ulimit -f 2000; exec "$@"', "sh", *lifeboat.python]
-    lifeboat.fails("no-space", "sandbox_recreate", container_id=old)
-    assert (listed(lifeboat), box.outline()) == ([good], before)

@@ -3,11 +3,15 @@
 import hashlib
 import json
 import math
+import os
 import shutil
 
 import pytest
+from support import forgery
 from support.collection import CHECKOUT, JOURNALS, for_gateway, journal_folders
+from support.images import build_image
 from support.plain import docker, tree
+from support.trees import inside
 
 SAMPLES = sorted((CHECKOUT / "tests/samples").glob("format-*"))
 
@@ -44,12 +48,28 @@ def test_a_released_journal_settles_and_a_released_backup_restores(lifeboat, box
 
     (backup,) = lifeboat.ok("sandbox_backup_info", verify=True)["backups"]
     assert (backup["verified"], backup["outside_changes"]) == (True, ["/etc/app.conf", "/etc/motd"])
+    assert "/sandbox" in backup["not_checked"]["xattrs"]
     lifeboat.ok("sandbox_restore", container_id=old, health={"settle": 0})
     assert tree(old, "/sandbox") == {
         "sandbox": (b"5", 0o755, 998, 998, ""),
         "sandbox/a.md": (b"0", 0o640, 998, 5, hashlib.sha256(b"memory\n").hexdigest()),
         "sandbox/link": (b"2", 0o777, 0, 0, "a.md"),
     }
+
+
+def test_a_released_backup_of_format_2_restores(lifeboat, box, store, client, image_tag):
+    shutil.copytree(CHECKOUT / "tests/samples/backup-format-2", store)
+    old = box.run(image=build_image(client, image_tag("odd"), files={"/sandbox/n\udcff": "deleted in the sample"}))
+    lifeboat.ok("sandbox_restore", container_id=old, allow_other_identity=True, health={"settle": 0})
+    file = inside(old, "/sandbox/a.md")
+    assert (file.read_text(), file.stat().st_mtime_ns) == ("memory\n", 1_700_000_000_123_456_789)
+    assert (os.getxattr(file, "user.note"), file.samefile(file.parent / ".openclaw/same.md")) == (b"\0\xff", True)
+    assert sorted(os.listdir(file.parent)) == [".openclaw", "SHIPPED.md", "a.md"]
+
+
+def test_a_backup_of_a_later_format_is_refused(lifeboat, box, store):
+    forgery.write(store / box.name / forgery.ID, [], format=3)
+    lifeboat.fails("format-unsupported", "sandbox_restore", container_id=box.run(), backup_id=forgery.ID)
 
 
 def test_a_released_journal_with_an_open_rebuild_settles(final_gateway, new_sandbox, store):

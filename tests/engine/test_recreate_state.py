@@ -1,6 +1,7 @@
 """What a recreate does to a plain container's files."""
 
 import json
+import os
 import tarfile
 from pathlib import Path
 
@@ -52,6 +53,29 @@ def test_b3_a_live_socket_is_skipped_and_listed(lifeboat, box, paths):
     assert {"path": "/sandbox/live.sock", "reason": "socket"} in backup["skipped"]
     recreate(lifeboat, box, paths=paths)
     assert "live.sock" not in box.sh("ls /sandbox")
+
+
+def test_b4_odd_names_round_trip_and_are_valid_json_in_results(lifeboat, box):
+    names = ["new\nline", "a\tb", "x link to y", "not\udcffutf8", "0" * 255]
+    old = box.run()
+    for name in names:
+        octal = "".join(f"\\{byte:03o}" for byte in os.fsencode(name))
+        box.sh(f'name=$(printf "{octal}"); echo "$name" | tee "/sandbox/$name" > "/etc/$name"')
+    before = tree(old, "/sandbox")
+    backup = lifeboat.ok("sandbox_backup", paths=["/sandbox"])["backup"]
+    assert set(backup["outside_changes"]) == {f"/etc/{name}".replace("\udcff", "\ufffd") for name in names}
+    box.sh("rm -r /sandbox/*")
+    restored = lifeboat.ok("sandbox_restore", container_id=old, health=AT_ONCE, diff=True)
+    assert set(restored["diff"][0]["after"]) > {f"/sandbox/{name}".replace("\udcff", "\\xff") for name in names}
+    recreate(lifeboat, box)
+    assert tree(box.name, "/sandbox") == before
+
+
+def test_b13_a_tmpfs_that_nobody_declared_is_named(lifeboat, box):
+    box.run("--tmpfs", "/sandbox/live")
+    result = lifeboat.ok("sandbox_backup")
+    assert result["backup"]["skipped"] == [{"path": "/sandbox/live", "reason": "tmpfs"}]
+    assert "/sandbox/live" in result.warned
 
 
 def test_b8_a_deleted_file_of_the_image_stays_deleted(lifeboat, box, paths):
@@ -175,7 +199,7 @@ def test_a_new_image_that_puts_a_volume_over_the_state_still_gets_the_state(life
     ],
 )
 @pytest.mark.parametrize("check", [True, False], ids=["check-mode", "for-real"])
-def test_state_that_cannot_be_saved_is_refused_before_the_stop(lifeboat, box, flags, path, named, check):
+def test_b13_b14_state_that_cannot_be_saved_is_refused_before_the_stop(lifeboat, box, flags, path, named, check):
     old = box.run(*flags)
     before = inspect(old)
     result = lifeboat.fails("state-path-invalid", "sandbox_recreate", container_id=old, paths=[path], check=check)

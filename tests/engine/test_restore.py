@@ -1,5 +1,6 @@
 """Restoring a backup in place, into a plain container."""
 
+import hashlib
 import math
 import tarfile
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 from support.plain import IDLE, docker, inspect, tree
 from support.proxy import kill_before, refuse
 from support.scenes import AT_ONCE
+from support.waiting import wait_until
 
 SANDBOX = {"paths": ["/sandbox"]}
 FILLING = r"PUT /containers/\w+/archive"
@@ -85,7 +87,7 @@ def test_excluded_files_are_left_alone(lifeboat, box):
 
 
 @pytest.mark.parametrize("file", ["tree-1.tar", "tree-1.index.jsonl", "manifest.json", "SHA256SUMS"])
-def test_a_damaged_backup_is_refused_by_name_before_the_target_is_touched(lifeboat, box, backup, proxy, file):
+def test_b6_a_damaged_backup_is_refused_by_name_before_the_target_is_touched(lifeboat, box, backup, proxy, file):
     path = Path(backup["path"], file)
     content = bytearray(path.read_bytes())
     content[len(content) // 2] ^= 1
@@ -142,6 +144,47 @@ def test_half_a_restore_never_runs_and_the_next_run_finishes_it(lifeboat, box, b
         before,
         ["saved", "SHIPPED.md", "a.md"],
     )
+
+
+def test_b10_an_agent_that_polls_never_sees_half_a_restore(lifeboat, box, tmp_path):
+    (host := tmp_path / "host").mkdir()
+    poll = "trap 'exit 0' TERM; while :; do echo $(cat /sandbox/cron/*) >> /host/seen; sleep 0.02; done"
+    box.run("--volume", f"{host}:/host", command=("sh", "-c", poll))
+    jobs = "cd /sandbox; mkdir -p cron; rm -f cron/*; for i in $(seq {}); do echo {} > cron/$i; done"
+    box.sh(jobs.format(20, "old"))
+    lifeboat.ok("sandbox_backup", **SANDBOX)
+    box.sh(jobs.format(40, "new"))
+    whole = {" ".join(["old"] * 20), " ".join(["new"] * 40)}
+
+    def last_look_is(word, count):
+        looks = (host / "seen").read_text().splitlines()
+        return looks[-1:] == [" ".join([word] * count)]
+
+    wait_until(lambda: last_look_is("new", 40), "a look at the new jobs")
+    (host / "seen").write_text("")
+    wait_until(lambda: last_look_is("new", 40), "another look")
+    restore(lifeboat, box)
+    lifeboat.ok("sandbox_recreate", container_id=box.id, health=AT_ONCE, **SANDBOX)
+    wait_until(lambda: last_look_is("old", 20), "a look at the restored jobs")
+    assert set((host / "seen").read_text().splitlines()) == whole
+
+
+def test_b11_keys_and_commented_files_are_restored_unchanged(lifeboat, box):
+    files = {
+        "identity/device.json": '{"privateKeyPem": "-----BEGIN PRIVATE KEY-----\\nMC4CAQ"}',
+        "config.yaml": "# why\r\napi_key:   nvapi-0123456789abcdef  # rotate\r\n",
+        "openclaw.json": '\ufeff{ // a note\n  "password": "hunter2", /* and */ }\n',
+    }
+    box.run()
+    box.sh("mkdir /sandbox/identity")
+    for name, text in files.items():
+        docker("exec", box.name, "sh", "-c", 'printf %s "$1" > "/sandbox/$0"', name, text)
+    lifeboat.ok("sandbox_backup", **SANDBOX)
+    box.sh("cd /sandbox; echo '<redacted>' | tee identity/device.json config.yaml openclaw.json")
+    restore(lifeboat, box)
+    assert {name: box.sh(f"sha256sum < /sandbox/{name}").split()[0] for name in files} == {
+        name: hashlib.sha256(text.encode()).hexdigest() for name, text in files.items()
+    }
 
 
 def test_b18_a_volume_that_is_a_host_folder_is_the_hosts_own(lifeboat, box, tmp_path):

@@ -1,0 +1,30 @@
+"""Runs the modules as a user who may use the engine and cannot read its folders, as one in group `docker` is."""
+
+import importlib
+import os
+
+from support.launcher import PLUGINS
+
+
+def become(lifeboat, account):
+    lifeboat.preload = [__name__, account.uid, account.gid]
+    lifeboat.options.update(docker_host=account.docker_host, store=account.home / "store")
+    lifeboat.options["nemoclaw_dir"] = account.home / "no-nemoclaw"
+    lifeboat.env["HOME"] = str(account.home)
+
+
+def install(uid, gid):
+    """The checkout and the interpreter may be in root's home, so the change of user comes after the imports."""
+    adapter = importlib.import_module(f"{PLUGINS}.module_utils._module")
+    for late in ("_strptime", "encodings.idna", "netrc"):
+        importlib.import_module(late)
+    require_sdk = adapter.require_sdk
+
+    def as_the_user():
+        os.chdir("/")
+        os.setgroups([])
+        os.setgid(gid)
+        os.setuid(uid)
+        require_sdk()
+
+    adapter.require_sdk = as_the_user
