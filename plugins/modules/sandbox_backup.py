@@ -37,6 +37,7 @@ options:
   keep:
     description:
       - How many of the newest backups to keep.
+      - It is applied also when the backup fails for lack of space.
       - Labelled backups, held ones and safety copies do not count, and go only with O(state=absent).
     type: int
     default: 7
@@ -125,6 +126,19 @@ backup:
       description: Sockets and mounts that were left out, each with C(path) and C(reason).
       type: list
       elements: dict
+    not_carried:
+      description:
+        - What a restore of it cannot put back, as lists of paths under C(xattrs), C(holes), C(hard_links) and
+          C(deletions).
+      type: dict
+      version_added: 0.3.0
+      sample: {"holes": ["/sandbox/disk.img"]}
+    not_checked:
+      description:
+        - What the engine does not tell and this user could not look at on the host, as lists of state paths under
+          C(xattrs), C(subsecond_times), C(holes), C(hard_links), C(sockets), C(same_size_edits) and C(deletions).
+      type: dict
+      version_added: 0.3.0
     held:
       description: Why retention will not remove it, if that is so.
       type: str

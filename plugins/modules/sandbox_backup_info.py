@@ -17,7 +17,7 @@ options:
     type: str
     required: true
   verify:
-    description: Read every backup whole, and check it against its checksums.
+    description: Read every backup whole, and check it against its checksums and its own index.
     type: bool
     default: false
 attributes:
@@ -92,6 +92,19 @@ backups:
       description: Sockets and mounts that were left out, each with C(path) and C(reason).
       type: list
       elements: dict
+    not_carried:
+      description:
+        - What a restore of it cannot put back, as lists of paths under C(xattrs), C(holes), C(hard_links) and
+          C(deletions).
+      type: dict
+      version_added: 0.3.0
+      sample: {"holes": ["/sandbox/disk.img"]}
+    not_checked:
+      description:
+        - What the engine does not tell and this user could not look at on the host, as lists of state paths under
+          C(xattrs), C(subsecond_times), C(holes), C(hard_links), C(sockets), C(same_size_edits) and C(deletions).
+      type: dict
+      version_added: 0.3.0
     held:
       description: Why retention will not remove it, if that is so.
       type: str

@@ -13,6 +13,7 @@ description:
   - Verifies the backup, stops the container, saves what it holds as a safety copy, replaces the state, reads it back,
     and returns the container to the run state that it had. A failed write is undone from the safety copy.
   - What the backup lacks is removed from the state paths. Bind mounts are the host's files, and are never written.
+  - A backup whose files disagree with each other, or reach outside the paths that it declares, is refused first.
   - Repeating a finished restore of one backup into one container changes nothing, so that newer work survives.
 options:
   name:
