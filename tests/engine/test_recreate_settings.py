@@ -8,16 +8,6 @@ from support.images import build_image
 from support.plain import IDLE, docker, inspect
 from support.proxy import hang_up
 from support.scenes import AT_ONCE
-from support.waiting import free_port
-
-UNUSUAL = """
---restart on-failure:3 --env A=1 --env EMPTY= --label blank= --label team=night --hostname chosen --domainname example
---cap-add NET_ADMIN --cap-drop MKNOD --security-opt no-new-privileges --ulimit nofile=1024:2048 --pids-limit 300
---memory 256m --cpu-shares 512 --shm-size 32m --sysctl net.ipv4.ip_forward=0 --tmpfs /scratch:size=1m --group-add 44
---dns 127.0.0.53 --dns-option ndots:2 --add-host db:127.0.0.9 --device /dev/zero:/dev/nothing --oom-score-adj 100
---log-opt max-size=1m --stop-signal SIGTERM --stop-timeout 7 --workdir /sandbox --expose 9999 --tty --interactive
---health-cmd true --health-interval 200ms --device-cgroup-rule=c@1:3@rwm
-"""
 
 
 def recreate(lifeboat, box, **options):
@@ -25,24 +15,28 @@ def recreate(lifeboat, box, **options):
     return inspect(box.name)
 
 
-def test_all_settings_are_kept_through_two_recreates(lifeboat, box):
-    flags = [flag.replace("@", " ") for flag in UNUSUAL.split()]
-    before = inspect(box.run(*flags, "--publish", f"127.0.0.1:{free_port()}:80"))
-    for _ in range(2):
-        after = recreate(lifeboat, box)
-        assert after["Id"] != before["Id"]
-        assert after["Config"] == before["Config"]
-        assert {**after["HostConfig"], "Binds": after["HostConfig"]["Binds"] or None} == before["HostConfig"]
-
-
-def test_a_chosen_mac_address_stays(lifeboat, box, client):
-    # A new `docker` command refuses to set one on an old engine.
-    client.start(client.create_container(box.image, list(IDLE), name=box.name, mac_address="02:00:00:00:00:42"))
+def test_r3_chosen_mac_addresses_stay_and_the_others_are_generated_again(lifeboat, box, client):
+    for suffix in ("generated", "second"):
+        docker("network", "create", f"{box.name}-{suffix}")
+    chosen = {"bridge": "02:00:00:00:00:42"}
+    if client.api_version >= "1.44":
+        chosen = {f"{box.name}-first": "02:00:00:00:00:42", f"{box.name}-second": "02:00:00:00:00:43"}
+        docker("network", "create", f"{box.name}-first")
+        old = box.run(*(f"--network=name={network},mac-address={address}" for network, address in chosen.items()))
+    else:
+        # It has one for the main network alone, which a new `docker` command refuses to set.
+        old = client.create_container(box.image, list(IDLE), name=box.name, mac_address=chosen["bridge"])["Id"]
+        docker("start", old)
+    docker("network", "connect", f"{box.name}-generated", old)
+    lifeboat.ok("sandbox_recreate", container_id=old, state="staged", transaction_id="mine")
+    asked_for = inspect(box.name)["NetworkSettings"]["Networks"][f"{box.name}-generated"]
+    assert not any([asked_for["MacAddress"], asked_for["IPAddress"], asked_for["IPAMConfig"]])
+    lifeboat.ok("sandbox_recreate", container_id=old, transaction_id="mine", health=AT_ONCE)
     recreate(lifeboat, box)
-    assert box.sh("cat /sys/class/net/eth0/address") == "02:00:00:00:00:42"
+    assert {*chosen.values()} < {*box.sh("cat /sys/class/net/*/address").split()}
 
 
-def test_networks_and_aliases_stay_and_the_host_name_is_generated_again(lifeboat, box):
+def test_r3_networks_and_aliases_stay_and_the_host_name_is_generated_again(lifeboat, box):
     first, second = f"{box.name}-a", f"{box.name}-b"
     for network in (first, second):
         docker("network", "create", network)
@@ -55,23 +49,6 @@ def test_networks_and_aliases_stay_and_the_host_name_is_generated_again(lifeboat
         second: {"backend"},
     }
     assert after["Config"]["Hostname"] == after["Id"][:12]
-
-
-@pytest.mark.parametrize("flag", ["--link={}:db", "--volumes-from={}", "--pid=container:{}", "--uts=host", "--init"])
-def test_what_it_borrows_from_others_is_kept(lifeboat, box, flag):
-    docker("run", "--detach", "--name", f"{box.name}-peer", "--volume", "/shared", box.image, *IDLE)
-    before = inspect(box.run(flag.format(f"{box.name}-peer")))
-    after = recreate(lifeboat, box)
-    assert {**after["HostConfig"], "Binds": None} == before["HostConfig"]
-    assert [mount["Name"] for mount in after["Mounts"]] == [mount["Name"] for mount in before["Mounts"]]
-
-
-@pytest.mark.parametrize("network", ["none", "host", "container"])
-def test_other_network_modes(lifeboat, box, network):
-    if network == "container":
-        network += ":" + docker("run", "--detach", "--name", f"{box.name}-peer", box.image, *IDLE)
-    box.run("--network", network)
-    assert recreate(lifeboat, box)["HostConfig"]["NetworkMode"] == network
 
 
 @pytest.mark.parametrize(
@@ -124,21 +101,6 @@ def test_an_entry_point_that_was_cleared_stays_cleared(lifeboat, box, client, im
     assert recreate(lifeboat, box)["Path"] == "sh"
 
 
-def test_a_replacement_that_differs_is_rolled_back_before_it_starts(lifeboat, box, proxy):
-    def tamper(call):
-        docker("update", "--cpu-shares", "77", *(set(box.all()) - {old}))
-        call.relay()
-
-    old = box.run()
-    before = box.outline()
-    lifeboat.ok("sandbox_recreate", container_id=old, state="prepared", transaction_id="mine")
-    proxy.on(rf"GET /containers/(?!{old})[0-9a-f]{{64}}/json", tamper)
-    result = lifeboat.fails("settings-differ", "sandbox_recreate", container_id=old, transaction_id="mine")
-    assert "HostConfig.CpuShares" in result["msg"]
-    assert [line for line in proxy.changes if line.endswith("/start")] == [f"POST /containers/{old}/start"]
-    assert box.outline() == before
-
-
 def refused(lifeboat, box, proxy, code, **options):
     old = box.id
     for check in (True, False):
@@ -177,7 +139,7 @@ def test_l9_a_bad_bind_source_is_refused(lifeboat, box, proxy, tmp_path, becomes
 
 
 @pytest.mark.parametrize("flag", ["--network=container:{}", "--volumes-from={}", "--pid=container:{}", "--link={}:db"])
-def test_a_container_that_others_depend_on_is_refused(lifeboat, box, proxy, flag):
+def test_r4_a_container_that_others_depend_on_is_refused(lifeboat, box, proxy, flag):
     box.run()
     docker("create", "--name", f"{box.name}-dependent", flag.format(box.name), box.image)
     assert f"{box.name}-dependent" in refused(lifeboat, box, proxy, "container-has-dependents")

@@ -60,11 +60,10 @@ def build_image(client, tag, *, files=None, changes=()) -> str:
         **{f"/usr/local/bin/{script.name}": (script.read_bytes(), 0o755) for script in _AGENT.iterdir()},
         **{re.sub(r"^/(s?bin)/", r"/usr/\1/", path): content for path, content in (files or {}).items()},
     }
-    repository, _, version = tag.partition(":")
     progress = client.import_image_from_data(
         _archive(contents, links),
-        repository=repository,
-        tag=version or None,
+        # Podman 4 ignores a tag that is given apart.
+        repository=tag,
         changes=[
             f"LABEL lifeboat.test={tag}",
             "ENV PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",

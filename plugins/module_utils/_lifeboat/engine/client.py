@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import struct
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +9,12 @@ from ..core.errors import Code, Failure
 from ..core.retry import wait_until
 from .connection import Connection, translated
 from .container import PAUSED, STOPPED, Container
+from .exec_stream import read_output
 
 # Diffing, sizing and removing say nothing until they are done, and take longer the more files there are.
 SILENT_WORK_SECONDS = 3600.0
-_MOST_EXEC_OUTPUT = 1 << 20
+# From this API version on, a container can be created on several networks, each with a MAC address of its own.
+PER_NETWORK_SETTINGS = (1, 44)
 
 
 @dataclass(frozen=True)
@@ -175,13 +176,10 @@ class Engine:
         with translated(doing):
             exec_id = self._api.exec_create(container_id, argv, user=user, environment=env)["Id"]
             reply = self.connection.request("POST", f"/exec/{exec_id}/start", json={}, stream=True, seconds=seconds)
-        streams = {1: b"", 2: b""}
         with self.connection.body(reply, doing, 1 << 16) as body:
-            while len(header := body.read(8)) == 8:
-                stream, length = struct.unpack(">BxxxL", header)
-                streams[stream] = (streams.get(stream, b"") + body.read(length))[:_MOST_EXEC_OUTPUT]
+            stdout, stderr = read_output(body, doing, seconds)
         with translated(doing):
             if not wait_until(lambda: not self._api.exec_inspect(exec_id)["Running"], seconds):
                 raise Failure(Code.ENGINE_UNREACHABLE, f"cannot {doing}: it did not end in {seconds:g} s")
             status = self._api.exec_inspect(exec_id)["ExitCode"]
-        return Output(status, streams[1].decode(errors="replace"), streams[2].decode(errors="replace"))
+        return Output(status, stdout, stderr)

@@ -76,13 +76,13 @@ class Clone:
         config["Image"] = self._edits.image_name
         return config
 
-    def create_body(self) -> dict[str, Any]:
+    def create_body(self, *, all_networks: bool = False) -> dict[str, Any]:
         body = {**self._config, "HostConfig": self._host_config}
         if str(self._host_config.get("NetworkMode")).startswith("container:"):
             # The engine refuses these here, and merges the image's back in.
             body["ExposedPorts"] = None
-        if name := self._old.main_network:
-            body["NetworkingConfig"] = {"EndpointsConfig": {name: self.endpoints[name]}}
+        if names := [name for name in self.endpoints if all_networks or name == self._old.main_network]:
+            body["NetworkingConfig"] = {"EndpointsConfig": {name: self.endpoints[name] for name in names}}
         return body
 
     def differences(self, new: Container) -> list[str]:

@@ -1,4 +1,4 @@
-"""A container's files, through the archive API. It works on dead containers and needs nothing inside them."""
+"""A container's files, through Docker's archive API. It works on dead containers and needs nothing inside them."""
 
 from __future__ import annotations
 
@@ -11,16 +11,20 @@ import tarfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from stat import S_ISDIR, S_ISLNK, S_ISSOCK
+from typing import Any
 
 from ..core import paths
 from ..core.errors import Code, Failure
 from ..core.memo import cached
+from . import overlay
 from .client import SILENT_WORK_SECONDS, Engine
 from .connection import translated
 from .container import Container
+from .podman_files import PodmanFiles
 
 LAYER, VOLUME, BIND, TMPFS, SYSTEM = "layer", "volume", "bind", "tmpfs", "system"
-CHANGED, ADDED, DELETED = 0, 1, 2
+CHANGED, ADDED, DELETED = overlay.CHANGED, overlay.ADDED, overlay.DELETED
 
 _SYSTEM_MOUNTS = ("/dev", "/proc", "/sys", "/etc/hosts", "/etc/hostname", "/etc/resolv.conf")
 # Bits of Go's os.FileMode, in which the engine reports a file's type.
@@ -57,11 +61,14 @@ class Filesystem:
         self.container = container
         self._connection = engine.connection
         self._archive = f"/containers/{container.id}/archive"
+        self._podman = PodmanFiles(engine, container.id) if engine.is_podman else None
         self._check_bind_sources()
 
     def _check_bind_sources(self) -> None:
         """Any archive call, like a start, would make a root-owned folder where a bind source is missing."""
         binds = [mount for mount in self.container.mounts if mount["Type"] == BIND]
+        if self._podman:
+            binds = [bind for bind in binds if not self._podman.is_made_at_start(bind)]
         for bind in binds:
             try:
                 os.stat(bind["Source"])
@@ -70,7 +77,7 @@ class Filesystem:
                 raise Failure(Code.BIND_SOURCE_INVALID, message) from None
             except PermissionError:
                 continue
-        if binds:
+        if binds and not self._podman:
             try:
                 # Only a reply with a body carries the reason why the mounts could not be made.
                 if probe := self.read("/.dockerenv", 4096):
@@ -93,8 +100,16 @@ class Filesystem:
             path, kind, volume = self.resolve(mount["Destination"]), mount["Type"], mount.get("Name") or ""
             if kind == VOLUME:
                 kind = _kind_of_volume(self.engine.volume_options(volume))
-            found[path] = Mount(path, kind, bool(mount.get("RW")), mount.get("Source") or "", volume)
+            found[path] = Mount(path, kind, bool(mount.get("RW")), self._source_of(mount), volume)
         return sorted(found.values(), key=lambda mount: mount.path, reverse=True)
+
+    def _source_of(self, mount: dict[str, Any]) -> str:
+        """The engine names a volume's root, even where only a folder of it is mounted."""
+        for declared in self.container.host_config.get("Mounts") or []:
+            part = (declared.get("VolumeOptions") or {}).get("Subpath")
+            if part and paths.tidy(declared["Target"]) == paths.tidy(mount["Destination"]):
+                return f"{mount['Source']}/{part}"
+        return mount.get("Source") or ""
 
     def holder(self, path: str) -> Mount:
         return next(mount for mount in self.mounts if paths.is_within(path, mount.path))
@@ -123,6 +138,9 @@ class Filesystem:
         self.engine.get(self.container.id)
 
     def stat(self, path: str) -> Stat | None:
+        if self._podman:
+            mode, real = self._podman.stat(path) or (0, "")
+            return Stat(S_ISDIR(mode), S_ISSOCK(mode), real if S_ISLNK(mode) else None) if mode else None
         with self._unless_absent(path, f"look at {path} in container {self.container.id}"):
             reply = self._connection.request("HEAD", self._archive, params={"path": os.fsencode(path)})
             stat = json.loads(base64.b64decode(reply.headers["X-Docker-Container-Path-Stat"]))
@@ -132,6 +150,8 @@ class Filesystem:
 
     def resolve(self, path: str) -> str:
         """Follow every symlink on the way."""
+        if self._podman:
+            return self._podman.resolve(path)
         real = "/"
         for name in filter(None, paths.tidy(path).split("/")):
             real = posixpath.join(real, name)
@@ -142,6 +162,8 @@ class Filesystem:
 
     def changes(self) -> dict[str, int]:
         """How the writable layer differs from the image. Bytes that are not UTF-8 arrive as U+FFFD."""
+        if self._podman and (found := self._podman.changes()) is not None:
+            return found
         with translated(f"list the changes of container {self.container.id}"):
             path = f"/containers/{self.container.id}/changes"
             rows = self._connection.request("GET", path, seconds=SILENT_WORK_SECONDS).json()
@@ -149,6 +171,8 @@ class Filesystem:
 
     def read(self, path: str, buffer_size: int) -> io.BufferedReader | None:
         """A tar of the path, with names relative to its parent. It descends into mounts."""
+        if self._podman:
+            return self._podman.read(path, buffer_size)
         doing = f"read {path} from container {self.container.id}"
         with self._unless_absent(path, doing):
             reply = self._connection.request("GET", self._archive, params={"path": os.fsencode(path)}, stream=True)
@@ -157,6 +181,9 @@ class Filesystem:
 
     def write(self, mount: Mount, tar: Iterable[bytes] | bytes, *, seconds: float | None = None) -> None:
         """Unpack a tar whose names come from `name_in`. Aiming at the mount lets a read-only root allow it."""
+        if self._podman:
+            self._podman.write(mount.path, [tar] if isinstance(tar, bytes) else tar, seconds)
+            return
         with translated(f"write to {mount.path} in container {self.container.id}"):
             options = {"params": {"path": os.fsencode(mount.path)}, "headers": {"Content-Type": "application/x-tar"}}
             self._connection.request("PUT", self._archive, data=tar, seconds=seconds, **options)
@@ -179,6 +206,9 @@ class Filesystem:
         if not self.can_write(path) or self.mounts_below(path) or self.resolve(folder) != folder:
             raise Failure(Code.RESTORE_CONFLICT, f"deleting {path} would reach into a mount or through a link")
         mount = self.holder(path)
+        if self._podman:
+            self._podman.remove(path, keep_top=path == mount.path)
+            return
         link = tarfile.TarInfo(self.name_in(mount, path))
         link.type, link.linkname = tarfile.LNKTYPE, link.name
         try:

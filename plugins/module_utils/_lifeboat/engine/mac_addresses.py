@@ -7,17 +7,15 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..core.errors import Failure
-from .client import Engine
+from .client import PER_NETWORK_SETTINGS, Engine
 from .container import Container
 
-# From this API version on, each network has an address of its own.
-_PER_NETWORK = (1, 44)
 _LAST_WITH_CONFIG_FIELD = "1.51"
 
 
 def chosen(engine: Engine, container: Container) -> dict[str, str | None]:
     """By network. None stands for an address that cannot be seen. One that may have been chosen counts as chosen."""
-    if engine.is_podman or engine.api_version < _PER_NETWORK or not container.has_run:
+    if engine.is_podman or engine.api_version < PER_NETWORK_SETTINGS or not container.has_run:
         return {}
     with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
         stored = json.loads(Path(engine.root, "containers", container.id, "config.v2.json").read_bytes())

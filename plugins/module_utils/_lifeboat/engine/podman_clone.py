@@ -51,7 +51,16 @@ _RENAMED = {
 # Carried by the functions below, or following from what they carry.
 _TRANSLATED = (
     *("rootfsImageID", "entrypoint", "stopTimeout", "systemd", "shmSize", "NoShm", "NOShmShare", "namedVolumes"),
-    *("userVolumes", "secrets", "secret_env", "device_host_src", "cdiDevices", "mountAllDevices", "exposedPorts"),
+    *(
+        "userVolumes",
+        "ctrImageVolumes",
+        "secrets",
+        "secret_env",
+        "device_host_src",
+        "cdiDevices",
+        "mountAllDevices",
+        "exposedPorts",
+    ),
     *("createNetNS", "networkMode", "newNetworks", "postConfigureNetNS", "netNsCtr", "ipcNsCtr", "pidNsCtr"),
     *("utsNsCtr", "userNsCtr", "cgroupNsCtr", "idMappingsOptions", "addCurrentUserPasswdEntry", "noCgroups"),
     *("logDriver", "logPath", "logSize", "logTag", "conmonPidFile", "cgroupManager", "spec.hostname"),
@@ -155,7 +164,7 @@ class PodmanClone:
             "unsetenvall": True,
             "httpproxy": False,
             "env": dict(entry.partition("=")[::2] for entry in process["env"]),
-            "secret_env": {variable: secret["Name"] for variable, secret in (record.get("secret_env") or {}).items()},
+            "secret_env": {variable: secret["name"] for variable, secret in (record.get("secret_env") or {}).items()},
             "work_dir": process["cwd"],
             "terminal": process.get("terminal"),
             "annotations": spec.get("annotations"),
@@ -202,8 +211,12 @@ def _mounts(record: Record) -> dict[str, Any]:
             {"Name": volume["volumeName"], "Dest": volume["dest"], "Options": volume.get("options"), **_sub(volume)}
             for volume in record.get("namedVolumes") or []
         ],
+        "image_volumes": [
+            {"Source": image["source"], "Destination": image["dest"], "ReadWrite": image.get("rw"), **_sub(image)}
+            for image in record.get("ctrImageVolumes") or []
+        ],
         "secrets": [
-            {"Source": secret["Name"], **{key: secret.get(key) for key in ("Target", "UID", "GID", "Mode")}}
+            {"Source": secret["name"], **{key: secret.get(key) for key in ("Target", "UID", "GID", "Mode")}}
             for secret in record.get("secrets") or []
         ],
         "init": bool(init),
@@ -246,7 +259,7 @@ def _confinement(record: Record, old: Container) -> dict[str, Any]:
     # Only what was added by name reaches a user other than root, even if it is among the defaults.
     added = {*(old.host_config.get("CapAdd") or []), *((process.get("capabilities") or {}).get("ambient") or [])}
     return {
-        "cap_add": [] if record.get("privileged") else sorted(added),
+        "cap_add": [] if record.get("privileged") else sorted({name.removeprefix("CAP_") for name in added}),
         "cap_drop": [] if record.get("privileged") else old.host_config.get("CapDrop"),
         "no_new_privileges": process.get("noNewPrivileges"),
         "apparmor_profile": notes.get(f"{_NOTE}apparmor") or process.get("apparmorProfile"),
@@ -271,7 +284,11 @@ def _namespaces(record: Record) -> dict[str, Any]:
     request["ipcns"] = _namespace(record, "ipc", ipc)
     if request["ipcns"]["nsmode"] in ("private", "shareable"):
         request["shm_size"] = record.get("shmSize")
-    if request["utsns"]["nsmode"] == "private":
+    # On the host's network it takes the host's name unasked, and only one that was asked for is in the environment.
+    is_hosts = _namespace(record, "net")["nsmode"] == "host" and "HOSTNAME" not in env_map(
+        record["spec"]["process"]["env"]
+    )
+    if request["utsns"]["nsmode"] == "private" and not is_hosts:
         request["hostname"] = record["spec"].get("hostname")
     if request["userns"]["nsmode"] == "private":
         request["idmappings"] = record["idMappingsOptions"]
@@ -293,6 +310,7 @@ def _network(record: Record) -> dict[str, Any]:
     return {
         "netns": _namespace(record, "net", own),
         "Networks": networks,
+        "publish_image_ports": (record["spec"].get("annotations") or {}).get(f"{_NOTE}publish-all") == "TRUE",
         "expose": {port: ",".join(protocols) for port, protocols in (record.get("exposedPorts") or {}).items()},
     }
 
@@ -321,7 +339,8 @@ def _flat(record: Record) -> dict[str, Any]:
         flat[key] = _as_set(flat.get(key))
     for key in ("spec.linux.maskedPaths", "spec.linux.readonlyPaths", "newPortMappings"):
         flat[key] = _as_set(flat.get(key))
-    flat["secret_env"] = {variable: secret["Name"] for variable, secret in (flat.get("secret_env") or {}).items()}
+    flat["idMappingsOptions"] = {key: (flat.get("idMappingsOptions") or {}).get(key) for key in ("UIDMap", "GIDMap")}
+    flat["secret_env"] = {variable: secret["name"] for variable, secret in (flat.get("secret_env") or {}).items()}
     flat["spec.process.capabilities"] = {
         kind: _as_set(names) for kind, names in (flat.get("spec.process.capabilities") or {}).items()
     }

@@ -7,7 +7,7 @@ from dataclasses import replace
 from ..core.errors import Code, Failure
 from ..core.text import some_of
 from . import podman_clone
-from .client import Engine
+from .client import PER_NETWORK_SETTINGS, Engine
 from .clone import Clone, Edits
 from .container import Container
 from .podman_records import record_of
@@ -38,7 +38,9 @@ class Replacement:
 
     def create(self, name: str) -> str:
         if isinstance(self._clone, Clone):
-            return self._engine.create(name, self._clone.create_body(), platform=self._clone.platform)
+            # Docker 26 shows a MAC address that it is given later, and forgets it at the first start.
+            body = self._clone.create_body(all_networks=self._engine.api_version >= PER_NETWORK_SETTINGS)
+            return self._engine.create(name, body, platform=self._clone.platform)
         return self._engine.create_with_libpod(self._clone.request(name))
 
     def complete(self, new_id: str) -> None:

@@ -1,0 +1,138 @@
+"""Do some work in a child process that sees only one folder, so that no symlink in it can lead to the host's files."""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import gc
+import json
+import os
+import signal
+import socket
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import IO, NoReturn
+
+_NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
+_BIND, _RECURSIVE, _PRIVATE = 0x1000, 0x4000, 0x40000
+_SIGNAL_AT_PARENT_DEATH = 1
+
+Mounts = Callable[[], Sequence[tuple[str, str]]]
+Work = Callable[[IO[bytes], IO[bytes]], None]
+
+
+class Child:
+    """`enter` runs first, and calls `join` and `confine`. `work` then reads from and writes to `channel`."""
+
+    def __init__(self, enter: Callable[[ctypes.CDLL], None], work: Work, stall_timeout: float | None) -> None:
+        self.channel, far_end = socket.socketpair()
+        self.channel.settimeout(stall_timeout)
+        self._errors, error_writer = os.pipe()
+        libc, parent = ctypes.CDLL(None, use_errno=True), os.getpid()
+        self._pid: int | None = os.fork()
+        if self._pid == 0:
+            _run(libc, parent, enter, work, far_end.fileno(), error_writer)
+        far_end.close()
+        os.close(error_writer)
+
+    def finish(self) -> None:
+        """Wait for the work to end, and raise its OSError."""
+        if self._pid is None:
+            return
+        report = os.read(self._errors, 1 << 16)
+        status, self._pid = os.waitpid(self._pid, 0)[1], None
+        if report:
+            raise OSError(*json.loads(report))
+        if status:
+            raise OSError(errno.EINTR, "the process that did it was killed")
+
+    def close(self) -> None:
+        if self._pid is not None:
+            os.kill(self._pid, signal.SIGKILL)
+            with suppress(OSError):
+                self.finish()
+        self.channel.close()
+        os.close(self._errors)
+
+
+def _run(
+    libc: ctypes.CDLL, parent: int, enter: Callable[[ctypes.CDLL], None], work: Work, channel: int, errors: int
+) -> NoReturn:
+    try:
+        # Other threads' sockets must end when they close them, and their objects must not close ours.
+        gc.freeze()
+        low, high = sorted((channel, errors))
+        for start, end in ((3, low), (low + 1, high), (high + 1, min(os.sysconf("SC_OPEN_MAX"), 1 << 16))):
+            os.closerange(start, end)
+        enter(libc)
+        # A change of user resets this, so it comes after. The parent's lock must outlast every write.
+        libc.prctl(_SIGNAL_AT_PARENT_DEATH, signal.SIGKILL, 0, 0, 0)
+        if os.getppid() == parent:
+            with open(channel, "rb", 1 << 16, closefd=False) as source, open(channel, "wb", 1 << 16) as out:
+                work(source, out)
+    except OSError as error:
+        os.write(errors, json.dumps([error.errno, error.strerror, str(error.filename or "")[:500] or None]).encode())
+    except BaseException as error:
+        os.write(errors, json.dumps([errno.EIO, f"{type(error).__name__}: {error}"[:500]]).encode())
+    finally:
+        os._exit(0)
+
+
+def _checked(status: int, subject: str) -> None:
+    if status:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), subject)
+
+
+def join(libc: ctypes.CDLL, pid: int) -> None:
+    """Take on another process's users and mounts, in a copy that nobody else sees."""
+    files = {kind: f"/proc/{pid}/ns/{name}" for kind, name in ((_NEW_USERS, "user"), (_NEW_MOUNTS, "mnt"))}
+    foreign = {
+        kind: os.open(file, os.O_RDONLY)
+        for kind, file in files.items()
+        if os.readlink(file) != os.readlink(file.replace(str(pid), "self"))
+    }
+    for kind, descriptor in foreign.items():
+        _checked(libc.setns(descriptor, kind), files[kind])
+        os.close(descriptor)
+    if _NEW_USERS in foreign:
+        os.setresgid(0, 0, 0)
+        os.setresuid(0, 0, 0)
+    _checked(libc.unshare(_NEW_MOUNTS), "a mount namespace")
+    _checked(libc.mount(None, b"/", None, ctypes.c_ulong(_RECURSIVE | _PRIVATE), None), "/")
+
+
+def confine(libc: ctypes.CDLL, root: str, mounts: Mounts) -> None:
+    """`mounts` is called inside, and gives each path on the host with the path where it is to appear."""
+    host = os.open("/", os.O_RDONLY)
+    os.umask(0o022)
+    os.chroot(root)
+    os.chdir("/")
+    # From here on, an import would run the container's files.
+    sys.meta_path.clear()
+    inside = os.open("/", os.O_RDONLY)
+    for source, target in mounts():
+        # The source is looked up as the host sees it, and the target as the container does.
+        _change_root(host)
+        folder, name = os.path.split(os.path.realpath(source))
+        is_folder, holder = os.path.isdir(source), os.open(folder, os.O_PATH)
+        _change_root(inside)
+        _make_mount_point(target, is_folder)
+        os.fchdir(holder)
+        flags = ctypes.c_ulong(_BIND | _RECURSIVE)
+        _checked(libc.mount(os.fsencode(f"./{name}"), os.fsencode(target), None, flags, None), source)
+        os.chdir("/")
+        os.close(holder)
+    os.close(host)
+
+
+def _change_root(descriptor: int) -> None:
+    os.fchdir(descriptor)
+    os.chroot(".")
+
+
+def _make_mount_point(path: str, is_folder: bool) -> None:
+    if not os.path.lexists(path):
+        os.makedirs(path if is_folder else os.path.dirname(path), 0o755, exist_ok=True)
+        if not is_folder:
+            os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644))
