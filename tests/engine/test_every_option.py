@@ -53,7 +53,7 @@ def check_three_recreates(lifeboat, box, examples):
     assert len(ids) == 4
 
 
-@pytest.mark.sweep("docker-options", share=2)
+@pytest.mark.sweep("docker-options", share=1)
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.id)
 def test_an_option_alone(lifeboat, box, tmp_path_factory, example):
     Surroundings(box, tmp_path_factory.mktemp("host")).run(example)

@@ -236,13 +236,13 @@ def _resources(record: Record) -> dict[str, Any]:
     # First comes a rule that denies all, then one for each device, and then the user's.
     rules = (limits.pop("devices", None) or [])[1 + len(linux.get("devices") or []) :]
     devices = [device["path"] for device in record.get("device_host_src") or []]
+    ulimits = [{**limit, "type": limit["type"].removeprefix("RLIMIT_").lower()} for limit in process.get("rlimits", ())]
     return {
         "resource_limits": limits,
         "device_cgroup_rule": rules,
         "devices": [{"path": path} for path in [*devices, *(record.get("cdiDevices") or [])]],
-        "r_limits": [
-            {**limit, "type": limit["type"].removeprefix("RLIMIT_").lower()} for limit in process.get("rlimits") or []
-        ],
+        # Podman 4 adds limits of its own to an empty list.
+        "r_limits": ulimits or None,
         "oom_score_adj": process.get("oomScoreAdj"),
         "sysctl": linux.get("sysctl"),
         "personality": linux.get("personality"),
