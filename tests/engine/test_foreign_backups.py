@@ -87,6 +87,11 @@ CASES = {
     "deletes-a-bind-mount": ("restore-conflict", [SANDBOX, changes("outside", deleted=["/host"])], CARRY),
     "deletes-in-a-bind-mount": ("restore-conflict", [changes("layer", deleted=["/host/precious"])], ALL),
     "deletes-above-a-bind-mount": ("restore-conflict", [changes("layer", deleted=["/run"])], ALL),
+    "moves-a-bind-mount-by-the-middle-of-a-chain": (
+        "restore-conflict",
+        [changes("outside", entry("/second", "symlink", target="/sandbox")), SANDBOX],
+        CARRY,
+    ),
     "moves-a-bind-mount-into-the-state": (
         "restore-conflict",
         [changes("outside", *folders("/var"), entry("/var/run", "symlink", target="/sandbox")), SANDBOX],
@@ -101,9 +106,9 @@ class Target:
         (host / "precious").write_text("the host's")
         # The image links /var/run to /run.
         self.id = self.box.run(
-            *(f"--volume={host}:{place}" for place in ("/host", "/hôte", "/var/run/app/host")), "-v/data"
+            *(f"--volume={host}:{place}" for place in ("/host", "/hôte", "/var/run/app/host", "/first/host")), "-v/data"
         )
-        self.box.sh("ln -s /host /sandbox/to-host")
+        self.box.sh("ln -s /host /sandbox/to-host; mv /first /third; ln -s second /first; ln -s /third /second")
 
     def lifeboat(self, store):
         where = {"docker_host": self.proxy.url, "nemoclaw_dir": store / "no-nemoclaw"}

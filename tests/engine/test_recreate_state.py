@@ -173,6 +173,16 @@ def test_b18_a_host_folder_mounted_through_a_symlink_is_safe_too(lifeboat, box, 
     assert box.sh("ls /run/app") == "host"
 
 
+def test_b18_later_changes_beside_a_link_to_a_mount_are_undone(lifeboat, box, tmp_path):
+    (host := tmp_path / "host").mkdir()
+    (host / "file").write_text("the host's")
+    box.run("--volume", f"{host}:/var/run/host")
+    lifeboat.ok("sandbox_backup")
+    box.sh("echo later > /var/later")
+    lifeboat.ok("sandbox_restore", container_id=box.id, health=AT_ONCE)
+    assert box.sh("ls /var /var/run/host").split() == ["/var:", "log", "run", "/var/run/host:", "file"]
+
+
 def test_excluded_files_are_left_out_and_their_other_names_keep_their_content(lifeboat, box):
     box.run()
     box.sh("cd /sandbox; mkdir cache; echo big > cache/blob; ln cache/blob kept; ln kept twin; echo x > a.tmp")

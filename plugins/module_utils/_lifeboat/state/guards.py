@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+from collections.abc import Iterator
 
 from ..core import paths
 from ..core.errors import Code, Failure
@@ -10,6 +11,10 @@ from ..engine.filesystem import VOLUME, Filesystem
 from .backup import Index
 from .item import FOLDER, SYMLINK
 from .manifest import Part
+from .reading import read
+
+# As many as the engine follows.
+_MOST_LINKS = 255
 
 
 def _conflict(message: str) -> Failure:
@@ -45,22 +50,28 @@ def check_mounts(fs: Filesystem, part: Part, index: Index) -> None:
             raise _conflict(f"the backup deletes {path}, which is in the mount at {holder.path}")
 
 
-def links_to_mounts(fs: Filesystem) -> set[str]:
-    """Symlinks that lead to a mount. If one changed, the host's files would turn up where they can be deleted."""
-    links = set()
-    for destination in {paths.tidy(mount["Destination"]) for mount in fs.container.mounts}:
-        if all(mount.path != destination for mount in fs.mounts):
-            for step in (destination, *paths.ancestors(destination)):
-                place = posixpath.join(fs.resolve(paths.parent(step)), posixpath.basename(step))
-                if (stat := fs.stat(place)) and stat.link_target:
-                    links.add(place)
-    return links
+def ways_to_mounts(fs: Filesystem) -> set[str]:
+    """Each place passed on the way to a mount that is named through a symlink.
+
+    The engine mounts anew for each request, so a changed way could bring the host's files to where they get deleted.
+    """
+    destinations = {paths.tidy(mount["Destination"]) for mount in fs.container.mounts}
+    return {place for path in destinations - {mount.path for mount in fs.mounts} for place in _way_to(fs, path)}
 
 
-def check_mounts_stay(fs: Filesystem) -> None:
-    """The engine shows only the end of a chain of links, so a change in the middle is noticed once it is made."""
-    if Filesystem(fs.engine, fs.container).mounts != fs.mounts:
-        raise _conflict("the restore has changed a symlink that leads to a mount")
+def _way_to(fs: Filesystem, destination: str) -> Iterator[str]:
+    here, names, links = "/", destination.split("/"), 0
+    while names and links < _MOST_LINKS:
+        place = posixpath.normpath(posixpath.join(here, names.pop(0)))
+        if place != "/" and (stat := fs.stat(place)) and stat.link_target:
+            # A look at a link gives only the end of the chain. Its archive gives the next step.
+            for link in read(fs, [(place, False)], lambda _path: True):
+                names = link.info.linkname.split("/") + names
+                here = "/" if link.info.linkname.startswith("/") else here
+            links += 1
+        else:
+            here = place
+        yield place
 
 
 def leaves_its_mount(fs: Filesystem, index: Index, path: str) -> bool:

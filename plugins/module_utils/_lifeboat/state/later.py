@@ -44,6 +44,9 @@ class LaterChanges:
         with HostView(self._fs) as view:
             return [path for path, deep in self._to_copy.items() if not deep and has_gained_xattrs(view, path)]
 
+    def keeps_folder(self, path: str) -> bool:
+        return not self._to_copy.get(path, path not in self._odd)
+
     def sockets(self) -> list[str]:
         return [path for path in self._unread if (stat := self._fs.stat(path)) and stat.is_socket]
 

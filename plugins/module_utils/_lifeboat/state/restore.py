@@ -42,7 +42,7 @@ class Restoration:
         self.lacking: list[str] = []
         self._clears_acls = any(DEFAULT_ACL in item.all_xattrs for item in self._index.values())
         guards.check_mounts(fs, part, self._index)
-        self._links_to_mounts = guards.links_to_mounts(fs)
+        self._ways_to_mounts = guards.ways_to_mounts(fs) - {"/"}
         self._compare()
 
     @staticmethod
@@ -69,11 +69,11 @@ class Restoration:
         if not self.fs.can_write(self.part.top):
             message = f"{self.part.top} is read-only or belongs to the host in this container"
             raise Failure(Code.RESTORE_CONFLICT, message)
-        if self._links_to_mounts:
-            kept = outside_of([*self.surplus, *filter(self._replaces_all_at, self.differing)])
-            for link in self._links_to_mounts:
-                if not kept(link):
-                    raise Failure(Code.RESTORE_CONFLICT, f"the backup changes {link}, a symlink that leads to a mount")
+        if self._ways_to_mounts:
+            stays = outside_of([*self.surplus, *filter(self._replaces_all_at, [*self.differing, *self.lacking])])
+            for place in sorted(self._ways_to_mounts):
+                if not stays(place):
+                    raise Failure(Code.RESTORE_CONFLICT, f"the restore would change {place}, which leads to a mount")
         if not self.fs.can_write("/"):
             for path in self._links_out_of_mount() & {*self.differing, *self.lacking}:
                 message = f"the engine cannot make {path}, a relative link out of its volume, under a read-only root"
@@ -95,7 +95,7 @@ class Restoration:
         return path in self._index and self._index[path].type == FOLDER
 
     def _replaces_all_at(self, path: str) -> bool:
-        return not (self._is_saved_folder(path) and self._found.found.get(path))
+        return not (self._is_saved_folder(path) and self._found.found.get(path, True))
 
     def _note(self, found: Comparison) -> None:
         self._found, self.differing, self.lacking = found, list(found.differing), found.lacking
@@ -119,14 +119,6 @@ class Restoration:
             return set()
         return {path for path in self._index if guards.leaves_its_mount(self.fs, self._index, path)}
 
-    def _remove(self, path: str) -> None:
-        self.fs.remove(path)
-        self._check_mounts_stay()
-
-    def _check_mounts_stay(self) -> None:
-        if self._links_to_mounts:
-            guards.check_mounts_stay(self.fs)
-
     def _write_saved(self) -> None:
         written, mount = self._found.to_write(), self.fs.holder(self.part.top)
         if outward := written & self._links_out_of_mount():
@@ -138,7 +130,6 @@ class Restoration:
         if written:
             saved = (entry for entry in self._backup.entries(self.part) if entry.path in written)
             upload.upload(self.fs, mount, map(self._as_saved, saved))
-            self._check_mounts_stay()
 
     def _as_saved(self, entry: Entry) -> Entry:
         return upload.as_saved(entry, self._index[entry.path], clear_acls=self._clears_acls)
@@ -160,8 +151,7 @@ class _Tree(Restoration):
         mounts = [mount.path for mount in self.fs.mounts_below(top)]
         is_ours = outside_of([*self._other_trees, *(path for path in mounts if path not in self._index)])
         # Mounts and excluded files are not state, so neither they nor the folders above them may go.
-        fixed = [*mounts, *self._other_trees, *self._links_to_mounts]
-        self._protected = {*mounts, *paths.ancestors_of_all(fixed)}
+        self._protected = {*mounts, *self._ways_to_mounts, *paths.ancestors_of_all([*mounts, *self._other_trees])}
         above_excluded: set[str] = set()
 
         def wanted(path: str) -> bool:
@@ -212,10 +202,10 @@ class _Tree(Restoration):
     def _write(self) -> None:
         if clearings := self._clearings():
             for folder in clearings:
-                self._remove(folder)
+                self.fs.remove(folder)
             self._compare()
         for path in paths.topmost([*self.surplus, *self._stale_sockets()]):
-            self._remove(path)
+            self.fs.remove(path)
         self._write_saved()
 
 
@@ -274,6 +264,9 @@ class _Changes(Restoration):
                 if self._is_saved_folder(path) and (stat := self.fs.stat(path)) and stat.link_target:
                     raise Failure(Code.RESTORE_CONFLICT, f"{path} is a folder in the backup and a symlink in the image")
 
+    def _replaces_all_at(self, path: str) -> bool:
+        return not (self._later and self._later.keeps_folder(path)) and super()._replaces_all_at(path)
+
     def _marked(self) -> list[str]:
         return self._found.marked + (self._later.marked if self._later else [])
 
@@ -283,8 +276,7 @@ class _Changes(Restoration):
 
     def _write(self) -> None:
         for path in paths.topmost([*self.surplus, *(self._later.sockets() if self._later else ())]):
-            self._remove(path)
+            self.fs.remove(path)
         if self._later:
             self._later.copy_from_image()
-            self._check_mounts_stay()
         self._write_saved()
