@@ -7,7 +7,7 @@ import threading
 
 import pytest
 from support.collection import PYTHON
-from support.scenes import only
+from support.scenes import HELPER, install, only
 
 MIB = 1 << 20
 
@@ -52,6 +52,16 @@ def test_an_endless_list_of_changes(lifeboat, box, proxy, path, memory, named):
     assert named in capped(lifeboat, memory * MIB, 30).fails("limit-exceeded", "sandbox_backup")["msg"]
 
 
+@pytest.mark.sweep("endless-changes", share=0)
+def test_millions_of_changes_that_are_excluded_are_no_obstacle(lifeboat, box, proxy):
+    box.run()
+    rows = ",".join(f'{{"Path":"/tmp/cache/{number}","Kind":1}}' for number in range(3_000_000))
+    reply = f'HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n[{{"Path":"/tmp","Kind":0}},{rows}]'.encode()
+    rule = proxy.on("GET .*/changes", lambda call: call._client.sendall(reply))
+    result = capped(lifeboat, 2048 * MIB, 120).ok("sandbox_backup", paths=["/sandbox"], excludes=["/tmp"])
+    assert (result["backup"]["outside_changes"], len(rule.hits)) == ([], 1)
+
+
 def test_a_refusal_in_the_middle_of_a_recreate_rolls_back(lifeboat, box, proxy):
     old = box.run()
     before = box.outline()
@@ -63,6 +73,19 @@ def test_a_refusal_in_the_middle_of_a_recreate_rolls_back(lifeboat, box, proxy):
 def test_a_long_error_of_the_engine_is_cut_short(lifeboat, box, proxy):
     proxy.on("GET /info", lambda call: call.answer(500, "it broke " + "eyJ- " * (4 * MIB)))
     assert "it broke" in capped(lifeboat).fails("engine-refused", "sandbox_backup")["msg"]
+
+
+def test_a_health_command_that_never_stops_writing(lifeboat, box):
+    box.run()
+    error = only(capped(lifeboat).ok("sandbox_info", health={"command": ["cat", "/dev/zero"]}))["error"]
+    assert (error["code"], "16,777,216 bytes" in error["msg"]) == ("agent-health-unknown", True)
+
+
+@pytest.mark.sweep("endless-helper", share=0)
+def test_a_control_helper_that_never_stops_writing(nemo, sandbox):
+    install(sandbox.containers()[0], HELPER, "exec cat /dev/zero >&2")
+    error = only(capped(nemo).ok("sandbox_info"))["error"]
+    assert (error["code"], "16,777,216 bytes" in error["msg"]) == ("agent-health-unknown", True)
 
 
 @pytest.mark.sweep("endless-cli", share=1)

@@ -14,6 +14,8 @@ REGISTRY_BYTES = 16 << 20
 # A profile, a lock, a Shields record or a token.
 SMALL_FILE_BYTES = 256 << 10
 ENGINE_REPLY_BYTES = 64 << 20
+# More than a backup may hold, since the engine also lists what is excluded.
+CHANGES = 10_000_000
 CHANGES_BYTES = 1 << 30
 OUTPUT_BYTES = 16 << 20
 HTTP_HEAD_BYTES = 64 << 10

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from ..core import bounded, limits, typed
+from ..core import bounded, typed
 from ..core.concealed import conceal
 
 # They say where things are, and an error without them would name nothing.
@@ -24,8 +24,8 @@ def gathered(path: str, blocks: Iterable[bytes]) -> list[bytes]:
         if (size := size + len(block)) > most:
             raise bounded.too_much(f"the engine's reply to {path}", most)
         # Parsed, a row takes ten times its size, so they are counted first.
-        if is_changes and (rows := rows + block.count(b'"Kind"')) > limits.ENTRIES:
-            raise bounded.too_much("the container's list of changes", limits.ENTRIES, "entries")
+        if is_changes and (rows := rows + block.count(b'"Kind"')) > bounded.CHANGES:
+            raise bounded.too_much("the container's list of changes", bounded.CHANGES, "entries")
     return kept
 
 

@@ -10,7 +10,7 @@ import tarfile
 from ..core import paths
 from ..core.errors import Code, Failure
 from ..engine.filesystem import Filesystem
-from ..state.layout import read
+from ..state.reading import read
 
 _SEALED_HOME, _PASSABLE, _ROOT_ONLY = 0o1775, 0o710, 0o700
 
