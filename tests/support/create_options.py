@@ -126,7 +126,6 @@ EXAMPLES = [
         --no-healthcheck
         --pid host
         --pid container:{peer}
-        --privileged
         --expose 80 --publish-all
         --restart always
         --restart unless-stopped
@@ -151,6 +150,7 @@ EXAMPLES = [
     Example("--mount type=image,source={image},target=/image", "API 1.48"),
     Example("--network name={network},gw-priority=5,alias=web --network {network2}", "API 1.48", alone=True),
     Example("--network {network6} --ip6 {subnet6}9", "IPv6", alone=True),
+    Example("--privileged", "an engine that holds every capability", alone=True),
     Example("--storage-opt size=1g", "a storage driver with quotas"),
     Example("--use-api-socket", "a client that has it", alone=True),
 ]

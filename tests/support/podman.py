@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import signal
 import subprocess
 from pathlib import Path
 
@@ -51,7 +52,9 @@ class Podman:
         apart = ["unshare", "--net", "--mount", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
         command = [*([] if self.is_rootless else apart), self._program, "system", "service", "--time=0", self.url]
         with (log := self.folder / "log").open("w") as output:
-            service = subprocess.Popen(command, env=self._env, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+            service = subprocess.Popen(
+                command, env=self._env, stdin=subprocess.DEVNULL, stdout=output, stderr=output, process_group=0
+            )
         try:
             wait_until(lambda: (self.folder / "sock").exists() or service.poll() is not None, "Podman's socket")
             assert service.poll() is None, log.read_text()
@@ -60,7 +63,9 @@ class Podman:
                 yield self
         finally:
             self("rm", "--all", "--force", "--time=0", check=False)
-            service.terminate()
+            # Rootless Podman serves from a child, which does not end with it.
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(service.pid, signal.SIGTERM)
             service.wait()
             if self.is_rootless:
                 # Its files belong to users of its own, and a process holds their namespace.
