@@ -3,8 +3,8 @@ import shutil
 
 import pytest
 
-pytest.register_assert_rewrite("support.collection", "support.plain", "support.scenes")
-pytest_plugins = ["support.fixtures", "support.sweeps"]
+pytest.register_assert_rewrite("support.collection", "support.plain", "support.scenes", "support.crash.case")
+pytest_plugins = ["support.fixtures", "support.sweeps", "support.crash.stage"]
 
 from support import collection  # noqa: E402
 from support.images import build_image  # noqa: E402

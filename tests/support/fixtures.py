@@ -23,8 +23,8 @@ def client():
         yield api
 
 
-@pytest.fixture(scope="session")
-def image_tag(client):
+@contextlib.contextmanager
+def image_tags(client):
     """Makes tags that no other process uses; their images, and containers left on them, are removed at the end."""
     tags = []
 
@@ -39,6 +39,12 @@ def image_tag(client):
                 client.remove_container(container["Id"], force=True, v=True)
         with contextlib.suppress(docker.errors.NotFound):
             client.remove_image(tag, force=True)
+
+
+@pytest.fixture(scope="session")
+def image_tag(client):
+    with image_tags(client) as new_tag:
+        yield new_tag
 
 
 @pytest.fixture(scope="session")

@@ -29,8 +29,12 @@ def shell(container, script, user="0"):
 def tree(container, path):
     """Name to (type, mode, owner, group, content hash or link target), whether or not the container runs."""
     archive = subprocess.run(["docker", "cp", f"{container}:{path}", "-"], capture_output=True, check=True).stdout
+    return entries_of(io.BytesIO(archive))
+
+
+def entries_of(archive):
     found = {}
-    with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+    with tarfile.open(fileobj=archive) as tar:
         for entry in tar:
             content = hashlib.sha256(tar.extractfile(entry).read()).hexdigest() if entry.isreg() else entry.linkname
             found[entry.name] = entry.type, entry.mode & 0o7777, entry.uid, entry.gid, content

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import select
 import shutil
 import signal
 import socket
@@ -19,7 +20,8 @@ from urllib.parse import unquote
 class Call:
     """One request. A fault is a function of one of these."""
 
-    def __init__(self, client, head, early_body, engine_socket):
+    def __init__(self, line, client, head, early_body, engine_socket):
+        self.line, self._reply = line, b""
         self._client, self._head, self._early_body, self._engine_socket = client, head, early_body, engine_socket
         self._uploads = []
 
@@ -30,12 +32,17 @@ class Call:
         for upload in self._uploads:
             upload.join(5)
 
-    def _forward(self):
+    def _send(self, body):
         engine = socket.socket(socket.AF_UNIX)
-        engine.connect(self._engine_socket)
-        # One request to a connection, so that every request passes the rules.
-        head = re.sub(rb"(?im)^Connection:.*\r\n", b"", self._head) + b"Connection: close\r\n\r\n"
-        engine.sendall(head + self._early_body)
+        # To an engine that is down, nothing is sent and nothing comes back.
+        with contextlib.suppress(OSError):
+            engine.connect(self._engine_socket)
+            # One request to a connection, so that every request passes the rules.
+            engine.sendall(re.sub(rb"(?im)^Connection:.*\r\n", b"", self._head) + b"Connection: close\r\n\r\n" + body)
+        return engine
+
+    def _forward(self):
+        engine = self._send(self._early_body)
         self._uploads.append(threading.Thread(target=_pump, args=(self._client, engine), daemon=True))
         self._uploads[-1].start()
         return engine
@@ -49,16 +56,41 @@ class Call:
 
     def perform(self):
         """Let the engine do it, and keep the reply to ourselves."""
-        with self._forward() as engine:
-            while engine.recv(1 << 16):
-                pass
+        with self._forward() as engine, contextlib.suppress(OSError):
+            while block := engine.recv(1 << 16):
+                self._reply += block
+
+    def deliver(self):
+        """Pass back the reply that `perform` kept."""
+        with contextlib.suppress(OSError):
+            self._client.sendall(self._reply)
+
+    def begin(self):
+        """Pass it on, of an upload only half, and hang up on the engine without waiting for it."""
+        body = self._whole_body()
+        with self._send(body[: len(body) // 2] if self.line.startswith("PUT") else body):
+            time.sleep(0.05)
+
+    def await_hang_up(self, seconds):
+        poll = select.poll()
+        poll.register(self._client, select.POLLRDHUP)
+        poll.poll(seconds * 1000)
+
+    def _whole_body(self):
+        body, length = bytearray(self._early_body), re.search(rb"(?i)Content-Length: (\d+)", self._head)
+
+        def is_whole():
+            if b"chunked" in self._head:
+                return body.endswith(b"\r\n0\r\n\r\n")
+            return len(body) >= int(length[1] if length else 0)
+
+        while not is_whole() and (block := self._client.recv(1 << 16)):
+            body += block
+        return bytes(body)
 
     def answer(self, status, message="", **fields):
         """Reply in the engine's place."""
-        if b"chunked" in self._head:
-            tail = self._early_body
-            while not tail.endswith(b"\r\n0\r\n\r\n") and (block := self._client.recv(1 << 16)):
-                tail = tail[-16:] + block
+        self._whole_body()
         body = json.dumps({"message": message, **fields}).encode()
         head = f"HTTP/1.1 {status} X\r\nContent-Type: application/json\r\nContent-Length: {len(body)}\r\n"
         self._client.sendall(f"{head}Connection: close\r\n\r\n".encode() + body)
@@ -132,7 +164,7 @@ class Proxy:
         head, _, early_body = received.partition(b"\r\n\r\n")
         line = unquote(re.sub(r" /v[\d.]+/", " /", head.decode().partition(" HTTP/")[0]))
         self.requests.append(line)
-        with contextlib.closing(Call(client, head + b"\r\n", early_body, self._engine_socket)) as call:
+        with contextlib.closing(Call(line, client, head + b"\r\n", early_body, self._engine_socket)) as call:
             self._fault_for(line)(call)
 
     def _fault_for(self, line):

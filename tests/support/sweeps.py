@@ -29,3 +29,11 @@ def pytest_collection_modifyitems(config, items):
         left_out.update(cases[share:])
     config.hook.pytest_deselected(items=[item for item in items if item in left_out])
     items[:] = [item for item in items if item not in left_out]
+
+
+def pytest_terminal_summary(terminalreporter):
+    """A test that runs many cases counts them in its properties, each under any number of names."""
+    reports = [report for outcome in ("passed", "failed") for report in terminalreporter.getreports(outcome)]
+    counted = (value for report in reports for key, value in report.user_properties if key == "count")
+    for word, count in sorted(collections.Counter(word for words in counted for word in words).items()):
+        terminalreporter.write_line(f"{count:6} cases passed: {word}")

@@ -43,3 +43,11 @@ def is_listening(port):
 def holder(port):
     """The ID of the one process that listens on a port."""
     return int(subprocess.check_output(["lsof", "-t", f"-iTCP:{port}", "-sTCP:LISTEN"]))
+
+
+def has_ended(pid):
+    try:
+        with open(f"/proc/{pid}/stat") as stat:
+            return stat.read().rpartition(")")[2].split()[0] == "Z" and len(os.listdir(f"/proc/{pid}/task")) == 1
+    except OSError:
+        return True

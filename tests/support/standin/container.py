@@ -71,6 +71,8 @@ def create_container(gateway, name, sandbox_id, *, image, command, tty, variable
             "openshell.ai/sandbox-namespace": gateway.namespace,
             "openshell.ai/sandbox-workspace": "default",
         },
+        # The stand-in reaches its supervisor through the engine, and a network is most of the cost of a start.
+        "NetworkDisabled": True,
         "HostConfig": {
             **host_config,
             "Binds": binds,

@@ -34,10 +34,25 @@ class Sessions:
         self._by_container = {}
         self._connected = {}
         self._closed = False
-        self._events = client.events(decode=True, filters={"label": labels, "event": ["start", "die"]})
-        for row in client.containers(filters={"label": labels, "status": ["running", "paused"]}):
+        self._labels = labels
+        self._subscribe()
+        threading.Thread(target=self._follow_engine, daemon=True).start()
+
+    def _subscribe(self):
+        self._events = self._client.events(decode=True, filters={"label": self._labels, "event": ["start", "die"]})
+        for row in self._client.containers(filters={"label": self._labels, "status": ["running", "paused"]}):
             self._begin(row["Labels"]["openshell.ai/sandbox-id"], row["Id"])
-        threading.Thread(target=self._follow_events, daemon=True).start()
+
+    def _follow_engine(self):
+        """Its events end when it goes down, and so does every container."""
+        while not self._closed:
+            with contextlib.suppress(*ENGINE_ERRORS):
+                self._follow_events()
+                while self._by_container and not self._closed:
+                    self.end(self._by_container.popitem()[1])
+                time.sleep(0.1)
+                if not self._closed:
+                    self._subscribe()
 
     def of(self, sandbox_id) -> Session | None:
         return self._connected.get(sandbox_id)

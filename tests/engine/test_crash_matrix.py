@@ -1,0 +1,57 @@
+"""Every fault at every act of a run. The acts are those of a rehearsal, so a new step is covered unasked."""
+
+import random
+import re
+
+import pytest
+from support.crash import case
+from support.crash.faults import FAULTS
+
+OWN = "kill|error|lost-reply|stall|full-disk"
+# The world, the scenarios, the faults, and the acts if not all of them.
+MATRIX = [
+    ("plain", "recreate rollback undo-after-kill", "(?!gateway)", ""),
+    ("plain", "restore", "(?!gateway|.*-new-)", ""),
+    ("openshell", "recreate rollback undo-after-kill", "", ""),
+    ("openshell", "restore", "(?!.*-new-)", ""),
+    # These repeat acts of the scenarios above, at which others have done their worst already.
+    ("plain", "commit-after-kill restore-after-kill restart backup", OWN, ""),
+    ("openshell", "commit-after-kill restore-after-kill restart", OWN, ""),
+    # These worlds cost more, and add acts of their own.
+    ("networked", "recreate", f"{OWN}|engine", "^POST /networks"),
+    ("nemoclaw", "recreate", "kill-after", "^(POST|PUT|DELETE|sandbox)"),
+    ("nemoclaw", "recreate undo-after-kill", "kill|error|lost-reply", "NEMOCLAW|^forward"),
+]
+SHARES = {"plain": 24, "openshell": 6, "networked": 1, "nemoclaw": 1}
+CASES = [
+    pytest.param(
+        *(kind, scenario, fault, acts),
+        id=f"{kind}-{scenario}-{fault}-{row}",
+        marks=pytest.mark.sweep(kind, share=SHARES[kind]),
+    )
+    for row, (kind, scenarios, faults, acts) in enumerate(MATRIX)
+    for scenario in scenarios.split()
+    for fault in FAULTS
+    if re.match(faults, fault) and (scenario, fault) not in [("backup", "kill-during"), ("backup", "stall")]
+]
+
+
+@pytest.mark.parametrize(("kind", "scenario", "fault", "acts"), CASES)
+def test_one_more_run_makes_it_whole(stage, request, kind, scenario, fault, acts):
+    options, played, failures = request.config.option, 0, []
+    points = [point for point in stage.points(kind, scenario) if FAULTS[fault].at(point)]
+    points = [point for point in points if re.search(acts, point.name) and re.search(options.point, point.name)]
+    random.Random(f"{options.seed} {request.node.name}").shuffle(points)
+    with stage.world(kind, own_engine=fault.startswith("engine")) as (world, watch):
+        for point in points:
+            try:
+                case.play(world, watch, scenario, fault, point)
+            except Exception as error:
+                failures.append(f"AT {point.name}: {type(error).__name__}: {error}")
+            else:
+                played += 1
+                request.node.user_properties.append(("count", [kind, f"{kind}, in {scenario}", f"{kind}, of {fault}"]))
+            if not options.everything:
+                break
+    assert not failures, "\n\n".join(failures)
+    assert played or options.point

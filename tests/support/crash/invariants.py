@@ -1,0 +1,101 @@
+"""What must hold at the instant of each act, whatever went wrong before it."""
+
+import os
+import re
+
+from support.crash.acts import ENGINE, STORE
+
+_SWAPS = re.compile(r"POST /containers/(create|\w+/rename)|DELETE /containers/")
+_STARTS = re.compile(r"POST /containers/(\w+)/start|sandbox start ")
+
+
+class Disk:
+    """What a power cut could still take back: the files and folders that have changed since their last sync."""
+
+    def __init__(self):
+        self.unsynced, self.explained, self._acts = set(), set(), []
+
+    def note(self, act):
+        self._acts.append(act)
+
+    def catch_up(self):
+        acts, self._acts = self._acts, []
+        for act in acts:
+            if act.succeeded:
+                self._apply(act.verb, act.paths[0], act.paths[-1])
+
+    def _apply(self, verb, source, path):
+        if verb == "sync":
+            self.unsynced.discard(path)
+            return
+        self.unsynced -= self.at(path)
+        if verb == "rename":
+            self.explained |= {path + known.removeprefix(source) for known in self.at(source, self.explained)}
+        self.explained.add(path)
+        # Drafts and locks mean nothing after a power cut.
+        if not os.path.basename(path).startswith((".", "lock")):
+            self.unsynced.add(os.path.dirname(path))
+        if verb == "create" and not path.endswith("/lock"):
+            self.unsynced.add(path)
+
+    def at(self, top, among=None):
+        return {path for path in (self.unsynced if among is None else among) if f"{path}/".startswith(f"{top}/")}
+
+
+class Invariants:
+    def __init__(self, world):
+        self._world = world
+        self.disk = Disk()
+
+    def check_before(self, act):
+        world = self._world
+        self.disk.catch_up()
+        if act.target == STORE:
+            if not act.paths[-1].startswith(world.foreign_folders):
+                self._check_publishing(act)
+                self.disk.note(act)
+        elif not act.line.startswith("forward ") and world.is_reachable:
+            self._check_journalled(act)
+            self._check_full_id(act)
+            self._check_shield(act)
+            self._check_start(act)
+            self._check_removal(act)
+
+    def _check_publishing(self, act):
+        if act.verb == "rename" and not os.path.basename(act.paths[1]).startswith("."):
+            assert not self.disk.at(act.paths[0]), f"{act.line} came before the sync of what it publishes"
+
+    def _check_journalled(self, act):
+        world = self._world
+        assert world.has_open_work(), f"{act.line} came with nothing in the journal"
+        if not world.disk_is_failing:
+            relied_on = self.disk.unsynced if world.journal_names_a_copy() else self.disk.at(world.home)
+            unsynced = [path for path in relied_on if "/." not in path.removeprefix(world.home)]
+            assert not unsynced, f"{act.line} came before the sync of {unsynced}"
+
+    @staticmethod
+    def _check_full_id(act):
+        if act.target == ENGINE and (named := re.match(r"\w+ /containers/(?!create)([^/?]+)", act.line)):
+            assert re.fullmatch("[0-9a-f]{64}", named[1]), f"{act.line} names no full ID"
+
+    def _check_shield(self, act):
+        if _SWAPS.match(act.line) and self._world.gateway and not self._world.meddled:
+            phase = self._world.phase()
+            assert phase in self._world.deaf_phases, f"{act.line} came in the phase {phase}"
+
+    def _check_start(self, act):
+        world = self._world
+        if (start := _STARTS.match(act.line)) and not world.meddled:
+            containers = world.containers()
+            started = start[1] or containers[0]
+            assert set(world.running()) <= {started}, f"{act.line} came while another container ran"
+            if started == world.old or not world.has_run(started):
+                assert world.state(started) in world.whole_states, f"{act.line} came on a state that is not whole"
+
+    def _check_removal(self, act):
+        world = self._world
+        if act.line.startswith(f"DELETE /containers/{world.old}") and not world.meddled:
+            assert world.backups_holding(world.before), "the original was removed with no backup of its state"
+            (new,) = set(world.containers()) - {world.old}
+            assert world.has_run(new), "the original was removed before its replacement had run"
+            assert world.state(new) == world.before, "the original was removed while its replacement differed"

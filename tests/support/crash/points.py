@@ -1,0 +1,73 @@
+"""Where in a run each kind of fault is placed. Two places that nothing could tell apart count once."""
+
+from typing import NamedTuple
+
+from support.crash.acts import STORE
+
+
+class Point(NamedTuple):
+    """An act, by a name that it has in every run."""
+
+    name: str
+    target: str
+    # Whether the run asks the engine anything between this act and the one before, and the next request.
+    follows_a_look: bool
+    # Which of "old" and "new" exist before it.
+    containers: tuple = ()
+    containers_after: tuple = ()
+    precedes_a_look: bool = False
+    is_last: bool = False
+
+    @property
+    def verb(self):
+        return self.name.split()[0]
+
+
+def with_context(points):
+    changes = [point for point in points if point.verb != "sync"]
+    described, looks, containers = [], True, points[-1].containers
+    for point in reversed(points):
+        described.append(
+            point._replace(containers_after=containers, precedes_a_look=looks, is_last=point is changes[-1])
+        )
+        containers = point.containers
+        looks = point.follows_a_look or (looks and point.target == STORE)
+    return described[::-1]
+
+
+def requests(point):
+    return point.target != STORE
+
+
+def before_each_change(point):
+    return point.verb != "sync"
+
+
+def after_each_change(point):
+    """After a change to our own files is before the next one, unless it made a file that is then filled."""
+    return requests(point) or point.is_last or (point.verb == "create" and point.name.endswith(" #1"))
+
+
+def refusals(point):
+    """A draft that cannot be made, synced or renamed leaves the same journal."""
+    return before_each_change(point) and ".draft" not in point.name
+
+
+def lost_replies(point):
+    """For a file, the act that is done and not acknowledged is one whose folder cannot be synced."""
+    return requests(point) or (point.verb == "sync" and "." not in point.name.rpartition("/")[2][1:])
+
+
+def needing_room(point):
+    return requests(point) or point.verb in ("create", "mkdir")
+
+
+def before_for_others(whose):
+    """What others do to a container shows only at the run's next look or request."""
+    return lambda point: (
+        whose in point.containers and (requests(point) or (point.follows_a_look and point.precedes_a_look))
+    )
+
+
+def after_for_others(whose):
+    return lambda point: whose in point.containers_after and requests(point) and point.precedes_a_look

@@ -1,0 +1,69 @@
+"""The runs that the matrix breaks. Each gets its world ready, and returns the call to make."""
+
+import re
+from typing import NamedTuple
+
+from support.crash import faults
+
+
+class Call(NamedTuple):
+    module: str
+    options: dict
+    # The code that it ends with when nothing else goes wrong.
+    code: str = None
+    # Its acts up to the first that matches are another scenario's.
+    begins_after: str = ""
+
+
+def recreate(world, _watch):
+    return Call("sandbox_recreate", {"container_id": world.old, "health": world.health, **world.scope})
+
+
+def rollback(world, watch):
+    options = {**recreate(world, watch).options, "image": world.broken_image}
+    return Call("sandbox_recreate", options, "failure", begins_after=r"/ID/start|sandbox start")
+
+
+def restore(world, watch):
+    watch.lifeboat.ok("sandbox_backup", **world.scope)
+    world.move_on()
+    return Call("sandbox_restore", {"container_id": world.old, "health": world.health})
+
+
+def backup(world, watch):
+    watch.lifeboat.ok("sandbox_backup", **world.scope)
+    world.move_on()
+    return Call("sandbox_backup", {"keep": 1})
+
+
+def restart(world, _watch):
+    return Call("sandbox", {"state": "restarted", "health": world.health})
+
+
+def recover(world, _watch=None):
+    return Call("sandbox_recover", {"health": world.health})
+
+
+def _after_a_kill(first, act):
+    """The run that follows one which was killed right after the first act that matches."""
+
+    def scenario(world, watch):
+        call = first(world, watch)
+        watch.arm()
+        watch.thereafter = lambda seen: faults.kill_after(seen, watch) if re.search(act, seen.line) else seen.proceed()
+        watch.lifeboat.fails("transaction-abandoned", call.module, **call.options)
+        return recover(world)
+
+    return scenario
+
+
+SCENARIOS = {
+    "recreate": recreate,
+    "rollback": rollback,
+    "restore": restore,
+    "undo-after-kill": _after_a_kill(recreate, "PUT /containers/"),
+    "commit-after-kill": _after_a_kill(recreate, r"/start|sandbox start"),
+    "restore-after-kill": _after_a_kill(restore, "PUT /containers/"),
+    "restart": restart,
+    "backup": backup,
+}

@@ -1,0 +1,66 @@
+"""Runs inside a module's process, and asks the test before each change to a file in the watched folders."""
+
+import builtins
+import functools
+import io
+import json
+import os
+import socket
+
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT
+_FUNCTIONS = {
+    "mkdir": ["mkdir"],
+    "rename": ["rename", "replace"],
+    "link": ["link", "symlink"],
+    "remove": ["unlink", "remove", "rmdir"],
+    "sync": ["fsync", "fdatasync"],
+}
+
+
+def _absolute(path, folder=None):
+    if isinstance(path, int):
+        return os.readlink(f"/proc/self/fd/{path}")
+    return os.path.join(os.getcwd() if folder is None else _absolute(folder), os.fsdecode(path))
+
+
+def _ask(address, verb, paths, act):
+    with socket.socket(socket.AF_UNIX) as test:
+        test.connect(address)
+        test.sendall(json.dumps({"verb": verb, "paths": paths, "caller": os.getpid()}).encode() + b"\n")
+        order = test.recv(64)
+        if order.isdigit():
+            raise OSError(int(order), os.strerror(int(order)), paths[0])
+        outcome = b"failed"
+        try:
+            result, outcome = act(), b"done"
+        finally:
+            test.sendall(outcome)
+            order = test.recv(64)
+        if order.isdigit():
+            raise OSError(int(order), os.strerror(int(order)), paths[0])
+        return result
+
+
+def install(address, *watched):
+    def tapped(function, verb, applies=lambda *_args, **_options: True):
+        def call(*args, **options):
+            act = functools.partial(function, *args, **options)
+            if applies(*args, **options):
+                paths = [
+                    _absolute(path, options.get("dir_fd")) for path in args[: 2 if verb in ("rename", "link") else 1]
+                ]
+                if paths[-1].startswith(watched):
+                    return _ask(address, verb, paths, act)
+            return act()
+
+        return call
+
+    def opens_to_write(file, mode="r", *_args, opener=None, **_options):
+        # An opener goes through os.open, and is asked about there.
+        return not isinstance(file, int) and opener is None and not set(mode).isdisjoint("wax+")
+
+    for verb, names in _FUNCTIONS.items():
+        for name in names:
+            setattr(os, name, tapped(getattr(os, name), verb))
+    os.open = tapped(os.open, "create", lambda _path, flags, *_args, **_options: flags & _WRITING)
+    builtins.open = io.open = tapped(io.open, "create", opens_to_write)

@@ -1,0 +1,54 @@
+"""A Docker engine for one test process, cut off from the network, which can be restarted."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+
+import docker
+import pytest
+from support.waiting import wait_until
+
+
+class PrivateEngine:
+    def __init__(self):
+        if os.geteuid() != 0:
+            pytest.skip("an engine of the test's own needs root")
+        self._dockerd = shutil.which("dockerd", path=f"{os.environ['PATH']}:/usr/sbin")
+        assert self._dockerd, "these tests need dockerd"
+        self._folder = tempfile.mkdtemp(prefix="lifeboat-engine.", dir="/var/tmp")
+        self.url = f"unix://{self._folder}/docker.sock"
+        self.start()
+        self.client = docker.APIClient(self.url, version="auto")
+
+    def start(self):
+        folder = self._folder
+        with open(f"{folder}/daemon.json", "w") as settings:
+            settings.write('{"iptables": false, "bridge": "none"}')
+        flags = [f"--config-file={folder}/daemon.json", f"--host={self.url}", f"--pidfile={folder}/pid"]
+        flags += [f"--data-root={folder}/data", f"--exec-root={folder}/exec", f"--containerd-namespace={folder[-8:]}x"]
+        with open(f"{folder}/log", "ab") as log:
+            self._daemon = subprocess.Popen(
+                ["unshare", "--net", "--mount", "--propagation=private", self._dockerd, *flags],
+                env={**os.environ, "PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin"},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+        wait_until(self._answers, "the engine to start", seconds=120)
+
+    def _answers(self):
+        if self._daemon.poll() is not None:
+            with open(f"{self._folder}/log") as log:
+                raise AssertionError(f"the engine exited: {log.read()[-2000:]}")
+        return subprocess.run(["docker", "--host", self.url, "version"], capture_output=True).returncode == 0
+
+    def stop(self):
+        """As at a shutdown, it stops its containers first."""
+        self._daemon.terminate()
+        self._daemon.wait(120)
+
+    def close(self):
+        self.stop()
+        self.client.close()
+        shutil.rmtree(self._folder)
