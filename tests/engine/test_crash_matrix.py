@@ -53,5 +53,6 @@ def test_one_more_run_makes_it_whole(stage, request, kind, scenario, fault, acts
                 request.node.user_properties.append(("count", [kind, f"{kind}, in {scenario}", f"{kind}, of {fault}"]))
             if not options.everything:
                 break
-    assert not failures, "\n\n".join(failures)
+    if failures:
+        pytest.fail("\n\n".join(failures), pytrace=False)
     assert played or options.point

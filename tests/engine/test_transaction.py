@@ -147,7 +147,7 @@ def test_health_that_lapses_in_the_settle_window_is_no_proof(step, box):
     assert box.outline() == before
 
 
-def test_rollback_saves_what_the_replacement_wrote_and_puts_the_volume_back(lifeboat, box, client, image_tag):
+def test_b12_rollback_saves_what_the_replacement_wrote_and_puts_volumes_back(lifeboat, box, client, image_tag):
     def image(script):
         return build_image(client, image_tag("db"), files={"/app": (f"#!/bin/sh\n{script}\n", 0o755)})
 
@@ -204,7 +204,7 @@ def test_the_original_is_not_started_beside_a_stranger_on_its_volume(lifeboat, b
 
 
 @pytest.mark.parametrize("state", ["staged", "proven"])
-def test_writes_that_the_parked_original_takes_are_not_lost(step, box, old, state):
+def test_l16_writes_that_the_parked_original_takes_are_not_lost(step, box, old, state):
     step(state)
     docker("start", old)
     shell(old, "echo late > /sandbox/late.md")
@@ -268,17 +268,6 @@ def test_l13_an_empty_replacement_is_never_healthy_and_never_started(
     assert (box.id, is_whole(box)) == (old, True)
 
 
-@pytest.mark.parametrize("kill", [kill_before, kill_after])
-@pytest.mark.parametrize("act", range(9))
-def test_a_kill_at_any_act_is_settled_by_the_next_run(lifeboat, step, box, proxy, store, act, kill):
-    rule = proxy.on(r"^(POST|PUT|DELETE) /containers/", kill, skip=act)
-    step(fails="transaction-abandoned")
-    assert rule.hits
-    assert lifeboat.ok("sandbox_recover", health=AT_ONCE)["sandboxes"][0]["outcome"] == "repaired"
-    assert is_whole(box)
-    assert list(store.glob("*/.partial*")) == []
-
-
 def test_a_lease_defers_other_runs_until_it_lapses(lifeboat, step, box, old):
     step("staged", transaction_id="mine")
     assert lifeboat.ok("sandbox_recover")["sandboxes"][0]["outcome"] == "deferred"
@@ -328,7 +317,7 @@ def test_nobody_commits_in_place_of_a_pending_approval(lifeboat, step, box):
 
 
 @pytest.mark.parametrize(("text", "code"), [('{"format": 99}', "format-unsupported"), ('{"form', "journal-corrupt")])
-def test_a_journal_that_cannot_be_read_stops_everything(lifeboat, step, box, proxy, text, code):
+def test_l12_a_journal_of_a_newer_release_or_a_damaged_one_stops_everything(lifeboat, step, box, proxy, text, code):
     step("staged")
     (journal_folders(box.name)[0] / "journal.json").write_text(text)
     proxy.requests.clear()

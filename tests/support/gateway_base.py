@@ -179,7 +179,7 @@ class Gateway:
         sandbox = Sandbox(self, name, self._record(name)["id"], port)
         if started:
             if not self.error_is_final:
-                self._replace_keepalive(sandbox)
+                self.replace_keepalive(sandbox)
             sandbox.await_agent()
         if agent:
             self._rows[name] = {
@@ -237,7 +237,7 @@ class Gateway:
     def _answers(self):
         return is_listening(self.port) and self.run("sandbox", "list", "-o", "json", check=False).returncode == 0
 
-    def _replace_keepalive(self, sandbox):
+    def replace_keepalive(self, sandbox):
         (old,) = sandbox.containers()
         name = self.client.inspect_container(old)["Name"]
         self.run("sandbox", "stop", sandbox.name)

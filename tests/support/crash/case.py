@@ -98,9 +98,13 @@ def _judge(world, watch, scenario, first, *, must_be_done):
             world.is_sound, world.last_state = not world.renamed, states[0]
     except AssertionError as error:
         acts = [point.name for point in watch.points if point.target != STORE]
-        raise AssertionError(f"{error}\nfirst run: {first}\nnext run: {last}\nits acts: {acts}") from error
+        raise AssertionError(f"{error}\nfirst run: {_told(first)}\nnext run: {_told(last)}\nits acts: {acts}") from error
     finally:
         watch.raise_mishaps()
+
+
+def _told(result):
+    return result.verbs, result.code, result.get("msg"), result.warned
 
 
 def _is_beyond_us(world):
@@ -134,7 +138,11 @@ def _check_is_whole(world, states, *, is_restored):
     assert rest == list(world.outline[1:])
     assert world.answers(container), "it does not answer"
     state = {path: entry for path, entry in states[0].items() if path not in world.acknowledged}
-    assert state in world.whole_states
+    if world.acknowledged and "may have written to it" in world.warnings:
+        # Someone ran the original on the volume as the broken replacement left it. The held backup has the rest.
+        state["sandbox/db/data"] = world.before["sandbox/db/data"]
+    is_whole = state in world.whole_states
+    assert is_whole, f"the state differs in {sorted(dict(state.items() ^ world.before.items()))}"
     if is_restored:
         assert state == world.earlier, "the restore was reported done"
     assert not world.has_open_work(), "the journal is still open"

@@ -19,6 +19,10 @@ class Point(NamedTuple):
     is_last: bool = False
 
     @property
+    def is_between_looks(self):
+        return self.follows_a_look and self.precedes_a_look
+
+    @property
     def verb(self):
         return self.name.split()[0]
 
@@ -64,9 +68,7 @@ def needing_room(point):
 
 def before_for_others(whose):
     """What others do to a container shows only at the run's next look or request."""
-    return lambda point: (
-        whose in point.containers and (requests(point) or (point.follows_a_look and point.precedes_a_look))
-    )
+    return lambda point: whose in point.containers and (requests(point) or point.is_between_looks)
 
 
 def after_for_others(whose):

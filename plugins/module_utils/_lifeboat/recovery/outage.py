@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ..core.errors import Code, Failure
 from ..core.text import some_of
-from ..engine.container import RUNNING, Container
+from ..engine.container import RUNNING, STOPPED, Container
 from ..engine.filesystem import BIND, VOLUME, Filesystem, Mount
 from ..state.backup import Backup
 from ..state.layout import Layout
@@ -139,32 +139,42 @@ def finish(sandbox: Sandbox, outage: Outage, *, abandoned: bool = False) -> None
 
 
 def _overwrite(sandbox: Sandbox, outage: Outage) -> None:
-    if outage.backup_id is None:
-        return
-    store = sandbox.store(outage.store)
-    backup = store.get(outage.backup_id)
-    run = sandbox.engine.get(outage.container_id).started_at
-    if run != outage.saved_run:
-        safety = saving.save(sandbox, store, outage.container_id, _safety_scope(backup), SAFETY)
-        sandbox.warn(f"what the restore overwrites is kept in {safety.folder}")
-        # After a cut-off restore, the first copy is the one that is not half of each.
-        first = outage.safety_id
-        outage.safety_id, outage.saved_run = first or safety.id, run
-        try:
-            sandbox.record()
-        except Failure:
-            outage.safety_id = first
-            raise
-    _write(sandbox, outage, backup)
-    if sandbox.engine.get(outage.container_id).started_at != run:
-        raise Failure(Code.RESTORE_MISMATCH, "someone started the container in the middle of the restore")
-    _remember(sandbox, backup.id, outage.container_id)
+    if outage.backup_id:
+        _write(sandbox, outage, outage.backup_id)
+        _remember(sandbox, outage.backup_id, outage.container_id)
 
 
-def _write(sandbox: Sandbox, outage: Outage, backup: Backup) -> None:
+def _write(sandbox: Sandbox, outage: Outage, backup_id: str) -> None:
+    backup = sandbox.store(outage.store).get(backup_id)
     backup.verify()
+    _keep_safe(sandbox, outage, _safety_scope(backup))
     for restoration in _restorations(sandbox, sandbox.files(outage.container_id), backup):
+        _check_at_rest(sandbox, outage)
         restoration.apply()
+    _check_at_rest(sandbox, outage)
+
+
+def _keep_safe(sandbox: Sandbox, outage: Outage, scope: Scope) -> None:
+    """Whatever the container has written since the last safety copy, if there is one."""
+    run = sandbox.engine.get(outage.container_id).started_at
+    if run == outage.saved_run:
+        return
+    safety = saving.save(sandbox, sandbox.store(outage.store), outage.container_id, scope, SAFETY)
+    sandbox.warn(f"what the restore overwrites is kept in {safety.folder}")
+    # After a cut-off restore, the first copy is the one that is not half of each.
+    first = outage.safety_id
+    outage.safety_id, outage.saved_run = first or safety.id, run
+    try:
+        sandbox.record()
+    except Failure:
+        outage.safety_id = first
+        raise
+
+
+def _check_at_rest(sandbox: Sandbox, outage: Outage) -> None:
+    container = sandbox.engine.get(outage.container_id)
+    if container.run_state != STOPPED or container.started_at != outage.saved_run:
+        raise Failure(Code.RESTORE_MISMATCH, "someone started the container in the middle of the restore")
 
 
 def _put_back(sandbox: Sandbox, outage: Outage, cause: Failure) -> None:
@@ -173,7 +183,7 @@ def _put_back(sandbox: Sandbox, outage: Outage, cause: Failure) -> None:
     try:
         sandbox.act("roll-back", f"put safety copy {outage.safety_id} back")
         run_state.take_down(sandbox, outage.container_id)
-        _write(sandbox, outage, sandbox.store(outage.store).get(outage.safety_id))
+        _write(sandbox, outage, outage.safety_id)
     except Failure as obstacle:
         message = f"{cause.message}; then putting the earlier state back failed: {obstacle.message}"
         hint = (

@@ -101,9 +101,6 @@ def _rescue_writes(sandbox: Sandbox, tx: Transaction, new_id: str) -> None:
             saving.hold(sandbox, store, written, "it is what the discarded replacement wrote")
         tx.rescued_run = new.started_at
         sandbox.record()
-    # If the original has run since, its volumes hold newer writes than the backup.
-    if sandbox.engine.get(tx.old_id).started_at != tx.saved_run:
-        return
     if backup is None or not backup.is_readable:
         sandbox.warn(f"backup {tx.backup_id} is damaged or gone, so volumes stay as the replacement left them")
         return
@@ -122,6 +119,8 @@ def _put_back_mount(sandbox: Sandbox, tx: Transaction, backup: Backup, part: Par
     restoration, mount = Restoration.of(files, backup, part), files.holder(str(part.root))
     if not restoration.differences:
         return None
+    if sandbox.engine.get(tx.old_id).started_at != tx.saved_run:
+        return "changed, and is not put back because the original has run since and may have written to it"
     if not files.can_write(mount.path) or sandbox.engine.volume_users(mount.volume).keys() - {tx.old_id, tx.new_id}:
         return "changed, and is not put back because it is shared or the host's own"
     restoration.apply()

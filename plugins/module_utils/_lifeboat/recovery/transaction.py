@@ -181,6 +181,9 @@ def _commit(sandbox: Sandbox, tx: Transaction) -> None:
             _save_late_writes(sandbox, tx)
         owner.clear_for_removal(new.id)
         sandbox.engine.remove(tx.old_id)
+    if new.name != tx.container_name:
+        owner.clear_for_removal(new.id)
+        sandbox.engine.rename(new.id, tx.container_name)
     sandbox.engine.set_restart_policy(new.id, tx.before.restart_policy)
 
 
@@ -244,7 +247,8 @@ def replacement(sandbox: Sandbox, tx: Transaction) -> Container:
             message = f"container {container.id} now claims to be {sandbox.name}, in place of {tx.new_id}"
             raise Failure(Code.CONTAINER_IDENTITY_CHANGED, message)
     new = sandbox.engine.get(str(tx.new_id))
-    if new.name != tx.container_name:
+    # After the commit there is no way back, so it gets its name again.
+    if new.name != tx.container_name and tx.ending != COMMITTED:
         raise Failure(Code.CONTAINER_IDENTITY_CHANGED, f"someone renamed the replacement to {new.name}")
     return new
 

@@ -1,0 +1,90 @@
+"""A workload that never stops writing, and says outside which rows it has committed."""
+
+import contextlib
+import json
+import shutil
+import sqlite3
+
+import pytest
+from support.images import _program_files, sandbox_image
+from support.plain import docker, shell
+from support.scenes import AT_ONCE, POLICY
+from support.waiting import wait_until
+
+MODES = ("wal", "delete")
+# A stop ends the shell, and so kills both writers in the middle of whatever they are doing.
+WORKLOAD = """#!/bin/sh
+trap 'exit 0' TERM
+cd /sandbox; mkdir -p temporary
+for mode in wal delete; do
+    {
+        echo ".output /dev/null"; echo "PRAGMA journal_mode=$mode; CREATE TABLE IF NOT EXISTS rows (token TEXT);"
+        echo ".output stdout"; echo "SELECT '';"
+        while usleep 50000; do
+            read -r token < /proc/sys/kernel/random/uuid
+            echo "INSERT INTO rows VALUES ('$token'); SELECT '$token';"
+            echo churn > "temporary/$token"; rm "temporary/$token"
+        done
+    } | sqlite3 -bail "$mode.db" >> "/data/$mode" &
+done
+wait
+"""
+
+
+@pytest.fixture
+def image(client, image_tag, volume):
+    sqlite = shutil.which("sqlite3")
+    assert sqlite, "this test needs the sqlite3 command"
+    files = {"/usr/local/bin/nemoclaw-start": (WORKLOAD, 0o755), **_program_files(sqlite, "/usr/bin/sqlite3")}
+    image = sandbox_image(client, image_tag("sqlite"), files=files)
+    script = "touch /data/wal /data/delete; chmod 666 /data/*"
+    docker("run", "--rm", "--user=0", "--network=none", f"--volume={volume}:/data", image, "sh", "-c", script)
+    return image
+
+
+def acknowledged(container):
+    """A kill can cut the last line short."""
+    return {mode: {line for line in shell(container, f"cat /data/{mode}").split() if len(line) == 36} for mode in MODES}
+
+
+def recreate_twenty_times(lifeboat, container, folder, **options):
+    seen = {mode: set() for mode in MODES}
+
+    def await_new_rows():
+        wait_until(lambda: all(rows > seen[mode] for mode, rows in acknowledged(container).items()), "more rows")
+        seen.update(acknowledged(container))
+
+    for _ in range(20):
+        await_new_rows()
+        done = lifeboat.ok("sandbox_recreate", container_id=container, excludes=["/data"], health=AT_ONCE, **options)
+        assert done["transaction"]["new_id"] != container
+        container = done["transaction"]["new_id"]
+        seen.update(acknowledged(container))
+    await_new_rows()
+    lifeboat.ok("sandbox", state="stopped")
+    docker("cp", f"{container}:/sandbox", folder)
+    for mode in MODES:
+        with contextlib.closing(sqlite3.connect(folder / "sandbox" / f"{mode}.db")) as database:
+            assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+            assert seen[mode] - {token for (token,) in database.execute("SELECT token FROM rows")} == set()
+
+
+def test_b9_no_acknowledged_row_is_lost_in_twenty_recreates(image, volume, box, lifeboat, tmp_path):
+    container = box.run("--network=none", f"--volume={volume}:/data", image=image, command=["nemoclaw-start"])
+    try:
+        recreate_twenty_times(lifeboat, container, tmp_path, paths=["/sandbox"])
+    finally:
+        docker("rm", "--force", *box.all())
+
+
+@pytest.mark.sweep("sqlite-in-openshell", share=0)
+def test_b9_nor_in_an_openshell_sandbox(error_heals, image, volume, nemo, gateway, name, tmp_path):
+    (policy := tmp_path / "policy").write_text(json.dumps(POLICY))
+    mounts = {"docker": {"mounts": [{"type": "volume", "source": volume, "target": "/data", "read_only": False}]}}
+    flags = ["--policy", policy, "--driver-config-json", json.dumps(mounts)]
+    sandbox = gateway.create_sandbox(name, image, agent=None, flags=flags)
+    try:
+        gateway.replace_keepalive(sandbox)
+        recreate_twenty_times(nemo, sandbox.containers()[0], tmp_path)
+    finally:
+        gateway.delete_sandbox(name)

@@ -1,0 +1,75 @@
+"""What people have met after a run was cut off, or the engine restarted in the middle of one."""
+
+import contextlib
+import math
+
+import pytest
+from support.images import build_image
+from support.plain import Box, docker, inspect, tree
+from support.private_engine import PrivateEngine
+from support.proxy import kill_after
+from support.scenes import AT_ONCE, MEMORY, add_small_files, recalled, remember
+from support.waiting import wait_until
+
+
+def test_l11_after_a_kill_both_that_sandbox_and_another_proceed(nemo, running, gateway, new_sandbox, proxy):
+    other = new_sandbox(gateway, started=True)
+    proxy.on("POST /containers/.*/update", kill_after)
+    nemo.fails("transaction-abandoned", "sandbox", state="restarted", docker_host=proxy.url)
+    assert len(list(gateway.nemoclaw_dir.rglob("*.lock"))) == 1
+
+    assert "restart" in nemo.ok("sandbox", name=other.name, state="restarted", health=AT_ONCE).verbs
+    assert nemo.ok("sandbox", state="restarted", health=AT_ONCE).verbs[0] == "settle"
+    assert list(gateway.nemoclaw_dir.rglob("*.lock*")) == []
+
+
+def test_l17_the_sandbox_starts_only_once_the_original_is_gone(error_heals, nemo, running, gateway, client, proxy):
+    (old,) = running.containers()
+    remember(old)
+    ours = {"container_id": old, "health": AT_ONCE, "docker_host": proxy.url}
+    nemo.ok("sandbox_recreate", state="proven", **ours)
+    # Added late, so that they slow down nothing but the removal.
+    add_small_files(client, old, 15_000)
+    seen = []
+
+    def kill_midway(call):
+        call.begin()
+        wait_until(lambda: inspect(old)["State"]["Status"] == "removing", "the removal to begin")
+        call.kill_caller()
+
+    def note_containers(call):
+        seen.append(running.containers())
+        call.relay()
+
+    proxy.on("DELETE /containers/", kill_midway)
+    proxy.on(r"POST /containers/\w+/update", note_containers, times=math.inf)
+    with gateway.watch(running.name) as history:
+        nemo.fails("transaction-abandoned", "sandbox_recreate", **ours)
+        nemo.ok("sandbox_recover", health=AT_ONCE, docker_host=proxy.url)
+
+    assert (seen, recalled(running.port)) == ([running.containers()], MEMORY)
+    assert not {"Deleting", "Error"} & set(history.phases)
+
+
+@pytest.fixture
+def own_engine(monkeypatch):
+    with contextlib.closing(PrivateEngine()) as engine:
+        monkeypatch.setenv("DOCKER_HOST", engine.url)
+        yield engine
+
+
+@pytest.mark.parametrize("state", ["staged", "proven"])
+def test_r7_a_parked_original_stays_down_through_a_restart_of_the_engine(own_engine, lifeboat, name, state):
+    box = Box(name, build_image(own_engine.client, "parked:1"))
+    docker("network", "create", name)
+    old = box.run("--restart=always", f"--network={name}", "--publish=8080:80")
+    before = box.outline(), tree(old, "/sandbox"), docker("port", old)
+    ours = {"container_id": old, "health": AT_ONCE, "docker_host": own_engine.url}
+    lifeboat.ok("sandbox_recreate", state=state, **ours)
+
+    own_engine.stop()
+    own_engine.start()
+
+    assert docker("ps", "--quiet") == ""
+    lifeboat.ok("sandbox_recreate", state="rolled_back", **ours)
+    assert (box.outline(), tree(old, "/sandbox"), docker("port", old)) == before

@@ -1,0 +1,88 @@
+"""Two runs on one sandbox at the same time, whole and step by step, in every mix."""
+
+import itertools
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+MISSED_ITS_TURN = ("sandbox-busy", "container-identity-changed", "transaction-ended")
+
+
+def whole(lifeboat, world):
+    return [lifeboat.attempt("sandbox_recreate", container_id=world.old, health=world.health, **world.scope)]
+
+
+def stepwise(lifeboat, world, **ours):
+    ours = ours or {"transaction_id": f"run-{id(lifeboat):x}"}
+    results = []
+    for state in ("prepared", "staged", "proven", "committed"):
+        options = {"container_id": world.old, "state": state, "health": world.health, **world.scope, **ours}
+        result = lifeboat.attempt("sandbox_recreate", **options)
+        while results and result.code == "sandbox-busy":
+            result = lifeboat.attempt("sandbox_recreate", **options)
+        assert not (result.get("failed") and any(earlier["changed"] for earlier in results)), "it was cut in on"
+        results.append(result)
+        if result.get("failed"):
+            break
+    return results
+
+
+def stepwise_by_pin(lifeboat, world):
+    return stepwise(lifeboat, world, transaction_id=None)
+
+
+def restart(lifeboat, world):
+    return [lifeboat.attempt("sandbox", state="restarted", health=world.health)]
+
+
+def restore(lifeboat, world):
+    return [lifeboat.attempt("sandbox_restore", container_id=world.old, health=world.health)]
+
+
+def recover(lifeboat, world):
+    return [lifeboat.attempt("sandbox_recover", health=world.health) for _ in range(4)]
+
+
+def backup(lifeboat, world):
+    return [lifeboat.attempt("sandbox_backup", **world.scope)]
+
+
+RECREATES = [whole, stepwise, stepwise_by_pin]
+MIXES = [*itertools.product(RECREATES, [*RECREATES, restart, restore, recover, backup])]
+MIXES += [(other, first) for first in RECREATES for other in (restart, restore)]
+
+
+@pytest.mark.parametrize("runs", MIXES, ids=lambda runs: "-".join(run.__name__ for run in runs))
+@pytest.mark.parametrize(
+    "kind",
+    [
+        pytest.param("plain", marks=pytest.mark.sweep("plain-at-once", share=4)),
+        pytest.param("openshell", marks=pytest.mark.sweep("openshell-at-once", share=1)),
+    ],
+)
+def test_one_works_and_the_other_changes_nothing_or_waits_its_turn(stage, request, kind, runs):
+    delay = random.Random(f"{request.config.option.seed} {request.node.name}").choice([0, 0, 0.5, 1.5, 3])
+    with stage.world(kind) as (world, _watch), ThreadPoolExecutor() as pool:
+        world.prepare()
+        if restore in runs:
+            world.new_lifeboat().ok("sandbox_backup", **world.scope)
+            world.move_on()
+        lifeboats = [world.new_lifeboat() for _ in runs]
+        first = pool.submit(runs[0], lifeboats[0], world)
+        time.sleep(delay)
+        results = runs[1](lifeboats[1], world) + first.result()
+
+        failures = [result for result in results if result.get("failed")]
+        assert [result for result in failures if result["changed"] or result.code not in MISSED_ITS_TURN] == []
+        verbs = [verb for result in results for verb in result.verbs]
+        assert {"commit", "restart", "restore", "save"} & set(verbs)
+        assert not {"settle", "roll-back"} & set(verbs)
+        (container,) = world.containers()
+        assert verbs.count("commit") == (container != world.old)
+        assert (world.answers(container), world.outline_of(container)) == (True, world.outline)
+        assert world.state(container) == world.before or restore in runs
+        assert world.state(container) in world.whole_states
+        assert (world.has_open_work(), world.leftovers()) == (False, [])
+        world.is_sound = True
