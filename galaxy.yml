@@ -1,7 +1,7 @@
 ---
 namespace: lifeboat
 name: recovery
-version: 0.2.0
+version: 0.3.0
 readme: README.md
 authors:
   - The lifeboat.recovery authors
