@@ -98,7 +98,9 @@ def _judge(world, watch, scenario, first, *, must_be_done):
             world.is_sound, world.last_state = not world.renamed, states[0]
     except AssertionError as error:
         acts = [point.name for point in watch.points if point.target != STORE]
-        raise AssertionError(f"{error}\nfirst run: {_told(first)}\nnext run: {_told(last)}\nits acts: {acts}") from error
+        raise AssertionError(
+            f"{error}\nfirst run: {_told(first)}\nnext run: {_told(last)}\nits acts: {acts}"
+        ) from error
     finally:
         watch.raise_mishaps()
 
