@@ -30,7 +30,7 @@ class PrivateEngine:
         with open(f"{folder}/log", "ab") as log:
             self._daemon = subprocess.Popen(
                 ["unshare", "--net", "--mount", "--propagation=private", self._dockerd, *flags],
-                env={**os.environ, "PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin"},
+                env={**os.environ, "GOGC": "400", "PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin"},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
