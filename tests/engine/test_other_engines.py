@@ -84,13 +84,30 @@ def test_a_setting_that_the_engine_drops_or_alters_is_named(lifeboat, box, proxy
     assert "hunter2" not in named
 
 
-@pytest.mark.parametrize(("oldest", "newest"), [("1.12", "1.41"), ("1.44", "1.56")])
-def test_r10_the_api_version_is_negotiated(lifeboat, box, proxy, oldest, newest):
-    old, asked_in = box.run("--network=none"), set()
-    box.sh("echo kept > /sandbox/f")
-    announce = rewriting(reply=lambda found: found.update(MinAPIVersion=oldest, ApiVersion=newest))
+def pass_for(proxy, oldest, newest):
+    """Returns the API versions that are then asked for."""
+    announce, asked_in = rewriting(reply=lambda found: found.update(MinAPIVersion=oldest, ApiVersion=newest)), set()
     proxy.on("^GET /version", announce, times=math.inf)
     proxy.on("", speaking_only(newest, asked_in), times=math.inf)
+    return asked_in
+
+
+def test_r3_a_mac_address_that_cannot_be_seen_is_refused(lifeboat, box, proxy):
+    docker("network", "create", network := f"{box.name}-second")
+    docker("network", "connect", network, old := box.run())
+    docker("stop", old)
+    out_of_reach = rewriting(reply=lambda found: found.update(DockerRootDir="/nonexistent"), target=lambda _: "/info")
+    proxy.on("^GET /info", out_of_reach, times=math.inf)
+    pass_for(proxy, "1.24", "1.45")
+    result = lifeboat.fails("settings-differ", "sandbox_recreate", container_id=old)
+    assert f"MacAddress on {network}" in result["msg"].replace("bridge, ", "")
+    assert proxy.changes == []
+
+
+@pytest.mark.parametrize(("oldest", "newest"), [("1.12", "1.41"), ("1.44", "1.56")])
+def test_r10_the_api_version_is_negotiated(lifeboat, box, proxy, oldest, newest):
+    old, asked_in = box.run("--network=none"), pass_for(proxy, oldest, newest)
+    box.sh("echo kept > /sandbox/f")
     lifeboat.ok("sandbox_recreate", container_id=old, health={"command": ["true"], "settle": 0})
     assert asked_in == {newest}
     assert inspect(box.name)["Id"] != old
