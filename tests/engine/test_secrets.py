@@ -87,7 +87,8 @@ def test_every_listener_hears_a_real_leak(listen, lifeboat, box, tmp_path):
     }
 
 
-def test_no_module_tells(listen, lifeboat, box, tmp_path):
+@pytest.mark.parametrize("only_module", ["sandbox_recreate", pytest.param("", marks=slow, id="all")])
+def test_no_module_tells(listen, lifeboat, box, tmp_path, only_module):
     ears = listen(lifeboat)
     old, check = run_with_secrets(box, ears.secret), {"health": "{{ check }}"}
     lifeboat.options["name"], echo = box.name, refuse(settings_as_text(old))
@@ -103,6 +104,7 @@ def test_no_module_tells(listen, lifeboat, box, tmp_path):
         task("sandbox_forward", "invalid-input", docker_host="{{ remote }}"),
         task("sandbox_recover", "invalid-input", timeout="{{ remote }}", **check),
     ]
+    tasks = [task for task in tasks if not only_module or f"lifeboat.recovery.{only_module}" in task]
     remote = f"tcp://me:{ears.secret('docker_host')}@127.0.0.1:1"
     status, output = ears.play(playbook_of(tmp_path, *tasks), check=health_with(ears.secret), remote=remote)
     assert (status, "bad settings" in output, "/etc/<redacted>" in output) == (0, True, True), output[-6000:]
