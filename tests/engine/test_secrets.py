@@ -7,7 +7,7 @@ from support import steps
 from support.eavesdropper import Eavesdropper, Secrets
 from support.plain import docker, inspect, shell
 from support.proxy import Proxy, kill_before, refuse
-from support.scenes import AT_ONCE, lose_agent, only, script_helper
+from support.scenes import AT_ONCE, install, layer, lose_agent, only, script_helper
 from support.scripted import failure
 
 slow = pytest.mark.sweep("secrets", share=0)
@@ -226,6 +226,16 @@ def test_without_the_withheld_health_path_nothing_is_committed(lifeboat, box):
     assert ("`health`" in result["msg"], box.all()) == (True, [old])
 
 
-def test_a_health_path_with_a_credential_never_goes_to_openshell(nemo, cli, sandbox):
-    result = nemo.fails("invalid-input", "sandbox_recover", health=health_with(Secrets()))
-    assert ("command line" in only(result)["error"]["msg"], cli.count("exec")) == (True, 0)
+def test_a_health_path_with_a_credential_goes_to_openshell_on_stdin(nemo, running):
+    health = health_with(secret := Secrets())
+    health["http"]["port"] = running.port
+    by_wget = nemo.ok("sandbox_info", health=health)
+    assert (layer(only(by_wget), "agent")["status"], "wget's command line" in by_wget.warned) == ("ok", True)
+
+    install(
+        container := running.containers()[0], "/usr/bin/curl", 'echo "$@" >/tmp/argv; cat >/tmp/fed; echo HTTP/1.1 200'
+    )
+    by_curl = nemo.ok("sandbox_info", health=health)
+    assert (layer(only(by_curl), "agent")["status"], "wget" in by_curl.warned) == ("ok", False)
+    assert shell(container, "cat /tmp/fed") == f'url = "http://127.0.0.1:{running.port}{health["http"]["path"]}"'
+    assert not secret.found_in(shell(container, "cat /tmp/argv") + json.dumps([by_wget, by_curl]))

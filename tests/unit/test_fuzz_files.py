@@ -85,7 +85,7 @@ def test_the_registry(write, text):
     found = outcome(lambda: described(write("sandboxes.json", text).parent))
     if found is None:
         rows = json.loads(text.encode()).get("sandboxes")
-        assert rows is None or (isinstance(rows, dict) and "desk" not in rows)
+        assert rows in (None, []) or (isinstance(rows, dict) and "desk" not in rows)
     elif not isinstance(found, Failure):
         assert all(0 < port < 65536 for port in (found[0], *(found[1].ports if found[1] else ())))
 
@@ -195,7 +195,9 @@ def test_a_journal_of_the_right_types_can_still_be_corrupt(write, fields):
     assert code_of(lambda: Journal.read(write("journal.json", with_transaction(**fields)))) == "journal-corrupt"
 
 
-@pytest.mark.parametrize("rows", [[], "", 0, {"desk": {"agent": []}}, {"desk": {"gatewayName": "nemoclaw-99999"}}])
+@pytest.mark.parametrize(
+    "rows", [["desk"], "", 0, {"desk": {"agent": []}}, {"desk": {"gatewayName": "nemoclaw-99999"}}]
+)
 def test_a_damaged_registry_is_not_an_empty_one(write, rows):
     assert code_of(lambda: described(write("sandboxes.json", {"sandboxes": rows}).parent)) == "registry-invalid"
 

@@ -11,7 +11,6 @@ from urllib.parse import urlsplit
 
 from ..core import bounded, paths, typed
 from ..core.errors import Code, Failure, host_io
-from ..core.text import may_hold_credential
 from .registry import as_port
 
 try:
@@ -126,9 +125,7 @@ class _Reader:
             yield "health_port", self._port(port, "health_probe.port")
         if url := self._get("health_probe.url", str):
             self._check(re.fullmatch(r"(?a)http://[\w.:-]+(/[!-~]*)?", url), "health_probe.url", "an http:// URL")
-            path = urlsplit(url).path or "/"
-            self._check(not may_hold_credential(path), "health_probe.url", "free of credentials")
-            yield "health_path", path
+            yield "health_path", urlsplit(url).path or "/"
             if port is None and (port := url.split("/")[2].partition(":")[2]):
                 yield "health_port", self._port(port, "health_probe.url")
         if folder := self._get("config.dir", str):

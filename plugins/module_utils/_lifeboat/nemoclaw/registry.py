@@ -147,7 +147,7 @@ def _entries_of(file: Path) -> dict[str, Any]:
     except ValueError as error:
         raise Failure(Code.REGISTRY_INVALID, f"{file} is not valid JSON: {error}") from error
     rows = registry.get("sandboxes") if isinstance(registry, dict) else False
-    if rows is None:
+    if rows is None or rows == []:
         return {}
     if not isinstance(rows, dict):
         raise Failure(Code.REGISTRY_INVALID, f"{file} does not map `sandboxes` to an object for each name")

@@ -42,11 +42,15 @@ class Cli:
         given = (word for flag, value in flags.items() if value for word in (flag, value))
         return [self.executable, *given, *arguments]
 
-    def run(self, *arguments: str, seconds: float = CALL_SECONDS, env: Mapping[str, str] | None = None) -> Output:
+    def run(
+        self, *arguments: str, seconds: float = CALL_SECONDS, env: Mapping[str, str] | None = None, stdin: str = ""
+    ) -> Output:
         subject = f"`openshell {' '.join(arguments[:2])}`"
-        with host_io("run openshell"):
+        with host_io("run openshell"), open(os.memfd_create("stdin"), "w+b", buffering=0) as feed:
+            os.pwrite(feed.fileno(), stdin.encode(), 0)
+            setting = {**_setting(env), **({"stdin": feed} if stdin else {})}
             try:
-                return Output(*commands.run(self.command(*arguments), subject, seconds, **_setting(env)))
+                return Output(*commands.run(self.command(*arguments), subject, seconds, **setting))
             except subprocess.TimeoutExpired:
                 message = f"{subject} gave no answer in {seconds:g} s"
                 raise Failure(Code.GATEWAY_UNREACHABLE, message, transient=Transient.NO_ANSWER) from None

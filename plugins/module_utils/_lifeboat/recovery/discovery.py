@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from ..core.errors import Code, Failure
 from ..core.memo import cached
@@ -100,10 +101,6 @@ class Host:
         sandbox = self._find(name, gateway_name or self.options.gateway, discovered)
         if (pin := self.options.pin) and len(pin) < _FULL_ID_DIGITS:
             sandbox.options = replace(self.options, pin=_in_full(pin, sandbox))
-        if sandbox.identity.sandbox_id and sandbox.health.has_credential:
-            message = "health.http.path may hold a credential, which OpenShell's command line would show"
-            hint = "Use a `health.command` that takes it from a file or a variable in the sandbox."
-            raise Failure(Code.INVALID_INPUT, message, hint=hint)
         return sandbox
 
     def _find(self, name: str, gateway_name: str | None, discovered: bool) -> Sandbox:
@@ -190,4 +187,5 @@ class Host:
             return self.openshell.gateway(gateway_name)
 
         owner = OpenShellOwner(self.engine, name, self.options.timeout, sandbox_id, find_gateway)
+        owner.warn = partial(self.report.warn, name)
         return Sandbox(Identity(name, self.engine.root, sandbox_id), owner, find_row, self.options, self.report)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 import time
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from contextlib import suppress
 from ..core.errors import Code, Failure, Transient
 from ..core.memo import cached
 from ..core.retry import Policy, attempts
+from ..core.text import may_hold_credential
 from ..engine.client import Engine, Output
 from ..engine.container import RUNNING, STOPPED, Container
 from ..openshell import containers, readiness
@@ -28,6 +30,13 @@ if command -v curl >/dev/null; then curl --noproxy '*' -s -o /dev/null -m 5 -w '
 elif command -v wget >/dev/null; then http_proxy= wget -S -O /dev/null "$1" 2>&1
 else exit 127; fi
 """
+# The URL comes on stdin, as it is and then as a setting of curl's. Not every wget can read one from there.
+_DISCREET_HTTP_STATUS_SCRIPT = """
+read -r url
+if command -v curl >/dev/null; then curl --noproxy '*' -g -s -o /dev/null -m 5 -w 'HTTP/1.1 %{http_code}' -K -
+elif command -v wget >/dev/null; then echo by-wget; http_proxy= wget -S -O /dev/null "$url" 2>&1
+else exit 127; fi
+"""
 
 
 class OpenShellOwner(Owner):
@@ -41,6 +50,7 @@ class OpenShellOwner(Owner):
         super().__init__(engine, name, timeout)
         self.sandbox_id = sandbox_id
         self._find_gateway = find_gateway
+        self.warn: Callable[[str], None] = lambda _message: None
 
     @cached
     def _gateway(self) -> Gateway:
@@ -134,11 +144,13 @@ class OpenShellOwner(Owner):
         # A change that the gateway first saw after the start would read as the sandbox's own death.
         time.sleep(ONE_POLL_SECONDS)
 
-    def _exec(self, container_id: str, argv: list[str], seconds: float, repeat: Policy = _LOST_STATUS) -> Output:
+    def _exec(
+        self, container_id: str, argv: list[str], seconds: float, repeat: Policy = _LOST_STATUS, stdin: str = ""
+    ) -> Output:
         self.check_pin(container_id)
         words = ("sandbox", "exec", "-n", self.name, "--no-tty", "--timeout", f"{seconds:.0f}", "--", *argv)
         for _ in attempts(repeat):
-            output = self._gateway.cli.run(*words, seconds=seconds + 15)
+            output = self._gateway.cli.run(*words, seconds=seconds + 15, stdin=stdin)
             if (output.status, output.stderr.strip()) != (1, ""):
                 break
         self.check_pin(container_id)
@@ -160,11 +172,24 @@ class OpenShellOwner(Owner):
 
     def http_status(self, container: Container, port: int, path: str) -> int | None:
         # The agent listens in a network namespace of its own, which only OpenShell's exec enters.
-        output = self.run(container.id, ["sh", "-c", _HTTP_STATUS_SCRIPT, "sh", f"http://127.0.0.1:{port}{path}"])
+        url = f"http://127.0.0.1:{port}{path}"
+        if may_hold_credential(path):
+            output = self._ask_discreetly(container.id, url)
+        else:
+            output = self.run(container.id, ["sh", "-c", _HTTP_STATUS_SCRIPT, "sh", url])
         if output.status == 127:
             raise Failure(Code.AGENT_HEALTH_UNKNOWN, "a health check by HTTP needs curl or wget in the sandbox")
         found = re.search(r"HTTP/[\d.]+ ([1-5]\d\d)", output.stdout)
         return int(found[1]) if found else None
+
+    def _ask_discreetly(self, container_id: str, url: str) -> Output:
+        argv, stdin = ["sh", "-c", _DISCREET_HTTP_STATUS_SCRIPT], f"{url}\nurl = {json.dumps(url)}\n"
+        output = self._exec(container_id, argv, PROBE_SECONDS, stdin=stdin)
+        if is_clis_own(output):
+            raise error_of(output, "run a command")
+        if output.stdout.startswith("by-wget"):
+            self.warn("its health path may hold a credential, and is on wget's command line since it has no curl")
+        return output
 
     def forwarder(self) -> Forwarder:
         return Forwarder(self._gateway, self.name, self.sandbox_id)
