@@ -212,16 +212,19 @@ class TestWhereErrorIsFinal:
         assert ears.secret("shapeless variable") in steps.execute(sandbox, "env").stdout
 
 
-def test_a_health_path_that_the_journal_withheld_is_taken_from_the_next_call(lifeboat, box, proxy):
+def test_a_health_path_that_the_journal_withheld_serves_the_next_run(lifeboat, box, proxy, store):
     health, old = health_with(Secrets()), box.run(command=["nemoclaw-start"])
     proxy.on("POST .*/start", kill_before)
     lifeboat.fails("transaction-abandoned", "sandbox_recreate", container_id=old, health=health)
-    assert lifeboat.ok("sandbox_recover", health=health).verbs == ["settle", "prove", "commit"]
+    assert lifeboat.ok("sandbox_recover", health=AT_ONCE).verbs == ["settle", "prove", "commit"]
+    assert list(store.glob("*/.*")) == []
 
 
-def test_without_the_withheld_health_path_nothing_is_committed(lifeboat, box):
+def test_without_the_withheld_health_path_nothing_is_committed(lifeboat, box, store):
     old = box.run(command=["nemoclaw-start"])
     lifeboat.ok("sandbox_recreate", container_id=old, state="prepared", health=health_with(Secrets()))
+    (kept,) = store.glob("*/.health-path-*")
+    kept.unlink()
     result = lifeboat.fails("agent-health-unknown", "sandbox_recreate", container_id=old, timeout=1)
     assert ("`health`" in result["msg"], box.all()) == (True, [old])
 

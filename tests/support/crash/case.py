@@ -101,8 +101,7 @@ def _judge(world, watch, scenario, first, *, must_be_done):
         raise AssertionError(
             f"{error}\nfirst run: {_told(first)}\nnext run: {_told(last)}\nits acts: {acts}"
         ) from error
-    finally:
-        watch.raise_mishaps()
+    watch.raise_mishaps()
 
 
 def _told(result):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..core.text import some_of
 from ..state.manifest import TRANSACTION
-from . import saving
+from . import saving, withheld
 from .journal import COMMITTED, Transaction
 from .sandbox import Sandbox
 
@@ -26,6 +26,7 @@ def end(sandbox: Sandbox, tx: Transaction, state: str, *, hold_because: str | No
     sandbox.journal.transaction = None
     sandbox.record()
     with sandbox.attempting("tidy the store"):
+        withheld.forget(tx, sandbox.identity)
         store.clear_remains()
         if backup and not tx.keep_backup and not backup.held_because:
             sandbox.act("remove-backup", backup.id)

@@ -93,7 +93,7 @@ class Health:
         return self.http is not None and self.http["path"] == _WITHHELD_PATH
 
     def without_credential(self) -> Health:
-        """For the journal. A later run must be given the check again."""
+        """For the journal."""
         return replace(self, http={**self.http, "path": _WITHHELD_PATH}) if self.http and self.has_credential else self
 
 

@@ -124,18 +124,26 @@ def finish(sandbox: Sandbox, outage: Outage, *, abandoned: bool = False) -> None
     if not outage.safety_id and (failure.code is Code.ENGINE_UNREACHABLE if failure else abandoned):
         run_state.outlast_stop(sandbox, outage.container_id, outage.before)
     try:
+        _start_again(sandbox, outage)
+    except Failure as obstacle:
+        if failure is None:
+            raise
+        sandbox.warn(f"could not start it again: {obstacle.message}")
+    if failure:
+        raise failure
+
+
+def _start_again(sandbox: Sandbox, outage: Outage) -> None:
+    # Only the journal knows the policy, and so it stays open if this fails.
+    sandbox.engine.set_restart_policy(outage.container_id, outage.before.restart_policy)
+    try:
         run_state.give_back(sandbox, outage.container_id, outage.before)
     except Failure as obstacle:
         if not run_state.start_is_still_owed(sandbox, outage.container_id, obstacle):
             # It will not start. That is for the ladder to repair, and no reason to keep the journal open.
             _end(sandbox)
-        if failure is None:
-            raise
-        sandbox.warn(f"could not start it again: {obstacle.message}")
-    else:
-        _end(sandbox)
-    if failure:
-        raise failure
+        raise
+    _end(sandbox)
 
 
 def _overwrite(sandbox: Sandbox, outage: Outage) -> None:

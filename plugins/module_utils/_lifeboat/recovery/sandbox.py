@@ -22,7 +22,7 @@ from ..openshell.containers import is_keepalive
 from ..state.manifest import Identity
 from ..state.scope import Scope
 from ..state.store import Store
-from . import twins
+from . import twins, withheld
 from .journal import JOURNAL_FILE, Journal, folder_of
 from .options import Health, Options
 from .owner import Owner
@@ -105,9 +105,13 @@ class Sandbox:
 
     def load(self) -> None:
         self.journal = Journal.read(self.folder / JOURNAL_FILE)
+        if self.journal.transaction:
+            withheld.take_back(self.journal.transaction, self.identity)
 
     def record(self) -> None:
         if not self.report.check_mode:
+            if self.journal.transaction and not self.journal.transaction.ending:
+                withheld.keep(self.journal.transaction, self.identity)
             self.journal.write(self.folder / JOURNAL_FILE)
 
     def is_locked(self) -> bool:
