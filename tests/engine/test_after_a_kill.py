@@ -9,7 +9,7 @@ from support.collection import CHECKOUT, journal_folders
 from support.images import build_image
 from support.plain import Box, docker, inspect, tree
 from support.private_engine import PrivateEngine
-from support.proxy import kill_after
+from support.proxy import kill_after, kill_before
 from support.scenes import AT_ONCE, MEMORY, add_small_files, recalled, remember
 from support.waiting import wait_until
 
@@ -51,6 +51,20 @@ def test_l17_the_sandbox_starts_only_once_the_original_is_gone(error_heals, nemo
 
     assert (seen, recalled(running.port)) == ([running.containers()], MEMORY)
     assert not {"Deleting", "Error"} & set(history.phases)
+
+
+def test_a_creation_that_outlives_its_run_leaves_no_second_container(lifeboat, box, proxy):
+    old = box.run()
+    proxy.on("POST /containers/create", kill_before)
+    lifeboat.fails("transaction-abandoned", "sandbox_recreate", container_id=old)
+
+    def finish_the_first(call):
+        docker("create", "--name", call.line.partition("name=")[2], box.image)
+        call.relay()
+
+    late = proxy.on("POST /containers/create", finish_the_first)
+    lifeboat.ok("sandbox_recover", health=AT_ONCE)
+    assert (len(late.hits), box.all()) == (1, [old])
 
 
 @pytest.fixture

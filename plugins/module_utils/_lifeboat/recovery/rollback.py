@@ -7,13 +7,14 @@ from contextlib import nullcontext
 from typing import NoReturn
 
 from ..core.errors import Code, Failure
+from ..core.retry import wait_until
 from ..engine.container import PAUSED, STOPPED, Container
 from ..engine.filesystem import LAYER
 from ..state.backup import Backup
 from ..state.manifest import SAFETY, Part
 from ..state.restore import Restoration
 from . import ending, run_state, saving
-from .journal import BEGUN, ROLLED_BACK, Transaction
+from .journal import BEGUN, ROLLED_BACK, SAVED, Transaction
 from .sandbox import Sandbox
 
 
@@ -36,6 +37,8 @@ def roll_back(sandbox: Sandbox, tx: Transaction, cause: Failure | None = None) -
 
 def _undo(sandbox: Sandbox, tx: Transaction, *, was_cut_off: bool) -> None:
     engine = sandbox.engine
+    if was_cut_off and (tx.state, tx.new_id, tx.ending) == (SAVED, None, None):
+        _outlast_creation(sandbox, tx)
     new = engine.inspect(tx.new_id) if tx.new_id else engine.named(tx.staging_name)
     if engine.inspect(tx.old_id) is None:
         _give_up_on_original(sandbox, tx, new)
@@ -66,12 +69,26 @@ def _undo(sandbox: Sandbox, tx: Transaction, *, was_cut_off: bool) -> None:
         ending.end(sandbox, tx, ROLLED_BACK)
 
 
+def _outlast_creation(sandbox: Sandbox, tx: Transaction) -> None:
+    """The engine goes on with a creation whose caller is gone. Until it is done, only its name shows: it is taken."""
+    engine = sandbox.engine
+    if engine.named(tx.staging_name):
+        return
+    try:
+        fence = engine.create(tx.staging_name, {"Image": tx.old_image_id, "Entrypoint": ["/"], "NetworkDisabled": True})
+    except Failure as refusal:
+        if "already in use" in str(refusal.__cause__):
+            wait_until(lambda: engine.named(tx.staging_name) is not None, sandbox.options.timeout)
+    else:
+        engine.remove(fence, anonymous_volumes=True)
+
+
 def _give_up_on_original(sandbox: Sandbox, tx: Transaction, new: Container | None) -> NoReturn:
     message = f"someone removed the original container {tx.old_id}"
     if new is None:
         ending.end(sandbox, tx, ROLLED_BACK, hold_because="its container is gone")
         raise Failure(Code.CONTAINER_IDENTITY_CHANGED, message)
-    tx.ending = None
+    tx.ending, tx.new_id = None, new.id
     sandbox.record()
     raise Failure(Code.CONTAINER_IDENTITY_CHANGED, f"{message}, so the replacement {new.id} stays")
 

@@ -127,16 +127,19 @@ def _save(sandbox: Sandbox, tx: Transaction) -> None:
 def _stage(sandbox: Sandbox, tx: Transaction) -> None:
     engine = sandbox.engine
     _check_original_at_rest(sandbox, tx)
-    old = engine.get(tx.old_id)
-    sandbox.owner.clear_for_swap(old.id)
-    clone = Replacement(engine, old, replace(tx.edits, empty_volumes=backup_of(sandbox, tx).empty_volumes))
+    backup = backup_of(sandbox, tx)
+    # If someone has removed the original, a replacement that exists is the sandbox's only way back.
+    old = engine.inspect(tx.old_id) if tx.new_id else engine.get(tx.old_id)
+    sandbox.owner.clear_for_swap(old.id if old else str(tx.new_id))
+    clone = Replacement(engine, old or backup.container, replace(tx.edits, empty_volumes=backup.empty_volumes))
     if tx.new_id is None:
         # It is born under a name that holds the transaction's ID, so that it is known even if this run dies now.
         found = engine.named(tx.staging_name)
         tx.new_id = found.id if found else clone.create(tx.staging_name)
         sandbox.record()
     clone.complete(tx.new_id)
-    engine.rename(old.id, tx.parked_name)
+    if old:
+        engine.rename(old.id, tx.parked_name)
     engine.rename(tx.new_id, tx.container_name)
 
 
