@@ -53,6 +53,21 @@ def test_l17_the_sandbox_starts_only_once_the_original_is_gone(error_heals, nemo
     assert not {"Deleting", "Error"} & set(history.phases)
 
 
+def test_a_stop_that_outlives_its_run_does_not_end_the_container_after_the_next(lifeboat, box, proxy):
+    slow_to_stop = "trap 'touch /stopping; sleep 3; rm /stopping; exit' TERM; while :; do sleep 3600 & wait; done"
+    old = box.run(command=["sh", "-c", slow_to_stop])
+
+    def kill_midway(call):
+        call.begin()
+        box.wait_for("/stopping")
+        call.kill_caller()
+
+    proxy.on("POST .*/stop", kill_midway)
+    lifeboat.fails("transaction-abandoned", "sandbox_recreate", container_id=old)
+    lifeboat.ok("sandbox_recover", health=AT_ONCE)
+    assert box.sh("test -e /stopping || echo running for good") == "running for good"
+
+
 def test_a_creation_that_outlives_its_run_leaves_no_second_container(lifeboat, box, proxy):
     old = box.run()
     proxy.on("POST /containers/create", kill_before)

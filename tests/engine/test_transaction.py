@@ -175,9 +175,21 @@ def test_rollback_leaves_a_volume_that_another_container_uses(lifeboat, box):
     assert box.sh("cat /db/peer") == "theirs"
 
 
-def test_a_stale_pin_touches_nothing(step, box, proxy):
-    result = step(container_id="0" * 64, fails="container-identity-changed")
+@pytest.mark.parametrize(
+    ("module", "options"),
+    [
+        ("sandbox_recreate", {}),
+        ("sandbox_restore", {}),
+        ("sandbox_backup", {}),
+        ("sandbox_recover", {}),
+        ("sandbox", {"state": "restarted"}),
+        ("sandbox", {"state": "stopped"}),
+    ],
+)
+def test_a_stale_pin_touches_nothing(lifeboat, old, proxy, module, options):
+    result = lifeboat.fails("container-identity-changed", module, container_id="0" * 64, **options)
     assert (result["changed"], proxy.changes) == (False, [])
+    assert lifeboat.ok("sandbox_info")["sandboxes"][0]["transaction"] is None
 
 
 @pytest.mark.parametrize("making", [["create"], ["run", "--detach"]])

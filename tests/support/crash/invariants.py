@@ -52,8 +52,8 @@ class Invariants:
         self.disk.catch_up()
         if act.target == STORE:
             if not act.paths[-1].startswith(world.foreign_folders):
-                self._check_publishing(act)
                 self.disk.note(act)
+                self._check_publishing(act)
         elif not act.line.startswith("forward ") and world.is_reachable:
             self._check_journalled(act)
             self._check_full_id(act)
