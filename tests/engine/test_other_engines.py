@@ -92,16 +92,15 @@ def pass_for(proxy, oldest, newest):
     return asked_in
 
 
-def test_r3_a_mac_address_that_cannot_be_seen_is_refused(lifeboat, box, proxy):
+def test_r3_a_mac_address_that_cannot_be_seen_is_named_before_the_stop(lifeboat, box, proxy):
     docker("network", "create", network := f"{box.name}-second")
     docker("network", "connect", network, old := box.run())
     docker("stop", old)
     out_of_reach = rewriting(reply=lambda found: found.update(DockerRootDir="/nonexistent"), target=lambda _: "/info")
     proxy.on("^GET /info", out_of_reach, times=math.inf)
     pass_for(proxy, "1.24", "1.45")
-    result = lifeboat.fails("settings-differ", "sandbox_recreate", container_id=old)
-    assert f"MacAddress on {network}" in result["msg"].replace("bridge, ", "")
-    assert proxy.changes == []
+    warned = lifeboat.ok("sandbox_recreate", container_id=old, check=True).warned
+    assert f"a chosen MacAddress on {box.name}" in warned
 
 
 @pytest.mark.parametrize(("oldest", "newest"), [("1.12", "1.41"), ("1.44", "1.56")])

@@ -97,8 +97,11 @@ def plan_edits(sandbox: Sandbox, container: Container, image: str | None) -> Edi
 def _chosen_mac_addresses(sandbox: Sandbox, container: Container) -> dict[str, str]:
     addresses = mac_addresses.chosen(sandbox.engine, container)
     if unseen := sorted(network for network, address in addresses.items() if address is None):
-        message = f"the engine does not show whether {container.name} has a chosen MacAddress on {some_of(unseen)}"
-        raise Failure(Code.SETTINGS_DIFFER, message, hint="Start the container first, or run as root.")
+        # A refusal would hit every stopped container with two networks, and few of them chose one.
+        sandbox.warn(
+            f"the engine does not show whether it has a chosen MacAddress on {some_of(unseen)}, so none is kept there; "
+            "to keep one, start the container first, or run as root"
+        )
     return {network: address for network, address in addresses.items() if address}
 
 
