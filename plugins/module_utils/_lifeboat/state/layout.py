@@ -18,8 +18,6 @@ from .scope import Scope
 from .sight import unlisted_changes
 from .tarstream import Entry
 
-__all__ = ["Layout", "list_changes", "read"]
-
 # Past this many changes directly in one folder, reading all of it beats asking for each.
 _CROWDED = 64
 
