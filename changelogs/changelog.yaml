@@ -25,3 +25,36 @@ releases:
         - Restores no longer fail with Docker SDK 5 beside requests 2.29 or later and urllib3 1.
         - A sandbox whose exec, MCP check or inference route fails is no longer called healthy.
         - A sandbox that ``nemoclaw stop`` stopped is no longer started by ``sandbox_recover``.
+  0.3.0:
+    release_date: "2026-12-25"
+    changes:
+      release_summary: >-
+        Recreates and restores survive a fault at any step, carry more of the state and the settings, and work on Podman.
+      minor_changes:
+        - Back up, restore, recreate and recover plain containers on Podman 4 and 5.
+        - Carry extended attributes, ACLs, sub-second times and same-size edits where the host shows them. Results list
+          the rest in ``not_carried`` and ``not_checked``.
+        - A recreate keeps a chosen MAC address on every network and the image's platform, and rolls back if the
+          replacement cannot use a GPU that the original could.
+        - A restore writes only what differs, and checks the engine's free space. Stored tars keep holes.
+        - Accept the first 12 digits of a ``container_id``, a trailing slash in a path, and empty keys in variables.
+        - Trees, files and replies past the documented limits are refused with ``limit-exceeded``.
+        - Backups are written in format 2 and journals in format 3, which 0.2.0 refuses to touch.
+      security_fixes:
+        - A backup from elsewhere can no longer reach a bind mount through a link.
+        - Errors no longer quote a container's variables, labels or arguments, and credentials in options stay out of
+          syslog, loop output and the journal.
+        - A rebuild leaves out, with a warning, a label or setting that looks like a credential, since OpenShell takes
+          them only on its command line.
+      bugfixes:
+        - A stop or a creation that outlives a killed run no longer leaves the sandbox down, or with a second container.
+        - A full disk no longer keeps the original down if the replacement has not run.
+        - An error at the end of a restart or a restore no longer loses the restart policy.
+        - What someone writes by starting a container in the middle of a restore is kept in a safety copy.
+        - A replacement that is renamed after the commit, or whose original is removed, no longer blocks the transaction.
+        - A killed run leaves no draft, helper container or NemoClaw lock behind, and loses no forward.
+        - Very long paths on volumes are no longer left out of a backup in silence.
+        - Relative symlinks out of a volume, deletions of names that are not UTF-8, and the modes of an image's folders
+          are restored.
+        - A restore no longer destroys excluded files or a former volume's data, and ``keep`` applies in a full store.
+        - Unreadable CLI output, Shields records, tokens and journals are no longer taken for absent or healthy.
