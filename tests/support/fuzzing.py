@@ -8,7 +8,7 @@ from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.core.e
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
-_EXAMPLES = os.environ.get("LIFEBOAT_FUZZ_EXAMPLES")
+_EXAMPLES = os.environ.get("LIFEBOAT_FUZZ")
 fuzz = settings(
     max_examples=int(_EXAMPLES or 60),
     derandomize=not _EXAMPLES,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from ..core.text import some_of
 from ..state.manifest import TRANSACTION
 from . import saving, withheld
@@ -30,5 +32,7 @@ def end(sandbox: Sandbox, tx: Transaction, state: str, *, hold_because: str | No
         store.clear_remains()
         if backup and not tx.keep_backup and not backup.held_because:
             sandbox.act("remove-backup", backup.id)
+            # The engine does not sync what is written into a container, which is about to be the only copy.
+            os.sync()
             store.remove(backup)
         saving.prune(sandbox, store, _KEPT_TRANSACTION_BACKUPS, (TRANSACTION,))
