@@ -6,7 +6,7 @@ import shutil
 import sqlite3
 
 import pytest
-from support.images import _program_files, sandbox_image
+from support.images import program_files, sandbox_image
 from support.plain import docker, shell
 from support.scenes import AT_ONCE, POLICY
 from support.waiting import wait_until
@@ -35,7 +35,7 @@ wait
 def image(client, image_tag, volume):
     sqlite = shutil.which("sqlite3")
     assert sqlite, "this test needs the sqlite3 command"
-    files = {"/usr/local/bin/nemoclaw-start": (WORKLOAD, 0o755), **_program_files(sqlite, "/usr/bin/sqlite3")}
+    files = {"/usr/local/bin/nemoclaw-start": (WORKLOAD, 0o755), **program_files(sqlite, "/usr/bin/sqlite3")}
     image = sandbox_image(client, image_tag("sqlite"), files=files)
     script = "touch /data/wal /data/delete; chmod 666 /data/*"
     docker("run", "--rm", "--user=0", "--network=none", f"--volume={volume}:/data", image, "sh", "-c", script)

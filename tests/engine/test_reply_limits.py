@@ -27,7 +27,7 @@ def pour(connection, head, block):
 
 
 def flood(status, block):
-    return lambda call: pour(call._client, f"HTTP/1.1 {status} X\r\nConnection: close\r\n\r\n[".encode(), block)
+    return lambda call: pour(call.client, f"HTTP/1.1 {status} X\r\nConnection: close\r\n\r\n[".encode(), block)
 
 
 @pytest.mark.sweep("endless-engine-replies", share=2)
@@ -57,7 +57,7 @@ def test_millions_of_changes_that_are_excluded_are_no_obstacle(lifeboat, box, pr
     box.run()
     rows = ",".join(f'{{"Path":"/tmp/cache/{number}","Kind":1}}' for number in range(3_000_000))
     reply = f'HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n[{{"Path":"/tmp","Kind":0}},{rows}]'.encode()
-    rule = proxy.on("GET .*/changes", lambda call: call._client.sendall(reply))
+    rule = proxy.on("GET .*/changes", lambda call: call.client.sendall(reply))
     result = capped(lifeboat, 2048 * MIB, 120).ok("sandbox_backup", paths=["/sandbox"], excludes=["/tmp"])
     assert (result["backup"]["outside_changes"], len(rule.hits)) == ([], 1)
 

@@ -56,7 +56,7 @@ def build_image(client, tag, *, files=None, changes=()) -> str:
     links.update({f"/usr/bin/{applet}": "busybox" for applet in applets if applet != "busybox"})
     contents = {
         **_SHIPPED_FILES,
-        **_program_files(busybox, "/usr/bin/busybox"),
+        **program_files(busybox, "/usr/bin/busybox"),
         **{f"/usr/local/bin/{script.name}": (script.read_bytes(), 0o755) for script in _AGENT.iterdir()},
         **{re.sub(r"^/(s?bin)/", r"/usr/\1/", path): content for path, content in (files or {}).items()},
     }
@@ -84,8 +84,8 @@ def sandbox_image(client, tag, *, fault=None, files=None) -> str:
     live = live_binaries()
     if live:
         # The real supervisor uses `ip netns` and long options, which busybox lacks.
-        needed.update(_program_files(_find_program("ip"), "/usr/sbin/ip"))
-        needed.update(_program_files(_find_program("nsenter"), "/usr/bin/nsenter"))
+        needed.update(program_files(_find_program("ip"), "/usr/sbin/ip"))
+        needed.update(program_files(_find_program("nsenter"), "/usr/bin/nsenter"))
         needed.update(_library_files(live / "openshell-sandbox"))
     if fault:
         needed.update(_FAULT_FILES[fault])
@@ -99,7 +99,7 @@ def _find_program(name):
     return found
 
 
-def _program_files(program, destination):
+def program_files(program, destination):
     return {destination: (Path(program).read_bytes(), 0o755), **_library_files(program)}
 
 

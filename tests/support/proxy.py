@@ -22,12 +22,12 @@ class Call:
 
     def __init__(self, line, client, head, early_body, engine_socket):
         self.line, self._reply = line, b""
-        self._client, self._head, self._early_body, self._engine_socket = client, head, early_body, engine_socket
+        self.client, self.head, self.early_body, self.engine_socket = client, head, early_body, engine_socket
         self._uploads = []
 
     def close(self):
         with contextlib.suppress(OSError):
-            self._client.shutdown(socket.SHUT_RDWR)
+            self.client.shutdown(socket.SHUT_RDWR)
         # A thread that outlived the socket could read the next connection that gets its descriptor.
         for upload in self._uploads:
             upload.join(5)
@@ -36,21 +36,21 @@ class Call:
         engine = socket.socket(socket.AF_UNIX)
         # To an engine that is down, nothing is sent and nothing comes back.
         with contextlib.suppress(OSError):
-            engine.connect(self._engine_socket)
+            engine.connect(self.engine_socket)
             # One request to a connection, so that every request passes the rules.
-            engine.sendall(re.sub(rb"(?im)^Connection:.*\r\n", b"", self._head) + b"Connection: close\r\n\r\n" + body)
+            engine.sendall(re.sub(rb"(?im)^Connection:.*\r\n", b"", self.head) + b"Connection: close\r\n\r\n" + body)
         return engine
 
     def _forward(self):
-        engine = self._send(self._early_body)
-        self._uploads.append(threading.Thread(target=_pump, args=(self._client, engine), daemon=True))
+        engine = self._send(self.early_body)
+        self._uploads.append(threading.Thread(target=_pump, args=(self.client, engine), daemon=True))
         self._uploads[-1].start()
         return engine
 
     def relay(self, most=None):
         """Pass it on, and pass back the reply or only its first `most` bytes."""
         with self._forward() as engine:
-            _pump(engine, self._client, most)
+            _pump(engine, self.client, most)
             with contextlib.suppress(OSError):
                 engine.shutdown(socket.SHUT_RDWR)
 
@@ -63,7 +63,7 @@ class Call:
     def deliver(self):
         """Pass back the reply that `perform` kept."""
         with contextlib.suppress(OSError):
-            self._client.sendall(self._reply)
+            self.client.sendall(self._reply)
 
     def begin(self):
         """Pass it on, of an upload only half, and hang up on the engine without waiting for it."""
@@ -73,18 +73,18 @@ class Call:
 
     def await_hang_up(self, seconds):
         poll = select.poll()
-        poll.register(self._client, select.POLLRDHUP)
+        poll.register(self.client, select.POLLRDHUP)
         poll.poll(seconds * 1000)
 
     def _whole_body(self):
-        body, length = bytearray(self._early_body), re.search(rb"(?i)Content-Length: (\d+)", self._head)
+        body, length = bytearray(self.early_body), re.search(rb"(?i)Content-Length: (\d+)", self.head)
 
         def is_whole():
-            if b"chunked" in self._head:
+            if b"chunked" in self.head:
                 return body.endswith(b"\r\n0\r\n\r\n")
             return len(body) >= int(length[1] if length else 0)
 
-        while not is_whole() and (block := self._client.recv(1 << 16)):
+        while not is_whole() and (block := self.client.recv(1 << 16)):
             body += block
         return bytes(body)
 
@@ -93,11 +93,11 @@ class Call:
         self._whole_body()
         body = json.dumps({"message": message, **fields}).encode()
         head = f"HTTP/1.1 {status} X\r\nContent-Type: application/json\r\nContent-Length: {len(body)}\r\n"
-        self._client.sendall(f"{head}Connection: close\r\n\r\n".encode() + body)
+        self.client.sendall(f"{head}Connection: close\r\n\r\n".encode() + body)
 
     @property
     def caller(self):
-        return struct.unpack("3i", self._client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
+        return struct.unpack("3i", self.client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
 
     def kill_caller(self):
         os.kill(self.caller, signal.SIGKILL)
@@ -141,7 +141,7 @@ class Proxy:
         self._folder = tempfile.mkdtemp(prefix="lifeboat-proxy-")
         self.url = f"unix://{self._folder}/docker.sock"
         self.requests, self.rules = [], []
-        self._engine_socket = os.environ.get("DOCKER_HOST", "unix:///var/run/docker.sock").removeprefix("unix://")
+        self.engine_socket = os.environ.get("DOCKER_HOST", "unix:///var/run/docker.sock").removeprefix("unix://")
         self._server = socketserver.ThreadingUnixStreamServer(f"{self._folder}/docker.sock", self._handle)
         self._server.daemon_threads, self._server.block_on_close = True, False
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
@@ -164,7 +164,7 @@ class Proxy:
         head, _, early_body = received.partition(b"\r\n\r\n")
         line = unquote(re.sub(r" /v[\d.]+/", " /", head.decode().partition(" HTTP/")[0]))
         self.requests.append(line)
-        with contextlib.closing(Call(line, client, head + b"\r\n", early_body, self._engine_socket)) as call:
+        with contextlib.closing(Call(line, client, head + b"\r\n", early_body, self.engine_socket)) as call:
             self._fault_for(line)(call)
 
     def _fault_for(self, line):

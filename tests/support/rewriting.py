@@ -10,17 +10,17 @@ def rewriting(*, request=None, reply=None, target=None):
     """`request` and `reply` change a document in place. `target` maps the request's path to another."""
 
     def fault(call):
-        method, path = call._head.decode().split()[:2]
-        length = re.search(rb"(?i)Content-Length: (\d+)", call._head)
-        body = call._early_body
+        method, path = call.head.decode().split()[:2]
+        length = re.search(rb"(?i)Content-Length: (\d+)", call.head)
+        body = call.early_body
         while length and len(body) < int(length[1]):
-            body += call._client.recv(1 << 16)
+            body += call.client.recv(1 << 16)
         if request:
             request(document := json.loads(body))
             body = json.dumps(document).encode()
         engine = http.client.HTTPConnection("engine")
         with socket.socket(socket.AF_UNIX) as engine.sock:
-            engine.sock.connect(call._engine_socket)
+            engine.sock.connect(call.engine_socket)
             engine.request(method, target(path) if target else path, body, {"Content-Type": "application/json"})
             answer = engine.getresponse()
             content = answer.read()
@@ -28,7 +28,7 @@ def rewriting(*, request=None, reply=None, target=None):
             reply(document := json.loads(content))
             content = json.dumps(document).encode()
         head = f"HTTP/1.1 {answer.status} X\r\nContent-Length: {len(content)}\r\nConnection: close\r\n\r\n"
-        call._client.sendall(head.encode() + content)
+        call.client.sendall(head.encode() + content)
 
     return fault
 
@@ -37,10 +37,10 @@ def speaking_only(version, asked_in):
     """Refuse calls in any other API version, as an engine does those that are too old or too new for it."""
 
     def fault(call):
-        asked_in.add(asked := re.match(rb"\w+ /v([\d.]+)/", call._head)[1].decode())
+        asked_in.add(asked := re.match(rb"\w+ /v([\d.]+)/", call.head)[1].decode())
         if asked != version:
             return call.answer(400, f"client version {asked} is not supported")
-        call._head = call._head.replace(f"/v{version}/".encode(), b"/", 1)
+        call.head = call.head.replace(f"/v{version}/".encode(), b"/", 1)
         return call.relay()
 
     return fault
