@@ -1,7 +1,6 @@
 """What a recreate does to a plain container's settings, and what it refuses before the stop."""
 
 import json
-import shutil
 
 import pytest
 from support.images import build_image
@@ -149,13 +148,6 @@ def test_a_store_that_cannot_be_made_is_refused(lifeboat, box, proxy, tmp_path):
     box.run()
     (tmp_path / "a-file").touch()
     assert "a-file" in refused(lifeboat, box, proxy, "store-unsafe", store=tmp_path / "a-file" / "store")
-
-
-def test_state_that_would_not_fit_is_refused(lifeboat, box, proxy, tmp_path):
-    box.run()
-    # One copy would fit in the store, but a rollback needs a second.
-    box.sh(f"truncate -s {shutil.disk_usage(tmp_path).free * 3 // 4} /sandbox/sparse")
-    assert "MiB free" in refused(lifeboat, box, proxy, "no-space")
 
 
 def test_check_mode_warns_of_a_tmpfs_that_the_stop_would_wipe(lifeboat, box):

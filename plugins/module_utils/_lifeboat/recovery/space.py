@@ -31,6 +31,10 @@ def check(
     in_store, in_engine = (2, 1) if for_recreate else (1, 0)
     in_mounts, growth = Census(layout).bytes_in_mounts, sum(restoration.growth for restoration in restoring)
     in_layer = sandbox.engine.layer_bytes(layout.fs.container.id) + BYTES_PER_ENTRY * len(layout.changes)
+    is_all_saved = not layout.scope.excludes and layout.scope.outside_changes != "ignore"
+    # The engine fills holes, so reading a huge sparse file out would only find the same, much later.
+    if is_all_saved and (shortage := _shortage(sandbox, store, 0, in_layer * in_engine + growth)):
+        raise Failure(Code.NO_SPACE, shortage)
     if _shortage(sandbox, store, (in_layer + in_mounts) * in_store, in_layer * in_engine + growth):
         # The estimate counts holes, and files that would be left out, so a dry run of the backup decides.
         to_store = Capture(layout).bytes_to_store
