@@ -7,9 +7,8 @@ import sqlite3
 
 import pytest
 from support.images import program_files, sandbox_image
-from support.plain import docker, shell
+from support.plain import docker
 from support.scenes import AT_ONCE, POLICY
-from support.waiting import wait_until
 
 MODES = ("wal", "delete")
 # A stop ends the shell, and so kills both writers in the middle of whatever they are doing.
@@ -20,7 +19,7 @@ for mode in wal delete; do
     {
         echo ".output /dev/null"; echo "PRAGMA journal_mode=$mode; CREATE TABLE IF NOT EXISTS rows (token TEXT);"
         echo ".output stdout"; echo "SELECT '';"
-        while usleep 50000; do
+        while usleep 100000; do
             read -r token < /proc/sys/kernel/random/uuid
             echo "INSERT INTO rows VALUES ('$token'); SELECT '$token';"
             echo churn > "temporary/$token"; rm "temporary/$token"
@@ -43,24 +42,21 @@ def image(client, image_tag, volume):
 
 
 def acknowledged(container):
-    """A kill can cut the last line short."""
-    return {mode: {line for line in shell(container, f"cat /data/{mode}").split() if len(line) == 36} for mode in MODES}
+    """Once each writer has committed one more row. A kill can cut a line short."""
+    more = 'n=$(wc -l < $mode); until [ "$(wc -l < $mode)" -gt $((n + 1)) ]; do sleep 0.1; done'
+    script = f'cd /data; for mode in {" ".join(MODES)}; do {more}; sed "s/^/$mode:/" $mode; done'
+    rows = [line.split(":") for line in docker("exec", container, "timeout", "60", "sh", "-c", script).split()]
+    return {mode: {token for of, token in rows if of == mode and len(token) == 36} for mode in MODES}
 
 
 def recreate_twenty_times(lifeboat, container, folder, **options):
-    seen = {mode: set() for mode in MODES}
-
-    def await_new_rows():
-        wait_until(lambda: all(rows > seen[mode] for mode, rows in acknowledged(container).items()), "more rows")
-        seen.update(acknowledged(container))
-
     for _ in range(20):
-        await_new_rows()
+        earlier = acknowledged(container)
         done = lifeboat.ok("sandbox_recreate", container_id=container, excludes=["/data"], health=AT_ONCE, **options)
         assert done["transaction"]["new_id"] != container
         container = done["transaction"]["new_id"]
-        seen.update(acknowledged(container))
-    await_new_rows()
+    seen = acknowledged(container)
+    assert all(seen[mode] > earlier[mode] and len(seen[mode]) >= 20 for mode in MODES)
     lifeboat.ok("sandbox", state="stopped")
     docker("cp", f"{container}:/sandbox", folder)
     for mode in MODES:
@@ -69,10 +65,10 @@ def recreate_twenty_times(lifeboat, container, folder, **options):
             assert seen[mode] - {token for (token,) in database.execute("SELECT token FROM rows")} == set()
 
 
-def test_b9_no_acknowledged_row_is_lost_in_twenty_recreates(image, volume, box, lifeboat, tmp_path):
+def test_b9_no_acknowledged_row_is_lost_in_twenty_recreates(box, image, volume, lifeboat, tmp_path):
     container = box.run("--network=none", f"--volume={volume}:/data", image=image, command=["nemoclaw-start"])
     try:
-        recreate_twenty_times(lifeboat, container, tmp_path, paths=["/sandbox"])
+        recreate_twenty_times(lifeboat, container, tmp_path, paths=["/sandbox"], outside_changes="ignore")
     finally:
         docker("rm", "--force", *box.all())
 

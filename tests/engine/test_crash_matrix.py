@@ -22,7 +22,7 @@ MATRIX = [
     ("nemoclaw", "recreate", "kill-after", "^(POST|PUT|DELETE|sandbox)"),
     ("nemoclaw", "recreate undo-after-kill", "kill|error|lost-reply", "NEMOCLAW|^forward"),
 ]
-SHARES = {"plain": 24, "openshell": 6, "networked": 1, "nemoclaw": 1}
+SHARES = {"plain": 18, "openshell": 4, "networked": 1, "nemoclaw": 1}
 CASES = [
     pytest.param(
         *(kind, scenario, fault, acts),

@@ -26,7 +26,11 @@ class PrivateEngine:
         with open(f"{folder}/daemon.json", "w") as settings:
             settings.write('{"iptables": false, "bridge": "none"}')
         flags = [f"--config-file={folder}/daemon.json", f"--host={self.url}", f"--pidfile={folder}/pid"]
-        flags += [f"--data-root={folder}/data", f"--exec-root={folder}/exec", f"--containerd-namespace={folder[-8:]}x"]
+        flags += [
+            f"--data-root={folder}/data",
+            f"--exec-root={folder}/exec",
+            f"--containerd-namespace=lifeboat-own-{os.getpid()}-{id(self)}",
+        ]
         with open(f"{folder}/log", "ab") as log:
             self._daemon = subprocess.Popen(
                 ["unshare", "--net", "--mount", "--propagation=private", self._dockerd, *flags],

@@ -32,8 +32,9 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_terminal_summary(terminalreporter):
-    """A test that runs many cases counts them in its properties, each under any number of names."""
+    """A test that runs many cases counts them in its properties, each under a total and then its parts."""
     reports = [report for outcome in ("passed", "failed") for report in terminalreporter.getreports(outcome)]
     counted = (value for report in reports for key, value in report.user_properties if key == "count")
-    for word, count in sorted(collections.Counter(word for words in counted for word in words).items()):
+    shown = None if terminalreporter.config.option.everything else 1
+    for word, count in sorted(collections.Counter(word for words in counted for word in words[:shown]).items()):
         terminalreporter.write_line(f"{count:6} cases passed: {word}")
