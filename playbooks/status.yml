@@ -5,6 +5,9 @@
   vars_files:
     - vars/targets.yml
   tasks:
+    - name: Choose the sandboxes
+      ansible.builtin.import_tasks: tasks/fix_targets.yml
+
     - name: Look at the sandboxes
       lifeboat.recovery.sandbox_info:
         allow_recreate: >-

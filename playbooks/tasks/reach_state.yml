@@ -1,4 +1,7 @@
 ---
+- name: Choose the sandboxes
+  ansible.builtin.import_tasks: fix_targets.yml
+
 - name: Find the sandboxes that were not named
   lifeboat.recovery.sandbox_info:
   module_defaults:

@@ -1,5 +1,5 @@
 ---
 # Tasks loop over its positions: Ansible prints a loop's items, and an option can hold a credential.
-__lifeboat_targets: >-
+__lifeboat_wanted: >-
   {{ lifeboat_sandboxes | default(none) | lifeboat.recovery._targets(
        lifeboat_names | default(none), lifeboat_users | default(none), lifeboat_options | default(none)) }}

@@ -91,9 +91,11 @@ class _Module(AnsibleModule):  # type: ignore[misc]
 def _options_to_show(value: Any, key: str = "") -> Any:
     if isinstance(value, Mapping):
         return {name: _options_to_show(item, str(name)) for name, item in value.items()}
+    if isinstance(value, list) and key in ("command", "restart_command"):
+        # Any argument can be a password.
+        return [*_options_to_show(value[:1]), *[REDACTED] * len(value[1:])]
     if isinstance(value, list):
-        # A flag and its secret are two words of a command.
-        return [_options_to_show(item, str(before)) for before, item in zip([key, *value], value)]
+        return [_options_to_show(item, key) for item in value]
     if not isinstance(value, str):
         return value
     labelled = f"{key}={value}"

@@ -195,3 +195,45 @@ def test_what_was_on_a_volume_is_restored_where_there_is_none(lifeboat, box):
     box.sh("echo > /sandbox/later")
     restore(lifeboat, box, force=True)
     assert box.sh("cat /sandbox/data/f") == "kept"
+
+
+def test_two_names_of_a_file_that_changes_between_their_reads_can_be_restored(lifeboat, box, proxy):
+    box.run()
+    box.sh("echo one > /aa; ln /aa /bb")
+    proxy.on(r"GET .*archive\?path=/bb", lambda call: (box.sh("echo two >> /aa"), call.relay()))
+    lifeboat.ok("sandbox_backup")
+    box.sh("rm /aa /bb")
+    restore(lifeboat, box)
+    assert box.sh("cat /aa /bb").split() == ["one", "one", "two"]
+
+
+def test_a_mount_point_that_a_read_only_container_has_gained_is_no_obstacle(lifeboat, box, tmp_path):
+    flags = ["--read-only", f"--volume={box.name}-v:/v"]
+    box.run(*flags)
+    box.sh("echo saved > /v/a")
+    lifeboat.ok("sandbox_backup")
+    docker("rm", "--force", box.name)
+    (tmp_path / "app.conf").touch()
+    box.run(*flags, f"--volume={tmp_path}/app.conf:/etc/app.conf:ro")
+    box.sh("echo later > /v/a")
+    restore(lifeboat, box)
+    assert box.sh("cat /v/a") == "saved"
+
+
+def test_a_volume_that_cannot_be_put_back_does_not_keep_the_original_down(lifeboat, box):
+    old = box.run("--read-only", "--volume=/v")
+    box.sh("ln -s ../bin/sh /v/link")
+    lifeboat.ok("sandbox_recreate", container_id=old, state="proven", health=AT_ONCE)
+    box.sh("rm /v/link")
+    assert "/v is not put back" in lifeboat.ok("sandbox_recreate", container_id=old, state="rolled_back").warned
+    assert box.outline()[:3] == ([old], old, "running")
+
+
+def test_a_busy_volume_that_this_user_cannot_read_does_not_refuse_a_recreate(lifeboat, box, proxy, account):
+    old = box.run("--volume=/v")
+    box.sh("head -c 100000 /dev/urandom > /v/wal")
+    unprivileged.become(lifeboat, account)
+    proxy.hand_over(account.uid)
+    cut = proxy.on(r"GET .*archive\?path=/v", lambda call: call.relay(most=20000))
+    lifeboat.ok("sandbox_recreate", container_id=old, check=True, docker_host=proxy.url)
+    assert cut.hits

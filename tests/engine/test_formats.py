@@ -67,6 +67,12 @@ def test_a_released_backup_of_format_2_restores(lifeboat, box, store, client, im
     assert sorted(os.listdir(file.parent)) == [".openclaw", "SHIPPED.md", "a.md"]
 
 
+def test_a_file_capability_in_a_released_backup_of_format_1_is_restored(lifeboat, box, store):
+    shutil.copytree(CHECKOUT / "tests/samples/backup-format-1-capability", store)
+    lifeboat.ok("sandbox_restore", container_id=box.run(), allow_other_identity=True, health={"settle": 0})
+    assert os.getxattr(inside(box.name, "/sandbox/ping"), "security.capability")[:8].hex() == "0100000200200000"
+
+
 def test_a_backup_of_a_later_format_is_refused(lifeboat, box, store):
     forgery.write(store / box.name / forgery.ID, [], format=3)
     lifeboat.fails("format-unsupported", "sandbox_restore", container_id=box.run(), backup_id=forgery.ID)

@@ -71,6 +71,12 @@ def test_the_check_mode_keyword_neither_recreates_nor_skips_a_veto(play, box, ol
     assert (run.returncode, box.all()) == (0 if keyword else 2, [old])
 
 
+def test_a_variable_that_changes_once_the_sandbox_is_stopped_does_not_strand_it(play, box, old):
+    running = f"{{{{ ['{box.name}'] if lookup('pipe', 'docker ps --quiet --filter id={old}') else [] }}}}"
+    succeeded(play("recreate", lifeboat_names=running, lifeboat_force=True))
+    assert (box.id != old, box.sh("cat /sandbox/a.md")) == (True, "memory")
+
+
 def test_a_failed_step_ends_the_play_with_its_own_error(play, box, old):
     before = box.outline()
     entry = {"name": box.name, "health": {"command": ["false"]}, "timeout": 1}

@@ -151,6 +151,11 @@ class Proxy:
         self.rules.append(Rule(pattern, fault, skip, times))
         return self.rules[-1]
 
+    def hand_over(self, uid):
+        """For a module that runs as another user."""
+        for path in (self._folder, f"{self._folder}/docker.sock"):
+            os.chown(path, uid, -1)
+
     @property
     def changes(self):
         return [line for line in self.requests if not line.startswith(("GET", "HEAD")) and "/exec" not in line]

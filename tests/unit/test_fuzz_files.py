@@ -220,7 +220,8 @@ def test_a_manifest_that_pyyaml_would_trip_over_or_misread_is_refused(write, tex
 )
 def test_damaged_shields_are_not_absent_ones(write, row, file, record):
     write(f"state/{file}.json", record)
-    assert code_of(Shields(row).check_not_overdue) == "shields-access-failed"
+    shields = Shields(row)
+    assert code_of(shields.check_no_timer if "timer" in file else shields.check_not_overdue) == "shields-access-failed"
 
 
 @pytest.mark.parametrize("pid", [0, -1, True, 10**30])

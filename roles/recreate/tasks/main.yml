@@ -14,6 +14,17 @@
   loop_control:
     loop_var: __lifeboat_file
 
+- name: Check the variables
+  ansible.builtin.assert:
+    that: __lifeboat_wanted is sequence
+    quiet: true
+
+# A variable could give another list once a sandbox has been stopped.
+- name: Fix the sandboxes for this run
+  ansible.builtin.set_fact:
+    __lifeboat_to_recreate: "{{ __lifeboat_wanted }}"
+  no_log: true
+
 - name: Look at the sandboxes
   lifeboat.recovery.sandbox_info:
     image: "{{ __lifeboat_target.sandbox_info.image | default(lifeboat_image) or omit }}"
@@ -21,19 +32,19 @@
     lifeboat.recovery.sandbox_info: "{{ __lifeboat_target.sandbox_info }}"
   become: "{{ true if __lifeboat_target.user else omit }}"
   become_user: "{{ __lifeboat_target.user or omit }}"
-  loop: "{{ range(__lifeboat_targets | length) | list }}"
+  loop: "{{ range(__lifeboat_to_recreate | length) | list }}"
   loop_control:
     loop_var: __lifeboat_index
     label: "{{ __lifeboat_target.label }}"
   vars:
-    __lifeboat_target: "{{ __lifeboat_targets[__lifeboat_index] }}"
+    __lifeboat_target: "{{ __lifeboat_to_recreate[__lifeboat_index] }}"
   register: __lifeboat_found
   failed_when: __lifeboat_found is failed or __lifeboat_found.host.problems | length > 0
 
 - name: Recreate each sandbox that needs it
   ansible.builtin.include_tasks: sandbox.yml
   vars:
-    __lifeboat_target: "{{ __lifeboat_targets[__lifeboat_pair.0.__lifeboat_index] }}"
+    __lifeboat_target: "{{ __lifeboat_to_recreate[__lifeboat_pair.0.__lifeboat_index] }}"
     lifeboat_sandbox: "{{ __lifeboat_pair.1 }}"
   loop: "{{ __lifeboat_found.results | default([]) | subelements('sandboxes') }}"
   loop_control:

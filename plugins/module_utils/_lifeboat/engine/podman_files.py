@@ -53,7 +53,8 @@ class PodmanFiles:
             mount = {**mount, "Type": "bind", "Source": options["device"]}
         elif options.get("device") or mount.get("Driver") not in (None, "", "local"):
             mount = {**mount, "Type": "tmpfs" if options.get("type") == "tmpfs" else "on demand"}
-        return {**mount, "Source": os.path.join(mount["Source"], (mount.get("SubPath") or "").lstrip("/"))}
+        source = os.path.join(mount["Source"], (mount.get("SubPath") or "").lstrip("/"))
+        return {**mount, "Top": mount["Source"], "Source": source}
 
     def stat(self, path: str) -> tuple[int, str] | None:
         """The mode, and the path with every link followed."""
@@ -137,7 +138,7 @@ class PodmanFiles:
     ) -> Iterator[chroot.Child]:
         """It sees the volumes. It sees the host's own files only to read them, and only if it is aimed at them."""
 
-        def shown() -> list[tuple[str, str]]:
+        def shown() -> list[tuple[str, str, str]]:
             mounts = []
             for mount in self._mounts:
                 target = os.path.realpath(mount["Destination"])
@@ -145,8 +146,8 @@ class PodmanFiles:
                 if mount["Type"] == "on demand" and is_aimed_at and needs_content:
                     raise OSError(errno.ENODEV, "Podman mounts this volume on demand, so add it to `excludes`", target)
                 if mount["Type"] == "volume" or (mount["Type"] == "bind" and is_aimed_at):
-                    mounts.append((mount["Source"], target))
-            return sorted(mounts, key=lambda mount: mount[1])
+                    mounts.append((mount["Top"], mount["Source"], target))
+            return sorted(mounts, key=lambda mount: mount[2])
 
         with self._mounted(doing) as root, self._child_beside(doing, root, work, seconds, shown) as child:
             yield child

@@ -18,7 +18,7 @@ _NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
 _BIND, _RECURSIVE, _PRIVATE = 0x1000, 0x4000, 0x40000
 _SIGNAL_AT_PARENT_DEATH = 1
 
-Mounts = Callable[[], Sequence[tuple[str, str]]]
+Mounts = Callable[[], Sequence[tuple[str, str, str]]]
 Work = Callable[[IO[bytes], IO[bytes]], None]
 
 
@@ -103,7 +103,7 @@ def join(libc: ctypes.CDLL, pid: int) -> None:
 
 
 def confine(libc: ctypes.CDLL, root: str, mounts: Mounts) -> None:
-    """`mounts` is called inside, and gives each path on the host with the path where it is to appear."""
+    """`mounts` is called inside, and gives a folder on the host, a path within it, and where that is to appear."""
     host = os.open("/", os.O_RDONLY)
     os.umask(0o022)
     os.chroot(root)
@@ -111,10 +111,13 @@ def confine(libc: ctypes.CDLL, root: str, mounts: Mounts) -> None:
     # From here on, an import would run the container's files.
     sys.meta_path.clear()
     inside = os.open("/", os.O_RDONLY)
-    for source, target in mounts():
+    for top, source, target in mounts():
         # The source is looked up as the host sees it, and the target as the container does.
         _change_root(host)
-        folder, name = os.path.split(os.path.realpath(source))
+        real, base = os.path.realpath(source), os.path.realpath(top)
+        if os.path.commonpath([real, base]) != base:
+            raise OSError(errno.EXDEV, "the subpath leads out of its volume", source)
+        folder, name = os.path.split(real)
         is_folder, holder = os.path.isdir(source), os.open(folder, os.O_PATH)
         _change_root(inside)
         _make_mount_point(target, is_folder)

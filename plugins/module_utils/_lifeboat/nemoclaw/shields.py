@@ -79,6 +79,13 @@ class Shields:
 
     @property
     def timer(self) -> Timer | None:
+        """A damaged record, as after a power cut, keeps only new work from beginning: no start and no rollback."""
+        try:
+            return self._read_timer()
+        except Failure:
+            return None
+
+    def _read_timer(self) -> Timer | None:
         file = self.row.state_folder / f"shields-timer-{self.row.name}.json"
         if (marker := read_record(file)) is None:
             return None
@@ -109,7 +116,7 @@ class Shields:
         raise Failure(Code.SHIELDS_AUTO_RESTORE_REQUIRED, message, commands=commands)
 
     def check_no_timer(self) -> None:
-        if timer := self.timer:
+        if timer := self._read_timer():
             due = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(timer.restore_at))
             message = f"the Shields of {self.row.name} are down until {due}"
             raise Failure(Code.SHIELDS_TIMER_RUNNING, f"{message}, and a run cut off now would leave it contained")

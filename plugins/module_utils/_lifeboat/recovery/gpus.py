@@ -28,7 +28,10 @@ def usable(sandbox: Sandbox, container: Container) -> list[str]:
     if container.status != "running":
         sandbox.warn(f"{container.describe_run()}, so its replacement's GPU cannot be compared with its own")
         return []
-    return _evidence(sandbox, container.id)
+    # One that cannot answer may be the one that most needs replacing.
+    with sandbox.attempting("see whether the original can use a GPU"):
+        return _evidence(sandbox, container.id)
+    return []
 
 
 def prove(sandbox: Sandbox, container_id: str, expected: Sequence[str]) -> None:

@@ -132,6 +132,16 @@ def _put_back_mount(sandbox: Sandbox, tx: Transaction, backup: Backup, part: Par
         backup.verify_part(part)
     except Failure as damage:
         return f"is not put back, because {damage.message}"
+    try:
+        return _refill(sandbox, tx, backup, part)
+    except Failure as refusal:
+        # After any other failure the volume may be half written, and the next run must finish it.
+        if refusal.code not in (Code.RESTORE_CONFLICT, Code.BACKUP_CORRUPT, Code.LIMIT_EXCEEDED):
+            raise
+        return f"is not put back, because {refusal.message}"
+
+
+def _refill(sandbox: Sandbox, tx: Transaction, backup: Backup, part: Part) -> str | None:
     files = sandbox.files(tx.old_id)
     restoration, mount = Restoration.of(files, backup, part), files.holder(str(part.root))
     if not restoration.differences:

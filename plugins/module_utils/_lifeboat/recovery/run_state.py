@@ -25,8 +25,9 @@ def take_down(sandbox: Sandbox, container_id: str) -> None:
 def outlast_stop(sandbox: Sandbox, container_id: str, before: Before) -> None:
     """The engine goes on with a stop whose caller is gone, and would finish it after we had found it running."""
     container = sandbox.engine.get(container_id)
-    # The policy is cleared first, and OpenShell shows a stop in its phase.
-    if before.run_state != STOPPED and container.restart_policy == NO_RESTART and sandbox.owner.gateway() is None:
+    # Docker's policy is cleared first, and OpenShell shows a stop in its phase.
+    may_be_stopping = container.restart_policy == NO_RESTART or sandbox.engine.is_podman
+    if before.run_state != STOPPED and may_be_stopping and sandbox.owner.gateway() is None:
         sandbox.engine.stop(container_id)
 
 

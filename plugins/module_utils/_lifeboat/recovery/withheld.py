@@ -18,6 +18,10 @@ def _file(tx: Transaction, identity: Identity) -> Path:
 
 def keep(tx: Transaction, identity: Identity) -> None:
     if tx.health.http and tx.health.has_credential:
+        # Not written again, lest a full store stand in the way of a rollback.
+        with suppress(OSError, ValueError):
+            if _file(tx, identity).read_text() == tx.health.http["path"]:
+                return
         with host_io("keep the health check's path"):
             make_private_folder(_file(tx, identity).parent)
             replace_file(_file(tx, identity), tx.health.http["path"].encode())

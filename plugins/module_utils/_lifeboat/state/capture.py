@@ -16,6 +16,7 @@ from ..engine.container import STOPPED
 from . import gaps
 from .claims import Outline
 from .hostview import HostView
+from .item import Item
 from .layout import Layout
 from .manifest import COLD, LIVE, Part
 from .reading import as_listed
@@ -32,6 +33,12 @@ OpenFile = Callable[[str], AbstractContextManager[Write]]
 @contextmanager
 def discard(_name: str) -> Iterator[Write]:
     yield len
+
+
+def _linked_if_alike(item: Item, linked: dict[str, tuple[object, ...]]) -> Item:
+    """Two names of a live file are read at two moments. If they differ, no restore could make them one file."""
+    linked[item.path] = facts = (item.mode, item.uid, item.gid, item.size, item.sha256, item.all_xattrs)
+    return item if linked.get(item.linked_to, facts) == facts else item._replace(linked_to="")
 
 
 class Capture:
@@ -69,6 +76,7 @@ class Capture:
     def _copy(self, part: Part, sight: Sight, write_tar: Write, write_index: Write) -> None:
         layout = self.layout
         unseen, outline = set(layout.expected(part)), Outline(part, layout.scope, layout.parts)
+        linked: dict[str, tuple[object, ...]] = {}
         part.entries = part.bytes = 0
 
         def counts(path: str) -> bool:
@@ -80,7 +88,8 @@ class Capture:
             sight.complete(entry)
             for piece in entry.packed(lambda path: path[1:], hashing=True):
                 write_tar(piece)
-            outline.add(item := entry.item())
+            item = entry.item()
+            outline.add(item := _linked_if_alike(item, linked) if item.path in sight.with_links else item)
             line, state = item.lines()
             write_index(line)
             self._count(line, item.path)

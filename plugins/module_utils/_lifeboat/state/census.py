@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import json
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from ..core import limits
+from ..core.errors import Code, Failure
+from ..engine.container import STOPPED
 from ..engine.filesystem import LAYER
 from .capture import BYTES_PER_ENTRY
 from .hostview import HostView
@@ -35,7 +37,15 @@ class Census:
             self._add((path, status.st_size * stat.S_ISREG(status.st_mode)) for path, status in walked)
             return
         # This user may not look, so the engine has to read it out.
-        self._add((entry.path, entry.info.size) for entry in self._layout.entries(part))
+        self._add(self._read_out(part))
+
+    def _read_out(self, part: Part) -> Iterator[tuple[str, int]]:
+        try:
+            yield from ((entry.path, entry.info.size) for entry in self._layout.entries(part))
+        except Failure as failure:
+            # A file that shrinks while it is read cuts the archive short. What was counted so far must do.
+            if failure.code is not Code.BACKUP_INCOMPLETE or self._layout.fs.container.run_state == STOPPED:
+                raise
 
     def _add(self, sizes: Iterable[tuple[str, int]]) -> None:
         entries, total = self._entries, self.bytes_in_mounts

@@ -100,6 +100,9 @@ class Item(NamedTuple):
         kind = record.get("type") if isinstance(record, dict) else None
         if not isinstance(kind, str) or record.keys() - _OPTIONAL != _REQUIRED.get(kind):
             raise ValueError("it lacks a key, or has an unknown key or type")
+        if "mtime_ns" not in record and isinstance(xattrs := record.get("xattrs"), dict):
+            # Format 1 spelt the names as a tar's headers do.
+            record["xattrs"] = {name.removeprefix("SCHILY.xattr."): text for name, text in xattrs.items()}
         for key, value in record.items():
             if not _IS_VALID[key](value):
                 raise ValueError(f"its {key} is not valid")

@@ -73,7 +73,9 @@ class LaterChanges:
         for path in filter(self._is_later, present):
             if changes.get(as_listed(path)) != ADDED and not odd_folder_of(path):
                 # A folder's own owner and mode are put back. What is in it is listed by itself.
-                self._to_copy[path] = not present[path]
+                # Under a read-only root, only the making of a mount point can have changed it.
+                if self._fs.can_write("/"):
+                    self._to_copy[path] = not present[path]
             elif path not in self._protected:
                 added.append(path)
         self.added = paths.topmost(added)

@@ -40,6 +40,7 @@ class Sight:
         self._view = view
         self.saw_all = True
         self.with_holes: set[str] = set()
+        self.with_links: set[str] = set()
         self.losing_xattrs: list[str] = []
         self.sockets: list[str] = []
         # The first name of each file that has several.
@@ -73,6 +74,7 @@ class Sight:
         if info.isreg() and status.st_size - status.st_blocks * 512 >= holes.GRAIN:
             self.with_holes.add(entry.path)
         if info.isreg() and status.st_nlink > 1:
+            self.with_links.add(entry.path)
             first = self.first_names.setdefault((status.st_dev, status.st_ino), entry.path)
             entry.linked_to = "" if first == entry.path else first
         if not xattrs or info.islnk():
