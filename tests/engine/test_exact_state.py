@@ -229,11 +229,13 @@ def test_a_volume_that_cannot_be_put_back_does_not_keep_the_original_down(lifebo
     assert box.outline()[:3] == ([old], old, "running")
 
 
-def test_a_busy_volume_that_this_user_cannot_read_does_not_refuse_a_recreate(lifeboat, box, proxy, account):
+def test_a_busy_volume_that_this_user_cannot_read_does_not_refuse_a_recreate(lifeboat, box, proxy, account, client):
     old = box.run("--volume=/v")
     box.sh("head -c 100000 /dev/urandom > /v/wal")
     unprivileged.become(lifeboat, account)
     proxy.hand_over(account.uid)
-    cut = proxy.on(r"GET .*archive\?path=/v", lambda call: call.relay(most=20000))
+    # As the engine sends it when a file shrinks under its hands.
+    reply = b"HTTP/1.1 200 OK\r\nContent-Length: 2048\r\n\r\n" + b"".join(client.get_archive(old, "/v")[0])[:2048]
+    cut = proxy.on(r"GET .*archive\?path=/v", lambda call: call.client.sendall(reply))
     lifeboat.ok("sandbox_recreate", container_id=old, check=True, docker_host=proxy.url)
     assert cut.hits
