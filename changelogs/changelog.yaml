@@ -52,6 +52,7 @@ releases:
         - An error at the end of a restart or a restore no longer loses the restart policy.
         - What someone writes by starting a container in the middle of a restore is kept in a safety copy.
         - A replacement that is renamed after the commit, or whose original is removed, no longer blocks the transaction.
+        - A rollback puts back the volumes that a replacement changed, also if someone has removed the replacement.
         - A killed run leaves no draft, helper container or NemoClaw lock behind, and loses no forward.
         - Very long paths on volumes are no longer left out of a backup in silence.
         - Relative symlinks out of a volume, deletions of names that are not UTF-8, and the modes of an image's folders

@@ -19,8 +19,9 @@ class Point(NamedTuple):
     is_last: bool = False
 
     @property
-    def is_between_looks(self):
-        return self.follows_a_look and self.precedes_a_look
+    def is_decision(self):
+        """An entry in the journal, between two looks at the engine."""
+        return self.verb == "create" and ".draft" in self.name and self.follows_a_look and self.precedes_a_look
 
     @property
     def verb(self):
@@ -68,7 +69,7 @@ def needing_room(point):
 
 def before_for_others(whose):
     """What others do to a container shows only at the run's next look or request."""
-    return lambda point: whose in point.containers and (requests(point) or point.is_between_looks)
+    return lambda point: whose in point.containers and (requests(point) or point.is_decision)
 
 
 def after_for_others(whose):

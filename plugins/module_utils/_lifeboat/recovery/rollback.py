@@ -9,11 +9,7 @@ from typing import NoReturn
 from ..core.errors import Code, Failure
 from ..core.retry import wait_until
 from ..engine.container import PAUSED, STOPPED, Container
-from ..engine.filesystem import LAYER
-from ..state.backup import Backup
-from ..state.manifest import SAFETY, Part
-from ..state.restore import Restoration
-from . import ending, run_state, saving
+from . import ending, rescue, run_state
 from .journal import BEGUN, ROLLED_BACK, SAVED, Transaction
 from .sandbox import Sandbox
 
@@ -52,9 +48,11 @@ def _undo(sandbox: Sandbox, tx: Transaction, *, was_cut_off: bool) -> None:
     if new:
         if new.status != "removing":
             sandbox.owner.halt(new.id)
-            _rescue_writes(sandbox, tx, new.id)
+            rescue.its_writes(sandbox, tx, new.id)
         sandbox.owner.clear_for_swap(tx.old_id)
         engine.remove(new.id)
+    elif tx.replacement_started:
+        rescue.volumes(sandbox, tx)
     if new or engine.get(tx.old_id).name != tx.container_name:
         sandbox.owner.clear_for_swap(tx.old_id)
         engine.rename(tx.old_id, tx.container_name)
@@ -104,54 +102,6 @@ def _set_strangers_aside(sandbox: Sandbox, tx: Transaction) -> None:
         aside = f"{tx.container_name}-lifeboat-{tx.id}-stranger"
         sandbox.owner.set_aside(stranger.id, aside)
         sandbox.warn(f"container {stranger.id} had taken the sandbox's name, and is now called {aside}")
-
-
-def _rescue_writes(sandbox: Sandbox, tx: Transaction, new_id: str) -> None:
-    """Save what the replacement wrote, then put back the volumes that it changed."""
-    store, new = sandbox.store(tx.store), sandbox.engine.get(new_id)
-    if not new.has_run:
-        return
-    backup = store.find(tx.backup_id) if tx.backup_id else None
-    if tx.rescued_run != new.started_at:
-        written = saving.save(sandbox, store, new_id, tx.scope, SAFETY, unless_same_as=backup)
-        if written is not backup:
-            saving.hold(sandbox, store, written, "it is what the discarded replacement wrote")
-        tx.rescued_run = new.started_at
-        sandbox.record()
-    if backup is None or not backup.is_readable:
-        sandbox.warn(f"backup {tx.backup_id} is damaged or gone, so volumes stay as the replacement left them")
-        return
-    for part in backup.manifest.parts:
-        if part.storage != LAYER and (obstacle := _put_back_mount(sandbox, tx, backup, part)):
-            saving.hold(sandbox, store, backup, f"{part.root} {obstacle}")
-
-
-def _put_back_mount(sandbox: Sandbox, tx: Transaction, backup: Backup, part: Part) -> str | None:
-    """Why it could not be done. That must not keep the original down."""
-    try:
-        backup.verify_part(part)
-    except Failure as damage:
-        return f"is not put back, because {damage.message}"
-    try:
-        return _refill(sandbox, tx, backup, part)
-    except Failure as refusal:
-        # After any other failure the volume may be half written, and the next run must finish it.
-        if refusal.code not in (Code.RESTORE_CONFLICT, Code.BACKUP_CORRUPT, Code.LIMIT_EXCEEDED):
-            raise
-        return f"is not put back, because {refusal.message}"
-
-
-def _refill(sandbox: Sandbox, tx: Transaction, backup: Backup, part: Part) -> str | None:
-    files = sandbox.files(tx.old_id)
-    restoration, mount = Restoration.of(files, backup, part), files.holder(str(part.root))
-    if not restoration.differences:
-        return None
-    if sandbox.engine.get(tx.old_id).started_at != tx.saved_run:
-        return "changed, and is not put back because the original has run since and may have written to it"
-    if not files.can_write(mount.path) or sandbox.engine.volume_users(mount.volume).keys() - {tx.old_id, tx.new_id}:
-        return "changed, and is not put back because it is shared or the host's own"
-    restoration.apply()
-    return None
 
 
 def _stranded(sandbox: Sandbox, tx: Transaction, obstacle: Failure, cause: Failure | None) -> Failure:
