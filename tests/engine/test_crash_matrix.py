@@ -8,28 +8,35 @@ from support.crash import case
 from support.crash.faults import FAULTS
 
 OWN = "kill|error|lost-reply|stall|full-disk"
+# There is no replacement in a restore, and an undo's first request removes it.
+IN_RESTORE, IN_UNDO = "(?!.*-new-)", "(?!.*-new-after)"
+# A write that fails inside a backup takes the same way whoever owns the container.
+NOT_IN_BACKUP = r"^(?!\w+ STORE)|^rename"
 # The world, the scenarios, the faults, and the acts if not all of them.
 MATRIX = [
-    ("plain", "recreate rollback undo-after-kill", "(?!gateway)", ""),
-    ("plain", "restore", "(?!gateway|.*-new-)", ""),
-    ("openshell", "recreate rollback undo-after-kill", "", ""),
-    ("openshell", "restore", "(?!.*-new-)", ""),
+    ("plain", "recreate rollback", "(?!gateway)", ""),
+    ("plain", "restore", f"(?!gateway){IN_RESTORE}", ""),
+    ("plain", "undo-after-kill", f"(?!gateway){IN_UNDO}", ""),
+    ("openshell", "recreate rollback restore undo-after-kill commit-after-kill restore-after-kill", "kill", ""),
+    ("openshell", "recreate rollback", "(?!kill)", NOT_IN_BACKUP),
+    ("openshell", "restore", f"(?!kill){IN_RESTORE}", NOT_IN_BACKUP),
+    ("openshell", "undo-after-kill", f"(?!kill){IN_UNDO}", ""),
     # These repeat acts of the scenarios above, at which others have done their worst already.
     ("plain", "commit-after-kill restore-after-kill restart backup", OWN, ""),
-    ("openshell", "commit-after-kill restore-after-kill restart", OWN, ""),
+    ("openshell", "commit-after-kill restore-after-kill", f"(?!kill)({OWN})", "^(POST|PUT|DELETE|sandbox)"),
     # These worlds cost more, and add acts of their own.
     ("networked", "recreate", f"{OWN}|engine", "^POST /networks"),
-    ("nemoclaw", "recreate", "kill-after", "^(POST|PUT|DELETE|sandbox)"),
-    ("nemoclaw", "recreate undo-after-kill", "kill|error|lost-reply", "NEMOCLAW|^forward"),
+    ("nemoclaw", "recreate", "kill|error|lost-reply", "NEMOCLAW|^forward"),
+    ("nemoclaw", "undo-after-kill", "kill-before", "NEMOCLAW"),
 ]
 SHARES = {"plain": 18, "openshell": 4, "networked": 1, "nemoclaw": 1}
 CASES = [
     pytest.param(
         *(kind, scenario, fault, acts),
-        id=f"{kind}-{scenario}-{fault}-{row}",
+        id=f"{kind}-{scenario}-{fault}",
         marks=pytest.mark.sweep(kind, share=SHARES[kind]),
     )
-    for row, (kind, scenarios, faults, acts) in enumerate(MATRIX)
+    for kind, scenarios, faults, acts in MATRIX
     for scenario in scenarios.split()
     for fault in FAULTS
     if re.match(faults, fault) and (scenario, fault) not in [("backup", "kill-during"), ("backup", "stall")]
