@@ -66,6 +66,16 @@ HEALTH: Spec = {
         },
     }
 }
+BACKOFF: Spec = {
+    "backoff": {
+        "type": "dict",
+        "options": {
+            "delay": {"type": "int", "default": 300},
+            "limit": {"type": "int", "default": 6},
+            "reset_after": {"type": "int", "default": 3600},
+        },
+    }
+}
 # Later tasks and people act on these, so they must stay exact even if they look like a token.
 _EXACT = frozenset({"name", "sandbox", "gateway", "user", "label", "id", "transaction_id", "path", "store", "commands"})
 

@@ -45,6 +45,7 @@ attributes:
 extends_documentation_fragment:
   - lifeboat.recovery._connection
   - lifeboat.recovery._health
+  - lifeboat.recovery._backoff
 """
 
 EXAMPLES = r"""
@@ -127,6 +128,10 @@ sandboxes:
           V(recover-agent), V(restart), V(recreate), V(rebuild) and V(start-forward).
       type: list
       elements: str
+    may_pass:
+      description: Whether M(lifeboat.recovery.sandbox_recover) would wait for the fault to pass, even with no plan.
+      type: bool
+      version_added: 0.3.0
     transaction:
       description: An open transaction, as M(lifeboat.recovery.sandbox_recreate) returns it, with C(abandoned).
       type: dict
@@ -179,7 +184,7 @@ error:
 """
 
 from ..module_utils._lifeboat.operations import info
-from ..module_utils._module import HEALTH, run_module
+from ..module_utils._module import BACKOFF, HEALTH, run_module
 
 
 def main() -> None:
@@ -192,6 +197,7 @@ def main() -> None:
             "allow_recreate": {"type": "bool", "default": True},
             "allow_rebuild": {"type": "bool", "default": False},
             **HEALTH,
+            **BACKOFF,
         },
         read_only=True,
         required_by={"container_id": "name"},

@@ -46,6 +46,7 @@ extends_documentation_fragment:
   - lifeboat.recovery._connection
   - lifeboat.recovery._state
   - lifeboat.recovery._health
+  - lifeboat.recovery._backoff
 """
 
 EXAMPLES = r"""
@@ -109,7 +110,7 @@ error:
 """
 
 from ..module_utils._lifeboat.operations import recover
-from ..module_utils._module import HEALTH, STATE, run_module
+from ..module_utils._module import BACKOFF, HEALTH, STATE, run_module
 
 
 def main() -> None:
@@ -122,6 +123,7 @@ def main() -> None:
             "allow_rebuild": {"type": "bool", "default": False},
             **STATE,
             **HEALTH,
+            **BACKOFF,
         },
         required_by={"container_id": "name"},
     )

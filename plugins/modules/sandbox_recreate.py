@@ -67,6 +67,11 @@ options:
     type: bool
     version_added: 0.2.0
     default: false
+  allow_busy_gpu:
+    description: Begin although the sandbox's GPU is at work. Otherwise that is refused with V(gpu-busy).
+    type: bool
+    version_added: 0.3.0
+    default: false
 attributes:
   check_mode:
     support: full
@@ -165,6 +170,7 @@ def main() -> None:
             "lease": {"type": "int", "default": 900},
             "needs_approval": {"type": "bool", "default": False},
             "allow_rebuild": {"type": "bool", "default": False},
+            "allow_busy_gpu": {"type": "bool", "default": False},
             **STATE,
             **HEALTH,
         },

@@ -12,6 +12,7 @@ from .concealed import quoted
 from .text import one_line
 
 _STATUS = "Run `ansible-playbook lifeboat.recovery.status`"
+_RECOVER = "`ansible-playbook lifeboat.recovery.recover -e lifeboat_names=NAME`"
 
 
 @unique
@@ -25,10 +26,15 @@ class Code(Enum):
     LIMIT_EXCEEDED = "input", "Nothing was changed. Leave out what the message names, or mend what produced it."
     INTERNAL_ERROR = "host", f"{_STATUS}, and report this with the output of a run at -vvv."
 
-    SDK_MISSING = "host", "Run `apt install python3-docker`, `dnf install python3-docker` or `pip install docker`."
+    BACKING_OFF = "host", f"To try now, run {_RECOVER}."
+    REPAIR_LIMIT_REACHED = "host", f"Mend the cause, then run {_RECOVER}, which also resumes unattended repairs."
+
+    SDK_MISSING = "host", "Run `ansible-playbook lifeboat.recovery.host`, or install `python3-docker` yourself."
     PERMISSION_DENIED = "host", "Run as the user who owns the sandbox, or correct the permission."
     NO_SPACE = "host", "Free some space, or set `store` to a larger disk, and run again."
     HOST_IO_FAILED = "host", "Check the disk and the path that the message names."
+    GPU_UNAVAILABLE = "host", "Nothing was stopped. Mend what the message names, check `nvidia-smi`, and run again."
+    GPU_BUSY = "host", "Run again when `nvidia-smi` shows the GPU idle, or set `allow_busy_gpu`."
 
     ENGINE_UNREACHABLE = "engine", "Start Docker (`systemctl start docker`), or set `docker_host`."
     ENGINE_PERMISSION_DENIED = "engine", "Run as a user who may use the engine's socket (group `docker`)."
@@ -156,7 +162,7 @@ class Failure(Exception):
 
     def for_sandbox(self, name: str) -> Failure:
         """Make the hint's command one that can be pasted."""
-        self.hint = self.hint.replace(" NAME", f" {name}")
+        self.hint = self.hint.replace(" NAME", f" {name}").replace("=NAME`", f"={name}`")
         return self
 
     def describe(self) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -22,11 +23,13 @@ _UNKNOWN_AT_FIRST = (
     *("kind", "agent", "profile", "container_id", "image_id", "up_to_date", "recreate", "ports", "transaction"),
     "sources",
 )
+OnSound = Callable[[Sandbox, Diagnosis], None]
 
 
-def run(host: Host, params: dict[str, Any]) -> None:
+def run(host: Host, params: dict[str, Any], *, on_sound: OnSound | None = None) -> None:
+    """`on_sound` is called, from several threads, for each sandbox that is healthy or stopped on purpose."""
     found, results = survey(host, params["name"]), host.report.results
-    results["sandboxes"] = side_by_side(host, found.targets, partial(_describe, params=params))
+    results["sandboxes"] = side_by_side(host, found.targets, partial(_describe, params=params, on_sound=on_sound))
     package = find_package(host.options.nemoclaw_dir)
     results["host"] = {
         "user": account.user_name(),
@@ -44,7 +47,9 @@ def run(host: Host, params: dict[str, Any]) -> None:
         results["host"]["openshell"] = host.openshell.executable
 
 
-def _describe(host: Host, name: str, gateway: str | None, *, params: dict[str, Any]) -> dict[str, Any]:
+def _describe(
+    host: Host, name: str, gateway: str | None, *, params: dict[str, Any], on_sound: OnSound | None
+) -> dict[str, Any]:
     described: dict[str, Any] = {"name": name, "user": account.user_name(), "gateway": gateway, "findings": []}
     described.update(dict.fromkeys(_UNKNOWN_AT_FIRST))
     found = Diagnosis()
@@ -61,6 +66,8 @@ def _describe(host: Host, name: str, gateway: str | None, *, params: dict[str, A
             described["up_to_date"] = wanted.get("Id") == container.image_id and not is_flawed
         described.update(_agent(sandbox))
         described["recreate"] = sandbox.owner.recreation()
+        if on_sound and (found.healthy or found.stopped_on_purpose):
+            on_sound(sandbox, found)
     except Exception as error:
         if found.fault is None:
             found.failed(Failure.of(error))
@@ -78,6 +85,7 @@ def _describe(host: Host, name: str, gateway: str | None, *, params: dict[str, A
         "stopped": found.stopped_on_purpose,
         "layers": found.layers,
         "plan": [] if found.stopped_on_purpose else found.plan,
+        "may_pass": found.gateway_is_starting or (found.may_pass and not found.barrier),
         "error": fault and fault.describe(),
     }
 

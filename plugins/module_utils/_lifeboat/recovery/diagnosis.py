@@ -39,6 +39,7 @@ class Diagnosis:
     sickness: Failure | None = None
     # Whether a fault is of a kind that waiting may cure.
     may_pass: bool = False
+    gateway_is_starting: bool = False
     forwards: list[Forward] = field(default_factory=list)
     plan: list[str] = field(default_factory=list)
 
@@ -122,6 +123,7 @@ def _look_at_gateway(sandbox: Sandbox, found: Diagnosis) -> bool:
         described = sandbox.check_owner()
     except Failure as fault:
         service = gateway_repair.service_of(sandbox) if fault.code is Code.GATEWAY_UNREACHABLE else None
+        found.gateway_is_starting = bool(service and service.is_running)
         if service and not service.is_running:
             found.plan = [gateway_repair.START_GATEWAY]
         elif fault.code is Code.GATEWAY_UNREACHABLE and service is None:
