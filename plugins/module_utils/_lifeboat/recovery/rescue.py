@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import cache
+
 from ..core.errors import Code, Failure
 from ..engine.filesystem import LAYER
 from ..state.backup import Backup
@@ -23,41 +26,43 @@ def its_writes(sandbox: Sandbox, tx: Transaction, new_id: str) -> None:
             saving.hold(sandbox, store, written, "it is what the discarded replacement wrote")
         tx.rescued_run = new.started_at
         sandbox.record()
-    _put_back_mounts(sandbox, tx, backup)
+    _put_back_mounts(sandbox, tx, backup, lambda: None)
 
 
 def volumes(sandbox: Sandbox, tx: Transaction) -> None:
-    """The replacement is gone, perhaps by someone else's hand, and may have left its mark on the volumes."""
-    store, has_run_since = sandbox.store(tx.store), sandbox.engine.get(tx.old_id).started_at != tx.saved_run
-    backup = store.find(tx.backup_id) if tx.backup_id else None
-    if (tx.rescued_run and has_run_since) or not sandbox.engine.get(tx.old_id).writable_sources:
+    """The replacement is gone. Someone else may have removed it, or run it once more just before we did."""
+    store, old = sandbox.store(tx.store), sandbox.engine.get(tx.old_id)
+    if (tx.rescued_run and old.started_at != tx.saved_run) or not old.writable_sources:
         return
-    if not tx.rescued_run and not has_run_since:
-        written = saving.save(sandbox, store, tx.old_id, tx.scope, SAFETY, unless_same_as=backup)
-        if written is backup:
-            return
+
+    @cache
+    def save_first() -> None:
+        written = saving.save(sandbox, store, tx.old_id, tx.scope, SAFETY)
         saving.hold(sandbox, store, written, "its volumes are as a replacement that was removed left them")
-    _put_back_mounts(sandbox, tx, backup)
+
+    _put_back_mounts(sandbox, tx, store.find(tx.backup_id) if tx.backup_id else None, save_first)
 
 
-def _put_back_mounts(sandbox: Sandbox, tx: Transaction, backup: Backup | None) -> None:
+def _put_back_mounts(sandbox: Sandbox, tx: Transaction, backup: Backup | None, save_first: Callable[[], None]) -> None:
     store = sandbox.store(tx.store)
     if backup is None or not backup.is_readable:
         sandbox.warn(f"backup {tx.backup_id} is damaged or gone, so volumes stay as the replacement left them")
         return
     for part in backup.manifest.parts:
-        if part.storage != LAYER and (obstacle := _put_back_mount(sandbox, tx, backup, part)):
+        if part.storage != LAYER and (obstacle := _put_back_mount(sandbox, tx, backup, part, save_first)):
             saving.hold(sandbox, store, backup, f"{part.root} {obstacle}")
 
 
-def _put_back_mount(sandbox: Sandbox, tx: Transaction, backup: Backup, part: Part) -> str | None:
+def _put_back_mount(
+    sandbox: Sandbox, tx: Transaction, backup: Backup, part: Part, save_first: Callable[[], None]
+) -> str | None:
     """Why it could not be done. That must not keep the original down."""
     try:
         backup.verify_part(part)
     except Failure as damage:
         return f"is not put back, because {damage.message}"
     try:
-        return _refill(sandbox, tx, backup, part)
+        return _refill(sandbox, tx, backup, part, save_first)
     except Failure as refusal:
         # After any other failure the volume may be half written, and the next run must finish it.
         if refusal.code not in (Code.RESTORE_CONFLICT, Code.BACKUP_CORRUPT, Code.LIMIT_EXCEEDED):
@@ -65,7 +70,9 @@ def _put_back_mount(sandbox: Sandbox, tx: Transaction, backup: Backup, part: Par
         return f"is not put back, because {refusal.message}"
 
 
-def _refill(sandbox: Sandbox, tx: Transaction, backup: Backup, part: Part) -> str | None:
+def _refill(
+    sandbox: Sandbox, tx: Transaction, backup: Backup, part: Part, save_first: Callable[[], None]
+) -> str | None:
     files = sandbox.files(tx.old_id)
     restoration, mount = Restoration.of(files, backup, part), files.holder(str(part.root))
     if not restoration.differences:
@@ -74,5 +81,6 @@ def _refill(sandbox: Sandbox, tx: Transaction, backup: Backup, part: Part) -> st
         return "changed, and is not put back because the original has run since and may have written to it"
     if not files.can_write(mount.path) or sandbox.engine.volume_users(mount.volume).keys() - {tx.old_id, tx.new_id}:
         return "changed, and is not put back because it is shared or the host's own"
+    save_first()
     restoration.apply()
     return None

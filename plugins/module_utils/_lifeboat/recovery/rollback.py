@@ -51,7 +51,7 @@ def _undo(sandbox: Sandbox, tx: Transaction, *, was_cut_off: bool) -> None:
             rescue.its_writes(sandbox, tx, new.id)
         sandbox.owner.clear_for_swap(tx.old_id)
         engine.remove(new.id)
-    elif tx.replacement_started:
+    if tx.replacement_started:
         rescue.volumes(sandbox, tx)
     if new or engine.get(tx.old_id).name != tx.container_name:
         sandbox.owner.clear_for_swap(tx.old_id)
