@@ -9,6 +9,7 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
+from support.collection import JOURNALS
 from support.crash import case
 from support.crash.openshell_worlds import NemoClawWorld, OpenShellWorld
 from support.crash.points import Point
@@ -64,6 +65,9 @@ class Stage:
 
 @pytest.fixture(scope="session")
 def stage(client, tmp_path_factory):
+    # On a new machine the first rehearsal would make it, an act that no later run repeats.
+    for folder in (JOURNALS.parent, JOURNALS):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     own = tmp_path_factory.getbasetemp()
     shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
     with contextlib.closing(Stage(client, tmp_path_factory.mktemp("stage"), shared)) as opened:
