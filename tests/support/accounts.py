@@ -154,6 +154,13 @@ def _pump(source, sink):
             end.shutdown(how)
 
 
+def copy_sdk(packages):
+    # Compiled parts are optional in these packages, and may be for another version of Python.
+    compiled = shutil.ignore_patterns("__pycache__", "*.so")
+    for name in _SDK:
+        shutil.copytree(Path(importlib.util.find_spec(name).origin).parent, packages / name, ignore=compiled)
+
+
 def _make_python(venv, account):
     """Our own interpreter and packages may be in root's home, so the user gets a venv with a copy of the SDK."""
     venv.mkdir()
@@ -165,10 +172,7 @@ def _make_python(venv, account):
     else:
         raise AssertionError("these tests need a Python that every user can run (package python3)")
     (packages,) = venv.glob("lib/python*/site-packages")
-    # Compiled parts are optional in these packages, and may be for another version of Python.
-    compiled = shutil.ignore_patterns("__pycache__", "*.so")
-    for name in _SDK:
-        shutil.copytree(Path(importlib.util.find_spec(name).origin).parent, packages / name, ignore=compiled)
+    copy_sdk(packages)
     for path in packages.rglob("*"):
         os.chown(path, account.uid, account.gid)
     done = account.run(account.python, "-c", "import docker")

@@ -29,7 +29,7 @@ class Code(Enum):
     BACKING_OFF = "host", f"To try now, run {_RECOVER}."
     REPAIR_LIMIT_REACHED = "host", f"Mend the cause, then run {_RECOVER}, which also resumes unattended repairs."
 
-    SDK_MISSING = "host", "Run `ansible-playbook lifeboat.recovery.host`, or install `python3-docker` yourself."
+    SDK_MISSING = "host", "Run `ansible-playbook lifeboat.recovery.host` for this host."
     PERMISSION_DENIED = "host", "Run as the user who owns the sandbox, or correct the permission."
     NO_SPACE = "host", "Free some space, or set `store` to a larger disk, and run again."
     HOST_IO_FAILED = "host", "Check the disk and the path that the message names."

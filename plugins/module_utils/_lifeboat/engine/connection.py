@@ -17,6 +17,10 @@ from ..core.concealed import quoted
 from ..core.errors import Code, Failure
 from . import replies
 
+# Where the role `host` puts a copy that serves every user, under any of the host's Pythons.
+_PRIVATE_SDK = "/opt/lifeboat/sdk"
+
+sys.path.insert(0, _PRIVATE_SDK)
 try:
     import docker
     import requests
@@ -25,6 +29,8 @@ except ImportError as error:
     _IMPORT_ERROR: str | None = str(error)
 else:
     _IMPORT_ERROR = None
+finally:
+    sys.path.remove(_PRIVATE_SDK)
 
 _DEFAULT_ENDPOINT = "unix:///var/run/docker.sock"
 
@@ -32,7 +38,9 @@ _DEFAULT_ENDPOINT = "unix:///var/run/docker.sock"
 def require_sdk() -> None:
     if _IMPORT_ERROR:
         message = f"the Docker SDK for Python is not installed for {sys.executable} ({_IMPORT_ERROR})"
-        raise Failure(Code.SDK_MISSING, f"{message}; install the package python3-docker, or run `pip install docker`")
+        raise Failure(
+            Code.SDK_MISSING, f"{message}; run the playbook lifeboat.recovery.host, or install python3-docker"
+        )
 
 
 def find_endpoint(docker_host: str | None) -> str:

@@ -1,0 +1,6 @@
+---
+- name: Get hosts ready
+  hosts: "{{ lifeboat_hosts | default('all') }}"
+  gather_facts: false
+  roles:
+    - lifeboat.recovery.host

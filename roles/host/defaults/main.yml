@@ -1,0 +1,3 @@
+---
+lifeboat_host_sdk: auto
+lifeboat_host_pull: false

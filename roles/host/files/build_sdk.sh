@@ -1,0 +1,11 @@
+# Takes a Python. The copy appears whole or not at all, and every user can read it.
+set -eu
+umask 022
+mkdir -p /opt/lifeboat
+TMPDIR=$(mktemp -d /opt/lifeboat/.building.XXXXXX)
+export TMPDIR
+trap 'rm -rf "$TMPDIR"' EXIT
+"$1" -m venv "$TMPDIR/pip"
+"$TMPDIR/pip/bin/python" -m pip install --quiet --no-input --no-cache-dir --target "$TMPDIR/sdk" 'docker>=7.1'
+rm -rf /opt/lifeboat/sdk
+mv "$TMPDIR/sdk" /opt/lifeboat/sdk
