@@ -1,15 +1,8 @@
 ---
 prerun: false
 ansible:
-  executor:
-    args:
-      ansible_playbook:
-        - --inventory=${MOLECULE_SCENARIO_DIRECTORY}/inventory/
+  playbooks:
+    create: ../shared/create.yml
+    destroy: ../shared/destroy.yml
 scenario:
-  test_sequence:
-    - destroy
-    - create
-    - converge
-    - idempotence
-    - verify
-    - destroy
+  test_sequence: [destroy, create, converge, idempotence, verify, destroy]

@@ -1,0 +1,18 @@
+"""A container whose agent no restart can cure."""
+
+import contextlib
+
+from support.plain import docker, shell
+from support.scenes import remember
+from support.worlds import image, workstation
+
+HEALTH = {"command": ["wget", "-q", "-O", "/dev/null", "http://127.0.0.1:18789/health"], "settle": 1}
+
+
+@contextlib.contextmanager
+def world(client, name, folder):
+    with image(client) as tag:
+        docker("run", "--detach", "--restart=always", "--name", name, tag)
+        remember(name)
+        shell(name, "rm /usr/local/bin/agent-answer")
+        yield workstation(folder, {"name": name, "paths": ["/sandbox"], "timeout": 3, "health": HEALTH}, container=name)

@@ -1,0 +1,25 @@
+"""A sandbox whose agent a restart has lost, under real OpenShell if LIFEBOAT_LIVE_OPENSHELL names it."""
+
+import contextlib
+
+from support.gateways import open_gateway
+from support.images import sandbox_image
+from support.scenes import lose_agent
+from support.worlds import image, workstation
+
+
+@contextlib.contextmanager
+def world(client, name, folder):
+    with image(client, sandbox_image) as tag, open_gateway(client, folder) as gateway:
+        sandbox = gateway.create_sandbox(name, tag)
+        lose_agent(sandbox)
+        where = {"gateway": gateway.name, "openshell": gateway.cli, "nemoclaw_dir": gateway.nemoclaw_dir}
+        yield workstation(
+            folder,
+            {"name": name, "health": {"settle": 1}, "timeout": 60, **where},
+            lifeboat_allow_rebuild=gateway.error_is_final,
+            gateway_env=gateway.env,
+            openshell=gateway.command(),
+            port=sandbox.port,
+            old_id=sandbox.containers()[0],
+        )
