@@ -1,0 +1,71 @@
+# Copyright (c) 2026 The lifeboat.recovery authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from ansible.errors import AnsibleActionFail
+from ansible.plugins.action import ActionBase
+from ansible.utils.display import Display
+
+from ..plugin_utils._inert import inert
+from ..plugin_utils._invocation import repeated_options
+from ..plugin_utils._report import artifacts, files, table
+from ..plugin_utils._report.merging import merge
+from ..plugin_utils._report.shape import Entry, ReportError
+from ..plugin_utils._report.wording import plain
+
+_SPEC = {
+    "reports": {"type": "raw"},
+    "published": {"type": "bool", "default": False},
+    "folder": {"type": "str"},
+    "cumulative": {"type": "bool", "default": False},
+}
+
+
+class ActionModule(ActionBase):  # type: ignore[misc]
+    _requires_connection = False
+
+    def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> Any:
+        super().run(tmp, task_vars)
+        _result, arguments = self.validate_argument_spec(_SPEC)
+        try:
+            report = merge(_reports(arguments, task_vars or {}))
+        except ReportError as error:
+            raise AnsibleActionFail(inert(plain(str(error)))) from None
+        options = repeated_options()
+        lines = [*table.lines(report, options), *_save(report, arguments, options)]
+        stats = {"data": artifacts.of(report), "per_host": False, "aggregate": False}
+        return inert({"changed": False, "lines": lines, "summary": report["summary"], "ansible_stats": stats})
+
+
+def _reports(arguments: Entry, variables: Entry) -> list[Entry]:
+    reports = list(files.gather(arguments["reports"], "lifeboat_reports", _missing))
+    if arguments["published"]:
+        # The variables as they are stored, so that nothing in them is evaluated.
+        reports += artifacts.among(variables, inert)
+    if not reports and not arguments["reports"] and arguments["folder"]:
+        reports += files.gather(arguments["folder"], "lifeboat_report_dir", lambda _folder: None)
+    if not reports:
+        raise ReportError("there is no report: name some in lifeboat_reports, or run lifeboat.recovery.status first")
+    return reports
+
+
+def _missing(source: str) -> None:
+    if not files.is_glob(source):
+        raise ReportError(f"lifeboat_reports names {source}, and there is no report there")
+    Display().warning(plain(f"no report matches {source}"))
+
+
+def _save(report: Entry, arguments: Entry, options: list[str]) -> list[str]:
+    if not arguments["folder"]:
+        return []
+    try:
+        data, page = files.write(report, Path(arguments["folder"]), options, cumulative=arguments["cumulative"])
+    except (OSError, ReportError) as error:
+        line = plain(f"The report was not written to {arguments['folder']}: {error}")
+        Display().warning(line)
+        return [line]
+    return [plain(f"Report: {page} and {data.name}")]

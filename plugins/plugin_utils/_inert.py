@@ -1,0 +1,20 @@
+"""Keep Ansible from evaluating text that came from a host or a file."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from ansible.release import __version__
+
+_TRUSTS_UNMARKED_TEXT = tuple(map(int, __version__.split(".")[:2])) < (2, 19)
+
+
+def inert(value: Any) -> Any:
+    # From 2.19 on, only text that is marked as trusted is evaluated, and a copy has no marks.
+    copy = json.loads(json.dumps(value, default=str))
+    if not _TRUSTS_UNMARKED_TEXT:
+        return copy
+    from ansible.utils.unsafe_proxy import wrap_var
+
+    return wrap_var(copy)

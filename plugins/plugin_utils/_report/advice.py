@@ -1,0 +1,71 @@
+"""What to do next about a finding, as a command that can be pasted."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from .shape import Entry
+
+_COMMAND = re.compile(r"`ansible-playbook lifeboat\.recovery\.(\w+)((?: -e lifeboat_\w+=[\w.-]+)*)`")
+_MENTION = re.compile(r"\bthe `?(recover|recreate|status|start|stop|host)`? playbook")
+_REPEATABLE = ("recover", "recreate", "start", "stop")
+# Ansible evaluates what follows -e, so nothing else may go there.
+_WORD = re.compile(r"\w[\w.@-]*", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Advice:
+    text: str = ""
+    # Where `text` and `host_commands` apply, if that is not the controller.
+    place: str = ""
+    host_commands: Sequence[str] = ()
+    command: str = ""
+
+
+def playbook_command(playbook: str, hosts: Sequence[str], options: Sequence[str]) -> str:
+    limit = ["--limit", ",".join(hosts)] if any(hosts) else []
+    return shlex.join(["ansible-playbook", f"lifeboat.recovery.{playbook}", *limit, *options])
+
+
+def playbook_of(run: Entry) -> str:
+    return str(run["playbook"]) if run["playbook"] in _REPEATABLE else "status"
+
+
+def advise(host: Entry, sandbox: Entry | None, error: Entry | None, run: Entry, options: Sequence[str]) -> Advice:
+    def command(playbook: str, settings: str = "") -> str:
+        chosen = _choosing(host, sandbox) if sandbox and playbook != "host" else []
+        return playbook_command(playbook, [host["name"]], [*options, *chosen, *settings.split()])
+
+    if sandbox and sandbox["outcome"] == "planned":
+        if run["check_mode"] and run["playbook"] in _REPEATABLE:
+            return Advice(command=command(run["playbook"]))
+        if has_repair(sandbox) or not error:
+            return Advice(command=command("recover"))
+    if not error:
+        return Advice()
+    hint, host_commands = error["hint"] or "", error.get("commands", ())
+    user = (sandbox or error).get("user")
+    place = f"on {host['name'] or 'its host'}{f' as {user}' if user else ''}"
+    if named := _COMMAND.search(hint):
+        text = "" if hint == f"Run {named[0]}." else hint.replace(named[0], f"the {named[1]} playbook")
+        return Advice(text, place if host_commands or "`" in text else "", host_commands, command(named[1], named[2]))
+    is_on_host = bool(host_commands) or ("`" in hint and not hint.count("`ansible"))
+    if mentioned := _MENTION.search(hint):
+        return Advice(hint, place if is_on_host else "", host_commands, command(mentioned[1]))
+    again = not is_on_host or "run again" in hint.lower()
+    return Advice(hint, place if is_on_host else "", host_commands, command(playbook_of(run)) if again else "")
+
+
+def has_repair(sandbox: Entry) -> bool:
+    """Saving alone repairs nothing, so the hint is still the next step."""
+    return sandbox["plan"] not in ([], ["save"])
+
+
+def _choosing(host: Entry, sandbox: Entry) -> list[str]:
+    is_shared = len({*host["users"], *(other["user"] for other in host["sandboxes"])}) > 1
+    values = {"lifeboat_names": sandbox["name"], "lifeboat_users": sandbox["user"] if is_shared else None}
+    settings = (f"{key}={value}" for key, value in values.items() if value and _WORD.fullmatch(value))
+    return [word for setting in settings for word in ("-e", setting)]

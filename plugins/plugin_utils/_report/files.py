@@ -1,0 +1,78 @@
+"""Reports on the controller's disk."""
+
+from __future__ import annotations
+
+import fcntl
+import glob
+import json
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ...module_utils._lifeboat.core.durable import make_private_folder, private_opener, replace_file
+from . import page
+from .merging import merge
+from .model import checked
+from .shape import Entry, ReportError, is_list
+
+DEFAULT_FOLDER = "~/.local/state/lifeboat/reports"
+JSON, PAGE = "report.json", "report.html"
+
+
+def write(
+    report: Entry, folder: str | Path, options: Sequence[str] = (), *, cumulative: bool = False
+) -> tuple[Path, Path]:
+    """Returns the JSON and the page, which runs that write at once leave as a matching pair."""
+    folder = _expanded(folder)
+    make_private_folder(folder)
+    with open(folder / ".lock", "ab", opener=private_opener) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if cumulative and (folder / JSON).exists():
+            report = merge([read(folder / JSON), report])
+        replace_file(folder / JSON, json.dumps(report).encode() + b"\n")
+        replace_file(folder / PAGE, page.render(report, options).encode())
+    return folder / JSON, folder / PAGE
+
+
+def parse(content: bytes, source: str) -> Entry:
+    try:
+        report = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise ReportError(f"{source} is not JSON: {error}") from None
+    return checked(report, source)
+
+
+def read(file: Path) -> Entry:
+    try:
+        return parse(file.read_bytes(), str(file))
+    except OSError as error:
+        raise ReportError(f"cannot read {file}: {error.strerror}") from None
+
+
+def gather(sources: Any, name: str, missing: Callable[[str], None], base: Path = Path()) -> Iterator[Entry]:
+    """Each source is a report, a file, a folder that holds report.json, or a glob of those."""
+    for index, source in enumerate(sources if is_list(sources) else [sources]):
+        if isinstance(source, Mapping):
+            yield checked(source, f"{name}[{index}]")
+        elif isinstance(source, str) and source:
+            if not (found := _files(source, base)):
+                missing(source)
+            yield from map(read, found)
+        elif source not in (None, ""):
+            raise ReportError(f"{name}[{index}] must be a report, a path or a glob")
+
+
+def is_glob(source: str) -> bool:
+    return glob.escape(source) != source
+
+
+def _files(source: str, base: Path) -> list[Path]:
+    path = base / os.path.expanduser(source)
+    pattern = os.path.join(glob.escape(str(base)), os.path.expanduser(source))
+    matches = [path] if os.path.exists(path) else map(Path, sorted(glob.glob(pattern, recursive=True)))
+    return [file for match in matches if os.path.exists(file := match / JSON if match.is_dir() else match)]
+
+
+def _expanded(path: str | Path) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(path)))

@@ -1,0 +1,75 @@
+"""The report as one HTML page that needs nothing else."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, StrictUndefined
+from markupsafe import Markup
+
+from . import wording
+from .merging import time_of
+from .model import OUTCOMES
+from .rows import rows, seen
+from .shape import Entry, moment
+
+_LABELS = {
+    "needs_operator": "Needs operator",
+    "rolled_back": "Rolled back",
+    **{outcome: outcome.capitalize() for outcome in OUTCOMES if "_" not in outcome},
+}
+
+
+def render(report: Entry, options: Sequence[str] = ()) -> str:
+    environment = Environment(
+        autoescape=True, undefined=StrictUndefined, finalize=_shown, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters.update(
+        when=wording.when, progress=wording.progress, counted=wording.counted, seen=seen, age=_age, prose=_prose
+    )
+    style, script, all_rows = _asset("page.css"), _asset("page.js"), rows(report, options)
+    return environment.from_string(re.sub(r"\n +", "\n", _asset("page.html.j2"))).render(
+        report=report,
+        rows=all_rows,
+        first_row={row.host["name"]: index for index, row in reversed(list(enumerate(all_rows)))},
+        verdict=wording.verdict(report),
+        labels=_LABELS,
+        rank={outcome: rank for rank, outcome in enumerate(OUTCOMES)},
+        style=Markup(style),
+        script=Markup(script),
+        # Even if some text were to get through as markup, it could neither run nor load anything.
+        policy=f"default-src 'none'; img-src data:; style-src {_digest(style)}; script-src {_digest(script)}",
+    )
+
+
+def _asset(name: str) -> str:
+    return Path(__file__).with_name(name).read_text(encoding="utf-8")
+
+
+def _digest(source: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
+
+
+def _shown(value: Any) -> Any:
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return wording.plain(value)
+    return "" if value is None else value
+
+
+def _prose(text: str) -> Markup:
+    """What a hint puts between backticks is code."""
+    pieces = enumerate(re.split(r"`([^`]+)`", wording.plain(text)))
+    return Markup().join(Markup("<code>{}</code>").format(piece) if index % 2 else piece for index, piece in pieces)
+
+
+def _age(time: str, run: Entry) -> tuple[int, str]:
+    seconds = max(0, int((time_of(run) - moment(time)).total_seconds()))
+    for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
+        if seconds >= length:
+            return seconds, f"{wording.counted(seconds // length, unit)} old"
+    return seconds, "new"

@@ -1,0 +1,79 @@
+"""A report as the rows that the table and the page show: one for each sandbox, and for each problem of a host."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from . import wording
+from .advice import Advice, advise, has_repair
+from .model import OUTCOMES, outcome_of_problem, worst
+from .shape import Entry
+
+
+@dataclass(frozen=True)
+class Row:
+    host: Entry
+    run: Entry
+    outcome: str
+    label: str = ""
+    sandbox: Entry | None = None
+    error: Entry | None = None
+    advice: Advice = field(default_factory=Advice)
+    notes: Sequence[str] = ()
+
+    @property
+    def is_earlier(self) -> bool:
+        """The host's newest run did not see it."""
+        return bool(self.run["id"] != self.host["run"])
+
+    @property
+    def actions(self) -> str:
+        return ", ".join(action["action"] for action in self.sandbox["actions"]) if self.sandbox else ""
+
+    @property
+    def plan(self) -> str:
+        is_open = self.sandbox and self.outcome in ("planned", "deferred") and not self.actions
+        return ", ".join(self.sandbox["plan"]) if self.sandbox and is_open and has_repair(self.sandbox) else ""
+
+
+def rows(report: Entry, options: Sequence[str] = ()) -> list[Row]:
+    runs = {run["id"]: run for run in report["runs"]}
+    found = [row for host in report["hosts"] for row in _with_notes(list(_rows_of(host, runs, options)))]
+    return sorted(found, key=lambda row: OUTCOMES.index(row.outcome))
+
+
+def _rows_of(host: Entry, runs: dict[str, Entry], options: Sequence[str]) -> Iterator[Row]:
+    for problem in host["problems"]:
+        run = runs[problem.get("run", host["run"])]
+        # No problem is worse than its host.
+        outcome = max(outcome_of_problem(problem), host["outcome"], key=OUTCOMES.index)
+        yield Row(host, run, outcome, error=problem, advice=advise(host, None, problem, run, options))
+    for sandbox in host["sandboxes"]:
+        run, error = runs[sandbox["run"]], sandbox["error"]
+        if sandbox["outcome"] == "stopped":
+            error = None
+        advice = advise(host, sandbox, error, run, options)
+        yield Row(host, run, sandbox["outcome"], _label(host, sandbox), sandbox, error, advice, sandbox["notes"])
+    is_unexplained = host["outcome"] != worst(sandbox["outcome"] for sandbox in host["sandboxes"])
+    if not host["problems"] and (is_unexplained or not host["sandboxes"]):
+        yield Row(host, runs[host["run"]], host["outcome"])
+
+
+def _with_notes(of_host: list[Row]) -> list[Row]:
+    first, *others = of_host
+    return [replace(first, notes=[*first.notes, *first.host["notes"]]), *others]
+
+
+def _label(host: Entry, sandbox: Entry) -> str:
+    has_others = any(other["user"] != sandbox["user"] for other in host["sandboxes"])
+    twins = [
+        other for other in host["sandboxes"] if (other["name"], other["user"]) == (sandbox["name"], sandbox["user"])
+    ]
+    owner = f" of {sandbox['user']}" if has_others and sandbox["user"] else ""
+    gateway = f" on {sandbox['gateway']}" if len(twins) > 1 and sandbox["gateway"] else ""
+    return f"{sandbox['name']}{owner}{gateway}"
+
+
+def seen(row: Row) -> str:
+    return wording.when(row.run["finished"] or row.run["started"])

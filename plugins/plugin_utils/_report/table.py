@@ -1,0 +1,116 @@
+"""The report in the terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from ...module_utils._lifeboat.core.text import some_of
+from . import wording
+from .advice import playbook_command, playbook_of
+from .rows import Row, rows, seen
+from .shape import Entry
+
+# Beyond this many, rows that need no one become a count.
+_MOST_ALIKE = {"offline": 3, "deferred": 3, "repaired": 20}
+_MOST_NAMES = 10
+_WIDEST_COLUMN = 32
+_INDENT = "    "
+
+
+def lines(report: Entry, options: Sequence[str] = ()) -> list[str]:
+    """`options` are added to each playbook command, such as the inventory."""
+    summary = report["summary"]
+    heading = [f"{wording.verdict(report)}."]
+    if summary["hosts"]["total"] > 1:
+        heading[0] += f" Hosts: {wording.tally(summary['hosts'])}."
+    for run in report["runs"]:
+        if run["halted"]:
+            which = f" of {wording.when(run['started'])}" if len(report["runs"]) > 1 else ""
+            heading.append(f"The rollout{which} halted: {run['halted']}")
+    if any(run["check_mode"] for run in report["runs"]):
+        heading.append("Check mode: what is planned was not done.")
+    return [wording.plain(line) for line in (*heading, *_body(rows(report, options), options))]
+
+
+def lines_of_one_host(report: Entry) -> list[str]:
+    all_rows = rows(report)
+    if all(row.sandbox is None and row.outcome == "healthy" for row in all_rows):
+        return ["No sandboxes.", *(wording.plain(f"note: {note}") for row in all_rows for note in row.notes)]
+    return [wording.plain(line) for line in _body(all_rows, with_hosts=False)]
+
+
+def _body(all_rows: Sequence[Row], options: Sequence[str] = (), *, with_hosts: bool = True) -> Iterator[str]:
+    groups = [_fold(list(alike)) for _outcome, alike in groupby(all_rows, lambda row: row.outcome)]
+    titles = ("HOST", "SANDBOX") if with_hosts else ("SANDBOX",)
+    cells = [titles, *(_cells(row)[-len(titles) :] for shown, _folded in groups for row in shown)]
+    widths = [min(max(map(len, column)), _WIDEST_COLUMN) for column in zip(*cells)]
+
+    def aligned(left: Sequence[str], right: str) -> str:
+        return "  ".join([*(cell.ljust(width) for cell, width in zip(left[-len(titles) :], widths)), right])
+
+    if len(cells) > 1:
+        yield aligned(titles, "OUTCOME")
+    for shown, folded in groups:
+        for row in shown:
+            yield aligned(_cells(row), _outcome(row))
+            yield from (_INDENT + line for line in _details(row))
+        if folded:
+            yield from _counted(folded, bool(shown), options)
+
+
+def _cells(row: Row) -> tuple[str, ...]:
+    return wording.plain(row.host["name"]), wording.plain(row.label) or "-"
+
+
+def _fold(alike: list[Row]) -> tuple[list[Row], list[Row]]:
+    routine = [row for row in alike if _is_routine(row)]
+    if len(routine) <= _MOST_ALIKE.get(alike[0].outcome, _MOST_NAMES):
+        return alike, []
+    return [row for row in alike if not _is_routine(row)], routine
+
+
+def _is_routine(row: Row) -> bool:
+    if row.notes or (row.sandbox and row.sandbox["progress"]):
+        return False
+    if row.error:
+        return row.error["code"] in ("host-offline", "rollout-halted")
+    return row.outcome in ("healthy", "stopped", "repaired", "offline")
+
+
+def _counted(folded: list[Row], others_shown: bool, options: Sequence[str]) -> Iterator[str]:
+    outcome, names = folded[0].outcome, list(dict.fromkeys(row.host["name"] for row in folded))
+    what = wording.counted(len(names), "host")
+    if sandboxes := sum(row.sandbox is not None for row in folded):
+        what = f"{wording.counted(sandboxes, 'sandbox')} on {what}"
+    said = f"{outcome}{' too' if others_shown else ''}{' by the halt' if outcome == 'deferred' else ''}"
+    yield f"{what}: {said}" if outcome == "healthy" else f"{what}: {said} ({some_of(names, _MOST_NAMES)})"
+    if outcome in ("offline", "deferred"):
+        yield f"{_INDENT}next: {playbook_command(playbook_of(folded[0].run), names, options)}"
+
+
+def _outcome(row: Row) -> str:
+    said = f"{row.outcome} ({row.actions})" if row.actions else row.outcome
+    if row.sandbox is None and row.outcome == "healthy":
+        said = "No sandboxes."
+    elif row.outcome == "stopped" and not row.actions:
+        said = "stopped on purpose"
+    elif row.actions and row.sandbox and row.sandbox["seconds"] is not None and row.outcome != "planned":
+        said += f" in {row.sandbox['seconds']:.1f} s"
+    if row.is_earlier:
+        said += f", as of {seen(row)}"
+    return f"{said}: {row.error['msg']} [{row.error['code']}]" if row.error else said
+
+
+def _details(row: Row) -> Iterator[str]:
+    advice = row.advice
+    if row.sandbox and row.sandbox["progress"]:
+        yield f"under way: {wording.progress(row.sandbox['progress'])}"
+    yield from (f"note: {note}" for note in row.notes)
+    if row.plan:
+        yield f"Recover would try: {row.plan}."
+    if advice.text or advice.host_commands:
+        yield f"next{advice.place and ', '}{advice.place}: {advice.text}".rstrip()
+        yield from (_INDENT + command for command in advice.host_commands)
+    if advice.command:
+        yield f"{'from here' if advice.place else 'run' if advice.text else 'next'}: {advice.command}"

@@ -1,0 +1,54 @@
+"""The words that the table and the page share."""
+
+from __future__ import annotations
+
+import re
+
+from ...module_utils._lifeboat.core.text import printable, without_colour
+from .model import NEEDING_SOMEONE, OUTCOMES
+from .shape import Entry, moment
+
+# Control characters, line breaks, and the marks that reverse the direction of text.
+_UNSEEN = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]+")
+
+
+def plain(text: str) -> str:
+    return text if text.isprintable() else printable(_UNSEEN.sub(" ", without_colour(text)))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('x') else 's'}"
+
+
+def when(time: str, *, seconds: bool = False) -> str:
+    return moment(time).strftime("%Y-%m-%d %H:%M:%S" if seconds else "%Y-%m-%d %H:%M UTC")
+
+
+def size(number: float) -> str:
+    for unit in ("bytes", "KiB", "MiB", "GiB"):
+        if number < 1024:
+            return f"{number:.{0 if unit == 'bytes' else 1}f} {unit}"
+        number /= 1024
+    return f"{number:.1f} TiB"
+
+
+def progress(under_way: Entry) -> str:
+    since = f" since {when(under_way['since'], seconds=True)} UTC" if under_way["since"] else ""
+    moved = f", {size(under_way['bytes'])} moved" if under_way["bytes"] else ""
+    return f"{under_way['step'] or 'working'}{since}{moved}"
+
+
+def verdict(report: Entry) -> str:
+    hosts = report["summary"]["hosts"]
+    total, needing = hosts["total"], sum(hosts[outcome] for outcome in NEEDING_SOMEONE)
+    if needing:
+        return f"{needing:,} of {counted(total, 'host')} {'needs' if needing == 1 else 'need'} an operator"
+    if hosts["offline"] == total:
+        return "No host was reached"
+    if waiting := hosts["planned"] + hosts["deferred"]:
+        return f"{waiting:,} of {counted(total, 'host')} {'has' if waiting == 1 else 'have'} work waiting"
+    return "No host that answered needs an operator" if hosts["offline"] else "No host needs an operator"
+
+
+def tally(counts: Entry) -> str:
+    return ", ".join(f"{counts[outcome]:,} {outcome}" for outcome in OUTCOMES if counts[outcome])
