@@ -31,6 +31,13 @@ options:
       - What it leaves out comes from the installed NemoClaw's manifest, or from a built-in one.
     type: raw
     version_added: 0.2.0
+  check_gpu:
+    description:
+      - Refuse to stop a sandbox, with V(gpu-unavailable), while the host could not give it its GPU back.
+      - Turn it off to stop one all the same, as mending a driver may need.
+    type: bool
+    default: true
+    version_added: 0.3.0
   forwarding:
     description: How host forwards are started.
     type: dict

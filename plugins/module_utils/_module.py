@@ -33,6 +33,7 @@ CONNECTION: Spec = {
     "stall_timeout": {"type": "int", "default": 60},
     "gateway_service": {"type": "str"},
     "profile": {"type": "raw"},
+    "check_gpu": {"type": "bool", "default": True},
     "forwarding": {
         "type": "dict",
         "options": {

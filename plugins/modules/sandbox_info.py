@@ -91,7 +91,7 @@ sandboxes:
     findings:
       description:
         - What is odd without being a fault, each with C(msg) and a C(code) of V(unregistered), V(record-missing),
-          V(container-missing), V(agent-unknown), V(manifest-unread) or V(shields-timer-lost).
+          V(container-missing), V(agent-unknown), V(manifest-unread), V(shields-timer-lost) or V(gpu-unavailable).
       type: list
       elements: dict
     recreate:
@@ -135,6 +135,27 @@ sandboxes:
     transaction:
       description: An open transaction, as M(lifeboat.recovery.sandbox_recreate) returns it, with C(abandoned).
       type: dict
+    history:
+      description:
+        - The last 20 events of its audit trail, oldest first, each with C(time), C(action) and C(detail).
+        - A call that acted ends in the action V(finished) or V(failed), or is marked V(interrupted) by the next.
+      type: list
+      elements: dict
+      version_added: 0.3.0
+    repairs:
+      description: How many repairs by M(lifeboat.recovery.sandbox_recover) have C(succeeded) and C(failed).
+      type: dict
+      version_added: 0.3.0
+    last_backup:
+      description: The C(id) of its newest backup that is not a safety copy, and when it was C(created).
+      type: dict
+      version_added: 0.3.0
+    progress:
+      description:
+        - While another run works on it, the C(step) reached, C(since) when, and the C(bytes) moved in that step.
+        - From that run's first step on, the sandbox is not diagnosed, and its error is V(sandbox-busy).
+      type: dict
+      version_added: 0.3.0
     error:
       description: The lowest fault, in the shape of RV(error).
       type: dict
@@ -146,6 +167,39 @@ host:
     user:
       description: The user that the task ran as.
       type: str
+    hostname:
+      description: The host's own name.
+      type: str
+      version_added: 0.3.0
+    platform:
+      description: V(station), V(spark), V(jetson), V(wsl) or V(linux).
+      type: str
+      version_added: 0.3.0
+    model:
+      description: The product's name, as the firmware gives it.
+      type: str
+      version_added: 0.3.0
+    gpu:
+      description: The host's NVIDIA GPUs. Null if it has none.
+      type: dict
+      version_added: 0.3.0
+      contains:
+        devices:
+          description: Each with a C(name) and, where known, C(index), C(uuid), C(memory_mib) and C(utilization).
+          type: list
+          elements: dict
+        driver:
+          description: The driver's version. Null if none is loaded.
+          type: str
+        fault:
+          description: Why the driver cannot serve a new container, if it cannot.
+          type: str
+        busy:
+          description: Whether any of them is at work.
+          type: bool
+        cdi:
+          description: The CDI C(files), their C(state) of V(ok), V(stale), V(absent) or V(unknown), and a C(detail).
+          type: dict
     store:
       description: The folder for backups.
       type: str

@@ -78,7 +78,7 @@ sandboxes:
     outcome:
       description:
         - V(healthy), V(repaired), V(planned) in check mode, V(stopped) on purpose, V(deferred) because another run
-          has it or a Shields timer runs, V(rolled_back) or V(needs_operator).
+          has it, a Shields timer runs or it is backing off, V(rolled_back) or V(needs_operator).
       type: str
     container_id:
       description: Its container afterwards.

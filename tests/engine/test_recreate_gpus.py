@@ -44,7 +44,7 @@ def test_r2_a_replacement_whose_driver_fails_is_rolled_back(lifeboat, box, gpu_i
     before = box.outline()
     result = lifeboat.fails("settings-differ", "sandbox_recreate", container_id=old, image=image, health=AT_ONCE)
     assert (result["error"]["reason"], box.outline()) == ("gpu-lost", before)
-    assert result["msg"].endswith("GPU 0 in nvidia-smi")
+    assert result["msg"].endswith("GPU-1 in nvidia-smi")
 
 
 def test_r2_a_replacement_that_the_runtime_gives_no_node_is_rolled_back(lifeboat, box):

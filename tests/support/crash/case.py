@@ -44,7 +44,7 @@ def rehearse(world, watch, scenario):
     points = watch.points
     assert bool(result.get("failed")) == bool(call.code), result
     watch.invariants.disk.catch_up()
-    unexplained = {str(path) for path in world.files()} - watch.invariants.disk.explained
+    unexplained = watch.invariants.disk.unexplained(world.files())
     assert not unexplained, "these were written in a way that the tap does not see"
     _judge(world, watch, scenario, result, must_be_done=True)
     shared = next(number + 1 for number, point in enumerate(points) if re.search(call.begins_after, point.name))

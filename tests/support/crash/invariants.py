@@ -4,6 +4,7 @@ import os
 import re
 
 from support.crash.acts import ENGINE, STORE
+from support.crash.tap import LOGBOOK
 
 _SWAPS = re.compile(r"POST /containers/(create|\w+/rename)|DELETE /containers/")
 _STARTS = re.compile(r"POST /containers/(\w+)/start|sandbox start ")
@@ -37,6 +38,9 @@ class Disk:
             self.unsynced.add(os.path.dirname(path))
         if verb == "create" and not path.endswith("/lock"):
             self.unsynced.add(path)
+
+    def unexplained(self, files):
+        return {path for path in map(str, files) if not LOGBOOK.search(path)} - self.explained
 
     def at(self, top, among=None):
         return {path for path in (self.unsynced if among is None else among) if f"{path}/".startswith(f"{top}/")}

@@ -5,8 +5,11 @@ import functools
 import io
 import json
 import os
+import re
 import socket
 
+# No run relies on these, or fails for want of them, so a fault at one of their writes would tell nothing new.
+LOGBOOK = re.compile(r"/(audit(\.1)?\.jsonl|progress\.json|repairs\.json|\.repairs\.json\.draft)$")
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT
 _FUNCTIONS = {
     "mkdir": ["mkdir"],
@@ -49,7 +52,7 @@ def install(address, *watched):
                 paths = [
                     _absolute(path, options.get("dir_fd")) for path in args[: 2 if verb in ("rename", "link") else 1]
                 ]
-                if paths[-1].startswith(watched):
+                if paths[-1].startswith(watched) and not LOGBOOK.search(paths[-1]):
                     return _ask(address, verb, paths, act)
             return act()
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..core.errors import Code, Failure
+from ..core.metered import Meter
 from ..core.retry import wait_until
 from .connection import Connection, translated
 from .container import PAUSED, STOPPED, Container
@@ -35,6 +36,9 @@ class Engine:
         self.version = str(info["ServerVersion"])
         self.api_version = tuple(int(part) for part in self._api.api_version.split("."))
         self.is_podman = "BuildahVersion" in info
+        self.info: dict[str, Any] = info
+        # Is told of the bytes that are copied out of a container, or into one.
+        self.meter: Meter | None = None
 
     def inspect(self, container_id: str, seconds: float | None = None) -> Container | None:
         with self.connection.unless_missing(f"inspect container {container_id}"):

@@ -6,18 +6,26 @@ import os
 import selectors
 import subprocess
 import time
+from contextlib import suppress
 from typing import Any
 
 from ..core import bounded
 
+_SECONDS_TO_DIE = 2.0
+
 
 def run(argv: list[str], subject: str, seconds: float, **setting: Any) -> tuple[int, str, str]:
     """Its status, stdout and stderr. Raises OSError and subprocess.TimeoutExpired."""
-    with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **setting) as process:
-        try:
-            return _collect(process, subject, time.monotonic() + seconds)
-        finally:
-            process.kill()
+    process = subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **setting)
+    try:
+        return _collect(process, subject, time.monotonic() + seconds)
+    finally:
+        process.kill()
+        for pipe in filter(None, (process.stdin, process.stdout, process.stderr)):
+            pipe.close()
+        # One that is stuck in a driver outlives even this signal.
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(_SECONDS_TO_DIE)
 
 
 def _collect(process: subprocess.Popen[bytes], subject: str, deadline: float) -> tuple[int, str, str]:

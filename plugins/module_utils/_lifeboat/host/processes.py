@@ -50,6 +50,10 @@ def program_name(pid: int) -> str:
     return _read(pid, "comm").strip()
 
 
+def is_in_container(pid: int, container_id: str) -> bool:
+    return container_id in _read(pid, "cgroup")
+
+
 def start_ticks(pid: int) -> str | None:
     """What tells a process from a later one with its number. None if it is dead, or a zombie."""
     fields = _read(pid, "stat").rpartition(")")[2].split()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import socket
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -9,11 +10,16 @@ from typing import Any
 
 from ..core.errors import Code, Failure
 from ..engine.connection import find_endpoint
+from ..engine.container import STOPPED, Container
 from ..host import account
 from ..nemoclaw.package import find_package
+from ..recovery import audit, progress, tally
+from ..recovery.backoff import Brake
 from ..recovery.diagnosis import Diagnosis, diagnose
 from ..recovery.discovery import Host
 from ..recovery.forwarding import agent_ports
+from ..recovery.gpu_supply import Supply
+from ..recovery.progress import Progress
 from ..recovery.sandbox import Sandbox
 from ..recovery.shielding import start_would_break_seal
 from ..recovery.survey import disagreements, finding, side_by_side, sources_of, survey
@@ -21,7 +27,7 @@ from ..recovery.survey import disagreements, finding, side_by_side, sources_of, 
 _CALLERS_MISTAKES = (Code.SANDBOX_NOT_FOUND, Code.INVALID_INPUT, Code.CONTAINER_IDENTITY_CHANGED)
 _UNKNOWN_AT_FIRST = (
     *("kind", "agent", "profile", "container_id", "image_id", "up_to_date", "recreate", "ports", "transaction"),
-    "sources",
+    *("sources", "repairs", "last_backup", "progress"),
 )
 OnSound = Callable[[Sandbox, Diagnosis], None]
 
@@ -29,10 +35,17 @@ OnSound = Callable[[Sandbox, Diagnosis], None]
 def run(host: Host, params: dict[str, Any], *, on_sound: OnSound | None = None) -> None:
     """`on_sound` is called, from several threads, for each sandbox that is healthy or stopped on purpose."""
     found, results = survey(host, params["name"]), host.report.results
-    results["sandboxes"] = side_by_side(host, found.targets, partial(_describe, params=params, on_sound=on_sound))
+    supply = Supply(host.options.timeout)
+    gpu = supply.describe(_engine_info(host)) if supply.gpus else None
+    describe = partial(_describe, params=params, supply=supply, on_sound=on_sound)
+    results["sandboxes"] = side_by_side(host, found.targets, describe)
     package = find_package(host.options.nemoclaw_dir)
     results["host"] = {
         "user": account.user_name(),
+        "hostname": socket.gethostname(),
+        "platform": supply.machine.platform,
+        "model": supply.machine.model,
+        "gpu": gpu,
         "store": str(host.options.store),
         "check_mode": host.report.check_mode,
         "problems": [problem.describe() for problem in found.problems],
@@ -47,24 +60,39 @@ def run(host: Host, params: dict[str, Any], *, on_sound: OnSound | None = None) 
         results["host"]["openshell"] = host.openshell.executable
 
 
+def _engine_info(host: Host) -> dict[str, Any]:
+    try:
+        return host.engine.info
+    except Failure:
+        return {}
+
+
 def _describe(
-    host: Host, name: str, gateway: str | None, *, params: dict[str, Any], on_sound: OnSound | None
+    host: Host, name: str, gateway: str | None, *, params: dict[str, Any], supply: Supply, on_sound: OnSound | None
 ) -> dict[str, Any]:
     described: dict[str, Any] = {"name": name, "user": account.user_name(), "gateway": gateway, "findings": []}
-    described.update(dict.fromkeys(_UNKNOWN_AT_FIRST))
+    described.update(dict.fromkeys(_UNKNOWN_AT_FIRST), history=[])
     found = Diagnosis()
     try:
-        sandbox = host.sandbox(name, gateway, discovered=params["name"] is None)
-        described.update(kind=sandbox.owner.kind, gateway=sandbox.gateway_name)
+        at_work = host.at_work(name, gateway)
+        sandbox, shown = at_work or (host.sandbox(name, gateway, discovered=params["name"] is None), None)
+        described.update(kind=sandbox.owner.kind, gateway=sandbox.gateway_name, **_records(sandbox))
         sandbox.load()
-        found = diagnose(sandbox)
-        described.update(_transaction(sandbox, found))
+        if shown:
+            found.fault = Failure(Code.SANDBOX_BUSY, f"another run is working on {name}, at the step {shown.step}")
+            described["container_id"] = host.listed_container(sandbox)
+        else:
+            found = diagnose(sandbox)
+        described.update(_transaction(sandbox, found), progress=_progress(sandbox, shown, described["history"]))
+        if objection := Brake(sandbox).objection(found):
+            found.fault, found.plan, found.may_pass, found.gateway_is_starting = objection, [], False, False
         if container := found.container:
             described.update(container_id=container.id, image_id=container.image_id)
             wanted = sandbox.engine.image(params["image"] or container.image_id) or {}
             is_flawed = sandbox.needs_start_command(container) or start_would_break_seal(sandbox, container)
             described["up_to_date"] = wanted.get("Id") == container.image_id and not is_flawed
         described.update(_agent(sandbox))
+        described["findings"] += _gpu_findings(sandbox, found.container, supply)
         described["recreate"] = sandbox.owner.recreation()
         if on_sound and (found.healthy or found.stopped_on_purpose):
             on_sound(sandbox, found)
@@ -85,9 +113,28 @@ def _describe(
         "stopped": found.stopped_on_purpose,
         "layers": found.layers,
         "plan": [] if found.stopped_on_purpose else found.plan,
-        "may_pass": found.gateway_is_starting or (found.may_pass and not found.barrier),
+        "may_pass": found.is_worth_waiting,
         "error": fault and fault.describe(),
     }
+
+
+def _records(sandbox: Sandbox) -> dict[str, Any]:
+    counted, last_backup = tally.read(sandbox.folder), None
+    with suppress(Failure):
+        last_backup = sandbox.store().last_made()
+    repairs = {"succeeded": counted.succeeded, "failed": counted.failed}
+    return {"history": audit.history(sandbox.folder), "repairs": repairs, "last_backup": last_backup}
+
+
+def _progress(sandbox: Sandbox, shown: Progress | None, history: list[dict[str, str]]) -> dict[str, Any] | None:
+    if shown:
+        return shown.describe()
+    if sandbox.is_locked():
+        shown = progress.read(sandbox.folder)
+        return shown.describe() if shown else {"step": progress.CHECK, "since": None, "bytes": 0}
+    if (tx := sandbox.journal.transaction) and tx.is_leased:
+        return {"step": tx.state, "since": history[-1]["time"] if history else None, "bytes": 0}
+    return None
 
 
 def _agent(sandbox: Sandbox) -> dict[str, Any]:
@@ -109,12 +156,18 @@ def _agent(sandbox: Sandbox) -> dict[str, Any]:
     return {"agent": agent, "profile": described, "ports": agent_ports(sandbox), "findings": findings}
 
 
+def _gpu_findings(sandbox: Sandbox, container: Container | None, supply: Supply) -> list[dict[str, str]]:
+    is_at_risk = container is not None and container.run_state != STOPPED and sandbox.options.check_gpu
+    obstacle = supply.obstacle(sandbox, container) if container and is_at_risk else None
+    return [finding(obstacle.code.public_name, obstacle.message)] if obstacle else []
+
+
 def _transaction(sandbox: Sandbox, found: Diagnosis) -> dict[str, Any]:
     tx = sandbox.journal.transaction
     if not sandbox.journal.is_unsettled:
         return {}
     abandoned = not sandbox.is_locked() and not (tx and tx.is_leased)
-    if not abandoned:
+    if not abandoned and not (found.fault and found.fault.code is Code.SANDBOX_BUSY):
         found.fault, found.plan = Failure(Code.SANDBOX_BUSY, f"another run is working on {sandbox.name}"), []
     if tx is None:
         return {"container_id": sandbox.journal.outage and sandbox.journal.outage.container_id}

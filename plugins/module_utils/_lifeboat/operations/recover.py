@@ -9,12 +9,13 @@ from typing import Any
 
 from ..core.errors import Code, Failure
 from ..recovery import ladder
+from ..recovery.backoff import Brake
 from ..recovery.discovery import Host
 from ..recovery.journal import ROLLED_BACK
 from ..recovery.survey import side_by_side, survey
 
 _FAILED_OUTCOMES = (ROLLED_BACK, "needs_operator")
-_COME_BACK_LATER = (Code.SANDBOX_BUSY, Code.SHIELDS_TIMER_RUNNING)
+_COME_BACK_LATER = (Code.SANDBOX_BUSY, Code.SHIELDS_TIMER_RUNNING, Code.BACKING_OFF)
 
 
 def run(host: Host, params: dict[str, Any]) -> None:
@@ -35,8 +36,8 @@ def _recover(host: Host, name: str, gateway: str | None, *, discovered: bool) ->
     sandbox, failure, container_id = None, None, None
     try:
         sandbox = host.sandbox(name, gateway, discovered=discovered)
-        with sandbox.locked(claim=False):
-            stays_stopped = ladder.repair(sandbox, wake=False)
+        with sandbox.locked(claim=False), (brake := Brake(sandbox)).counting():
+            stays_stopped = ladder.repair(sandbox, wake=False, brake=brake)
         done = "planned" if host.report.check_mode else "repaired"
         outcome = "stopped" if stays_stopped else done if actions else "healthy"
     except Exception as error:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..core.errors import Code, Failure
-from ..recovery import dead_ends, rollback, settling, transaction
+from ..recovery import dead_ends, gpu_supply, rollback, settling, transaction
 from ..recovery.discovery import Host
 from ..recovery.journal import COMMITTED, ROLLED_BACK, Transaction
 from ..recovery.options import at_least
@@ -33,6 +33,8 @@ def run(host: Host, params: dict[str, Any]) -> None:
             if target != COMMITTED and sandbox.options.allow_rebuild and sandbox.owner.recreation() == IN_ONE_CALL:
                 message = "where only a rebuild can undo a recreate, it must be one call with `state: committed`"
                 raise Failure(Code.INVALID_INPUT, message)
+            if not params["allow_busy_gpu"]:
+                gpu_supply.check_idle(sandbox, old)
             with dead_ends.watching(sandbox):
                 tx = transaction.begin(sandbox, old, image=params["image"], needs_approval=params["needs_approval"])
         _check_request(sandbox, tx, params)

@@ -47,6 +47,10 @@ class Diagnosis:
     def healthy(self) -> bool:
         return self.fault is None
 
+    @property
+    def is_worth_waiting(self) -> bool:
+        return self.gateway_is_starting or (self.may_pass and not self.barrier)
+
     def passed(self, layer: str, detail: str, **evidence: Any) -> None:
         self.layers.append({"name": layer, "status": "ok", "detail": detail, "evidence": evidence})
 

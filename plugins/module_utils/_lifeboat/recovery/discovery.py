@@ -11,14 +11,17 @@ from ..core.memo import cached
 from ..core.report import Report
 from ..engine.client import Engine
 from ..engine.connection import Connection, find_endpoint
+from ..host import lock
 from ..nemoclaw.registry import Registry, Row
 from ..openshell import containers
 from ..openshell.gateway import Gateway, Installation, Record
 from ..state.manifest import Identity
-from .journal import JOURNAL_FILE, Journal, Rebuild, open_rebuilds
+from . import progress
+from .journal import JOURNAL_FILE, Journal, Rebuild, folder_of, open_rebuilds
 from .openshell_owner import OpenShellOwner
 from .options import Options, check_name
 from .owner import Owner
+from .progress import Progress
 from .sandbox import Sandbox
 
 _FULL_ID_DIGITS = 64
@@ -103,12 +106,36 @@ class Host:
             sandbox.options = replace(self.options, pin=_in_full(pin, sandbox))
         return sandbox
 
+    def at_work(self, name: str, gateway_name: str | None) -> tuple[Sandbox, Progress] | None:
+        """One that another run is at. No container is inspected: Docker would wait for the end of a copy first."""
+        for folder in folder_of(Identity(check_name(name), "")).parent.glob(f"{name}-*"):
+            shown = progress.read(folder)
+            is_here = shown and folder == folder_of(Identity(name, self.engine.root, shown.sandbox_id))
+            if not (shown and is_here and lock.is_held(folder / "lock")):
+                continue
+            if not shown.sandbox_id and not (gateway_name and self.labelled(name)):
+                return self._plain_sandbox(name), shown
+            is_chosen = gateway_name is None or self._is_same_gateway(gateway_name, shown.gateway or "")
+            if shown.sandbox_id and shown.workspace == self.options.workspace and is_chosen:
+                return self._openshell_sandbox(name, shown.gateway, shown.sandbox_id), shown
+        return None
+
+    def listed_container(self, sandbox: Sandbox) -> str | None:
+        """Its ID, by the engine's list, which never waits."""
+        if sandbox.identity.sandbox_id:
+            return self.labelled(sandbox.name).get(sandbox.identity.sandbox_id, (None, None))[1]
+        named = (each["Id"] for each in self.engine.summaries() if f"/{sandbox.name}" in (each["Names"] or ()))
+        return next(named, None)
+
+    def _plain_sandbox(self, name: str) -> Sandbox:
+        owner = Owner(self.engine, name, self.options.timeout)
+        return Sandbox(Identity(name, self.engine.root), owner, lambda: None, self.options, self.report)
+
     def _find(self, name: str, gateway_name: str | None, discovered: bool) -> Sandbox:
         for job in self.rebuilds(check_name(name), gateway_name):
             return self._openshell_sandbox(name, job.gateway, job.old_sandbox_id)
         labelled = {sandbox_id: newest for sandbox_id, (_name, newest) in self.labelled(name).items()}
-        owner = Owner(self.engine, name, self.options.timeout)
-        plain = Sandbox(Identity(name, self.engine.root), owner, lambda: None, self.options, self.report)
+        plain = self._plain_sandbox(name)
         # A plain container that happens to have a lost sandbox's name is not that sandbox.
         if not discovered and self._means_plain(name, gateway_name, bool(labelled)):
             return plain

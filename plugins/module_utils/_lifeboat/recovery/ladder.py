@@ -23,6 +23,7 @@ from . import (
     space,
     transaction,
 )
+from .backoff import Brake
 from .diagnosis import (
     RECOVER_AGENT,
     RESTART,
@@ -39,9 +40,11 @@ from .sandbox import Sandbox
 _SECOND_LOOK_SECONDS = 1.0
 
 
-def repair(sandbox: Sandbox, *, wake: bool) -> bool:
+def repair(sandbox: Sandbox, *, wake: bool, brake: Brake | None = None) -> bool:
     """Whether it is stopped on purpose, and so left alone. With `wake` it never is."""
     sandbox.clear_remains()
+    if brake and brake.is_on and not sandbox.journal.is_unsettled:
+        brake.check(diagnose(sandbox))
     if not gateway_repair.ensure(sandbox):
         return False
     found = None if sandbox.journal.is_unsettled else diagnose(sandbox)
@@ -58,6 +61,8 @@ def repair(sandbox: Sandbox, *, wake: bool) -> bool:
         found = diagnose(sandbox)
     if found.stopped_on_purpose and not wake:
         return True
+    if brake:
+        brake.check(found)
     _climb(sandbox, found)
     return False
 

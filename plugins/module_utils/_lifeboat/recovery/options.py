@@ -98,6 +98,18 @@ class Health:
 
 
 @dataclass(frozen=True)
+class Backoff:
+    delay: int
+    limit: int
+    reset_after: int
+
+    def __post_init__(self) -> None:
+        for name, least in (("delay", 0), ("limit", 1), ("reset_after", 1)):
+            if (value := getattr(self, name)) is None or not least <= value < _LONGEST_SECONDS:
+                raise _invalid(f"backoff.{name} must be at least {least} and less than a billion, not {value}")
+
+
+@dataclass(frozen=True)
 class Options:
     """Those that all modules share, and those that describe the workload."""
 
@@ -123,6 +135,8 @@ class Options:
     patience: Patience
     allow_recreate: bool
     allow_rebuild: bool
+    backoff: Backoff | None
+    check_gpu: bool
 
     @classmethod
     def from_params(cls, params: dict[str, Any]) -> Options:
@@ -159,4 +173,6 @@ class Options:
             allow_recreate=params.get("allow_recreate", True)
             and os.environ.get("NEMOCLAW_DISABLE_SUPERVISOR_RELAUNCH") != "1",
             allow_rebuild=params.get("allow_rebuild", False),
+            backoff=None if params.get("backoff") is None else Backoff(**params["backoff"]),
+            check_gpu=params["check_gpu"],
         )

@@ -15,7 +15,7 @@ from ..state.manifest import SAFETY
 from ..state.restore import Restoration
 from ..state.scope import Scope
 from ..state.upload import discard_image_reader
-from . import preflight, run_state, saving, shielding, space
+from . import gpu_supply, preflight, run_state, saving, shielding, space
 from .journal import Outage
 from .sandbox import Sandbox
 
@@ -25,6 +25,7 @@ _SHOWN_IN_DIFF = 200
 def restart(sandbox: Sandbox, container: Container) -> None:
     preflight.check_restartable(sandbox, container)
     run_state.check_comes_back(sandbox, container)
+    gpu_supply.check_before_stop(sandbox, container)
     sandbox.report.diff(sandbox.name, {"state": container.run_state}, {"state": "restarted"})
     if sandbox.act("restart", f"container {container.id}"):
         before = run_state.note(sandbox, container)
@@ -42,6 +43,7 @@ def restore(sandbox: Sandbox, container: Container, backup: Backup) -> bool:
         return False
     shielding.check_no_timer(sandbox)
     run_state.check_comes_back(sandbox, container)
+    gpu_supply.check_before_stop(sandbox, container)
     layout = Layout(files, _safety_scope(backup), lenient=True)
     space.check(sandbox, sandbox.store(), layout, for_recreate=False, restoring=pending)
     _report_diff(sandbox, pending)

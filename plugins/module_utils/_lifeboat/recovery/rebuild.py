@@ -118,6 +118,8 @@ def _finish(sandbox: Sandbox, job: Rebuild) -> None:
     owed = Outage(new.id, job.after, job.store, written=True)
     successor.journal = replace(sandbox.journal, rebuild=None, stop=None, outage=owed)
     successor.record()
+    if sandbox.logbook:
+        sandbox.logbook.copy_to(successor.folder)
     _end(sandbox)
     sandbox.become(successor)
     outage.finish(sandbox, owed)

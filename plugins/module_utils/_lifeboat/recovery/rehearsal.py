@@ -11,7 +11,7 @@ from ..openshell import recipe as recipes
 from ..openshell.gateway import Gateway
 from ..openshell.recipe import Recipe
 from ..state.layout import Layout
-from . import preflight, shielding, space
+from . import gpu_supply, preflight, shielding, space
 from .openshell_owner import OpenShellOwner
 from .sandbox import Sandbox
 
@@ -41,6 +41,7 @@ def check_prerequisites(sandbox: Sandbox, old: Container) -> Recipe:
     shielding.drifted(sandbox, old.id)
     preflight.plan_edits(sandbox, old, None)
     preflight.check_replaceable(sandbox, old)
+    gpu_supply.check_available(sandbox, old)
     layout = Layout(sandbox.files(old.id), preflight.scope_for_replacing(sandbox))
     space.check(sandbox, sandbox.store(), layout, for_recreate=True)
     recipe, arguments = (

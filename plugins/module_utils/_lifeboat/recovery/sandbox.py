@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from functools import cache
 from pathlib import Path
 
 from ..core.durable import discard_draft, sync_folder
@@ -24,6 +25,7 @@ from ..state.scope import Scope
 from ..state.store import Store
 from . import twins, withheld
 from .journal import JOURNAL_FILE, Journal, folder_of
+from .logbook import Logbook
 from .options import Health, Options
 from .owner import Owner
 
@@ -40,6 +42,8 @@ class Sandbox:
         self.journal = Journal()
         # The containers that were found to have no control helper.
         self.helperless: set[str] = set()
+        # While the lock is held, and so never in check mode.
+        self.logbook: Logbook | None = None
         self._find_row = find_row
         self._locks = ExitStack()
 
@@ -90,7 +94,12 @@ class Sandbox:
         return Store(Path(root or self.options.store), self.identity)
 
     def act(self, action: str, detail: str) -> bool:
+        if self.logbook:
+            self.logbook.act(action, detail)
         return self.report.act(self.name, action, detail)
+
+    def showing(self, step: str) -> AbstractContextManager[None]:
+        return self.logbook.within(step) if self.logbook else nullcontext()
 
     def warn(self, message: str) -> None:
         self.report.warn(self.name, message)
@@ -127,9 +136,25 @@ class Sandbox:
             raise self.not_found()
         with self._locks:
             self._lock_journal()
-            if claim:
-                self.claim()
-            yield
+            with nullcontext() if self.report.check_mode else self._keeping_logbook():
+                if claim:
+                    self.claim()
+                yield
+
+    @contextmanager
+    def _keeping_logbook(self) -> Iterator[None]:
+        gateway_name = cache(lambda: self.gateway_name)
+
+        def whose() -> tuple[str, str | None, str]:
+            return self.identity.sandbox_id, gateway_name(), self.options.workspace
+
+        self.logbook = Logbook(self.folder, whose, self.warn)
+        self.engine.meter = self.logbook.count
+        try:
+            with self.logbook.kept():
+                yield
+        finally:
+            self.logbook = self.engine.meter = None
 
     def _lock_journal(self) -> None:
         if self.report.check_mode:
@@ -167,12 +192,14 @@ class Sandbox:
     def successor(self, identity: Identity, owner: Owner) -> Sandbox:
         """The sandbox that a rebuild has made of this one, locked for as long as this one is."""
         successor = Sandbox(identity, owner, self._find_row, self.options, self.report)
-        successor._locks = self._locks
+        successor._locks, successor.logbook = self._locks, self.logbook
         successor._lock_journal()
         return successor
 
     def become(self, successor: Sandbox) -> None:
         self.identity, self.owner, self.journal = successor.identity, successor.owner, successor.journal
+        if self.logbook:
+            self.logbook.move_to(self.folder)
 
     def container(self, pin: str | None = None) -> Container:
         """The sandbox's one container."""

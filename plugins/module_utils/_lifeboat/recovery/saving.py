@@ -55,7 +55,8 @@ def save(
                 sandbox.warn(cleanup.message)
             raise
 
-    manifest = retry(attempt, WHILE_UNREACHABLE)
+    with sandbox.showing("save"):
+        manifest = retry(attempt, WHILE_UNREACHABLE)
     if unless_same_as and holds_state(unless_same_as, manifest):
         store.clear_remains()
         return unless_same_as

@@ -15,7 +15,20 @@ from ..engine.replacement import Replacement
 from ..state.backup import Backup
 from ..state.layout import Layout
 from ..state.manifest import SAFETY, TRANSACTION
-from . import dead_ends, ending, forwarding, gpus, health, preflight, rollback, run_state, saving, shielding, space
+from . import (
+    dead_ends,
+    ending,
+    forwarding,
+    gpu_supply,
+    gpus,
+    health,
+    preflight,
+    rollback,
+    run_state,
+    saving,
+    shielding,
+    space,
+)
 from .journal import BEGUN, COMMITTED, PREPARED, PROVEN, RESTORED, SAVED, STAGED, Transaction
 from .owner import IN_ONE_CALL, NEVER
 from .sandbox import Sandbox
@@ -39,6 +52,7 @@ def begin(
     edits = preflight.plan_edits(sandbox, old, image)
     files = preflight.check_restartable(sandbox, old)
     preflight.check_replaceable(sandbox, old)
+    gpu_supply.check_before_stop(sandbox, old)
     shielding.drifted(sandbox, old.id)
     scope = preflight.scope_for_replacing(sandbox)
     layout = Layout(files, scope)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import os
 import re
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -17,13 +18,14 @@ from ..core.memo import cached
 from ..engine.container import Container
 from .claims import Outline, check_manifest
 from .item import Item
-from .manifest import FORMAT, Manifest, Part, check_size
+from .manifest import FORMAT, Identity, Manifest, Part, check_size
 from .tarstream import BLOCK_SIZE, Entry, read_entries
 
 MANIFEST_FILE, SETTINGS_FILE, SUMS_FILE, HOLD_FILE = "manifest.json", "container.json", "SHA256SUMS", "HOLD"
 ID_PATTERN = re.compile(r"([0-9]{8}T[0-9]{12})Z-(regular|transaction|safety)")
 _MOST_SUMS_BYTES = 1 << 20
 _MOST_HOLD_BYTES = 4096
+_HEAD_BYTES = 16 << 10
 
 # In the order of the part's tar.
 Index = dict[str, Item]
@@ -109,6 +111,15 @@ class Backup:
                 raise Failure(Code.FORMAT_UNSUPPORTED, message)
             check_manifest(manifest := Manifest.from_json(data))
         return manifest
+
+    def origin(self) -> tuple[Identity, str]:
+        """Whose it is, and when it was made. Unverified: a manifest can be large, and these are at its top."""
+        with self._open(MANIFEST_FILE) as file:
+            head = file.read(_HEAD_BYTES).partition(b',\n "host": ')[0]
+        with suppress(ValueError, KeyError, RecursionError):
+            top = json.loads(head + b"}")
+            return typed.load(Identity, top["identity"], "identity"), typed.load(str, top["created"], "created")
+        return self.manifest.identity, self.manifest.created
 
     @property
     def container(self) -> Container:

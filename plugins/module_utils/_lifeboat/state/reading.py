@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Iterator
 
-from ..core import paths
+from ..core import metered, paths
 from ..engine.filesystem import Filesystem
 from .tarstream import BLOCK_SIZE, Entry, read_entries
 
@@ -55,10 +55,11 @@ def read(fs: Filesystem, reads: Iterable[tuple[str, bool]], wanted: Wanted) -> I
 
 
 def _read_path(fs: Filesystem, path: str, deep: bool) -> Iterator[Entry]:
-    stream = fs.read(path, BLOCK_SIZE if deep else 1 << 15)
-    if stream is None:
+    buffer_size = BLOCK_SIZE if deep else 1 << 15
+    archive = fs.read(path, buffer_size)
+    if archive is None:
         return
-    with stream:
+    with metered.reader(archive, buffer_size, fs.engine.meter) as stream:
         for entry in read_entries(stream, paths.parent(path), path):
             yield entry
             if not deep:

@@ -66,6 +66,14 @@ class Store(Shelf):
     def own(self) -> list[Backup]:
         return [backup for backup in self.all() if backup.is_readable and backup.manifest.identity == self._identity]
 
+    def last_made(self) -> dict[str, str] | None:
+        """The ID and time of the newest that is not a safety copy."""
+        for backup in self.all():
+            with suppress(Failure):
+                if backup.kind != SAFETY and (origin := backup.origin())[0] == self._identity:
+                    return {"id": backup.id, "created": origin[1]}
+        return None
+
     def find(self, reference: str) -> Backup | None:
         """By ID, by label, or the latest that is not a safety copy."""
         if not _NAME.fullmatch(reference):

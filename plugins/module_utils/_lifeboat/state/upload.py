@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import IO
 
+from ..core import metered
 from ..core.errors import Failure, host_io
 from ..engine.client import Engine
 from ..engine.filesystem import Filesystem, Mount
@@ -24,7 +25,8 @@ _NO_ACL = "\2\0\0\0"
 
 def upload(fs: Filesystem, mount: Mount, entries: Iterable[Entry]) -> None:
     name_of = partial(fs.name_in, mount)
-    fs.write(mount, in_large_blocks(piece for entry in entries for piece in entry.packed(name_of)))
+    tar = in_large_blocks(piece for entry in entries for piece in entry.packed(name_of))
+    fs.write(mount, metered.blocks(tar, fs.engine.meter))
 
 
 def as_saved(entry: Entry, item: Item, *, clear_acls: bool) -> Entry:

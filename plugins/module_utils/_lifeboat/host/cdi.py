@@ -1,0 +1,160 @@
+"""NVIDIA's CDI files. They name libraries and device numbers, and so go stale when the driver changes."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..core import bounded, typed
+from ..core.errors import Failure
+from ..core.text import some_of
+from .gpu import Gpus
+
+try:
+    import yaml
+except ImportError:
+    _CAN_READ_YAML = False
+else:
+    _CAN_READ_YAML = True
+
+OK, STALE, ABSENT, UNKNOWN = "ok", "stale", "absent", "unknown"
+VENDOR = "nvidia.com/"
+# A later one overrides an earlier one.
+DEFAULT_FOLDERS = ("/etc/cdi", "/var/run/cdi")
+_MOST_BYTES = 4 << 20
+_DRIVER_LIBRARY = re.compile(r"/lib(?:cuda|nvidia-ml)\.so\.([0-9]{3,}(?:\.[0-9]+)+)$")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    state: str
+    detail: str | None = None
+    # The one to generate again.
+    file: Path | None = None
+
+
+@dataclass
+class _Edits:
+    files: list[str] = field(default_factory=list)
+    # The path on the host, and the numbers if the file fixes them.
+    nodes: list[tuple[str, int | None, int]] = field(default_factory=list)
+
+    def add(self, edits: Any) -> _Edits:
+        edits = edits or {}
+        self.files += [typed.load(str, hook["path"], "a hook") for hook in edits.get("hooks") or ()]
+        sources = (typed.load(str, mount["hostPath"], "a mount") for mount in edits.get("mounts") or ())
+        self.files += [source for source in sources if source.startswith("/")]
+        for node in edits.get("deviceNodes") or ():
+            path = typed.load(str, node.get("hostPath") or node["path"], "a node")
+            self.nodes.append((path, node.get("major") or None, node.get("minor") or 0))
+        return self
+
+
+@dataclass(frozen=True)
+class _Definition:
+    file: Path
+    edits: tuple[_Edits, _Edits]
+
+
+class Specs:
+    def __init__(self, root: Path, folders: Sequence[str]) -> None:
+        self._root, self._folders = root, folders
+        self._devices: dict[str, list[_Definition]] = {}
+        self._unread: list[str] = []
+        self._broken: list[str] = []
+        for folder in folders:
+            here: dict[str, list[_Definition]] = {}
+            for file in sorted(root.joinpath(folder.lstrip("/")).glob("*")):
+                for name, definition in self._read(file) if file.suffix in (".json", ".yaml") else ():
+                    here.setdefault(name, []).append(definition)
+            self._devices.update(here)
+
+    @property
+    def files(self) -> list[str]:
+        return sorted({str(each.file) for definitions in self._devices.values() for each in definitions})
+
+    def _read(self, file: Path) -> list[tuple[str, _Definition]]:
+        try:
+            text = bounded.read_file(file, _MOST_BYTES)
+        except (OSError, Failure):
+            self._unread.append(f"{file} cannot be read by this user")
+            return []
+        if VENDOR.encode() not in text:
+            return []
+        if file.suffix == ".yaml" and not _CAN_READ_YAML:
+            self._unread.append(f"{file} cannot be read without PyYAML")
+            return []
+        with suppress(ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
+            spec = typed.parse(text) if file.suffix == ".json" else _from_yaml(text)
+            shared = _Edits().add(spec.get("containerEdits"))
+            return [
+                (f"{spec['kind']}={each['name']}", _Definition(file, (shared, _Edits().add(each["containerEdits"]))))
+                for each in spec["devices"]
+                if spec["kind"].startswith(VENDOR)
+            ]
+        self._broken.append(f"{file} is malformed")
+        return []
+
+    def judge(self, gpus: Gpus | None, names: Sequence[str] | None = None) -> Verdict:
+        """Whether these devices, or else all, could be given to a container."""
+        if self._unread:
+            # That file may override any other.
+            return Verdict(UNKNOWN, some_of(self._unread))
+        if not names and not self._devices:
+            return Verdict(STALE, some_of(self._broken)) if self._broken else Verdict(ABSENT)
+        for name in names or self._devices:
+            if name not in self._devices:
+                undefined = f"no CDI file in {' or '.join(self._folders)} defines {name}"
+                return Verdict(ABSENT, ", and ".join([undefined, *self._broken[:1]]))
+            first, *others = self._devices[name]
+            if others:
+                return Verdict(STALE, f"both {first.file} and {others[0].file} define {name}, so neither counts")
+            for flaw in self._flaws(name, first, gpus):
+                return Verdict(STALE, f"{first.file} is stale: {flaw}", first.file)
+        return Verdict(OK)
+
+    def _flaws(self, name: str, definition: _Definition, gpus: Gpus | None) -> Iterator[str]:
+        uuid = name.partition("=")[2]
+        if gpus and gpus.is_listed and uuid.startswith("GPU-") and not gpus.called(uuid):
+            yield f"the host has no {uuid}"
+        for edits in definition.edits:
+            for file in edits.files:
+                if (library := _DRIVER_LIBRARY.search(file)) and gpus and gpus.module not in (None, library[1]):
+                    yield f"it is for driver {library[1]}, and {gpus.module} is loaded"
+                if is_missing(self._root / file.lstrip("/")):
+                    yield f"{file} is gone"
+            for path, major, minor in edits.nodes:
+                yield from self._flaws_of_node(path, major, minor)
+
+    def _flaws_of_node(self, path: str, major: int | None, minor: int) -> Iterator[str]:
+        node = self._root / path.lstrip("/")
+        # Given the numbers, the runtime makes the node without a look at the host's.
+        if major is None and is_missing(node):
+            yield f"{path} is gone"
+        with suppress(OSError, ValueError):
+            now = os.major(number := node.stat().st_rdev), os.minor(number)
+            if major is not None and now != (major, minor):
+                yield f"it has {path} as device {major}:{minor}, and that is now {now[0]}:{now[1]}"
+
+
+def _from_yaml(text: bytes) -> Any:
+    try:
+        return yaml.safe_load(text)
+    except yaml.YAMLError as error:
+        raise ValueError("it is not YAML") from error
+
+
+def is_missing(path: Path) -> bool:
+    """One that this user cannot see is not."""
+    try:
+        path.stat()
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return True
+    except OSError:
+        return False
+    return False

@@ -1,0 +1,84 @@
+"""Ask nvidia-smi, which hangs when its driver does."""
+
+from __future__ import annotations
+
+import re
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..core.errors import Failure
+from ..core.text import one_line
+from . import account, commands
+
+# Without the persistence daemon, each call first brings up every GPU.
+_SECONDS = 15.0
+_NO_PERMISSION = 4
+_WSL_FOLDER = "usr/lib/wsl/lib"
+_GPUS = "--query-gpu=index,uuid,driver_version,memory.total,utilization.gpu,name"
+_PROCESSES = "--query-compute-apps=gpu_uuid,pid"
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    index: int | None = None
+    uuid: str | None = None
+    memory_mib: int | None = None
+    utilization: int | None = None
+
+
+@dataclass(frozen=True)
+class Answer:
+    devices: tuple[Device, ...] = ()
+    driver: str | None = None
+    fault: str | None = None
+
+
+def find(root: Path) -> str | None:
+    return shutil.which("nvidia-smi", path=f"{account.search_path()}:{root / _WSL_FOLDER}")
+
+
+def gpus(program: str, seconds: float) -> Answer:
+    """Empty if this user may not ask, which says nothing of what the engine can do."""
+    status, rows, said = _ask(program, _GPUS, seconds)
+    if status == _NO_PERMISSION:
+        return Answer()
+    # A GPU that has fallen off the bus is a sentence among the rows.
+    listed = [row for row in rows if len(row) >= 6 and _number(row[0]) is not None]
+    devices = tuple(
+        Device(one_line(", ".join(name)), _number(index), _known(uuid), _number(memory), _number(load))
+        for index, uuid, _driver, memory, load, *name in listed
+    )
+    fault = None
+    if status != 0 or not devices:
+        complaint = " ".join([*(", ".join(row) for row in rows if row not in listed), said]).strip()
+        fault = one_line(f"nvidia-smi fails: {complaint or f'it lists no GPU, and its status is {status}'}")
+    return Answer(devices, _known(listed[0][2]) if listed else None, fault)
+
+
+def processes(program: str, seconds: float) -> list[tuple[str, int]]:
+    """The UUID of a GPU and the ID of a process, for each that computes."""
+    _status, rows, _said = _ask(program, _PROCESSES, seconds)
+    return [(row[0], pid) for row in rows if len(row) == 2 and (pid := _number(row[1]))]
+
+
+def _ask(program: str, query: str, seconds: float) -> tuple[int | None, list[list[str]], str]:
+    argv, seconds = [program, query, "--format=csv,noheader,nounits"], min(seconds, _SECONDS)
+    try:
+        status, stdout, stderr = commands.run(argv, "nvidia-smi", seconds, stdin=subprocess.DEVNULL)
+    except subprocess.TimeoutExpired:
+        return None, [], f"it did not answer in {seconds:g} s"
+    except (OSError, Failure) as error:
+        return None, [], str(error)
+    return status, [line.strip().split(", ") for line in stdout.splitlines()[:1000] if line.strip()], stderr
+
+
+def _known(text: str) -> str | None:
+    """What a GPU cannot report reads `[N/A]` or `[Not Supported]`."""
+    return text if re.fullmatch(r"[\w.-]{1,80}", text) else None
+
+
+def _number(text: str) -> int | None:
+    return int(text) if re.fullmatch(r"[0-9]{1,12}", text) else None
