@@ -1,6 +1,5 @@
 ---
 - name: Recover sandboxes
-  hosts: "{{ lifeboat_hosts | default('all') }}"
-  gather_facts: false
-  roles:
-    - lifeboat.recovery.recover
+  ansible.builtin.import_playbook: _fleet.yml
+  vars:
+    __lifeboat_goal: recover

@@ -1,6 +1,5 @@
 ---
 - name: Recreate sandboxes
-  hosts: "{{ lifeboat_hosts | default('all') }}"
-  gather_facts: false
-  roles:
-    - lifeboat.recovery.recreate
+  ansible.builtin.import_playbook: _fleet.yml
+  vars:
+    __lifeboat_goal: recreate

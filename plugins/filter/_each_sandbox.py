@@ -5,29 +5,25 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 name: _each_sandbox
-short_description: Turn what was named or found into one call for each sandbox
+short_description: Make one call for each sandbox that has something due
 version_added: 0.2.0
 author: The lifeboat.recovery authors (!UNKNOWN)
 description:
   - Private to the collection's roles and playbooks. It can change in any release.
 options:
   _input:
-    description: Results of a loop of M(lifeboat.recovery.sandbox_info) over targets, skipped for those with a name.
-    type: list
-    elements: dict
-  targets:
-    description: The targets, in the order of that loop.
+    description: Results of a loop of M(lifeboat.recovery._triage) over the subjects of targets.
     type: list
     elements: dict
 """
 
 EXAMPLES = r"""
-calls: "{{ found.results | lifeboat.recovery._each_sandbox(targets) }}"
+calls: "{{ found.results | lifeboat.recovery._each_sandbox }}"
 """
 
 RETURN = r"""
 _value:
-  description: For each sandbox, its C(label), the position of its C(target), and the C(address) to add to the options.
+  description: For each sandbox, its C(label), its target's C(subject), and the C(address) to add to the options.
   type: list
   elements: dict
 """
@@ -36,14 +32,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 
-def each_sandbox(looks: Sequence[Mapping[str, Any]], targets: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+def each_sandbox(looks: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
     calls = []
-    for position, (look, target) in enumerate(zip(looks, targets)):
-        found = [{key: sandbox[key] for key in ("name", "gateway")} for sandbox in look.get("sandboxes", ())]
-        for address in [{}] if "name" in target["sandbox"] else found:
-            options = {**target["sandbox"], **address}
-            label = f"{options['name']} of {target['user']}" if target["user"] else options["name"]
-            calls.append({"label": label, "target": position, "address": address})
+    for look in looks:
+        subject = look["__lifeboat_subject"]
+        for sandbox in (sandbox for sandbox in look.get("sandboxes", ()) if sandbox["due"]):
+            address = {key: sandbox[key] for key in ("name", "gateway") if subject["name"] is None}
+            label = f"{sandbox['name']} of {subject['user']}" if subject["user"] else sandbox["name"]
+            calls.append({"label": label, "subject": subject, "address": address})
     return calls
 
 

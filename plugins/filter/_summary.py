@@ -12,14 +12,9 @@ description:
   - Private to the collection's roles and playbooks. It can change in any release.
 options:
   _input:
-    description:
-      - Results of a loop of M(lifeboat.recovery.sandbox_info), M(lifeboat.recovery.sandbox_recover) or
-        M(lifeboat.recovery.sandbox).
+    description: Results of a loop of M(lifeboat.recovery.sandbox_recover).
     type: list
     elements: dict
-  state:
-    description: For M(lifeboat.recovery.sandbox), the state that was asked for.
-    type: str
 """
 
 EXAMPLES = r"""
@@ -39,12 +34,8 @@ from typing import Any
 Result = Mapping[str, Any]
 
 
-def _trouble(error: Result, next_step: str = "") -> str:
-    return f"{error['msg']} [{error['code']}]. {next_step or error['hint']}"
-
-
-def _commands(error: Result | None) -> list[str]:
-    return [f"    {command}" for command in (error or {}).get("commands", ())]
+def _trouble(error: Result) -> str:
+    return f"{error['msg']} [{error['code']}]. {error['hint']}"
 
 
 def _outcome(sandbox: Result) -> str:
@@ -53,38 +44,17 @@ def _outcome(sandbox: Result) -> str:
     return f"{line}: {_trouble(sandbox['error'])}" if sandbox["error"] else line
 
 
-def _finding(sandbox: Result) -> str:
-    if sandbox["healthy"] or sandbox["stopped"]:
-        return "healthy" if sandbox["healthy"] else "stopped on purpose"
-    # Saving alone repairs nothing, so the hint is still the next step.
-    has_repair = sandbox["plan"] not in ([], ["save"])
-    return _trouble(sandbox["error"], f"Recover would try: {', '.join(sandbox['plan'])}." if has_repair else "")
-
-
 def _lines(call: Result) -> Iterator[str]:
     for sandbox in call.get("sandboxes", ()):
-        yield f"{sandbox['name']}: {_outcome(sandbox) if 'outcome' in sandbox else _finding(sandbox)}"
-        yield from _commands(sandbox["error"])
-        yield from (f"    note: {found['msg']} [{found['code']}]" for found in sandbox.get("findings", ()))
-    yield from (f"note: {found['msg']} [{found['code']}]" for found in call.get("host", {}).get("findings", ()))
-    yield from map(_trouble, call.get("host", {}).get("problems", ()))
-    if call.get("failed") and not any(sandbox["error"] for sandbox in call.get("sandboxes", ())):
+        yield f"{sandbox['name']}: {_outcome(sandbox)}"
+        yield from (f"    {command}" for command in (sandbox["error"] or {}).get("commands", ()))
+    is_explained = any(sandbox["error"] for sandbox in call.get("sandboxes", ()))
+    if (call.get("failed") or call.get("unreachable")) and not is_explained:
         yield _trouble(call["error"]) if "error" in call else str(call.get("msg"))
 
 
-def _transition(call: Result, state: str) -> Iterator[str]:
-    label = call[call["ansible_loop_var"]]["label"]
-    if call.get("failed"):
-        yield from (f"{label}: {line}" for line in _lines(call))
-        yield from _commands(call.get("error"))
-    else:
-        actions = ", ".join(action["action"] for action in call["actions"])
-        yield f"{label}: {state} ({actions})" if actions else f"{label}: already {state}"
-
-
-def summary(calls: Sequence[Result], state: str = "") -> list[str]:
-    lines = (line for call in calls for line in (_transition(call, state) if state else _lines(call)))
-    return list(lines) or ["No sandboxes."]
+def summary(calls: Sequence[Result]) -> list[str]:
+    return [line for call in calls for line in _lines(call)] or ["No sandboxes."]
 
 
 class FilterModule:

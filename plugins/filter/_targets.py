@@ -23,6 +23,10 @@ options:
   options:
     description: The value of C(lifeboat_options), or null.
     type: raw
+  may_take_all:
+    description: Whether naming no sandbox may mean all of them.
+    type: bool
+    default: true
 """
 
 EXAMPLES = r"""
@@ -31,7 +35,7 @@ targets: "{{ lifeboat_sandboxes | lifeboat.recovery._targets(names=lifeboat_name
 
 RETURN = r"""
 _value:
-  description: For each call, its C(user) and C(label), and under each module's name the options that it takes.
+  description: For each call, a C(subject) that may be printed, and under each module's name the options that it takes.
   type: list
   elements: dict
 """
@@ -41,13 +45,13 @@ from typing import Any
 
 from ansible.errors import AnsibleFilterError
 
-from ..module_utils._module import CONNECTION, HEALTH, STATE
+from ..module_utils._specs import BACKOFF, CONNECTION, HEALTH, STATE
 
 _OWN_OPTIONS = {
     "sandbox": ("container_id", "allow_recreate", "allow_rebuild", *STATE, *HEALTH),
-    "sandbox_info": ("container_id", "image", "allow_recreate", "allow_rebuild", *HEALTH),
-    "sandbox_recover": ("container_id", "allow_recreate", "allow_rebuild", *STATE, *HEALTH),
-    "sandbox_recreate": ("image", "keep_backup", "lease", "allow_rebuild", *STATE, *HEALTH),
+    "sandbox_info": ("container_id", "image", "allow_recreate", "allow_rebuild", *HEALTH, *BACKOFF),
+    "sandbox_recover": ("container_id", "allow_recreate", "allow_rebuild", *STATE, *HEALTH, *BACKOFF),
+    "sandbox_recreate": ("image", "keep_backup", "lease", "allow_rebuild", "allow_busy_gpu", *STATE, *HEALTH),
     "sandbox_backup": (),
     "sandbox_restore": (),
     "sandbox_forward": (),
@@ -88,11 +92,17 @@ def _described(sandboxes: Any) -> list[dict[str, Any]]:
     return entries
 
 
-def targets(sandboxes: Any, names: Any = None, users: Any = None, options: Any = None) -> list[dict[str, Any]]:
+def targets(
+    sandboxes: Any, names: Any = None, users: Any = None, options: Any = None, *, may_take_all: bool = True
+) -> list[dict[str, Any]]:
     owners = _as_list(users or [], "lifeboat_users") or [None]
     shared = _as_options(options or {}, "lifeboat_options", _KNOWN - {"name", "user", "container_id"})
     if sandboxes is None and names is None:
-        return [_target({**shared, "user": owner}) for owner in owners]
+        if not may_take_all:
+            raise AnsibleFilterError(
+                "Name the sandboxes in lifeboat_names or lifeboat_sandboxes, or set lifeboat_all to true."
+            )
+        return [_target(position, {**shared, "user": owner}) for position, owner in enumerate(owners)]
     entries = _described(sandboxes or [])
     if names is not None:
         wanted = dict.fromkeys(map(str, _as_list(names, "lifeboat_names")))
@@ -101,12 +111,13 @@ def targets(sandboxes: Any, names: Any = None, users: Any = None, options: Any =
     for entry in entries:
         if "user" not in entry and len(owners) > 1:
             raise AnsibleFilterError(f"there are several lifeboat_users, so give {entry['name']} its `user`")
-    return [_target({"user": owners[0], **shared, **entry}) for entry in entries]
+    return [_target(position, {"user": owners[0], **shared, **entry}) for position, entry in enumerate(entries)]
 
 
-def _target(entry: dict[str, Any]) -> dict[str, Any]:
-    label = entry.get("name", "all sandboxes")
-    target = {"user": entry["user"], "label": f"{label} of {entry['user']}" if entry["user"] else label}
+def _target(position: int, entry: dict[str, Any]) -> dict[str, Any]:
+    name, user = str(entry["name"]) if "name" in entry else None, entry["user"]
+    label = f"{name or 'all sandboxes'}{f' of {user}' if user else ''}"
+    target = {"user": user, "subject": {"position": position, "name": name, "user": user, "label": label}}
     for module, own in _OWN_OPTIONS.items():
         target[module] = {key: value for key, value in entry.items() if key in _SHARED or key in own}
     return target

@@ -17,66 +17,10 @@ from ._lifeboat.host.account import shed_inherited_home
 from ._lifeboat.host.worker import run_detached
 from ._lifeboat.recovery.discovery import Host
 from ._lifeboat.recovery.options import Options
+from ._specs import CONNECTION, Spec
 
-Spec = dict[str, dict[str, Any]]
 Operation = Callable[[Host, dict[str, Any]], None]
 
-# Each of these has a doc fragment of the same name.
-CONNECTION: Spec = {
-    "docker_host": {"type": "str"},
-    "gateway": {"type": "str"},
-    "workspace": {"type": "str", "default": "default"},
-    "openshell": {"type": "path"},
-    "nemoclaw_dir": {"type": "path"},
-    "store": {"type": "path"},
-    "timeout": {"type": "int", "default": 120},
-    "stall_timeout": {"type": "int", "default": 60},
-    "gateway_service": {"type": "str"},
-    "profile": {"type": "raw"},
-    "check_gpu": {"type": "bool", "default": True},
-    "forwarding": {
-        "type": "dict",
-        "options": {
-            "shape": {"type": "str", "choices": ["auto", "ssh", "service"], "default": "auto"},
-            "handoff_timeout": {"type": "int", "default": 60},
-            "listener_retries": {"type": "int", "default": 3},
-            "list_timeout": {"type": "int", "default": 15},
-        },
-    },
-}
-STATE: Spec = {
-    "paths": {"type": "list", "elements": "str"},
-    "excludes": {"type": "list", "elements": "str"},
-    "outside_changes": {"type": "str", "choices": ["save", "carry", "refuse", "ignore"]},
-}
-HEALTH: Spec = {
-    "health": {
-        "type": "dict",
-        "mutually_exclusive": [("command", "http")],
-        "options": {
-            "command": {"type": "list", "elements": "str"},
-            "http": {
-                "type": "dict",
-                "options": {
-                    "port": {"type": "int", "required": True},
-                    "path": {"type": "str", "default": "/"},
-                    "status": {"type": "list", "elements": "int", "default": [200]},
-                },
-            },
-            "settle": {"type": "float"},
-        },
-    }
-}
-BACKOFF: Spec = {
-    "backoff": {
-        "type": "dict",
-        "options": {
-            "delay": {"type": "int", "default": 300},
-            "limit": {"type": "int", "default": 6},
-            "reset_after": {"type": "int", "default": 3600},
-        },
-    }
-}
 # Later tasks and people act on these, so they must stay exact even if they look like a token.
 _EXACT = frozenset({"name", "sandbox", "gateway", "user", "label", "id", "transaction_id", "path", "store", "commands"})
 

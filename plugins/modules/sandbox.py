@@ -85,7 +85,8 @@ error:
 """
 
 from ..module_utils._lifeboat.operations import lifecycle
-from ..module_utils._module import HEALTH, STATE, run_module
+from ..module_utils._module import run_module
+from ..module_utils._specs import HEALTH, STATE
 
 
 def main() -> None:

@@ -155,7 +155,8 @@ error:
 """
 
 from ..module_utils._lifeboat.operations import backup
-from ..module_utils._module import STATE, run_module
+from ..module_utils._module import run_module
+from ..module_utils._specs import STATE
 
 
 def main() -> None:

@@ -238,7 +238,8 @@ error:
 """
 
 from ..module_utils._lifeboat.operations import info
-from ..module_utils._module import BACKOFF, HEALTH, run_module
+from ..module_utils._module import run_module
+from ..module_utils._specs import BACKOFF, HEALTH
 
 
 def main() -> None:

@@ -110,7 +110,8 @@ error:
 """
 
 from ..module_utils._lifeboat.operations import recover
-from ..module_utils._module import BACKOFF, HEALTH, STATE, run_module
+from ..module_utils._module import run_module
+from ..module_utils._specs import BACKOFF, HEALTH, STATE
 
 
 def main() -> None:

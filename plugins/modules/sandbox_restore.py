@@ -85,7 +85,8 @@ error:
 """
 
 from ..module_utils._lifeboat.operations import restore
-from ..module_utils._module import HEALTH, run_module
+from ..module_utils._module import run_module
+from ..module_utils._specs import HEALTH
 
 
 def main() -> None:

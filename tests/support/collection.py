@@ -94,6 +94,7 @@ class Lifeboat:
     def playbook_command(self, name, folder, *arguments, inventory="localhost,", **variables):
         shared = {**self.options, **variables.pop("lifeboat_options", {})}
         variables = {"ansible_python_interpreter": self.python[0], "lifeboat_options": shared, **variables}
+        variables.setdefault("lifeboat_report_dir", folder)
         file = Path(folder, "variables.json")
         file.write_text(json.dumps(variables, default=str))
         local = ["-c", "local"] if inventory == "localhost," else []

@@ -21,12 +21,12 @@
         lifeboat.recovery.sandbox_recover: "{{ __lifeboat_target.sandbox_recover }}"
       become: "{{ true if __lifeboat_target.user else omit }}"
       become_user: "{{ __lifeboat_target.user or omit }}"
-      loop: "{{ range(__lifeboat_targets | length) | list }}"
+      loop: "{{ __lifeboat_targets | map(attribute='subject') | list }}"
       loop_control:
-        loop_var: __lifeboat_index
-        label: "{{ __lifeboat_target.label }}"
+        loop_var: __lifeboat_subject
+        label: "{{ __lifeboat_subject.label }}"
       vars:
-        __lifeboat_target: "{{ __lifeboat_targets[__lifeboat_index] }}"
+        __lifeboat_target: "{{ __lifeboat_targets[__lifeboat_subject.position] }}"
       register: __lifeboat_calls
   always:
     - name: Publish the results

@@ -24,3 +24,4 @@
       when:
         - lifeboat_sandbox.ports | default([], true) | length > 0
         - __lifeboat_committed.transaction.run_state == 'running'
+      register: __lifeboat_forwarded

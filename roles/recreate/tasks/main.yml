@@ -23,6 +23,7 @@
 - name: Fix the sandboxes for this run
   ansible.builtin.set_fact:
     __lifeboat_to_recreate: "{{ __lifeboat_wanted }}"
+    __lifeboat_recreated: []
   no_log: true
 
 - name: Look at the sandboxes
@@ -32,19 +33,19 @@
     lifeboat.recovery.sandbox_info: "{{ __lifeboat_target.sandbox_info }}"
   become: "{{ true if __lifeboat_target.user else omit }}"
   become_user: "{{ __lifeboat_target.user or omit }}"
-  loop: "{{ range(__lifeboat_to_recreate | length) | list }}"
+  loop: "{{ __lifeboat_to_recreate | map(attribute='subject') | list }}"
   loop_control:
-    loop_var: __lifeboat_index
-    label: "{{ __lifeboat_target.label }}"
+    loop_var: __lifeboat_subject
+    label: "{{ __lifeboat_subject.label }}"
   vars:
-    __lifeboat_target: "{{ __lifeboat_to_recreate[__lifeboat_index] }}"
+    __lifeboat_target: "{{ __lifeboat_to_recreate[__lifeboat_subject.position] }}"
   register: __lifeboat_found
   failed_when: __lifeboat_found is failed or __lifeboat_found.host.problems | length > 0
 
 - name: Recreate each sandbox that needs it
-  ansible.builtin.include_tasks: sandbox.yml
+  ansible.builtin.include_tasks: account.yml
   vars:
-    __lifeboat_target: "{{ __lifeboat_to_recreate[__lifeboat_pair.0.__lifeboat_index] }}"
+    __lifeboat_target: "{{ __lifeboat_to_recreate[__lifeboat_pair.0.__lifeboat_subject.position] }}"
     lifeboat_sandbox: "{{ __lifeboat_pair.1 }}"
   loop: "{{ __lifeboat_found.results | default([]) | subelements('sandboxes') }}"
   loop_control:

@@ -28,6 +28,7 @@
             transaction_id: "{{ __lifeboat_id }}"
           become: "{{ true if __lifeboat_target.user else omit }}"
           become_user: "{{ __lifeboat_target.user or omit }}"
+          register: __lifeboat_saved
 
         - name: Create the replacement
           lifeboat.recovery.sandbox_recreate:
@@ -47,6 +48,7 @@
             transaction_id: "{{ __lifeboat_id }}"
           become: "{{ true if __lifeboat_target.user else omit }}"
           become_user: "{{ __lifeboat_target.user or omit }}"
+          register: __lifeboat_restored
 
         - name: Start and prove the replacement
           lifeboat.recovery.sandbox_recreate:

@@ -19,12 +19,16 @@
   become_user: "{{ __lifeboat_target.user or omit }}"
   check_mode: true
   when: __lifeboat_checking
+  register: __lifeboat_planned
 
 - name: Run the transaction
   when: not __lifeboat_checking
   block:
     - name: Run your tasks before the stop
-      ansible.builtin.include_tasks: "{{ lifeboat_before_stop }}"
+      ansible.builtin.include_tasks:
+        file: "{{ lifeboat_before_stop }}"
+        # A check that could not be made must not pass for one that was.
+        apply: {ignore_unreachable: false}
       when: lifeboat_before_stop is truthy
 
     - name: Recreate it in one call
@@ -34,11 +38,7 @@
       become: "{{ true if __lifeboat_target.user else omit }}"
       become_user: "{{ __lifeboat_target.user or omit }}"
       when: __lifeboat_in_one_call
-
-    # The ID is chosen here, so that the rescue can name a transaction whose first step never answered.
-    - name: Choose an ID for the transaction
-      ansible.builtin.set_fact:
-        __lifeboat_id: "t{{ '%011x' | format((2**44) | random) }}"
+      register: __lifeboat_whole
 
     - name: Take the steps, or roll back
       when: not __lifeboat_in_one_call
@@ -46,8 +46,15 @@
         - name: Build and prove the replacement
           ansible.builtin.import_tasks: prove.yml
 
+        - name: Check that no step was lost with the connection
+          ansible.builtin.fail:
+            msg: the connection was lost
+          when: __lifeboat_steps | selectattr('unreachable', 'defined') | list | length > 0
+
         - name: Run your tasks before the commit
-          ansible.builtin.include_tasks: "{{ lifeboat_before_commit }}"
+          ansible.builtin.include_tasks:
+            file: "{{ lifeboat_before_commit }}"
+            apply: {ignore_unreachable: false}
           vars:
             lifeboat_transaction: "{{ __lifeboat_proven.transaction }}"
           when:

@@ -1,5 +1,5 @@
 ---
-# Tasks loop over its positions: Ansible prints a loop's items, and an option can hold a credential.
+# Tasks loop over its subjects: Ansible prints a loop's items, and an option can hold a credential.
 __lifeboat_wanted: >-
   {{ lifeboat_sandboxes | lifeboat.recovery._targets(lifeboat_names, lifeboat_users, lifeboat_options) }}
 
@@ -14,3 +14,7 @@ __lifeboat_recreate: >-
      | combine({'allow_rebuild': lifeboat_allow_rebuild}, __lifeboat_target.sandbox_recreate, __lifeboat_address,
                {'container_id': lifeboat_sandbox.container_id}) }}
 __lifeboat_in_one_call: "{{ lifeboat_sandbox.recreate == 'in-one-call' }}"
+__lifeboat_steps: >-
+  {{ [__lifeboat_planned, __lifeboat_whole, __lifeboat_prepared, __lifeboat_saved, __lifeboat_staged, __lifeboat_restored,
+      __lifeboat_proven, __lifeboat_committed, __lifeboat_forwarded, __lifeboat_undo]
+     | select | rejectattr('skipped', 'defined') | list }}

@@ -1,0 +1,85 @@
+---
+# Private: what status, recover, recreate, start and stop have in common.
+# Ansible ends a playbook when a whole batch has failed or is unreachable. So until the last play nothing does: failures
+# are rescued, and counted by `_rollout`, whose state is a variable of localhost, where a play's `hosts` can see it.
+- name: Diagnose every host
+  hosts: "{{ lifeboat_hosts | default('all') }}"
+  # Whichever tag is chosen needs this play, and skipping one must not skip it.
+  tags: &every_tag
+    - "{{ ['lifeboat_diagnose', 'lifeboat_change', 'lifeboat_report'] | difference(ansible_skip_tags) }}"
+  <<: &survive
+    gather_facts: false
+    strategy: linear
+    ignore_unreachable: true
+    any_errors_fatal: false
+    vars_files: [vars/targets.yml, vars/fleet.yml]
+    roles: [lifeboat.recovery.ssh_alive]
+  tasks:
+    - name: Look at the sandboxes
+      ansible.builtin.import_tasks: tasks/look.yml
+
+    - name: Line up the hosts that need a change
+      ansible.builtin.import_tasks: tasks/count.yml
+      vars:
+        __lifeboat_step: {step: begin, goal: "{{ __lifeboat_goal }}"}
+
+- name: Change a canary
+  hosts: "{{ __lifeboat_state.stages.canary | default([]) }}"
+  serial: 1
+  tags: lifeboat_change
+  <<: *survive
+  tasks:
+    - name: Take a turn
+      ansible.builtin.import_tasks: tasks/turn.yml
+      vars:
+        __lifeboat_stage: canary
+
+- name: Change a batch
+  hosts: "{{ __lifeboat_state.stages.batch | default([]) }}"
+  serial: "{{ __lifeboat_state.rules.batches | default([1]) }}"
+  tags: lifeboat_change
+  <<: *survive
+  tasks:
+    - name: Take a turn
+      ansible.builtin.import_tasks: tasks/turn.yml
+      vars:
+        __lifeboat_stage: batch
+
+- name: Change a Station
+  hosts: "{{ __lifeboat_state.stages.station | default([]) }}"
+  serial: "{{ __lifeboat_state.rules.station_batch | default(1) }}"
+  tags: lifeboat_change
+  <<: *survive
+  tasks:
+    - name: Take a turn
+      ansible.builtin.import_tasks: tasks/turn.yml
+      vars:
+        __lifeboat_stage: station
+
+- name: Leave metrics
+  hosts: "{{ __lifeboat_state.measured | default([]) }}"
+  tags: *every_tag
+  <<: *survive
+  tasks:
+    - name: Write the metrics
+      ansible.builtin.import_tasks: tasks/metrics.yml
+      tags: lifeboat_report
+
+- name: Report
+  hosts: "{{ lifeboat_hosts | default('all') }}"
+  tags: *every_tag
+  <<: *survive
+  tasks:
+    - name: Sum up
+      ansible.builtin.import_tasks: tasks/sum_up.yml
+
+- name: Fail where someone is needed
+  hosts: "{{ __lifeboat_state.failing | default(__lifeboat_if_none_matched) | list }}"
+  tags: *every_tag
+  <<: *survive
+  tasks:
+    - name: Fail
+      ansible.builtin.fail:
+        msg: >-
+          {{ 'See the report: ' ~ __lifeboat_state.failing[inventory_hostname] if __lifeboat_state.failing is defined
+             else 'No host matched. Check the inventory, lifeboat_hosts and --limit. For this machine, add -i localhost,' }}

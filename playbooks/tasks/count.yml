@@ -1,0 +1,15 @@
+---
+- name: Count
+  lifeboat.recovery._rollout:
+    step: "{{ __lifeboat_step.step }}"
+    goal: "{{ __lifeboat_step.goal | default(omit) }}"
+    stage: "{{ __lifeboat_step.stage | default(omit) }}"
+  run_once: true # noqa: run-once[task]
+  register: __lifeboat_count
+
+- name: Keep the count
+  ansible.builtin.set_fact:
+    __lifeboat_rollout: "{{ __lifeboat_count.state }}"
+  run_once: true # noqa: run-once[task]
+  delegate_to: "{{ __lifeboat_controller }}"
+  delegate_facts: true

@@ -1,0 +1,23 @@
+---
+- name: Look at the sandboxes
+  lifeboat.recovery._triage:
+    goal: "{{ __lifeboat_goal }}"
+    force: "{{ lifeboat_force | default(false, true) }}"
+    image: >-
+      {{ __lifeboat_options.image | default(lifeboat_image | default('') if __lifeboat_goal == 'recreate' else '') or omit }}
+    allow_recreate: >-
+      {{ (lifeboat_allow_recreate | default(none) is none or lifeboat_allow_recreate | bool)
+         and __lifeboat_options.allow_recreate | default(true) }}
+    allow_rebuild: "{{ __lifeboat_options.allow_rebuild | default(lifeboat_allow_rebuild | default(false, true)) }}"
+  module_defaults:
+    lifeboat.recovery._triage: "{{ __lifeboat_options }}"
+  become: "{{ true if __lifeboat_subject.user else omit }}"
+  become_user: "{{ __lifeboat_subject.user or omit }}"
+  loop: "{{ __lifeboat_wanted | map(attribute='subject') | list }}"
+  loop_control:
+    loop_var: __lifeboat_subject
+    label: "{{ __lifeboat_subject.label }}"
+  vars:
+    __lifeboat_options: "{{ __lifeboat_wanted[__lifeboat_subject.position].sandbox_info }}"
+  register: __lifeboat_seen
+  ignore_errors: true

@@ -1,0 +1,4 @@
+---
+- name: Recover
+  ansible.builtin.import_role:
+    name: lifeboat.recovery.recover

@@ -1,0 +1,22 @@
+---
+# A host that is lost in the user's own tasks is dropped by Ansible, which ends the playbook if none of the batch is left.
+- name: Report ahead
+  when: lifeboat_before_stop | default('', true) or lifeboat_before_commit | default('', true)
+  run_once: true # noqa: run-once[task]
+  block:
+    - name: Tally the hosts so far
+      lifeboat.recovery._rollout:
+        step: draft
+      register: __lifeboat_tally
+
+    - name: Write the report so far
+      ansible.builtin.import_role:
+        name: lifeboat.recovery.report
+        tasks_from: write
+      vars:
+        __lifeboat_report: "{{ __lifeboat_tally.report }}"
+      tags: lifeboat_report
+
+- name: Recreate
+  ansible.builtin.import_role:
+    name: lifeboat.recovery.recreate

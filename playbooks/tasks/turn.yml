@@ -1,0 +1,48 @@
+---
+# It tells a host that has fallen asleep since the diagnosis from one that is lost during the work.
+- name: See that the host is still there
+  ansible.builtin.ping:
+    data: "{{ __lifeboat_state.id }}"
+  register: __lifeboat_awake
+  ignore_errors: true
+
+- name: Clear the last turn
+  ansible.builtin.set_fact:
+    __lifeboat_diagnosis: "{{ __lifeboat_seen }}"
+    __lifeboat_calls: {}
+    __lifeboat_recreated: []
+    __lifeboat_failure: {}
+
+- name: Work, then look again
+  when: __lifeboat_awake is reachable and inventory_hostname in __lifeboat_state.stages[__lifeboat_stage]
+  block:
+    - name: Work
+      ansible.builtin.include_tasks: "{{ 'reach_state' if __lifeboat_goal in ['start', 'stop'] else __lifeboat_goal }}.yml"
+  rescue:
+    - name: Keep the failure for the report
+      ansible.builtin.set_fact:
+        __lifeboat_failure: "{{ ansible_failed_result }}"
+  always:
+    - name: Look again
+      ansible.builtin.import_tasks: look.yml
+      when: not ansible_check_mode
+
+- name: End the turn
+  ansible.builtin.set_fact:
+    __lifeboat_seen: "{{ __lifeboat_diagnosis }}"
+    __lifeboat_turn:
+      run: "{{ __lifeboat_state.id }}"
+      batch: "{{ __lifeboat_state.batch }}"
+      calls: "{{ __lifeboat_calls }}"
+      recreated: "{{ __lifeboat_recreated }}"
+      failure: "{{ __lifeboat_failure }}"
+      after: "{{ __lifeboat_seen }}"
+
+- name: Decide whether the rollout goes on
+  ansible.builtin.import_tasks: count.yml
+  vars:
+    __lifeboat_step: {step: advance, stage: "{{ __lifeboat_stage }}"}
+
+- name: End this stage
+  ansible.builtin.meta: end_play
+  when: __lifeboat_count.state.stages[__lifeboat_stage] | default([]) | length == 0

@@ -1,0 +1,101 @@
+# Copyright (c) 2026 The lifeboat.recovery authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+"""Keeps a rollout's own count. plugins/modules/_rollout.py documents it."""
+
+from __future__ import annotations
+
+import secrets
+from dataclasses import asdict
+from datetime import datetime, timezone
+from typing import Any
+
+from ansible.errors import AnsibleActionFail
+from ansible.module_utils.parsing.convert_bool import boolean
+from ansible.plugins.action import ActionBase
+
+from ..plugin_utils._fleet import schedule
+from ..plugin_utils._fleet.entries import Host
+from ..plugin_utils._fleet.variables import plain, read_host, run_of
+from ..plugin_utils._inert import inert
+from ..plugin_utils._report.model import build
+
+State = dict[str, Any]
+
+
+def _now() -> str:
+    return datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+class ActionModule(ActionBase):  # type: ignore[misc]
+    _requires_connection = False
+
+    def run(self, tmp: None = None, task_vars: Any = None) -> dict[str, Any]:
+        self._variables, arguments = task_vars, self._task.args
+        if arguments["step"] == "begin":
+            return {"changed": False, "state": self._begin(arguments["goal"])}
+        state = plain(task_vars["hostvars"]["localhost"]["__lifeboat_rollout"])
+        if arguments["step"] == "advance":
+            return {"changed": False, "state": self._advance(state, arguments["stage"])}
+        if arguments["step"] == "entry":
+            (host,) = self._hosts(state, [task_vars["inventory_hostname"]])
+            return {"changed": False, "entry": inert(host.entry(run_of(state)))}
+        return {"changed": False, **inert(self._tally(state, is_finished=arguments["step"] == "finish"))}
+
+    def _hosts(self, state: State, names: list[str]) -> list[Host]:
+        return [read_host(run_of(state), name, self._variables["hostvars"][name]) for name in names]
+
+    def _setting(self, name: str, host: str | None = None) -> Any:
+        """A host's own value, or else the play's."""
+        own = self._variables["hostvars"][host] if host else {}
+        # The task's variables hold those of the host that it happens to run on, which say nothing of another.
+        if name in own or (host and name in self._variables["hostvars"][self._variables["inventory_hostname"]]):
+            return plain(own.get(name))
+        return plain(self._templar.template(self._variables.get(name)))
+
+    def _begin(self, goal: str) -> State:
+        names = plain(self._variables["ansible_play_hosts"])
+        state: State = {"id": secrets.token_hex(6), "playbook": goal, "check_mode": bool(self._task.check_mode)}
+        state.update(started=_now(), halted=None, hosts=names, done=[], batch=1)
+        hosts = self._hosts(state, names)
+        queue = [] if goal == "status" else schedule.line_up(hosts)
+        try:
+            rules = schedule.Rules.of({name: self._setting(name) for name in schedule.VARIABLES}, len(queue))
+        except ValueError as mistake:
+            raise AnsibleActionFail(str(mistake)) from None
+        state.update(rules=asdict(rules), waiting=[host.name for host in queue])
+        state["stations"] = [host.name for host in queue if host.platform == "station"]
+        online = (host.name for host in hosts if not host.is_offline and not state["check_mode"])
+        state["measured"] = [name for name in online if self._setting("lifeboat_metrics_dir", name)]
+        return {**state, "stages": schedule.stages(rules, [], state["waiting"], state["stations"])}
+
+    def _advance(self, state: State, stage: str) -> State:
+        rules, waiting = schedule.Rules(**state["rules"]), state["waiting"]
+        # The batch's own list lacks a host that Ansible has dropped.
+        line = state["stages"].get(stage, [])
+        batch = set(self._variables["ansible_play_batch"])
+        dropped = set(self._variables["ansible_play_hosts_all"]) - set(self._variables["ansible_play_hosts"])
+        taken = {name for name in line if name in batch or name in dropped}
+        state.update(done=[*state["done"], *(name for name in waiting if name in taken)], batch=state["batch"] + 1)
+        state["waiting"] = [name for name in waiting if name not in taken]
+        done = self._hosts(state, state["done"])
+        if state["waiting"] and not state["check_mode"]:
+            state["halted"] = schedule.reason_to_halt(rules, done, last_was_canary=stage == "canary")
+        stages = {} if state["halted"] else schedule.stages(rules, done, state["waiting"], state["stations"])
+        return {**state, "stages": stages}
+
+    def _tally(self, state: State, *, is_finished: bool) -> dict[str, Any]:
+        hosts, run = self._hosts(state, state["hosts"]), run_of(state)
+        failing = {}
+        for host in hosts:
+            if host.name in state["measured"]:
+                written = self._variables["hostvars"][host.name].get("__lifeboat_metrics") or {}
+                host.notes += [f"its metrics were not written: {written['msg']}"] if written.get("msg") else []
+            must_be_online = host.is_offline and boolean(self._setting("lifeboat_require_online", host.name) or False)
+            if host.fails(run.goal, require_online=must_be_online):
+                failing[host.name] = host.outcome
+        described = {key: state[key] for key in ("id", "playbook", "check_mode", "started", "halted")}
+        report = build(
+            [{**described, "finished": _now() if is_finished else None}], [host.entry(run) for host in hosts]
+        )
+        return {"report": report, "failing": failing, "by_host": {host.name: host.results for host in hosts}}

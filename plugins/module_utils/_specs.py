@@ -1,0 +1,64 @@
+"""The options that modules share. The controller reads them too, so this imports nothing. Private."""
+
+from __future__ import annotations
+
+from typing import Any
+
+Spec = dict[str, dict[str, Any]]
+
+# Each of these has a doc fragment of the same name.
+CONNECTION: Spec = {
+    "docker_host": {"type": "str"},
+    "gateway": {"type": "str"},
+    "workspace": {"type": "str", "default": "default"},
+    "openshell": {"type": "path"},
+    "nemoclaw_dir": {"type": "path"},
+    "store": {"type": "path"},
+    "timeout": {"type": "int", "default": 120},
+    "stall_timeout": {"type": "int", "default": 60},
+    "gateway_service": {"type": "str"},
+    "profile": {"type": "raw"},
+    "check_gpu": {"type": "bool", "default": True},
+    "forwarding": {
+        "type": "dict",
+        "options": {
+            "shape": {"type": "str", "choices": ["auto", "ssh", "service"], "default": "auto"},
+            "handoff_timeout": {"type": "int", "default": 60},
+            "listener_retries": {"type": "int", "default": 3},
+            "list_timeout": {"type": "int", "default": 15},
+        },
+    },
+}
+STATE: Spec = {
+    "paths": {"type": "list", "elements": "str"},
+    "excludes": {"type": "list", "elements": "str"},
+    "outside_changes": {"type": "str", "choices": ["save", "carry", "refuse", "ignore"]},
+}
+HEALTH: Spec = {
+    "health": {
+        "type": "dict",
+        "mutually_exclusive": [("command", "http")],
+        "options": {
+            "command": {"type": "list", "elements": "str"},
+            "http": {
+                "type": "dict",
+                "options": {
+                    "port": {"type": "int", "required": True},
+                    "path": {"type": "str", "default": "/"},
+                    "status": {"type": "list", "elements": "int", "default": [200]},
+                },
+            },
+            "settle": {"type": "float"},
+        },
+    }
+}
+BACKOFF: Spec = {
+    "backoff": {
+        "type": "dict",
+        "options": {
+            "delay": {"type": "int", "default": 300},
+            "limit": {"type": "int", "default": 6},
+            "reset_after": {"type": "int", "default": 3600},
+        },
+    }
+}

@@ -1,0 +1,108 @@
+#!/usr/bin/python
+# Copyright (c) 2026 The lifeboat.recovery authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: _triage
+short_description: Diagnose sandboxes, and say what a playbook has to do to each
+version_added: 0.3.0
+author: The lifeboat.recovery authors (!UNKNOWN)
+description:
+  - Private to the collection's playbooks. It can change in any release.
+  - It is M(lifeboat.recovery.sandbox_info), except that on the way to a repair it notes a healthy sandbox's forwards
+    and clears what a killed run left, as M(lifeboat.recovery.sandbox_recover) would. So a healthy host needs no
+    second call.
+options:
+  goal:
+    description: The playbook.
+    type: str
+    choices: [status, recover, start, stop, recreate]
+    default: status
+  force:
+    description: Whether a recreate is due although the sandbox is up to date.
+    type: bool
+    default: false
+  name:
+    description: As for M(lifeboat.recovery.sandbox_info).
+    type: str
+  container_id:
+    description: As for M(lifeboat.recovery.sandbox_info).
+    type: str
+  image:
+    description: As for M(lifeboat.recovery.sandbox_info).
+    type: str
+  allow_recreate:
+    description: As for M(lifeboat.recovery.sandbox_info).
+    type: bool
+    default: true
+  allow_rebuild:
+    description: As for M(lifeboat.recovery.sandbox_info).
+    type: bool
+    default: false
+attributes:
+  check_mode:
+    support: full
+  diff_mode:
+    support: N/A
+    details: It changes no sandbox.
+extends_documentation_fragment:
+  - lifeboat.recovery._connection
+  - lifeboat.recovery._health
+  - lifeboat.recovery._backoff
+"""
+
+EXAMPLES = r"""
+- name: See which sandboxes have to be stopped
+  lifeboat.recovery._triage:
+    goal: stop
+"""
+
+RETURN = r"""
+sandboxes:
+  description: Those of M(lifeboat.recovery.sandbox_info), each with the steps that are C(due).
+  type: list
+  elements: dict
+  returned: success
+host:
+  description: That of M(lifeboat.recovery.sandbox_info).
+  type: dict
+  returned: success
+actions:
+  description: Empty.
+  returned: always
+  type: list
+  elements: dict
+error:
+  description: Why it failed, as a stable C(code), the C(layer) at fault, C(msg), and a C(hint) at the next step.
+  returned: failure
+  type: dict
+"""
+
+from ..module_utils._lifeboat.operations import triage
+from ..module_utils._module import run_module
+from ..module_utils._specs import BACKOFF, HEALTH
+
+
+def main() -> None:
+    run_module(
+        triage.run,
+        {
+            "goal": {"type": "str", "choices": ["status", "recover", "start", "stop", "recreate"], "default": "status"},
+            "force": {"type": "bool", "default": False},
+            "name": {"type": "str"},
+            "container_id": {"type": "str"},
+            "image": {"type": "str"},
+            "allow_recreate": {"type": "bool", "default": True},
+            "allow_rebuild": {"type": "bool", "default": False},
+            **HEALTH,
+            **BACKOFF,
+        },
+        read_only=True,
+        required_by={"container_id": "name"},
+    )
+
+
+if __name__ == "__main__":
+    main()

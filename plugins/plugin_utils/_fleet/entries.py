@@ -1,0 +1,197 @@
+"""A host's entry in the report, from its diagnosis and, if it had one, its turn."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from .._report.model import NEEDING_SOMEONE, outcome_of_parts
+from .results import Error, Result, calls_of, error, error_of, unreachable
+
+_COME_BACK_LATER = ("sandbox-busy", "shields-timer-running", "backing-off", "gpu-busy")
+# A failure after nothing but these has done no harm that another host could share.
+_HARMLESS = ("save",)
+_DIAGNOSED = ("gateway", "kind", "agent", "container_id", "healthy", "error", "progress", "repairs", "last_backup")
+
+# The position of a sandbox's target and, where the target names none, the sandbox's name and gateway.
+Key = tuple[int, "str | None", "str | None"]
+
+
+@dataclass
+class Run:
+    id: str
+    goal: str
+    check_mode: bool
+    halted: str | None = None
+
+
+@dataclass
+class Host:
+    name: str
+    hostname: str | None = None
+    platform: str | None = None
+    gpu: Any = None
+    batch: int | None = None
+    is_offline: bool = False
+    is_lost: bool = False
+    users: list[str] = field(default_factory=list)
+    problems: list[Error] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    sandboxes: dict[Key, dict[str, Any]] = field(default_factory=dict)
+    # The sandboxes with something due, and those that this run has worked on.
+    due: set[Key] = field(default_factory=set)
+    tried: set[Key] = field(default_factory=set)
+    # Those that could not even be looked at, and whether a task of the turn failed for no sandbox's reason.
+    mistaken: set[Key] = field(default_factory=set)
+    broke_down: bool = False
+
+    @property
+    def outcome(self) -> str:
+        if self.is_offline:
+            return "offline"
+        return outcome_of_parts({"problems": self.problems, "sandboxes": self.sandboxes.values()})
+
+    @property
+    def _worked_on(self) -> Iterator[dict[str, Any]]:
+        for key in self.tried:
+            if any(action["action"] not in _HARMLESS for action in self.sandboxes[key]["actions"]):
+                yield self.sandboxes[key]
+
+    @property
+    def failed_attempt(self) -> bool:
+        return (
+            self.is_lost or self.broke_down or any(sandbox["outcome"] in NEEDING_SOMEONE for sandbox in self._worked_on)
+        )
+
+    @property
+    def passed(self) -> bool:
+        """Whether it shows that the change works: one was made, and a fresh look found the sandbox sound."""
+        verdicts = [each["outcome"] in ("planned", "stopped") or each["is_sound"] for each in self._worked_on]
+        return bool(verdicts) and all(verdicts) and not self.failed_attempt
+
+    @property
+    def failed_before(self) -> bool:
+        trails = (self.sandboxes[key]["history"] for key in self.due)
+        return any(trail and trail[-1]["action"] == "failed" for trail in trails)
+
+    def fails(self, goal: str, *, require_online: bool) -> bool:
+        """Whether it makes the playbook's exit status 2."""
+        if self.is_offline:
+            return require_online
+        if self.mistaken or self.broke_down or self.is_lost:
+            return True
+        if goal == "status":
+            return False
+        # To stop or recreate is not to repair, so ill health that was merely seen does not count there.
+        concerned = self.sandboxes if goal in ("recover", "start") else self.due
+        return bool(self.problems) or any(_falls_short(self.sandboxes[key], goal) for key in concerned)
+
+    def entry(self, run: Run) -> dict[str, Any]:
+        keys = ("name", "hostname", "platform", "gpu", "batch", "users", "problems", "notes", "outcome")
+        sandboxes = [
+            {
+                **{key: value for key, value in sandbox.items() if key not in ("is_sound", "gaps")},
+                "actions": [{key: action[key] for key in ("action", "detail")} for action in sandbox["actions"]],
+            }
+            for sandbox in self.sandboxes.values()
+        ]
+        return {**{key: getattr(self, key) for key in keys}, "run": run.id, "sandboxes": sandboxes}
+
+    @property
+    def results(self) -> list[dict[str, Any]]:
+        """As `sandbox_recover` returns them."""
+        keys = ("name", "gateway", "outcome", "container_id", "actions", "gaps", "seconds", "error")
+        return [
+            {**{key: each[key] for key in keys}, "seconds": each["seconds"] or 0.0} for each in self.sandboxes.values()
+        ]
+
+
+def _falls_short(sandbox: Result, goal: str) -> bool:
+    # Whoever asked for a state must not take a sandbox that another run holds for one that has reached it.
+    is_owed = sandbox["outcome"] == "deferred" and goal != "recover" and sandbox["error"]["code"] != "gpu-busy"
+    return is_owed or sandbox["outcome"] in NEEDING_SOMEONE
+
+
+def key_of(subject: Result, found: Result) -> Key:
+    if subject["name"] is not None:
+        return subject["position"], None, None
+    return subject["position"], found["name"], found.get("gateway")
+
+
+def outcome_of(fault: Error) -> str:
+    return "deferred" if fault["code"] in _COME_BACK_LATER else "needs_operator"
+
+
+def offline(host: Host, why: str) -> Host:
+    host.is_offline = True
+    host.problems = [error("host-offline", why, "Run again when it is awake.")]
+    for key in host.due:
+        host.sandboxes[key]["outcome"] = "offline"
+    return host
+
+
+def diagnosed(name: str, look: Result) -> Host:
+    host, calls = Host(name), calls_of(look)
+    if why := unreachable(calls):
+        return offline(host, why)
+    for call in calls:
+        subject = call.get("__lifeboat_subject")
+        if not call.get("failed"):
+            _take_findings(host, call)
+        elif subject and subject["name"] is not None:
+            key, fault = key_of(subject, {}), error_of(call)
+            host.sandboxes[key] = described({"name": subject["name"], "user": subject["user"], "error": fault})
+            host.mistaken.add(key)
+        else:
+            host.problems.append({**error_of(call), "user": subject and subject["user"]})
+            host.mistaken.add((-1, None, None))
+    return host
+
+
+def _take_findings(host: Host, call: Result) -> None:
+    facts = call["host"]
+    host.hostname, host.platform, host.gpu = (facts.get(key) for key in ("hostname", "platform", "gpu"))
+    host.users += [] if facts["user"] in host.users else [facts["user"]]
+    problems = ({**problem, "user": facts["user"]} for problem in facts["problems"])
+    host.problems += [problem for problem in problems if problem not in host.problems]
+    host.notes += [note for note in _notes(facts) if note not in host.notes]
+    for found in call["sandboxes"]:
+        key = key_of(call["__lifeboat_subject"], found)
+        host.sandboxes[key] = described(found)
+        host.due |= {key} if found["due"] else set()
+
+
+def _notes(found: Result) -> list[str]:
+    return [f"{finding['msg']} [{finding['code']}]" for finding in found.get("findings", ())]
+
+
+def described(found: Result) -> dict[str, Any]:
+    plan = list(found.get("due") or found.get("plan") or ())
+    is_sound = bool(found.get("healthy") or found.get("stopped"))
+    if is_sound and not found.get("due"):
+        outcome = "healthy" if found["healthy"] else "stopped"
+    elif set(plan) - {*_HARMLESS}:
+        outcome = "planned"
+    else:
+        outcome = outcome_of(found["error"]) if found.get("error") else "needs_operator"
+    return {
+        **{key: found.get(key) for key in ("name", "user", *_DIAGNOSED)},
+        "error": None if is_sound else found.get("error"),
+        "outcome": outcome,
+        "is_sound": is_sound,
+        "plan": plan,
+        "layers": [{key: layer[key] for key in ("name", "status", "detail")} for layer in found.get("layers", ())],
+        "notes": _notes(found),
+        "history": list(found.get("history") or ()),
+        "actions": [],
+        "gaps": None,
+        "seconds": None,
+    }
+
+
+def passed_over(host: Host, why: str, hint: str) -> None:
+    for key in host.due - host.tried:
+        if (sandbox := host.sandboxes[key])["outcome"] == "planned":
+            found = f"; it was found so: {sandbox['error']['msg']}" if sandbox["error"] else ""
+            sandbox.update(outcome="deferred", error=error("rollout-halted", f"not begun, since {why}{found}", hint))

@@ -1,0 +1,43 @@
+"""Read what Ansible registered for a task: its calls, and why one failed."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from ...module_utils._lifeboat.core.text import one_line
+
+Result = Mapping[str, Any]
+Error = dict[str, Any]
+
+_LONGEST_MESSAGE = 600
+# What Ansible says when a host has no Python that will do, or no way to become a user who is not root.
+_UNPREPARED = re.compile(
+    r"interpreter\b.*\bnot found|No python interpreters found|python[\d.]*: (command )?not found|requires Python"
+    r"|SyntaxError|Failed to set permissions on the temporary files",
+    re.IGNORECASE,
+)
+
+
+def error(code: str, message: str, hint: str, layer: str = "host") -> Error:
+    return {"code": code, "layer": layer, "msg": one_line(message)[:_LONGEST_MESSAGE], "hint": hint}
+
+
+def calls_of(result: Result | None) -> list[Result]:
+    """A task that failed before its loop began counts as one call."""
+    calls = (result or {}).get("results", [result] if result else [])
+    return [call for call in calls if not call.get("skipped")]
+
+
+def unreachable(calls: list[Result]) -> str | None:
+    return next((str(call.get("msg", "unreachable")) for call in calls if call.get("unreachable")), None)
+
+
+def error_of(call: Result) -> Error:
+    if isinstance(call.get("error"), Mapping) and "code" in call["error"]:
+        return dict(call["error"])
+    said = " ".join(str(call[key]) for key in ("msg", "module_stderr", "module_stdout") if call.get(key))
+    if _UNPREPARED.search(said):
+        return error("host-unprepared", said, "Run `ansible-playbook lifeboat.recovery.host`.")
+    return error("task-failed", said or "a task failed", "Read the failed task above, or run again with -vvv.")

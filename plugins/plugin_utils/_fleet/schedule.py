@@ -1,0 +1,82 @@
+"""Who goes next in a rollout, and whether anyone does."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .entries import Host
+
+_AMOUNT = re.compile(r"(\d{1,9})(%?)")
+_DEFAULTS = {
+    "lifeboat_canaries": 1,
+    "lifeboat_batches": [2, 4, 8, 16, 32],
+    "lifeboat_failure_budget": 0,
+    "lifeboat_station_batch": 1,
+}
+VARIABLES = tuple(_DEFAULTS)
+
+
+def _amount(value: Any, variable: str, *, least: int, of: int) -> int:
+    match = _AMOUNT.fullmatch(str(value).strip())
+    if not match or int(match[1]) < least:
+        raise ValueError(f"{variable} takes a whole number of at least {least}, or a percentage, and not {value!r}")
+    return max(least, int(match[1]) * of // 100) if match[2] else int(match[1])
+
+
+@dataclass(frozen=True)
+class Rules:
+    canaries: int
+    batches: list[int]
+    budget: int
+    station_batch: int
+
+    @classmethod
+    def of(cls, variables: Mapping[str, Any], due: int) -> Rules:
+        """A percentage is of the hosts that have something due."""
+        given = {
+            name: default if variables.get(name) is None else variables[name] for name, default in _DEFAULTS.items()
+        }
+        sizes = given["lifeboat_batches"]
+        sizes = sizes.split(",") if isinstance(sizes, str) else sizes if isinstance(sizes, Sequence) else [sizes]
+
+        def one(name: str, least: int) -> int:
+            return _amount(given[name], name, least=least, of=due)
+
+        batches = [_amount(size, "lifeboat_batches", least=1, of=due) for size in sizes or [None]]
+        return cls(
+            one("lifeboat_canaries", 0), batches, one("lifeboat_failure_budget", 0), one("lifeboat_station_batch", 1)
+        )
+
+
+def line_up(hosts: Sequence[Host]) -> list[Host]:
+    """A host whose last repair failed, or that has only a wait or a save due, makes a poor canary."""
+
+    def place(host: Host) -> tuple[bool, bool, bool]:
+        is_promising = any(set(host.sandboxes[key]["plan"]) - {"save", "wait"} for key in host.due)
+        return host.platform == "station", host.failed_before, not is_promising
+
+    return sorted((host for host in hosts if host.due), key=place)
+
+
+def reason_to_halt(rules: Rules, done: Sequence[Host], *, last_was_canary: bool) -> str | None:
+    failed = [host.name for host in done if host.failed_attempt]
+    if failed and last_was_canary:
+        return f"the canary {failed[-1]} failed"
+    if len(failed) > rules.budget:
+        named = ", ".join(failed[:5]) + (" and others" if len(failed) > 5 else "")
+        return f"the work failed on {named}, which is over lifeboat_failure_budget ({rules.budget})"
+    return None
+
+
+def stages(rules: Rules, done: Sequence[Host], waiting: Sequence[str], stations: Sequence[str]) -> dict[str, list[str]]:
+    """The hosts that each stage would take, if it began now."""
+    if sum(host.passed for host in done) < rules.canaries:
+        return {"canary": list(waiting)}
+    apart = set(stations)
+    return {
+        "batch": [name for name in waiting if name not in apart],
+        "station": [name for name in waiting if name in apart],
+    }

@@ -1,0 +1,132 @@
+"""Add to a diagnosed host what happened at its turn."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from .entries import Host, Key, Run, described, diagnosed, key_of, offline, outcome_of, passed_over
+from .results import Result, calls_of, error, error_of, unreachable
+
+# A sandbox, and the keys of its entry that the work decides.
+Done = tuple[Key, dict[str, Any]]
+
+_AGAIN = "Run `ansible-playbook lifeboat.recovery.{}`."
+
+
+def host_after(run: Run, name: str, look: Result, awake: Result, turn: Result) -> Host:
+    """`awake` and `turn` may be left from an earlier playbook of the same process, and count only with our ID."""
+    host = diagnosed(name, look)
+    if turn.get("run") == run.id:
+        host.batch = int(turn["batch"])
+        if why := unreachable([awake]):
+            return offline(host, why)
+        _take_turn(host, run, turn)
+    elif awake.get("ping") == run.id:
+        _lose(host, "its turn began and did not end")
+    elif run.halted:
+        passed_over(host, "the rollout halted", f"Mend what halted it. {_AGAIN.format(run.goal)}")
+    return host
+
+
+def _lose(host: Host, why: str) -> None:
+    host.is_lost = True
+    hint = f"Bring it back on the network. {_AGAIN.format('recover')}"
+    fault = error("host-lost", f"contact was lost in the middle of the work: {why}", hint)
+    host.problems.append(fault)
+    for key in host.due - host.tried:
+        host.sandboxes[key].update(outcome="needs_operator", error=fault, healthy=None)
+
+
+def _take_turn(host: Host, run: Run, turn: Result) -> None:
+    after = diagnosed(host.name, turn["after"])
+    for key, sandbox in after.sandboxes.items():
+        host.sandboxes[key] = sandbox
+    calls, failure = calls_of(turn["calls"]), turn["failure"]
+    if run.goal == "recreate":
+        done = list(_recreated(run, turn["recreated"], failure))
+        calls = [step for record in turn["recreated"] for step in record["steps"] if step]
+    else:
+        done = list(_recovered(calls) if run.goal == "recover" else _reached(run, calls))
+    for key, facts in done:
+        _settle(host, key, facts, is_fresh=key in after.sandboxes)
+    if why := unreachable(calls):
+        _lose(host, why)
+        return
+    if failure and not any(facts["error"] for _key, facts in done):
+        _explain(host, failure, has_begun=bool(done))
+    if failure:
+        passed_over(host, "something else failed on this host", _AGAIN.format(run.goal))
+
+
+def _settle(host: Host, key: Key, facts: dict[str, Any], *, is_fresh: bool) -> None:
+    sandbox = host.sandboxes.setdefault(key, described(facts))
+    host.tried.add(key)
+    if facts["outcome"] in ("repaired", "stopped") and is_fresh and not sandbox["is_sound"] and sandbox["error"]:
+        sandbox["notes"].append(f"right afterwards: {sandbox['error']['msg']} [{sandbox['error']['code']}]")
+    if facts["outcome"] == "planned":
+        facts = {**facts, "error": sandbox["error"], "plan": [action["action"] for action in facts["actions"]]}
+    elif facts["outcome"] != "deferred":
+        sandbox["plan"] = []
+    sandbox.update({name: value for name, value in facts.items() if name not in ("name", "user")})
+    sandbox["is_sound"] = sandbox["is_sound"] and is_fresh and not facts["error"]
+
+
+def _explain(host: Host, failure: Result, *, has_begun: bool) -> None:
+    """A task failed that was no sandbox's. What the diagnosis had foreseen spends no budget."""
+    failed = [call for call in calls_of(failure) if call.get("failed")]
+    faults = [error_of(call) for call in failed if "host" not in call] or ([] if host.problems else [error_of(failure)])
+    if host.problems or host.mistaken:
+        faults = [fault for fault in faults if has_begun and fault["code"] != "task-failed"]
+    known = {fault["msg"] for fault in (*host.problems, *(each["error"] for each in host.sandboxes.values())) if fault}
+    host.problems += [fault for fault in faults if fault["msg"] not in known]
+    host.broke_down = any(fault["code"] == "task-failed" for fault in faults)
+
+
+def _recovered(calls: list[Result]) -> Iterator[Done]:
+    for call in calls:
+        subject = call.get("__lifeboat_subject") or {"name": None}
+        for found in call.get("sandboxes", ()):
+            facts = {key: found[key] for key in ("name", "outcome", "actions", "gaps", "seconds", "error")}
+            known = {key: found[key] for key in ("container_id",) if found[key]}
+            yield key_of(subject, found), {**facts, **known, "user": subject["user"]}
+        if call.get("failed") and not call.get("sandboxes") and subject["name"] is not None:
+            yield key_of(subject, {}), _facts(subject, list(call.get("actions", ())), "needs_operator", error_of(call))
+
+
+def _facts(subject: Result, actions: list[Any], outcome: str, fault: Any = None) -> dict[str, Any]:
+    is_undone = any(action["action"] == "roll-back" for action in actions)
+    if fault:
+        outcome = "rolled_back" if is_undone and fault["code"] != "rollback-failed" else outcome_of(fault)
+    return {"name": subject["name"], "user": subject["user"], "outcome": outcome, "actions": actions, "error": fault}
+
+
+def _success(run: Run, actions: list[Any]) -> str:
+    if run.check_mode and actions:
+        return "planned"
+    return "stopped" if run.goal == "stop" else "repaired" if actions else "healthy"
+
+
+def _reached(run: Run, calls: list[Result]) -> Iterator[Done]:
+    for call in calls:
+        if (item := call.get("__lifeboat_call")) and not call.get("unreachable"):
+            actions, fault = list(call.get("actions", ())), error_of(call) if call.get("failed") else None
+            subject = {**item["subject"], **item["address"]}
+            yield key_of(item["subject"], item["address"]), _facts(subject, actions, _success(run, actions), fault)
+
+
+def _recreated(run: Run, records: list[Result], failure: Result) -> Iterator[Done]:
+    """The role ends at the first sandbox that fails."""
+    for record in records:
+        steps = [step for step in record["steps"] if step]
+        if unreachable(steps):
+            return
+        actions, fault = [action for step in steps for action in step.get("actions", ())], None
+        if failure and record is records[-1]:
+            stuck = [step for step in steps if (step.get("error") or {}).get("code") == "rollback-failed"]
+            fault = error_of(next(iter(stuck), record["first"] or failure))
+            if fault["code"] == "task-failed" and not steps:
+                fault = record["sandbox"]["error"] if record["sandbox"]["container_id"] is None else fault
+        facts = _facts({**record["subject"], "name": record["sandbox"]["name"]}, actions, _success(run, actions), fault)
+        facts["gaps"] = next((step["gaps"] for step in reversed(steps) if step.get("gaps")), None)
+        yield key_of(record["subject"], record["sandbox"]), {**facts, "seconds": round(float(record["seconds"]), 2)}

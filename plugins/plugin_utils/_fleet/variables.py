@@ -1,0 +1,29 @@
+"""Read a run's hosts out of Ansible's variables."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from .entries import Host, Run
+from .turns import host_after
+
+
+def plain(value: Any) -> Any:
+    """Without the lazy containers in which Ansible hands out variables."""
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    return [plain(item) for item in value] if isinstance(value, (list, tuple)) else value
+
+
+def run_of(state: Mapping[str, Any]) -> Run:
+    return Run(state["id"], state["playbook"], state["check_mode"], state["halted"])
+
+
+def read_host(run: Run, name: str, own: Mapping[str, Any]) -> Host:
+    look, awake, turn = (plain(own.get(f"__lifeboat_{key}") or {}) for key in ("seen", "awake", "turn"))
+    host = host_after(run, name, look, awake, turn)
+    host.platform = own.get("lifeboat_platform") or host.platform
+    notes = plain(own.get("lifeboat_notes") or [])
+    host.notes += map(str, notes if isinstance(notes, list) else [notes])
+    return host

@@ -1,0 +1,9 @@
+---
+- name: Merge, write and publish the report # noqa: run-once[task]
+  lifeboat.recovery._report:
+    reports: "{{ __lifeboat_report | default(lifeboat_reports) }}"
+    published: "{{ __lifeboat_report is undefined and lifeboat_report_published | bool }}"
+    folder: "{{ lifeboat_report_dir }}"
+    cumulative: "{{ lifeboat_report_cumulative }}"
+  run_once: true
+  register: __lifeboat_reported
