@@ -1,7 +1,7 @@
 ---
 # A host that is lost in the user's own tasks is dropped by Ansible, which ends the playbook if none of the batch is left.
 - name: Report ahead
-  when: lifeboat_before_stop | default('', true) or lifeboat_before_commit | default('', true)
+  when: lifeboat_before_stop | default('') is truthy or lifeboat_before_commit | default('') is truthy
   run_once: true # noqa: run-once[task]
   block:
     - name: Tally the hosts so far
