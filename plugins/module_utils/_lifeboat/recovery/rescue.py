@@ -10,6 +10,7 @@ from ..engine.filesystem import LAYER
 from ..state.backup import Backup
 from ..state.manifest import SAFETY, Part
 from ..state.restore import Restoration
+from ..state.store import Store
 from . import saving
 from .journal import Transaction
 from .sandbox import Sandbox
@@ -21,7 +22,9 @@ def its_writes(sandbox: Sandbox, tx: Transaction, new_id: str) -> None:
         return
     backup = store.find(tx.backup_id) if tx.backup_id else None
     if tx.rescued_run != new.started_at:
-        written = saving.save(sandbox, store, new_id, tx.scope, SAFETY, unless_same_as=backup)
+        written = saving.save(
+            sandbox, store, new_id, tx.scope, SAFETY, unless_same_as=_last_rescue(store, tx) or backup
+        )
         if written is not backup:
             saving.hold(sandbox, store, written, "it is what the discarded replacement wrote")
         tx.rescued_run = new.started_at
@@ -37,10 +40,15 @@ def volumes(sandbox: Sandbox, tx: Transaction) -> None:
 
     @cache
     def save_first() -> None:
-        written = saving.save(sandbox, store, tx.old_id, tx.scope, SAFETY)
+        written = saving.save(sandbox, store, tx.old_id, tx.scope, SAFETY, unless_same_as=_last_rescue(store, tx))
         saving.hold(sandbox, store, written, "its volumes are as a replacement that was removed left them")
 
     _put_back_mounts(sandbox, tx, store.find(tx.backup_id) if tx.backup_id else None, save_first)
+
+
+def _last_rescue(store: Store, tx: Transaction) -> Backup | None:
+    """A run that was killed may have saved the same writes, and not finished marking them as held."""
+    return next((each for each in store.own() if each.kind == SAFETY and each.manifest.transaction_id == tx.id), None)
 
 
 def _put_back_mounts(sandbox: Sandbox, tx: Transaction, backup: Backup | None, save_first: Callable[[], None]) -> None:
