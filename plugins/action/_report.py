@@ -12,7 +12,7 @@ from ansible.utils.display import Display
 
 from ..plugin_utils._inert import inert
 from ..plugin_utils._invocation import repeated_options
-from ..plugin_utils._report import artifacts, files, table
+from ..plugin_utils._report import artifacts, collecting, files, table
 from ..plugin_utils._report.merging import merge
 from ..plugin_utils._report.shape import Entry, ReportError
 from ..plugin_utils._report.wording import plain
@@ -20,6 +20,7 @@ from ..plugin_utils._report.wording import plain
 _SPEC = {
     "reports": {"type": "raw"},
     "published": {"type": "bool", "default": False},
+    "collected": {"type": "dict", "default": {}},
     "folder": {"type": "str"},
     "cumulative": {"type": "bool", "default": False},
 }
@@ -46,6 +47,7 @@ def _reports(arguments: Entry, variables: Entry) -> list[Entry]:
     if arguments["published"]:
         # The variables as they are stored, so that nothing in them is evaluated.
         reports += artifacts.among(variables, inert)
+    reports += collecting.reports_of(arguments["collected"])
     if not reports and not arguments["reports"] and arguments["folder"]:
         reports += files.gather(arguments["folder"], "lifeboat_report_dir", lambda _folder: None)
     if not reports:

@@ -19,6 +19,10 @@ options:
     description: Whether to add the reports in variables that earlier jobs published.
     type: bool
     default: false
+  collected:
+    description: For each host's name, what a loop of M(ansible.builtin.slurp) over its users registered.
+    type: dict
+    default: {}
   folder:
     description: Where to write C(report.json) and C(report.html). Empty for nowhere.
     type: str

@@ -12,8 +12,8 @@ from ansible.parsing.splitter import parse_kv
 
 from ._report.artifacts import PREFIX
 
-# The first three can hold a credential, and the suggested command chooses its own sandbox.
-_LEFT_OUT = ("lifeboat_sandboxes", "lifeboat_options", "lifeboat_reports", "lifeboat_names", "lifeboat_collect")
+# The first two can hold a credential. The others say what to report on.
+_LEFT_OUT = ("lifeboat_sandboxes", "lifeboat_options", "lifeboat_reports", "lifeboat_collect")
 _SIMPLE = re.compile(r"[\w.,:/@%~+-]*")
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from .shape import Entry
 
 _COMMAND = re.compile(r"`ansible-playbook lifeboat\.recovery\.(\w+)((?: -e lifeboat_\w+=[\w.-]+)*)`")
-_MENTION = re.compile(r"\bthe `?(recover|recreate|status|start|stop|host)`? playbook")
+_MENTION = re.compile(r"\bthe `?(recover|recreate|status|start|stop|host|watch)`? playbook")
 _REPEATABLE = ("recover", "recreate", "start", "stop")
 # Ansible evaluates what follows -e, so nothing else may go there.
 _WORD = re.compile(r"\w[\w.@-]*", re.ASCII)
@@ -30,20 +30,17 @@ def playbook_command(playbook: str, hosts: Sequence[str], options: Sequence[str]
     return shlex.join(["ansible-playbook", f"lifeboat.recovery.{playbook}", *limit, *options])
 
 
-def playbook_of(run: Entry) -> str:
-    return str(run["playbook"]) if run["playbook"] in _REPEATABLE else "status"
+def playbook_of(run: Entry, otherwise: str = "status") -> str:
+    return str(run["playbook"]) if run["playbook"] in _REPEATABLE else otherwise
 
 
 def advise(host: Entry, sandbox: Entry | None, error: Entry | None, run: Entry, options: Sequence[str]) -> Advice:
     def command(playbook: str, settings: str = "") -> str:
-        chosen = _choosing(host, sandbox) if sandbox and playbook != "host" else []
-        return playbook_command(playbook, [host["name"]], [*options, *chosen, *settings.split()])
+        chosen = _choosing(host, sandbox) if sandbox and playbook not in ("host", "watch") else []
+        return playbook_command(playbook, [host["name"]], _last_wins([*options, *chosen, *settings.split()]))
 
-    if sandbox and sandbox["outcome"] == "planned":
-        if run["check_mode"] and run["playbook"] in _REPEATABLE:
-            return Advice(command=command(run["playbook"]))
-        if has_repair(sandbox) or not error:
-            return Advice(command=command("recover"))
+    if sandbox and sandbox["outcome"] == "planned" and (sandbox["plan"] != ["save"] or not error):
+        return Advice(command=command(playbook_of(run, otherwise="recover")))
     if not error:
         return Advice()
     hint, host_commands = error["hint"] or "", error.get("commands", ())
@@ -62,6 +59,14 @@ def advise(host: Entry, sandbox: Entry | None, error: Entry | None, run: Entry, 
 def has_repair(sandbox: Entry) -> bool:
     """Saving alone repairs nothing, so the hint is still the next step."""
     return sandbox["plan"] not in ([], ["save"])
+
+
+def _last_wins(words: list[str]) -> list[str]:
+    """Without each `-e name=value` that a later one overrides."""
+    names = {index: word.partition("=")[0] for index, word in enumerate(words) if index and words[index - 1] == "-e"}
+    last = {name: index for index, name in names.items()}
+    overridden = {index for index, name in names.items() if last[name] != index}
+    return [word for index, word in enumerate(words) if not overridden & {index, index + 1}]
 
 
 def _choosing(host: Entry, sandbox: Entry) -> list[str]:

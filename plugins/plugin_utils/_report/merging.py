@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import socket
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from functools import reduce
@@ -37,19 +37,24 @@ def merge(reports: Sequence[Entry]) -> Entry:
 
 
 def _namer(hosts: Sequence[Entry]) -> Callable[[Entry], str]:
-    """Every host that heals itself is `localhost` in its own report. Here that name means this machine."""
-    inventory_names = defaultdict(set)
-    for host in hosts:
-        if host["name"] not in ("localhost", host["hostname"]):
-            inventory_names[host["hostname"]].add(host["name"])
-    own_names = {host["name"] for host in hosts}
+    """A host that heals itself goes by `localhost` or by its hostname, and an inventory may know it by another name."""
+    size_of_run = Counter(run for run, _name in {(host["run"], host["name"]) for host in hosts})
+    listed = {
+        (host["hostname"], host["name"])
+        for host in hosts
+        if host["name"] != "localhost" and (host["name"] != host["hostname"] or size_of_run[host["run"]] > 1)
+    }
+    names_by_hostname = defaultdict(list)
+    for hostname, name in listed:
+        names_by_hostname[hostname].append(name)
 
     def name_of(host: Entry) -> str:
-        hostname = host["hostname"]
-        if host["name"] != "localhost" or hostname in (None, socket.gethostname()):
-            return str(host["name"])
-        names = inventory_names[hostname]
-        return str(next(iter(names)) if len(names) == 1 and hostname not in own_names else hostname)
+        name, hostname = host["name"], host["hostname"]
+        is_this_machine = name == "localhost" and hostname == socket.gethostname()
+        if not hostname or is_this_machine or (hostname, name) in listed:
+            return str(name)
+        names = names_by_hostname[hostname]
+        return str(names[0] if len(names) == 1 else hostname)
 
     return name_of
 
@@ -70,7 +75,7 @@ def _updated(old: Entry, new: Entry) -> Entry:
     """The newer entry, and what the older one knows that the newer run could not see."""
     is_offline = new["outcome"] == "offline"
     saw_nothing = is_offline or (new["problems"] and not new["sandboxes"])
-    users = set(new["users"]) or {part.get("user") for key in _PARTS for part in new[key]} - {None}
+    users = _users(new)
 
     def is_unseen(part: Entry) -> bool:
         return bool(users) and part.get("user") not in (None, *users)
@@ -85,9 +90,15 @@ def _updated(old: Entry, new: Entry) -> Entry:
         problems = [problem for problem in problems if problem["run"] != new["run"]]
         sandboxes = [sandbox for sandbox in sandboxes if sandbox["run"] != new["run"]]
     kept = {"problems": problems, "sandboxes": sandboxes}
+    is_about_others = users and _users(old) and users.isdisjoint(_users(old))
     return {
         **new,
+        "notes": list(dict.fromkeys([*new["notes"], *(old["notes"] if is_about_others else ())])),
         **{key: new[key] or old[key] for key in ("hostname", "platform", "gpu") if saw_nothing},
         **{key: new[key] + kept[key] for key in _PARTS},
         "outcome": worst([new["outcome"], outcome_of_parts(kept)]),
     }
+
+
+def _users(host: Entry) -> set[str]:
+    return set(host["users"]) or {part["user"] for key in _PARTS for part in host[key] if part.get("user")}

@@ -20,6 +20,10 @@ def worst(outcomes: Iterable[str]) -> str:
     return min(outcomes, key=OUTCOMES.index, default="healthy")
 
 
+def offline(why: str) -> Entry:
+    return {"code": "host-offline", "layer": "host", "msg": why, "hint": "Run again when it is back."}
+
+
 def outcome_of_problem(problem: Mapping[str, Any]) -> str:
     return {"host-offline": "offline", "rollout-halted": "deferred"}.get(problem["code"], "needs_operator")
 
@@ -70,6 +74,8 @@ def _complete(host: Entry, run_ids: set[str]) -> None:
     for part in (host, *host["sandboxes"], *host["problems"]):
         if (run := part.get("run", host["run"])) not in run_ids:
             raise ReportError(f"the host {host['name']!r} names the run {run!r}, which is not among the runs")
+    if host["outcome"] == "offline" and not host["problems"]:
+        host["problems"].append(offline("it did not answer"))
     given = host["outcome"] or outcome_of_parts(host)
     host["outcome"] = worst([given, *(sandbox["outcome"] for sandbox in host["sandboxes"])])
     host["sandboxes"].sort(key=_problems_first)

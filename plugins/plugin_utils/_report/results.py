@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .advice import has_repair
+from .model import offline
 from .shape import Entry, ReportError, is_list
 
 
@@ -24,16 +25,15 @@ def entry_of(results: Any, name: str) -> Entry:
         entry["notes"] += _notes(host)
         entry["problems"] += host.get("problems", ())
         if has_failed and not any(each.get("error") for each in sandboxes):
-            entry["problems"].append(problem_of(result))
+            entry["problems"].append(_problem_of(result))
     return entry
 
 
-def problem_of(result: Mapping[str, Any]) -> Entry:
+def _problem_of(result: Mapping[str, Any]) -> Entry:
     if result.get("unreachable"):
-        code, hint = "host-offline", "Run again when it is back."
-    else:
-        code, hint = "task-failed", "Mend what the message names, then run again."
-    return result.get("error") or {"code": code, "layer": "host", "msg": str(result.get("msg")), "hint": hint}
+        return offline(str(result.get("msg")))
+    hint = "Mend what the message names, then run again."
+    return result.get("error") or {"code": "task-failed", "layer": "host", "msg": str(result.get("msg")), "hint": hint}
 
 
 def _flattened(results: Any) -> Iterator[Mapping[str, Any]]:

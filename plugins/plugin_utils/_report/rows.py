@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from . import wording
-from .advice import Advice, advise, has_repair
+from .advice import Advice, advise, has_repair, playbook_of
 from .model import OUTCOMES, outcome_of_problem, worst
 from .shape import Entry
 
@@ -29,12 +29,17 @@ class Row:
 
     @property
     def actions(self) -> str:
-        return ", ".join(action["action"] for action in self.sandbox["actions"]) if self.sandbox else ""
+        shown = self.sandbox["actions"] if self.sandbox and not (self.outcome == "planned" and self.plan) else ()
+        return ", ".join(action["action"] for action in shown)
 
     @property
     def plan(self) -> str:
-        is_open = self.sandbox and self.outcome in ("planned", "deferred") and not self.actions
+        is_open = self.outcome in ("planned", "deferred")
         return ", ".join(self.sandbox["plan"]) if self.sandbox and is_open and has_repair(self.sandbox) else ""
+
+    @property
+    def planner(self) -> str:
+        return playbook_of(self.run, otherwise="recover").capitalize()
 
 
 def rows(report: Entry, options: Sequence[str] = ()) -> list[Row]:

@@ -1,4 +1,4 @@
-"""Check what claims to be a report, and give every field a value. schema.json says the same to other programs."""
+"""Check what claims to be a report, and give every field a value. docs/report.schema.json describes the result."""
 
 from __future__ import annotations
 

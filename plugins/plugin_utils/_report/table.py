@@ -108,7 +108,7 @@ def _details(row: Row) -> Iterator[str]:
         yield f"under way: {wording.progress(row.sandbox['progress'])}"
     yield from (f"note: {note}" for note in row.notes)
     if row.plan:
-        yield f"Recover would try: {row.plan}."
+        yield f"{row.planner} would try: {row.plan}."
     if advice.text or advice.host_commands:
         yield f"next{advice.place and ', '}{advice.place}: {advice.text}".rstrip()
         yield from (_INDENT + command for command in advice.host_commands)

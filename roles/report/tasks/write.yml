@@ -3,6 +3,7 @@
   lifeboat.recovery._report:
     reports: "{{ __lifeboat_report | default(lifeboat_reports) }}"
     published: "{{ __lifeboat_report is undefined and lifeboat_report_published | bool }}"
+    collected: "{{ __lifeboat_collected | default({}) }}"
     folder: "{{ lifeboat_report_dir }}"
     cumulative: "{{ lifeboat_report_cumulative }}"
   run_once: true
