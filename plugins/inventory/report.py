@@ -58,6 +58,7 @@ from ansible.errors import AnsibleParserError
 from ansible.plugins.inventory import BaseInventoryPlugin, Constructable
 
 from ..module_utils._lifeboat.core.text import some_of
+from ..module_utils._lifeboat.nemoclaw.manifests import BUILT_IN
 from ..plugin_utils._inert import inert
 from ..plugin_utils._report import files
 from ..plugin_utils._report.merging import merge, time_of
@@ -68,7 +69,7 @@ from ..plugin_utils._report.wording import plain
 _ALWAYS_THERE = (
     *OUTCOMES,
     *(f"platform_{platform}" for platform in ("station", "spark", "jetson", "wsl", "linux")),
-    *(f"agent_{agent}" for agent in ("openclaw", "hermes")),
+    *(f"agent_{agent}" for agent in BUILT_IN),
 )
 # Ansible evaluates a host's name, and hands it to ssh.
 _HOST_NAME = re.compile(r"[\w:][\w.:@%-]*")

@@ -1,11 +1,14 @@
 """Made-up reports, for the tests of all that is done with one."""
 
+import json
 import random
 from datetime import datetime, timedelta, timezone
 
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.core.errors import Code, Failure
 from ansible_collections.lifeboat.recovery.plugins.plugin_utils._report.model import build
+from support.collection import CHECKOUT
 
+SCHEMA = json.loads((CHECKOUT / "docs/report.schema.json").read_text())
 HOSTILE = '{{ 7*7 }} {% if %} <script>document.title="ran"</script> \x1b[31mred\x1b[0m\n=cmd() \\ \u202e\udc80'
 OFFLINE = {"code": "host-offline", "layer": "host", "msg": "Connection timed out", "hint": "Run again when it is back."}
 HALTED = {"code": "rollout-halted", "layer": "host", "msg": "the rollout halted first", "hint": "Run again."}

@@ -11,6 +11,8 @@ from .shape import Entry
 
 _COMMAND = re.compile(r"`ansible-playbook lifeboat\.recovery\.(\w+)((?: -e lifeboat_\w+=[\w.-]+)*)`")
 _MENTION = re.compile(r"\bthe `?(recover|recreate|status|start|stop|host|watch)`? playbook")
+# Not the name of an option, nor `option: value`.
+_HOST_COMMAND = re.compile(r"(?!ansible)[a-z][\w.-]* ")
 _REPEATABLE = ("recover", "recreate", "start", "stop")
 # Ansible evaluates what follows -e, so nothing else may go there.
 _WORD = re.compile(r"\w[\w.@-]*", re.ASCII)
@@ -43,17 +45,24 @@ def advise(host: Entry, sandbox: Entry | None, error: Entry | None, run: Entry, 
         return Advice(command=command(playbook_of(run, otherwise="recover")))
     if not error:
         return Advice()
-    hint, host_commands = error["hint"] or "", error.get("commands", ())
+    hint, host_commands = _filled_in(error["hint"] or "", sandbox), error.get("commands", ())
+    named, mentioned = _COMMAND.search(hint), _MENTION.search(hint)
+    if named:
+        hint = "" if hint == f"Run {named[0]}." else hint.replace(named[0], f"the {named[1]} playbook")
     user = (sandbox or error).get("user")
-    place = f"on {host['name'] or 'its host'}{f' as {user}' if user else ''}"
-    if named := _COMMAND.search(hint):
-        text = "" if hint == f"Run {named[0]}." else hint.replace(named[0], f"the {named[1]} playbook")
-        return Advice(text, place if host_commands or "`" in text else "", host_commands, command(named[1], named[2]))
-    is_on_host = bool(host_commands) or ("`" in hint and not hint.count("`ansible"))
-    if mentioned := _MENTION.search(hint):
-        return Advice(hint, place if is_on_host else "", host_commands, command(mentioned[1]))
+    is_on_host = bool(host_commands) or any(map(_HOST_COMMAND.match, hint.split("`")[1::2]))
+    place = f"on {host['name'] or 'its host'}{f' as {user}' if user else ''}" if is_on_host else ""
+    if playbook := named or mentioned:
+        return Advice(hint, place, host_commands, command(*playbook.groups()))
     again = not is_on_host or "run again" in hint.lower()
-    return Advice(hint, place if is_on_host else "", host_commands, command(playbook_of(run)) if again else "")
+    return Advice(hint, place, host_commands, command(playbook_of(run)) if again else "")
+
+
+def _filled_in(hint: str, sandbox: Entry | None) -> str:
+    container = (sandbox and sandbox["container_id"]) or ""
+    if _WORD.fullmatch(container):
+        hint = re.sub(r"`docker logs` (for|on) the container", f"`docker logs {container[:12]}`", hint)
+    return hint.replace("`error.commands`", "the commands below")
 
 
 def has_repair(sandbox: Entry) -> bool:

@@ -1,0 +1,107 @@
+import json
+import re
+
+import pytest
+from ansible_collections.lifeboat.recovery.plugins.plugin_utils._report.files import write
+from support.browser import ENTER, TAB, chromium
+from support.reports import fleet, hostile_report
+
+pytestmark = pytest.mark.sweep("browser", share=0)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture(scope="module")
+def page(tmp_path_factory):
+    return write(fleet(40), tmp_path_factory.mktemp("page"))[1]
+
+
+def hosts(browser):
+    cells = "[...document.querySelectorAll('tbody tr')].filter(row => row.checkVisibility()).map(row => row.cells[1])"
+    return browser.value(f"{cells}.map(cell => cell.firstChild.data.trim())")
+
+
+def text(browser, selector):
+    return browser.value(f"document.querySelector({selector!r}).innerText")
+
+
+def test_it_loads_nothing_but_itself(browser, page):
+    browser.open(page)
+    events = [json.loads(message)["message"] for message in browser.log("performance")]
+    asked = {event["params"]["request"]["url"] for event in events if event["method"] == "Network.requestWillBeSent"}
+    assert {url for url in asked if not url.startswith("data:")} == {page.as_uri()}
+    assert browser.log("browser") == []
+
+
+def test_it_filters_and_the_map_leads_to_a_row_that_was_filtered_out(browser, page):
+    browser.open(page)
+    browser.click("button.needs_operator")
+    browser.click("button.offline")
+    assert hosts(browser) == ["ws-3", "ws-11", "ws-5", "ws-30"]
+    browser.click("#search")
+    browser.press("NGINX ann")
+    assert (hosts(browser), text(browser, "#shown")) == (["ws-11"], "1 of 40 rows")
+    browser.click("#map .rolled_back")
+    assert text(browser, "tr:target th").startswith("ws-7")
+    browser.click("#platform [value=wsl]")
+    assert hosts(browser) == [each["name"] for each in fleet(40)["hosts"] if each["platform"] == "wsl"] != []
+    browser.click("[type=reset]")
+    assert len(hosts(browser)) == 40
+
+
+def test_the_keyboard_alone_filters_sorts_and_opens(browser, page):
+    browser.open(page)
+    browser.press(TAB + ENTER)
+    assert hosts(browser) == ["ws-3", "ws-11"]
+    # Past seven outcomes, four filters and the first heading.
+    browser.press(TAB * 13 + ENTER * 2)
+    assert hosts(browser) == ["ws-11", "ws-3"]
+    assert "the gateway answers" not in text(browser, "tbody tr")
+    browser.press(TAB * 5 + ENTER)
+    assert re.search(r"forward\s+failed.*08:06:00 failed sandbox_recover", text(browser, "tbody tr"), re.DOTALL)
+
+
+def test_it_reads_without_javascript(browser, page):
+    browser.open(page, scripts=False)
+    assert not browser.value("document.querySelector('form').checkVisibility()")
+    assert len(hosts(browser)) == 40
+    browser.click("summary")
+    assert "the gateway answers" in text(browser, "tbody tr")
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_every_colour_of_text_has_the_contrast_that_wcag_asks(browser, page, scheme):
+    def luminance(colour):
+        parts = [int(part) / 255 for part in re.findall(r"\d+", colour)]
+        linear = [part / 12.92 if part <= 0.04045 else ((part + 0.055) / 1.055) ** 2.4 for part in parts]
+        return 0.2126 * linear[0] + 0.7152 * linear[1] + 0.0722 * linear[2] + 0.05
+
+    def colours(selector, kind):
+        found = browser.value(f"[...document.querySelectorAll({selector!r})].map(e => getComputedStyle(e).{kind})")
+        return set(map(luminance, found))
+
+    browser.open(page, scheme=scheme)
+    grounds, inks = colours("body, table", "backgroundColor"), colours("h1, .outcome, .quiet, i, pre", "color")
+    assert (max(grounds) < 0.2) == (scheme == "dark")
+    assert min(max(ink / ground, ground / ink) for ink in inks for ground in grounds) >= 4.5
+
+
+def test_two_thousand_hosts_sort_and_filter(browser, tmp_path):
+    browser.open(write(fleet(2000), tmp_path)[1])
+    browser.click("thead th:nth-child(2) button")
+    assert hosts(browser) == [f"ws-{number}" for number in range(2000)]
+    browser.click("#search")
+    browser.press("ws-1999")
+    assert hosts(browser) == ["ws-1999"]
+
+
+def test_a7_hostile_text_is_shown_and_does_not_run(browser, tmp_path):
+    browser.open(write(hostile_report(), tmp_path)[1])
+    assert browser.value("document.title") == "1 of 2 hosts needs an operator · lifeboat"
+    assert '{{ 7*7 }} {% if %} <script>document.title="ran"</script> red =cmd()' in text(browser, "tbody tr")
+    assert browser.value("document.scripts.length") == 1
+    assert browser.log("browser") == []

@@ -1,0 +1,54 @@
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+from html.parser import HTMLParser
+
+from ansible_collections.lifeboat.recovery.plugins.plugin_utils._report.files import write
+from support.reports import fleet, host, hostile_report, report
+
+
+class Page(HTMLParser):
+    def __init__(self, file):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(file.read_text())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_runs_that_write_at_once_lose_nothing_and_leave_a_private_pair(tmp_path):
+    folder = tmp_path / "new/reports"
+    reports = [report(host(f"ws{minute}"), minute=minute) for minute in range(8)]
+    with ThreadPoolExecutor(8) as pool:
+        (data, page), *_others = pool.map(lambda each: write(each, folder, cumulative=True), reports)
+    names = [each["name"] for each in json.loads(data.read_text())["hosts"]]
+    assert names == re.findall(r'<th scope="row">(\w+)', page.read_text()) == [f"ws{number}" for number in range(8)]
+    assert {file.name: file.stat().st_mode & 0o777 for file in (folder, *folder.iterdir())} == {
+        "reports": 0o700,
+        **dict.fromkeys(("report.json", "report.html", ".lock"), 0o600),
+    }
+    write(reports[0], folder)
+    assert json.loads(data.read_text()) == reports[0]
+
+
+def test_the_page_holds_everything_as_markup_and_refers_to_nothing_else(tmp_path):
+    page = Page(write(fleet(40, halted="the canary failed"), tmp_path)[1])
+    links = [value for _tag, given in page.tags for key, value in given.items() if key in ("href", "src")]
+    rows = [given["id"] for tag, given in page.tags if tag == "tr" and given]
+    assert sorted(links) == sorted(["data:,", *(f"#{row}" for row in rows)])
+    assert len(rows) == 40
+    for words in ("3 of 40 hosts need an operator", "the canary failed", "--limit ws-3", "the gateway answers"):
+        assert words in page.text
+    assert "2026-03-02 08:06:00 finished sandbox_recover" in page.text
+
+
+def test_a7_hostile_text_adds_nothing_to_the_pages_markup(tmp_path):
+    page = Page(write(hostile_report('"><img src=x>'), tmp_path)[1])
+    tags = [tag for tag, _attributes in page.tags]
+    assert (tags.count("script"), tags.count("img")) == (1, 0)
+    assert page.text.count('{{ 7*7 }} {% if %} <script>document.title="ran"</script> red =cmd()') > 25
+    assert not re.search("[\x1b\u202e]", page.text)
