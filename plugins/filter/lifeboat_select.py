@@ -44,8 +44,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ..plugin_utils._filtering import is_report, public_filter
+from ..plugin_utils._fleet.module_results import entry_of
 from ..plugin_utils._report.model import checked
-from ..plugin_utils._report.results import entry_of
 from ..plugin_utils._report.selection import select
 
 

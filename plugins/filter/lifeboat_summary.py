@@ -38,9 +38,9 @@ from collections.abc import Callable
 from typing import Any
 
 from ..plugin_utils._filtering import is_report, public_filter
+from ..plugin_utils._fleet.module_results import entry_of
 from ..plugin_utils._report import table
 from ..plugin_utils._report.model import build, checked, new_run
-from ..plugin_utils._report.results import entry_of
 
 
 @public_filter

@@ -155,14 +155,14 @@ def _take_findings(host: Host, call: Result) -> None:
     host.users += [] if facts["user"] in host.users else [facts["user"]]
     problems = ({**problem, "user": facts["user"]} for problem in facts["problems"])
     host.problems += [problem for problem in problems if problem not in host.problems]
-    host.notes += [note for note in _notes(facts) if note not in host.notes]
+    host.notes += [note for note in notes_of(facts) if note not in host.notes]
     for found in call["sandboxes"]:
         key = key_of(call["__lifeboat_subject"], found)
         host.sandboxes[key] = described(found)
         host.due |= {key} if found["due"] else set()
 
 
-def _notes(found: Result) -> list[str]:
+def notes_of(found: Result) -> list[str]:
     return [f"{finding['msg']} [{finding['code']}]" for finding in found.get("findings", ())]
 
 
@@ -182,7 +182,7 @@ def described(found: Result) -> dict[str, Any]:
         "is_sound": is_sound,
         "plan": plan,
         "layers": [{key: layer[key] for key in ("name", "status", "detail")} for layer in found.get("layers", ())],
-        "notes": _notes(found),
+        "notes": notes_of(found),
         "history": list(found.get("history") or ()),
         "actions": [],
         "gaps": None,

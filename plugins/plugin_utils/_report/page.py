@@ -15,7 +15,7 @@ from markupsafe import Markup
 from . import wording
 from .merging import time_of
 from .model import OUTCOMES
-from .rows import rows, seen
+from .rows import rows
 from .shape import Entry, moment
 
 _LABELS = {
@@ -30,7 +30,7 @@ def render(report: Entry, options: Sequence[str] = ()) -> str:
         autoescape=True, undefined=StrictUndefined, finalize=_shown, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters.update(
-        when=wording.when, progress=wording.progress, counted=wording.counted, seen=seen, age=_age, prose=_prose
+        when=wording.when, progress=wording.progress, counted=wording.counted, age=_age, prose=_prose
     )
     style, script, all_rows = _asset("page.css"), _asset("page.js"), rows(report, options)
     return environment.from_string(re.sub(r"\n +", "\n", _asset("page.html.j2"))).render(

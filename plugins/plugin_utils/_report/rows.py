@@ -28,6 +28,10 @@ class Row:
         return bool(self.run["id"] != self.host["run"])
 
     @property
+    def seen(self) -> str:
+        return wording.when(self.run["finished"] or self.run["started"])
+
+    @property
     def actions(self) -> str:
         shown = self.sandbox["actions"] if self.sandbox and not (self.outcome == "planned" and self.plan) else ()
         return ", ".join(action["action"] for action in shown)
@@ -78,7 +82,3 @@ def _label(host: Entry, sandbox: Entry) -> str:
     owner = f" of {sandbox['user']}" if has_others and sandbox["user"] else ""
     gateway = f" on {sandbox['gateway']}" if len(twins) > 1 and sandbox["gateway"] else ""
     return f"{sandbox['name']}{owner}{gateway}"
-
-
-def seen(row: Row) -> str:
-    return wording.when(row.run["finished"] or row.run["started"])

@@ -8,13 +8,14 @@ from itertools import groupby
 from ...module_utils._lifeboat.core.text import some_of
 from . import wording
 from .advice import playbook_command, playbook_of
-from .rows import Row, rows, seen
+from .rows import Row, rows
 from .shape import Entry
 
 # Beyond this many, rows that need no one become a count.
 _MOST_ALIKE = {"offline": 3, "deferred": 3, "repaired": 20}
 _MOST_NAMES = 10
 _WIDEST_COLUMN = 32
+_SETTLED = ("repaired", "stopped", "healthy")
 _INDENT = "    "
 
 
@@ -41,7 +42,8 @@ def lines_of_one_host(report: Entry) -> list[str]:
 
 
 def _body(all_rows: Sequence[Row], options: Sequence[str] = (), *, with_hosts: bool = True) -> Iterator[str]:
-    groups = [_fold(list(alike)) for _outcome, alike in groupby(all_rows, lambda row: row.outcome)]
+    by_outcome = groupby(filter(_is_worth_a_line, all_rows), lambda row: row.outcome)
+    groups = [_fold(list(alike)) for _outcome, alike in by_outcome]
     titles = ("HOST", "SANDBOX") if with_hosts else ("SANDBOX",)
     cells = [titles, *(_cells(row)[-len(titles) :] for shown, _folded in groups for row in shown)]
     widths = [min(max(map(len, column)), _WIDEST_COLUMN) for column in zip(*cells)]
@@ -56,7 +58,10 @@ def _body(all_rows: Sequence[Row], options: Sequence[str] = (), *, with_hosts: b
             yield aligned(_cells(row), _outcome(row))
             yield from (_INDENT + line for line in _details(row))
         if folded:
-            yield from _counted(folded, bool(shown), options)
+            yield _counted(folded, bool(shown))
+        if waiting := [row for row in (*shown, *folded) if row.outcome == "offline"] or _halted(folded):
+            command = playbook_command(playbook_of(waiting[0].run), _names(waiting), options)
+            yield f"{_INDENT}next: {command}"
 
 
 def _cells(row: Row) -> tuple[str, ...]:
@@ -73,20 +78,30 @@ def _fold(alike: list[Row]) -> tuple[list[Row], list[Row]]:
 def _is_routine(row: Row) -> bool:
     if row.notes or (row.sandbox and row.sandbox["progress"]):
         return False
-    if row.error:
-        return row.error["code"] in ("host-offline", "rollout-halted")
-    return row.outcome in ("healthy", "stopped", "repaired", "offline")
+    return row.outcome == "offline" or bool(_halted([row])) or (row.outcome in _SETTLED and not row.error)
 
 
-def _counted(folded: list[Row], others_shown: bool, options: Sequence[str]) -> Iterator[str]:
-    outcome, names = folded[0].outcome, list(dict.fromkeys(row.host["name"] for row in folded))
+def _halted(some: list[Row]) -> list[Row]:
+    return [row for row in some if row.error and row.error["code"] == "rollout-halted"]
+
+
+def _names(some: list[Row]) -> list[str]:
+    return list(dict.fromkeys(row.host["name"] for row in some))
+
+
+def _counted(folded: list[Row], others_shown: bool) -> str:
+    outcome, names = folded[0].outcome, _names(folded)
     what = wording.counted(len(names), "host")
-    if sandboxes := sum(row.sandbox is not None for row in folded):
+    if outcome != "offline" and (sandboxes := sum(row.sandbox is not None for row in folded)):
         what = f"{wording.counted(sandboxes, 'sandbox')} on {what}"
-    said = f"{outcome}{' too' if others_shown else ''}{' by the halt' if outcome == 'deferred' else ''}"
-    yield f"{what}: {said}" if outcome == "healthy" else f"{what}: {said} ({some_of(names, _MOST_NAMES)})"
-    if outcome in ("offline", "deferred"):
-        yield f"{_INDENT}next: {playbook_command(playbook_of(folded[0].run), names, options)}"
+    said = f"{outcome}{' by the halt' if outcome == 'deferred' else ' too' if others_shown else ''}"
+    return f"{what}: {said}" if outcome == "healthy" else f"{what}: {said} ({some_of(names, _MOST_NAMES)})"
+
+
+def _is_worth_a_line(row: Row) -> bool:
+    """Of a host that is offline, only that and its open troubles."""
+    is_offline = any(problem["code"] == "host-offline" for problem in row.host["problems"])
+    return not (is_offline and row.sandbox and row.outcome in ("offline", *_SETTLED))
 
 
 def _outcome(row: Row) -> str:
@@ -98,7 +113,7 @@ def _outcome(row: Row) -> str:
     elif row.actions and row.sandbox and row.sandbox["seconds"] is not None and row.outcome != "planned":
         said += f" in {row.sandbox['seconds']:.1f} s"
     if row.is_earlier:
-        said += f", as of {seen(row)}"
+        said += f", as of {row.seen}"
     return f"{said}: {row.error['msg']} [{row.error['code']}]" if row.error else said
 
 
@@ -107,6 +122,8 @@ def _details(row: Row) -> Iterator[str]:
     if row.sandbox and row.sandbox["progress"]:
         yield f"under way: {wording.progress(row.sandbox['progress'])}"
     yield from (f"note: {note}" for note in row.notes)
+    if row.outcome == "offline":
+        return
     if row.plan:
         yield f"{row.planner} would try: {row.plan}."
     if advice.text or advice.host_commands:

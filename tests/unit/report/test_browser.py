@@ -7,6 +7,7 @@ from support.browser import ENTER, TAB, chromium
 from support.reports import fleet, hostile_report
 
 pytestmark = pytest.mark.sweep("browser", share=0)
+FIRST_ROW = "tbody tr:not([hidden])"
 
 
 @pytest.fixture(scope="module")
@@ -60,9 +61,9 @@ def test_the_keyboard_alone_filters_sorts_and_opens(browser, page):
     # Past seven outcomes, four filters and the first heading.
     browser.press(TAB * 13 + ENTER * 2)
     assert hosts(browser) == ["ws-11", "ws-3"]
-    assert "the gateway answers" not in text(browser, "tbody tr")
+    assert "the gateway answers" not in text(browser, FIRST_ROW)
     browser.press(TAB * 5 + ENTER)
-    assert re.search(r"forward\s+failed.*08:06:00 failed sandbox_recover", text(browser, "tbody tr"), re.DOTALL)
+    assert re.search(r"forward\s+failed.*08:06:00 failed sandbox_recover", text(browser, FIRST_ROW), re.DOTALL)
 
 
 def test_it_reads_without_javascript(browser, page):
@@ -70,7 +71,7 @@ def test_it_reads_without_javascript(browser, page):
     assert not browser.value("document.querySelector('form').checkVisibility()")
     assert len(hosts(browser)) == 40
     browser.click("summary")
-    assert "the gateway answers" in text(browser, "tbody tr")
+    assert "the gateway answers" in text(browser, FIRST_ROW)
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
@@ -102,6 +103,6 @@ def test_two_thousand_hosts_sort_and_filter(browser, tmp_path):
 def test_a7_hostile_text_is_shown_and_does_not_run(browser, tmp_path):
     browser.open(write(hostile_report(), tmp_path)[1])
     assert browser.value("document.title") == "1 of 2 hosts needs an operator · lifeboat"
-    assert '{{ 7*7 }} {% if %} <script>document.title="ran"</script> red =cmd()' in text(browser, "tbody tr")
+    assert '{{ 7*7 }} {% if %} <script>document.title="ran"</script> red =cmd()' in text(browser, FIRST_ROW)
     assert browser.value("document.scripts.length") == 1
     assert browser.log("browser") == []

@@ -72,7 +72,7 @@ def test_a7_slices_merge_through_their_artifacts_and_a_bad_folder_loses_nothing(
     assert outcomes(controller.written()) == {"ws1": "needs_operator", "ws2": "healthy", "ws3": "healthy"}
     assert controller.written()["hosts"][0] == hostile()["hosts"][0]
     assert stats(merged)["lifeboat_report_summary"]["hosts"]["total"] == 3
-    assert messages(merged)[0][2:8] == [line.replace("east.json/folder", "") for line in lines[2:8]]
+    assert messages(merged)[0][2:8] == lines[2:8]
 
 
 def test_it_collects_from_hosts_that_heal_themselves(controller):

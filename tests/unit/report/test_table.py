@@ -73,7 +73,14 @@ def test_no_host_that_needs_someone_is_ever_folded():
 
 
 def test_a_fleet_that_was_not_reached_is_not_called_well():
-    assert summary(report(host("ws1", problems=[OFFLINE])))[0] == "No host was reached."
+    dozed = host("ws2", sandbox("offline", error=error("agent-unhealthy")), sandbox(name="b"), problems=[OFFLINE])
+    assert summary(report(host("ws1", problems=[OFFLINE]), dozed)) == [
+        "No host was reached. Hosts: 2 offline.",
+        "HOST  SANDBOX  OUTCOME",
+        "ws1   -        offline: Connection timed out [host-offline]",
+        "ws2   -        offline: Connection timed out [host-offline]",
+        f"    next: {RECOVER} --limit ws1,ws2",
+    ]
 
 
 @pytest.mark.parametrize("code", Code, ids=lambda code: code.public_name)

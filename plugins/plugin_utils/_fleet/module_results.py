@@ -1,0 +1,50 @@
+"""What a user's own tasks registered, as a host's entry, so that it reads as a report does."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from .._report.model import offline
+from .._report.shape import Entry, ReportError, is_list
+from .entries import described, notes_of
+from .results import Result, error_of, unreachable
+
+
+def entry_of(results: Any, name: str) -> Entry:
+    """Takes a result, a loop's, a sandbox out of either, or a list of any of those."""
+    entry: Entry = {"name": name, "problems": [], "notes": [], "sandboxes": []}
+    for result in _flattened(results):
+        if "name" in result and ("outcome" in result or "healthy" in result):
+            entry["sandboxes"].append(_sandbox(result))
+        elif why := unreachable([result]):
+            entry["problems"].append(offline(why))
+        elif "sandboxes" in result or result.get("failed"):
+            sandboxes, host = [_sandbox(found) for found in result.get("sandboxes", ())], result.get("host") or {}
+            entry["sandboxes"] += sandboxes
+            entry["notes"] += notes_of(host)
+            entry["problems"] += host.get("problems", ())
+            if result.get("failed") and not any(sandbox.get("error") for sandbox in sandboxes):
+                entry["problems"].append(error_of(result))
+        else:
+            raise ReportError("it takes a report, or the results of sandbox_info or sandbox_recover")
+    return entry
+
+
+def _flattened(results: Any) -> Iterator[Result]:
+    if is_list(results):
+        for result in results:
+            yield from _flattened(result)
+    elif not isinstance(results, Mapping):
+        raise ReportError(f"it takes a report or the results of modules, and was given {type(results).__name__}")
+    elif "results" in results:
+        yield from _flattened(results["results"])
+    elif not results.get("skipped"):
+        yield results
+
+
+def _sandbox(found: Result) -> Entry:
+    if "outcome" in found:
+        return dict(found)
+    derived = described(found)
+    return {**found, "outcome": derived["outcome"], "notes": derived["notes"]}
