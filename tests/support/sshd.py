@@ -1,4 +1,4 @@
-"""A real sshd on loopback, which lets in only the current user with a key made for the occasion."""
+"""A real sshd, which lets in only the current user with a key made for the occasion."""
 
 import contextlib
 import os
@@ -8,21 +8,23 @@ import subprocess
 
 from support.waiting import free_port, is_listening, wait_until
 
+SSH_ARGS = "-F /dev/null -o UserKnownHostsFile=/dev/null -o StrictHostKeyChecking=no"
 
-@contextlib.contextmanager
-def ssh_host(folder, env):
-    """Yields the Ansible variables that reach it. Its sessions get `env`."""
+
+def prepare_sshd(folder, address, env):
+    """Returns the command that serves `address` in the foreground, and the Ansible variables that log in."""
     for key in ("host_key", "user_key"):
         subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / key], check=True)
-    port = free_port()
     settings = {
-        "ListenAddress": f"127.0.0.1:{port}",
+        "ListenAddress": "{}:{}".format(*address),
         "HostKey": folder / "host_key",
         "AuthorizedKeysFile": folder / "user_key.pub",
         "PidFile": "none",
         "StrictModes": "no",
         "PasswordAuthentication": "no",
         "KbdInteractiveAuthentication": "no",
+        # The default costs far more CPU.
+        "KexAlgorithms": "curve25519-sha256",
         "UsePAM": "yes" if os.geteuid() == 0 else "no",
         "Subsystem": "sftp internal-sftp",
         "SetEnv": " ".join(f"{name}={value}" for name, value in {"LIFEBOAT_TEST": "1", **env}.items()),
@@ -32,17 +34,25 @@ def ssh_host(folder, env):
         os.makedirs("/run/sshd", mode=0o755, exist_ok=True)
     sshd = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
     assert sshd, "these tests need sshd (package openssh-server)"
-    with subprocess.Popen([sshd, "-D", "-E", folder / "sshd.log", "-f", folder / "sshd_config"]) as server:
+    return [sshd, "-D", "-E", folder / "sshd.log", "-f", folder / "sshd_config"], {
+        "ansible_host": address[0],
+        "ansible_port": address[1],
+        "ansible_user": pwd.getpwuid(os.geteuid()).pw_name,
+        "ansible_ssh_private_key_file": folder / "user_key",
+        # Only root's sshd can hand out a terminal, which is what hangs up on a module.
+        "ansible_ssh_use_tty": os.geteuid() == 0,
+        "ansible_ssh_args": SSH_ARGS,
+    }
+
+
+@contextlib.contextmanager
+def ssh_host(folder, env):
+    """One on loopback. Yields the Ansible variables that reach it. Its sessions get `env`."""
+    port = free_port()
+    command, variables = prepare_sshd(folder, ("127.0.0.1", port), env)
+    with subprocess.Popen(command) as server:
         try:
             wait_until(lambda: is_listening(port), "sshd to listen")
-            yield {
-                "ansible_host": "127.0.0.1",
-                "ansible_port": port,
-                "ansible_user": pwd.getpwuid(os.geteuid()).pw_name,
-                "ansible_ssh_private_key_file": folder / "user_key",
-                # Only root's sshd can hand out a terminal, which is what hangs up on a module.
-                "ansible_ssh_use_tty": os.geteuid() == 0,
-                "ansible_ssh_args": "-F /dev/null -o UserKnownHostsFile=/dev/null -o StrictHostKeyChecking=no",
-            }
+            yield variables
         finally:
             server.terminate()
