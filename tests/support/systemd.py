@@ -94,8 +94,8 @@ class Manager:
 
 
 @contextlib.contextmanager
-def user_manager(folder):
-    """Yields a Manager. Afterwards every process under it is gone, including those in scopes."""
+def user_manager(folder, env=None):
+    """Yields a Manager, whose units get `env`. Afterwards every process under it is gone, including those in scopes."""
     systemd = shutil.which("systemd", path="/usr/lib/systemd:/lib/systemd")
     assert systemd, "these tests need systemd (package systemd)"
     name = f"lifeboat-test-{uuid.uuid4().hex[:12]}"
@@ -103,7 +103,8 @@ def user_manager(folder):
     # Not in `folder`, because a socket's path holds only 107 bytes.
     with tempfile.TemporaryDirectory(prefix="lifeboat-run-") as runtime, confine(name) as launcher:
         manager = Manager(Path(folder).resolve() / name, runtime)
-        settings = [f"{key}={value}" for key, value in _environment(manager, Path(systemd).parent).items()]
+        variables = {**_environment(manager, Path(systemd).parent), **(env or {})}
+        settings = [f"{key}={value}" for key, value in variables.items()]
         command = [*launcher, "env", "-i", *settings, systemd, "--user", "--log-target=console"]
         with manager.log.open("w") as log:
             server = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)

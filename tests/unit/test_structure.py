@@ -12,8 +12,8 @@ from support.collection import CHECKOUT
 
 PLUGINS = "ansible_collections.lifeboat.recovery.plugins"
 PACKAGE = CHECKOUT / "plugins/module_utils/_lifeboat"
-TOP_DOWN = ["operations", "recovery", "nemoclaw", "openshell", "state", "engine", "host", "core"]
-MODULES = sorted(file.stem for file in (CHECKOUT / "plugins/modules").glob("*.py"))
+TOP_DOWN = ["watch", "operations", "recovery", "nemoclaw", "openshell", "state", "engine", "host", "core"]
+MODULES = sorted(file.stem for file in (CHECKOUT / "plugins/modules").glob("[!_]*.py"))
 
 
 def imports_of(file):

@@ -49,6 +49,48 @@ def start_unit(name: str, seconds: float, code: Code) -> None:
         raise Failure(code, message, hint=f"Read `journalctl --user -u {name}`.")
 
 
+def control(*arguments: str, system: bool = False, seconds: float = 60) -> str:
+    done = _run("systemctl", "--system" if system else "--user", *arguments, seconds=seconds)
+    if done is None or done.returncode:
+        message = f"`systemctl {' '.join(arguments)}` failed: {quoted(done.stderr) if done else 'it gave no answer'}"
+        raise Failure(Code.HOST_IO_FAILED, message, hint=f"Read `journalctl{'' if system else ' --user'} -e`.")
+    return done.stdout
+
+
+def is_active(name: str, *, system: bool = False) -> bool:
+    done = _run("systemctl", "--system" if system else "--user", "is-active", "--quiet", "--", name)
+    return done is not None and done.returncode == 0
+
+
+def manager_environment() -> dict[str, str] | None:
+    """What the user's units start with. None if there is no manager to ask."""
+    done = _run("systemctl", "--user", "show-environment")
+    if done is None or done.returncode:
+        return None
+    pairs = (line.partition("=") for line in done.stdout.splitlines())
+    return {name: _unquoted(value) for name, _, value in pairs}
+
+
+def _unquoted(value: str) -> str:
+    """systemctl writes a value that a shell would misread as $'...', with C's escapes."""
+    if not value.startswith("$'"):
+        return value
+    return os.fsdecode(os.fsencode(value[2:-1]).decode("unicode_escape").encode("latin-1"))
+
+
+def has_booted_host() -> bool:
+    return Path("/run/systemd/system").is_dir()
+
+
+def lingers(user: str) -> bool:
+    return Path("/var/lib/systemd/linger", user).exists()
+
+
+def enable_linger(user: str) -> bool:
+    done = _run("loginctl", "--no-ask-password", "enable-linger", "--", user)
+    return done is not None and done.returncode == 0
+
+
 def is_in_service() -> bool:
     """When a service ends, systemd kills all that it began, in whatever process session."""
     try:
@@ -60,11 +102,12 @@ def is_in_service() -> bool:
     return own.endswith(".service")
 
 
-def own_scope() -> list[str] | None:
-    """What to put before a command to run it outside this service. The command keeps the process and its ID."""
+def own_scope(name: str) -> list[str] | None:
+    """What to put before one command to run it outside this service. The command keeps the process and its ID."""
     if program := shutil.which("systemd-run", path=account.search_path()):
         for manager in ("--system", "--user") if os.geteuid() == 0 else ("--user",):
-            prefix = [program, manager, "--scope", "--collect", "--quiet", "--"]
-            if (done := _run(*prefix, "true")) and done.returncode == 0:
-                return prefix
+            prefix = [program, manager, "--scope", "--collect", "--quiet"]
+            if (done := _run(*prefix, "--", "true")) and done.returncode == 0:
+                # The scope of an earlier attempt may not be gone yet.
+                return [*prefix, f"--unit={name[:200]}-{os.urandom(3).hex()}", "--"]
     return None

@@ -43,7 +43,7 @@ class Launch:
     patience: Patience
     log: Path
     # What takes the process out of the caller's systemd service.
-    prefix: Sequence[str]
+    prefix: Callable[[], Sequence[str]]
 
     def run(self, guard: Callable[[], None]) -> Forward:
         """Returns once a process of this sandbox holds the port. `guard` runs before each attempt."""
@@ -66,7 +66,7 @@ class Launch:
                 return
             self.forwarder.stop(remains)
         with self._output_file() as file:
-            status = self._await_end(self._cli().spawn(*self._words(), output=file, prefix=self.prefix))
+            status = self._await_end(self._cli().spawn(*self._words(), output=file, prefix=self.prefix()))
             said = os.pread(file.fileno(), _MOST_OUTPUT, 0).decode(errors="replace") if file else ""
         complaint = Complaint(said)
         if wait_until(self._is_up, 0 if complaint.is_handoff else _LATE_LISTENER_SECONDS):

@@ -10,7 +10,7 @@ from pathlib import Path
 from ..host import systemd
 
 # NemoClaw uses the packaged one where both exist.
-_UNITS = ("openshell-gateway.service", "nemoclaw-openshell-gateway.service")
+UNITS = ("openshell-gateway.service", "nemoclaw-openshell-gateway.service")
 _DEFAULT_PORT = 17670
 _PORT_VARIABLE = r"\bOPENSHELL_SERVER_PORT=[\"']?([0-9]{1,5})"
 
@@ -23,7 +23,7 @@ class Service:
 
 def find_service(port: int | None, chosen: str | None) -> Service | None:
     """A unit that is set up for another port would start another gateway, so it does not count."""
-    for unit in [chosen] if chosen else _UNITS:
+    for unit in [chosen] if chosen else UNITS:
         described = systemd.describe_unit(unit, "SubState", "ExecStart", "Environment", "EnvironmentFiles")
         if described and (chosen or _port_of(described) == port):
             return Service(unit, described.get("SubState") == ["running"])

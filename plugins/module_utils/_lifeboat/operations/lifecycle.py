@@ -11,6 +11,7 @@ from ..recovery import (
     dead_ends,
     forwarding,
     gateway_repair,
+    gpu_supply,
     health,
     ladder,
     outage,
@@ -57,16 +58,13 @@ def _stop(sandbox: Sandbox, container: Container) -> None:
     if container.run_state != STOPPED or not run_state.is_stopped_on_purpose(sandbox, container):
         preflight.check_stoppable(container)
         sandbox.owner.check_can_start(container)
+        gpu_supply.check_before_stop(sandbox, container)
         shielding.check_stop_can_be_undone(sandbox, container)
         run_state.save_doomed_agent(sandbox, container, sandbox.scope)
         sandbox.report.diff(sandbox.name, {"state": container.status}, {"state": "stopped on purpose"})
         if not sandbox.act("stop", f"container {container.id}"):
             return
-        forwards = forwarding.worth_keeping(sandbox)
-        run_state.record_stop(sandbox, container, forwards)
-        sandbox.owner.stop(container.id)
-        # To stop from some phases, OpenShell needs the container started once more.
-        run_state.record_stop(sandbox, sandbox.engine.get(container.id), forwards)
+        run_state.stop_and_record(sandbox, container)
     if forwarder := sandbox.owner.forwarder():
         for forward in forwarder.running().values():
             if sandbox.act("stop-forward", str(forward.port)):

@@ -155,7 +155,8 @@ class Forwarding:
         sandbox, port = self._sandbox, wanted.port
         log = sandbox.folder / f"forward-{port}.log"
         with self._stopping_on_failure([port]):
-            started = Launch(forwarder, wanted, sandbox.options.patience, log, self._way_out()).run(self._guard)
+            launch = Launch(forwarder, wanted, sandbox.options.patience, log, lambda: self._way_out(port))
+            started = launch.run(self._guard)
             self._started.append(port)
             self.confirm()
             seconds = min(sandbox.options.timeout, _ANSWER_SECONDS)
@@ -166,10 +167,10 @@ class Forwarding:
         if started.shape == SSH and not started.listed:
             sandbox.warn(f"the forward of port {port} works, but `openshell forward list` does not show it")
 
-    def _way_out(self) -> list[str]:
+    def _way_out(self, port: int) -> list[str]:
         if not systemd.is_in_service():
             return []
-        if (prefix := systemd.own_scope()) is None:
+        if (prefix := systemd.own_scope(f"lifeboat-forward-{self._sandbox.name}-{port}")) is None:
             self._sandbox.warn("its forwards will end with this systemd service, as `systemd-run --scope` fails here")
         return prefix or []
 

@@ -149,6 +149,8 @@ class Stop:
     container_id: str
     started_at: str
     forwards: dict[str, str]
+    # It was stopped only because the host or its engine was going down, and the next repair starts it.
+    resume: bool = False
 
 
 @dataclass

@@ -60,6 +60,8 @@ def start_is_still_owed(sandbox: Sandbox, container_id: str, obstacle: Failure) 
 
 
 def is_stopped_on_purpose(sandbox: Sandbox, container: Container) -> bool:
+    if awaits_resume(sandbox, container):
+        return False
     if has_stop_record(sandbox, container) or sandbox.owner.looks_stopped_on_purpose(container):
         return True
     return _was_stopped_by_nemoclaw(sandbox, container)
@@ -89,9 +91,23 @@ def has_stop_record(sandbox: Sandbox, container: Container) -> bool:
     return is_current and container.run_state == STOPPED
 
 
-def record_stop(sandbox: Sandbox, container: Container, forwards: dict[str, str]) -> None:
-    sandbox.journal.stop = Stop(container.id, container.started_at, forwards)
+def awaits_resume(sandbox: Sandbox, container: Container) -> bool:
+    stop = sandbox.journal.stop
+    return stop is not None and stop.resume and has_stop_record(sandbox, container)
+
+
+def record_stop(sandbox: Sandbox, container: Container, forwards: dict[str, str], *, resume: bool = False) -> None:
+    sandbox.journal.stop = Stop(container.id, container.started_at, forwards, resume)
     sandbox.record()
+
+
+def stop_and_record(sandbox: Sandbox, container: Container, *, resume: bool = False) -> None:
+    earlier = sandbox.journal.stop if has_stop_record(sandbox, container) else None
+    forwards = {**(earlier.forwards if earlier else {}), **forwarding.worth_keeping(sandbox)}
+    record_stop(sandbox, container, forwards, resume=resume)
+    sandbox.owner.stop(container.id)
+    # To stop from some phases, OpenShell needs the container started once more.
+    record_stop(sandbox, sandbox.engine.get(container.id), forwards, resume=resume)
 
 
 def would_lose_agent(sandbox: Sandbox, container: Container) -> bool:

@@ -1,0 +1,54 @@
+---
+- name: Verify
+  hosts: all
+  gather_facts: false
+  vars:
+    git: [git, -C, "{{ repository }}", -c, user.name=test, -c, user.email=test@localhost]
+    heal: [systemctl, --user, start, lifeboat-heal]
+    report: "{{ (lookup('ansible.builtin.file', reports ~ '/report.json') | from_json).hosts | first }}"
+  tasks:
+    - name: Change a unit in the repository
+      ansible.builtin.replace:
+        path: "{{ repository }}/plugins/module_utils/_lifeboat/watch/units.py"
+        regexp: Description=Heal sandboxes at intervals
+        replace: Description=From the new commit
+
+    - name: Commit that, kill the container, run what the timer runs, and ask for the timer
+      ansible.builtin.command:
+        argv: "{{ as_the_owner + item }}"
+      loop:
+        - "{{ git + ['commit', '--all', '--message=A change'] }}"
+        - "{{ docker + ['kill', container] }}"
+        - "{{ heal }}"
+        - [systemctl, --user, show, "--property=Description,ActiveState", lifeboat-heal.timer]
+      register: first
+      changed_when: true
+
+    - name: Check that the new commit has healed, and has renewed the units
+      ansible.builtin.assert:
+        that:
+          - report.outcome == 'repaired'
+          - report.notes == []
+          - first.results[-1].stdout_lines | sort == ['ActiveState=active', 'Description=From the new commit']
+        fail_msg: "{{ lookup('ansible.builtin.file', log) }}"
+
+    - name: Take the repository away, kill the container, run what the timer runs, and ask the agent
+      ansible.builtin.command:
+        argv: "{{ as_the_owner + item }}"
+      loop:
+        - "{{ git + ['rev-parse', '--short=12', 'HEAD'] }}"
+        - [mv, "{{ repository }}", "{{ repository }}.gone"]
+        - "{{ docker + ['kill', container] }}"
+        - "{{ heal }}"
+        - "{{ docker + ['exec', container, 'wget', '-q', '-O-', 'http://127.0.0.1:18789/memory/a.md'] }}"
+      register: second
+      changed_when: true
+
+    - name: Check that the last good copy has healed, and says so
+      ansible.builtin.assert:
+        that:
+          - report.outcome == 'repaired'
+          - report.notes[0] is search('stable cannot be fetched')
+          - report.notes[1].endswith('commit ' ~ second.results[0].stdout)
+          - second.results[-1].stdout == memory
+        fail_msg: "{{ lookup('ansible.builtin.file', log) }}"

@@ -1,0 +1,103 @@
+"""One unattended run: try the pinned commit if it is new, and heal from the newest copy that works."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..core.durable import replace_file
+from ..core.text import one_line
+from . import repository, statuses
+from .copies import Copies, Copy
+from .log import say
+from .places import Places
+from .playbook_runs import Broken, Runs
+from .settings import Settings
+
+
+class Healing:
+    def __init__(self, places: Places, settings: Settings, program: Path) -> None:
+        self._places, self._settings = places, settings
+        self._runs, self._copies = Runs(places, settings), Copies(places, program)
+        # Read now, since new units bring a new program.
+        self._program = program.read_bytes()
+        self._notes: list[str] = []
+
+    def run(self, *, update: bool) -> int:
+        commit = self._pinned_commit() if update and self._settings.own("repository") else None
+        is_well = self._heal(commit)
+        self._runs.publish_report()
+        self._copies.save()
+        if is_well is None:
+            say("no copy of the collection could run, so nothing was healed")
+            return statuses.CANNOT_RUN
+        if commit and self._copies.record.good[:1] == [commit]:
+            self._keep_program()
+            self._renew_units(commit)
+        return statuses.DONE if is_well else statuses.NEEDS_OPERATOR
+
+    def _note(self, note: str) -> None:
+        say(note)
+        self._notes.append(one_line(note))
+
+    def _pinned_commit(self) -> str | None:
+        url, ref = self._settings.own("repository"), self._settings.own("ref")
+        try:
+            commit = repository.fetch(self._places.mirror, url, ref, self._settings.seconds("fetch_timeout"))
+        except (repository.Unreachable, OSError) as error:
+            self._note(f"{ref} cannot be fetched from the repository: {error}")
+            return None
+        rejected = self._copies.record.rejected
+        if rejected and rejected.holds_for(commit):
+            self._note(f"{self._copies.of(commit)} is broken: {rejected.why}")
+            return None
+        return commit
+
+    def _heal(self, commit: str | None) -> bool | None:
+        """Whether all is well. None if no copy could run."""
+        if commit is None or self._copies.record.good[:1] == [commit]:
+            return self._heal_from_known()
+        copy = self._copies.empty(commit)
+        say(f"trying {copy}, which is new")
+        try:
+            is_well = self._runs.heal(copy, self._notes, pull=True)
+        except Broken as broken:
+            self._note(f"{copy} is broken: {broken}")
+            # If no copy runs, the fault is the host's.
+            if (fallback := self._heal_from_known()) is not None:
+                self._copies.reject(commit, one_line(str(broken)))
+            return fallback
+        self._copies.accept(commit)
+        return is_well
+
+    def _known(self) -> Iterator[Copy]:
+        if self._settings.own("repository"):
+            yield from map(self._copies.of, self._copies.record.good)
+        yield self._copies.installed()
+
+    def _heal_from_known(self) -> bool | None:
+        for copy in self._known():
+            line = f"healing from the last good copy: {copy}" if self._notes else f"healing from {copy}"
+            say(line)
+            try:
+                return self._runs.heal(copy, [*self._notes, line] if self._notes else [])
+            except Broken as broken:
+                self._note(f"{copy} cannot run: {broken}")
+        return None
+
+    def _keep_program(self) -> None:
+        """It has fetched and healed, so it can stand in for a successor that crashes."""
+        proven = self._places.proven_program
+        if not proven.exists() or proven.read_bytes() != self._program:
+            replace_file(proven, self._program)
+
+    def _renew_units(self, commit: str) -> None:
+        if self._copies.record.units_from == commit:
+            return
+        try:
+            self._runs.renew_units(self._copies.of(commit))
+        except Broken as broken:
+            say(f"the units stay as they are, since the role of {self._copies.of(commit)} failed: {broken}")
+            return
+        self._copies.record.units_from = commit
+        self._copies.save()

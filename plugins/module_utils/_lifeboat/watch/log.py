@@ -1,0 +1,13 @@
+"""Lines for the system's journal."""
+
+from __future__ import annotations
+
+import sys
+
+from ..core.text import one_line
+
+
+def say(message: str) -> None:
+    # One write, since sandboxes are worked on side by side.
+    sys.stdout.write(f"lifeboat: {one_line(message)}\n")
+    sys.stdout.flush()

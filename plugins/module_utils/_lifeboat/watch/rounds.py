@@ -1,0 +1,48 @@
+"""Do one thing to each watched OpenShell sandbox, side by side and without Ansible."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from ..core.errors import Failure
+from ..core.report import Report
+from ..engine.connection import require_sdk
+from ..recovery.discovery import Host
+from ..recovery.options import Options
+from ..recovery.sandbox import Sandbox
+from ..recovery.survey import side_by_side, survey
+from .log import say
+from .settings import Settings
+
+Work = Callable[[Sandbox], None]
+_AT_ONCE = 8
+
+
+def each_sandbox(settings: Settings, work: Work) -> list[Failure]:
+    """One sandbox's failure does not keep the others waiting."""
+    require_sdk()
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        found = pool.map(lambda target: _each_of(target, work), settings.targets)
+        return [failure for failures in found for failure in failures]
+
+
+def _each_of(target: dict[str, Any], work: Work) -> list[Failure]:
+    def one(own: Host, name: str, gateway: str | None) -> Failure | None:
+        try:
+            sandbox = own.sandbox(name, gateway, discovered=target["name"] is None)
+            if sandbox.identity.sandbox_id:
+                work(sandbox)
+        except Failure as failure:
+            return failure.about(name)
+        return None
+
+    host = Host(Options.from_params(target), Report())
+    found = survey(host, target["name"])
+    failures = side_by_side(host, found.targets, one)
+    for action in host.report.actions:
+        say(f"{action['sandbox']}: {action['action']} ({action['detail']})")
+    for warning in host.report.warnings:
+        say(warning)
+    return [*found.problems, *filter(None, failures)]

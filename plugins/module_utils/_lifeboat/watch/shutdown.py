@@ -1,0 +1,57 @@
+"""Stop sandboxes through OpenShell before the engine goes down, and start those again afterwards."""
+
+from __future__ import annotations
+
+from ..core.errors import Code, Failure
+from ..core.retry import Policy, attempts, retry
+from ..engine.container import STOPPED
+from ..recovery import ladder, run_state, settling
+from ..recovery.sandbox import Sandbox
+from .rounds import each_sandbox
+from .settings import Settings
+
+_WHILE_BUSY = Policy(0.5, 2.0, codes=frozenset({Code.SANDBOX_BUSY}))
+_WHILE_THE_ENGINE_STARTS = Policy(1.0, 5.0, seconds=120)
+
+
+def stop_all(settings: Settings) -> list[Failure]:
+    patience = settings.seconds("stop_timeout") / 2
+    return each_sandbox(settings, lambda sandbox: retry(lambda: _stop(sandbox), _WHILE_BUSY, seconds=patience))
+
+
+def _stop(sandbox: Sandbox) -> None:
+    """It refuses nothing that `sandbox` would, since the engine is about to end the container anyway."""
+    with sandbox.locked(claim=False):
+        if sandbox.journal.is_unsettled:
+            sandbox.claim()
+            settling.settle(sandbox)
+        if sandbox.container().run_state == STOPPED:
+            return
+        with sandbox.attempting("take NemoClaw's lock"):
+            sandbox.claim()
+        container = sandbox.container()
+        if container.run_state == STOPPED or sandbox.owner.dead_end():
+            return
+        sandbox.act("stop", f"container {container.id}, until the next boot")
+        try:
+            run_state.stop_and_record(sandbox, container, resume=True)
+        except Failure:
+            # The record would make a later, deliberate stop of this same run look like ours.
+            if sandbox.engine.get(container.id).run_state != STOPPED and sandbox.owner.phase() == "Ready":
+                sandbox.journal.stop = None
+                sandbox.record()
+            raise
+
+
+def resume_all(settings: Settings) -> list[Failure]:
+    for _ in attempts(_WHILE_THE_ENGINE_STARTS):
+        failures = each_sandbox(settings, _resume)
+        if not any(failure.code is Code.ENGINE_UNREACHABLE for failure in failures):
+            break
+    return failures
+
+
+def _resume(sandbox: Sandbox) -> None:
+    with sandbox.locked(claim=False):
+        if not sandbox.journal.is_unsettled and run_state.awaits_resume(sandbox, sandbox.container()):
+            ladder.repair(sandbox, wake=False)

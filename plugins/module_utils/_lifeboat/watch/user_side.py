@@ -1,0 +1,85 @@
+"""Put one owner's units and files in place, or take them away."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from ..core.errors import Code, Failure
+from ..core.retry import wait_until
+from ..host import account, systemd
+from . import units
+from .changes import Changes, wants_link
+from .places import Places
+from .settings import Settings
+
+_MANAGER_START_SECONDS = 30
+
+
+def has_login_manager() -> bool:
+    """Whether the user's manager is the one that the system starts and stops. Linger concerns no other."""
+    usual = f"/run/user/{os.geteuid()}"
+    return systemd.has_booted_host() and account.environment().get("XDG_RUNTIME_DIR", usual) == usual
+
+
+def _folders() -> tuple[Path, Places]:
+    """As the manager sees them, which need not be as this login does."""
+    seen = systemd.manager_environment() or {}
+    home = Path(seen.get("HOME") or account.home())
+    config, data = seen.get("XDG_CONFIG_HOME") or home / ".config", seen.get("XDG_DATA_HOME") or home / ".local/share"
+    return Path(config, "systemd/user"), Places(Path(data, "lifeboat/watch"))
+
+
+def install(changes: Changes, settings: Settings, program: bytes) -> None:
+    _reach_manager(changes)
+    folder, places = _folders()
+    private = {
+        places.program: program,
+        places.settings: settings.as_bytes(),
+        places.launcher: os.fsencode(units.launcher(places, settings.python)),
+    }
+    renewed = [path for path, content in private.items() if changes.write_private(path, content)]
+    texts = units.user_units(places, settings)
+    rewritten = [name for name, text in texts.items() if changes.write_unit(folder / name, text)]
+    enabled = changes.enable(folder / units.SHUTDOWN, units.USER_WANTED_BY)
+    if (rewritten or enabled) and not changes.report.check_mode:
+        systemd.control("daemon-reload")
+    # Never the shutdown unit, whose restart would stop the sandboxes.
+    outdated = {units.TIMER: units.TIMER in rewritten, units.FORWARDS: units.FORWARDS in rewritten or bool(renewed)}
+    for name in (units.SHUTDOWN, units.TIMER, units.FORWARDS):
+        verb = "start" if not systemd.is_active(name) else "restart" if outdated.get(name) else None
+        if verb and changes.act(verb, name):
+            # Without the boot unit: to install the watch repairs nothing.
+            systemd.control(verb, "--job-mode=ignore-requirements", name)
+
+
+def _reach_manager(changes: Changes) -> None:
+    user, is_coming = account.user_name(), False
+    linger = f"sudo loginctl enable-linger {user}"
+    if has_login_manager() and not systemd.lingers(user):
+        # Most systems let users do this for themselves.
+        is_coming = changes.report.check_mode or systemd.enable_linger(user)
+        if is_coming:
+            changes.act("enable-linger", user)
+        else:
+            changes.report.warn(user, f"the units run only while this user is logged in; run `{linger}`")
+    if changes.report.check_mode and has_login_manager():
+        return
+    if not wait_until(lambda: systemd.manager_environment() is not None, _MANAGER_START_SECONDS if is_coming else 0):
+        message = f"user {user} has no running systemd manager; on a host that systemd has booted, run `{linger}`"
+        raise Failure(Code.INVALID_INPUT, message, hint="Or let the role become root, and it does that itself.")
+
+
+def remove(changes: Changes) -> None:
+    folder, places = _folders()
+    files = [wants_link(folder / units.SHUTDOWN, units.USER_WANTED_BY), *(folder / name for name in units.USER_UNITS)]
+    # First, so that the shutdown unit ends with no command left to stop the sandboxes.
+    removed = [file for file in files if changes.remove(file)]
+    if not changes.report.check_mode and systemd.manager_environment() is not None:
+        if removed or systemd.is_active(units.SHUTDOWN):
+            systemd.control("daemon-reload")
+        patterns = [f"[{name[0]}]{name[1:]}" for name in units.USER_UNITS]
+        # A pattern matches only what is loaded, where a name would be an error.
+        systemd.control("stop", *patterns)
+        systemd.control("reset-failed", *patterns)
+    changes.remove(places.folder)

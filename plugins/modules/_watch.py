@@ -1,0 +1,162 @@
+#!/usr/bin/python
+# Copyright (c) 2026 The lifeboat.recovery authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: _watch
+short_description: Install or remove one owner's watch
+version_added: 0.3.0
+author: The lifeboat.recovery authors (!UNKNOWN)
+description:
+  - Private to the role C(lifeboat.recovery.watch). It can change in any release.
+options:
+  step:
+    description: V(check) and V(user) run as the owner, and V(system) as root.
+    type: str
+    choices: [check, system, user]
+    required: true
+  state:
+    description: The state to reach.
+    type: str
+    choices: [present, absent]
+    required: true
+  variables:
+    description:
+      - The role's variables, with only this owner's sandboxes, as JSON in base64.
+      - They can hold credentials. Given as a dictionary, each of their numbers too would be blanked in the result.
+    type: str
+    required: true
+  owner:
+    description: For O(step=system), the owner's name.
+    type: str
+  program:
+    description: For O(step=user), the collection as a zip that Python can run, in base64.
+    type: str
+attributes:
+  check_mode:
+    support: full
+    description: It reports what it would change.
+  diff_mode:
+    support: partial
+    description: It shows the units, and not the settings, which can hold credentials.
+"""
+
+EXAMPLES = r"""
+- name: Use the role instead
+  ansible.builtin.include_role:
+    name: lifeboat.recovery.watch
+"""
+
+RETURN = r"""
+owner:
+  description: The user that it ran as.
+  type: str
+  returned: for O(step=check)
+has_system_side:
+  description: Whether root has anything to do for this owner.
+  type: bool
+  returned: for O(step=check)
+actions:
+  description: What was done or, in check mode, would be.
+  type: list
+  elements: str
+  returned: always
+"""
+
+import base64
+import json
+import os
+import sys
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
+
+from ..module_utils._lifeboat.core.errors import Code, Failure
+from ..module_utils._lifeboat.core.report import Report
+from ..module_utils._lifeboat.host import account
+from ..module_utils._lifeboat.watch import requirements, system_side, user_side
+from ..module_utils._lifeboat.watch.changes import Changes
+from ..module_utils._lifeboat.watch.settings import Settings
+from ..module_utils._specs import BACKOFF, CONNECTION, HEALTH, STATE
+
+_TARGET = {
+    **CONNECTION,
+    **STATE,
+    **HEALTH,
+    **BACKOFF,
+    **{name: {"type": "str"} for name in ("name", "container_id")},
+    **{name: {"type": "bool"} for name in ("allow_recreate", "allow_rebuild")},
+}
+
+
+def _whole_options(entry: dict[str, Any], variables: dict[str, Any]) -> dict[str, Any]:
+    """With every default, since the units that stop and forward run without Ansible."""
+    checked = ArgumentSpecValidator(_TARGET).validate({"backoff": variables["lifeboat_watch_backoff"], **entry})
+    if checked.error_messages:
+        raise Failure(Code.INVALID_INPUT, checked.error_messages[0])
+    options = dict(checked.validated_parameters)
+    options["allow_recreate"] = variables["lifeboat_allow_recreate"] and options["allow_recreate"] is not False
+    if options["allow_rebuild"] is None:
+        options["allow_rebuild"] = variables["lifeboat_allow_rebuild"]
+    return options
+
+
+def _settings(variables: dict[str, Any]) -> Settings:
+    named = variables["lifeboat_sandboxes"]
+    targets = [
+        _whole_options(entry, variables) for entry in ([variables["lifeboat_options"]] if named is None else named)
+    ]
+    ansible_dir = requirements.find_ansible(variables.pop("lifeboat_watch_ansible_dir"))
+    settings = Settings(variables, targets, sys.executable, ansible_dir)
+    settings.check()
+    return settings
+
+
+def _take_step(params: dict[str, Any], report: Report) -> None:
+    variables, is_wanted = json.loads(base64.b64decode(params["variables"])), params["state"] == "present"
+    changes = Changes(report, params["owner"] or account.user_name())
+    if params["step"] == "check":
+        if is_wanted:
+            requirements.check(_settings(variables).ansible_dir, with_git=bool(variables["lifeboat_watch_repository"]))
+        has_system_side = user_side.has_login_manager() and (is_wanted or system_side.unit_file(os.geteuid()).exists())
+        report.results.update(owner=account.user_name(), has_system_side=has_system_side)
+    elif params["step"] == "system" and is_wanted:
+        system_side.install(changes, params["owner"], int(variables["lifeboat_watch_stop_timeout"]))
+    elif params["step"] == "system":
+        system_side.remove(changes, params["owner"])
+    elif is_wanted:
+        user_side.install(changes, _settings(variables), base64.b64decode(params["program"]))
+    else:
+        user_side.remove(changes)
+
+
+def main() -> None:
+    module = AnsibleModule(
+        argument_spec={
+            "step": {"type": "str", "choices": ["check", "system", "user"], "required": True},
+            "state": {"type": "str", "choices": ["present", "absent"], "required": True},
+            "variables": {"type": "str", "required": True, "no_log": True},
+            "owner": {"type": "str"},
+            "program": {"type": "str", "no_log": True},
+        },
+        supports_check_mode=True,
+    )
+    report = Report(check_mode=module.check_mode)
+    try:
+        account.shed_inherited_home()
+        _take_step(module.params, report)
+    except Failure as failure:
+        report.results.update(failed=True, msg=failure.message, error=failure.describe())
+    for warning in report.warnings:
+        module.warn(warning)
+    actions = [f"{action['action']} {action['detail']}" for action in report.actions]
+    module.exit_json(
+        **report.results, changed=bool(actions), actions=actions, diff=report.diffs if module._diff else []
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,19 @@
+---
+lifeboat_sandboxes: null
+lifeboat_names: null
+lifeboat_users: []
+lifeboat_options: {}
+lifeboat_allow_recreate: true
+lifeboat_allow_rebuild: false
+lifeboat_watch_state: present
+lifeboat_watch_repository: ""
+lifeboat_watch_ref: HEAD
+lifeboat_watch_interval: 300
+lifeboat_watch_jitter: 60
+lifeboat_watch_backoff: {}
+lifeboat_watch_fetch_timeout: 60
+lifeboat_watch_heal_timeout: 3600
+lifeboat_watch_stop_timeout: 120
+lifeboat_watch_system: auto
+lifeboat_watch_environment: {}
+lifeboat_watch_ansible_dir: ""

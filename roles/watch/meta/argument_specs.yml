@@ -1,0 +1,87 @@
+---
+argument_specs:
+  main:
+    short_description: Install systemd units that heal sandboxes unattended
+    version_added: 0.3.0
+    description:
+      - For each owner, it installs units that heal at boot and on a timer, restart forwards, and stop sandboxes through
+        OpenShell before a shutdown.
+      - The host needs systemd, ansible-core 2.16 or later, the Docker SDK and, with a repository, git.
+    options:
+      lifeboat_sandboxes:
+        description:
+          - The sandboxes, each a dictionary of C(name), C(user) and module options. An empty list means none.
+        type: raw
+      lifeboat_names:
+        description:
+          - Names, as a list or separated by commas. If O(lifeboat_sandboxes) is set too, this chooses among them.
+        type: raw
+      lifeboat_users:
+        description: The owners of the sandboxes, whom the role becomes. By default the connecting user.
+        type: list
+        elements: str
+      lifeboat_options:
+        description: Module options for every sandbox. An entry of O(lifeboat_sandboxes) overrides them.
+        type: dict
+      lifeboat_allow_recreate:
+        description: Whether a container may be replaced. False here overrides a sandbox's own C(allow_recreate).
+        type: bool
+        default: true
+      lifeboat_allow_rebuild:
+        description: Whether a sandbox in an Error that is final may be deleted and created again, with its state.
+        type: bool
+        default: false
+      lifeboat_watch_state:
+        description: V(absent) removes the units and their files. It stops no sandbox, and keeps backups and journals.
+        type: str
+        choices: [present, absent]
+        default: present
+      lifeboat_watch_repository:
+        description:
+          - A git repository of this collection, from which the units keep themselves current. It may hold a credential.
+          - With none, they run the copy that the role installs.
+        type: str
+        default: ""
+      lifeboat_watch_ref:
+        description: The branch, tag or whole commit ID to follow. V(HEAD) is the repository's default branch.
+        type: str
+        default: HEAD
+      lifeboat_watch_interval:
+        description: The seconds from the end of one run to the next.
+        type: int
+        default: 300
+      lifeboat_watch_jitter:
+        description: The most seconds that are added to that at random.
+        type: int
+        default: 60
+      lifeboat_watch_backoff:
+        description: The option C(backoff) of M(lifeboat.recovery.sandbox_recover), for the units' runs.
+        type: dict
+        default: {}
+      lifeboat_watch_fetch_timeout:
+        description: The seconds that the repository gets to answer.
+        type: int
+        default: 60
+      lifeboat_watch_heal_timeout:
+        description: The seconds after which a run is ended, and its copy counts as broken.
+        type: int
+        default: 3600
+      lifeboat_watch_stop_timeout:
+        description: The seconds for which stopping the sandboxes may hold up a shutdown.
+        type: int
+        default: 120
+      lifeboat_watch_system:
+        description:
+          - Whether to become root, to switch linger on and order the shutdown before Docker's.
+          - V(auto) tries, and goes on with a warning if it cannot.
+        type: str
+        choices: [auto, always, never]
+        default: auto
+      lifeboat_watch_environment:
+        description: Variables for all that the units run, such as C(DOCKER_HOST). They stay out of the unit files.
+        type: dict
+        default: {}
+      lifeboat_watch_ansible_dir:
+        description: The host's folder of C(ansible-pull), if that is not on the owner's path.
+        type: str
+        default: ""
