@@ -22,6 +22,8 @@ build_ignore:
   - "*.tar.gz"
   - "*__pycache__"
   - dev
+  - execution-environment.yml
+  - local.yml
   - molecule
   - pyproject.toml
   - requirements-dev.txt

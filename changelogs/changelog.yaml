@@ -30,7 +30,21 @@ releases:
     changes:
       release_summary: >-
         Recreates and restores survive a fault at any step, carry more of the state and the settings, and work on Podman.
+        The playbooks roll out over fleets and end in one report, and hosts can heal themselves.
+      major_changes:
+        - The playbooks ``recover``, ``recreate``, ``start`` and ``stop`` change a canary first, then growing batches, and
+          halt on a failure budget. To take every host whatever fails, set ``lifeboat_canaries`` to 0, and
+          ``lifeboat_batches``, ``lifeboat_station_batch`` and ``lifeboat_failure_budget`` to ``100%``.
+        - An unreachable host is reported as ``offline``, and fails the run only with ``lifeboat_require_online``. A run that
+          matches no host fails.
       minor_changes:
+        - Add the roles and playbooks ``host``, ``watch`` and ``report``, the role ``ssh_alive``, and an execution environment.
+        - Add the filters ``lifeboat_summary``, ``lifeboat_select``, ``lifeboat_merge`` and ``lifeboat_metrics``, and the
+          inventory plugin ``report``.
+        - sandbox_info - return the platform and its GPUs, and each sandbox's history, repairs, last backup and progress.
+        - Keep an audit trail on each host, and add the option ``backoff``.
+        - A GPU sandbox is not stopped while the host could not give its GPU back, unless ``check_gpu`` is false. A busy GPU
+          defers a planned recreate, unless ``allow_busy_gpu`` is true.
         - Back up, restore, recreate and recover plain containers on Podman 4 and 5.
         - Carry extended attributes, ACLs, sub-second times and same-size edits where the host shows them. Results list
           the rest in ``not_carried`` and ``not_checked``.
