@@ -18,10 +18,16 @@
     - name: Look at the sandboxes
       ansible.builtin.import_tasks: tasks/look.yml
 
-    - name: Line up the hosts that need a change
+# A `when` on the import is tested for the first host alone in a task that runs once. So those that it excludes stay out.
+- name: Line up the hosts that need a change
+  hosts: "{{ __lifeboat_audience }}"
+  tags: *every_tag
+  <<: *survive
+  tasks:
+    - name: Begin the count
       ansible.builtin.import_tasks: tasks/count.yml
       vars:
-        __lifeboat_step: {step: begin, goal: "{{ __lifeboat_goal }}"}
+        __lifeboat_step: {step: begin, goal: "{{ __lifeboat_goal }}", audience: "{{ __lifeboat_audience }}"}
 
 - name: Change a canary
   hosts: "{{ __lifeboat_state.stages.canary | default([]) }}"
@@ -66,7 +72,7 @@
       tags: lifeboat_report
 
 - name: Report
-  hosts: "{{ lifeboat_hosts | default('all') }}"
+  hosts: "{{ __lifeboat_state.audience | default([]) }}"
   tags: *every_tag
   <<: *survive
   tasks:
@@ -74,7 +80,7 @@
       ansible.builtin.import_tasks: tasks/sum_up.yml
 
 - name: Fail where someone is needed
-  hosts: "{{ __lifeboat_state.failing | default(__lifeboat_if_none_matched) | list }}"
+  hosts: "{{ __lifeboat_state.judged | default(__lifeboat_if_none_matched) }}"
   tags: *every_tag
   <<: *survive
   tasks:
@@ -83,3 +89,4 @@
         msg: >-
           {{ 'See the report: ' ~ __lifeboat_state.failing[inventory_hostname] if __lifeboat_state.failing is defined
              else 'No host matched. Check the inventory, lifeboat_hosts and --limit. For this machine, add -i localhost,' }}
+      when: __lifeboat_state.failing is undefined or inventory_hostname in __lifeboat_state.failing

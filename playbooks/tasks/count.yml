@@ -3,6 +3,7 @@
   lifeboat.recovery._rollout:
     step: "{{ __lifeboat_step.step }}"
     goal: "{{ __lifeboat_step.goal | default(omit) }}"
+    audience: "{{ __lifeboat_step.audience | default(omit) }}"
     stage: "{{ __lifeboat_step.stage | default(omit) }}"
   run_once: true # noqa: run-once[task]
   register: __lifeboat_count

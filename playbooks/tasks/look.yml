@@ -13,7 +13,9 @@
     lifeboat.recovery._triage: "{{ __lifeboat_options }}"
   become: "{{ true if __lifeboat_subject.user else omit }}"
   become_user: "{{ __lifeboat_subject.user or omit }}"
-  loop: "{{ __lifeboat_wanted | map(attribute='subject') | list }}"
+  # An empty loop would hide whether a `when` on the import excludes the host.
+  loop: "{{ __lifeboat_wanted | map(attribute='subject') | list or [{'label': 'no sandboxes', 'user': none}] }}"
+  when: __lifeboat_subject.position is defined
   loop_control:
     loop_var: __lifeboat_subject
     label: "{{ __lifeboat_subject.label }}"

@@ -9,6 +9,7 @@
   ansible.builtin.set_fact:
     __lifeboat_rollout:
       failing: "{{ __lifeboat_tally.failing }}"
+      judged: "{{ __lifeboat_tally.judged }}"
   run_once: true # noqa: run-once[task]
   delegate_to: "{{ __lifeboat_controller }}"
   delegate_facts: true

@@ -9,6 +9,7 @@
 - name: Clear the last turn
   ansible.builtin.set_fact:
     __lifeboat_diagnosis: "{{ __lifeboat_seen }}"
+    __lifeboat_found: {}
     __lifeboat_calls: {}
     __lifeboat_recreated: []
     __lifeboat_failure: {}
@@ -33,6 +34,7 @@
     __lifeboat_turn:
       run: "{{ __lifeboat_state.id }}"
       batch: "{{ __lifeboat_state.batch }}"
+      before: "{{ __lifeboat_found }}"
       calls: "{{ __lifeboat_calls }}"
       recreated: "{{ __lifeboat_recreated }}"
       failure: "{{ __lifeboat_failure }}"

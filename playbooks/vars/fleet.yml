@@ -1,6 +1,12 @@
 ---
 __lifeboat_state: "{{ hostvars.localhost.__lifeboat_rollout | default({}) }}"
 __lifeboat_controller: "{{ hostvars.localhost.inventory_hostname }}"
-# A group that exists may well be empty.
+__lifeboat_pattern: "{{ lifeboat_hosts | default('all') }}"
+__lifeboat_excluded: "{{ hostvars | default({}) | lifeboat.recovery._excluded }}"
+__lifeboat_audience: "{{ [__lifeboat_pattern] | flatten | map('string') | list + __lifeboat_excluded }}"
+# A group, or an expression over groups, may well be empty. So may a name that exists, under --limit.
+__lifeboat_may_match_none: >-
+  {{ __lifeboat_excluded | length > 0 or __lifeboat_pattern | string is not regex('^[-._A-Za-z0-9]+$')
+     or (__lifeboat_pattern != 'all' and __lifeboat_pattern | string in groups | list + groups.all) }}
 __lifeboat_if_none_matched: >-
-  {{ [] if lifeboat_hosts | default('all') != 'all' and lifeboat_hosts | string in groups else ['localhost'] }}
+  {{ [] if __lifeboat_may_match_none | bool else ['localhost', 'all'] if ansible_limit is defined else ['localhost'] }}

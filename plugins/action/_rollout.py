@@ -33,7 +33,10 @@ class ActionModule(ActionBase):  # type: ignore[misc]
     def run(self, tmp: None = None, task_vars: Any = None) -> dict[str, Any]:
         self._variables, arguments = task_vars, self._task.args
         if arguments["step"] == "begin":
-            return {"changed": False, "state": self._begin(arguments["goal"])}
+            try:
+                return {"changed": False, "state": self._begin(arguments["goal"], arguments["audience"])}
+            except ValueError as mistake:
+                raise AnsibleActionFail(str(mistake)) from None
         state = plain(task_vars["hostvars"]["localhost"]["__lifeboat_rollout"])
         if arguments["step"] == "advance":
             return {"changed": False, "state": self._advance(state, arguments["stage"])}
@@ -53,49 +56,56 @@ class ActionModule(ActionBase):  # type: ignore[misc]
             return plain(own.get(name))
         return plain(self._templar.template(self._variables.get(name)))
 
-    def _begin(self, goal: str) -> State:
+    def _begin(self, goal: str, audience: list[str]) -> State:
         names = plain(self._variables["ansible_play_hosts"])
         state: State = {"id": secrets.token_hex(6), "playbook": goal, "check_mode": bool(self._task.check_mode)}
-        state.update(started=_now(), halted=None, hosts=names, done=[], batch=1)
+        state.update(started=_now(), halted=None, audience=plain(audience), hosts=names, batch=1, passed=0, failed=[])
         hosts = self._hosts(state, names)
         queue = [] if goal == "status" else schedule.line_up(hosts)
-        try:
-            rules = schedule.Rules.of({name: self._setting(name) for name in schedule.VARIABLES}, len(queue))
-        except ValueError as mistake:
-            raise AnsibleActionFail(str(mistake)) from None
+        rules = schedule.Rules.of({name: self._setting(name) for name in schedule.VARIABLES}, len(queue))
         state.update(rules=asdict(rules), waiting=[host.name for host in queue])
         state["stations"] = [host.name for host in queue if host.platform == "station"]
+        state["required"] = [host.name for host in hosts if (host.is_offline or host.due) and self._is_required(host)]
         online = (host.name for host in hosts if not host.is_offline and not state["check_mode"])
         state["measured"] = [name for name in online if self._setting("lifeboat_metrics_dir", name)]
-        return {**state, "stages": schedule.stages(rules, [], state["waiting"], state["stations"])}
+        return {**state, "stages": schedule.stages(rules, 0, state["waiting"], state["stations"])}
+
+    def _is_required(self, host: Host) -> bool:
+        try:
+            return bool(boolean(self._setting("lifeboat_require_online", host.name) or False))
+        except TypeError:
+            raise ValueError("lifeboat_require_online must be true or false") from None
 
     def _advance(self, state: State, stage: str) -> State:
-        rules, waiting = schedule.Rules(**state["rules"]), state["waiting"]
         # The batch's own list lacks a host that Ansible has dropped.
-        line = state["stages"].get(stage, [])
-        batch = set(self._variables["ansible_play_batch"])
         dropped = set(self._variables["ansible_play_hosts_all"]) - set(self._variables["ansible_play_hosts"])
-        taken = {name for name in line if name in batch or name in dropped}
-        state.update(done=[*state["done"], *(name for name in waiting if name in taken)], batch=state["batch"] + 1)
-        state["waiting"] = [name for name in waiting if name not in taken]
-        done = self._hosts(state, state["done"])
+        taken = {*self._variables["ansible_play_batch"], *dropped} & {*state["stages"].get(stage, ())}
+        done = self._hosts(state, [name for name in state["waiting"] if name in taken])
+        state["waiting"] = [name for name in state["waiting"] if name not in taken]
+        state["failed"] += [host.name for host in done if host.failed_attempt]
+        state.update(batch=state["batch"] + 1, passed=state["passed"] + sum(host.passed for host in done))
+        rules = schedule.Rules(**state["rules"])
         if state["waiting"] and not state["check_mode"]:
-            state["halted"] = schedule.reason_to_halt(rules, done, last_was_canary=stage == "canary")
-        stages = {} if state["halted"] else schedule.stages(rules, done, state["waiting"], state["stations"])
-        return {**state, "stages": stages}
+            state["halted"] = schedule.reason_to_halt(rules, state["failed"], last_was_canary=stage == "canary")
+        stages = schedule.stages(rules, state["passed"], state["waiting"], state["stations"])
+        return {**state, "stages": {} if state["halted"] else stages}
 
     def _tally(self, state: State, *, is_finished: bool) -> dict[str, Any]:
         hosts, run = self._hosts(state, state["hosts"]), run_of(state)
-        failing = {}
-        for host in hosts:
-            if host.name in state["measured"]:
-                written = self._variables["hostvars"][host.name].get("__lifeboat_metrics") or {}
-                host.notes += [f"its metrics were not written: {written['msg']}"] if written.get("msg") else []
-            must_be_online = host.is_offline and boolean(self._setting("lifeboat_require_online", host.name) or False)
-            if host.fails(run.goal, require_online=must_be_online):
-                failing[host.name] = host.outcome
+        measured, required = set(state["measured"] if is_finished else ()), set(state["required"])
+        for host in (host for host in hosts if host.name in measured):
+            written = self._variables["hostvars"][host.name].get("__lifeboat_metrics") or {}
+            host.notes += [f"its metrics were not written: {written['msg']}"] if written.get("msg") else []
+        failing = {
+            host.name: host.outcome for host in hosts if host.fails(run.goal, require_online=host.name in required)
+        }
+        # If every host of the last play failed, Ansible would end the user's playbook for the others too.
+        survivor = [name for name in self._variables["ansible_play_hosts"] if name not in failing][:1]
         described = {key: state[key] for key in ("id", "playbook", "check_mode", "started", "halted")}
-        report = build(
-            [{**described, "finished": _now() if is_finished else None}], [host.entry(run) for host in hosts]
-        )
-        return {"report": report, "failing": failing, "by_host": {host.name: host.results for host in hosts}}
+        described["finished"] = _now() if is_finished else None
+        return {
+            "report": build([described], [host.entry(run) for host in hosts]),
+            "failing": failing,
+            "judged": [*failing, *survivor] if failing else [],
+            "by_host": {host.name: host.results for host in hosts},
+        }

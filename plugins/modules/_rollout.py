@@ -23,6 +23,10 @@ options:
   goal:
     description: For V(begin), the playbook.
     type: str
+  audience:
+    description: For V(begin), the patterns that match the hosts of the run.
+    type: list
+    elements: str
   stage:
     description: For V(advance), the stage that the batch belongs to.
     type: str

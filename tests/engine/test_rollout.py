@@ -193,3 +193,37 @@ def test_a_host_without_python_is_told_to_run_the_host_playbook(fleet, lifeboat)
 def test_a_mistake_in_the_rollouts_variables_changes_nothing(fleet, variables, complaint):
     fleet.add("a", "stopped")
     assert (fleet.play("recover", **variables), complaint in fleet.run.stdout, fleet.running) == (2, True, set())
+
+
+@rarely
+def test_a_veto_before_the_stop_halts_at_the_canary(fleet):
+    for host in "ab":
+        fleet.add(host, "healthy")
+    veto = fleet.write("veto.yml", [{"ansible.builtin.fail": {"msg": "not on a Friday"}}])
+    assert fleet.play("recreate", lifeboat_force=True, lifeboat_before_stop=veto) == 2
+    assert fleet.each("outcome") == {"a": "needs_operator", "b": "deferred"}
+
+
+@rarely
+def test_a_canary_that_passes_its_proof_and_is_sick_right_afterwards_halts_the_rollout(fleet):
+    for host in "ab":
+        fleet.add(host, "healthy")
+    once = {"command": ["sh", "-c", "test ! -e /sick"], "settle": 0}
+    sicken = {"ansible.builtin.command": "docker exec {{ lifeboat_transaction.new_id }} touch /sick"}
+    variables = {"lifeboat_before_commit": fleet.write("sicken.yml", [sicken]), "lifeboat_options": {"health": once}}
+    assert fleet.play("recreate", lifeboat_force=True, **variables) == 2
+    assert fleet.each("outcome") == {"a": "needs_operator", "b": "deferred"}
+    assert fleet.host("a")["sandboxes"][0]["error"]["msg"].startswith("right after the change")
+
+
+@rarely
+def test_a_users_playbook_keeps_its_condition_and_goes_on_without_the_host_that_failed(fleet):
+    fleet.add("left-out", "stopped", wanted=False)
+    fleet.add("bare", "healthy", wanted=True, lifeboat_sandboxes=[])
+    fleet.add("dead", "engine-down", wanted=True)
+    fleet.add("a", "stopped", wanted=True)
+    note = {"ansible.builtin.debug": {"msg": "later on {{ inventory_hostname }}"}}
+    plays = [{"import_playbook": "lifeboat.recovery.recover", "when": "wanted"}]
+    assert fleet.play(fleet.write("site.yml", [*plays, {"hosts": "all", "gather_facts": False, "tasks": [note]}])) == 2
+    assert fleet.each("outcome") == {"bare": "healthy", "dead": "needs_operator", "a": "repaired"}
+    assert [host for host in fleet.hosts if f"later on {host}" in fleet.run.stdout] == ["left-out", "bare", "a"]

@@ -45,11 +45,10 @@ class Host:
     # Those that could not even be looked at, and whether a task of the turn failed for no sandbox's reason.
     mistaken: set[Key] = field(default_factory=set)
     broke_down: bool = False
+    has_answered_since: bool = False
 
     @property
     def outcome(self) -> str:
-        if self.is_offline:
-            return "offline"
         return outcome_of_parts({"problems": self.problems, "sandboxes": self.sandboxes.values()})
 
     @property
@@ -66,9 +65,9 @@ class Host:
 
     @property
     def passed(self) -> bool:
-        """Whether it shows that the change works: one was made, and a fresh look found the sandbox sound."""
-        verdicts = [each["outcome"] in ("planned", "stopped") or each["is_sound"] for each in self._worked_on]
-        return bool(verdicts) and all(verdicts) and not self.failed_attempt
+        """Whether it shows that the change works."""
+        has_changed = any(each["outcome"] in ("repaired", "stopped", "planned") for each in self._worked_on)
+        return has_changed and self.has_answered_since and not self.failed_attempt
 
     @property
     def failed_before(self) -> bool:
@@ -77,21 +76,20 @@ class Host:
 
     def fails(self, goal: str, *, require_online: bool) -> bool:
         """Whether it makes the playbook's exit status 2."""
-        if self.is_offline:
-            return require_online
-        if self.mistaken or self.broke_down or self.is_lost:
+        if (self.is_offline and require_online) or self.mistaken or self.broke_down or self.is_lost:
             return True
         if goal == "status":
             return False
         # To stop or recreate is not to repair, so ill health that was merely seen does not count there.
-        concerned = self.sandboxes if goal in ("recover", "start") else self.due
-        return bool(self.problems) or any(_falls_short(self.sandboxes[key], goal) for key in concerned)
+        concerned = self.sandboxes if goal in ("recover", "start") else self.due | self.tried
+        has_problems = bool(self.problems) and not self.is_offline
+        return has_problems or any(_falls_short(self.sandboxes[key], goal) for key in concerned)
 
     def entry(self, run: Run) -> dict[str, Any]:
         keys = ("name", "hostname", "platform", "gpu", "batch", "users", "problems", "notes", "outcome")
         sandboxes = [
             {
-                **{key: value for key, value in sandbox.items() if key not in ("is_sound", "gaps")},
+                **{key: value for key, value in sandbox.items() if key != "gaps"},
                 "actions": [{key: action[key] for key in ("action", "detail")} for action in sandbox["actions"]],
             }
             for sandbox in self.sandboxes.values()
@@ -179,7 +177,6 @@ def described(found: Result) -> dict[str, Any]:
         **{key: found.get(key) for key in ("name", "user", *_DIAGNOSED)},
         "error": None if is_sound else found.get("error"),
         "outcome": outcome,
-        "is_sound": is_sound,
         "plan": plan,
         "layers": [{key: layer[key] for key in ("name", "status", "detail")} for layer in found.get("layers", ())],
         "notes": notes_of(found),

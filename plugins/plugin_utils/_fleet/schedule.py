@@ -61,8 +61,7 @@ def line_up(hosts: Sequence[Host]) -> list[Host]:
     return sorted((host for host in hosts if host.due), key=place)
 
 
-def reason_to_halt(rules: Rules, done: Sequence[Host], *, last_was_canary: bool) -> str | None:
-    failed = [host.name for host in done if host.failed_attempt]
+def reason_to_halt(rules: Rules, failed: Sequence[str], *, last_was_canary: bool) -> str | None:
     if failed and last_was_canary:
         return f"the canary {failed[-1]} failed"
     if len(failed) > rules.budget:
@@ -71,9 +70,9 @@ def reason_to_halt(rules: Rules, done: Sequence[Host], *, last_was_canary: bool)
     return None
 
 
-def stages(rules: Rules, done: Sequence[Host], waiting: Sequence[str], stations: Sequence[str]) -> dict[str, list[str]]:
+def stages(rules: Rules, passed: int, waiting: Sequence[str], stations: Sequence[str]) -> dict[str, list[str]]:
     """The hosts that each stage would take, if it began now."""
-    if sum(host.passed for host in done) < rules.canaries:
+    if passed < rules.canaries:
         return {"canary": list(waiting)}
     apart = set(stations)
     return {

@@ -11,6 +11,7 @@ from .results import Result, calls_of, error, error_of, unreachable
 # A sandbox, and the keys of its entry that the work decides.
 Done = tuple[Key, dict[str, Any]]
 
+_UNFORESEEN = ("task-failed", "host-unprepared", "internal-error")
 _AGAIN = "Run `ansible-playbook lifeboat.recovery.{}`."
 
 
@@ -19,7 +20,7 @@ def host_after(run: Run, name: str, look: Result, awake: Result, turn: Result) -
     host = diagnosed(name, look)
     if turn.get("run") == run.id:
         host.batch = int(turn["batch"])
-        if why := unreachable([awake]):
+        if why := unreachable([awake, *calls_of(turn["before"])]):
             return offline(host, why)
         _take_turn(host, run, turn)
     elif awake.get("ping") == run.id:
@@ -39,37 +40,48 @@ def _lose(host: Host, why: str) -> None:
 
 
 def _take_turn(host: Host, run: Run, turn: Result) -> None:
-    after = diagnosed(host.name, turn["after"])
-    for key, sandbox in after.sandboxes.items():
-        host.sandboxes[key] = sandbox
+    after, were_down = diagnosed(host.name, turn["after"]), {key for key in host.sandboxes if _is_down(host, key)}
+    fresh = after.sandboxes.keys() - after.mistaken
+    host.sandboxes.update({key: after.sandboxes[key] for key in fresh})
+    host.has_answered_since = not after.is_offline
     calls, failure = calls_of(turn["calls"]), turn["failure"]
     if run.goal == "recreate":
         done = list(_recreated(run, turn["recreated"], failure))
-        calls = [step for record in turn["recreated"] for step in record["steps"] if step]
+        calls = [step for record in turn["recreated"] for step in record["steps"]]
     else:
         done = list(_recovered(calls) if run.goal == "recover" else _reached(run, calls))
     for key, facts in done:
-        _settle(host, key, facts, is_fresh=key in after.sandboxes)
+        # A recreate gives back the run state that it found.
+        should_be_up = facts["outcome"] == "repaired" and not (run.goal == "recreate" and key in were_down)
+        _settle(host, key, facts, is_seen_after_repair=should_be_up and key in fresh)
+    faults = [facts["error"] for _key, facts in done if facts["error"]]
+    host.broke_down = any(fault["code"] in _UNFORESEEN for fault in faults)
     if why := unreachable(calls):
         _lose(host, why)
-        return
-    if failure and not any(facts["error"] for _key, facts in done):
-        _explain(host, failure, has_begun=bool(done))
-    if failure:
+    elif failure:
+        if not faults:
+            _explain(host, failure, has_begun=bool(done))
         passed_over(host, "something else failed on this host", _AGAIN.format(run.goal))
 
 
-def _settle(host: Host, key: Key, facts: dict[str, Any], *, is_fresh: bool) -> None:
+def _is_down(host: Host, key: Key, layers: tuple[str, ...] = ("phase", "container")) -> bool:
+    return any(layer["name"] in layers and layer["status"] == "failed" for layer in host.sandboxes[key]["layers"])
+
+
+def _settle(host: Host, key: Key, facts: dict[str, Any], *, is_seen_after_repair: bool) -> None:
     sandbox = host.sandboxes.setdefault(key, described(facts))
     host.tried.add(key)
-    if facts["outcome"] in ("repaired", "stopped") and is_fresh and not sandbox["is_sound"] and sandbox["error"]:
-        sandbox["notes"].append(f"right afterwards: {sandbox['error']['msg']} [{sandbox['error']['code']}]")
+    if is_seen_after_repair and (fault := sandbox["error"]):
+        relapse = {**fault, "msg": f"right after the change: {fault['msg']}"}
+        if _is_down(host, key, ("phase", "container", "agent")) and fault["code"] != "sandbox-busy":
+            facts = {**facts, "outcome": "needs_operator", "error": relapse}
+        else:
+            sandbox["notes"].append(f"{relapse['msg']} [{fault['code']}]")
     if facts["outcome"] == "planned":
         facts = {**facts, "error": sandbox["error"], "plan": [action["action"] for action in facts["actions"]]}
     elif facts["outcome"] != "deferred":
         sandbox["plan"] = []
     sandbox.update({name: value for name, value in facts.items() if name not in ("name", "user")})
-    sandbox["is_sound"] = sandbox["is_sound"] and is_fresh and not facts["error"]
 
 
 def _explain(host: Host, failure: Result, *, has_begun: bool) -> None:
@@ -80,7 +92,7 @@ def _explain(host: Host, failure: Result, *, has_begun: bool) -> None:
         faults = [fault for fault in faults if has_begun and fault["code"] != "task-failed"]
     known = {fault["msg"] for fault in (*host.problems, *(each["error"] for each in host.sandboxes.values())) if fault}
     host.problems += [fault for fault in faults if fault["msg"] not in known]
-    host.broke_down = any(fault["code"] == "task-failed" for fault in faults)
+    host.broke_down = any(fault["code"] in _UNFORESEEN for fault in faults)
 
 
 def _recovered(calls: list[Result]) -> Iterator[Done]:
@@ -118,7 +130,7 @@ def _reached(run: Run, calls: list[Result]) -> Iterator[Done]:
 def _recreated(run: Run, records: list[Result], failure: Result) -> Iterator[Done]:
     """The role ends at the first sandbox that fails."""
     for record in records:
-        steps = [step for step in record["steps"] if step]
+        steps = record["steps"]
         if unreachable(steps):
             return
         actions, fault = [action for step in steps for action in step.get("actions", ())], None

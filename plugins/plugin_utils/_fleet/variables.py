@@ -8,6 +8,8 @@ from typing import Any
 from .entries import Host, Run
 from .turns import host_after
 
+_PLATFORMS = ("station", "spark", "jetson", "wsl", "linux")
+
 
 def plain(value: Any) -> Any:
     """Without the lazy containers in which Ansible hands out variables."""
@@ -24,6 +26,8 @@ def read_host(run: Run, name: str, own: Mapping[str, Any]) -> Host:
     look, awake, turn = (plain(own.get(f"__lifeboat_{key}") or {}) for key in ("seen", "awake", "turn"))
     host = host_after(run, name, look, awake, turn)
     host.platform = own.get("lifeboat_platform") or host.platform
+    if own.get("lifeboat_platform") and host.platform not in _PLATFORMS:
+        raise ValueError(f"lifeboat_platform of {name} must be one of {', '.join(_PLATFORMS)}")
     notes = plain(own.get("lifeboat_notes") or [])
     host.notes += map(str, notes if isinstance(notes, list) else [notes])
     return host

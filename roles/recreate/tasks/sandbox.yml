@@ -49,7 +49,7 @@
         - name: Check that no step was lost with the connection
           ansible.builtin.fail:
             msg: the connection was lost
-          when: __lifeboat_steps | selectattr('unreachable', 'defined') | list | length > 0
+          when: __lifeboat_has_lost_a_step | bool
 
         - name: Run your tasks before the commit
           ansible.builtin.include_tasks:
@@ -66,3 +66,8 @@
       rescue:
         - name: Roll back
           ansible.builtin.import_tasks: roll_back.yml
+
+- name: Check that the ending was heard, before the next sandbox is stopped
+  ansible.builtin.fail:
+    msg: the connection was lost
+  when: __lifeboat_has_lost_a_step | bool
