@@ -123,7 +123,7 @@ def outcome_of(fault: Error) -> str:
 
 def offline(host: Host, why: str) -> Host:
     host.is_offline = True
-    host.problems = [error("host-offline", why, "Run again when it is awake.")]
+    host.problems = [error("host-offline", why.rpartition("ssh: ")[2].strip() or why, "Run again when it is awake.")]
     for key in host.due:
         host.sandboxes[key]["outcome"] = "offline"
     return host
@@ -133,6 +133,8 @@ def diagnosed(name: str, look: Result) -> Host:
     host, calls = Host(name), calls_of(look)
     if why := unreachable(calls):
         return offline(host, why)
+    if not calls:
+        host.notes.append("no sandbox was chosen on it, so it was not contacted")
     for call in calls:
         subject = call.get("__lifeboat_subject")
         if not call.get("failed"):
