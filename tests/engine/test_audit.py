@@ -7,10 +7,12 @@ import re
 import shutil
 import socket
 
-from support.collection import Lifeboat, journal_folders
+from support import steps
+from support.collection import Lifeboat, for_gateway, journal_folders
 from support.disks import fill, small_disk
 from support.plain import docker
 from support.proxy import kill_before, refuse
+from support.rewriting import rewriting
 from support.scenes import AT_ONCE, only
 from support.waiting import wait_until
 
@@ -86,6 +88,24 @@ def test_a_full_disk_does_not_fail_a_repair(lifeboat, box):
         result = lifeboat.ok("sandbox_recover", health=AT_ONCE, backoff={})
         assert (only(result)["outcome"], "audit trail: No space left" in result.warned) == ("repaired", True)
         assert not list(folder.glob(".*"))
+
+
+def test_a_rebuild_waits_for_the_gpu_and_then_takes_the_trail_along(final_gateway, new_sandbox, store, proxy):
+    sandbox = new_sandbox(final_gateway, started=True)
+    nemo = for_gateway(final_gateway, store)
+    nemo.options.update(name=sandbox.name, health=AT_ONCE, allow_rebuild=True)
+    docker("stop", sandbox.containers()[0])
+    steps.reach(sandbox, "Error")
+    lost = {"Devices": [{"PathOnHost": "/dev/nvidia-gone"}]}
+    proxy.on(r"/containers/\w+/json", rewriting(reply=lambda found: found["HostConfig"].update(lost)), times=math.inf)
+    nemo.fails("gpu-unavailable", "sandbox_recover", docker_host=proxy.url)
+
+    nemo.ok("sandbox_recover")
+
+    found = look(nemo)
+    assert actions(found) == ["save", "failed", "rehearse", "rebuild", "start-forward", "finished"]
+    assert found["repairs"] == {"succeeded": 1, "failed": 1}
+    assert len([folder for folder in journal_folders(sandbox.name) if (folder / "audit.jsonl").exists()]) == 1
 
 
 def test_the_last_backup_is_this_sandboxs_newest_and_only_the_top_of_its_manifest_is_read(lifeboat, box, store):

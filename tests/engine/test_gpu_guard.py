@@ -114,7 +114,9 @@ def lose_second_gpu(station):
         ({}, lambda it: it.answer(MISMATCH), None),
     ],
 )
-def test_each_way_to_ask_for_a_gpu_is_checked_for_what_it_needs(lifeboat, running_box, station, settings, mishap, reason):
+def test_each_way_to_ask_for_a_gpu_is_checked_for_what_it_needs(
+    lifeboat, running_box, station, settings, mishap, reason
+):
     station.settings = settings
     restart = {"name": running_box.name, "state": "restarted", "check": True}
     assert lifeboat.ok("sandbox", **restart).verbs == ["restart"]

@@ -63,7 +63,7 @@ class Eavesdropper:
 
     def _note_journal(self):
         for folder in journal_folders(self._name):
-            for file in (folder / "journal.json", *folder.glob("*.log")):
+            for file in (folder / "journal.json", *folder.glob("*.log"), *folder.glob("audit*")):
                 if file.exists():
                     self._journals.add(file.read_text(errors="replace"))
 

@@ -52,7 +52,8 @@ class Machine:
         (self / path).chmod(0o755)
 
     def edit(self, path, old, new):
-        assert old in (text := (self / path).read_text())
+        text = (self / path).read_text()
+        assert old in text
         self.write(path, text.replace(old, new))
 
     def make_node(self, path, major, minor):

@@ -52,7 +52,13 @@ def test_a_model_names_its_platform(tmp_path, model, platform):
 @pytest.mark.parametrize(
     ("sample", "platform", "devices", "driver", "busy"),
     [
-        ("station", "station", [("NVIDIA RTX PRO 4000 Blackwell", 24467), ("NVIDIA GB300", 256703)], "610.43.02", False),
+        (
+            "station",
+            "station",
+            [("NVIDIA RTX PRO 4000 Blackwell", 24467), ("NVIDIA GB300", 256703)],
+            "610.43.02",
+            False,
+        ),
         ("spark", "spark", [("NVIDIA GB10", None)], "580.95.05", True),
         ("jetson", "jetson", [("Orin (nvgpu)", None)], "540.4.0", False),
         ("wsl", "wsl", [("NVIDIA GeForce RTX 4090", 24564)], "576.52", False),
@@ -80,12 +86,17 @@ def test_a_jetson_of_another_maker_needs_neither_its_name_nor_nvidia_smi(build):
     jetson.write("/sys/devices/platform/gpu.0/load", "874\n")
     gpu = described(jetson)
     assert machine.identify(jetson.root).platform == "jetson"
-    assert (gpu["devices"][0]["name"], gpu["driver"], gpu["fault"], gpu["busy"]) == ("Acme Edge Box", "36.4.3", None, True)
+    assert (gpu["devices"][0]["name"], gpu["driver"], gpu["fault"], gpu["busy"]) == (
+        "Acme Edge Box",
+        "36.4.3",
+        None,
+        True,
+    )
 
 
 def test_without_a_driver_the_cards_are_still_counted(build):
     ((station := build("station")) / "proc/driver/nvidia/version").unlink()
-    station.answer("echo \"NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver.\"; exit 9")
+    station.answer('echo "NVIDIA-SMI has failed because it couldn\'t communicate with the NVIDIA driver."; exit 9')
     gpu = described(station)
     assert (len(gpu["devices"]), gpu["driver"], gpu["fault"]) == (2, None, "the NVIDIA driver is not loaded")
 
@@ -148,7 +159,11 @@ def test_a_fresh_cdi_file_overrides_a_stale_one_and_other_vendors_do_not_count(b
     station.write("/var/run/cdi/nvidia.json", json.dumps(yaml.safe_load((station / SPEC).read_text())))
     station.edit(SPEC, "610.43.02", "595.71.05")
     station.write("/etc/cdi/other.yaml", "kind: example.com/camera\ndevices: [")
-    assert described(station)["cdi"] == {"state": "ok", "detail": None, "files": [str(station / "var/run/cdi/nvidia.json")]}
+    assert described(station)["cdi"] == {
+        "state": "ok",
+        "detail": None,
+        "files": [str(station / "var/run/cdi/nvidia.json")],
+    }
 
 
 def test_a_cdi_file_that_cannot_be_read_is_neither_good_nor_stale(build, monkeypatch):
