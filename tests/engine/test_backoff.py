@@ -115,6 +115,17 @@ def test_a6_reboots_never_reach_the_limit_and_each_gives_one_more_try(lifeboat, 
     assert timer.tick() == "backing-off"
 
 
+def test_a6_what_the_shutdown_unit_stopped_is_started_past_the_limit(lifeboat, box):
+    timer = Timer(lifeboat, limit=1)
+    docker("kill", box.run())
+    assert timer.tick() == "repaired"
+    lifeboat.ok("sandbox", state="stopped")
+    assert timer.tick() == "stopped"
+    file = journal_folders(box.name)[0] / "journal.json"
+    file.write_text(file.read_text().replace('"resume": false', '"resume": true'))
+    assert timer.tick() == "repaired"
+
+
 def test_a6_an_open_journal_is_settled_past_the_limit(lifeboat, box, proxy):
     timer, container = Timer(lifeboat, limit=1), box.run()
     docker("kill", container)

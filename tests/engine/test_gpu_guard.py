@@ -95,6 +95,7 @@ def lose_second_gpu(station):
     station.answer()
 
 
+@pytest.mark.sweep("gpu-requests", share=6)
 @pytest.mark.parametrize(
     ("settings", "mishap", "reason"),
     [

@@ -84,7 +84,7 @@ def _describe(
         else:
             found = diagnose(sandbox)
         described.update(_transaction(sandbox, found), progress=_progress(sandbox, shown, described["history"]))
-        if objection := Brake(sandbox).objection(found):
+        if not (found.healthy or shown) and (objection := Brake(sandbox).objection(found)):
             found.fault, found.plan, found.may_pass, found.gateway_is_starting = objection, [], False, False
         if container := found.container:
             described.update(container_id=container.id, image_id=container.image_id)

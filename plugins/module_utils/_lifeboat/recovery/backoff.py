@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from ..core.errors import Code, Failure
 from ..host import processes
-from . import audit, tally
+from . import audit, run_state, tally
 from .diagnosis import Diagnosis
 from .forwarding import START_FORWARD
 from .options import Backoff
@@ -33,6 +33,13 @@ def _in_a_row(policy: Backoff | None, before: Tally) -> int:
     return 0 if has_lapsed else before.in_a_row
 
 
+def _awaits_resume(sandbox: Sandbox) -> bool:
+    if (stop := sandbox.journal.stop) and stop.resume:
+        with suppress(Failure):
+            return run_state.awaits_resume(sandbox, sandbox.container())
+    return False
+
+
 class Brake:
     """As things stood when the call began."""
 
@@ -41,9 +48,11 @@ class Brake:
         self._before = tally.read(sandbox.folder)
         self._in_a_row = _in_a_row(self._policy, self._before)
         self._boot_id = processes.boot_id()
-        self._is_new_boot = self._before.boot_id not in ("", self._boot_id)
+        is_new_boot = self._before.boot_id not in ("", self._boot_id)
+        # Something other than the sandbox explains this outage.
+        self._is_excused = is_new_boot or (self._before.error is None and _awaits_resume(sandbox))
         self._has_begun = False
-        self.is_on = bool(self._in_a_row) and not self._is_new_boot and (self._is_at_limit or self._is_early)
+        self.is_on = bool(self._in_a_row) and not self._is_excused and (self._is_at_limit or self._is_early)
 
     @property
     def _is_at_limit(self) -> bool:
@@ -118,7 +127,7 @@ class Brake:
             after = replace(after, succeeded=after.succeeded + 1)
             if all(action["action"] == START_FORWARD for action in self._sandbox.report.actions):
                 after = replace(after, in_a_row=self._in_a_row, time=before.time)
-            elif self._is_new_boot:
+            elif self._is_excused:
                 after = replace(after, in_a_row=self._in_a_row)
         _write(self._sandbox, after)
 
