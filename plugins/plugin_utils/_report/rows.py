@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from . import wording
 from .advice import Advice, advise, has_repair, playbook_of
 from .model import OUTCOMES, outcome_of_problem, worst
-from .shape import Entry
+from .shape import Entry, moment
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,14 @@ class Row:
         return ", ".join(action["action"] for action in shown)
 
     @property
+    def is_in_history(self) -> bool:
+        """Whether the audit trail was read after the run's actions, and has them all."""
+        actions, history = (self.sandbox[key] if self.sandbox else [] for key in ("actions", "history"))
+        began = moment(self.run["started"])
+        recent = {event["action"] for event in history if moment(event["time"]) >= began}
+        return self.outcome != "planned" and all(action["action"] in recent for action in actions)
+
+    @property
     def plan(self) -> str:
         is_open = self.outcome in ("planned", "deferred")
         return ", ".join(self.sandbox["plan"]) if self.sandbox and is_open and has_repair(self.sandbox) else ""
@@ -53,7 +61,10 @@ def rows(report: Entry, options: Sequence[str] = ()) -> list[Row]:
 
 
 def _rows_of(host: Entry, runs: dict[str, Entry], options: Sequence[str]) -> Iterator[Row]:
+    told = {(sandbox["error"]["code"], sandbox["error"]["msg"]) for sandbox in host["sandboxes"] if sandbox["error"]}
     for problem in host["problems"]:
+        if (problem["code"], problem["msg"]) in told:
+            continue
         run = runs[problem.get("run", host["run"])]
         # No problem is worse than its host.
         outcome = max(outcome_of_problem(problem), host["outcome"], key=OUTCOMES.index)

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from html.parser import HTMLParser
 
 from ansible_collections.lifeboat.recovery.plugins.plugin_utils._report.files import write
-from support.reports import fleet, host, hostile_report, report
+from support.reports import at, fleet, host, hostile_report, report, sandbox, steps
 
 
 class Page(HTMLParser):
@@ -44,6 +44,14 @@ def test_the_page_holds_everything_as_markup_and_refers_to_nothing_else(tmp_path
     for words in ("3 of 40 hosts need an operator", "the canary failed", "--limit ws-3", "the gateway answers"):
         assert words in page.text
     assert "2026-03-02 08:06:00 finished sandbox_recover" in page.text
+
+
+def test_the_page_lists_a_runs_actions_only_if_the_timeline_lacks_them(tmp_path):
+    def shown(minute):
+        mended = sandbox("repaired", actions=steps("start"), history=[{"time": at(minute), "action": "start"}])
+        return "This run" in Page(write(report(host("ws1", mended)), tmp_path)[1]).text
+
+    assert (shown(-5), shown(0)) == (True, False)
 
 
 def test_a7_hostile_text_adds_nothing_to_the_pages_markup(tmp_path):

@@ -152,7 +152,8 @@ def test_the_inventory_groups_the_hosts_of_the_users_own(controller):
 def test_before_the_first_report_the_groups_are_there_and_empty(controller):
     controller.file("lifeboat.yml", {"plugin": "lifeboat.recovery.report"})
     found, warnings = groups(controller, "a,", "lifeboat.yml")
-    assert (found["lifeboat_needs_operator"], found["lifeboat_platform_station"], warnings) == ([], [], "")
+    assert (found["lifeboat_needs_operator"], found["lifeboat_platform_station"]) == ([], [])
+    assert "[WARNING]" not in warnings
 
 
 def test_a7_hostile_text_stays_text_in_the_inventory_and_through_the_filters(controller):

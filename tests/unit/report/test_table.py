@@ -93,6 +93,11 @@ def test_every_error_has_a_command_and_a_playbook_is_limited_to_its_host(code):
         assert [words[0], *words[2:4]] == ["ansible-playbook", "--limit", "ws1"]
 
 
+def test_a_fault_that_the_host_and_its_sandbox_share_is_told_once():
+    fault = error("engine-unreachable")
+    assert len(summary(report(host("ws1", sandbox("needs_operator", error=fault), problems=[fault])))) == 4
+
+
 def test_a_rebuild_is_allowed_for_one_sandbox_of_one_owner_only():
     lines = summary(report(host("ws1", sandbox("needs_operator", error=error("rebuild-required")), sandbox(user="bo"))))
     chosen = "-e lifeboat_names=helpdesk -e lifeboat_users=ann -e lifeboat_allow_rebuild=true"

@@ -1,0 +1,57 @@
+import json
+import shlex
+import sys
+
+import jsonschema
+import pytest
+from support.accounts import temporary_user
+from support.controller import Controller, messages
+from support.plain import docker, inspect
+from support.reports import SCHEMA, error, host, report, sandbox
+
+
+def test_the_command_that_status_suggests_repairs_the_sandbox(box, store, tmp_path):
+    box.run()
+    docker("kill", box.name)
+    controller = Controller(tmp_path)
+    local = {"ansible_connection": "local", "ansible_python_interpreter": sys.executable}
+    controller.file("hosts.yml", {"all": {"hosts": {"ws1": local}}})
+    controller.file("options.json", {"lifeboat_options": {"store": str(store), "health": {"settle": 0}}})
+    given = ("-i", "hosts.yml", "-e", "@options.json", "-e", f"lifeboat_names={box.name}")
+    (lines,) = messages(controller.run("ansible-playbook", "lifeboat.recovery.status", *given))
+    jsonschema.validate(controller.written(), SCHEMA)
+
+    (command,) = (line.removeprefix("    next: ") for line in lines if line.startswith("    next: "))
+    lines = messages(controller.run(*shlex.split(command)))[-1]
+    assert inspect(box.name)["State"]["Running"]
+    assert f"ws1   {box.name}  repaired (start) in " in lines[2]
+    jsonschema.validate(controller.written(), SCHEMA)
+
+
+@pytest.mark.sweep("report-owners", share=0)
+def test_each_owners_report_is_collected_from_that_owners_home(tmp_path):
+    controller = Controller(tmp_path)
+    with temporary_user() as first, temporary_user() as second:
+        own = [
+            report(host("localhost", problems=[error("engine-unreachable")]), minute=1),
+            report(host("localhost", sandbox(user=second.name)), minute=2),
+        ]
+        for account, content in zip((first, second), own):
+            script = 'umask 077; mkdir -p "$1"; printf %s "$2" >"$1/report.json"'
+            account.run(
+                "sh", "-ec", script, "-", ".local/state/lifeboat/reports", json.dumps(content)
+            ).check_returncode()
+        variables = {
+            "ansible_connection": "local",
+            "ansible_become_method": "su",
+            "ansible_python_interpreter": "{{ pythons[__lifeboat_owner | default('')] | default('') }}",
+            "ansible_remote_tmp": "~/.ansible/tmp",
+            "pythons": {account.name: account.python for account in (first, second)},
+            "lifeboat_users": [first.name, second.name],
+            "lifeboat_collect": True,
+        }
+        controller.file("hosts.yml", {"all": {"hosts": {"ws1": variables}}})
+        controller.run("ansible-playbook", "lifeboat.recovery.report", "-i", "hosts.yml")
+    (entry,) = controller.written()["hosts"]
+    assert [(each["code"], each["user"]) for each in entry["problems"]] == [("engine-unreachable", first.name)]
+    assert [(each["outcome"], each["user"]) for each in entry["sandboxes"]] == [("healthy", second.name)]
