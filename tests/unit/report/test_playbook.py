@@ -97,7 +97,7 @@ def test_it_collects_from_hosts_that_heal_themselves(controller):
     assert written["hosts"][-1]["notes"] == ["its last run was at 2026-03-02 09:02 UTC"]
 
 
-@pytest.mark.sweep("report-mistakes", share=1)
+@pytest.mark.sweep("report-mistakes", share=0)
 @pytest.mark.parametrize(
     ("variables", "complaint"),
     [
