@@ -39,10 +39,11 @@ class Row:
     @property
     def is_in_history(self) -> bool:
         """Whether the audit trail was read after the run's actions, and has them all."""
-        actions, history = (self.sandbox[key] if self.sandbox else [] for key in ("actions", "history"))
+        if self.sandbox is None or self.outcome == "planned":
+            return False
         began = moment(self.run["started"])
-        recent = {event["action"] for event in history if moment(event["time"]) >= began}
-        return self.outcome != "planned" and all(action["action"] in recent for action in actions)
+        recent = {event["action"] for event in self.sandbox["history"] if moment(event["time"]) >= began}
+        return all(action["action"] in recent for action in self.sandbox["actions"])
 
     @property
     def plan(self) -> str:
