@@ -114,15 +114,17 @@ class Phases:
         return phase
 
     def _await_ready(self, container_id: str) -> None:
-        nudge_at = time.monotonic() + 3 * ONE_POLL_SECONDS
+        nudge_at, misled = time.monotonic() + 3 * ONE_POLL_SECONDS, {"Error", "Provisioning"}
         for _ in attempts(seconds=self._timeout):
             phase, container = self._live_phase(), self._engine.get(container_id)
             if container.run_state == STOPPED:
                 raise Failure(Code.SANDBOX_NOT_READY, f"{container.describe_run()} before the sandbox was Ready")
             if phase == "Ready":
                 return
-            if phase == "Error" and time.monotonic() > nudge_at and self._containers()[0].id != container_id:
-                # A reconcile has judged the dead, newer twin. Only a change in this container corrects that.
+            if phase in misled and time.monotonic() > nudge_at and self._containers()[0].id != container_id:
+                # The gateway has judged the dead, newer twin, in a reconcile or at its own start. Only a change in this
+                # container corrects that. But Provisioning may also be a slow start, which must be let finish.
+                misled.discard("Provisioning")
                 self._engine.stop(container_id)
                 time.sleep(ONE_POLL_SECONDS)
                 self._engine.start(container_id)
