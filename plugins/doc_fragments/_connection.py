@@ -34,6 +34,7 @@ options:
   check_gpu:
     description:
       - Refuse to stop a sandbox, with V(gpu-unavailable), while the host could not give it its GPU back.
+      - The same goes for a start whose failure would be final, and for a repair that recreates a stopped sandbox.
       - Turn it off to stop one all the same, as mending a driver may need.
     type: bool
     default: true

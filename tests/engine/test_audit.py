@@ -57,6 +57,8 @@ def test_a_killed_run_shows_and_a_torn_line_costs_only_itself(lifeboat, box, pro
     proxy.on("/start", kill_before)
     lifeboat.fails("transaction-abandoned", "sandbox_recover")
     with open(trail(box), "ab") as file:
+        for time in ("2026-13-01T00:00:00Z", "2026-1-1T0:0:0Z", 7):
+            file.write(json.dumps({"format": 1, "time": time, "action": "damaged", "detail": ""}).encode() + b"\n")
         file.write(b'[]\n{"format": 2, "time": "", "action": "later", "detail": ""}\n{"format": 1, "time": "20\0\0')
     found = look(lifeboat)
     assert (actions(found), found["progress"], found["plan"]) == (["start"], None, ["start"])
@@ -64,6 +66,17 @@ def test_a_killed_run_shows_and_a_torn_line_costs_only_itself(lifeboat, box, pro
     found = look(lifeboat)
     assert actions(found) == ["start", "interrupted", "start", "finished"]
     assert found["repairs"] == {"succeeded": 1, "failed": 1}
+
+
+def test_a_killed_backup_shows_that_it_began_and_an_unchanged_one_leaves_no_line(lifeboat, box, proxy):
+    box.run()
+    proxy.on(r"GET .*/archive\?path=/sandbox$", kill_before)
+    lifeboat.attempt("sandbox_backup", paths=["/sandbox"])
+    for _ in range(2):
+        lifeboat.ok("sandbox_backup", paths=["/sandbox"])
+    found = look(lifeboat)
+    assert actions(found) == ["interrupted", "save", "finished"]
+    assert "a backup that began at 2" in found["history"][0]["detail"]
 
 
 def test_a_full_trail_makes_room_and_the_history_spans_both_files(lifeboat, box):
@@ -118,6 +131,8 @@ def test_the_last_backup_is_this_sandboxs_newest_and_only_the_top_of_its_manifes
         (later := store / box.name / f"29990101T000000000000Z-{kind}").mkdir()
         (later / "manifest.json").write_text(content)
     (store / box.name / "29990101T000000000000Z-transaction").mkdir()
+    (damaged := store / box.name / "29980101T000000000000Z-regular").mkdir()
+    (damaged / "manifest.json").write_text(text.replace(backup["created"], "2026-13-01T00:00:00Z"))
     manifest.write_text(text[: text.index('"parts"')])
     assert look(lifeboat)["last_backup"] == {"id": backup["id"], "created": backup["created"]}
 

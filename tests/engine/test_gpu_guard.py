@@ -4,9 +4,10 @@ import math
 import socket
 
 import pytest
+from support.collection import for_gateway
 from support.images import build_image
 from support.machines import Machine
-from support.plain import Box, inspect
+from support.plain import Box, docker, inspect
 from support.rewriting import rewriting
 from support.scenes import AT_ONCE, WEDGED, only
 
@@ -84,6 +85,29 @@ def test_nothing_stops_a_sandbox_that_would_not_get_its_gpu_back(lifeboat, box, 
     assert lifeboat.ok("sandbox", state="stopped", check_gpu=False).verbs == ["stop"]
     assert (inspect(old)["State"]["Running"], len(station.questions)) == (False, asked)
     assert not lifeboat.ok("sandbox", state="stopped")["changed"]
+    assert lifeboat.ok("sandbox", state="started", check=True).verbs == ["start"]
+
+
+def test_a_repair_does_not_recreate_a_stopped_sandbox_that_would_not_get_its_gpu(lifeboat, box, station):
+    # It exits at once, so the start cures nothing and the next rung is a recreate.
+    old = box.run("--restart=no", command=["false"])
+    docker("wait", old)
+    upgrade_driver(station)
+    result = lifeboat.fails("gpu-unavailable", "sandbox_recover", health=AT_ONCE, timeout=1)
+    assert (result.verbs, "if it were started" in result["msg"], box.all()) == (["start"], True, [old])
+
+
+def test_a_start_whose_failure_would_be_final_waits_for_the_gpu(final_gateway, new_sandbox, store, proxy):
+    sandbox = new_sandbox(final_gateway, started=True)
+    nemo = for_gateway(final_gateway, store)
+    nemo.options.update(name=sandbox.name, health=AT_ONCE)
+    nemo.ok("sandbox", state="stopped")
+    lost = {"Devices": [{"PathOnHost": "/dev/nvidia-gone"}]}
+    proxy.on(r"/containers/\w+/json", rewriting(reply=lambda found: found["HostConfig"].update(lost)), times=math.inf)
+    start = {"state": "started", "docker_host": proxy.url}
+    result = nemo.fails("gpu-unavailable", "sandbox", **start)
+    assert (result["changed"], "if it were started" in result["msg"]) == (False, True)
+    assert "start" in nemo.ok("sandbox", **start, check_gpu=False, check=True).verbs
 
 
 def remove(*paths):

@@ -2,6 +2,9 @@
 
 import json
 import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import yaml
@@ -112,6 +115,8 @@ def test_without_a_driver_the_cards_are_still_counted(build):
             "device handle for GPU1",
         ),
         ("", 0, "lists no GPU"),
+        ("0, GPU-1, 1.2, 3, 4, A\nWARNING: infoROM is corrupted at gpu 0000:01:00.0", 14, None),
+        ("WARNING: infoROM is corrupted at gpu 0000:01:00.0", 14, "infoROM"),
         ("Failed to initialize NVML: Insufficient Permissions", 4, None),
     ],
 )
@@ -170,3 +175,30 @@ def test_a_cdi_file_that_cannot_be_read_is_neither_good_nor_stale(build, monkeyp
     monkeypatch.setattr(cdi, "_CAN_READ_YAML", False)
     found = described(build("station"))["cdi"]
     assert (found["state"], "PyYAML" in found["detail"]) == ("unknown", True)
+
+
+def test_a_cdi_folder_that_this_user_cannot_list_is_not_taken_for_empty(tmp_path, monkeypatch):
+    (tmp_path / "cdi").mkdir(mode=0)
+    tmp_path.chmod(0o755)
+    monkeypatch.chdir(tmp_path)
+    user = os.geteuid()
+    os.seteuid(user or 65534)
+    try:
+        specs = cdi.Specs(Path(), ["/cdi", "/missing"])
+    finally:
+        os.seteuid(user)
+    assert specs.judge(None, ["nvidia.com/gpu=0"]) == cdi.Verdict("unknown", "cdi cannot be read by this user")
+
+
+def test_pyyaml_is_found_beside_the_private_sdk(tmp_path):
+    (tmp_path / "yaml").symlink_to(yaml.__path__[0])
+    script = """
+import sys
+sys.path.append(sys.argv[1])
+from _lifeboat.core import private_packages
+private_packages.FOLDER = sys.argv[2]
+from _lifeboat.host import cdi
+print(cdi.yaml.__path__[0])
+"""
+    without_packages = [sys.executable, "-ISB", "-c", script, Path(cdi.__file__).parents[2], tmp_path]
+    assert subprocess.check_output(without_packages, text=True).strip() == str(tmp_path / "yaml")

@@ -33,7 +33,7 @@ class Code(Enum):
     PERMISSION_DENIED = "host", "Run as the user who owns the sandbox, or correct the permission."
     NO_SPACE = "host", "Free some space, or set `store` to a larger disk, and run again."
     HOST_IO_FAILED = "host", "Check the disk and the path that the message names."
-    GPU_UNAVAILABLE = "host", "Mend what the message names, and run again. To stop it anyway, set `check_gpu: false`."
+    GPU_UNAVAILABLE = "host", "Mend what the message names, and run again. To go on anyway, set `check_gpu: false`."
     GPU_BUSY = "host", "Run again when `nvidia-smi` shows the GPU idle, or set `allow_busy_gpu`."
 
     ENGINE_UNREACHABLE = "engine", "Start Docker (`systemctl start docker`), or set `docker_host`."

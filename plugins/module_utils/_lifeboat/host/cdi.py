@@ -10,13 +10,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..core import bounded, typed
+from ..core import bounded, private_packages, typed
 from ..core.errors import Failure
 from ..core.text import some_of
 from .gpu import Gpus
 
 try:
-    import yaml
+    with private_packages.on_path():
+        import yaml
 except ImportError:
     _CAN_READ_YAML = False
 else:
@@ -69,7 +70,7 @@ class Specs:
         self._broken: list[str] = []
         for folder in folders:
             here: dict[str, list[_Definition]] = {}
-            for file in sorted(root.joinpath(folder.lstrip("/")).glob("*")):
+            for file in self._list(root / folder.lstrip("/")):
                 for name, definition in self._read(file) if file.suffix in (".json", ".yaml") else ():
                     here.setdefault(name, []).append(definition)
             self._devices.update(here)
@@ -77,6 +78,15 @@ class Specs:
     @property
     def files(self) -> list[str]:
         return sorted({str(each.file) for definitions in self._devices.values() for each in definitions})
+
+    def _list(self, folder: Path) -> list[Path]:
+        try:
+            return sorted(folder.iterdir())
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        except OSError:
+            self._unread.append(f"{folder} cannot be read by this user")
+            return []
 
     def _read(self, file: Path) -> list[tuple[str, _Definition]]:
         try:
@@ -87,7 +97,7 @@ class Specs:
         if VENDOR.encode() not in text:
             return []
         if file.suffix == ".yaml" and not _CAN_READ_YAML:
-            self._unread.append(f"{file} cannot be read without PyYAML")
+            self._unread.append(f"{file} cannot be read without PyYAML, which lifeboat.recovery.host installs")
             return []
         with suppress(ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
             spec = typed.parse(text) if file.suffix == ".json" else _from_yaml(text)

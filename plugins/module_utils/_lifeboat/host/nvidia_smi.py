@@ -15,6 +15,8 @@ from . import account, commands
 # Without the persistence daemon, each call first brings up every GPU.
 _SECONDS = 15.0
 _NO_PERMISSION = 4
+# A GPU with a corrupted infoROM usually works.
+_USABLE = (0, 14)
 _WSL_FOLDER = "usr/lib/wsl/lib"
 _GPUS = "--query-gpu=index,uuid,driver_version,memory.total,utilization.gpu,name"
 _PROCESSES = "--query-compute-apps=gpu_uuid,pid"
@@ -52,7 +54,7 @@ def gpus(program: str, seconds: float) -> Answer:
         for index, uuid, _driver, memory, load, *name in listed
     )
     fault = None
-    if status != 0 or not devices:
+    if status not in _USABLE or not devices:
         complaint = " ".join([*(", ".join(row) for row in rows if row not in listed), said]).strip()
         fault = one_line(f"nvidia-smi fails: {complaint or f'it lists no GPU, and its status is {status}'}")
     return Answer(devices, _known(listed[0][2]) if listed else None, fault)

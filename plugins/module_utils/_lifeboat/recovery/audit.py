@@ -9,7 +9,7 @@ from contextlib import suppress
 from datetime import datetime, timezone
 from pathlib import Path
 
-from ..core import bounded, typed
+from ..core import bounded, times, typed
 from ..core.durable import private_opener
 from ..core.errors import Failure
 from ..core.text import one_line
@@ -24,7 +24,7 @@ _SHOWN = ("time", "action", "detail")
 
 def timestamp(seconds: float | None = None) -> str:
     moment = datetime.now(timezone.utc) if seconds is None else datetime.fromtimestamp(seconds, timezone.utc)
-    return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
+    return moment.strftime(times.FORM)
 
 
 class Trail:
@@ -41,6 +41,9 @@ class Trail:
                 if last["action"] not in (FINISHED, FAILED, INTERRUPTED):
                     self._append(folder, INTERRUPTED, f"the call before was cut off at or after {last['action']}")
         self._append(folder, action, detail)
+
+    def note_killed_backup(self, folder: Path, since: str) -> None:
+        self._append(folder, INTERRUPTED, f"the call before was cut off in a backup that began at {since}")
 
     def end(self, folder: Path, failure: Failure | None) -> None:
         """A call that did nothing leaves no line, so that a timer does not crowd out what matters."""
@@ -62,7 +65,7 @@ class Trail:
 
 
 def history(folder: Path, most: int = 20) -> list[dict[str, str]]:
-    """Oldest first. Lines that are torn, or of a later format, are passed over."""
+    """Oldest first. Lines that are torn, damaged, or of a later format, are passed over."""
     found: list[dict[str, str]] = []
     for name in FILES:
         with suppress(OSError, Failure):
@@ -75,6 +78,6 @@ def history(folder: Path, most: int = 20) -> list[dict[str, str]]:
 
 def _event_in(line: bytes) -> list[dict[str, str]]:
     with suppress(ValueError, TypeError, KeyError):
-        if (event := typed.parse(line))["format"] == FORMAT:
+        if (event := typed.parse(line))["format"] == FORMAT and times.is_time(event["time"]):
             return [{key: typed.load(str, event[key], key) for key in _SHOWN}]
     return []

@@ -53,7 +53,8 @@ class Supply:
         if request.needs_toolkit and _is_installed(_AMDS_TOOLKIT) and self.gpus is None:
             return None
         for reason, why, commands in self._obstacles(sandbox, request) if request else ():
-            message = f"{sandbox.name} would not get its GPU back after a stop: {why}"
+            when = "if it were started" if container.run_state == STOPPED else "back after a stop"
+            message = f"{sandbox.name} would not get its GPU {when}: {why}"
             return Failure(Code.GPU_UNAVAILABLE, message, reason=reason, commands=commands)
         return None
 
@@ -130,6 +131,12 @@ def check_available(sandbox: Sandbox, container: Container) -> None:
 
 def check_before_stop(sandbox: Sandbox, container: Container) -> None:
     if container.run_state != STOPPED:
+        check_available(sandbox, container)
+
+
+def check_before_start(sandbox: Sandbox, container: Container) -> None:
+    """Where a failed start can be tried again, the engine is the better judge."""
+    if container.run_state == STOPPED and sandbox.owner.failure_can_be_final():
         check_available(sandbox, container)
 
 

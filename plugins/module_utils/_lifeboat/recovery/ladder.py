@@ -14,6 +14,7 @@ from . import (
     dead_ends,
     forwarding,
     gateway_repair,
+    gpu_supply,
     health,
     outage,
     preflight,
@@ -129,6 +130,7 @@ def _start(sandbox: Sandbox, container: Container) -> Failure | None:
         preflight.check_startable(sandbox, container)
     if container.run_state == STOPPED:
         shielding.check_start_keeps_seal(sandbox, container)
+    gpu_supply.check_before_start(sandbox, container)
     # A refusal can wait, since NemoClaw's own remedies need the container running.
     with suppress(Failure):
         shielding.restore_access(sandbox, container.id)

@@ -25,6 +25,10 @@ class Logbook:
 
     @contextmanager
     def kept(self) -> Iterator[None]:
+        # A backup is logged only once it is known to differ, so this is all that a killed one leaves.
+        if (left := progress.read(self._folder)) and left.step == "save":
+            with self.attempting("write the audit trail"):
+                self._trail.note_killed_backup(self._folder, left.since)
         progress.clear(self._folder)
         tally.discard_draft(self._folder)
         failure = None

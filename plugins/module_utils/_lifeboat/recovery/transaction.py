@@ -52,7 +52,8 @@ def begin(
     edits = preflight.plan_edits(sandbox, old, image)
     files = preflight.check_restartable(sandbox, old)
     preflight.check_replaceable(sandbox, old)
-    gpu_supply.check_before_stop(sandbox, old)
+    if run_state_after == RUNNING or old.run_state != STOPPED:
+        gpu_supply.check_available(sandbox, old)
     shielding.drifted(sandbox, old.id)
     scope = preflight.scope_for_replacing(sandbox)
     layout = Layout(files, scope)

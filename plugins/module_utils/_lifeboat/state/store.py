@@ -16,6 +16,7 @@ from pathlib import Path
 from ..core.durable import make_private_folder, sync_folder, synced_file
 from ..core.errors import Code, Failure, host_io
 from ..core.text import printable
+from ..core.times import FORM, is_time
 from ..host.account import nearest_existing
 from .backup import HOLD_FILE, ID_PATTERN, MANIFEST_FILE, SETTINGS_FILE, SUMS_FILE, Backup
 from .capture import Capture, Write
@@ -70,7 +71,7 @@ class Store(Shelf):
         """The ID and time of the newest that is not a safety copy."""
         for backup in self.all():
             with suppress(Failure):
-                if backup.kind != SAFETY and (origin := backup.origin())[0] == self._identity:
+                if backup.kind != SAFETY and (origin := backup.origin())[0] == self._identity and is_time(origin[1]):
                     return {"id": backup.id, "created": origin[1]}
         return None
 
@@ -158,7 +159,7 @@ class Store(Shelf):
             id=f"{self._next_stamp(now)}Z-{kind}",
             kind=kind,
             label=label,
-            created=now.strftime("%Y-%m-%dT%H:%M:%SZ"),
+            created=now.strftime(FORM),
             identity=self._identity,
             host=socket.gethostname(),
             container_id=layout.fs.container.id,
