@@ -13,12 +13,14 @@ from ansible.utils.display import Display
 from ..plugin_utils._inert import inert
 from ..plugin_utils._invocation import repeated_options
 from ..plugin_utils._report import artifacts, collecting, files, table
+from ..plugin_utils._report.advice import Invocation
 from ..plugin_utils._report.merging import merge
 from ..plugin_utils._report.shape import Entry, ReportError
 from ..plugin_utils._report.wording import plain
 
 _SPEC = {
     "reports": {"type": "raw"},
+    "run": {"type": "str"},
     "published": {"type": "bool", "default": False},
     "collected": {"type": "dict", "default": {}},
     "folder": {"type": "str"},
@@ -36,10 +38,12 @@ class ActionModule(ActionBase):  # type: ignore[misc]
             report = merge(_reports(arguments, task_vars or {}))
         except ReportError as error:
             raise AnsibleActionFail(inert(plain(str(error)))) from None
-        options = repeated_options()
-        lines = [*table.lines(report, options), *_save(report, arguments, options)]
+        invocation = Invocation(repeated_options(), arguments["run"])
+        lines = [*table.lines(report, invocation), *_save(report, arguments, invocation)]
         stats = {"data": artifacts.of(report), "per_host": False, "aggregate": False}
-        return inert({"changed": False, "lines": lines, "summary": report["summary"], "ansible_stats": stats})
+        result = inert({"lines": lines, "summary": report["summary"], "ansible_stats": stats})
+        # At -v, Ansible would print the whole report. A failure is raised, and so still shows.
+        return {"changed": False, "_ansible_verbose_override": True, **result}
 
 
 def _reports(arguments: Entry, variables: Entry) -> list[Entry]:
@@ -61,11 +65,11 @@ def _missing(source: str) -> None:
     Display().warning(plain(f"no report matches {source}"))
 
 
-def _save(report: Entry, arguments: Entry, options: list[str]) -> list[str]:
+def _save(report: Entry, arguments: Entry, invocation: Invocation) -> list[str]:
     if not arguments["folder"]:
         return []
     try:
-        data, page = files.write(report, Path(arguments["folder"]), options, cumulative=arguments["cumulative"])
+        data, page = files.write(report, Path(arguments["folder"]), invocation, cumulative=arguments["cumulative"])
     except (OSError, ReportError) as error:
         line = plain(f"The report was not written to {arguments['folder']}: {error}")
         Display().warning(line)

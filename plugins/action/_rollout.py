@@ -18,6 +18,7 @@ from ..plugin_utils._fleet import schedule
 from ..plugin_utils._fleet.entries import Host
 from ..plugin_utils._fleet.variables import plain, read_host, run_of
 from ..plugin_utils._inert import inert
+from ..plugin_utils._invocation import is_local
 from ..plugin_utils._report.model import build
 
 State = dict[str, Any]
@@ -31,19 +32,23 @@ class ActionModule(ActionBase):  # type: ignore[misc]
     _requires_connection = False
 
     def run(self, tmp: None = None, task_vars: Any = None) -> dict[str, Any]:
+        # At -v, Ansible would print the whole report. A failure is raised, and so still shows.
+        return {"changed": False, "_ansible_verbose_override": True, **self._step(task_vars)}
+
+    def _step(self, task_vars: Any) -> dict[str, Any]:
         self._variables, arguments = task_vars, self._task.args
         if arguments["step"] == "begin":
             try:
-                return {"changed": False, "state": self._begin(arguments["goal"], arguments["audience"])}
+                return {"state": self._begin(arguments["goal"], arguments["audience"])}
             except ValueError as mistake:
                 raise AnsibleActionFail(str(mistake)) from None
         state = plain(task_vars["hostvars"]["localhost"]["__lifeboat_rollout"])
         if arguments["step"] == "advance":
-            return {"changed": False, "state": self._advance(state, arguments["stage"])}
+            return {"state": self._advance(state, arguments["stage"])}
         if arguments["step"] == "entry":
             (host,) = self._hosts(state, [task_vars["inventory_hostname"]])
-            return {"changed": False, "entry": inert(host.entry(run_of(state)))}
-        return {"changed": False, **inert(self._tally(state, is_finished=arguments["step"] == "finish"))}
+            return {"entry": inert(host.entry(run_of(state)))}
+        return dict(inert(self._tally(state, is_finished=arguments["step"] == "finish")))
 
     def _hosts(self, state: State, names: list[str]) -> list[Host]:
         return [read_host(run_of(state), name, self._variables["hostvars"][name]) for name in names]
@@ -60,6 +65,7 @@ class ActionModule(ActionBase):  # type: ignore[misc]
         names = plain(self._variables["ansible_play_hosts"])
         state: State = {"id": secrets.token_hex(6), "playbook": goal, "check_mode": bool(self._task.check_mode)}
         state.update(started=_now(), halted=None, audience=plain(audience), hosts=names, batch=1, passed=0, failed=[])
+        state["is_local"] = is_local() and len(self._variables["groups"]["all"]) <= 1
         hosts = self._hosts(state, names)
         queue = [] if goal == "status" else schedule.line_up(hosts)
         rules = schedule.Rules.of({name: self._setting(name) for name in schedule.VARIABLES}, len(queue))

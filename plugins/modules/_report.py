@@ -15,6 +15,9 @@ options:
   reports:
     description: Reports, files, folders or globs. With none at all, the report in O(folder) is taken.
     type: raw
+  run:
+    description: The ID of the run that the options of this command line were given to.
+    type: str
   published:
     description: Whether to add the reports in variables that earlier jobs published.
     type: bool

@@ -10,11 +10,26 @@ import yaml
 from ansible import constants, context
 from ansible.parsing.splitter import parse_kv
 
+from ..module_utils._lifeboat.core.text import redact
 from ._report.artifacts import PREFIX
 
-# The first two can hold a credential. The others say what to report on.
-_LEFT_OUT = ("lifeboat_sandboxes", "lifeboat_options", "lifeboat_reports", "lifeboat_collect")
+# How their names begin. The first three can hold a credential. The others say what to report on.
+_LEFT_OUT = (
+    "lifeboat_sandboxes",
+    "lifeboat_options",
+    "lifeboat_watch_",
+    "lifeboat_reports",
+    "lifeboat_collect",
+    PREFIX,
+)
+# It is gone after the run, and holds the back-off that a run by hand is to pass by.
+_FILE_OF_A_UNIT = "/lifeboat/watch/run/variables.json"
 _SIMPLE = re.compile(r"[\w.,:/@%~+-]*")
+
+
+def is_local() -> bool:
+    """As ansible-pull and the units of the role watch run a playbook."""
+    return bool(context.CLIARGS.get("connection") == "local")
 
 
 def repeated_options() -> list[str]:
@@ -36,13 +51,16 @@ def repeated_options() -> list[str]:
 
 def _settings(argument: str) -> Iterator[str]:
     if argument.startswith("@"):
-        yield argument
+        if not argument.endswith(_FILE_OF_A_UNIT):
+            yield argument
         return
     try:
         variables = yaml.safe_load(argument) if argument.startswith("{") else parse_kv(argument)
     except yaml.YAMLError:
         return
     for key, value in variables.items():
-        if str(key).startswith("lifeboat_") and key not in _LEFT_OUT and not key.startswith(PREFIX):
+        if str(key).startswith("lifeboat_") and not key.startswith(_LEFT_OUT):
             is_simple = isinstance(value, str) and _SIMPLE.fullmatch(value)
-            yield f"{key}={value}" if is_simple else json.dumps({key: value}, default=str)
+            setting = f"{key}={value}" if is_simple else json.dumps({key: value}, default=str)
+            if redact(setting) == setting:
+                yield setting

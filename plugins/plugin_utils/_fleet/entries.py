@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .._report.model import NEEDING_SOMEONE, outcome_of_parts
+from .._report.shape import salvaged
 from .results import Error, Result, calls_of, error, error_of, unreachable
 
 _COME_BACK_LATER = ("sandbox-busy", "shields-timer-running", "backing-off", "gpu-busy")
 # A failure after nothing but these has done no harm that another host could share.
 _HARMLESS = ("save",)
-_DIAGNOSED = ("gateway", "kind", "agent", "container_id", "healthy", "error", "progress", "repairs", "last_backup")
+_DIAGNOSED = ("gateway", "kind", "agent", "container_id", "healthy", "error")
 
 # The position of a sandbox's target and, where the target names none, the sandbox's name and gateway.
 Key = tuple[int, "str | None", "str | None"]
@@ -24,6 +25,8 @@ class Run:
     goal: str
     check_mode: bool
     halted: str | None = None
+    # Whether its one host ran it for itself, with no inventory to give it a name.
+    is_local: bool = False
 
 
 @dataclass
@@ -35,6 +38,8 @@ class Host:
     batch: int | None = None
     is_offline: bool = False
     is_lost: bool = False
+    # Whether it may have sandboxes that were not asked about.
+    partial: bool = False
     users: list[str] = field(default_factory=list)
     problems: list[Error] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -86,7 +91,7 @@ class Host:
         return has_problems or any(_falls_short(self.sandboxes[key], goal) for key in concerned)
 
     def entry(self, run: Run) -> dict[str, Any]:
-        keys = ("name", "hostname", "platform", "gpu", "batch", "users", "problems", "notes", "outcome")
+        keys = ("name", "hostname", "platform", "gpu", "batch", "users", "partial", "problems", "notes", "outcome")
         sandboxes = [
             {
                 **{key: value for key, value in sandbox.items() if key != "gaps"},
@@ -94,7 +99,12 @@ class Host:
             }
             for sandbox in self.sandboxes.values()
         ]
-        return {**{key: getattr(self, key) for key in keys}, "run": run.id, "sandboxes": sandboxes}
+        return {
+            **{key: getattr(self, key) for key in keys},
+            "run": run.id,
+            "self_named": run.is_local,
+            "sandboxes": sandboxes,
+        }
 
     @property
     def results(self) -> list[dict[str, Any]]:
@@ -134,9 +144,11 @@ def diagnosed(name: str, look: Result) -> Host:
     if why := unreachable(calls):
         return offline(host, why)
     if not calls:
+        host.partial = True
         host.notes.append("no sandbox was chosen on it, so it was not contacted")
     for call in calls:
         subject = call.get("__lifeboat_subject")
+        host.partial |= bool(subject and subject["name"] is not None)
         if not call.get("failed"):
             _take_findings(host, call)
         elif subject and subject["name"] is not None:
@@ -151,11 +163,12 @@ def diagnosed(name: str, look: Result) -> Host:
 
 def _take_findings(host: Host, call: Result) -> None:
     facts = call["host"]
-    host.hostname, host.platform, host.gpu = (facts.get(key) for key in ("hostname", "platform", "gpu"))
+    sound, damage = salvaged(facts, ["gpu"])
+    host.hostname, host.platform, host.gpu = facts.get("hostname"), facts.get("platform"), sound["gpu"]
     host.users += [] if facts["user"] in host.users else [facts["user"]]
     problems = ({**problem, "user": facts["user"]} for problem in facts["problems"])
     host.problems += [problem for problem in problems if problem not in host.problems]
-    host.notes += [note for note in notes_of(facts) if note not in host.notes]
+    host.notes += [note for note in (*notes_of(facts), *damage) if note not in host.notes]
     for found in call["sandboxes"]:
         key = key_of(call["__lifeboat_subject"], found)
         host.sandboxes[key] = described(found)
@@ -175,14 +188,15 @@ def described(found: Result) -> dict[str, Any]:
         outcome = "planned"
     else:
         outcome = outcome_of(found["error"]) if found.get("error") else "needs_operator"
+    sound, damage = salvaged(found)
     return {
         **{key: found.get(key) for key in ("name", "user", *_DIAGNOSED)},
+        **sound,
         "error": None if is_sound else found.get("error"),
         "outcome": outcome,
         "plan": plan,
         "layers": [{key: layer[key] for key in ("name", "status", "detail")} for layer in found.get("layers", ())],
-        "notes": notes_of(found),
-        "history": list(found.get("history") or ()),
+        "notes": [*notes_of(found), *damage],
         "actions": [],
         "gaps": None,
         "seconds": None,

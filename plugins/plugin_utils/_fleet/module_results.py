@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .._report.model import offline
-from .._report.shape import Entry, ReportError, is_list
+from .._report.shape import Entry, ReportError, is_list, salvaged
 from .entries import described, notes_of
 from .results import Result, error_of, unreachable
 
@@ -47,4 +47,4 @@ def _sandbox(found: Result) -> Entry:
     if "outcome" in found:
         return dict(found)
     derived = described(found)
-    return {**found, "outcome": derived["outcome"], "notes": derived["notes"]}
+    return {**found, **salvaged(found)[0], "outcome": derived["outcome"], "notes": derived["notes"]}

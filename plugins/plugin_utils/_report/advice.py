@@ -14,6 +14,8 @@ _MENTION = re.compile(r"\bthe `?(recover|recreate|status|start|stop|host|watch)`
 # Not the name of an option, nor `option: value`.
 _HOST_COMMAND = re.compile(r"(?!ansible)[a-z][\w.-]* ")
 _REPEATABLE = ("recover", "recreate", "start", "stop")
+# Whom one run chose, and what it was allowed to do to them.
+_OF_ONE_RUN = re.compile(r'(\{")?lifeboat_(names|all|image|force|allow_rebuild)\b')
 # Ansible evaluates what follows -e, so nothing else may go there.
 _WORD = re.compile(r"\w[\w.@-]*", re.ASCII)
 
@@ -27,6 +29,25 @@ class Advice:
     command: str = ""
 
 
+@dataclass(frozen=True)
+class Invocation:
+    """The options that commands repeat, and the run that they were given to, if this process made one."""
+
+    options: Sequence[str] = ()
+    run: str | None = None
+
+    def adapted(self, playbook: str, run: Entry, *, names_sandbox: bool) -> tuple[str, tuple[str, ...]]:
+        """The playbook and options for a finding of `run`. Another run's image and choice of sandboxes are unknown."""
+        if run["id"] == self.run:
+            return playbook, tuple(self.options)
+        is_guess = playbook == "recreate" or (playbook in ("start", "stop") and not names_sandbox)
+        dropped = {index for index, word in enumerate(self.options) if _OF_ONE_RUN.match(word)}
+        return "status" if is_guess else playbook, tuple(_without_settings(self.options, dropped))
+
+
+NO_OPTIONS = Invocation()
+
+
 def playbook_command(playbook: str, hosts: Sequence[str], options: Sequence[str]) -> str:
     limit = ["--limit", ",".join(hosts)] if any(hosts) else []
     return shlex.join(["ansible-playbook", f"lifeboat.recovery.{playbook}", *limit, *options])
@@ -36,9 +57,10 @@ def playbook_of(run: Entry, otherwise: str = "status") -> str:
     return str(run["playbook"]) if run["playbook"] in _REPEATABLE else otherwise
 
 
-def advise(host: Entry, sandbox: Entry | None, error: Entry | None, run: Entry, options: Sequence[str]) -> Advice:
+def advise(host: Entry, sandbox: Entry | None, error: Entry | None, run: Entry, invocation: Invocation) -> Advice:
     def command(playbook: str, settings: str = "") -> str:
         chosen = _choosing(host, sandbox) if sandbox and playbook not in ("host", "watch") else []
+        playbook, options = invocation.adapted(playbook, run, names_sandbox=bool(chosen))
         return playbook_command(playbook, [host["name"]], _last_wins([*options, *chosen, *settings.split()]))
 
     if sandbox and sandbox["outcome"] == "planned" and (sandbox["plan"] != ["save"] or not error):
@@ -74,8 +96,12 @@ def _last_wins(words: list[str]) -> list[str]:
     """Without each `-e name=value` that a later one overrides."""
     names = {index: word.partition("=")[0] for index, word in enumerate(words) if index and words[index - 1] == "-e"}
     last = {name: index for index, name in names.items()}
-    overridden = {index for index, name in names.items() if last[name] != index}
-    return [word for index, word in enumerate(words) if not overridden & {index, index + 1}]
+    return _without_settings(words, {index for index, name in names.items() if last[name] != index})
+
+
+def _without_settings(words: Sequence[str], positions: set[int]) -> list[str]:
+    """Each goes with the `-e` before it."""
+    return [word for index, word in enumerate(words) if not positions & {index, index + 1}]
 
 
 def _choosing(host: Entry, sandbox: Entry) -> list[str]:

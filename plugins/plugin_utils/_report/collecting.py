@@ -15,6 +15,7 @@ from .shape import Entry, ReportError
 from .wording import when
 
 _STALE = timedelta(days=1)
+_WATCH = "Run `ansible-playbook lifeboat.recovery.watch`."
 
 
 def reports_of(collected: Mapping[str, Any]) -> Iterator[Entry]:
@@ -47,18 +48,20 @@ def _own_report(name: str, user: str | None, call: Entry, now: Entry) -> Entry:
     own = hosts if len(hosts) == 1 else [host for host in hosts if host["name"] in (name, "localhost")]
     if not own:
         raise ReportError(f"{call['source']} is about other hosts")
-    host = {**own[0], "name": name}
-    if user:
-        host.update(users=[user], problems=[{"user": user, **problem} for problem in host["problems"]])
+    host = {**own[0], "name": name, "self_named": False}
     last = time_of(next(run for run in report["runs"] if run["id"] == host["run"]))
     if time_of(now) - last > _STALE:
-        host["notes"].append(f"its last run{f' for {user}' if user else ''} was at {when(last.isoformat())}")
+        message = f"its last run{f' for {user}' if user else ''} was at {when(last.isoformat())}"
+        host["problems"].append({"code": "report-stale", "layer": "host", "msg": message, "hint": _WATCH})
+        host["outcome"] = "needs_operator"
+    if user:
+        host.update(users=[user], problems=[{"user": user, **problem} for problem in host["problems"]])
     return build(report["runs"], [host])
 
 
 def _problem(call: Entry, why: str) -> Entry:
     if "content" not in call and "file not found" in why.lower():
-        code, hint = "report-missing", "Run `ansible-playbook lifeboat.recovery.watch`."
+        code, hint = "report-missing", _WATCH
     else:
         code, hint = "report-unreadable", "Run `ansible-playbook lifeboat.recovery.status`."
     return {"code": code, "layer": "host", "msg": one_line(why), "hint": hint}

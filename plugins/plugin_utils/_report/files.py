@@ -6,12 +6,13 @@ import fcntl
 import glob
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from ...module_utils._lifeboat.core.durable import make_private_folder, private_opener, replace_file
 from . import page
+from .advice import NO_OPTIONS, Invocation
 from .merging import merge
 from .model import checked
 from .shape import Entry, ReportError, is_list
@@ -21,7 +22,7 @@ JSON, PAGE = "report.json", "report.html"
 
 
 def write(
-    report: Entry, folder: str | Path, options: Sequence[str] = (), *, cumulative: bool = False
+    report: Entry, folder: str | Path, invocation: Invocation = NO_OPTIONS, *, cumulative: bool = False
 ) -> tuple[Path, Path]:
     """Returns the JSON and the page, which runs that write at once leave as a matching pair."""
     folder = _expanded(folder)
@@ -31,7 +32,7 @@ def write(
         if cumulative and (folder / JSON).exists():
             report = merge([read(folder / JSON), report])
         replace_file(folder / JSON, json.dumps(report).encode() + b"\n")
-        replace_file(folder / PAGE, page.render(report, options).encode())
+        replace_file(folder / PAGE, page.render(report, invocation).encode())
     return folder / JSON, folder / PAGE
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import socket
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from functools import reduce
@@ -27,7 +27,7 @@ def merge(reports: Sequence[Entry]) -> Entry:
     name_of = _namer(entries)
     sightings: dict[str, list[Entry]] = defaultdict(list)
     for host in entries:
-        sightings[name_of(host)] += _by_run({**host, "name": name_of(host)})
+        sightings[name_of(host)] += _by_run({**host, "name": name_of(host), "self_named": _is_self_named(host)})
     hosts = [
         reduce(_updated, sorted(seen, key=lambda host: (time_of(runs[host["run"]]), host["run"])))
         for seen in sightings.values()
@@ -36,14 +36,13 @@ def merge(reports: Sequence[Entry]) -> Entry:
     return build([run for run in runs.values() if run["id"] in used or not hosts], hosts)
 
 
+def _is_self_named(host: Entry) -> bool:
+    return bool(host["name"] == "localhost" or (host["self_named"] and host["name"] == host["hostname"]))
+
+
 def _namer(hosts: Sequence[Entry]) -> Callable[[Entry], str]:
     """A host that heals itself goes by `localhost` or by its hostname, and an inventory may know it by another name."""
-    size_of_run = Counter(run for run, _name in {(host["run"], host["name"]) for host in hosts})
-    listed = {
-        (host["hostname"], host["name"])
-        for host in hosts
-        if host["name"] != "localhost" and (host["name"] != host["hostname"] or size_of_run[host["run"]] > 1)
-    }
+    listed = {(host["hostname"], host["name"]) for host in hosts if not _is_self_named(host)}
     names_by_hostname = defaultdict(list)
     for hostname, name in listed:
         names_by_hostname[hostname].append(name)
@@ -74,17 +73,21 @@ def _by_run(host: Entry) -> Iterator[Entry]:
 def _updated(old: Entry, new: Entry) -> Entry:
     """The newer entry, and what the older one knows that the newer run could not see."""
     is_offline = new["outcome"] == "offline"
-    saw_nothing = is_offline or (new["problems"] and not new["sandboxes"])
+    is_uncontacted = new["partial"] and not (new["users"] or new["problems"] or new["sandboxes"])
+    saw_nothing = is_offline or is_uncontacted or (new["problems"] and not new["sandboxes"])
     users = _users(new)
 
     def is_unseen(part: Entry) -> bool:
         return bool(users) and part.get("user") not in (None, *users)
 
-    sandboxes = [sandbox for sandbox in old["sandboxes"] if saw_nothing or is_unseen(sandbox)]
+    def is_left_out(sandbox: Entry) -> bool:
+        return bool(new["partial"]) and not any(_are_same(sandbox, other) for other in new["sandboxes"])
+
+    sandboxes = [sandbox for sandbox in old["sandboxes"] if saw_nothing or is_unseen(sandbox) or is_left_out(sandbox)]
     problems = [
         {"run": old["run"], **problem}
         for problem in old["problems"]
-        if problem["code"] != "host-offline" and (is_offline or is_unseen(problem))
+        if is_uncontacted or (problem["code"] != "host-offline" and (is_offline or is_unseen(problem)))
     ]
     if old["run"] == new["run"]:
         problems = [problem for problem in problems if problem["run"] != new["run"]]
@@ -93,11 +96,18 @@ def _updated(old: Entry, new: Entry) -> Entry:
     is_about_others = users and _users(old) and users.isdisjoint(_users(old))
     return {
         **new,
+        "partial": new["partial"] or (old["partial"] and bool(sandboxes)),
+        "self_named": new["self_named"] and old["self_named"],
         "notes": list(dict.fromkeys([*new["notes"], *(old["notes"] if is_about_others else ())])),
         **{key: new[key] or old[key] for key in ("hostname", "platform", "gpu") if saw_nothing},
         **{key: new[key] + kept[key] for key in _PARTS},
         "outcome": worst([new["outcome"], outcome_of_parts(kept)]),
     }
+
+
+def _are_same(one: Entry, other: Entry) -> bool:
+    """A call that failed may know a sandbox by its name alone."""
+    return all(None in (one[key], other[key]) or one[key] == other[key] for key in ("name", "user", "gateway"))
 
 
 def _users(host: Entry) -> set[str]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import hashlib
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
 from . import wording
+from .advice import NO_OPTIONS, Invocation
 from .merging import time_of
 from .model import OUTCOMES
 from .rows import rows
@@ -25,14 +25,14 @@ _LABELS = {
 }
 
 
-def render(report: Entry, options: Sequence[str] = ()) -> str:
+def render(report: Entry, invocation: Invocation = NO_OPTIONS) -> str:
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, finalize=_shown, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters.update(
         when=wording.when, progress=wording.progress, counted=wording.counted, age=_age, prose=_prose
     )
-    style, script, all_rows = _asset("page.css"), _asset("page.js"), rows(report, options)
+    style, script, all_rows = _asset("page.css"), _asset("page.js"), rows(report, invocation)
     return environment.from_string(re.sub(r"\n +", "\n", _asset("page.html.j2"))).render(
         report=report,
         rows=all_rows,

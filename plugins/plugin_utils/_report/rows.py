@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from . import wording
-from .advice import Advice, advise, has_repair, playbook_of
+from .advice import NO_OPTIONS, Advice, Invocation, advise, has_repair, playbook_of
 from .model import OUTCOMES, outcome_of_problem, worst
 from .shape import Entry, moment
 
@@ -55,13 +55,13 @@ class Row:
         return playbook_of(self.run, otherwise="recover").capitalize()
 
 
-def rows(report: Entry, options: Sequence[str] = ()) -> list[Row]:
+def rows(report: Entry, invocation: Invocation = NO_OPTIONS) -> list[Row]:
     runs = {run["id"]: run for run in report["runs"]}
-    found = [row for host in report["hosts"] for row in _with_notes(list(_rows_of(host, runs, options)))]
+    found = [row for host in report["hosts"] for row in _with_notes(list(_rows_of(host, runs, invocation)))]
     return sorted(found, key=lambda row: OUTCOMES.index(row.outcome))
 
 
-def _rows_of(host: Entry, runs: dict[str, Entry], options: Sequence[str]) -> Iterator[Row]:
+def _rows_of(host: Entry, runs: dict[str, Entry], invocation: Invocation) -> Iterator[Row]:
     told = {(sandbox["error"]["code"], sandbox["error"]["msg"]) for sandbox in host["sandboxes"] if sandbox["error"]}
     for problem in host["problems"]:
         if (problem["code"], problem["msg"]) in told:
@@ -69,12 +69,12 @@ def _rows_of(host: Entry, runs: dict[str, Entry], options: Sequence[str]) -> Ite
         run = runs[problem.get("run", host["run"])]
         # No problem is worse than its host.
         outcome = max(outcome_of_problem(problem), host["outcome"], key=OUTCOMES.index)
-        yield Row(host, run, outcome, error=problem, advice=advise(host, None, problem, run, options))
+        yield Row(host, run, outcome, error=problem, advice=advise(host, None, problem, run, invocation))
     for sandbox in host["sandboxes"]:
         run, error = runs[sandbox["run"]], sandbox["error"]
         if sandbox["outcome"] == "stopped":
             error = None
-        advice = advise(host, sandbox, error, run, options)
+        advice = advise(host, sandbox, error, run, invocation)
         yield Row(host, run, sandbox["outcome"], _label(host, sandbox), sandbox, error, advice, sandbox["notes"])
     is_unexplained = host["outcome"] != worst(sandbox["outcome"] for sandbox in host["sandboxes"])
     if not host["problems"] and (is_unexplained or not host["sandboxes"]):

@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timezone
 from typing import Any
 
+from ...module_utils._lifeboat.core.text import one_line
+
 OUTCOMES = ("needs_operator", "rolled_back", "deferred", "planned", "offline", "repaired", "stopped", "healthy")
 
 Entry = dict[str, Any]
@@ -47,6 +49,10 @@ def _flag(value: Any, where: str) -> bool:
     if not isinstance(value, bool):
         raise _wrong(value, where, "true or false")
     return value
+
+
+def _flag_or_false(value: Any, where: str) -> bool:
+    return value is not None and _flag(value, where)
 
 
 def check_time(value: Any, where: str) -> str:
@@ -98,6 +104,14 @@ _error = _record(
     msg=_text,
     hint=_TEXT,
 )
+# What a host reads from its files and drivers, and a report can do without.
+_DISPENSABLE = {
+    "progress": _maybe(_record(step=_TEXT, since=_TIME, bytes=_NUMBER)),
+    "history": _list(_record(time=check_time, action=_text, detail=_TEXT)),
+    "repairs": _maybe(_record(succeeded=_number, failed=_number)),
+    "last_backup": _maybe(_record(id=_text, created=check_time)),
+}
+_gpu = _maybe(_record(devices=_list(_record(name=_TEXT)), driver=_TEXT, cdi=_maybe(_record(state=_TEXT))))
 _sandbox = _record(
     name=_text,
     user=_TEXT,
@@ -114,10 +128,7 @@ _sandbox = _record(
     error=_maybe(_error),
     layers=_list(_record(name=_text, status=_text, detail=_TEXT)),
     notes=_TEXTS,
-    progress=_maybe(_record(step=_TEXT, since=_TIME, bytes=_NUMBER)),
-    history=_list(_record(time=check_time, action=_text, detail=_TEXT)),
-    repairs=_maybe(_record(succeeded=_number, failed=_number)),
-    last_backup=_maybe(_record(id=_text, created=check_time)),
+    **_DISPENSABLE,
 )
 check_host = _record(
     name=_text,
@@ -125,9 +136,11 @@ check_host = _record(
     run=_TEXT,
     outcome=_maybe(_outcome),
     platform=_TEXT,
-    gpu=_maybe(_record(devices=_list(_record(name=_TEXT)), driver=_TEXT, cdi=_maybe(_record(state=_TEXT)))),
+    gpu=_gpu,
     batch=_NUMBER,
     users=_TEXTS,
+    partial=_flag_or_false,
+    self_named=_flag_or_false,
     problems=_list(_error),
     notes=_TEXTS,
     sandboxes=_list(_sandbox),
@@ -136,3 +149,15 @@ check_hosts = _list(check_host)
 check_runs = _list(
     _record(id=_text, playbook=_TEXT, check_mode=_maybe(_flag), started=check_time, finished=_TIME, halted=_TEXT)
 )
+
+
+def salvaged(found: Mapping[str, Any], keys: Sequence[str] = tuple(_DISPENSABLE)) -> tuple[Entry, list[str]]:
+    """Those fields, each empty if it is damaged, and a note for each that is."""
+    checks, fields, notes = {**_DISPENSABLE, "gpu": _gpu}, {}, []
+    for key in keys:
+        try:
+            fields[key] = checks[key](found.get(key), key)
+        except ReportError as error:
+            fields[key] = checks[key](None, key)
+            notes.append(one_line(f"its {key} is left out: {error}"))
+    return fields, notes

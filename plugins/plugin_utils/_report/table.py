@@ -7,7 +7,7 @@ from itertools import groupby
 
 from ...module_utils._lifeboat.core.text import some_of
 from . import wording
-from .advice import playbook_command, playbook_of
+from .advice import NO_OPTIONS, Invocation, playbook_command, playbook_of
 from .rows import Row, rows
 from .shape import Entry
 
@@ -19,8 +19,7 @@ _SETTLED = ("repaired", "stopped", "healthy")
 _INDENT = "    "
 
 
-def lines(report: Entry, options: Sequence[str] = ()) -> list[str]:
-    """`options` are added to each playbook command, such as the inventory."""
+def lines(report: Entry, invocation: Invocation = NO_OPTIONS) -> list[str]:
     summary = report["summary"]
     heading = [f"{wording.verdict(report)}."]
     if summary["hosts"]["total"] > 1:
@@ -31,7 +30,7 @@ def lines(report: Entry, options: Sequence[str] = ()) -> list[str]:
             heading.append(f"The rollout{which} halted: {run['halted']}")
     if any(run["check_mode"] for run in report["runs"]):
         heading.append("Check mode: what is planned was not done.")
-    return [wording.plain(line) for line in (*heading, *_body(rows(report, options), options))]
+    return [wording.plain(line) for line in (*heading, *_body(rows(report, invocation), invocation))]
 
 
 def lines_of_one_host(report: Entry) -> list[str]:
@@ -41,7 +40,7 @@ def lines_of_one_host(report: Entry) -> list[str]:
     return [wording.plain(line) for line in _body(all_rows, with_hosts=False)]
 
 
-def _body(all_rows: Sequence[Row], options: Sequence[str] = (), *, with_hosts: bool = True) -> Iterator[str]:
+def _body(all_rows: Sequence[Row], invocation: Invocation = NO_OPTIONS, *, with_hosts: bool = True) -> Iterator[str]:
     by_outcome = groupby(filter(_is_worth_a_line, all_rows), lambda row: row.outcome)
     groups = [_fold(list(alike)) for _outcome, alike in by_outcome]
     titles = ("HOST", "SANDBOX") if with_hosts else ("SANDBOX",)
@@ -60,8 +59,14 @@ def _body(all_rows: Sequence[Row], options: Sequence[str] = (), *, with_hosts: b
         if folded:
             yield _counted(folded, bool(shown))
         if waiting := [row for row in (*shown, *folded) if row.outcome == "offline"] or _halted(folded):
-            command = playbook_command(playbook_of(waiting[0].run), _names(waiting), options)
-            yield f"{_INDENT}next: {command}"
+            yield from (f"{_INDENT}next: {command}" for command in _commands_to_repeat(waiting, invocation))
+
+
+def _commands_to_repeat(waiting: list[Row], invocation: Invocation) -> Iterator[str]:
+    alike: dict[tuple[str, tuple[str, ...]], list[Row]] = {}
+    for row in waiting:
+        alike.setdefault(invocation.adapted(playbook_of(row.run), row.run, names_sandbox=False), []).append(row)
+    return (playbook_command(playbook, _names(some), options) for (playbook, options), some in alike.items())
 
 
 def _cells(row: Row) -> tuple[str, ...]:

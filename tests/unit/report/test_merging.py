@@ -61,7 +61,7 @@ def test_one_owners_run_leaves_what_is_known_of_the_others():
 def test_hosts_that_heal_themselves_are_told_apart_and_matched_to_the_inventory():
     inventory = report(host("one.example", BROKEN, hostname="one"), host("two.example", BROKEN, hostname="two"))
     own = [
-        report(host(name, sandbox(), hostname=hostname), minute=minute)
+        report(host(name, sandbox(), hostname=hostname, self_named=True), minute=minute)
         for minute, (name, hostname) in enumerate([("localhost", "one"), ("two", "two"), ("localhost", "three")], 1)
     ]
     here = report(host("localhost", hostname=socket.gethostname()), minute=9)
@@ -73,6 +73,24 @@ def test_hosts_that_heal_themselves_are_told_apart_and_matched_to_the_inventory(
 def test_hosts_of_an_inventory_stay_apart_although_they_share_a_hostname():
     clones = report(host("ubuntu", BROKEN, hostname="ubuntu"), host("ws2", hostname="ubuntu"))
     assert outcomes(clones, report(host("c"), minute=1)).keys() == {"ubuntu", "ws2", "c"}
+
+
+def test_a_host_alone_in_its_slice_is_not_taken_for_its_clone():
+    slices = report(host("ws", BROKEN, hostname="ws")), report(host("ws2", hostname="ws"), minute=1)
+    assert outcomes(*slices) == {"ws": ["needs_operator", "needs_operator"], "ws2": ["healthy"]}
+
+
+def test_a_run_that_chose_by_name_leaves_what_is_known_of_the_other_sandboxes():
+    both = report(host("a", BROKEN, {**BROKEN, "name": "y"}))
+    one = report(host("a", sandbox("repaired"), partial=True), minute=5)
+    assert outcomes(both, one) == {"a": ["needs_operator", "needs_operator", "repaired"]}
+    assert merge(both, one, report(host("a", sandbox()), minute=9))["summary"]["outcome"] == "healthy"
+
+
+def test_a_host_that_was_not_contacted_stays_as_it_was():
+    old = report(host("a", BROKEN), host("b", problems=[OFFLINE]))
+    skipped = report(host("a", partial=True), host("b", partial=True), minute=5)
+    assert outcomes(old, skipped) == {"a": ["needs_operator", "needs_operator"], "b": ["offline"]}
 
 
 def test_the_end_of_a_run_replaces_its_report_from_under_way():

@@ -3,6 +3,7 @@
 import json
 import shlex
 import sys
+from datetime import datetime, timezone
 
 import jsonschema
 import pytest
@@ -42,7 +43,9 @@ def test_the_role_needs_no_host_and_writes_in_check_mode_without_a_change(contro
     play = {"hosts": "all", "gather_facts": False, "become": True, "roles": ["lifeboat.recovery.report"]}
     controller.file("play.yml", [{**play, "vars": {"lifeboat_reports": sources}}])
     given = ["-i", "hosts.yml", "-e", "lifeboat_allow_recreate=false ansible_password=hunter2 lifeboat_names=x,y"]
-    done = controller.run("ansible-playbook", "play.yml", "--check", *given, "-e", '{"lifeboat_options": {"a": 1}}')
+    done = controller.run(
+        "ansible-playbook", "play.yml", "--check", "-v", *given, "-e", '{"lifeboat_options": {"a": 1}}'
+    )
 
     assert outcomes(controller.written()) == {"a": "needs_operator", "b": "healthy", "c": "healthy"}
     (lines,) = messages(done)
@@ -53,6 +56,7 @@ def test_the_role_needs_no_host_and_writes_in_check_mode_without_a_change(contro
     ]
     assert lines[-1] == f"Report: {controller.reports}/report.html and report.json"
     assert done.stdout.count("changed=0") == 2
+    assert '"ansible_stats"' not in done.stdout
     assert "no report matches none/*.json" in done.stderr
 
 
@@ -76,8 +80,9 @@ def test_a7_slices_merge_through_their_artifacts_and_a_bad_folder_loses_nothing(
 
 
 def test_it_collects_from_hosts_that_heal_themselves(controller):
-    controller.file("sick/report.json", report(host("localhost", BROKEN, hostname="laptop")))
-    controller.file("well/report.json", report(host("localhost", sandbox(), hostname="laptop"), minute=1))
+    now = datetime.now(timezone.utc).isoformat()
+    controller.file("sick/report.json", report(host("localhost", BROKEN, hostname="laptop"), finished=now))
+    controller.file("well/report.json", report(host("localhost", sandbox(), hostname="laptop"), minute=1, finished=now))
     controller.file("garbled/report.json", "{{ 7*7 }}")
     local = {"ansible_connection": "local", "ansible_python_interpreter": sys.executable}
     hosts = {name: {**local, "lifeboat_collect_dir": f"~/{name}"} for name in ("sick", "well", "garbled", "new")}
@@ -94,7 +99,6 @@ def test_it_collects_from_hosts_that_heal_themselves(controller):
         "well": [],
     }
     assert list(outcomes(written).values()) == [*["needs_operator"] * 3, "offline", "healthy"]
-    assert written["hosts"][-1]["notes"] == ["its last run was at 2026-03-02 09:02 UTC"]
 
 
 @pytest.mark.sweep("report-mistakes", share=0)
