@@ -54,6 +54,11 @@ def test_the_page_lists_a_runs_actions_only_if_the_timeline_lacks_them(tmp_path)
     assert (shown(-5), shown(0)) == (True, False)
 
 
+def test_the_page_says_that_there_is_no_backup_only_where_that_is_known(tmp_path):
+    hosts = host("ws1", sandbox(repairs={"succeeded": 0, "failed": 0})), host("ws2", sandbox())
+    assert write(report(*hosts), tmp_path)[1].read_text().count(">none</td>") == 1
+
+
 def test_a7_hostile_text_adds_nothing_to_the_pages_markup(tmp_path):
     page = Page(write(hostile_report('"><img src=x>'), tmp_path)[1])
     tags = [tag for tag, _attributes in page.tags]
