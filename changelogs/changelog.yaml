@@ -42,9 +42,11 @@ releases:
         - Add the filters ``lifeboat_summary``, ``lifeboat_select``, ``lifeboat_merge`` and ``lifeboat_metrics``, and the
           inventory plugin ``report``.
         - sandbox_info - return the platform and its GPUs, and each sandbox's history, repairs, last backup and progress.
+        - sandbox_info - report ``sandbox-busy``, and no layers, while another run is at a step.
         - Keep an audit trail on each host, and add the option ``backoff``.
-        - A GPU sandbox is not stopped while the host could not give its GPU back, unless ``check_gpu`` is false. A busy GPU
-          defers a planned recreate, unless ``allow_busy_gpu`` is true.
+        - A GPU sandbox is not stopped while the host could not give its GPU back, nor started where a failure would be
+          final, unless ``check_gpu`` is false. A replacement's GPUs are compared by UUID. A busy GPU defers
+          a planned recreate, unless ``allow_busy_gpu`` is true.
         - Back up, restore, recreate and recover plain containers on Podman 4 and 5.
         - Carry extended attributes, ACLs, sub-second times and same-size edits where the host shows them. Results list
           the rest in ``not_carried`` and ``not_checked``.
@@ -67,6 +69,7 @@ releases:
         - What someone writes by starting a container in the middle of a restore is kept in a safety copy.
         - A replacement that is renamed after the commit, or whose original is removed, no longer blocks the transaction.
         - A rollback puts back the volumes that a replacement changed, also if someone has removed the replacement.
+        - A rollback no longer stalls when the gateway restarts in the middle of it.
         - A killed run leaves no draft, helper container or NemoClaw lock behind, and loses no forward.
         - Very long paths on volumes are no longer left out of a backup in silence.
         - Relative symlinks out of a volume, deletions of names that are not UTF-8, and the modes of an image's folders
