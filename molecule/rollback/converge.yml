@@ -1,9 +1,13 @@
 ---
 - name: Move to an image that spoils the data and fails
-  hosts: localhost
+  hosts: all
   gather_facts: false
+  module_defaults:
+    lifeboat.recovery.sandbox_recreate: "{{ lifeboat_sandboxes[0] }}"
   tasks:
-    - name: Run the playbook
-      ansible.builtin.import_tasks: ../shared/tasks/needs_someone.yml
-      vars:
-        playbook: recreate
+    - name: Recreate the container, which must be rolled back
+      lifeboat.recovery.sandbox_recreate: # noqa: args[module]
+        container_id: "{{ old_id }}"
+        image: "{{ bad_image }}"
+      register: attempt
+      failed_when: attempt.error is undefined or attempt.transaction.state != 'rolled_back'

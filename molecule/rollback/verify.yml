@@ -27,14 +27,12 @@
         verify: true
       register: saved
 
-    - name: Check that the original is back with its data, that what the replacement wrote is kept, and the report
+    - name: Check that the original is back with its data, and that what the replacement wrote is kept
       ansible.builtin.assert:
         that:
           - answer.stdout_lines == [memory, '1']
           - containers | map(attribute='Id') | list == [old_id]
           - containers[0].HostConfig.RestartPolicy.Name == 'unless-stopped'
           - saved.backups | selectattr('verified') | map(attribute='kind') | sort == ['safety', 'transaction']
-          - report.hosts[0].sandboxes | map(attribute='outcome') | list == ['rolled_back']
       vars:
         containers: "{{ inspected.stdout | from_json }}"
-        report: "{{ lookup('ansible.builtin.file', lifeboat_report_dir ~ '/report.json') | from_json }}"

@@ -19,4 +19,4 @@ def world(client, name, folder):
         remember(name)
         box.sh("echo 1 > /data/schema")
         sandbox = {"name": name, "health": HEALTH, "timeout": 5}
-        yield workstation(folder, sandbox, lifeboat_image=bad, container=name, old_id=old_id)
+        yield workstation(folder, sandbox, bad_image=bad, container=name, old_id=old_id)

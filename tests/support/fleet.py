@@ -28,6 +28,9 @@ hostname "$1"
 ip link set lo up; ip address add "$2/24" dev eth0; ip link set eth0 up
 mount -t tmpfs none /sys/class; mkdir -p /sys/class/dmi/id; echo "$3" > /sys/class/dmi/id/product_name
 mkdir -p "$4/state" "$5/.local/state"; mount --bind "$4/state" "$5/.local/state"
+touch "$4/docker.sock"; mount --bind "$6" "$4/docker.sock"
+mount -t tmpfs -o mode=755 none /run; mkdir /run/sshd
+touch /run/docker.sock; mount --bind "$4/docker.sock" /run/docker.sock
 """
 # Without these, ssh would wait for hours on a host that has fallen asleep.
 KEEPALIVE = "-o ServerAliveInterval=2 -o ServerAliveCountMax=4"
@@ -43,8 +46,9 @@ class Host:
         self._cable = f"to{address.rpartition('.')[2]}"
         plug_in = 'ip link add "$1" type veth peer name eth0 netns "$2"; ip link set "$1" master switch up'
         fleet.controller.sh(plug_in, self._cable, self.inside.pid)
-        self.inside.sh(_BOOT, name, address, model, self.folder, pwd.getpwuid(0).pw_dir)
-        env = {"DOCKER_HOST": os.environ.get("DOCKER_HOST", ""), "HOME": self.folder}
+        engine = os.environ.get("DOCKER_HOST", "unix:///var/run/docker.sock").removeprefix("unix://")
+        self.inside.sh(_BOOT, name, address, model, self.folder, pwd.getpwuid(0).pw_dir, engine)
+        env = {"HOME": self.folder, "XDG_CONFIG_HOME": self.folder / "config"}
         sshd, self.variables = prepare_sshd(self.folder, (address, 22), env)
         self.variables["ansible_ssh_args"] = f"{SSH_ARGS} {KEEPALIVE} -o ControlMaster=auto -o ControlPersist=300"
         self.variables["ansible_control_path"] = f"{self.folder}/ssh"
@@ -86,8 +90,7 @@ class Host:
             self._cleanup.callback(self._close, gateway)
             gateway.start()
             sandbox = gateway.create_sandbox(name, image, **options)
-        for link, target in {".config": "config", ".nemoclaw": "nemoclaw"}.items():
-            (self.folder / link).symlink_to(gateway.folder / target)
+        (self.folder / "config").symlink_to(gateway.env["XDG_CONFIG_HOME"])
         where = {"gateway": gateway.name, "openshell": gateway.cli, "nemoclaw_dir": gateway.nemoclaw_dir}
         self.sandboxes.append({"name": name, "health": AT_ONCE, **where})
         return sandbox
