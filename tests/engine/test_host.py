@@ -2,11 +2,13 @@
 
 import json
 import re
+import shutil
 import subprocess
 import venv
 
 import ansible
 import pytest
+import yaml
 from support.accounts import copy_sdk
 from support.collection import CHECKOUT, Lifeboat
 from support.namespaces import Namespaces
@@ -27,11 +29,12 @@ RELEASES = {
 }
 PRIVATE_SDK, PRIVATE_ANSIBLE = "the Docker SDK in /opt/lifeboat/sdk", "ansible-core in /opt/lifeboat/ansible"
 BASICS = "acl, sudo, git, ca-certificates"
+PACKAGED_SDK = "python3-docker, python3-yaml"
 PLANS = {
-    "debian12": [f"python3, {BASICS}, python3-venv", PRIVATE_ANSIBLE, "python3-docker"],
-    "debian13": [f"python3, {BASICS}, ansible-core, python3-jmespath", "python3-docker"],
-    "ubuntu22": [f"python3, {BASICS}, python3-venv", PRIVATE_ANSIBLE, "python3-docker"],
-    "ubuntu24": [f"python3, {BASICS}, ansible-core, python3-jmespath", "python3-docker"],
+    "debian12": [f"python3, {BASICS}, python3-venv", PRIVATE_ANSIBLE, PACKAGED_SDK],
+    "debian13": [f"python3, {BASICS}, ansible-core, python3-jmespath", PACKAGED_SDK],
+    "ubuntu22": [f"python3, {BASICS}, python3-venv", PRIVATE_ANSIBLE, PACKAGED_SDK],
+    "ubuntu24": [f"python3, {BASICS}, ansible-core, python3-jmespath", PACKAGED_SDK],
     "mint": [f"python3, {BASICS}, python3-venv", PRIVATE_ANSIBLE, PRIVATE_SDK],
     "el8": [f"python3.12, {BASICS}", PRIVATE_ANSIBLE, PRIVATE_SDK],
     "el9": [f"python3, {BASICS}, python3.12", PRIVATE_ANSIBLE, PRIVATE_SDK],
@@ -104,6 +107,7 @@ def test_the_role_and_the_modules_find_a_private_sdk_from_a_python_that_has_none
     assert "lifeboat.recovery.host" in lifeboat.fails("sdk-missing", "sandbox_info")["error"]["hint"]
     assert not role_finds_one()
     copy_sdk(tmp_path / "sdk")
+    shutil.copytree(yaml.__path__[0], tmp_path / "sdk/yaml")
     inside.sh('mkdir /opt/lifeboat; cp -r "$1" /opt/lifeboat', tmp_path / "sdk")
     assert lifeboat.ok("sandbox_info")["sandboxes"][0]["healthy"]
     assert role_finds_one()

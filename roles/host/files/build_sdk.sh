@@ -6,6 +6,6 @@ TMPDIR=$(mktemp -d /opt/lifeboat/.building.XXXXXX)
 export TMPDIR
 trap 'rm -rf "$TMPDIR"' EXIT
 "$1" -m venv "$TMPDIR/pip"
-"$TMPDIR/pip/bin/python" -m pip install --quiet --no-input --no-cache-dir --target "$TMPDIR/sdk" 'docker>=7.1'
+"$TMPDIR/pip/bin/python" -m pip install --quiet --no-input --no-cache-dir --target "$TMPDIR/sdk" 'docker>=7.1' PyYAML
 rm -rf /opt/lifeboat/sdk
 mv "$TMPDIR/sdk" /opt/lifeboat/sdk

@@ -1,4 +1,4 @@
-"""Say which copies of the Docker SDK this Python can use, whoever runs it."""
+"""Say which copies of the Docker SDK, with PyYAML, this Python can use, whoever runs it."""
 
 import json
 import os
@@ -9,7 +9,7 @@ PRIVATE = "/opt/lifeboat/sdk"
 CHECK = """
 import sys
 sys.path[:0] = sys.argv[1:]
-import docker
+import docker, yaml
 assert docker.__file__.startswith("".join(sys.argv[1:])) and int(docker.__version__.split(".")[0]) >= 5
 """
 

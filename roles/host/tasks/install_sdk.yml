@@ -3,7 +3,8 @@
   ansible.builtin.include_tasks: packages.yml
   vars:
     __lifeboat_host_packages: >-
-      {{ ['python3-docker'] if __lifeboat_host_sdk_is_packaged
+      {{ ['python3-docker', 'python3-pyyaml' if __lifeboat_host_is_el else 'python3-yaml']
+         if __lifeboat_host_sdk_is_packaged
          else __lifeboat_host_venv_packages | reject('in', __lifeboat_host_basics) | list }}
   when: __lifeboat_host_packages | length > 0
 

@@ -13,24 +13,20 @@ from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import urlsplit
 
+from ..core import private_packages
 from ..core.concealed import quoted
 from ..core.errors import Code, Failure
 from . import replies
 
-# Where the role `host` puts a copy that serves every user, under any of the host's Pythons.
-_PRIVATE_SDK = "/opt/lifeboat/sdk"
-
-sys.path.insert(0, _PRIVATE_SDK)
 try:
-    import docker
-    import requests
-    import urllib3
+    with private_packages.on_path():
+        import docker
+        import requests
+        import urllib3
 except ImportError as error:
     _IMPORT_ERROR: str | None = str(error)
 else:
     _IMPORT_ERROR = None
-finally:
-    sys.path.remove(_PRIVATE_SDK)
 
 _DEFAULT_ENDPOINT = "unix:///var/run/docker.sock"
 
