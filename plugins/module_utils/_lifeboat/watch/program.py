@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 import os
+import signal
+import sys
 from pathlib import Path
 
 from ..core.errors import Code, Failure, host_io
@@ -22,6 +24,8 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("task", choices=["heal", "boot", "stop", "forwards"])
     task, program = parser.parse_args(arguments[1:]).task, Path(arguments[0]).absolute()
     places = Places(program.parent)
+    # So that work under way gives back NemoClaw's lock, which a dead process would leave behind.
+    signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
     try:
         settings = Settings.read(places.settings)
         os.environ.update({name: str(value) for name, value in settings.own("environment").items()})

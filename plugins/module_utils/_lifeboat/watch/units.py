@@ -42,7 +42,7 @@ def user_units(places: Places, settings: Settings) -> dict[str, str]:
     run = f"/bin/sh {_word(str(places.launcher))}"
     # Whatever could start a sandbox ends before the shutdown unit stops them.
     gives_way = f"PartOf={SHUTDOWN}\nAfter={SHUTDOWN}"
-    one_run = f"Type=oneshot\nSuccessExitStatus={BUSY}\nTimeoutStopSec={_GIVE_WAY_SECONDS}"
+    one_run = f"Type=oneshot\nSuccessExitStatus={BUSY} SIGTERM\nTimeoutStopSec={_GIVE_WAY_SECONDS}"
     return {
         SHUTDOWN: f"""{_HEADER}
 [Unit]
