@@ -10,7 +10,6 @@
       loop:
         - [config, remote.origin.url]
         - [symbolic-ref, --short, HEAD]
-        - [describe, --tags, --exact-match]
         - [rev-parse, HEAD]
       register: __lifeboat_checkout
       check_mode: false
@@ -19,10 +18,15 @@
       # The URL can hold a credential.
       no_log: true
 
+    # A tag is pinned as its commit, since the checkout cannot tell which of several was asked for.
+    - name: Follow that, unless the variables say otherwise
+      ansible.builtin.set_fact:
+        lifeboat_watch_repository: "{{ lifeboat_watch_repository | default(__lifeboat_answers[0]) }}"
+        lifeboat_watch_ref: "{{ lifeboat_watch_ref | default(__lifeboat_answers[1:] | select | first | default('HEAD')) }}"
+      vars:
+        __lifeboat_answers: "{{ __lifeboat_checkout.results | map(attribute='stdout') | list }}"
+      no_log: true
+
     - name: Install the watch
       ansible.builtin.include_role:
         name: lifeboat.recovery.watch
-      vars:
-        __lifeboat_answers: "{{ __lifeboat_checkout.results | map(attribute='stdout') | list }}"
-        lifeboat_watch_repository: "{{ __lifeboat_answers[0] }}"
-        lifeboat_watch_ref: "{{ __lifeboat_answers[1:] | select | first | default('HEAD') }}"

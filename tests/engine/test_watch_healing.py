@@ -43,6 +43,7 @@ BREAKAGES = {
     "does not parse": ("playbooks/recover.yml", lambda text: text + "\n  ]not: [yaml\n"),
     "cannot be imported": (f"{PACKAGE}/recovery/ladder.py", lambda text: text + "\nimport nothing_of_the_kind\n"),
     "fails in a repair": (f"{PACKAGE}/recovery/ladder.py", lambda text: text + "\n_start = None\n"),
+    "refuses the settings": ("plugins/module_utils/_specs.py", lambda text: text.replace('"settle"', '"renamed"')),
     "matches no host": ("playbooks/recover.yml", lambda _: "- hosts: nobody\n  tasks: []\n"),
 }
 
@@ -51,14 +52,15 @@ BREAKAGES = {
 @pytest.mark.parametrize("breakage", BREAKAGES)
 def test_a5_a_broken_commit_does_not_stop_the_healing(station, box, repository, breakage):
     broken = repository.commit(*BREAKAGES[breakage])
-    station.install(lifeboat_watch_repository=repository.url)
+    station.install(lifeboat_watch_repository=repository.url, lifeboat_watch_backoff={})
     program = (station.folder / "watch.pyz").read_bytes()
 
     notes = heals(station, box)
 
-    assert f"commit {broken[:12]} is broken" in notes
+    assert notes.startswith(f"commit {broken[:12]} ")
     assert "healing from the last good copy: the installed copy" in notes
     assert (station.folder / "watch.pyz").read_bytes() == program
+    assert not (station.folder / "copies" / broken).exists()
 
 
 @pytest.mark.sweep("watch, long stories", share=0)
@@ -170,8 +172,11 @@ def test_a4_a_run_leaves_alone_a_sandbox_that_a_controller_is_working_on(station
 
 
 def test_a6_a_sandbox_that_fails_after_every_repair_is_given_up_on(station, box):
-    station.install(lifeboat_watch_backoff={"delay": 0, "limit": 1})
-    heals(station, box)
+    backoff = {"delay": 0, "limit": 1}
+    station.install(lifeboat_watch_backoff=backoff)
+    # The timer's own counting is in the next test. This way is cheaper.
+    docker("kill", box.name)
+    station.lifeboat.ok("sandbox_recover", name=box.name, health={"settle": 0}, backoff=backoff)
     docker("kill", box.name)
 
     (found,) = station.heal(status=2)["sandboxes"]

@@ -107,6 +107,17 @@ def test_a_stop_on_purpose_after_the_shutdown_units_own_holds(station, running, 
     assert (station.finish(BOOT), station.reported()["outcome"], steps.phase(running)) == (0, "stopped", "Stopped")
 
 
+@pytest.mark.sweep("watch units", share=0)
+def test_a_sandbox_whose_journal_is_unreadable_is_stopped_all_the_same(station, running):
+    station.lifeboat.ok("sandbox_forward", name=running.name)
+    station.install()
+    (collection.journal_folders(running.name)[0] / "journal.json").write_text("{")
+
+    station.manager.systemctl("stop", SHUTDOWN)
+
+    assert (steps.phase(running), "until you run the playbook `start`" in station.log) == ("Stopped", True)
+
+
 def test_a_forward_that_dies_comes_back_in_a_unit_of_its_own_and_one_that_was_stopped_does_not(station, running):
     lifeboat, (by_hand, by_module, extra) = station.lifeboat, sorted(free_port() for _ in range(3))
     serve_too(running, by_hand, by_module, extra)

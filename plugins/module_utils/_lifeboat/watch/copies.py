@@ -50,7 +50,7 @@ class Record:
     # Commits that have healed, newest first.
     good: list[str] = field(default_factory=list)
     rejected: Rejection | None = None
-    # The commit whose role last wrote the units.
+    # The commit whose role last wrote the units, and a digest of the program that it left.
     units_from: str | None = None
 
 
@@ -89,8 +89,8 @@ class Copies:
         self.save()
 
     def reject(self, commit: str, why: str) -> None:
+        self.record.good = [other for other in self.record.good if other != commit]
         self.record.rejected = Rejection(commit, why, time.time())
-        self.save()
 
     def save(self) -> None:
         """It also removes the copies that the record does not name."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from . import repository, statuses
 from .copies import Copies, Copy
 from .log import say
 from .places import Places
-from .playbook_runs import Broken, Runs
+from .playbook_runs import UNREADABLE_JOURNAL, Broken, Outcome, Runs
 from .settings import Settings
 
 
@@ -25,16 +26,16 @@ class Healing:
 
     def run(self, *, update: bool) -> int:
         commit = self._pinned_commit() if update and self._settings.own("repository") else None
-        is_well = self._heal(commit)
+        outcome = self._heal(commit)
         self._runs.publish_report()
         self._copies.save()
-        if is_well is None:
-            say("no copy of the collection could run, so nothing was healed")
+        if outcome is None:
+            say("no copy of the collection could run to its end")
             return statuses.CANNOT_RUN
         if commit and self._copies.record.good[:1] == [commit]:
             self._keep_program()
             self._renew_units(commit)
-        return statuses.DONE if is_well else statuses.NEEDS_OPERATOR
+        return statuses.DONE if outcome.is_well else statuses.NEEDS_OPERATOR
 
     def _note(self, note: str) -> None:
         say(note)
@@ -53,36 +54,48 @@ class Healing:
             return None
         return commit
 
-    def _heal(self, commit: str | None) -> bool | None:
-        """Whether all is well. None if no copy could run."""
+    def _heal(self, commit: str | None) -> Outcome | None:
+        """None if no copy could run."""
         if commit is None or self._copies.record.good[:1] == [commit]:
-            return self._heal_from_known()
+            return self._fall_back({})
         copy = self._copies.empty(commit)
         say(f"trying {copy}, which is new")
         try:
-            is_well = self._runs.heal(copy, self._notes, pull=True)
+            outcome = self._runs.heal(copy, self._notes, pull=True)
         except Broken as broken:
             self._note(f"{copy} is broken: {broken}")
-            # If no copy runs, the fault is the host's.
-            if (fallback := self._heal_from_known()) is not None:
-                self._copies.reject(commit, one_line(str(broken)))
-            return fallback
+            return self._fall_back({commit: str(broken)})
+        if outcome.doubts:
+            self._note(f"{copy} ended in {', '.join(sorted(outcome.doubts))}, so an older copy is tried too")
+            older = self._fall_back({})
+            if older and (own := outcome.doubts - older.doubts):
+                self._copies.reject(commit, f"it ends in {', '.join(sorted(own))}, and an older copy does not")
+                return older
         self._copies.accept(commit)
-        return is_well
+        return outcome
 
     def _known(self) -> Iterator[Copy]:
         if self._settings.own("repository"):
             yield from map(self._copies.of, self._copies.record.good)
         yield self._copies.installed()
 
-    def _heal_from_known(self) -> bool | None:
+    def _fall_back(self, failed: dict[str, str]) -> Outcome | None:
+        """`failed` says why each commit that this run has tried is broken."""
         for copy in self._known():
             line = f"healing from the last good copy: {copy}" if self._notes else f"healing from {copy}"
             say(line)
             try:
-                return self._runs.heal(copy, [*self._notes, line] if self._notes else [])
+                # A broken copy's attempt has counted as a repair.
+                outcome = self._runs.heal(copy, [*self._notes, line] if self._notes else [], at_once=bool(failed))
             except Broken as broken:
                 self._note(f"{copy} cannot run: {broken}")
+                failed = {**failed, copy.root.name: str(broken)}
+                continue
+            # Only now, since a fault that all copies share is the host's. And only a later one may read the journal.
+            if not outcome.doubts & UNREADABLE_JOURNAL:
+                for commit, why in reversed(failed.items()):
+                    self._copies.reject(commit, one_line(why))
+            return outcome
         return None
 
     def _keep_program(self) -> None:
@@ -92,12 +105,19 @@ class Healing:
             replace_file(proven, self._program)
 
     def _renew_units(self, commit: str) -> None:
-        if self._copies.record.units_from == commit:
+        if self._copies.record.units_from == self._source_of_units(commit):
+            return
+        if Settings.read(self._places.settings) != self._settings:
+            # The role has run meanwhile, and this would put the old settings back.
             return
         try:
             self._runs.renew_units(self._copies.of(commit))
         except Broken as broken:
             say(f"the units stay as they are, since the role of {self._copies.of(commit)} failed: {broken}")
             return
-        self._copies.record.units_from = commit
+        self._copies.record.units_from = self._source_of_units(commit)
         self._copies.save()
+
+    def _source_of_units(self, commit: str) -> str:
+        """A controller can install another program, which may be too old for this commit's journals."""
+        return f"{commit} {hashlib.sha256(self._places.program.read_bytes()).hexdigest()}"

@@ -7,23 +7,35 @@ import os
 import platform
 import re
 import shutil
+import sys
 from collections.abc import Sequence
-from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ..core.durable import make_private_folder, replace_file
+from ..core.retry import wait_until
+from ..host import account, lock
 from . import children, repository
 from .copies import Copy
 from .places import Places
 from .settings import Settings
 
 _FAULTS_OF_THE_COPY = ("task-failed", "internal-error", "host-lost", "host-offline")
+UNREADABLE_JOURNAL = frozenset({"format-unsupported", "journal-corrupt"})
+_FAULTS_OF_EITHER = UNREADABLE_JOURNAL | {"invalid-input", "host-unprepared", "sdk-missing"}
 _REPORT_FILES = ("report.json", "report.html")
 
 
 class Broken(Exception):
     """The copy did not do its work, whatever the state of the sandboxes."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    is_well: bool
+    # Error codes that may be the copy's fault or the host's. Only another copy's run can tell.
+    doubts: frozenset[str]
 
 
 def utf8_locale() -> dict[str, str]:
@@ -36,22 +48,23 @@ class Runs:
         self._places, self._settings = places, settings
         self._reports = places.scratch / "report"
 
-    def heal(self, copy: Copy, notes: Sequence[str], *, pull: bool = False) -> bool:
-        """Whether all is well, or else someone is needed. With `pull`, ansible-pull makes the copy first."""
+    def heal(self, copy: Copy, notes: Sequence[str], *, pull: bool = False, at_once: bool = False) -> Outcome:
+        """With `pull`, ansible-pull makes the copy first. With `at_once`, an earlier repair causes no delay."""
         shutil.rmtree(self._reports, ignore_errors=True)
         given = self._settings.variables
+        backoff = {**self._settings.own("backoff"), **({"delay": 0} if at_once else {})}
         variables = {
             **{name: value for name, value in given.items() if not name.startswith("lifeboat_watch_")},
-            "lifeboat_options": {"backoff": self._settings.own("backoff"), **given["lifeboat_options"]},
+            "lifeboat_options": {"backoff": backoff, **given["lifeboat_options"]},
             "lifeboat_report_dir": str(self._reports),
             "lifeboat_notes": list(notes),
         }
         status = self._run(copy, "recover", variables, pull)
         try:
-            _judge(json.loads((self._reports / "report.json").read_bytes()))
+            doubts = _judge(json.loads((self._reports / "report.json").read_bytes()))
         except (OSError, ValueError, LookupError, TypeError) as error:
             raise Broken(f"it ended with status {status} and left no report") from error
-        return status == 0
+        return Outcome(status == 0, doubts)
 
     def renew_units(self, copy: Copy) -> None:
         own = {"lifeboat_watch_system": "never", "lifeboat_watch_ansible_dir": self._settings.ansible_dir}
@@ -63,13 +76,16 @@ class Runs:
         folder = Path.home() / ".local/state/lifeboat/reports"
         make_private_folder(folder)
         for name in _REPORT_FILES:
-            with suppress(FileNotFoundError):
+            if (self._reports / name).exists():
                 replace_file(folder / name, (self._reports / name).read_bytes())
+            else:
+                # An old one would pass for the present state.
+                (folder / name).unlink(missing_ok=True)
 
     def _run(self, copy: Copy, playbook: str, variables: dict[str, Any], pull: bool) -> int:
         scratch, seconds = self._places.scratch, self._settings.seconds("heal_timeout")
         make_private_folder(scratch)
-        variables = {**variables, "ansible_python_interpreter": self._settings.python}
+        variables = {**variables, "ansible_python_interpreter": sys.executable}
         replace_file(scratch / "variables.json", json.dumps(_as_text(variables)).encode())
         # The user's own configuration is for other hosts, and may ask for a password or for root.
         replace_file(scratch / "ansible.cfg", b"[defaults]\nnocolor = true\n[connection]\npipelining = true\n")
@@ -89,6 +105,8 @@ class Runs:
         finally:
             (scratch / "variables.json").unlink()
         if status is None:
+            # A repair goes on in a process of its own, which the end of the unit would kill.
+            wait_until(lambda: not any(map(lock.is_held, account.state_folder().glob("sandboxes/*/lock"))), seconds)
             raise Broken(f"it did not end in {seconds} s")
         return status
 
@@ -102,12 +120,14 @@ def _as_text(value: Any) -> Any:
     return {"__ansible_unsafe": value} if isinstance(value, str) and re.search("{[{%#]", value) else value
 
 
-def _judge(report: dict[str, Any]) -> None:
+def _judge(report: dict[str, Any]) -> frozenset[str]:
     if not report["hosts"]:
         raise Broken("it matched no host")
     if not all(run["finished"] for run in report["runs"]):
         raise Broken("it did not reach its end")
-    for host in report["hosts"]:
-        for error in (*host["problems"], *(sandbox["error"] for sandbox in host["sandboxes"])):
-            if error and error["code"] in _FAULTS_OF_THE_COPY:
-                raise Broken(f"{error['code']}: {error['msg']}")
+    errors = [error for host in report["hosts"] for error in host["problems"]]
+    errors += [sandbox["error"] for host in report["hosts"] for sandbox in host["sandboxes"] if sandbox["error"]]
+    for error in errors:
+        if error["code"] in _FAULTS_OF_THE_COPY:
+            raise Broken(f"{error['code']}: {error['msg']}")
+    return _FAULTS_OF_EITHER & {error["code"] for error in errors}

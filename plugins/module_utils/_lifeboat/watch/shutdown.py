@@ -11,6 +11,13 @@ from .rounds import each_sandbox
 from .settings import Settings
 
 _WHILE_BUSY = Policy(0.5, 2.0, codes=frozenset({Code.SANDBOX_BUSY}))
+_NO_JOURNAL = (
+    Code.NO_SPACE,
+    Code.HOST_IO_FAILED,
+    Code.PERMISSION_DENIED,
+    Code.JOURNAL_CORRUPT,
+    Code.FORMAT_UNSUPPORTED,
+)
 _WHILE_THE_ENGINE_STARTS = Policy(1.0, 5.0, seconds=120)
 
 
@@ -20,6 +27,19 @@ def stop_all(settings: Settings) -> list[Failure]:
 
 
 def _stop(sandbox: Sandbox) -> None:
+    """The one stop that may go without its journal: Stopped can be mended by hand, and Error cannot."""
+    try:
+        _stop_with_record(sandbox)
+    except Failure as failure:
+        if failure.code not in _NO_JOURNAL or (container := sandbox.container()).run_state == STOPPED:
+            raise
+        sandbox.act("stop", f"container {container.id}, with no record")
+        sandbox.owner.stop(container.id)
+        message = f"it is stopped, and stays so until you run the playbook `start`, because {failure.message}"
+        raise Failure(failure.code, message) from failure
+
+
+def _stop_with_record(sandbox: Sandbox) -> None:
     """It refuses nothing that `sandbox` would, since the engine is about to end the container anyway."""
     with sandbox.locked(claim=False):
         if sandbox.journal.is_unsettled:

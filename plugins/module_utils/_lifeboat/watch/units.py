@@ -30,11 +30,14 @@ def launcher(places: Places, python: str) -> str:
     python, program, proven = (shlex.quote(str(path)) for path in (python, places.program, places.proven_program))
     return f"""#!/bin/sh
 {_HEADER}
-{python} {program} "$@"
+python={python}
+# An upgrade of the system can take it away.
+[ -x "$python" ] || python=python3
+"$python" {program} "$@"
 status=$?
 [ $status = {CRASHED} ] && [ -e {proven} ] || exit $status
 echo 'lifeboat: the program has crashed, so its last good copy runs'
-exec {python} {proven} "$@"
+exec "$python" {proven} "$@"
 """
 
 

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import os
+from contextlib import ExitStack
 from pathlib import Path
 
 from ..core.errors import Code, Failure
-from ..core.retry import wait_until
-from ..host import account, systemd
+from ..core.retry import Policy, retry, wait_until
+from ..host import account, lock, systemd
 from . import units
 from .changes import Changes, wants_link
 from .places import Places
 from .settings import Settings
 
 _MANAGER_START_SECONDS = 30
+_WHILE_HEALING = Policy(0.5, 2.0, seconds=120, codes=frozenset({Code.SANDBOX_BUSY}))
 
 
 def has_login_manager() -> bool:
@@ -62,7 +64,7 @@ def _reach_manager(changes: Changes) -> None:
         if is_coming:
             changes.act("enable-linger", user)
         else:
-            changes.report.warn(user, f"the units run only while this user is logged in; run `{linger}`")
+            changes.report.warn(user, f"the last logout ends the units, and stops the sandboxes; run `{linger}`")
     if changes.report.check_mode and has_login_manager():
         return
     if not wait_until(lambda: systemd.manager_environment() is not None, _MANAGER_START_SECONDS if is_coming else 0):
@@ -72,6 +74,14 @@ def _reach_manager(changes: Changes) -> None:
 
 def remove(changes: Changes) -> None:
     folder, places = _folders()
+    with ExitStack() as held:
+        # A repair that is cut off now would have nothing left to finish it.
+        if places.folder.is_dir() and not changes.report.check_mode:
+            retry(lambda: held.enter_context(lock.hold(places.lock, "this user's sandboxes")), _WHILE_HEALING)
+        _remove(changes, folder, places)
+
+
+def _remove(changes: Changes, folder: Path, places: Places) -> None:
     files = [wants_link(folder / units.SHUTDOWN, units.USER_WANTED_BY), *(folder / name for name in units.USER_UNITS)]
     # First, so that the shutdown unit ends with no command left to stop the sandboxes.
     removed = [file for file in files if changes.remove(file)]
