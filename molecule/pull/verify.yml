@@ -32,12 +32,13 @@
           - first.results[-1].stdout_lines | sort == ['ActiveState=active', 'Description=From the new commit']
         fail_msg: "{{ lookup('ansible.builtin.file', log) }}"
 
-    - name: Take the repository away, kill the container, run what the timer runs, and ask the agent
+    - name: Commit a playbook that does not parse, kill the container, run what the timer runs, and ask the agent
       ansible.builtin.command:
         argv: "{{ as_the_owner + item }}"
       loop:
         - "{{ git + ['rev-parse', '--short=12', 'HEAD'] }}"
-        - [mv, "{{ repository }}", "{{ repository }}.gone"]
+        - [sh, -c, 'echo "]" >> "$0"', "{{ repository }}/playbooks/recover.yml"]
+        - "{{ git + ['commit', '--all', '--message=A mistake'] }}"
         - "{{ docker + ['kill', container] }}"
         - "{{ heal }}"
         - "{{ docker + ['exec', container, 'wget', '-q', '-O-', 'http://127.0.0.1:18789/memory/a.md'] }}"
@@ -48,7 +49,7 @@
       ansible.builtin.assert:
         that:
           - report.outcome == 'repaired'
-          - report.notes[0] is search('stable cannot be fetched')
+          - report.notes[0] is search('^commit [0-9a-f]+ is broken')
           - report.notes[1].endswith('commit ' ~ second.results[0].stdout)
           - second.results[-1].stdout == memory
         fail_msg: "{{ lookup('ansible.builtin.file', log) }}"

@@ -48,7 +48,7 @@ BREAKAGES = {
 }
 
 
-@pytest.mark.sweep("watch, broken commit", share=1)
+@pytest.mark.sweep("watch, long stories", share=0)
 @pytest.mark.parametrize("breakage", BREAKAGES)
 def test_a5_a_broken_commit_does_not_stop_the_healing(station, box, repository, breakage):
     broken = repository.commit(*BREAKAGES[breakage])
