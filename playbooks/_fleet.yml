@@ -6,7 +6,9 @@
   hosts: "{{ lifeboat_hosts | default('all') }}"
   # Whichever tag is chosen needs this play, and skipping one must not skip it.
   tags: &every_tag
-    - "{{ ['lifeboat_diagnose', 'lifeboat_change', 'lifeboat_report'] | difference(ansible_skip_tags) }}"
+    - lifeboat_diagnose
+    - "{{ 'lifeboat_diagnose' if 'lifeboat_change' in ansible_skip_tags else 'lifeboat_change' }}"
+    - "{{ 'lifeboat_diagnose' if 'lifeboat_report' in ansible_skip_tags else 'lifeboat_report' }}"
   <<: &survive
     gather_facts: false
     strategy: linear

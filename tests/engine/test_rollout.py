@@ -207,11 +207,9 @@ def test_a_veto_before_the_stop_halts_at_the_canary(fleet):
 @rarely
 def test_a_canary_that_passes_its_proof_and_is_sick_right_afterwards_halts_the_rollout(fleet):
     for host in "ab":
-        fleet.add(host, "healthy")
-    once = {"command": ["sh", "-c", "test ! -e /sick"], "settle": 0}
-    sicken = {"ansible.builtin.command": "docker exec {{ lifeboat_transaction.new_id }} touch /sick"}
-    variables = {"lifeboat_before_commit": fleet.write("sicken.yml", [sicken]), "lifeboat_options": {"health": once}}
-    assert fleet.play("recreate", lifeboat_force=True, **variables) == 2
+        fleet.add(host, "stopped")
+    only_once = {"command": ["mkdir", "/asked"], "settle": 0}
+    assert fleet.play("recover", lifeboat_options={"health": only_once}) == 2
     assert fleet.each("outcome") == {"a": "needs_operator", "b": "deferred"}
     assert fleet.host("a")["sandboxes"][0]["error"]["msg"].startswith("right after the change")
 
