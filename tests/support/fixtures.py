@@ -32,13 +32,15 @@ def image_tags(client):
         tags.append(f"lifeboat-test-{purpose}:{os.urandom(4).hex()}")
         return tags[-1]
 
-    yield new_tag
-    for tag in tags:
-        for container in client.containers(all=True, filters={"label": f"lifeboat.test={tag}"}):
+    try:
+        yield new_tag
+    finally:
+        for tag in tags:
+            for container in client.containers(all=True, filters={"label": f"lifeboat.test={tag}"}):
+                with contextlib.suppress(docker.errors.NotFound):
+                    client.remove_container(container["Id"], force=True, v=True)
             with contextlib.suppress(docker.errors.NotFound):
-                client.remove_container(container["Id"], force=True, v=True)
-        with contextlib.suppress(docker.errors.NotFound):
-            client.remove_image(tag, force=True)
+                client.remove_image(tag, force=True)
 
 
 @pytest.fixture(scope="session")
