@@ -2,7 +2,8 @@
 # Private: what status, recover, recreate, start and stop have in common.
 # Ansible ends a playbook when a whole batch has failed or is unreachable. So until the last play nothing does: failures
 # are rescued, and counted by `_rollout`, whose state is a variable of localhost, where a play's `hosts` can see it.
-- name: Diagnose every host
+# ansible-lint takes merged keys to come before the name.
+- name: Diagnose every host # noqa: key-order[play]
   hosts: "{{ lifeboat_hosts | default('all') }}"
   # Whichever tag is chosen needs this play, and skipping one must not skip it.
   tags: &every_tag
@@ -21,7 +22,7 @@
       ansible.builtin.import_tasks: tasks/look.yml
 
 # A `when` on the import is tested for the first host alone in a task that runs once. So those that it excludes stay out.
-- name: Line up the hosts that need a change
+- name: Line up the hosts that need a change # noqa: key-order[play]
   hosts: "{{ __lifeboat_audience }}"
   tags: *every_tag
   <<: *survive
@@ -31,7 +32,7 @@
       vars:
         __lifeboat_step: {step: begin, goal: "{{ __lifeboat_goal }}", audience: "{{ __lifeboat_audience }}"}
 
-- name: Change a canary
+- name: Change a canary # noqa: key-order[play]
   hosts: "{{ __lifeboat_state.stages.canary | default([]) }}"
   serial: 1
   tags: lifeboat_change
@@ -42,7 +43,7 @@
       vars:
         __lifeboat_stage: canary
 
-- name: Change a batch
+- name: Change a batch # noqa: key-order[play]
   hosts: "{{ __lifeboat_state.stages.batch | default([]) }}"
   serial: "{{ __lifeboat_state.rules.batches | default([1]) }}"
   tags: lifeboat_change
@@ -53,7 +54,7 @@
       vars:
         __lifeboat_stage: batch
 
-- name: Change a Station
+- name: Change a Station # noqa: key-order[play]
   hosts: "{{ __lifeboat_state.stages.station | default([]) }}"
   serial: "{{ __lifeboat_state.rules.station_batch | default(1) }}"
   tags: lifeboat_change
@@ -64,7 +65,7 @@
       vars:
         __lifeboat_stage: station
 
-- name: Leave metrics
+- name: Leave metrics # noqa: key-order[play]
   hosts: "{{ __lifeboat_state.measured | default([]) }}"
   tags: *every_tag
   <<: *survive
@@ -73,7 +74,7 @@
       ansible.builtin.import_tasks: tasks/metrics.yml
       tags: lifeboat_report
 
-- name: Report
+- name: Report # noqa: key-order[play]
   hosts: "{{ __lifeboat_state.audience | default([]) }}"
   tags: *every_tag
   <<: *survive
@@ -81,7 +82,7 @@
     - name: Sum up
       ansible.builtin.import_tasks: tasks/sum_up.yml
 
-- name: Fail where someone is needed
+- name: Fail where someone is needed # noqa: key-order[play]
   hosts: "{{ __lifeboat_state.judged | default(__lifeboat_if_none_matched) }}"
   tags: *every_tag
   <<: *survive
