@@ -70,6 +70,7 @@ releases:
         - A replacement that is renamed after the commit, or whose original is removed, no longer blocks the transaction.
         - A rollback puts back the volumes that a replacement changed, also if someone has removed the replacement.
         - A rollback no longer stalls when the gateway restarts in the middle of it.
+        - What a replacement writes when someone starts it in the middle of a rollback is kept in a safety copy.
         - A killed run leaves no draft, helper container or NemoClaw lock behind, and loses no forward.
         - Very long paths on volumes are no longer left out of a backup in silence.
         - Relative symlinks out of a volume, deletions of names that are not UTF-8, and the modes of an image's folders

@@ -149,6 +149,7 @@ class World:
         """The same act reads the same in every run."""
         line = line.replace(self.old, "OLD").replace(self.old[:12], "OLD").replace(self.container_name, "NAME")
         line = line.replace(str(self.store), "STORE").replace(self.home, "JOURNALS").replace(self.name, "NAME")
+        line = line.replace(str(self.store.parent), "DISK")
         line = re.sub(r"\d{8}T\d{12}Z-|(\.candidate|\.reclaim)-\S+|(?<=sandbox create) .*", r"\1", line)
         return re.sub(r"\b[0-9a-f]{12,64}\b", "ID", line)
 

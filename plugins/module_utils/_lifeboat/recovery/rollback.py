@@ -46,11 +46,7 @@ def _undo(sandbox: Sandbox, tx: Transaction, *, was_cut_off: bool) -> None:
         run_state.outlast_stop(sandbox, tx.old_id, tx.before)
     _set_strangers_aside(sandbox, tx)
     if new:
-        if new.status != "removing":
-            sandbox.owner.halt(new.id)
-            rescue.its_writes(sandbox, tx, new.id)
-        sandbox.owner.clear_for_swap(tx.old_id)
-        engine.remove(new.id)
+        _discard(sandbox, tx, new)
     if tx.replacement_started:
         rescue.volumes(sandbox, tx)
     if new or engine.get(tx.old_id).name != tx.container_name:
@@ -65,6 +61,19 @@ def _undo(sandbox: Sandbox, tx: Transaction, *, was_cut_off: bool) -> None:
             raise
     with sandbox.attempting("journal the rollback"):
         ending.end(sandbox, tx, ROLLED_BACK)
+
+
+def _discard(sandbox: Sandbox, tx: Transaction, new: Container) -> None:
+    if new.status != "removing":
+        sandbox.owner.halt(new.id)
+        rescue.its_writes(sandbox, tx, new.id)
+    sandbox.owner.clear_for_swap(tx.old_id)
+    # Those steps take a while, in which someone may have started it again.
+    now = sandbox.engine.inspect(new.id)
+    if now and now.status != "removing" and now.has_run and now.started_at != tx.rescued_run:
+        sandbox.engine.stop(new.id)
+        rescue.its_writes(sandbox, tx, new.id)
+    sandbox.engine.remove(new.id)
 
 
 def _outlast_creation(sandbox: Sandbox, tx: Transaction) -> None:
