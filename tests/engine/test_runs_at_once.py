@@ -73,6 +73,9 @@ def test_one_works_and_the_other_changes_nothing_or_waits_its_turn(stage, reques
         first = pool.submit(runs[0], lifeboats[0], world)
         time.sleep(delay)
         results = runs[1](lifeboats[1], world) + first.result()
+        if recover in runs and not any(result["changed"] for result in results):
+            # A slow look held the lock, and the recreate was told to come back.
+            results += runs[0](lifeboats[0], world)
 
         failures = [result for result in results if result.get("failed")]
         assert [result for result in failures if result["changed"] or result.code not in MISSED_ITS_TURN] == []

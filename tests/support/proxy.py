@@ -32,6 +32,10 @@ class Call:
         for upload in self._uploads:
             upload.join(5)
 
+    def peek(self):
+        """The beginning of its body, which it must have."""
+        return self.early_body or self.client.recv(1 << 16, socket.MSG_PEEK)
+
     def _send(self, body):
         engine = socket.socket(socket.AF_UNIX)
         # To an engine that is down, nothing is sent and nothing comes back.

@@ -31,6 +31,7 @@ class EngineAct(Act):
     def __init__(self, call):
         self._call, self.line, self.caller = call, call.line, call.caller
         self.perform, self.deliver, self.patience = call.perform, call.deliver, call.await_hang_up
+        self.peek = call.peek
 
     def refuse(self, *, for_space=False):
         self._call.answer(500, "write: no space left on device" if for_space else "refused by the test")

@@ -86,9 +86,15 @@ class Invariants:
             assert re.fullmatch("[0-9a-f]{64}", named[1]), f"{act.line} names no full ID"
 
     def _check_shield(self, act):
-        if _SWAPS.match(act.line) and self._world.gateway and not self._world.meddled:
+        if _SWAPS.match(act.line) and self._world.gateway and not self._world.meddled and self._is_labelled(act):
             phase = self._world.phase()
             assert phase in self._world.deaf_phases, f"{act.line} came in the phase {phase}"
+
+    def _is_labelled(self, act):
+        """The gateway cannot see the bare container with which a rollback waits out a creation."""
+        if act.line.startswith("POST /containers/create"):
+            return b"sandbox-id" in act.peek()
+        return any(container in act.line for container in self._world.containers())
 
     def _check_start(self, act):
         world = self._world
