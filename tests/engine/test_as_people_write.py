@@ -80,7 +80,7 @@ lifeboat_sandboxes:
 """
     (file := tmp_path / "variables.yml").write_text(text, encoding="utf-8-sig", newline="\r\n")
     run = lifeboat.playbook("status", "-e", f"@{file}")
-    assert (succeeded(run)["failed"], f"{box.name}: healthy" in run.stdout) == (0, True)
+    assert (succeeded(run)["failed"], f"{box.name}  healthy" in run.stdout) == (0, True)
 
 
 @pytest.mark.parametrize("fields", [{"state": "flying"}, {"new_id": "../images/x"}], ids=str)

@@ -196,7 +196,7 @@ def test_l14_all_is_found_as_the_owner_under_become_and_root_leaves_nothing(acco
 
     assert f'"docker_host": "{account.docker_host}"' in run.stdout
     assert f'"openshell": "{account.home}/.local/bin/openshell"' in run.stdout
-    assert f"{running.name}: healthy" in run.stdout
+    assert f"{running.name}  healthy" in run.stdout
     assert os.stat(f"/proc/{holder(running.port)}").st_uid == account.uid
     assert (account.home / f".nemoclaw/gateways/{gateway.port}/state/mcp-lifecycle-locks").is_dir()
     assert [path for path in account.home.rglob("*") if path.lstat().st_uid != account.uid] == []

@@ -29,12 +29,13 @@ def test_the_playbooks_stop_and_start_with_nothing_but_an_inventory(nemo, runnin
     assert "set lifeboat_all to true" in nemo.playbook("stop").stdout
 
     run = nemo.playbook("stop", lifeboat_names=["absent", running.name])
-    assert (run.returncode, "absent: the engine at" in run.stdout, steps.phase(running)) == (2, True, "Stopped")
-    assert f"{running.name}: already stopped" in nemo.playbook("stop", lifeboat_all=True).stdout
+    assert (run.returncode, "has no container for absent" in run.stdout, steps.phase(running)) == (2, True, "Stopped")
+    run = nemo.playbook("stop", lifeboat_all=True)
+    assert (succeeded(run)["changed"], f"{running.name}  stopped" in run.stdout) == (0, True)
 
     run = nemo.playbook("start", **quickly)
     assert (succeeded(run)["changed"], answers(running.port)) == (1, True)
-    assert f"{running.name}: started (start, start-forward)" in run.stdout
+    assert f"{running.name}  repaired (start, start-forward)" in run.stdout
 
 
 def test_hermes_gets_all_its_forwards_and_a_stop_releases_them_all(nemo, running, gateway):
