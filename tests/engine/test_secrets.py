@@ -73,14 +73,14 @@ def task(module, fails=None, **options):
 
 def test_every_listener_hears_a_real_leak(listen, lifeboat, box, tmp_path):
     ears, old = listen(lifeboat), box.run()
-    # A health command is an option, and one that has no shape cannot be told from any other word.
+    # A health command must be journalled and run, and Ansible's own modules show what they are given.
     health = {"command": ["true", ears.secret("option")], "settle": 0}
     tasks = [task("sandbox_recreate", name=box.name, container_id=old, health="{{ check }}")]
     tasks.append({"ansible.builtin.command": {"argv": ["true", "{{ word }}"]}})
     assert ears.play(playbook_of(tmp_path, *tasks), check=health, word=ears.secret("argument"))[0] == 0
     assert ears.leaks() == {
-        "output": {"option", "argument"},
-        "syslog": {"option", "argument"},
+        "output": {"argument"},
+        "syslog": {"argument"},
         "journal": {"option"},
         "command lines": {"argument"},
         "commands in containers": {"option"},
