@@ -31,35 +31,56 @@ releases:
       release_summary: >-
         Recreates and restores survive a fault at any step, carry more of the state and the settings, and work on Podman.
         The playbooks roll out over fleets and end in one report, and hosts can heal themselves.
-      major_changes:
+      breaking_changes:
         - The playbooks ``recover``, ``recreate``, ``start`` and ``stop`` change a canary first, then growing batches, and
           halt on a failure budget. To take every host whatever fails, set ``lifeboat_canaries`` to 0, and
           ``lifeboat_batches``, ``lifeboat_station_batch`` and ``lifeboat_failure_budget`` to ``100%``.
-        - An unreachable host is reported as ``offline``, and fails the run only with ``lifeboat_require_online``. A run that
-          matches no host fails.
+        - An unreachable host is reported as ``offline``, and fails the run only with ``lifeboat_require_online``. A run
+          fails if the inventory is empty, or lacks the name in ``lifeboat_hosts``.
+        - Those playbooks and ``status`` print one table for the whole run, in place of each host's lines, and fail only in
+          their last play. They also write ``report.json`` and ``report.html`` to ``~/.local/state/lifeboat/reports`` on
+          the controller, under ``--check`` too. For no files, set ``lifeboat_report_dir`` to ``""``.
+        - The playbooks look at a host again after a change, and a sandbox that is down again then needs an operator.
+        - The playbooks give up on an SSH host that is silent for 90 s, unless you set ``ansible_ssh_extra_args``.
+        - A host that is lost in your ``lifeboat_before_stop`` or ``lifeboat_before_commit`` tasks is dropped, even under
+          ``ignore_unreachable``.
+        - A GPU sandbox is not stopped while the host could not give its GPU back, nor started where a failure would be
+          final, unless ``check_gpu`` is false. A busy GPU refuses a planned recreate with ``gpu-busy``, unless
+          ``allow_busy_gpu`` is true.
+        - sandbox_info - report ``sandbox-busy``, and no layers, while another run is at a step.
+        - Trees, files and replies past the documented limits are refused with ``limit-exceeded``.
+        - A restore refuses a backup whose files disagree with each other, or reach outside the paths that it declares.
+          ``verify`` of ``sandbox_backup_info`` checks the same.
+        - Backups are written in format 2 and journals in format 3, which 0.2.0 refuses to touch. So upgrade every
+          controller of a host together. Earlier formats are still read, and need no migration.
       minor_changes:
         - Add the roles and playbooks ``host``, ``watch`` and ``report``, the role ``ssh_alive``, and an execution environment.
         - Add the filters ``lifeboat_summary``, ``lifeboat_select``, ``lifeboat_merge`` and ``lifeboat_metrics``, and the
           inventory plugin ``report``.
-        - sandbox_info - return the platform and its GPUs, and each sandbox's history, repairs, last backup and progress.
-        - sandbox_info - report ``sandbox-busy``, and no layers, while another run is at a step.
-        - Keep an audit trail on each host, and add the option ``backoff``.
-        - A GPU sandbox is not stopped while the host could not give its GPU back, nor started where a failure would be
-          final, unless ``check_gpu`` is false. A replacement's GPUs are compared by UUID. A busy GPU defers
-          a planned recreate, unless ``allow_busy_gpu`` is true.
+        - The playbooks publish their report as custom stats, write Prometheus metrics to ``lifeboat_metrics_dir`` if it is
+          set, and take the tags ``lifeboat_diagnose``, ``lifeboat_change`` and ``lifeboat_report``.
+        - sandbox_info - return the host's name, platform and GPUs, and each sandbox's ``history``, ``repairs``,
+          ``last_backup``, ``progress`` and ``may_pass``. It runs ``nvidia-smi`` on a host that has an NVIDIA GPU.
+        - Keep an audit trail and a count of repairs beside each journal, and add the option ``backoff``.
+        - The modules look for the Docker SDK in ``/opt/lifeboat/sdk`` first, where the role ``host`` can put it.
         - Back up, restore, recreate and recover plain containers on Podman 4 and 5.
         - Carry extended attributes, ACLs, sub-second times and same-size edits where the host shows them. Results list
-          the rest in ``not_carried`` and ``not_checked``.
-        - A recreate keeps a chosen MAC address on every network and the image's platform, and rolls back if the
-          replacement cannot use a GPU that the original could.
+          the rest in ``not_carried``, with a warning, and in ``not_checked``. ``sandbox_recreate`` and ``sandbox_recover``
+          return both in ``gaps``.
+        - A recreate keeps a chosen MAC address on every network and the image's platform, and warns of an address that it
+          cannot see. It rolls back if the replacement cannot use a GPU that the original could.
+        - A recreate also compares the fields of ``docker inspect`` that it does not know, and rolls back if one differs.
+        - A recreate is also refused if another container shares the original's UTS or user namespace.
+        - The check for space reads a volume through the engine if the host does not show it. That takes one more pass.
+        - With ``keep_backup`` false, all of the host's disks are synced before the backup is removed.
         - A restore writes only what differs, and checks the engine's free space. Stored tars keep holes.
         - Accept the first 12 digits of a ``container_id``, a trailing slash in a path, and empty keys in variables.
-        - Trees, files and replies past the documented limits are refused with ``limit-exceeded``.
-        - Backups are written in format 2 and journals in format 3, which 0.2.0 refuses to touch.
       security_fixes:
         - A backup from elsewhere can no longer reach a bind mount through a link.
         - Errors no longer quote a container's variables, labels or arguments, and credentials in options stay out of
           syslog, loop output and the journal.
+        - A ``health.http.path`` that may hold a credential is kept in the store during a transaction, and reaches an
+          OpenShell sandbox's ``curl`` on stdin.
         - A rebuild leaves out, with a warning, a label or setting that looks like a credential, since OpenShell takes
           them only on its command line.
       bugfixes:
@@ -76,4 +97,6 @@ releases:
         - Relative symlinks out of a volume, deletions of names that are not UTF-8, and the modes of an image's folders
           are restored.
         - A restore no longer destroys excluded files or a former volume's data, and ``keep`` applies in a full store.
+        - A command whose exit status the engine does not give is no longer taken to have passed.
+        - A journal whose values make no sense is ``journal-corrupt``, and no longer acted on.
         - Unreadable CLI output, Shields records, tokens and journals are no longer taken for absent or healthy.
