@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from ..core import bounded, paths, typed
+from ..core import bounded, paths, private_packages, typed
 from ..core.errors import Code, Failure, host_io
 from .registry import as_port
 
 try:
-    import yaml
+    with private_packages.on_path():
+        import yaml
 except ImportError:
     CAN_READ_YAML = False
 else:
