@@ -118,6 +118,20 @@ def test_b15_a_full_store_spares_the_sandbox_and_the_good_backup_and_can_be_prun
     assert box.outline() == before
 
 
+def test_b15_a_full_store_is_not_pruned_down_to_a_damaged_backup(lifeboat, box, store):
+    box.run()
+    with small_disk(store, 20):
+        for text in ("oldest", "good", "damaged"):
+            box.sh(f"echo {text} > /sandbox/a.md")
+            lifeboat.ok("sandbox_backup")
+        damaged, good, _oldest = listed(lifeboat)
+        os.truncate(next((store / box.name / damaged).glob("*.tar")), 1)
+        box.sh("head -c 1000000 /dev/urandom > /sandbox/big")
+        fill(store)
+        lifeboat.fails("no-space", "sandbox_backup", keep=1)
+        assert sorted(os.listdir(store / box.name)) == [good, damaged]
+
+
 def burrow(top, name, depth):
     folder = os.open(top, os.O_RDONLY)
     for _ in range(depth):

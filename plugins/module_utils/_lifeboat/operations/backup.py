@@ -85,7 +85,7 @@ def _pruning_if_full(sandbox: Sandbox, keep: int) -> Iterator[None]:
     except Failure as failure:
         if failure.code is Code.NO_SPACE:
             with sandbox.attempting("apply `keep`"):
-                saving.prune(sandbox, sandbox.store(), keep, (REGULAR, TRANSACTION))
+                saving.prune_to_a_sound_one(sandbox, sandbox.store(), keep, (REGULAR, TRANSACTION))
         raise
 
 

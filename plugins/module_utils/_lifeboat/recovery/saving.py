@@ -151,3 +151,14 @@ def prune(sandbox: Sandbox, store: Store, keep: int, kinds: tuple[str, ...]) -> 
     for backup in store.beyond(keep, kinds):
         if backup.id not in sandbox.journal.backups_in_use and sandbox.act("remove-backup", backup.id):
             store.remove(backup)
+
+
+def prune_to_a_sound_one(sandbox: Sandbox, store: Store, keep: int, kinds: tuple[str, ...]) -> None:
+    """For when no new backup could be made, and the newest of the old ones may be damaged."""
+    for count, backup in enumerate(store.beyond(0, kinds), 1):
+        try:
+            backup.verify()
+        except Failure:
+            continue
+        prune(sandbox, store, max(keep, count), kinds)
+        return
