@@ -35,8 +35,8 @@ releases:
         - The playbooks ``recover``, ``recreate``, ``start`` and ``stop`` change a canary first, then growing batches, and
           halt on a failure budget. To take every host whatever fails, set ``lifeboat_canaries`` to 0, and
           ``lifeboat_batches``, ``lifeboat_station_batch`` and ``lifeboat_failure_budget`` to ``100%``.
-        - An unreachable host is reported as ``offline``, and fails the run only with ``lifeboat_require_online``. A run
-          fails if the inventory is empty, or lacks the name in ``lifeboat_hosts``.
+        - An unreachable host is reported as ``offline``, and fails only ``stop``, unless ``lifeboat_require_online`` is
+          set. A run fails if the inventory is empty, or lacks the name in ``lifeboat_hosts``.
         - Those playbooks and ``status`` print one table for the whole run, in place of each host's lines, and fail only in
           their last play. They also write ``report.json`` and ``report.html`` to ``~/.local/state/lifeboat/reports`` on
           the controller, under ``--check`` too. For no files, set ``lifeboat_report_dir`` to ``""``.
@@ -47,7 +47,6 @@ releases:
         - A GPU sandbox is not stopped while the host could not give its GPU back, nor started where a failure would be
           final, unless ``check_gpu`` is false. A busy GPU refuses a planned recreate with ``gpu-busy``, unless
           ``allow_busy_gpu`` is true.
-        - sandbox_info - report ``sandbox-busy``, and no layers, while another run is at a step.
         - Trees, files and replies past the documented limits are refused with ``limit-exceeded``.
         - A restore refuses a backup whose files disagree with each other, or reach outside the paths that it declares.
           ``verify`` of ``sandbox_backup_info`` checks the same.

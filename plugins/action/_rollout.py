@@ -71,14 +71,17 @@ class ActionModule(ActionBase):  # type: ignore[misc]
         rules = schedule.Rules.of({name: self._setting(name) for name in schedule.VARIABLES}, len(queue))
         state.update(rules=asdict(rules), waiting=[host.name for host in queue])
         state["stations"] = [host.name for host in queue if host.platform == "station"]
-        state["required"] = [host.name for host in hosts if (host.is_offline or host.due) and self._is_required(host)]
+        may_be_missed = (host.name for host in hosts if host.is_offline or host.due)
+        state["required"] = [name for name in may_be_missed if self._is_required(name, goal)]
         online = (host.name for host in hosts if not host.is_offline and not state["check_mode"])
         state["measured"] = [name for name in online if self._setting("lifeboat_metrics_dir", name)]
         return {**state, "stages": schedule.stages(rules, 0, state["waiting"], state["stations"])}
 
-    def _is_required(self, host: Host) -> bool:
+    def _is_required(self, host: str, goal: str) -> bool:
+        wanted = self._setting("lifeboat_require_online", host)
         try:
-            return bool(boolean(self._setting("lifeboat_require_online", host.name) or False))
+            # What follows a stop, such as a restart of Docker, must not reach a host that missed it.
+            return goal == "stop" if wanted in (None, "") else bool(boolean(wanted))
         except TypeError:
             raise ValueError("lifeboat_require_online must be true or false") from None
 

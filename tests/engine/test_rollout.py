@@ -166,10 +166,11 @@ def test_playbooks_follow_each_other_in_a_users_own_and_keep_to_its_tags(fleet):
 
 
 @rarely
-def test_an_offline_host_fails_the_run_only_on_request(fleet):
+@pytest.mark.parametrize(("playbook", "is_required"), [("recover", False), ("stop", True)])
+def test_an_offline_host_fails_only_a_stop_unless_told_otherwise(fleet, playbook, is_required):
     fleet.add("lid", "asleep")
-    assert (fleet.play("stop"), fleet.each("outcome")) == (0, {"lid": "offline"})
-    assert (fleet.play("stop", lifeboat_require_online=True), fleet.each("outcome")) == (2, {"lid": "offline"})
+    assert (fleet.play(playbook), fleet.each("outcome")) == (2 * is_required, {"lid": "offline"})
+    assert fleet.play(playbook, lifeboat_require_online=not is_required) == 2 * (not is_required)
 
 
 @rarely
