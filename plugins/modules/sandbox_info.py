@@ -153,7 +153,7 @@ sandboxes:
     progress:
       description:
         - While another run works on it, the C(step) reached, C(since) when, and the C(bytes) moved in that step.
-        - From that run's first step on, the sandbox is not diagnosed, and its error is V(sandbox-busy).
+        - In that run's recreate, restart or restore, the sandbox is not diagnosed, and its error is V(sandbox-busy).
       type: dict
       version_added: 0.3.0
     error:

@@ -137,10 +137,10 @@ def test_the_last_backup_is_this_sandboxs_newest_and_only_the_top_of_its_manifes
     assert look(lifeboat)["last_backup"] == {"id": backup["id"], "created": backup["created"]}
 
 
-def test_the_step_and_its_bytes_show_while_the_engine_has_the_container_locked(lifeboat, box, proxy):
+def test_status_shows_the_step_and_its_bytes_while_the_engine_has_the_container_locked(lifeboat, box, proxy, tmp_path):
     old, seen = box.run(), []
     box.sh("head -c 24000000 /dev/urandom > /sandbox/large")
-    onlooker = Lifeboat(**{**lifeboat.options, "docker_host": None, "stall_timeout": 10})
+    onlooker = Lifeboat(store=lifeboat.options["store"], stall_timeout=10)
 
     def has_moved_enough():
         with contextlib.suppress(ValueError):
@@ -152,7 +152,8 @@ def test_the_step_and_its_bytes_show_while_the_engine_has_the_container_locked(l
             engine.sendall(call.head.replace(b"keep-alive", b"close") + b"\r\n")
             call.client.sendall(reply.read(8 << 20))
             wait_until(has_moved_enough, "the first bytes")
-            seen.append(look(onlooker))
+            onlooker.playbook("status", lifeboat_names=[box.name], lifeboat_report_dir=tmp_path)
+            seen.extend(json.loads((tmp_path / "report.json").read_text())["hosts"][0]["sandboxes"])
             call.client.sendall(reply.read())
 
     proxy.on(r"GET .*/archive\?path=/sandbox$", stall_midway)
@@ -161,7 +162,15 @@ def test_the_step_and_its_bytes_show_while_the_engine_has_the_container_locked(l
     (during,) = seen
     assert (during["progress"]["step"], 4 << 20 <= during["progress"]["bytes"] <= 8 << 20) == ("save", True)
     assert (during["error"]["code"], during["plan"], during["container_id"]) == ("sandbox-busy", [], old)
-    assert look(onlooker)["progress"] is None
+    assert look(lifeboat)["progress"] is None
+
+
+def test_a_sandbox_that_is_being_backed_up_is_still_diagnosed(lifeboat, box, proxy):
+    box.run()
+    onlooker, seen = Lifeboat(**{**lifeboat.options, "docker_host": None}), []
+    proxy.on(r"GET .*/archive\?path=/sandbox$", lambda call: (seen.append(look(onlooker)), call.relay()))
+    lifeboat.ok("sandbox_backup", paths=["/sandbox"])
+    assert [(each["healthy"], each["up_to_date"], each["progress"]["step"]) for each in seen] == [(True, True, "save")]
 
 
 def test_progress_shows_what_a_restore_wrote_and_the_state_between_two_calls(lifeboat, box, proxy):

@@ -32,12 +32,12 @@ _UNKNOWN_AT_FIRST = (
 OnSound = Callable[[Sandbox, Diagnosis], None]
 
 
-def run(host: Host, params: dict[str, Any], *, on_sound: OnSound | None = None) -> None:
+def run(host: Host, params: dict[str, Any], *, may_wait: bool = True, on_sound: OnSound | None = None) -> None:
     """`on_sound` is called, from several threads, for each sandbox that is healthy or stopped on purpose."""
     found, results = survey(host, params["name"]), host.report.results
     supply = Supply(host.options.timeout)
     gpu = supply.describe(_engine_info(host)) if supply.gpus else None
-    describe = partial(_describe, params=params, supply=supply, on_sound=on_sound)
+    describe = partial(_describe, params=params, supply=supply, may_wait=may_wait, on_sound=on_sound)
     results["sandboxes"] = side_by_side(host, found.targets, describe)
     package = find_package(host.options.nemoclaw_dir)
     results["host"] = {
@@ -67,14 +67,30 @@ def _engine_info(host: Host) -> dict[str, Any]:
         return {}
 
 
+def _at_work(host: Host, name: str, gateway: str | None, may_wait: bool) -> tuple[Sandbox, Progress] | None:
+    """A sandbox that is only being backed up can still be diagnosed, but Docker answers only between two copies."""
+    found = host.at_work(name, gateway)
+    if found and may_wait:
+        found[0].load()
+        return found if found[0].journal.is_unsettled else None
+    return found
+
+
 def _describe(
-    host: Host, name: str, gateway: str | None, *, params: dict[str, Any], supply: Supply, on_sound: OnSound | None
+    host: Host,
+    name: str,
+    gateway: str | None,
+    *,
+    params: dict[str, Any],
+    supply: Supply,
+    may_wait: bool,
+    on_sound: OnSound | None,
 ) -> dict[str, Any]:
     described: dict[str, Any] = {"name": name, "user": account.user_name(), "gateway": gateway, "findings": []}
     described.update(dict.fromkeys(_UNKNOWN_AT_FIRST), history=[])
     found = Diagnosis()
     try:
-        at_work = host.at_work(name, gateway)
+        at_work = _at_work(host, name, gateway, may_wait)
         sandbox, shown = at_work or (host.sandbox(name, gateway, discovered=params["name"] is None), None)
         described.update(kind=sandbox.owner.kind, gateway=sandbox.gateway_name, **_records(sandbox))
         sandbox.load()

@@ -24,7 +24,7 @@ def run(host: Host, params: dict[str, Any]) -> None:
             elif goal == "stop" and (forwarder := sandbox.owner.forwarder()) and forwarder.running():
                 still_forwarded.add((sandbox.name, sandbox.gateway_name))
 
-    info.run(host, params, on_sound=on_sound)
+    info.run(host, params, may_wait=False, on_sound=on_sound)
     for sandbox in host.report.results["sandboxes"]:
         is_forwarded = (sandbox["name"], sandbox["gateway"]) in still_forwarded
         sandbox["due"] = _due(sandbox, goal, force=params["force"] if goal == "recreate" else is_forwarded)
