@@ -1,11 +1,13 @@
 """Two runs on one sandbox at the same time, whole and step by step, in every mix."""
 
+import fcntl
 import itertools
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from support.collection import journal_folders
 
 MISSED_ITS_TURN = ("sandbox-busy", "container-identity-changed", "transaction-ended")
 
@@ -20,7 +22,8 @@ def stepwise(lifeboat, world, **ours):
     for state in ("prepared", "staged", "proven", "committed"):
         options = {"container_id": world.old, "state": state, "health": world.health, **world.scope, **ours}
         result = lifeboat.attempt("sandbox_recreate", **options)
-        while results and result.code == "sandbox-busy":
+        # With no ID, the other run may be taking a step of the same transaction.
+        while results and result.code == "sandbox-busy" and not ours["transaction_id"]:
             result = lifeboat.attempt("sandbox_recreate", **options)
         assert not (result.get("failed") and any(earlier["changed"] for earlier in results)), "it was cut in on"
         results.append(result)
@@ -89,3 +92,16 @@ def test_one_works_and_the_other_changes_nothing_or_waits_its_turn(stage, reques
         assert world.state(container) in world.whole_states
         assert (world.has_open_work(), world.leftovers()) == (False, [])
         world.is_sound = True
+
+
+def test_a_step_waits_for_a_run_that_is_about_to_find_its_lease(lifeboat, box):
+    lifeboat.options.update(container_id=box.run(), transaction_id="ours", timeout=60)
+    lifeboat.ok("sandbox_recreate", state="prepared")
+    (folder,) = journal_folders(box.name)
+    with ThreadPoolExecutor() as pool, open(folder / "lock") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        step = pool.submit(lifeboat.ok, "sandbox_recreate", state="rolled_back")
+        for _ in range(2):
+            lifeboat.fails("sandbox-busy", "sandbox_recreate", transaction_id="theirs")
+        assert not step.done()
+    assert step.result()["transaction"]["state"] == "rolled_back"

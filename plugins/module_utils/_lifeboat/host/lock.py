@@ -28,12 +28,12 @@ def _try_lock(file: IO[bytes], mode: int) -> bool:
 
 
 @contextmanager
-def hold(path: Path, subject: str) -> Iterator[None]:
+def hold(path: Path, subject: str, patience: float = 0) -> Iterator[None]:
     with host_io(f"open the lock of {subject}"):
         make_private_folder(path.parent)
         file = open(path, "ab", opener=private_opener)  # noqa: SIM115
     with file:
-        if not wait_until(lambda: _try_lock(file, fcntl.LOCK_EX), _PATIENCE):
+        if not wait_until(lambda: _try_lock(file, fcntl.LOCK_EX), max(patience, _PATIENCE)):
             raise Failure(Code.SANDBOX_BUSY, f"another run is working on {subject}")
         yield
 

@@ -160,13 +160,18 @@ class Sandbox:
         if self.report.check_mode:
             self.load()
             return
-        self._locks.enter_context(lock.hold(self.folder / "lock", self.name))
+        self._locks.enter_context(lock.hold(self.folder / "lock", self.name, self._patience()))
         self.load()
         with host_io("take over the journal"):
             discard_draft(self.folder / JOURNAL_FILE)
             if self.journal.is_unsettled:
                 # Its writer may have died before the sync, and we are about to act on it.
                 sync_folder(self.folder)
+
+    def _patience(self) -> float:
+        """Whoever has the lock between two steps of our transaction is about to find its lease, and go."""
+        tx = Journal.read(self.folder / JOURNAL_FILE).transaction if self.options.transaction_id else None
+        return self.options.timeout if tx and tx.id == self.options.transaction_id and tx.is_leased else 0
 
     def clear_remains(self) -> None:
         """What a killed run of ours left, that no journal accounts for."""
