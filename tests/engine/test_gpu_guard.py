@@ -1,10 +1,11 @@
 """No GPU is at hand: the modules see a sample Station as their host, and a proxy adds GPUs to the engine's replies."""
 
+import json
 import math
 import socket
 
 import pytest
-from support.collection import for_gateway
+from support.collection import for_gateway, forget
 from support.images import build_image
 from support.machines import Machine
 from support.plain import Box, docker, inspect
@@ -27,8 +28,11 @@ def station(lifeboat, proxy, tmp_path):
     built.engine = {"CDISpecDirs": ["/etc/cdi"], "Runtimes": {"nvidia": {"path": "nvidia-container-runtime"}}}
     built.settings = dict(CDI)
     proxy.on("GET /info", rewriting(reply=lambda info: info.update(built.engine)), times=math.inf)
-    as_given = rewriting(reply=lambda container: container["HostConfig"].update(built.settings))
-    proxy.on(r"GET /containers/[^/]+/json", as_given, times=math.inf)
+
+    def add_gpus(container):
+        container["HostConfig"].update({} if "no-gpu" in container["Config"]["Labels"] else built.settings)
+
+    proxy.on(r"GET /containers/[^/]+/json", rewriting(reply=add_gpus), times=math.inf)
     return built
 
 
@@ -167,6 +171,24 @@ def test_a_busy_gpu_defers_a_planned_recreate_and_never_a_repair(lifeboat, box, 
     box.sh("touch /dev/shm/sick")
     sick = {"command": ["test", "!", "-e", "/dev/shm/sick"], "settle": 0}
     assert lifeboat.ok("sandbox_recover", health=sick, timeout=1).verbs == ["restart"]
+
+
+@pytest.mark.sweep("busy-gpu-playbook", share=0)
+@pytest.mark.parametrize(("flags", "outcome"), [([], "repaired"), (["--check"], "planned")])
+def test_the_playbook_defers_a_busy_gpu_and_goes_on(lifeboat, box, plain_image, station, tmp_path, flags, outcome):
+    old, other = box.run(), Box(f"{box.name}-other", plain_image)
+    other_old = other.run("--label=no-gpu")
+    station.gpus[1]["utilization.gpu"] = 97
+    station.answer()
+    del lifeboat.options["name"]
+    lifeboat.options["health"] = AT_ONCE
+    where = {"lifeboat_report_dir": tmp_path, "ansible_python_interpreter": station.interpreter()}
+    run = lifeboat.playbook("recreate", *flags, lifeboat_names=[box.name, other.name], lifeboat_force=True, **where)
+    forget(other.name)
+    (host,) = json.loads((tmp_path / "report.json").read_text())["hosts"]
+    told = [(each["outcome"], each["error"] and each["error"]["code"]) for each in host["sandboxes"]]
+    assert (run.returncode, told) == (0, [("deferred", "gpu-busy"), (outcome, None)]), run.stdout
+    assert (box.id, other.id == other_old) == (old, bool(flags))
 
 
 def test_r2_a_replacement_with_another_gpu_of_the_same_number_is_rolled_back(lifeboat, box, client, image_tag):

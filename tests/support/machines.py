@@ -5,6 +5,7 @@ import os
 import shlex
 import stat
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -76,6 +77,13 @@ class Machine:
         lifeboat.preload = [__name__, str(self.root)]
         return self
 
+    def interpreter(self):
+        """A Python for playbooks, which sees this machine."""
+        script = self.root.with_name("python")
+        script.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-I", __file__, str(self.root)])} "$@"\n')
+        script.chmod(0o755)
+        return script
+
 
 def install(root):
     """Runs inside a module's process."""
@@ -89,3 +97,8 @@ def install(root):
         cp -a "$0/dev/." /dev
     """
     subprocess.run(["sh", "-ec", script, root], check=True)
+
+
+if __name__ == "__main__":
+    install(sys.argv[1])
+    os.execv(sys.executable, [sys.executable, *sys.argv[2:]])

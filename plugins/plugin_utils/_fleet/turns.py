@@ -133,7 +133,9 @@ def _recreated(run: Run, records: list[Result], failure: Result) -> Iterator[Don
         steps = record["steps"]
         if unreachable(steps):
             return
-        actions, fault = [action for step in steps for action in step.get("actions", ())], None
+        actions = [action for step in steps for action in step.get("actions", ())]
+        # The role goes on after a deferral.
+        fault = next((error_of(step) for step in steps if step.get("error")), None)
         if failure and record is records[-1]:
             stuck = [step for step in steps if (step.get("error") or {}).get("code") == "rollback-failed"]
             fault = error_of(next(iter(stuck), record["first"] or failure))

@@ -20,6 +20,7 @@
   check_mode: true
   when: __lifeboat_checking
   register: __lifeboat_planned
+  failed_when: __lifeboat_planned is failed and __lifeboat_planned.error.code | default('') != 'gpu-busy'
 
 - name: Run the transaction
   when: not __lifeboat_checking
@@ -39,6 +40,7 @@
       become_user: "{{ __lifeboat_target.user or omit }}"
       when: __lifeboat_in_one_call
       register: __lifeboat_whole
+      failed_when: __lifeboat_whole is failed and __lifeboat_whole.error.code | default('') != 'gpu-busy'
 
     - name: Take the steps, or roll back
       when: not __lifeboat_in_one_call
@@ -59,13 +61,19 @@
             lifeboat_transaction: "{{ __lifeboat_proven.transaction }}"
           when:
             - lifeboat_before_commit is truthy
-            - __lifeboat_prepared.transaction.id == __lifeboat_id
+            - __lifeboat_deferral is falsy and __lifeboat_prepared.transaction.id == __lifeboat_id
 
         - name: Commit
           ansible.builtin.import_tasks: commit.yml
+          when: __lifeboat_deferral is falsy
       rescue:
         - name: Roll back
           ansible.builtin.import_tasks: roll_back.yml
+
+- name: Say why it is left for a later run
+  ansible.builtin.debug:
+    msg: "{{ __lifeboat_deferral }}"
+  when: __lifeboat_deferral is truthy
 
 - name: Check that the ending was heard, before the next sandbox is stopped
   ansible.builtin.fail:

@@ -18,5 +18,7 @@ __lifeboat_steps: >-
   {{ [__lifeboat_planned, __lifeboat_whole, __lifeboat_prepared, __lifeboat_saved, __lifeboat_staged, __lifeboat_restored,
       __lifeboat_proven, __lifeboat_committed, __lifeboat_forwarded, __lifeboat_undo]
      | select | rejectattr('skipped', 'defined') | list }}
+__lifeboat_deferral: >-
+  {{ __lifeboat_steps | selectattr('error', 'defined') | selectattr('error.code', '==', 'gpu-busy') | map(attribute='msg') | join }}
 # Only under ignore_unreachable does a play go on after that.
 __lifeboat_has_lost_a_step: "{{ __lifeboat_steps | selectattr('unreachable', 'defined') | list | length > 0 }}"
