@@ -27,6 +27,17 @@
         __lifeboat_answers: "{{ __lifeboat_checkout.results | map(attribute='stdout') | list }}"
       no_log: true
 
+    - name: See whether the modules can run here
+      lifeboat.recovery.sandbox_info:
+      register: __lifeboat_probe
+      failed_when: false
+
+    # Only then, since the role knows fewer systems than the modules run on.
+    - name: Install the Docker SDK
+      ansible.builtin.include_role:
+        name: lifeboat.recovery.host
+      when: __lifeboat_probe.error.code | default('') == 'sdk-missing'
+
     - name: Install the watch
       ansible.builtin.include_role:
         name: lifeboat.recovery.watch

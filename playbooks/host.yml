@@ -1,4 +1,7 @@
 ---
+- name: Check that there is a host
+  ansible.builtin.import_playbook: _has_hosts.yml
+
 - name: Get hosts ready
   hosts: "{{ lifeboat_hosts | default('all') }}"
   gather_facts: false

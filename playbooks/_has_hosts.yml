@@ -1,0 +1,12 @@
+---
+# Private. Ansible counts a play that matches no host as a success, as under ansible-pull with no inventory.
+- name: Check that there is a host
+  hosts: localhost
+  gather_facts: false
+  tasks:
+    - name: Look for one
+      ansible.builtin.assert:
+        that: query('ansible.builtin.inventory_hostnames', lifeboat_hosts | default('all')) | length > 0
+          or lifeboat_hosts | default('all') == 'localhost'
+        fail_msg: No host matches. Give an inventory, such as `-i localhost,` for this machine.
+        quiet: true
