@@ -12,6 +12,7 @@ OWN = "kill|error|lost-reply|stall|full-disk"
 IN_RESTORE, IN_UNDO = "(?!.*-new-)", "(?!.*-new-after)"
 # A write that fails inside a backup takes the same way whoever owns the container.
 NOT_IN_BACKUP = r"^(?!\w+ STORE)|^rename"
+REQUESTS = "^(POST|PUT|DELETE|sandbox)"
 # The world, the scenarios, the faults, and the acts if not all of them.
 MATRIX = [
     ("plain", "recreate rollback", "(?!gateway)", ""),
@@ -21,9 +22,12 @@ MATRIX = [
     ("openshell", "recreate rollback", "(?!kill)", NOT_IN_BACKUP),
     ("openshell", "restore", f"(?!kill){IN_RESTORE}", NOT_IN_BACKUP),
     ("openshell", "undo-after-kill", f"(?!kill){IN_UNDO}", ""),
+    ("plain", "commit-after-kill", "(?!gateway)", ""),
+    ("plain", "restore-after-kill", f"(?!gateway){IN_RESTORE}", ""),
+    ("openshell", "commit-after-kill", "(?!kill)", REQUESTS),
+    ("openshell", "restore-after-kill", f"(?!kill){IN_RESTORE}", REQUESTS),
     # These repeat acts of the scenarios above, at which others have done their worst already.
-    ("plain", "commit-after-kill restore-after-kill restart backup", OWN, ""),
-    ("openshell", "commit-after-kill restore-after-kill", f"(?!kill)({OWN})", "^(POST|PUT|DELETE|sandbox)"),
+    ("plain", "restart backup", OWN, ""),
     # These worlds cost more, and add acts of their own.
     ("networked", "recreate", f"{OWN}|engine", "^POST /networks"),
     ("nemoclaw", "recreate", "kill|error|lost-reply", "NEMOCLAW|^forward"),

@@ -43,11 +43,19 @@ def observed(box):
     return settings(found, found["Id"], GENERATED, unordered=".*/(Aliases|DNSNames)")
 
 
+def not_filled(box):
+    """The volumes with `nocopy`, which an empty one gains and none may lose."""
+    config = inspect(box.name)["HostConfig"]
+    declared = {mount["Target"] for mount in config.get("Mounts") or [] if mount.get("VolumeOptions", {}).get("NoCopy")}
+    return declared | {bind.split(":")[1] for bind in config["Binds"] or [] if "nocopy" in bind.rpartition(":")[2]}
+
+
 def check_three_recreates(lifeboat, box, examples):
-    before, ids = observed(box), {box.id}
+    before, ids, with_nocopy = observed(box), {box.id}, not_filled(box)
     for _ in range(3):
         ids.add(lifeboat.ok("sandbox_recreate", container_id=box.id, health=HEALTH)["transaction"]["new_id"])
         assert observed(box) == before
+        assert not_filled(box) >= with_nocopy
         if "--mac-address" in options_in(examples):
             assert box.sh("cat /sys/class/net/eth0/address") == "02:00:00:00:00:42"
     assert len(ids) == 4

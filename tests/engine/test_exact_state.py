@@ -49,7 +49,10 @@ def round_trip(lifeboat, box, flags, paths, is_root, first, second):
     box.sh("echo > /sandbox/later")
     warned = restore(lifeboat, box).warned
     restored = snapshot(inside(box.name, "/sandbox"))
-    assert not differences(saved, restored, unknown + ["xattrs"] * ("attributes added since" in warned))
+    assert not differences(saved, restored, [*unknown, "xattrs"])
+    for path, facts in saved.items():
+        had, has = facts["xattrs"].items(), restored[path]["xattrs"].items()
+        assert had <= has if "attributes added since" in warned else had == has, path
     recreate(lifeboat, box, paths=paths)
     assert not differences(restored, snapshot(inside(box.name, "/sandbox")), unknown)
 

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 from support.collection import journal_folders
 from support.crash.faults import kill_after, kill_before
+from support.crash.invariants import Invariants
 
 FORWARDS = ["prepared", "staged", "proven", "committed"]
 goals = st.sampled_from([*FORWARDS, "rolled_back"])
@@ -26,14 +27,33 @@ class Open:
     is_stale: bool = False
 
 
+class MovingInvariants(Invariants):
+    """The matrix's checks of each start and removal, for a state that moves on."""
+
+    def __init__(self, model):
+        super().__init__(model.world)
+        self.model = model
+
+    def check_start(self, started):
+        model, world = self.model, self.model.world
+        assert set(world.running()) <= {started} or model.open.is_stale, "it was started while another container ran"
+        assert model.kept <= world.state(started).keys() or world.has_run(started), "it was started on a part"
+
+    def check_removal(self, removed):
+        model, world = self.model, self.model.world
+        if removed == model.current:
+            (new,) = set(world.containers()) - {removed}
+            assert any(model.kept <= world.read_backup(backup).keys() for backup in world.backups())
+            assert (world.has_run(new), model.kept <= world.state(new).keys()) == (True, True)
+
+
 class Transactions(RuleBasedStateMachine):
     def __init__(self, world, watch):
         super().__init__()
         self.world, self.watch, self.numbers = world, watch, itertools.count()
         world.prepare()
         watch.reset()
-        # The state moves on here, so only the watch's checks of the journal and the IDs apply.
-        world.meddled = True
+        watch.invariants = MovingInvariants(self)
         self.current, self.open = world.old, None
         # Whether a kill or a reboot has left work whose outcome the model does not predict.
         self.is_abandoned = False
@@ -125,6 +145,7 @@ class Transactions(RuleBasedStateMachine):
         self.is_abandoned = True
 
     @precondition(lambda self: self.open and not self.is_abandoned and self.open.state != "prepared")
+    @precondition(lambda self: not self.world.gateway)
     @rule()
     def someone_runs_the_original(self):
         self.world.client.start(self.open.original)
@@ -149,10 +170,16 @@ class Transactions(RuleBasedStateMachine):
         assert self.saved <= {path for files in held for path in files}
 
 
-@pytest.mark.parametrize("batch", [pytest.param(n, marks=pytest.mark.sweep("model", share=1)) for n in range(12)])
-def test_the_transaction_does_what_its_model_says(stage, request, batch):
+@pytest.mark.parametrize(
+    ("kind", "batch"),
+    [
+        *(pytest.param("plain", n, marks=pytest.mark.sweep("model", share=1)) for n in range(12)),
+        *(pytest.param("openshell", n, marks=pytest.mark.sweep("openshell-model", share=0)) for n in range(4)),
+    ],
+)
+def test_the_transaction_does_what_its_model_says(stage, request, kind, batch):
     quick = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
     limits = settings(max_examples=4, stateful_step_count=12, phases=[Phase.generate], **quick)
-    with stage.world("plain") as (world, watch):
+    with stage.world(kind) as (world, watch):
         machine = seed(request.config.option.seed * 100 + batch)(lambda: Transactions(world, watch))
         run_state_machine_as_test(machine, settings=limits)

@@ -61,9 +61,9 @@ class Invariants:
         elif not act.line.startswith("forward ") and world.is_reachable:
             self._check_journalled(act)
             self._check_full_id(act)
-            self._check_shield(act)
-            self._check_start(act)
-            self._check_removal(act)
+            if not world.meddled:
+                self._check_shield(act)
+                self._check_start_or_removal(act)
 
     def _check_publishing(self, act):
         if act.verb == "rename" and not os.path.basename(act.paths[1]).startswith("."):
@@ -86,7 +86,7 @@ class Invariants:
             assert re.fullmatch("[0-9a-f]{64}", named[1]), f"{act.line} names no full ID"
 
     def _check_shield(self, act):
-        if _SWAPS.match(act.line) and self._world.gateway and not self._world.meddled and self._is_labelled(act):
+        if _SWAPS.match(act.line) and self._world.gateway and self._is_labelled(act):
             phase = self._world.phase()
             assert phase in self._world.deaf_phases, f"{act.line} came in the phase {phase}"
 
@@ -96,18 +96,21 @@ class Invariants:
             return b"sandbox-id" in act.peek()
         return any(container in act.line for container in self._world.containers())
 
-    def _check_start(self, act):
-        world = self._world
-        if (start := _STARTS.match(act.line)) and not world.meddled:
-            containers = world.containers()
-            started = start[1] or containers[0]
-            assert set(world.running()) <= {started}, f"{act.line} came while another container ran"
-            if started == world.old or not world.has_run(started):
-                assert world.state(started) in world.whole_states, f"{act.line} came on a state that is not whole"
+    def _check_start_or_removal(self, act):
+        if start := _STARTS.match(act.line):
+            self.check_start(start[1] or self._world.containers()[0])
+        elif removal := re.match(r"DELETE /containers/(\w+)", act.line):
+            self.check_removal(removal[1])
 
-    def _check_removal(self, act):
+    def check_start(self, started):
         world = self._world
-        if act.line.startswith(f"DELETE /containers/{world.old}") and not world.meddled:
+        assert set(world.running()) <= {started}, f"{started} was started while another container ran"
+        if started == world.old or not world.has_run(started):
+            assert world.state(started) in world.whole_states, f"{started} was started on a state that is not whole"
+
+    def check_removal(self, removed):
+        world = self._world
+        if removed == world.old:
             assert world.backups_holding(world.before), "the original was removed with no backup of its state"
             (new,) = set(world.containers()) - {world.old}
             assert world.has_run(new), "the original was removed before its replacement had run"
