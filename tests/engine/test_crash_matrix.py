@@ -33,7 +33,7 @@ MATRIX = [
     ("nemoclaw", "recreate", "kill|error|lost-reply", "NEMOCLAW|^forward"),
     ("nemoclaw", "undo-after-kill", "kill-before", "NEMOCLAW"),
 ]
-SHARES = {"plain": 18, "openshell": 4, "networked": 1, "nemoclaw": 1}
+SHARES = {"plain": 14, "openshell": 3, "networked": 1, "nemoclaw": 1}
 CASES = [
     pytest.param(
         *(kind, scenario, fault, acts),

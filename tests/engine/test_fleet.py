@@ -50,6 +50,7 @@ def test_a3_a_laptop_that_is_asleep_or_falls_asleep_before_its_turn_is_no_canary
     assert not any(map(is_running, untouched))
 
 
+@pytest.mark.sweep("stations", share=0)
 def test_stations_go_last_and_one_at_a_time_and_a_sleeping_host_needs_nobody(fleet, name, proxy):
     fleet.add("asleep").sandboxes.append({"name": name})
     fleet.hosts["asleep"].sleep()

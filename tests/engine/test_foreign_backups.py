@@ -147,7 +147,7 @@ def test_an_honest_backup_from_elsewhere_replaces_a_link_and_does_not_follow_it(
     assert (found, target.on_host()) == ("forged", {"precious": "the host's"})
 
 
-@pytest.mark.sweep("forged-backups", share=20)
+@pytest.mark.sweep("forged-backups", share=12)
 @pytest.mark.parametrize("case", CASES)
 def test_a_forged_backup_is_refused(target, store, case):
     code, parts, scope = CASES[case]

@@ -214,6 +214,7 @@ def test_where_nemoclaw_would_not_accept_a_rebuild_the_commands_lead_through_nem
     assert (new != old, shell(new, f"cat {MEMORY_FILE}"), steps.phase(sandbox)) == (True, MEMORY, "Ready")
 
 
+@pytest.mark.sweep("killed-rebuilds", share=2)
 @pytest.mark.parametrize(
     "moment", ["before-the-deletion", "after-the-deletion", "after-the-creation", "in-the-restore", "in-the-swap"]
 )

@@ -111,6 +111,7 @@ def test_containers_change_only_while_the_sandbox_is_stopped(nemo, sandbox, prox
     assert phases == ["Stopped"] * 9
 
 
+@pytest.mark.sweep("killed-recoveries", share=2)
 @pytest.mark.parametrize(
     ("request_line", "kill"),
     [

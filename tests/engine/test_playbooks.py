@@ -15,6 +15,8 @@ from support.scenes import AT_ONCE, MEMORY, lose_agent, recalled, recap, succeed
 from support.sshd import ssh_host
 from support.waiting import wait_until
 
+rarely = pytest.mark.sweep("playbooks", share=3)
+
 
 @pytest.fixture
 def play(lifeboat, name):
@@ -53,6 +55,7 @@ def test_recreate_moves_to_a_new_image_once_and_runs_the_users_tasks(play, box, 
     assert succeeded(play("recreate", **variables))["changed"] == 0
 
 
+@rarely
 @pytest.mark.parametrize("hook", ["lifeboat_before_stop", "lifeboat_before_commit"])
 def test_a_users_task_can_veto(play, box, old, tmp_path, hook):
     before = box.outline()
@@ -63,6 +66,7 @@ def test_a_users_task_can_veto(play, box, old, tmp_path, hook):
     assert bool(recap(run)["changed"]) == (hook == "lifeboat_before_commit")
 
 
+@rarely
 @pytest.mark.parametrize(("keyword", "flags"), [(True, []), (False, ["--check"])])
 def test_the_check_mode_keyword_neither_recreates_nor_skips_a_veto(play, box, old, tmp_path, keyword, flags):
     own = {"hosts": "all", "gather_facts": False, "check_mode": keyword, "roles": ["lifeboat.recovery.recreate"]}
@@ -71,12 +75,14 @@ def test_the_check_mode_keyword_neither_recreates_nor_skips_a_veto(play, box, ol
     assert (run.returncode, box.all()) == (0 if keyword else 2, [old])
 
 
+@rarely
 def test_a_variable_that_changes_once_the_sandbox_is_stopped_does_not_strand_it(play, box, old):
     running = f"{{{{ ['{box.name}'] if lookup('pipe', 'docker ps --quiet --filter id={old}') else [] }}}}"
     succeeded(play("recreate", lifeboat_names=running, lifeboat_force=True))
     assert (box.id != old, box.sh("cat /sandbox/a.md")) == (True, "memory")
 
 
+@rarely
 def test_a_failed_step_ends_the_play_with_its_own_error(play, box, old):
     before = box.outline()
     entry = {"name": box.name, "health": {"command": ["false"]}, "timeout": 1}
@@ -85,6 +91,7 @@ def test_a_failed_step_ends_the_play_with_its_own_error(play, box, old):
     assert "health.command exited with status 1" in run.stdout.partition("Fail with the first error")[2]
 
 
+@rarely
 @pytest.mark.parametrize(
     ("variables", "complaint"),
     [
@@ -98,6 +105,7 @@ def test_recreate_refuses_bad_variables_before_it_changes_anything(play, old, va
     assert (run.returncode, complaint in run.stdout, recap(run)["changed"]) == (2, True, 0)
 
 
+@rarely
 def test_recover_tries_every_sandbox_and_then_fails(play, box, old):
     docker("kill", old)
     assert succeeded(play("recover", lifeboat_names=[]))["changed"] == 0
@@ -105,6 +113,7 @@ def test_recover_tries_every_sandbox_and_then_fails(play, box, old):
     assert (run.returncode, "needs_operator" in run.stdout, "repaired (start)" in run.stdout) == (2, True, True)
 
 
+@rarely
 def test_text_from_a_container_stays_text(play, box, old):
     box.sh("touch '/etc/{{ 7*7 }}'")
     run = play("recreate", lifeboat_force=True, lifeboat_options={"paths": ["/sandbox"], "outside_changes": "refuse"})
@@ -112,6 +121,7 @@ def test_text_from_a_container_stays_text(play, box, old):
     assert "/etc/49" not in run.stdout
 
 
+@rarely
 def test_recreate_gives_a_keepalive_sandbox_its_command_once(error_heals, nemo, sandbox, gateway):
     lose_agent(sandbox)
     del nemo.options["name"]
@@ -122,6 +132,7 @@ def test_recreate_gives_a_keepalive_sandbox_its_command_once(error_heals, nemo, 
     assert succeeded(nemo.playbook("recreate", **variables))["changed"] == 0
 
 
+@pytest.mark.sweep("installs", share=1)
 @pytest.mark.parametrize("source", ["tarball", "git"])
 def test_an_installed_copy_recovers_a_sandbox(error_heals, nemo, sandbox, tmp_path, source):
     def run(*command, cwd=tmp_path):

@@ -10,7 +10,7 @@ from support.scenes import AT_ONCE
 from support.waiting import free_port
 
 # A run costs seconds, so most of these take turns.
-rarely = pytest.mark.sweep("rollout", share=3)
+rarely = pytest.mark.sweep("rollout", share=1)
 
 
 class Fleet:
