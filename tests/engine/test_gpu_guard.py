@@ -97,7 +97,8 @@ def test_a_repair_does_not_recreate_a_stopped_sandbox_that_would_not_get_its_gpu
     old = box.run("--restart=no", command=["false"])
     docker("wait", old)
     upgrade_driver(station)
-    result = lifeboat.fails("gpu-unavailable", "sandbox_recover", health=AT_ONCE, timeout=1)
+    # Without a check that fails, it could be seen running for that instant.
+    result = lifeboat.fails("gpu-unavailable", "sandbox_recover", health={"command": ["false"], **AT_ONCE}, timeout=1)
     assert (result.verbs, "if it were started" in result["msg"], box.all()) == (["start"], True, [old])
 
 
