@@ -79,9 +79,11 @@ class Transactions(RuleBasedStateMachine):
         return opened, self.call("sandbox_recreate", kill, **options)
 
     def write(self, container, into):
-        file = f"note-{next(self.numbers)}"
-        assert self.world.run_in(container, f"touch /sandbox/{file} /sandbox/db/{file}") == 0
-        into |= {f"sandbox/{file}", f"sandbox/db/{file}"}
+        # Only the plain container has a volume.
+        folders = ["sandbox"] if self.world.gateway else ["sandbox", "sandbox/db"]
+        files = {f"{folder}/note-{next(self.numbers)}" for folder in folders}
+        assert self.world.run_in(container, f"cd /; touch {' '.join(files)}") == 0
+        into |= files
 
     def settled(self):
         (self.current,) = self.world.containers()
