@@ -1,13 +1,14 @@
 import json
 import shlex
 import sys
+from datetime import datetime, timezone
 
 import jsonschema
 import pytest
 from support.accounts import temporary_user
 from support.controller import Controller, messages
 from support.plain import docker, inspect
-from support.reports import SCHEMA, error, host, report, sandbox
+from support.reports import SCHEMA, at, error, host, report, sandbox
 
 
 def test_the_command_that_status_suggests_repairs_the_sandbox(box, store, tmp_path):
@@ -32,9 +33,11 @@ def test_the_command_that_status_suggests_repairs_the_sandbox(box, store, tmp_pa
 def test_each_owners_report_is_collected_from_that_owners_home(tmp_path):
     controller = Controller(tmp_path)
     with temporary_user() as first, temporary_user() as second:
+        # An old report would be called stale.
+        now = int((datetime.now(timezone.utc) - datetime.fromisoformat(at(0))).total_seconds() / 60)
         own = [
-            report(host("localhost", problems=[error("engine-unreachable")]), minute=1),
-            report(host("localhost", sandbox(user=second.name)), minute=2),
+            report(host("localhost", problems=[error("engine-unreachable")]), minute=now - 3),
+            report(host("localhost", sandbox(user=second.name)), minute=now - 2),
         ]
         for account, content in zip((first, second), own):
             script = 'umask 077; mkdir -p "$1"; printf %s "$2" >"$1/report.json"'
