@@ -8,8 +8,8 @@ from support.crash import case
 from support.crash.faults import FAULTS
 
 OWN = "kill|error|lost-reply|stall|full-disk"
-# There is no replacement in a restore, and an undo's first request removes it.
-IN_RESTORE, IN_UNDO = "(?!.*-new-)", "(?!.*-new-after)"
+# There is no replacement in a restore, and an undo's first request removes it. A plain commit's removes the original.
+IN_RESTORE, IN_UNDO, IN_COMMIT = "(?!.*-new-)", "(?!.*-new-after)", "(?!.*-old-after)"
 # A write that fails inside a backup takes the same way whoever owns the container.
 NOT_IN_BACKUP = r"^(?!\w+ STORE)|^rename"
 REQUESTS = "^(POST|PUT|DELETE|sandbox)"
@@ -22,7 +22,7 @@ MATRIX = [
     ("openshell", "recreate rollback", "(?!kill)", NOT_IN_BACKUP),
     ("openshell", "restore", f"(?!kill){IN_RESTORE}", NOT_IN_BACKUP),
     ("openshell", "undo-after-kill", f"(?!kill){IN_UNDO}", ""),
-    ("plain", "commit-after-kill", "(?!gateway)", ""),
+    ("plain", "commit-after-kill", f"(?!gateway){IN_COMMIT}", ""),
     ("plain", "restore-after-kill", f"(?!gateway){IN_RESTORE}", ""),
     ("openshell", "commit-after-kill", "(?!kill)", REQUESTS),
     ("openshell", "restore-after-kill", f"(?!kill){IN_RESTORE}", REQUESTS),
