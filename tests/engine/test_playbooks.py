@@ -170,7 +170,7 @@ def test_f4_a_forward_started_over_ssh_outlives_the_connection(error_heals, nemo
     assert (succeeded(run)["changed"], recalled(sandbox.port)) == (1, MEMORY)
 
 
-def test_the_host_finishes_alone_when_the_connection_drops(lifeboat, box, old, proxy, tmp_path):
+def test_a1_the_host_finishes_alone_when_the_connection_drops(lifeboat, box, old, proxy, tmp_path):
     reached, dropped = threading.Event(), threading.Event()
 
     def pause(call):
