@@ -5,6 +5,8 @@ action_groups:
     - sandbox
     - sandbox_backup
     - sandbox_backup_info
+    - sandbox_drill
+    - sandbox_export
     - sandbox_forward
     - sandbox_info
     - sandbox_recover

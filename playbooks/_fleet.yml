@@ -1,5 +1,5 @@
 ---
-# Private: what status, recover, recreate, start and stop have in common.
+# Private: what the playbooks that end in a report have in common.
 # Ansible ends a playbook when a whole batch has failed or is unreachable. So until the last play nothing does: failures
 # are rescued, and counted by `_rollout`, whose state is a variable of localhost, where a play's `hosts` can see it.
 # ansible-lint takes merged keys to come before the name.

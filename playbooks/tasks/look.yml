@@ -2,6 +2,10 @@
 - name: Look at the sandboxes
   lifeboat.recovery._triage:
     goal: "{{ __lifeboat_goal }}"
+    consistency: "{{ __lifeboat_wanted[__lifeboat_subject.position].backup.consistency | default(omit) }}"
+    create: >-
+      {{ __lifeboat_goal == 'restore'
+         and __lifeboat_wanted[__lifeboat_subject.position].restore.create | default(lifeboat_create | default(false, true)) }}
     force: "{{ lifeboat_force | default(false, true) }}"
     image: >-
       {{ __lifeboat_options.image | default(lifeboat_image | default('') if __lifeboat_goal == 'recreate' else '') or omit }}

@@ -3,4 +3,4 @@
 __lifeboat_wanted: >-
   {{ lifeboat_sandboxes | default(none) | lifeboat.recovery._targets(
        lifeboat_names | default(none), lifeboat_users | default(none), lifeboat_options | default(none),
-       may_take_all=__lifeboat_goal not in ['stop', 'recreate'] or lifeboat_all | default(false, true) | bool) }}
+       may_take_all=__lifeboat_goal not in ['stop', 'recreate', 'restore'] or lifeboat_all | default(false, true) | bool) }}

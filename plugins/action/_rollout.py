@@ -68,7 +68,13 @@ class ActionModule(ActionBase):  # type: ignore[misc]
         state["is_local"] = is_local() and len(self._variables["groups"]["all"]) <= 1
         hosts = self._hosts(state, names)
         queue = [] if goal == "status" else schedule.line_up(hosts)
-        rules = schedule.Rules.of({name: self._setting(name) for name in schedule.VARIABLES}, len(queue))
+        only_saves = goal == "backup" and all(
+            host.sandboxes[key]["plan"] == [goal] for host in queue for key in host.due
+        )
+        # A live backup needs no canary, whatever the inventory says for repairs.
+        given = {} if only_saves else {name: self._setting(name) for name in schedule.VARIABLES}
+        given["lifeboat_batches"] = self._setting("lifeboat_batches")
+        rules = schedule.Rules.of(given, len(queue), is_harmless=only_saves)
         state.update(rules=asdict(rules), waiting=[host.name for host in queue])
         state["stations"] = [host.name for host in queue if host.platform == "station"]
         may_be_missed = (host.name for host in hosts if host.is_offline or host.due)

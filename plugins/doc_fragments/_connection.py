@@ -80,6 +80,47 @@ options:
       - The folder for backups, as an absolute path. By default C(~/.local/state/lifeboat/backups).
       - Backups hold credentials, and only their owner can read them.
     type: path
+  restic:
+    description:
+      - A restic repository that holds copies of the backups, encrypted and deduplicated.
+      - M(lifeboat.recovery.sandbox_backup) sends to it, and the modules that read backups see what it has.
+    type: dict
+    version_added: 0.3.0
+    suboptions:
+      repository:
+        description:
+          - Any that restic supports, such as an absolute path or V(sftp:backup@nas:/srv/restic).
+          - One whose URL holds a password goes in O(restic.environment_file), as E(RESTIC_REPOSITORY).
+        type: str
+      password_file:
+        description: A file on the target that holds the repository's password.
+        type: path
+      environment_file:
+        description: A file on the target with a C(NAME=value) on each line, for restic's and its storage's variables.
+        type: path
+      options:
+        description: Restic's extended options, each as C(key=value). They show on its command line.
+        type: list
+        elements: str
+      executable:
+        description: The program. By default C(restic), on E(PATH), in C(~/.local/bin) or in system folders.
+        type: path
+      init:
+        description: Create the repository if there is none. A disk that is not mounted looks the same.
+        type: bool
+        default: false
+      keep:
+        description: In the repository, this takes the place of C(keep) of M(lifeboat.recovery.sandbox_backup).
+        type: int
+      keep_within:
+        description: The same for C(keep_within).
+        type: str
+      keep_daily:
+        description: The same for C(keep_daily).
+        type: int
+      keep_weekly:
+        description: The same for C(keep_weekly).
+        type: int
   timeout:
     description: Seconds to wait for one thing to come about, such as a phase or a healthy agent.
     type: int
@@ -97,6 +138,7 @@ requirements:
   - Linux, and Python 3.9 or later
   - Docker SDK for Python 5.0.3 or later
   - For OpenShell sandboxes, the C(openshell) command
+  - With O(restic), restic 0.14 or later
   - To read agent manifests in YAML, PyYAML
 notes:
   - Run it as the user who owns the sandbox. C(~) is that user's home in passwd, whatever E(HOME) says.

@@ -23,7 +23,8 @@ calls: "{{ found.results | lifeboat.recovery._each_sandbox }}"
 
 RETURN = r"""
 _value:
-  description: For each sandbox, its C(label), its target's C(subject), and the C(address) to add to the options.
+  description: For each sandbox, its C(label), its target's C(subject), the C(address) to add to the options, its
+    name and user as C(sandbox), and the container that was C(found).
   type: list
   elements: dict
 """
@@ -39,7 +40,8 @@ def each_sandbox(looks: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
         for sandbox in (sandbox for sandbox in look.get("sandboxes", ()) if sandbox["due"]):
             address = {key: sandbox[key] for key in ("name", "gateway") if subject["name"] is None}
             label = f"{sandbox['name']} of {subject['user']}" if subject["user"] else sandbox["name"]
-            calls.append({"label": label, "subject": subject, "address": address})
+            known = {"sandbox": {"name": sandbox["name"], "user": sandbox["user"]}, "found": sandbox["container_id"]}
+            calls.append({"label": label, "subject": subject, "address": address, **known})
     return calls
 
 

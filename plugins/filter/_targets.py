@@ -45,16 +45,19 @@ from typing import Any
 
 from ansible.errors import AnsibleFilterError
 
-from ..module_utils._specs import BACKOFF, CONNECTION, HEALTH, STATE
+from ..module_utils._specs import BACKOFF, CHOICE, CONNECTION, HEALTH, SAVING, STATE
 
 _OWN_OPTIONS = {
     "sandbox": ("container_id", "allow_recreate", "allow_rebuild", *STATE, *HEALTH),
     "sandbox_info": ("container_id", "image", "allow_recreate", "allow_rebuild", *HEALTH, *BACKOFF),
     "sandbox_recover": ("container_id", "allow_recreate", "allow_rebuild", *STATE, *HEALTH, *BACKOFF),
-    "sandbox_recreate": ("image", "keep_backup", "lease", "allow_rebuild", "allow_busy_gpu", *STATE, *HEALTH),
+    "sandbox_recreate": ("image", "scope", "keep_backup", "lease", "allow_rebuild", "allow_busy_gpu", *STATE, *HEALTH),
     "sandbox_backup": (),
     "sandbox_restore": (),
     "sandbox_forward": (),
+    # Those two modules again, outside a transaction.
+    "backup": ("container_id", "label", *SAVING, *STATE, *HEALTH),
+    "restore": ("container_id", "only", "scope", "source_name", "allow_other_identity", "create", *CHOICE, *HEALTH),
 }
 _SHARED = ("name", *CONNECTION)
 _KNOWN = {"user", *_SHARED, *(option for options in _OWN_OPTIONS.values() for option in options)}

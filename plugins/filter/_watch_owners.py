@@ -9,7 +9,7 @@ short_description: Give each owner the variables of a watch of their own
 version_added: 0.3.0
 author: The lifeboat.recovery authors (!UNKNOWN)
 description:
-  - Private to the role C(lifeboat.recovery.watch). It can change in any release.
+  - Private to the roles C(lifeboat.recovery.watch) and C(lifeboat.recovery.backup). It can change in any release.
 options:
   _input:
     description: What C(lifeboat.recovery._targets) gives for the chosen sandboxes.
@@ -22,6 +22,10 @@ options:
   shared:
     description: The variables that are the same for all owners.
     type: dict
+  module:
+    description: Whose options each sandbox gets.
+    type: str
+    default: sandbox_recover
 """
 
 EXAMPLES = r"""
@@ -41,13 +45,15 @@ from typing import Any
 Entry = dict[str, Any]
 
 
-def watch_owners(targets: list[Entry], everyone: list[Entry], shared: Entry) -> list[Entry]:
+def watch_owners(
+    targets: list[Entry], everyone: list[Entry], shared: Entry, module: str = "sandbox_recover"
+) -> list[Entry]:
     # The connecting user is an owner only by default, or through a sandbox that names no other.
     users = [entry["user"] for entry in everyone if entry["user"] or not targets]
     users = list(dict.fromkeys([*users, *(target["user"] for target in targets)]))
     owners = []
     for user in users:
-        own = [target["sandbox_recover"] for target in targets if target["user"] == user]
+        own = [target[module] for target in targets if target["user"] == user]
         is_discovery = bool(own) and "name" not in own[0]
         chosen = {
             "lifeboat_sandboxes": None if is_discovery else own,

@@ -6,6 +6,13 @@ from typing import Any
 
 Spec = dict[str, dict[str, Any]]
 
+_RULES: Spec = {
+    "keep": {"type": "int"},
+    "keep_within": {"type": "str"},
+    "keep_daily": {"type": "int"},
+    "keep_weekly": {"type": "int"},
+}
+
 # Each of these has a doc fragment of the same name.
 CONNECTION: Spec = {
     "docker_host": {"type": "str"},
@@ -19,6 +26,18 @@ CONNECTION: Spec = {
     "gateway_service": {"type": "str"},
     "profile": {"type": "raw"},
     "check_gpu": {"type": "bool", "default": True},
+    "restic": {
+        "type": "dict",
+        "options": {
+            "repository": {"type": "str"},
+            "password_file": {"type": "path", "no_log": False},
+            "environment_file": {"type": "path"},
+            "options": {"type": "list", "elements": "str"},
+            "executable": {"type": "path"},
+            "init": {"type": "bool", "default": False},
+            **_RULES,
+        },
+    },
     "forwarding": {
         "type": "dict",
         "options": {
@@ -61,4 +80,17 @@ BACKOFF: Spec = {
             "reset_after": {"type": "int", "default": 3600},
         },
     }
+}
+CHOICE: Spec = {
+    "backup_id": {"type": "str", "default": "latest"},
+    "before": {"type": "str"},
+    "source_host": {"type": "str"},
+}
+
+# The module sandbox_backup documents these, and its timer takes them too.
+SAVING: Spec = {
+    **_RULES,
+    "keep": {"type": "int", "default": 7},
+    "consistency": {"type": "str", "choices": ["live", "cold"], "default": "live"},
+    "scope": {"type": "str", "choices": ["all", "declared"], "default": "all"},
 }

@@ -18,10 +18,17 @@ options:
   goal:
     description: The playbook.
     type: str
-    choices: [status, recover, start, stop, recreate]
+    choices: [status, recover, start, stop, recreate, backup, restore]
     default: status
   force:
     description: Whether a recreate is due although the sandbox is up to date.
+    type: bool
+    default: false
+  consistency:
+    description: As for M(lifeboat.recovery.sandbox_backup).
+    type: str
+  create:
+    description: As for M(lifeboat.recovery.sandbox_restore). A sandbox that does not exist is then no mistake.
     type: bool
     default: false
   name:
@@ -84,12 +91,16 @@ from ..module_utils._lifeboat.operations import triage
 from ..module_utils._module import run_module
 from ..module_utils._specs import BACKOFF, HEALTH
 
+_GOALS = ["status", "recover", "start", "stop", "recreate", "backup", "restore"]
+
 
 def main() -> None:
     run_module(
         triage.run,
         {
-            "goal": {"type": "str", "choices": ["status", "recover", "start", "stop", "recreate"], "default": "status"},
+            "goal": {"type": "str", "choices": _GOALS, "default": "status"},
+            "consistency": {"type": "str"},
+            "create": {"type": "bool", "default": False},
             "force": {"type": "bool", "default": False},
             "name": {"type": "str"},
             "container_id": {"type": "str"},

@@ -6,16 +6,16 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: _watch
-short_description: Install or remove one owner's watch
+short_description: Install or remove one owner's watch, or backup timer
 version_added: 0.3.0
 author: The lifeboat.recovery authors (!UNKNOWN)
 description:
-  - Private to the role C(lifeboat.recovery.watch). It can change in any release.
+  - Private to the roles C(lifeboat.recovery.watch) and C(lifeboat.recovery.backup). It can change in any release.
 options:
   step:
-    description: V(check) and V(user) run as the owner, and V(system) as root.
+    description: V(system) runs as root, and the others as the owner.
     type: str
-    choices: [check, system, user]
+    choices: [check, system, user, backup]
     required: true
   state:
     description: The state to reach.
@@ -32,7 +32,7 @@ options:
     description: For O(step=system), the owner's name.
     type: str
   program:
-    description: For O(step=user), the collection as a zip that Python can run, in base64.
+    description: For O(step=user) and O(step=backup), the collection as a zip that Python can run, in base64.
     type: str
 attributes:
   check_mode:
@@ -77,10 +77,10 @@ from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 from ..module_utils._lifeboat.core.errors import Code, Failure
 from ..module_utils._lifeboat.core.report import Report
 from ..module_utils._lifeboat.host import account
-from ..module_utils._lifeboat.watch import requirements, system_side, user_side
+from ..module_utils._lifeboat.watch import backup_timer, requirements, system_side, user_side
 from ..module_utils._lifeboat.watch.changes import Changes
 from ..module_utils._lifeboat.watch.settings import Settings
-from ..module_utils._specs import BACKOFF, CONNECTION, HEALTH, STATE
+from ..module_utils._specs import BACKOFF, CONNECTION, HEALTH, SAVING, STATE, Spec
 
 _TARGET = {
     **CONNECTION,
@@ -92,12 +92,21 @@ _TARGET = {
 }
 
 
-def _whole_options(entry: dict[str, Any], variables: dict[str, Any]) -> dict[str, Any]:
-    """With every default, since the units that stop and forward run without Ansible."""
-    checked = ArgumentSpecValidator(_TARGET).validate({"backoff": variables["lifeboat_watch_backoff"], **entry})
+def _with_defaults(spec: Spec, entry: dict[str, Any]) -> dict[str, Any]:
+    """The units that stop, forward and back up run without Ansible."""
+    checked = ArgumentSpecValidator(spec).validate(entry)
     if checked.error_messages:
         raise Failure(Code.INVALID_INPUT, checked.error_messages[0])
-    options = dict(checked.validated_parameters)
+    return dict(checked.validated_parameters)
+
+
+def _entries(variables: dict[str, Any]) -> list[dict[str, Any]]:
+    named = variables["lifeboat_sandboxes"]
+    return [variables["lifeboat_options"]] if named is None else list(named)
+
+
+def _whole_options(entry: dict[str, Any], variables: dict[str, Any]) -> dict[str, Any]:
+    options = _with_defaults(_TARGET, {"backoff": variables["lifeboat_watch_backoff"], **entry})
     options["allow_recreate"] = variables["lifeboat_allow_recreate"] and options["allow_recreate"] is not False
     if options["allow_rebuild"] is None:
         options["allow_rebuild"] = variables["lifeboat_allow_rebuild"]
@@ -105,14 +114,19 @@ def _whole_options(entry: dict[str, Any], variables: dict[str, Any]) -> dict[str
 
 
 def _settings(variables: dict[str, Any]) -> Settings:
-    named = variables["lifeboat_sandboxes"]
-    targets = [
-        _whole_options(entry, variables) for entry in ([variables["lifeboat_options"]] if named is None else named)
-    ]
+    targets = [_whole_options(entry, variables) for entry in _entries(variables)]
     ansible_dir = requirements.find_ansible(variables.pop("lifeboat_watch_ansible_dir"))
     settings = Settings(variables, targets, sys.executable, ansible_dir)
     settings.check()
     return settings
+
+
+def _install_backup_timer(changes: Changes, variables: dict[str, Any], program: bytes) -> None:
+    # A label is taken once, and a pin lapses at the first recreate.
+    entries = ({**entry, "label": None, "container_id": None} for entry in _entries(variables))
+    targets = [_with_defaults({**_TARGET, **SAVING, "label": {"type": "str"}}, entry) for entry in entries]
+    settings = Settings({"lifeboat_watch_environment": variables["environment"]}, targets, sys.executable, "")
+    backup_timer.install(changes, settings, program, str(variables["schedule"]), int(variables["jitter"]))
 
 
 def _take_step(params: dict[str, Any], report: Report) -> None:
@@ -123,6 +137,10 @@ def _take_step(params: dict[str, Any], report: Report) -> None:
             requirements.check(_settings(variables).ansible_dir, with_git=bool(variables["lifeboat_watch_repository"]))
         has_system_side = user_side.has_login_manager() and (is_wanted or system_side.unit_file(os.geteuid()).exists())
         report.results.update(owner=account.user_name(), has_system_side=has_system_side)
+    elif params["step"] == "backup" and is_wanted:
+        _install_backup_timer(changes, variables, base64.b64decode(params["program"]))
+    elif params["step"] == "backup":
+        backup_timer.remove(changes)
     elif params["step"] == "system" and is_wanted:
         system_side.install(changes, params["owner"], int(variables["lifeboat_watch_stop_timeout"]))
     elif params["step"] == "system":
@@ -136,7 +154,7 @@ def _take_step(params: dict[str, Any], report: Report) -> None:
 def main() -> None:
     module = AnsibleModule(
         argument_spec={
-            "step": {"type": "str", "choices": ["check", "system", "user"], "required": True},
+            "step": {"type": "str", "choices": ["check", "system", "user", "backup"], "required": True},
             "state": {"type": "str", "choices": ["present", "absent"], "required": True},
             "variables": {"type": "str", "required": True, "no_log": True},
             "owner": {"type": "str"},

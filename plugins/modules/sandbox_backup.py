@@ -10,9 +10,10 @@ short_description: Save a sandbox's state, or remove a backup
 version_added: 0.1.0
 author: The lifeboat.recovery authors (!UNKNOWN)
 description:
-  - Saves the state through the engine's archive API, which needs no gateway and works on a dead container. It starts
-    and stops nothing. If the newest backup holds the same state, none is added.
-  - A running container is copied while it runs, so a database that is being written may not be consistent.
+  - Saves the state through the engine's archive API, which needs no gateway and works on a dead container. If the
+    newest backup holds the same state, none is added.
+  - By default it stops nothing. It takes a consistent copy of each SQLite database, or says that it could not.
+  - With O(restic), it then sends every backup that the repository lacks, and applies retention there too.
   - If the engine is unreachable, the partial copy is removed and the backup is tried 5 more times, 2 s apart.
 options:
   name:
@@ -24,7 +25,8 @@ options:
       of which the first 12 digits are enough.
     type: str
   state:
-    description: V(present) saves, and then applies O(keep). V(absent) removes the backup of O(backup_id) or O(label).
+    description: V(present) saves, and then applies retention. V(absent) removes the backup of O(backup_id) or O(label),
+      from O(restic) too.
     type: str
     choices: [present, absent]
     default: present
@@ -36,11 +38,37 @@ options:
     type: str
   keep:
     description:
-      - How many of the newest backups to keep.
-      - It is applied also when the backup fails for lack of space.
+      - How many of the newest backups to keep. A backup stays if this or any other C(keep_) option keeps it.
+      - Retention is applied also when the backup fails for lack of space. It never removes the last good backup.
       - Labelled backups, held ones and safety copies do not count, and go only with O(state=absent).
     type: int
     default: 7
+  keep_within:
+    description: Keep all that are at most this much older than the newest, as in V(36h), V(14d) or V(8w).
+    type: str
+    version_added: 0.3.0
+  keep_daily:
+    description: Keep the last backup of each of this many days that have one. Days are in UTC.
+    type: int
+    version_added: 0.3.0
+  keep_weekly:
+    description: Keep the last backup of each of this many weeks that have one. Weeks begin on Monday.
+    type: int
+    version_added: 0.3.0
+  consistency:
+    description:
+      - V(cold) stops the sandbox, through OpenShell if that owns it, saves it, starts it and proves its health.
+      - It is not stopped if the newest backup is cold and holds the same state.
+    type: str
+    choices: [live, cold]
+    default: live
+    version_added: 0.3.0
+  scope:
+    description: V(declared) saves only what the agent's manifest declares as its state, in place of O(paths).
+    type: str
+    choices: [all, declared]
+    default: all
+    version_added: 0.3.0
   transaction_id:
     description: Take the backup of this open transaction of M(lifeboat.recovery.sandbox_recreate).
     type: str
@@ -52,6 +80,7 @@ attributes:
 extends_documentation_fragment:
   - lifeboat.recovery._connection
   - lifeboat.recovery._state
+  - lifeboat.recovery._health
 """
 
 EXAMPLES = r"""
@@ -66,6 +95,15 @@ EXAMPLES = r"""
     paths: [/srv/notes]
     excludes: ["*.tmp"]
     keep: 14
+
+- name: Keep two backups here, and a month of them on another machine
+  lifeboat.recovery.sandbox_backup:
+    name: helpdesk
+    keep: 2
+    restic:
+      repository: sftp:backup@nas:/srv/restic
+      password_file: ~/.config/lifeboat/restic-password
+      keep_daily: 30
 
 - name: Remove a backup
   lifeboat.recovery.sandbox_backup:
@@ -112,7 +150,9 @@ backup:
       description: The size of its files.
       type: int
     consistency:
-      description: V(cold) if the container was stopped throughout, and otherwise V(live).
+      description:
+        - V(cold) if nothing ran on the state, and V(live) if something did and every database's copy is consistent.
+        - V(unproven) if that could not be shown for some database.
       type: str
     paths:
       description: The state paths. Empty means all that the container wrote, and its volumes.
@@ -139,6 +179,30 @@ backup:
           C(xattrs), C(subsecond_times), C(holes), C(hard_links), C(sockets), C(same_size_edits) and C(deletions).
       type: dict
       version_added: 0.3.0
+    databases:
+      description:
+        - Its SQLite databases, each with C(path), C(copy) and C(check). Null if its release did not look for them.
+        - C(copy) says why the copy is consistent, as V(at-rest), V(quiet), V(by-log) or V(locked), or is V(unproven).
+        - C(check) is what SQLite's integrity check gave, as V(ok), V(damaged) or V(unchecked).
+      type: list
+      elements: dict
+      version_added: 0.3.0
+    shrunk_from:
+      description: The ID of an earlier backup that holds more than twice as much, if the state has shrunk suddenly.
+      type: str
+      version_added: 0.3.0
+    host:
+      description: The host that it was made on.
+      type: str
+      version_added: 0.3.0
+    image_id:
+      description: The image of the container that it was taken from.
+      type: str
+      version_added: 0.3.0
+    snapshot:
+      description: The ID of its snapshot, if O(restic) is given and has it.
+      type: str
+      version_added: 0.3.0
     held:
       description: Why retention will not remove it, if that is so.
       type: str
@@ -156,7 +220,7 @@ error:
 
 from ..module_utils._lifeboat.operations import backup
 from ..module_utils._module import run_module
-from ..module_utils._specs import STATE
+from ..module_utils._specs import HEALTH, SAVING, STATE
 
 
 def main() -> None:
@@ -168,9 +232,10 @@ def main() -> None:
             "state": {"type": "str", "choices": ["present", "absent"], "default": "present"},
             "backup_id": {"type": "str"},
             "label": {"type": "str"},
-            "keep": {"type": "int", "default": 7},
             "transaction_id": {"type": "str"},
+            **SAVING,
             **STATE,
+            **HEALTH,
         },
         required_if=[("state", "absent", ("backup_id", "label"), True)],
         mutually_exclusive=[("backup_id", "label"), ("label", "transaction_id")],

@@ -10,16 +10,27 @@ short_description: List a sandbox's backups
 version_added: 0.1.0
 author: The lifeboat.recovery authors (!UNKNOWN)
 description:
-  - Lists the backups that the store holds under a name, newest first. It needs neither the container nor the engine.
+  - Lists the backups of a name in the store and, with O(restic), in that repository from every host, newest first.
+  - It needs neither the container nor the engine.
 options:
   name:
     description: The name of an OpenShell sandbox, or of a plain container.
     type: str
     required: true
   verify:
-    description: Read every backup whole, and check it against its checksums and its own index.
+    description:
+      - Read every copy of each backup whole, restic's too, and check it against its checksums and its own index.
+      - Run SQLite's integrity check on each database in it.
     type: bool
     default: false
+  backup_id:
+    description: List only this one, by ID, label or V(latest).
+    type: str
+    version_added: 0.3.0
+  source_host:
+    description: List only those that were made on the host of this name.
+    type: str
+    version_added: 0.3.0
 attributes:
   check_mode:
     support: full
@@ -41,79 +52,29 @@ EXAMPLES = r"""
 
 RETURN = r"""
 backups:
-  description: Newest first. One whose manifest is damaged has only its ID, kind, path and error.
+  description:
+    - Newest first, each with the keys of RV(lifeboat.recovery.sandbox_backup#module:backup) and these two.
+    - One whose manifest is damaged has only its ID, kind, path and error.
+    - One that only restic has is without a C(path). Its lists of paths are null, unless it is verified.
   type: list
   elements: dict
   returned: success
   contains:
-    id:
-      description: Its ID. In check mode, null for one that would be made.
-      type: str
-    kind:
-      description:
-        - V(regular), V(transaction), or V(safety) for what a restore overwrote or a failed replacement wrote.
-      type: str
-    path:
-      description: Its folder.
-      type: str
-    label:
-      description: Its label, if any.
-      type: str
-    created:
-      description: When it was made, in UTC.
-      type: str
-    container_id:
-      description: The container that it was taken from.
-      type: str
-    transaction_id:
-      description: The transaction that took it, if any.
-      type: str
-    digest:
-      description: A SHA-256 over names, types, owners, modes and contents. Equal states have equal digests.
-      type: str
-    files:
-      description: The number of entries, folders and links included.
-      type: int
-    bytes:
-      description: The size of its files.
-      type: int
-    consistency:
-      description: V(cold) if the container was stopped throughout, and otherwise V(live).
-      type: str
-    paths:
-      description: The state paths. Empty means all that the container wrote, and its volumes.
-      type: list
-      elements: str
-    outside_changes:
-      description: The paths that had changed outside the state paths.
-      type: list
-      elements: str
-    skipped:
-      description: Sockets and mounts that were left out, each with C(path) and C(reason).
-      type: list
-      elements: dict
-    not_carried:
-      description:
-        - What a restore of it cannot put back, as lists of paths under C(xattrs), C(holes), C(hard_links) and
-          C(deletions).
-      type: dict
-      version_added: 0.3.0
-      sample: {"holes": ["/sandbox/disk.img"]}
-    not_checked:
-      description:
-        - What the engine does not tell and this user could not look at on the host, as lists of state paths under
-          C(xattrs), C(subsecond_times), C(holes), C(hard_links), C(sockets), C(same_size_edits) and C(deletions).
-      type: dict
-      version_added: 0.3.0
-    held:
-      description: Why retention will not remove it, if that is so.
-      type: str
     verified:
-      description: Whether it is whole. Null if that was not checked.
+      description: Whether it is whole, and its databases pass. Null if that was not checked.
       type: bool
     error:
       description: What is wrong with it, in the shape of RV(error).
       type: dict
+nemoclaw_snapshots:
+  description:
+    - NemoClaw's own snapshots, newest first. M(lifeboat.recovery.sandbox_restore) takes the C(id) of one.
+    - Each has C(id), C(label), C(created), C(agent), C(agent_version), C(path), C(error), and the folders that
+      C(failed).
+  type: list
+  elements: dict
+  returned: success
+  version_added: 0.3.0
 actions:
   description: What was done or, in check mode, would be, in order. Each has C(sandbox), C(action) and C(detail).
   returned: always
@@ -126,16 +87,18 @@ error:
   type: dict
 """
 
-from ..module_utils._lifeboat.operations import backup
+from ..module_utils._lifeboat.operations import backup_info
 from ..module_utils._module import run_module
 
 
 def main() -> None:
     run_module(
-        backup.list_backups,
+        backup_info.run,
         {
             "name": {"type": "str", "required": True},
             "verify": {"type": "bool", "default": False},
+            "backup_id": {"type": "str"},
+            "source_host": {"type": "str"},
         },
         read_only=True,
     )

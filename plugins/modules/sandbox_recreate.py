@@ -46,6 +46,14 @@ options:
       - Another image for the replacement. It must be on the engine already, and its defaults replace the old image's.
       - By default the very image that the original has, even if its tag has moved.
     type: str
+  scope:
+    description:
+      - V(declared) gives the replacement only what the agent's manifest declares, leaves what its image owns, and
+        merges the configuration as NemoClaw does. The backup is then held, since it alone has the rest.
+    type: str
+    choices: [all, declared]
+    default: all
+    version_added: 0.3.0
   keep_backup:
     description: Keep the transaction's backup after it ends. One that is the only copy of something is always kept.
     type: bool
@@ -130,6 +138,12 @@ transaction:
     run_state:
       description: How the sandbox is left at the end, which is V(running), V(paused) or V(stopped).
       type: str
+left_out:
+  description: What O(scope=declared) did not carry over, as M(lifeboat.recovery.sandbox_restore) returns it.
+  type: list
+  elements: dict
+  returned: when this call fills the replacement with O(scope=declared)
+  version_added: 0.3.0
 gaps:
   description: What the transaction's backup left out (C(skipped)), cannot put back (C(not_carried)) or could not look
     at (C(not_checked)), as M(lifeboat.recovery.sandbox_backup) returns them.
@@ -167,6 +181,7 @@ def main() -> None:
             },
             "transaction_id": {"type": "str"},
             "image": {"type": "str"},
+            "scope": {"type": "str", "choices": ["all", "declared"], "default": "all"},
             "keep_backup": {"type": "bool", "default": True},
             "lease": {"type": "int", "default": 900},
             "needs_approval": {"type": "bool", "default": False},

@@ -14,6 +14,7 @@ description:
     and returns the container to the run state that it had. A failed write is undone from the safety copy.
   - What the backup lacks is removed from the state paths. Bind mounts are the host's files, and are never written.
   - A backup whose files disagree with each other, or reach outside the paths that it declares, is refused first.
+  - O(backup_id) can also be the ID of a snapshot of NemoClaw's. Its redaction marker never replaces a working value.
   - Repeating a finished restore of one backup into one container changes nothing, so that newer work survives.
 options:
   name:
@@ -24,12 +25,36 @@ options:
     description:
       - The ID of the container to fill, of which the first 12 digits are enough.
       - In a transaction, that is the B(replacement).
+      - It is required, unless O(create) makes the container.
     type: str
-    required: true
-  backup_id:
-    description: An ID, a label, or V(latest), which never means a safety copy.
+  only:
+    description:
+      - Restore just these absolute paths, and change nothing outside them. A database's logs go with it.
+      - They may be changes outside the state paths that the backup saved.
+    type: list
+    elements: str
+    version_added: 0.3.0
+  scope:
+    description:
+      - V(declared) restores only what the agent's manifest declares, leaves what the image owns, and merges the
+        configuration as NemoClaw does. V(all) restores the whole state.
+      - V(auto) is V(declared) for an agent whose image is not the backup's, and for a snapshot of NemoClaw's.
     type: str
-    default: latest
+    choices: [auto, all, declared]
+    default: auto
+    version_added: 0.3.0
+  source_name:
+    description: Take a backup of the sandbox of this name. It needs O(allow_other_identity).
+    type: str
+    version_added: 0.3.0
+  create:
+    description:
+      - If there is no container of that name, create a plain one with the settings in the backup, fill it and start it.
+      - The settings can grant privileges and mount the host's files, so use it only with a backup that you trust.
+      - It needs Docker, and the image, the networks and the sources of bind mounts.
+    type: bool
+    default: false
+    version_added: 0.3.0
   force:
     description: Restore even if this backup was restored into this container before.
     type: bool
@@ -39,7 +64,7 @@ options:
     type: str
   allow_other_identity:
     description:
-      - Accept a backup of another sandbox with the same name, such as this one before a rebuild.
+      - Accept a backup of another sandbox, such as this one before a rebuild, or on another host.
       - A label, or V(latest), still means one of the sandbox's own if it has any that fits.
     type: bool
     version_added: 0.2.0
@@ -51,6 +76,7 @@ attributes:
     support: full
 extends_documentation_fragment:
   - lifeboat.recovery._connection
+  - lifeboat.recovery._choice
   - lifeboat.recovery._health
 """
 
@@ -65,6 +91,13 @@ EXAMPLES = r"""
     name: helpdesk
     container_id: "{{ found.sandboxes[0].container_id }}"
     backup_id: before-upgrade
+
+- name: Bring back one folder as it was three days ago
+  lifeboat.recovery.sandbox_restore:
+    name: helpdesk
+    container_id: "{{ found.sandboxes[0].container_id }}"
+    before: 3d
+    only: [/sandbox/.openclaw/workspace/memory]
 """
 
 RETURN = r"""
@@ -72,6 +105,35 @@ backup:
   description: The backup that was restored, as M(lifeboat.recovery.sandbox_backup) returns it.
   type: dict
   returned: success
+container_id:
+  description: The container that was filled.
+  type: str
+  returned: success, outside a transaction
+  version_added: 0.3.0
+changes:
+  description:
+    - The first 1,000 paths each that are or would be C(added), C(changed) and C(removed), and their full C(counts).
+    - A folder that is removed stands for all in it. Null if the container was not compared.
+  type: dict
+  returned: success
+  version_added: 0.3.0
+left_out:
+  description: What was not restored, each with C(path) and a C(reason) of V(undeclared), V(image-owned) or
+    V(not-in-snapshot).
+  type: list
+  elements: dict
+  returned: success
+  version_added: 0.3.0
+safety_backup_id:
+  description: The backup of what was overwritten. Restoring that one undoes this restore.
+  type: str
+  returned: success
+  version_added: 0.3.0
+is_repeat:
+  description: Whether nothing was done because this restore had been made before, and O(force) is not set.
+  type: bool
+  returned: success
+  version_added: 0.3.0
 actions:
   description: What was done or, in check mode, would be, in order. Each has C(sandbox), C(action) and C(detail).
   returned: always
@@ -86,7 +148,7 @@ error:
 
 from ..module_utils._lifeboat.operations import restore
 from ..module_utils._module import run_module
-from ..module_utils._specs import HEALTH
+from ..module_utils._specs import CHOICE, HEALTH
 
 
 def main() -> None:
@@ -94,11 +156,15 @@ def main() -> None:
         restore.run,
         {
             "name": {"type": "str", "required": True},
-            "container_id": {"type": "str", "required": True},
-            "backup_id": {"type": "str", "default": "latest"},
+            "container_id": {"type": "str"},
+            "only": {"type": "list", "elements": "str"},
+            "scope": {"type": "str", "choices": ["auto", "all", "declared"], "default": "auto"},
+            "source_name": {"type": "str"},
+            "create": {"type": "bool", "default": False},
             "force": {"type": "bool", "default": False},
             "transaction_id": {"type": "str"},
             "allow_other_identity": {"type": "bool", "default": False},
+            **CHOICE,
             **HEALTH,
         },
     )

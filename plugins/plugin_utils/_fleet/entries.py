@@ -12,7 +12,7 @@ from .results import Error, Result, calls_of, error, error_of, unreachable
 
 _COME_BACK_LATER = ("sandbox-busy", "shields-timer-running", "backing-off", "gpu-busy")
 # A failure after nothing but these has done no harm that another host could share.
-_HARMLESS = ("save",)
+_HARMLESS = ("save", "remove-backup", "send-backup", "forget-backup", "hold-backup", "create-repository")
 _DIAGNOSED = ("gateway", "kind", "agent", "container_id", "healthy", "error")
 
 # The position of a sandbox's target and, where the target names none, the sandbox's name and gateway.
@@ -47,6 +47,8 @@ class Host:
     # The sandboxes with something due, and those that this run has worked on.
     due: set[Key] = field(default_factory=set)
     tried: set[Key] = field(default_factory=set)
+    # Those whose own call failed.
+    faulted: set[Key] = field(default_factory=set)
     # Those that could not even be looked at, and whether a task of the turn failed for no sandbox's reason.
     mistaken: set[Key] = field(default_factory=set)
     broke_down: bool = False
@@ -71,7 +73,7 @@ class Host:
     @property
     def passed(self) -> bool:
         """Whether it shows that the change works."""
-        has_changed = any(each["outcome"] in ("repaired", "stopped", "planned") for each in self._worked_on)
+        has_changed = any(each["outcome"] in ("repaired", "stopped", "planned", "healthy") for each in self._worked_on)
         return has_changed and self.has_answered_since and not self.failed_attempt
 
     @property
@@ -85,6 +87,8 @@ class Host:
             return True
         if goal == "status":
             return False
+        if goal in ("backup", "restore"):
+            return bool(self.faulted or self.due - self.tried or self.problems) and not self.is_offline
         # To stop or recreate is not to repair, so ill health that was merely seen does not count there.
         concerned = self.sandboxes if goal in ("recover", "start") else self.due | self.tried
         has_problems = bool(self.problems) and not self.is_offline
@@ -94,7 +98,7 @@ class Host:
         keys = ("name", "hostname", "platform", "gpu", "batch", "users", "partial", "problems", "notes", "outcome")
         sandboxes = [
             {
-                **{key: value for key, value in sandbox.items() if key != "gaps"},
+                **{key: value for key, value in sandbox.items() if key not in ("gaps", "as_seen")},
                 "actions": [{key: action[key] for key in ("action", "detail")} for action in sandbox["actions"]],
             }
             for sandbox in self.sandboxes.values()
@@ -179,21 +183,26 @@ def notes_of(found: Result) -> list[str]:
     return [f"{finding['msg']} [{finding['code']}]" for finding in found.get("findings", ())]
 
 
+def _outcome_seen(found: Result, plan: list[str], needs_nothing: bool) -> str:
+    if needs_nothing:
+        return "healthy" if found["healthy"] else "stopped"
+    if set(plan) - {*_HARMLESS}:
+        return "planned"
+    return outcome_of(found["error"]) if found.get("error") else "needs_operator"
+
+
 def described(found: Result) -> dict[str, Any]:
     plan = list(found.get("due") or found.get("plan") or ())
     is_sound = bool(found.get("healthy") or found.get("stopped"))
-    if is_sound and not found.get("due"):
-        outcome = "healthy" if found["healthy"] else "stopped"
-    elif set(plan) - {*_HARMLESS}:
-        outcome = "planned"
-    else:
-        outcome = outcome_of(found["error"]) if found.get("error") else "needs_operator"
+    repairs, fault = list(found.get("plan") or ()), None if is_sound else found.get("error")
     sound, damage = salvaged(found)
     return {
         **{key: found.get(key) for key in ("name", "user", *_DIAGNOSED)},
         **sound,
-        "error": None if is_sound else found.get("error"),
-        "outcome": outcome,
+        "error": fault,
+        "outcome": _outcome_seen(found, plan, is_sound and not found.get("due")),
+        # As `status` would have it, for work that says nothing of health.
+        "as_seen": {"outcome": _outcome_seen(found, repairs, is_sound), "plan": repairs, "error": fault},
         "plan": plan,
         "layers": [{key: layer[key] for key in ("name", "status", "detail")} for layer in found.get("layers", ())],
         "notes": [*notes_of(found), *damage],

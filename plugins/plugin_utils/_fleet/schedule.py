@@ -16,6 +16,8 @@ _DEFAULTS = {
     "lifeboat_failure_budget": 0,
     "lifeboat_station_batch": 1,
 }
+# For work that stops nothing.
+_ALL_AT_ONCE = {**dict.fromkeys(_DEFAULTS, "100%"), "lifeboat_canaries": 0}
 VARIABLES = tuple(_DEFAULTS)
 
 
@@ -34,10 +36,11 @@ class Rules:
     station_batch: int
 
     @classmethod
-    def of(cls, variables: Mapping[str, Any], due: int) -> Rules:
+    def of(cls, variables: Mapping[str, Any], due: int, *, is_harmless: bool = False) -> Rules:
         """A percentage is of the hosts that have something due."""
+        defaults = _ALL_AT_ONCE if is_harmless else _DEFAULTS
         given = {
-            name: default if variables.get(name) is None else variables[name] for name, default in _DEFAULTS.items()
+            name: default if variables.get(name) is None else variables[name] for name, default in defaults.items()
         }
         sizes = given["lifeboat_batches"]
         sizes = sizes.split(",") if isinstance(sizes, str) else sizes if isinstance(sizes, Sequence) else [sizes]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from ...module_utils._lifeboat.core.text import some_of
 from .entries import Host, Key, Run, described, diagnosed, key_of, offline, outcome_of, passed_over
 from .results import Result, calls_of, error, error_of, unreachable
 
@@ -12,6 +13,7 @@ from .results import Result, calls_of, error, error_of, unreachable
 Done = tuple[Key, dict[str, Any]]
 
 _UNFORESEEN = ("task-failed", "host-unprepared", "internal-error")
+_KEEP_RUN_STATE = ("recreate", "restore")
 _AGAIN = "Run `ansible-playbook lifeboat.recovery.{}`."
 
 
@@ -50,10 +52,12 @@ def _take_turn(host: Host, run: Run, turn: Result) -> None:
         calls = [step for record in turn["recreated"] for step in record["steps"]]
     else:
         done = list(_recovered(calls) if run.goal == "recover" else _reached(run, calls))
+    host.faulted = {key for key, facts in done if facts["error"]}
     for key, facts in done:
-        # A recreate gives back the run state that it found.
-        should_be_up = facts["outcome"] == "repaired" and not (run.goal == "recreate" and key in were_down)
-        _settle(host, key, facts, is_seen_after_repair=should_be_up and key in fresh)
+        # These give back the run state that they found.
+        should_be_up = facts["outcome"] == "repaired" and not (run.goal in _KEEP_RUN_STATE and key in were_down)
+        _settle(host, key, facts, is_seen_after_repair=should_be_up and key in fresh and run.goal != "backup")
+    _add_news_of_backups(host, run, calls)
     faults = [facts["error"] for _key, facts in done if facts["error"]]
     host.broke_down = any(fault["code"] in _UNFORESEEN for fault in faults)
     if why := unreachable(calls):
@@ -62,6 +66,25 @@ def _take_turn(host: Host, run: Run, turn: Result) -> None:
         if not faults:
             _explain(host, failure, has_begun=bool(done))
         passed_over(host, "something else failed on this host", _AGAIN.format(run.goal))
+
+
+def _add_news_of_backups(host: Host, run: Run, calls: list[Result]) -> None:
+    for call in calls if run.goal in ("backup", "restore") else ():
+        if not (item := call.get("__lifeboat_call")) or call.get("failed") or call.get("unreachable"):
+            continue
+        sandbox, backup = host.sandboxes[key_of(item["subject"], item["address"])], call.get("backup") or {}
+        if sandbox["outcome"] == "healthy" or (run.goal, sandbox["outcome"]) == ("backup", "repaired"):
+            sandbox.update(sandbox["as_seen"])
+        news = {
+            "a database in its backup could not be proven consistent": backup.get("consistency") == "unproven",
+            "a database in its backup is damaged": any(
+                each["check"] == "damaged" for each in backup.get("databases") or ()
+            ),
+            f"backup {backup.get('id')} was restored before; to do it again, set lifeboat_force": call.get("is_repeat"),
+            f"to undo the restore, restore backup {call.get('safety_backup_id')}": call.get("safety_backup_id"),
+            f"not restored: {some_of([each['path'] for each in call.get('left_out') or ()])}": call.get("left_out"),
+        }
+        sandbox["notes"] += [note for note, applies in news.items() if applies]
 
 
 def _is_down(host: Host, key: Key, layers: tuple[str, ...] = ("phase", "container")) -> bool:

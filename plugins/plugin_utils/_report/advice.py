@@ -13,7 +13,7 @@ _COMMAND = re.compile(r"`ansible-playbook lifeboat\.recovery\.(\w+)((?: -e lifeb
 _MENTION = re.compile(r"\bthe `?(recover|recreate|status|start|stop|host|watch)`? playbook")
 # Not the name of an option, nor `option: value`.
 _HOST_COMMAND = re.compile(r"(?!ansible)[a-z][\w.-]* ")
-_REPEATABLE = ("recover", "recreate", "start", "stop")
+_REPEATABLE = ("recover", "recreate", "start", "stop", "backup", "restore")
 # Whom one run chose, and what it was allowed to do to them.
 _OF_ONE_RUN = re.compile(r'(\{")?lifeboat_(names|all|image|force|allow_rebuild)\b')
 # Ansible evaluates what follows -e, so nothing else may go there.
@@ -40,7 +40,7 @@ class Invocation:
         """The playbook and options for a finding of `run`. Another run's image and choice of sandboxes are unknown."""
         if run["id"] == self.run:
             return playbook, tuple(self.options)
-        is_guess = playbook == "recreate" or (playbook in ("start", "stop") and not names_sandbox)
+        is_guess = playbook in ("recreate", "restore") or (playbook in ("start", "stop") and not names_sandbox)
         dropped = {index for index, word in enumerate(self.options) if _OF_ONE_RUN.match(word)}
         return "status" if is_guess else playbook, tuple(_without_settings(self.options, dropped))
 
@@ -57,6 +57,12 @@ def playbook_of(run: Entry, otherwise: str = "status") -> str:
     return str(run["playbook"]) if run["playbook"] in _REPEATABLE else otherwise
 
 
+def planner_of(run: Entry) -> str:
+    """The playbook that would carry out a plan of this run. A backup or restore only sees that a repair is due."""
+    is_only_seen = run["playbook"] in ("backup", "restore") and not run["check_mode"]
+    return "recover" if is_only_seen else playbook_of(run, otherwise="recover")
+
+
 def advise(host: Entry, sandbox: Entry | None, error: Entry | None, run: Entry, invocation: Invocation) -> Advice:
     def command(playbook: str, settings: str = "") -> str:
         chosen = _choosing(host, sandbox) if sandbox and playbook not in ("host", "watch") else []
@@ -64,7 +70,7 @@ def advise(host: Entry, sandbox: Entry | None, error: Entry | None, run: Entry, 
         return playbook_command(playbook, [host["name"]], _last_wins([*options, *chosen, *settings.split()]))
 
     if sandbox and sandbox["outcome"] == "planned" and (sandbox["plan"] != ["save"] or not error):
-        return Advice(command=command(playbook_of(run, otherwise="recover")))
+        return Advice(command=command(planner_of(run)))
     if not error:
         return Advice()
     hint, host_commands = _filled_in(error["hint"] or "", sandbox), error.get("commands", ())

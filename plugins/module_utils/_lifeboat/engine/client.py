@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +13,7 @@ from ..core.metered import Meter
 from ..core.retry import wait_until
 from .connection import Connection, translated
 from .container import PAUSED, STOPPED, Container
-from .exec_stream import read_output
+from .exec_stream import ROOT_ENV, Stdout, read_output
 
 # Diffing, sizing and removing say nothing until they are done, and take longer the more files there are.
 SILENT_WORK_SECONDS = 3600.0
@@ -187,3 +190,12 @@ class Engine:
                 raise Failure(Code.ENGINE_UNREACHABLE, f"cannot {doing}: it did not end in {seconds:g} s")
             status = self._api.exec_inspect(exec_id)["ExitCode"]
         return Output(status, stdout, stderr)
+
+    @contextmanager
+    def output_as_root(self, container_id: str, argv: list[str]) -> Iterator[io.BufferedReader]:
+        doing = f"run a command in container {container_id}"
+        with translated(doing):
+            exec_id = self._api.exec_create(container_id, argv, user="0", environment=ROOT_ENV, stderr=False)["Id"]
+            reply = self.connection.request("POST", f"/exec/{exec_id}/start", json={}, stream=True)
+        with self.connection.body(reply, doing, 1 << 16) as body:
+            yield io.BufferedReader(Stdout(body), 1 << 16)

@@ -5,11 +5,19 @@ from __future__ import annotations
 import io
 import struct
 import time
+from typing import Any
 
 from ..core import bounded
 from ..core.errors import Code, Failure
 
 _HEADER = struct.Struct(">BxxxL")
+# Nothing in a sandbox's environment may load code into what we run there as root.
+_SCRUBBED = (
+    *("BASH_ENV", "ENV", "GCONV_PATH", "GLIBC_TUNABLES", "LD_AUDIT", "LD_LIBRARY_PATH", "LD_PRELOAD", "LOCPATH"),
+    *("NODE_OPTIONS", "PERL5OPT", "PYTHONHOME", "PYTHONINSPECT", "PYTHONPATH", "PYTHONSTARTUP", "PYTHONUSERBASE"),
+    "RUBYOPT",
+)
+ROOT_ENV = [*(f"{name}=" for name in _SCRUBBED), "PYTHONNOUSERSITE=1"]
 
 
 def read_output(body: io.BufferedReader, doing: str, seconds: float) -> tuple[str, str]:
@@ -23,3 +31,25 @@ def read_output(body: io.BufferedReader, doing: str, seconds: float) -> tuple[st
             raise Failure(Code.ENGINE_UNREACHABLE, f"cannot {doing}: it did not end in {seconds:g} s")
         (stdout if stream == 1 else stderr).extend(body.read(length))
     return stdout.decode(errors="replace"), stderr.decode(errors="replace")
+
+
+class Stdout(io.RawIOBase):
+    """As it comes, and of any length."""
+
+    def __init__(self, body: io.BufferedReader) -> None:
+        self._body, self._stream, self._left = body, 0, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while True:
+            while not self._left:
+                if len(header := self._body.read(_HEADER.size)) < _HEADER.size:
+                    return 0
+                self._stream, self._left = _HEADER.unpack(header)
+            block = self._body.read(min(self._left, len(buffer)))
+            self._left -= len(block)
+            if self._stream == 1 or not block:
+                buffer[: len(block)] = block
+                return len(block)

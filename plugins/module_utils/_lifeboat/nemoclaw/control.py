@@ -11,18 +11,13 @@ from ..core.errors import Code, Failure, Transient
 from ..core.retry import CLOCK, Clock, Policy, retry
 from ..engine.client import Engine, Output
 from ..engine.container import full_id
+from ..engine.exec_stream import ROOT_ENV
 
 HELPER_ABSENT = "control-helper-absent"
 # The helper also says this while the start script is rewriting the configuration, and when its own check times out.
 UNSAFE_CONFIG = "unsafe-config-path"
 
 _HELPER = "/usr/local/bin/nemoclaw-gateway-control"
-# The helper runs as root, so nothing in the sandbox's environment may load code into it.
-_SCRUBBED = (
-    *("BASH_ENV", "ENV", "GCONV_PATH", "GLIBC_TUNABLES", "LD_AUDIT", "LD_LIBRARY_PATH", "LD_PRELOAD", "LOCPATH"),
-    *("NODE_OPTIONS", "PERL5OPT", "PYTHONHOME", "PYTHONINSPECT", "PYTHONPATH", "PYTHONSTARTUP", "PYTHONUSERBASE"),
-    "RUBYOPT",
-)
 _SECONDS = {"probe": 20.0, "recover": 210.0}
 _WHILE_TRANSIENT = Policy(0.5, 3.0, retries=10, kinds=frozenset({Transient.STARTING, Transient.BUSY}))
 _WHILE_BUSY = Policy(3.0, 3.0, retries=2, kinds=frozenset({Transient.BUSY}))
@@ -107,9 +102,8 @@ _ANY_MARKER = re.compile(r"^(?:SUPERVISOR|GATEWAY|HERMES|SECRET|PRIVILEGED|ROOT|
 def request(engine: Engine, container_id: str, action: str) -> None:
     """Return only if the helper proves that the agent is healthy."""
     nonce, pin = secrets.token_hex(32), full_id(container_id)
-    env = [*(f"{name}=" for name in _SCRUBBED), "PYTHONNOUSERSITE=1"]
     try:
-        output = engine.run(pin, [_HELPER, action, nonce], seconds=_SECONDS[action], user="root", env=env)
+        output = engine.run(pin, [_HELPER, action, nonce], seconds=_SECONDS[action], user="root", env=ROOT_ENV)
     except Failure as failure:
         transient = Transient.NO_ANSWER if failure.code is Code.ENGINE_UNREACHABLE else None
         if re.search(f"(?i)container {pin} is (restarting|not running)", failure.message):

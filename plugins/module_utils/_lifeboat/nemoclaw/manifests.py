@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 from ..core import bounded, paths, private_packages, typed
 from ..core.errors import Code, Failure, host_io
+from . import shipped_state
 from .registry import as_port
 
 try:
@@ -32,6 +33,9 @@ class Manifest:
     health_port: int | None = None
     health_path: str = "/health"
     config_dir: str = "/sandbox/.openclaw"
+    # As the manifest spells them. They are checked where they are used, so that a fault in them costs nothing else.
+    state_dirs: tuple[Any, ...] = ()
+    state_files: tuple[Any, ...] = ()
     # The rest is not in NemoClaw's files.
     restart_command: tuple[str, ...] = ()
     extra_paths: tuple[str, ...] = ()
@@ -43,7 +47,7 @@ _OPENCLAW_RESTART = (
     "openclaw gateway restart --safe --skip-deferral --json"
 )
 BUILT_IN = {
-    "openclaw": Manifest(restart_command=tuple(_OPENCLAW_RESTART.split())),
+    "openclaw": Manifest(restart_command=tuple(_OPENCLAW_RESTART.split()), **shipped_state.OPENCLAW),
     "hermes": Manifest(
         forward_ports=(18789, 8642),
         health_port=8642,
@@ -51,9 +55,12 @@ BUILT_IN = {
         restart_command=("hermes", "gateway", "restart"),
         # Hermes refuses to start on a configuration that this does not match.
         extra_paths=("/etc/nemoclaw/hermes.config-hash",),
+        **shipped_state.HERMES,
     ),
-    "langchain-deepagents-code": Manifest(is_terminal=True, forward_ports=(), config_dir="/sandbox/.deepagents"),
-    "pi": Manifest(is_terminal=True, forward_ports=(), config_dir="/sandbox/.pi/agent"),
+    "langchain-deepagents-code": Manifest(
+        is_terminal=True, forward_ports=(), config_dir="/sandbox/.deepagents", **shipped_state.DEEP_AGENTS
+    ),
+    "pi": Manifest(is_terminal=True, forward_ports=(), config_dir="/sandbox/.pi/agent", **shipped_state.PI),
 }
 
 
@@ -66,6 +73,24 @@ def read(file: Path) -> Any:
         if not CAN_READ_YAML:
             hint = "Install PyYAML (python3-yaml) on the target, or give the profile as JSON or as a dictionary."
             raise Failure(Code.INVALID_INPUT, f"{file} is not JSON, and PyYAML is missing", hint=hint) from not_json
+    return _load_yaml(text, file)
+
+
+def parse_yaml(text: bytes) -> Any:
+    """Raises ValueError."""
+    try:
+        if CAN_READ_YAML:
+            return _load_yaml(text, Path("it"))
+    except Failure as failure:
+        raise ValueError(failure.message) from failure
+    raise ValueError("PyYAML is missing")
+
+
+def as_yaml(data: Any) -> bytes:
+    return yaml.safe_dump(data, sort_keys=False, allow_unicode=True).encode()
+
+
+def _load_yaml(text: bytes, file: Path) -> Any:
     try:
         _check_extent(text, file)
         return yaml.safe_load(text)
@@ -132,6 +157,9 @@ class _Reader:
         if folder := self._get("config.dir", str):
             self._check(_is_path(folder), "config.dir", "an absolute path")
             yield "config_dir", paths.tidy(folder)
+        for key in ("state_dirs", "state_files"):
+            if (entries := self._get(key, list)) is not None:
+                yield key, tuple(entries)
         if (words := self._get("restart_command", list)) is not None:
             self._check(all(map(_is_word, words)), "restart_command", "a list of text; quote words such as on and null")
             yield "restart_command", tuple(map(str, words))

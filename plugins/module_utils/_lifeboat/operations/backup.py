@@ -1,128 +1,188 @@
-"""The `sandbox_backup` and `sandbox_backup_info` modules."""
+"""The `sandbox_backup` module."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
+from ..core import times
 from ..core.errors import Code, Failure
 from ..core.retry import retry
-from ..recovery import saving, settling, space, transaction
+from ..engine.container import RUNNING, STOPPED, Container
+from ..recovery import health, outage, pruning, saving, settling, space, staging, transaction
 from ..recovery.discovery import Host
 from ..recovery.journal import SAVED
-from ..recovery.options import at_least, check_name
+from ..recovery.options import at_least
 from ..recovery.sandbox import Sandbox
+from ..recovery.sending import Sending
 from ..state.backup import Backup, summary
 from ..state.capture import Capture
+from ..state.facts import Facts
 from ..state.layout import Layout
-from ..state.manifest import REGULAR, TRANSACTION
-from ..state.store import LATEST, Shelf, check_label
+from ..state.manifest import COLD, REGULAR, TRANSACTION, Manifest
+from ..state.retention import Rules
+from ..state.store import LATEST, check_label
 from .steps import driving, joined
 
 
-def run(host: Host, params: dict[str, Any]) -> None:
-    keep, label = at_least(1, params, "keep"), params["label"]
+def rules_of(params: Mapping[str, Any]) -> tuple[Rules, Rules]:
+    """The store's, and restic's, which are the same where it has none of its own."""
+
+    def given(options: dict[str, Any]) -> dict[str, Any]:
+        least = {"keep": 1, "keep_daily": 0, "keep_weekly": 0}
+        rules = {name: at_least(least[name], options, name) for name in least if options.get(name) is not None}
+        within = options.get("keep_within")
+        return {**rules, **({} if within is None else {"keep_within": times.span(within, "keep_within")})}
+
+    local = Rules(**given(dict(params)))
+    return local, replace(local, **given(dict(params["restic"] or {})))
+
+
+def run(host: Host, params: dict[str, Any], *, discovered: bool = False) -> None:
+    (rules, remote_rules), label = rules_of(params), params["label"]
     if label is not None:
         check_label(label)
     if params["state"] == "present" and params["backup_id"]:
         raise Failure(Code.INVALID_INPUT, "backup_id only goes with `state: absent`; to name a backup, use `label`")
-    sandbox = retry(lambda: host.sandbox(params["name"]), saving.WHILE_UNREACHABLE)
-    host.report.results["backup"] = None
-    # A backup changes nothing that NemoClaw guards, and must work while NemoClaw's gates are shut.
-    with sandbox.locked(claim=bool(sandbox.options.transaction_id)):
-        store = sandbox.store()
-        before = [backup.id for backup in store.all()]
+    sandbox = retry(lambda: host.sandbox(params["name"], discovered=discovered), saving.WHILE_UNREACHABLE)
+    results = host.report.results
+    results["backup"], before = None, [backup.id for backup in sandbox.store().all()]
+    try:
         if params["state"] == "absent":
             _remove(sandbox, params["backup_id"] or label)
         elif sandbox.options.transaction_id:
             _save_for_transaction(sandbox)
         else:
-            settling.check_settled(sandbox)
-            _save(sandbox, label, keep)
-        if actions := host.report.actions:
-            removed = {action["detail"] for action in actions if action["action"] == "remove-backup"}
-            added = [host.report.results["backup"]["id"] or "a new one"] if actions[0]["action"] == "save" else []
-            after = [*added, *(backup_id for backup_id in before if backup_id not in removed)]
-            host.report.diff(sandbox.name, {"backups": before}, {"backups": after})
+            planned = _Saving(sandbox, params).run(rules)
+            there = Sending(sandbox).run(remote_rules, planned) if sandbox.options.restic else {}
+            remote = there.get(results["backup"]["id"])
+            results["backup"]["snapshot"] = remote and remote.snapshots[0]
+    finally:
+        _report_diff(sandbox, before)
 
 
-def _save(sandbox: Sandbox, label: str | None, keep: int) -> None:
-    store, results = sandbox.store(), sandbox.report.results
-    pinned = (container for container in sandbox.owner.containers() if container.id == sandbox.options.pin)
-    container = next(pinned, None) or sandbox.container(sandbox.options.pin)
-    backup = store.find(label) if label else None
-    why = f"container {container.id}"
-    if backup is None and sandbox.report.check_mode:
-        layout = Layout(sandbox.files(container.id), sandbox.scope)
-        manifest = store.describe(capture := Capture(layout), REGULAR, label, None)
-        manifest.to_json()
-        backup = saving.newest(store)
-        if label or backup is None or not saving.holds_state(backup, manifest):
-            space.check_backup(sandbox, store, capture)
-            sandbox.act("save", why)
-            saving.warn_of_gaps(sandbox, manifest.skipped)
-            saving.warn_of_losses(sandbox, manifest)
-            results["backup"] = {"id": None, "kind": REGULAR, "path": None, "held": None, **summary(manifest)}
-            backup, keep = None, keep if label else keep - 1
-    elif backup is None:
-        store.check_writable()
-        with _pruning_if_full(sandbox, keep):
-            backup = saving.save_if_changed(sandbox, container.id, sandbox.scope, why, label)
-    if backup:
-        results["backup"] = backup.describe()
-        saving.warn_of_gaps(sandbox, backup.manifest.skipped)
+def _report_diff(sandbox: Sandbox, before: list[str]) -> None:
+    def details(verb: str) -> list[str]:
+        return [action["detail"] for action in sandbox.report.actions if action["action"] == verb]
+
+    if sandbox.report.actions:
+        made = (sandbox.report.results["backup"] or {}).get("id") or "a new one"
+        added = [made] if details("save") and made not in before else []
+        old = {"backups": before, **({"in restic": details("forget-backup")} if sandbox.options.restic else {})}
+        new = {"backups": [*added, *(each for each in before if each not in details("remove-backup"))]}
+        sandbox.report.diff(
+            sandbox.name, old, {**new, **({"in restic": details("send-backup")} if len(old) > 1 else {})}
+        )
+
+
+class _Saving:
+    def __init__(self, sandbox: Sandbox, params: dict[str, Any]) -> None:
+        self._sandbox, self._store, self._label = sandbox, sandbox.store(), params["label"]
+        self._wants_cold, self._is_declared = params["consistency"] == COLD, params["scope"] == staging.DECLARED
+        if self._is_declared and sandbox.options.paths:
+            raise Failure(
+                Code.INVALID_INPUT, "`scope: declared` takes the paths from the agent's manifest; omit `paths`"
+            )
+
+    def run(self, rules: Rules) -> Facts | None:
+        """Returns the backup that check mode would have made."""
+        sandbox = self._sandbox
+        # A live backup changes nothing that NemoClaw guards, and must work while NemoClaw's gates are shut.
+        with sandbox.locked(claim=self._wants_cold):
+            if self._wants_cold:
+                settling.check_not_leased(sandbox)
+            # A cold one finishes what a cold one that was cut off has begun. Any other work is for `recover`.
+            if not (self._wants_cold and outage.is_only_a_stop(sandbox) and settling.settle(sandbox)):
+                settling.check_settled(sandbox)
+            pinned = (container for container in sandbox.owner.containers() if container.id == sandbox.options.pin)
+            container = next(pinned, None) or sandbox.container(sandbox.options.pin)
+            labelled = self._store.find(self._label) if self._label else None
+            try:
+                saved = labelled or self._save(container)
+            except Failure as failure:
+                if failure.code is Code.NO_SPACE:
+                    # Otherwise a lower `keep` could never make room, because retention comes after the backup.
+                    with sandbox.attempting("apply retention"):
+                        pruning.prune(sandbox, self._store, rules)
+                raise
+            facts = self._describe(saved)
+            pruning.prune(sandbox, self._store, rules, verified=None if labelled else facts)
+            return None if isinstance(saved, Backup) else facts
+
+    def _describe(self, saved: Backup | Manifest) -> Facts:
+        sandbox, manifest = self._sandbox, saved.manifest if isinstance(saved, Backup) else saved
+        planned = {"id": None, "kind": REGULAR, "path": None, "held": None, **summary(manifest)}
+        sandbox.report.results["backup"] = saved.describe() if isinstance(saved, Backup) else planned
+        saving.warn_of_gaps(sandbox, manifest.skipped)
+        saving.warn_of_shrink(sandbox, self._store, manifest)
         if sandbox.report.actions:
-            saving.warn_of_losses(sandbox, backup.manifest)
-    saving.prune(sandbox, store, keep, (REGULAR, TRANSACTION))
+            saving.warn_of_losses(sandbox, manifest)
+        return Facts.of(saved.id, manifest)
 
+    def _save(self, container: Container) -> Backup | Manifest:
+        sandbox, store = self._sandbox, self._store
+        scope = staging.require_declared(sandbox).for_backup(sandbox.scope) if self._is_declared else sandbox.scope
+        needs_stop, why = self._wants_cold and container.run_state != STOPPED, f"container {container.id}"
+        store.check_writable()
+        layout = retry(lambda: Layout(sandbox.files(container.id), scope), saving.WHILE_UNREACHABLE)
+        if needs_stop or sandbox.report.check_mode or not space.surely_fits(sandbox, store, layout):
+            # A dry run, since an unchanged state needs neither room nor a stop.
+            manifest = store.describe(capture := Capture(layout), REGULAR, self._label, None)
+            manifest.to_json()
+            newest = None if self._label else saving.newest(store)
+            if newest and saving.holds_state(newest, manifest, as_cold=self._wants_cold):
+                return newest
+            space.check_backup(sandbox, store, capture)
+            if sandbox.report.check_mode:
+                if needs_stop:
+                    outage.while_stopped(sandbox, container, lambda: None)
+                sandbox.act("save", why)
+                return replace(manifest, consistency=COLD) if needs_stop else manifest
+        made: list[Backup] = []
 
-@contextmanager
-def _pruning_if_full(sandbox: Sandbox, keep: int) -> Iterator[None]:
-    """Otherwise a lower `keep` could never make room, because retention comes after the backup."""
-    try:
-        yield
-    except Failure as failure:
-        if failure.code is Code.NO_SPACE:
-            with sandbox.attempting("apply `keep`"):
-                saving.prune_to_a_sound_one(sandbox, sandbox.store(), keep, (REGULAR, TRANSACTION))
-        raise
+        def save() -> None:
+            made.append(
+                saving.save_if_changed(sandbox, container.id, scope, why, self._label, as_cold=self._wants_cold)
+            )
+
+        self._while_stopped(container, save) if needs_stop else save()
+        return made[0]
+
+    def _while_stopped(self, container: Container, save: Callable[[], None]) -> None:
+        sandbox = self._sandbox
+        sandbox.check_owner()
+        runs_again = sandbox.owner.run_state(container) == RUNNING and not sandbox.loses_agent_at_stop(container)
+        outage.while_stopped(sandbox, container, save)
+        if runs_again:
+            try:
+                health.prove(sandbox, container.id, sandbox.health)
+            except Failure as failure:
+                raise failure.about("the backup is made, but after the start") from failure
 
 
 def _save_for_transaction(sandbox: Sandbox) -> None:
-    tx = joined(sandbox)
-    if sandbox.options.pin not in (None, tx.old_id):
-        message = f"transaction {tx.id} saves container {tx.old_id}, not {sandbox.options.pin}"
-        raise Failure(Code.CONTAINER_IDENTITY_CHANGED, message)
-    with driving(sandbox, tx):
-        transaction.advance(sandbox, tx, SAVED)
-    planned = {"id": None, "kind": TRANSACTION, "path": None}
-    sandbox.report.results["backup"] = transaction.backup_of(sandbox, tx).describe() if tx.backup_id else planned
+    with sandbox.locked():
+        tx = joined(sandbox)
+        if sandbox.options.pin not in (None, tx.old_id):
+            message = f"transaction {tx.id} saves container {tx.old_id}, not {sandbox.options.pin}"
+            raise Failure(Code.CONTAINER_IDENTITY_CHANGED, message)
+        with driving(sandbox, tx):
+            transaction.advance(sandbox, tx, SAVED)
+        planned = {"id": None, "kind": TRANSACTION, "path": None}
+        sandbox.report.results["backup"] = transaction.backup_of(sandbox, tx).describe() if tx.backup_id else planned
 
 
 def _remove(sandbox: Sandbox, reference: str) -> None:
     if reference == LATEST:
         raise Failure(Code.INVALID_INPUT, "removing 'latest' would take another backup at every run; give its ID")
-    store = sandbox.store()
-    if backup := store.find(reference):
-        if backup.id in sandbox.journal.backups_in_use:
-            raise Failure(Code.BACKUP_IN_USE, f"backup {backup.id} belongs to work that is not finished")
-        sandbox.report.results["backup"] = backup.describe()
-        if sandbox.act("remove-backup", backup.id):
-            store.remove(backup)
-
-
-def list_backups(host: Host, params: dict[str, Any]) -> None:
-    shelf = Shelf(host.options.store, check_name(params["name"]))
-    host.report.results["backups"] = [_listed(backup, params["verify"]) for backup in shelf.all()]
-
-
-def _listed(backup: Backup, verify: bool) -> dict[str, Any]:
-    try:
-        if backup.manifest and verify:
-            backup.verify()
-            # A copy, so that the indexes of all the backups are not in memory at once.
-            Backup(backup.folder).audit()
-    except Failure as failure:
-        return {**backup.describe(), "verified": False, "error": failure.describe()}
-    return {**backup.describe(), "verified": True if verify else None, "error": None}
+    store, results = sandbox.store(), sandbox.report.results
+    with sandbox.locked(claim=bool(sandbox.options.transaction_id)):
+        if backup := store.find(reference):
+            if backup.id in sandbox.journal.backups_in_use:
+                raise Failure(Code.BACKUP_IN_USE, f"backup {backup.id} belongs to work that is not finished")
+            results["backup"] = backup.describe()
+            if sandbox.act("remove-backup", backup.id):
+                store.remove(backup)
+    for remote in Sending(sandbox).remove(reference) if sandbox.options.restic else ():
+        results["backup"] = results["backup"] or remote.describe()

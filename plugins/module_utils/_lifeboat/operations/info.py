@@ -23,6 +23,7 @@ from ..recovery.progress import Progress
 from ..recovery.sandbox import Sandbox
 from ..recovery.shielding import start_would_break_seal
 from ..recovery.survey import disagreements, finding, side_by_side, sources_of, survey
+from ..state.shrink import HELD_FOR_SHRINK
 
 _CALLERS_MISTAKES = (Code.SANDBOX_NOT_FOUND, Code.INVALID_INPUT, Code.CONTAINER_IDENTITY_CHANGED)
 _UNKNOWN_AT_FIRST = (
@@ -93,6 +94,7 @@ def _describe(
         at_work = _at_work(host, name, gateway, may_wait)
         sandbox, shown = at_work or (host.sandbox(name, gateway, discovered=params["name"] is None), None)
         described.update(kind=sandbox.owner.kind, gateway=sandbox.gateway_name, **_records(sandbox))
+        described["findings"] += _backup_findings(sandbox)
         sandbox.load()
         if shown:
             found.fault = Failure(Code.SANDBOX_BUSY, f"another run is working on {name}, at the step {shown.step}")
@@ -116,7 +118,8 @@ def _describe(
         if found.fault is None:
             found.failed(Failure.of(error))
     fault = found.fault and found.fault.for_sandbox(name)
-    if params["name"] and fault and fault.code in _CALLERS_MISTAKES:
+    is_to_be_created = params.get("create") and fault and fault.code is Code.SANDBOX_NOT_FOUND
+    if params["name"] and fault and fault.code in _CALLERS_MISTAKES and not is_to_be_created:
         raise fault
     if described["kind"] != "plain":
         is_lost = fault is not None and fault.code is Code.SANDBOX_NOT_FOUND
@@ -140,6 +143,15 @@ def _records(sandbox: Sandbox) -> dict[str, Any]:
         last_backup = sandbox.store().last_made()
     repairs = {"succeeded": counted.succeeded, "failed": counted.failed}
     return {"history": audit.history(sandbox.folder), "repairs": repairs, "last_backup": last_backup}
+
+
+def _backup_findings(sandbox: Sandbox) -> list[dict[str, str]]:
+    with suppress(Failure):
+        for backup in sandbox.store().all():
+            if backup.held_because == HELD_FOR_SHRINK:
+                message = f"its state shrank suddenly after backup {backup.id}; restore that one, or remove it"
+                return [finding("state-shrunk", message)]
+    return []
 
 
 def _progress(sandbox: Sandbox, shown: Progress | None, history: list[dict[str, str]]) -> dict[str, Any] | None:

@@ -2,26 +2,45 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
+from ..core import paths
 from ..core.errors import Code, Failure
-from ..engine.container import RUNNING
-from ..recovery import health, outage, saving, settling, transaction
+from ..engine.container import RUNNING, Container
+from ..nemoclaw import snapshot_import, snapshots
+from ..recovery import arrival, health, outage, saving, settling, staging, transaction
 from ..recovery.discovery import Host
 from ..recovery.journal import RESTORED
 from ..recovery.sandbox import Sandbox
+from ..recovery.sources import Sources, wish_of
+from ..recovery.staging import ALL, AUTO, DECLARED
+from ..state import selection
+from ..state.backup import Backup
+from ..state.catalogue import Listed
+from ..state.scratch import scratch_folder
 from ..state.store import LATEST
 from .steps import driving, joined
 
+_NOT_IN_A_TRANSACTION = ("before", "only", "source_host", "source_name", "create")
+
 
 def run(host: Host, params: dict[str, Any]) -> None:
+    if not (params["container_id"] or params["create"]):
+        raise Failure(Code.INVALID_INPUT, "missing required arguments: container_id")
     sandbox = host.sandbox(params["name"])
-    host.report.results["backup"] = None
-    with sandbox.locked():
+    host.report.results.update(backup=None, changes=None, left_out=[], safety_backup_id=None, is_repeat=False)
+    with sandbox.locked(may_be_new=params["create"]):
         if sandbox.options.transaction_id:
+            for name in filter(params.get, _NOT_IN_A_TRANSACTION):
+                raise Failure(Code.INVALID_INPUT, f"`{name}` does not go with `transaction_id`")
             _fill_replacement(sandbox, params["backup_id"])
         elif settling.settle(sandbox):
-            _restore_in_place(sandbox, params["backup_id"], params["force"], params["allow_other_identity"])
+            _InPlace(sandbox, params).run()
 
 
 def _fill_replacement(sandbox: Sandbox, reference: str) -> None:
@@ -38,26 +57,141 @@ def _fill_replacement(sandbox: Sandbox, reference: str) -> None:
     sandbox.report.results["backup"] = transaction.backup_of(sandbox, tx).describe()
 
 
-def _restore_in_place(sandbox: Sandbox, reference: str, force: bool, allow_other_identity: bool) -> None:
-    container, store = sandbox.container(sandbox.options.pin), sandbox.store()
-    backup = store.get(reference, or_of_namesake=allow_other_identity)
-    if backup.manifest.identity != sandbox.identity and not allow_other_identity:
-        message = f"backup {backup.id} is of another sandbox that was also called {sandbox.name}"
-        raise Failure(Code.BACKUP_IDENTITY_MISMATCH, message)
-    sandbox.report.results["backup"] = backup.describe()
-    if store.has_remains() and sandbox.act("remove-backup", "the remains of a backup that was cut off"):
-        store.clear_remains()
-    if [backup.id, container.id] in sandbox.journal.restores and not force:
-        return
-    backup.audit()
-    sandbox.check_owner()
-    runs_again = sandbox.owner.run_state(container) == RUNNING and not sandbox.loses_agent_at_stop(container)
-    if not outage.restore(sandbox, container, backup):
-        return
-    saving.warn_of_losses(sandbox, backup.manifest)
-    if runs_again and not sandbox.report.check_mode:
+def _checked_only(params: dict[str, Any]) -> list[str]:
+    if params["only"] == [] or (params["only"] and params["scope"] == DECLARED):
+        raise Failure(Code.INVALID_INPUT, "`only` needs at least one path, and does not go with `scope: declared`")
+    for path in params["only"] or ():
+        if not path.startswith("/") or not paths.is_tidy(paths.tidy(path)) or paths.tidy(path) == "/":
+            raise Failure(
+                Code.INVALID_INPUT, f"only takes paths that are absolute, below / and free of '..', not {path!r}"
+            )
+    return paths.topmost(map(paths.tidy, params["only"] or ()))
+
+
+class _InPlace:
+    def __init__(self, sandbox: Sandbox, params: dict[str, Any]) -> None:
+        self._sandbox, self._params, self._results = sandbox, params, sandbox.report.results
+        self._only, self._scope = _checked_only(params), params["scope"]
+        self._source_name = params["source_name"] or sandbox.name
+        self._sources = Sources(sandbox.options, sandbox.report, self._source_name)
+        # Tells apart the restores of different choices from one backup.
+        chosen = json.dumps([self._only, self._scope]).encode()
+        self._variant = hashlib.sha256(chosen).hexdigest()[:12] if self._only or self._scope != AUTO else ""
+
+    def run(self) -> None:
+        sandbox, store = self._sandbox, self._sandbox.store()
+        is_new = self._params["create"] and not sandbox.options.pin and not sandbox.owner.containers()
+        container = None if is_new else sandbox.container(sandbox.options.pin)
+        source = self._choose()
+        backup_id = source.id if isinstance(source, Listed) else snapshot_import.backup_id_of(source)
+        self._results.update(backup=source.describe(), container_id=container and container.id)
+        if store.has_remains() and sandbox.act("remove-backup", "the remains of a backup that was cut off"):
+            store.clear_remains()
+        if container and self._is_repeat(backup_id, container):
+            return
+        with self._staging_folder() as folder:
+            if container:
+                self._restore(container, source, folder)
+            else:
+                self._create(source, folder)
+
+    def _choose(self) -> Listed | snapshots.Snapshot:
+        sandbox, params = self._sandbox, self._params
+        wish = wish_of(params, or_other=params["allow_other_identity"] or self._source_name != sandbox.name)
+        source: Listed | snapshots.Snapshot
+        if snapshots.is_id(wish.reference):
+            source = snapshots.get(sandbox.options.nemoclaw_dir, self._source_name, wish.reference)
+            is_own, whose = self._source_name == sandbox.name, self._source_name
+        else:
+            source = self._sources.choose(wish, sandbox.identity)
+            is_own, whose = source.is_of(sandbox.identity), f"{source.facts.identity.name} on {source.facts.host}"
+        if not (is_own or params["allow_other_identity"]):
+            raise Failure(Code.BACKUP_IDENTITY_MISMATCH, f"backup {source.id} is of another sandbox: {whose}")
+        return source
+
+    def _is_repeat(self, backup_id: str, container: Container) -> bool:
+        sandbox = self._sandbox
+        is_done = [outage.restore_key(backup_id, self._variant), container.id] in sandbox.journal.restores
+        if not sandbox.options.pin and (self._params["force"] or not is_done):
+            message = f"{sandbox.name} exists already, as container {container.id}"
+            raise Failure(
+                Code.CONTAINER_IDENTITY_CHANGED, message, hint="To restore into it, pin it with `container_id`."
+            )
+        self._results["is_repeat"] = is_repeat = is_done and not self._params["force"]
+        if is_repeat and self._params["create"] and not container.has_run:
+            # The run that created it was cut off.
+            self._start(container.id)
+        return is_repeat
+
+    @contextmanager
+    def _staging_folder(self) -> Iterator[Path]:
+        sandbox, store = self._sandbox, self._sandbox.store()
+        if sandbox.report.check_mode:
+            with scratch_folder(store.root) as folder:
+                yield folder
+            return
+        store.clear_staged()
         try:
-            health.prove(sandbox, container.id, sandbox.health)
+            yield store.staged
+        finally:
+            sandbox.clear_staged(store)
+
+    def _open(self, source: Listed, folder: Path) -> Backup:
+        with self._sandbox.showing("fetch"):
+            backup = self._sources.open(source, folder / "source")
+        backup.audit()
+        if backup.manifest.shrunk_from:
+            self._sandbox.warn(f"backup {backup.id} holds far less than the earlier {backup.manifest.shrunk_from}")
+        place = {} if backup is source.local else {"path": None, "held": self._results["backup"]["held"]}
+        self._results["backup"].update(backup.describe(), **place)
+        return backup
+
+    def _prepare(self, container: Container, source: Listed | snapshots.Snapshot, folder: Path) -> Backup:
+        sandbox, files = self._sandbox, self._sandbox.files(container.id)
+        if not isinstance(source, Listed):
+            backup, is_declared = staging.imported(sandbox, source, files, folder / "source"), self._scope != ALL
+        else:
+            backup = self._open(source, folder)
+            is_upgrade = self._scope == AUTO and backup.manifest.image_id != container.image_id and not self._only
+            is_declared = self._scope == DECLARED or (is_upgrade and staging.declared_state(sandbox) is not None)
+        if self._only:
+            return selection.of_paths(backup, self._only, files, folder)
+        return staging.carried_over(sandbox, backup, files, folder) if is_declared else backup
+
+    def _staged(self, backup: Backup, folder: Path) -> tuple[Backup, str | None]:
+        """Where a later run finds it, and its variant. That is None for one of the store's own as it stands."""
+        if backup.folder.parent == self._sandbox.store().folder and not self._variant:
+            return backup, None
+        if backup.folder.parent == folder or self._sandbox.report.check_mode:
+            return backup, self._variant
+        return self._sandbox.store().stage(backup), self._variant
+
+    def _restore(self, container: Container, source: Listed | snapshots.Snapshot, folder: Path) -> None:
+        sandbox = self._sandbox
+        backup, variant = self._staged(self._prepare(container, source, folder), folder)
+        sandbox.check_owner()
+        runs_again = sandbox.owner.run_state(container) == RUNNING and not sandbox.loses_agent_at_stop(container)
+        if outage.restore(sandbox, container, backup, variant):
+            saving.warn_of_losses(sandbox, backup.manifest)
+            if runs_again and not sandbox.report.check_mode:
+                self._prove(container.id)
+
+    def _create(self, source: Listed | snapshots.Snapshot, folder: Path) -> None:
+        if self._only or self._scope == DECLARED or not isinstance(source, Listed):
+            raise Failure(Code.INVALID_INPUT, f"{self._sandbox.name} does not exist, and `create` needs a whole backup")
+        backup, variant = self._staged(self._open(source, folder), folder)
+        self._results["container_id"] = new_id = arrival.create_and_fill(self._sandbox, backup, variant)
+        saving.warn_of_losses(self._sandbox, backup.manifest)
+        self._start(new_id)
+
+    def _start(self, container_id: str | None) -> None:
+        if self._sandbox.act("start", f"container {container_id or 'that is created'}") and container_id:
+            self._sandbox.owner.start(container_id)
+            self._prove(container_id)
+
+    def _prove(self, container_id: str) -> None:
+        try:
+            health.prove(self._sandbox, container_id, self._sandbox.health)
         except Failure as failure:
             hint = f"{failure.hint} To undo the restore, restore the safety copy that the warning names."
             raise Failure(failure.code, f"the backup is restored, but {failure.message}", hint=hint) from failure

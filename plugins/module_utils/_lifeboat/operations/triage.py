@@ -28,6 +28,8 @@ def run(host: Host, params: dict[str, Any]) -> None:
     for sandbox in host.report.results["sandboxes"]:
         is_forwarded = (sandbox["name"], sandbox["gateway"]) in still_forwarded
         sandbox["due"] = _due(sandbox, goal, force=params["force"] if goal == "recreate" else is_forwarded)
+        if goal == "backup" and params["consistency"] == "cold":
+            sandbox["due"].insert(0, "restart")
 
 
 def _keep_house(sandbox: Sandbox, found: Diagnosis) -> None:
@@ -42,6 +44,8 @@ def _keep_house(sandbox: Sandbox, found: Diagnosis) -> None:
 
 
 def _due(sandbox: dict[str, Any], goal: str, *, force: bool) -> list[str]:
+    if goal in ("backup", "restore"):
+        return [goal]
     if goal == "stop":
         return ["stop"] if force or not sandbox["stopped"] else []
     if goal == "recreate":

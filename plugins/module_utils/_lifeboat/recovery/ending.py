@@ -6,11 +6,12 @@ import os
 
 from ..core.text import some_of
 from ..state.manifest import TRANSACTION
-from . import saving, withheld
+from ..state.retention import Rules
+from . import pruning, saving, withheld
 from .journal import COMMITTED, Transaction
 from .sandbox import Sandbox
 
-_KEPT_TRANSACTION_BACKUPS = 7
+_FOR_TRANSACTION_BACKUPS = Rules(keep=7)
 
 
 def end(sandbox: Sandbox, tx: Transaction, state: str, *, hold_because: str | None = None) -> None:
@@ -21,6 +22,8 @@ def end(sandbox: Sandbox, tx: Transaction, state: str, *, hold_because: str | No
         manifest = backup.manifest
         if manifest.outside and manifest.scope.outside_changes == "save":
             hold_because = f"it is the only copy of changes outside the state paths ({some_of(manifest.outside)})"
+        if tx.only_declared:
+            hold_because = "it is the only copy of the state that the agent does not declare"
     if backup and hold_because:
         saving.hold(sandbox, store, backup, hold_because)
     tx.state = state
@@ -30,9 +33,10 @@ def end(sandbox: Sandbox, tx: Transaction, state: str, *, hold_because: str | No
     with sandbox.attempting("tidy the store"):
         withheld.forget(tx, sandbox.identity)
         store.clear_remains()
+        store.clear_staged()
         if backup and not tx.keep_backup and not backup.held_because:
             sandbox.act("remove-backup", backup.id)
             # The engine does not sync what is written into a container, which is about to be the only copy.
             os.sync()
             store.remove(backup)
-        saving.prune(sandbox, store, _KEPT_TRANSACTION_BACKUPS, (TRANSACTION,))
+        pruning.prune(sandbox, store, _FOR_TRANSACTION_BACKUPS, (TRANSACTION,))

@@ -70,6 +70,8 @@ class Transaction:
     rescued_run: str | None = None
     # What showed that the original could use a GPU.
     gpus: list[str] = field(default_factory=list)
+    # Whether the replacement gets only the state that its agent declares.
+    only_declared: bool = False
 
     @property
     def is_leased(self) -> bool:
@@ -108,7 +110,7 @@ class Transaction:
 
 @dataclass
 class Outage:
-    """A stop that must be followed by a start: a restart or, with a `backup_id`, a restore in place."""
+    """A stop that must be followed by a start: a restart, a cold backup or, with a `backup_id`, a restore in place."""
 
     container_id: str
     before: Before
@@ -118,6 +120,8 @@ class Outage:
     safety_id: str | None = None
     saved_run: str | None = None
     written: bool = False
+    # Set if what goes in is staged in the store: empty for a whole backup, or else a digest of what was chosen.
+    variant: str | None = None
 
 
 @dataclass
@@ -165,7 +169,7 @@ class Journal:
     # The ports whose forward was on OpenShell's list when last seen working.
     listed_forwards: list[int] = field(default_factory=list)
     endings: list[dict[str, Any]] = field(default_factory=list)
-    # [backup ID, container ID] of each finished restore in place.
+    # [backup ID and any +variant, container ID] of each finished restore in place.
     restores: list[list[str]] = field(default_factory=list)
 
     @property

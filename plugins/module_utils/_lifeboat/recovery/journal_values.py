@@ -55,6 +55,7 @@ def _is_bind(bind: str) -> bool:
 
 
 _CONTAINER, _BACKUP = _text("[0-9a-f]{64}"), _text(ID_PATTERN.pattern)
+_RESTORED = _text(rf"{ID_PATTERN.pattern}(\+[0-9a-f]+)?")
 _NAME, _PATH = _text("[A-Za-z0-9][A-Za-z0-9_.-]*"), _text("/[^\0\ud800-\udc7f\udd00-\udfff]*")
 _IMAGE = _text(r"\w[\w.:/@\[\]+-]*")
 _RUN_STATE, _ENDING = _one_of(RUNNING, PAUSED, STOPPED), _one_of("committed", "rolled_back")
@@ -71,12 +72,13 @@ _TESTS: dict[str, Test] = {
     **dict.fromkeys(("stopped_forwards", "listed_forwards"), _each(_is_port)),
     **dict.fromkeys(("gateway", "workspace"), _text("[^\0\ud800-\udfff]*")),
     "ending": _ENDING,
+    "variant": _text("[0-9a-f]*"),
     "store": _PATH,
     "paths": _each(_PATH),
     "outside_changes": _one_of("save", "carry", "refuse", "ignore"),
     "restart_policy": _shaped(Name=_text("[a-z-]+"), MaximumRetryCount=_is_count),
     "endings": _each(_shaped(id=_NAME, state=_ENDING, old_id=_CONTAINER, new_id=_or_null(_CONTAINER))),
-    "restores": _each(lambda pair: len(pair) == 2 and _BACKUP(pair[0]) and _CONTAINER(pair[1])),
+    "restores": _each(lambda pair: len(pair) == 2 and _RESTORED(pair[0]) and _CONTAINER(pair[1])),
 }
 
 

@@ -14,6 +14,7 @@ from ..core.errors import Code, Failure
 from ..core.text import may_hold_credential
 from ..host import account
 from ..openshell.forward_start import Patience
+from ..state.restic import Settings as ResticSettings
 
 _WITHHELD_PATH = "/<withheld>"
 _LONGEST_SECONDS = 1e9
@@ -62,6 +63,21 @@ def _checked_profile(profile: Any) -> Mapping[str, Any] | Path | None:
     if not isinstance(profile, str) or not profile.startswith(("/", "~/")):
         raise _invalid("profile must be a dictionary, or the absolute path of a file on the target")
     return account.home() / profile[2:] if profile.startswith("~") else Path(profile)
+
+
+def _checked_restic(given: Mapping[str, Any] | None) -> ResticSettings | None:
+    if not given:
+        return None
+    repository = given["repository"] or ""
+    if re.search(r"://[^/]*:[^/]*@", repository):
+        raise _invalid("restic.repository holds a password; give it as RESTIC_REPOSITORY in `restic.environment_file`")
+    if repository and not re.match(r"/|local:/|(?!local:)\w+:.", repository):
+        raise _invalid(f"restic.repository must be an absolute path, or begin as sftp: and s3: do, not {repository!r}")
+    for name in ("password_file", "environment_file"):
+        if given[name] and not os.path.isabs(given[name]):
+            raise _invalid(f"restic.{name} must be the absolute path of a file on the target")
+    same = {name: given[name] for name in ("repository", "password_file", "environment_file", "executable", "init")}
+    return ResticSettings(options=tuple(given["options"] or ()), **same)
 
 
 @dataclass(frozen=True)
@@ -137,6 +153,9 @@ class Options:
     allow_rebuild: bool
     backoff: Backoff | None
     check_gpu: bool
+    restic: ResticSettings | None
+    # Whether a recreate carries over only what the agent declares.
+    only_declared: bool
 
     @classmethod
     def from_params(cls, params: dict[str, Any]) -> Options:
@@ -175,4 +194,6 @@ class Options:
             allow_rebuild=params.get("allow_rebuild", False),
             backoff=None if params.get("backoff") is None else Backoff(**params["backoff"]),
             check_gpu=params["check_gpu"],
+            restic=_checked_restic(params.get("restic")),
+            only_declared=params.get("scope") == "declared",
         )

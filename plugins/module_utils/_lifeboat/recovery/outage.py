@@ -1,7 +1,8 @@
-"""A journalled stop and start of one container: a restart, or a restore in place."""
+"""A journalled stop and start of one container: a restart, a cold backup, or a restore in place."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
 
@@ -20,6 +21,7 @@ from .journal import Outage
 from .sandbox import Sandbox
 
 _SHOWN_IN_DIFF = 200
+_MOST_LISTED = 1000
 
 
 def restart(sandbox: Sandbox, container: Container) -> None:
@@ -33,13 +35,32 @@ def restart(sandbox: Sandbox, container: Container) -> None:
         _begin(sandbox, Outage(container.id, before, str(sandbox.options.store)))
 
 
-def restore(sandbox: Sandbox, container: Container, backup: Backup) -> bool:
+def while_stopped(sandbox: Sandbox, container: Container, work: Callable[[], None]) -> None:
+    """For work that only reads. If it is cut off, the next run just starts the container again."""
+    preflight.check_restartable(sandbox, container)
+    shielding.check_no_timer(sandbox)
+    run_state.check_comes_back(sandbox, container)
+    gpu_supply.check_before_stop(sandbox, container)
+    if sandbox.act("restart", f"container {container.id}, to save it while it is stopped"):
+        _begin(sandbox, Outage(container.id, run_state.note(sandbox, container), str(sandbox.options.store)), work)
+
+
+def is_only_a_stop(sandbox: Sandbox) -> bool:
+    return sandbox.journal.outage is not None and sandbox.journal.outage.backup_id is None
+
+
+def restore_key(backup_id: str, variant: str | None) -> str:
+    return f"{backup_id}+{variant}" if variant else backup_id
+
+
+def restore(sandbox: Sandbox, container: Container, backup: Backup, variant: str | None = None) -> bool:
     """Whether anything had to be written."""
     backup.verify()
     files = preflight.check_restartable(sandbox, container)
     pending = _restorations(sandbox, files, backup)
+    _report_changes(sandbox, pending)
     if not pending:
-        _remember(sandbox, backup.id, container.id)
+        _remember(sandbox, restore_key(backup.id, variant), container.id)
         return False
     shielding.check_no_timer(sandbox)
     run_state.check_comes_back(sandbox, container)
@@ -48,13 +69,21 @@ def restore(sandbox: Sandbox, container: Container, backup: Backup) -> bool:
     space.check(sandbox, sandbox.store(), layout, for_recreate=False, restoring=pending)
     _report_diff(sandbox, pending)
     if sandbox.act("restore", f"stop container {container.id}, save its state, and put backup {backup.id} in"):
-        _begin(sandbox, Outage(container.id, run_state.note(sandbox, container), str(sandbox.options.store), backup.id))
+        before = run_state.note(sandbox, container)
+        outage = Outage(container.id, before, str(sandbox.options.store), backup.id, variant=variant)
+        try:
+            _begin(sandbox, outage)
+        finally:
+            sandbox.report.results["safety_backup_id"] = outage.safety_id
     return True
 
 
 def _safety_scope(backup: Backup) -> Scope:
     """Only what a restore of this backup can overwrite."""
     scope = backup.manifest.scope
+    if scope.only and scope.outside_changes == "carry":
+        # With no paths it also says what is absent, so that restoring it takes away what this restore adds.
+        return replace(scope, paths=(), other_volumes=False)
     return replace(
         scope, outside_changes="carry" if scope.outside_changes == "carry" else "ignore", other_volumes=False
     )
@@ -85,6 +114,15 @@ def _check_not_in_use(sandbox: Sandbox, mount: Mount, own_id: str) -> None:
         raise Failure(Code.RESTORE_CONFLICT, message, hint="Stop those containers, then run again.")
 
 
+def _report_changes(sandbox: Sandbox, pending: list[Restoration]) -> None:
+    found = {
+        kind: sorted(path for restoration in pending for path in getattr(restoration, name))
+        for kind, name in (("added", "lacking"), ("changed", "differing"), ("removed", "surplus"))
+    }
+    shown = {kind: listed[:_MOST_LISTED] for kind, listed in found.items()}
+    sandbox.report.results["changes"] = {**shown, "counts": {kind: len(listed) for kind, listed in found.items()}}
+
+
 def _report_diff(sandbox: Sandbox, pending: list[Restoration]) -> None:
     before, after = {}, {}
     for restoration in pending:
@@ -97,13 +135,15 @@ def _report_diff(sandbox: Sandbox, pending: list[Restoration]) -> None:
     sandbox.report.diff(sandbox.name, before, after)
 
 
-def _begin(sandbox: Sandbox, outage: Outage) -> None:
+def _begin(sandbox: Sandbox, outage: Outage, work: Callable[[], None] | None = None) -> None:
     sandbox.journal.outage = outage
     sandbox.record()
-    finish(sandbox, outage)
+    finish(sandbox, outage, work=work)
 
 
-def finish(sandbox: Sandbox, outage: Outage, *, abandoned: bool = False) -> None:
+def finish(
+    sandbox: Sandbox, outage: Outage, *, abandoned: bool = False, work: Callable[[], None] | None = None
+) -> None:
     """Run an outage to its end. An abandoned one that had not begun to write is only undone."""
     if abandoned and outage.safety_id:
         discard_image_reader(sandbox.engine, outage.container_id)
@@ -115,7 +155,7 @@ def finish(sandbox: Sandbox, outage: Outage, *, abandoned: bool = False) -> None
     if not outage.written and (outage.safety_id or not abandoned):
         try:
             run_state.take_down(sandbox, outage.container_id)
-            _overwrite(sandbox, outage)
+            work() if work else _overwrite(sandbox, outage)
         except Exception as error:
             failure = Failure.of(error)
             _put_back(sandbox, outage, failure)
@@ -151,11 +191,12 @@ def _start_again(sandbox: Sandbox, outage: Outage) -> None:
 def _overwrite(sandbox: Sandbox, outage: Outage) -> None:
     if outage.backup_id:
         _write(sandbox, outage, outage.backup_id)
-        _remember(sandbox, outage.backup_id, outage.container_id)
+        _remember(sandbox, restore_key(outage.backup_id, outage.variant), outage.container_id)
 
 
 def _write(sandbox: Sandbox, outage: Outage, backup_id: str) -> None:
-    backup = sandbox.store(outage.store).get(backup_id)
+    store, is_staged = sandbox.store(outage.store), outage.variant is not None and backup_id == outage.backup_id
+    backup = Backup(store.staged / backup_id) if is_staged else store.get(backup_id)
     backup.verify()
     _keep_safe(sandbox, outage, _safety_scope(backup))
     for restoration in _restorations(sandbox, sandbox.files(outage.container_id), backup):
@@ -210,5 +251,7 @@ def _remember(sandbox: Sandbox, backup_id: str, container_id: str) -> None:
 
 
 def _end(sandbox: Sandbox) -> None:
-    sandbox.journal.outage = None
+    ended, sandbox.journal.outage = sandbox.journal.outage, None
     sandbox.record()
+    if ended and ended.variant is not None:
+        sandbox.clear_staged(sandbox.store(ended.store))

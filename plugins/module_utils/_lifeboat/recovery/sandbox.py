@@ -127,11 +127,11 @@ class Sandbox:
         return lock.is_held(self.folder / "lock")
 
     @contextmanager
-    def locked(self, *, claim: bool = True) -> Iterator[None]:
+    def locked(self, *, claim: bool = True, may_be_new: bool = False) -> Iterator[None]:
         """Check mode writes nothing, not even a lock file. With no `claim`, call `claim` before any change."""
         if self.report.check_mode and self.is_locked():
             raise Failure(Code.SANDBOX_BUSY, f"another run is working on {self.name}")
-        if not self.folder.exists() and not self.owner.containers() and not self.store().all():
+        if not (may_be_new or self.folder.exists() or self.owner.containers() or self.store().all()):
             # A mistyped name leaves nothing behind.
             raise self.not_found()
         with self._locks:
@@ -179,9 +179,16 @@ class Sandbox:
             # Whatever needs the store or the registry reports their faults.
             with suppress(Failure):
                 self.store().clear_remains()
+                self.clear_staged(self.store())
             with suppress(Failure):
                 if self.nemoclaw_lock:
                     self.nemoclaw_lock.clear_our_remains()
+
+    def clear_staged(self, store: Store) -> None:
+        """An open restore is finished from it."""
+        if self.journal.outage is None:
+            with self.attempting("tidy the store"):
+                store.clear_staged()
 
     @cached
     def nemoclaw_lock(self) -> MutationLock | None:
@@ -225,6 +232,9 @@ class Sandbox:
                 f" Its newest backup is {backup.folder}. To get that back, create {self.name} again, then run"
                 f" `sandbox_restore` with `backup_id: {backup.id}` and `allow_other_identity: true`."
             )
+            hint += "" if backup.is_readable and backup.manifest.identity.sandbox_id else " `create: true` does both."
+        elif self.options.restic:
+            hint += " `sandbox_backup_info` lists its backups in restic, and the playbook `restore` brings one back."
         return Failure(Code.SANDBOX_NOT_FOUND, message, hint=hint)
 
     def files(self, container_id: str) -> Filesystem:

@@ -1,4 +1,4 @@
-"""Take backups, with the retry rule, and apply retention."""
+"""Take backups, with the retry rule, and say what they lack."""
 
 from __future__ import annotations
 
@@ -10,11 +10,13 @@ from ..core.retry import Policy, retry
 from ..core.text import some_of
 from ..engine.filesystem import LAYER, TMPFS, Filesystem
 from ..state.backup import Backup
+from ..state.databases import DAMAGED, UNPROVEN
 from ..state.gaps import DELETIONS, HARD_LINKS, HOLES, XATTRS, Gaps
 from ..state.layout import Layout
-from ..state.manifest import REGULAR, SAFETY, TRANSACTION, Manifest
+from ..state.manifest import COLD, REGULAR, SAFETY, TRANSACTION, Manifest
 from ..state.restore import Restoration
 from ..state.scope import Scope
+from ..state.shrink import HELD_FOR_SHRINK, shrunk_places
 from ..state.store import Store
 from .sandbox import Sandbox
 
@@ -38,6 +40,7 @@ def save(
     *,
     label: str | None = None,
     unless_same_as: Backup | None = None,
+    as_cold: bool = False,
 ) -> Backup:
     """Returns `unless_same_as` itself, and adds nothing, if that is whole and holds the same state."""
     transaction = sandbox.journal.transaction
@@ -57,33 +60,38 @@ def save(
 
     with sandbox.showing("save"):
         manifest = retry(attempt, WHILE_UNREACHABLE)
-    if unless_same_as and holds_state(unless_same_as, manifest):
+    if unless_same_as and holds_state(unless_same_as, manifest, as_cold=as_cold):
         store.clear_remains()
         return unless_same_as
     if kind == TRANSACTION:
         _return_gaps(sandbox, manifest.skipped, manifest.gaps)
         warn_of_losses(sandbox, manifest)
+    if manifest.shrunk_from and not (larger := store.get(manifest.shrunk_from)).held_because:
+        store.hold(larger, HELD_FOR_SHRINK)
+    warn_of_shrink(sandbox, store, manifest)
     return store.publish(manifest)
 
 
-def holds_state(backup: Backup, manifest: Manifest) -> bool:
-    try:
-        if (backup.manifest.digest, backup.manifest.scope.excludes) != (manifest.digest, manifest.scope.excludes):
-            return False
-        backup.verify()
-    except Failure:
+def holds_state(backup: Backup, manifest: Manifest, *, as_cold: bool = False) -> bool:
+    if not backup.is_readable or (as_cold and backup.manifest.consistency != COLD):
         return False
-    return True
+    saved = backup.manifest
+    return (saved.digest, saved.scope.selection[1:]) == (
+        manifest.digest,
+        manifest.scope.selection[1:],
+    ) and backup.is_whole
 
 
 def newest(store: Store) -> Backup | None:
     return next((backup for backup in store.own() if backup.kind != SAFETY), None)
 
 
-def save_if_changed(sandbox: Sandbox, container_id: str, scope: Scope, why: str, label: str | None = None) -> Backup:
+def save_if_changed(
+    sandbox: Sandbox, container_id: str, scope: Scope, why: str, label: str | None = None, *, as_cold: bool = False
+) -> Backup:
     store = sandbox.store()
     previous = None if label else newest(store)
-    backup = save(sandbox, store, container_id, scope, REGULAR, label=label, unless_same_as=previous)
+    backup = save(sandbox, store, container_id, scope, REGULAR, label=label, unless_same_as=previous, as_cold=as_cold)
     if backup is not previous:
         sandbox.act("save", why)
     return backup
@@ -132,6 +140,25 @@ def warn_of_losses(sandbox: Sandbox, manifest: Manifest) -> None:
     for aspect, loss in _LOSSES.items():
         if lost := manifest.gaps.not_carried.get(aspect):
             sandbox.warn(f"{loss}: {some_of(lost)}")
+    if unproven := [
+        each.path for each in manifest.databases or () if (each.copy, manifest.consistency) == (UNPROVEN,) * 2
+    ]:
+        sandbox.warn(
+            f"no copy could be proven consistent, which `consistency: cold` would mend, of {some_of(unproven)}"
+        )
+    if damaged := [each.path for each in manifest.databases or () if each.check == DAMAGED]:
+        sandbox.warn(f"the saved copy fails SQLite's integrity check: {some_of(damaged)}")
+
+
+def warn_of_shrink(sandbox: Sandbox, store: Store, manifest: Manifest) -> None:
+    larger = (
+        next((backup for backup in store.all() if backup.id == manifest.shrunk_from), None)
+        if manifest.shrunk_from
+        else None
+    )
+    if larger and larger.is_readable and (larger.held_because or sandbox.report.check_mode):
+        places = some_of(shrunk_places(larger.manifest, manifest))
+        sandbox.warn(f"the state in {places} has shrunk suddenly, so {larger.folder} is kept until you remove it")
 
 
 def foresee_gaps(sandbox: Sandbox, layout: Layout) -> None:
@@ -145,20 +172,3 @@ def foresee_gaps(sandbox: Sandbox, layout: Layout) -> None:
 
 def _return_gaps(sandbox: Sandbox, skipped: list[dict[str, str]], gaps: Gaps) -> None:
     sandbox.report.results["gaps"] = {"skipped": skipped, **vars(gaps)}
-
-
-def prune(sandbox: Sandbox, store: Store, keep: int, kinds: tuple[str, ...]) -> None:
-    for backup in store.beyond(keep, kinds):
-        if backup.id not in sandbox.journal.backups_in_use and sandbox.act("remove-backup", backup.id):
-            store.remove(backup)
-
-
-def prune_to_a_sound_one(sandbox: Sandbox, store: Store, keep: int, kinds: tuple[str, ...]) -> None:
-    """For when no new backup could be made, and the newest of the old ones may be damaged."""
-    for count, backup in enumerate(store.beyond(0, kinds), 1):
-        try:
-            backup.verify()
-        except Failure:
-            continue
-        prune(sandbox, store, max(keep, count), kinds)
-        return

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 import threading
 from collections.abc import Sequence
 from pathlib import Path
 
 from ..core.errors import Code, Failure
+from ..engine.client import Engine
 from ..engine.filesystem import LAYER
 from ..host.account import nearest_existing
+from ..state.backup import Backup
 from ..state.capture import BYTES_PER_ENTRY, Capture
 from ..state.census import Census
 from ..state.layout import Layout
@@ -31,7 +34,7 @@ def check(
     in_store, in_engine = (2, 1) if for_recreate else (1, 0)
     in_mounts, growth = Census(layout).bytes_in_mounts, sum(restoration.growth for restoration in restoring)
     in_layer = sandbox.engine.layer_bytes(layout.fs.container.id) + BYTES_PER_ENTRY * len(layout.changes)
-    is_all_saved = not layout.scope.excludes and layout.scope.outside_changes != "ignore"
+    is_all_saved = not layout.scope.leaves_out_some and layout.scope.outside_changes != "ignore"
     # The engine fills holes, so reading a huge sparse file out would only find the same, much later.
     if is_all_saved and (shortage := _shortage(sandbox, store, 0, in_layer * in_engine + growth)):
         raise Failure(Code.NO_SPACE, shortage)
@@ -42,6 +45,21 @@ def check(
         to_layer = sum(part.bytes + BYTES_PER_ENTRY * part.entries for part in filled)
         if shortage := _shortage(sandbox, store, to_store * in_store, to_layer * in_engine + growth):
             raise Failure(Code.NO_SPACE, shortage)
+
+
+def surely_fits(sandbox: Sandbox, store: Store, layout: Layout) -> bool:
+    """By an estimate that counts holes, and files that would be left out."""
+    in_layer = sandbox.engine.layer_bytes(layout.fs.container.id) + BYTES_PER_ENTRY * len(layout.changes)
+    return not _shortage(sandbox, store, in_layer + Census(layout).bytes_in_mounts, 0)
+
+
+def check_engine(engine: Engine, backup: Backup) -> None:
+    """For all of a backup's state."""
+    need = _HEADROOM + sum(
+        part.bytes + BYTES_PER_ENTRY * part.entries for part in backup.manifest.parts if part.restored
+    )
+    if os.path.lexists(engine.root) and need > (free := shutil.disk_usage(engine.root).free):
+        raise Failure(Code.NO_SPACE, f"{engine.root} has {free >> 20} MiB free, and {need >> 20} MiB are needed")
 
 
 def check_backup(sandbox: Sandbox, store: Store, dry_run: Capture) -> None:

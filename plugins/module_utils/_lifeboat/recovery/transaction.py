@@ -28,6 +28,7 @@ from . import (
     saving,
     shielding,
     space,
+    staging,
 )
 from .journal import BEGUN, COMMITTED, PREPARED, PROVEN, RESTORED, SAVED, STAGED, Transaction
 from .owner import IN_ONE_CALL, NEVER
@@ -50,6 +51,8 @@ def begin(
     _check_owner_allows(sandbox, old, str(described))
     shielding.check_no_timer(sandbox)
     edits = preflight.plan_edits(sandbox, old, image)
+    if sandbox.options.only_declared:
+        staging.require_declared(sandbox)
     files = preflight.check_restartable(sandbox, old)
     preflight.check_replaceable(sandbox, old)
     if run_state_after == RUNNING or old.run_state != STOPPED:
@@ -82,6 +85,7 @@ def begin(
         named=sandbox.options.transaction_id is not None,
         needs_approval=needs_approval,
         gpus=usable_gpus,
+        only_declared=sandbox.options.only_declared,
     )
     sandbox.record()
     return sandbox.journal.transaction
@@ -162,6 +166,9 @@ def _restore(sandbox: Sandbox, tx: Transaction) -> None:
     _check_replacement_unstarted(sandbox, tx)
     backup, files = backup_of(sandbox, tx), sandbox.files(replacement(sandbox, tx).id)
     backup.verify()
+    if tx.only_declared:
+        (store := sandbox.store(tx.store)).clear_staged()
+        backup = staging.carried_over(sandbox, backup, files, store.staged)
     saving.fill_layer(files, backup)
     _check_replacement_unstarted(sandbox, tx)
 

@@ -17,11 +17,13 @@ from ..core.errors import Code, Failure, host_io
 from ..core.memo import cached
 from ..engine.container import Container
 from .claims import Outline, check_manifest
+from .facts import Facts
 from .item import Item
 from .manifest import FORMAT, Identity, Manifest, Part, check_size
+from .sink import SUMS_FILE
 from .tarstream import BLOCK_SIZE, Entry, read_entries
 
-MANIFEST_FILE, SETTINGS_FILE, SUMS_FILE, HOLD_FILE = "manifest.json", "container.json", "SHA256SUMS", "HOLD"
+MANIFEST_FILE, SETTINGS_FILE, HOLD_FILE = "manifest.json", "container.json", "HOLD"
 ID_PATTERN = re.compile(r"([0-9]{8}T[0-9]{12})Z-(regular|transaction|safety)")
 _MOST_SUMS_BYTES = 1 << 20
 _MOST_HOLD_BYTES = 4096
@@ -104,6 +106,8 @@ class Backup:
     def manifest(self) -> Manifest:
         with self._parsing(MANIFEST_FILE):
             data = self._json_object(MANIFEST_FILE)
+            if data.get("redacted"):
+                raise Failure(Code.BACKUP_REDACTED, f"{self.folder} is an export, from which credentials were removed")
             if type(data.get("format")) is not int:
                 raise ValueError("it has no format number")
             if not 1 <= data["format"] <= FORMAT:
@@ -111,6 +115,10 @@ class Backup:
                 raise Failure(Code.FORMAT_UNSUPPORTED, message)
             check_manifest(manifest := Manifest.from_json(data))
         return manifest
+
+    @property
+    def facts(self) -> Facts:
+        return Facts.of(self.id, self.manifest)
 
     def origin(self) -> tuple[Identity, str]:
         """Whose it is, and when it was made. Unverified: a manifest can be large, and these are at its top."""
@@ -137,6 +145,14 @@ class Backup:
             return bool(self.manifest)
         except Failure:
             return False
+
+    @property
+    def is_whole(self) -> bool:
+        try:
+            self.verify()
+        except Failure:
+            return False
+        return True
 
     @property
     def held_because(self) -> str | None:
@@ -239,5 +255,9 @@ def summary(manifest: Manifest) -> dict[str, Any]:
         "paths": list(manifest.scope.paths),
         "outside_changes": manifest.outside,
         "skipped": manifest.skipped,
+        "databases": manifest.databases and [database.describe() for database in manifest.databases],
+        "shrunk_from": manifest.shrunk_from,
+        "host": manifest.host,
+        "image_id": manifest.image_id,
         **vars(manifest.gaps),
     }

@@ -2,115 +2,133 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
+import shutil
 import tarfile
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
 from copy import deepcopy
+from pathlib import Path
 
-from ..core import limits
 from ..core.errors import Code, Failure
 from ..core.text import some_of
 from ..engine.container import STOPPED
-from . import gaps
-from .claims import Outline
+from ..engine.filesystem import VOLUME
+from . import databases, gaps
+from .databases import AT_REST, COPY, JOURNAL, UNCHECKED, UNPROVEN, WAL, Database
 from .hostview import HostView
-from .item import Item
+from .item import FOLDER
 from .layout import Layout
+from .live_database import LiveCopy, Reading, is_cut_by_a_change
 from .manifest import COLD, LIVE, Part
+from .packing import Packer, PartWriter
 from .reading import as_listed
 from .sight import Sight
-from .tarstream import END_OF_ARCHIVE
+from .sink import OpenSink, discard
+from .tarstream import Entry
 
 # What an entry costs in the store beyond its content: two headers, padding and a line in the index.
 BYTES_PER_ENTRY = 5 * tarfile.BLOCKSIZE
-
-Write = Callable[[bytes], object]
-OpenFile = Callable[[str], AbstractContextManager[Write]]
-
-
-@contextmanager
-def discard(_name: str) -> Iterator[Write]:
-    yield len
-
-
-def _linked_if_alike(item: Item, linked: dict[str, tuple[object, ...]]) -> Item:
-    """Two names of a live file are read at two moments. If they differ, no restore could make them one file."""
-    linked[item.path] = facts = (item.mode, item.uid, item.gid, item.size, item.sha256, item.all_xattrs)
-    return item if linked.get(item.linked_to, facts) == facts else item._replace(linked_to="")
+_MOST_READINGS = 30
+_MOST_CUTS_AT_ONE_FILE = 10
 
 
 class Capture:
-    """Reads every part of a layout once, and fills in the parts' counts."""
+    """Reads every part of a layout, and fills in the parts' counts. Live databases are copied in `spool`."""
 
-    def __init__(self, layout: Layout, open_file: OpenFile = discard) -> None:
-        self.layout = layout
+    def __init__(self, layout: Layout, open_sink: OpenSink = discard, spool: Path | None = None) -> None:
+        self.layout, self._spool = layout, spool
         self.skipped, self.gaps = list(layout.skipped), deepcopy(layout.gaps)
-        self._state = hashlib.sha256()
+        self.databases: list[Database] = []
+        self._packer = Packer(layout.scope, layout.parts, open_sink)
         self._unaccounted: list[str] = []
         self._first_names: dict[tuple[int, int], str] = {}
-        self._entries = self._zeros = self._index_bytes = 0
+        self._has_writers = layout.fs.container.run_state != STOPPED or self._shares_a_volume_in_use()
         with HostView(layout.fs) as view:
             for part in layout.parts:
-                with open_file(part.tar_file) as write_tar, open_file(part.index_file) as write_index:
-                    try:
-                        self._copy(part, Sight(view), write_tar, write_index)
-                    except ValueError as error:
-                        message = f"the engine's archive of {part.top} could not be restored: {error}"
-                        raise Failure(Code.BACKUP_INCOMPLETE, message) from error
+                try:
+                    self._copy(part, Sight(view))
+                except ValueError as error:
+                    message = f"the engine's archive of {part.top} could not be restored: {error}"
+                    raise Failure(Code.BACKUP_INCOMPLETE, message) from error
         self.skipped.sort(key=lambda skipped: skipped["path"])
-        # Times and scratch files are left out of it, so that it changes only when the state does.
-        self.digest = f"sha256:{self._state.hexdigest()}"
+        self.digest = self._packer.digest
         before, after = layout.fs.container, layout.fs.engine.get(layout.fs.container.id)
-        at_rest = before.run_state == after.run_state == STOPPED and before.started_at == after.started_at
-        self.consistency = COLD if at_rest else LIVE
+        at_rest = not self._has_writers and after.run_state == STOPPED and before.started_at == after.started_at
+        for database in self.databases:
+            if database.copy == AT_REST and not at_rest:
+                database.copy = UNPROVEN
+        is_proven = all(database.copy != UNPROVEN for database in self.databases)
+        self.consistency = COLD if at_rest else LIVE if is_proven or spool is None else UNPROVEN
         if at_rest and self._unaccounted:
             # The engine logs a file that it cannot read, leaves it out, and reports success.
             raise Failure(Code.BACKUP_INCOMPLETE, f"the engine's archive lacks {some_of(self._unaccounted)}")
 
     @property
     def bytes_to_store(self) -> int:
-        return sum(part.bytes + BYTES_PER_ENTRY * part.entries for part in self.layout.parts) - self._zeros
+        return sum(part.bytes + BYTES_PER_ENTRY * part.entries for part in self.layout.parts) - self._packer.zeros
 
-    def _copy(self, part: Part, sight: Sight, write_tar: Write, write_index: Write) -> None:
-        layout = self.layout
-        unseen, outline = set(layout.expected(part)), Outline(part, layout.scope, layout.parts)
-        linked: dict[str, tuple[object, ...]] = {}
-        part.entries = part.bytes = 0
+    def _shares_a_volume_in_use(self) -> bool:
+        fs = self.layout.fs
+        volumes = {fs.holder(part.top).volume for part in self.layout.parts if part.storage == VOLUME}
+        return any("running" in fs.engine.volume_users(volume).values() for volume in volumes)
 
-        def counts(path: str) -> bool:
-            return part.restored or not layout.scope.is_scratch(path)
-
-        deletions = [*filter(counts, [*part.deleted, *part.odd_folders])]
-        self._state.update(json.dumps([part.root, part.restored, deletions]).encode())
-        for entry in layout.entries(part):
-            sight.complete(entry)
-            for piece in entry.packed(lambda path: path[1:], hashing=True):
-                write_tar(piece)
-            item = entry.item()
-            outline.add(item := _linked_if_alike(item, linked) if item.path in sight.with_links else item)
-            line, state = item.lines()
-            write_index(line)
-            self._count(line, item.path)
-            if counts(item.path):
-                self._state.update(state)
-            if entry.zeros and item.path in sight.with_holes and part.restored:
-                self.gaps.lose(gaps.HOLES, item.path)
-            part.entries, part.bytes, self._zeros = part.entries + 1, part.bytes + item.size, self._zeros + entry.zeros
-            unseen.discard(as_listed(item.path))
-        write_tar(END_OF_ARCHIVE)
-        outline.close()
+    def _copy(self, part: Part, sight: Sight) -> None:
+        with self._packer.part(part, sight) as writer:
+            if self._has_writers:
+                self._copy_live(part, writer)
+            else:
+                for entry in self.layout.entries(part):
+                    writer.add(entry)
+                self.databases += [Database(path, AT_REST, UNCHECKED, size) for path, size in writer.logs.items()]
+        for path in writer.with_holes if part.restored else ():
+            self.gaps.lose(gaps.HOLES, path)
         self._note_gaps(part, sight)
-        self._account_for(part, unseen, sight)
+        self._account_for(part, set(self.layout.expected(part)) - set(map(as_listed, writer.types)), sight)
 
-    def _count(self, line: bytes, path: str) -> None:
-        self._entries, self._index_bytes = self._entries + 1, self._index_bytes + len(line)
-        limits.check_entries(self._entries)
-        if len(line) > limits.HEADER_BYTES:
-            raise limits.exceeded(f"the description of {path}", limits.HEADER_BYTES, "bytes")
-        if self._index_bytes > limits.INDEX_BYTES:
-            raise limits.exceeded("the list of the state's entries", limits.INDEX_BYTES, "bytes")
+    def _copy_live(self, part: Part, writer: PartWriter) -> None:
+        """Each reading after the first adds only what the earlier ones did not reach."""
+        later = _Later(hold_back=self._spool is not None)
+        cuts: list[str] = []
+        writer.awaited = later.readings
+        while True:
+            path = part.top
+            try:
+                for entry in self.layout.entries(part):
+                    path = entry.path
+                    if not (cuts and _has_no_place(entry, part, writer)) and not later.takes(entry):
+                        writer.add(entry, may_be_cut=True)
+                break
+            except Failure as failure:
+                if not is_cut_by_a_change(failure):
+                    raise
+                cuts.append(path)
+                if len(cuts) == _MOST_READINGS or cuts.count(path) == _MOST_CUTS_AT_ONE_FILE:
+                    hint = "Leave out with `excludes` what changes there, or take a backup with `consistency: cold`."
+                    message = f"{failure.message}, in {len(cuts)} readings, and last at {path}"
+                    raise Failure(Code.BACKUP_INCOMPLETE, message, hint=hint) from failure
+        self.databases += [Database(path, UNPROVEN, UNCHECKED, size) for path, size in writer.logs.items()]
+        for path, reading in later.readings.items():
+            self._copy_database(part, writer, path, reading)
+        for link in later.links.values():
+            if link.info.linkname in writer.types:
+                writer.add(link)
+
+    def _copy_database(self, part: Part, writer: PartWriter, path: str, first: Reading) -> None:
+        assert self._spool
+        copy = LiveCopy(self.layout.fs, path, first, self._spool)
+        if proof := copy.take():
+            logs = [suffix for suffix in (WAL, JOURNAL) if (self._spool / (COPY + suffix)).exists()]
+            verdict = None
+            if path == part.root or not all(writer.may_add(path + suffix) for suffix in logs):
+                # The check plays the logs into the database, which then stands alone.
+                verdict = databases.check(self._spool)
+                proof = UNPROVEN if verdict == UNCHECKED else proof
+            for entry in copy.entries():
+                if entry.path == path or verdict is None:
+                    writer.declare(entry.path)
+                    writer.add(entry)
+            self.databases.append(
+                Database(path, proof, verdict or databases.check(self._spool), writer.logs.get(path, 0))
+            )
+        shutil.rmtree(self._spool)
 
     def _note_gaps(self, part: Part, sight: Sight) -> None:
         if not sight.saw_all:
@@ -123,8 +141,43 @@ class Capture:
                 self.gaps.lose(gaps.HARD_LINKS, path)
 
     def _account_for(self, part: Part, unseen: set[str], sight: Sight) -> None:
-        sockets = list(filter(self.layout.wanted(part), sight.sockets))
+        sockets = list(filter(self.layout.wanted(part), dict.fromkeys(sight.sockets)))
         for path in sorted(unseen - set(map(as_listed, sockets))):
             stat = self.layout.fs.stat(path)
             (sockets if stat and stat.is_socket else self._unaccounted).append(path)
         self.skipped += [{"path": path, "reason": "socket"} for path in sockets]
+
+
+def _has_no_place(entry: Entry, part: Part, writer: PartWriter) -> bool:
+    """It is saved already, or what an earlier reading saved above it was no folder then."""
+    folder = entry.path.rpartition("/")[0]
+    return entry.path in writer.types or not (
+        entry.path == part.root or not folder or writer.types.get(folder) == FOLDER
+    )
+
+
+class _Later:
+    """Databases go last, once there is a sound copy of each. The first reading is kept to compare the next with."""
+
+    def __init__(self, *, hold_back: bool) -> None:
+        self._holds_back = hold_back
+        self.readings: dict[str, Reading] = {}
+        self.links: dict[str, Entry] = {}
+
+    def takes(self, entry: Entry) -> bool:
+        if not self._holds_back:
+            return False
+        if entry.info.islnk() and entry.info.linkname in self.readings:
+            self.links[entry.path] = entry
+            return True
+        if not entry.info.isreg():
+            return False
+        path, suffix = databases.owner_of(entry.path)
+        if suffix in (WAL, JOURNAL) and path in self.readings:
+            self.readings[path].take(suffix, entry)
+        elif databases.is_database(databases.head_of(entry)):
+            (reading := Reading()).take("", entry)
+            self.readings[entry.path] = reading
+        else:
+            return False
+        return True

@@ -100,9 +100,19 @@ class Outline:
             raise ValueError(f"it lists {path} as linked, which only two files can be")
         self.types[path] = item.type
 
+    def has_room_for(self, path: str) -> bool:
+        return not self._scope.is_excluded(path) and self._beside_trees(path)
+
+    def declare(self, path: str) -> None:
+        if not (self._part.root or path in self._reads or paths.parent(path) in self._read_whole):
+            self._reads[path] = False
+            self._part.reads.append((path, False))
+        if path in self._part.deleted:
+            self._part.deleted.remove(path)
+
     def _is_declared(self, item: Item) -> bool:
         path = item.path
-        if self._scope.is_excluded(path) or not self._beside_trees(path):
+        if not self.has_room_for(path):
             return False
         if item.type != FOLDER and path in self._above_trees:
             return False

@@ -16,7 +16,7 @@ def zero_grains(block: bytes) -> list[bool]:
 
 
 def write_with_holes(file: BinaryIO, block: bytes) -> None:
-    """The file must end with something shorter than a grain, as a tar does."""
+    """Truncate the file at the end, in case it ends in a hole."""
     if len(block) < GRAIN or not any(grains := zero_grains(block)):
         file.write(block)
         return

@@ -66,7 +66,7 @@ class HostView:
         return layers if all(map(_can_list, layers)) else []
 
     @cached
-    def _through_process(self) -> str | None:
+    def running_root(self) -> str | None:
         """The ID is looked for because an engine in a virtual machine names processes that are not this host's."""
         container = self._fs.container
         process = f"/proc/{container.raw['State'].get('Pid')}"
@@ -91,7 +91,7 @@ class HostView:
             mount = self._fs.holder(folder)
             ways = [(root, folder[len(mount.path) :]) for root in self._roots_of(mount)]
             try:
-                for root, below in ways or [(root, folder) for root in filter(None, [self._through_process])]:
+                for root, below in ways or [(root, folder) for root in filter(None, [self.running_root])]:
                     with suppress(*_ABSENT):
                         self._layers.append(_open_folder(root, below))
                         self._open.callback(os.close, self._layers[-1])

@@ -11,6 +11,7 @@ from ..core.errors import Code, Failure
 from ..core.text import some_of
 from ..engine.filesystem import ADDED, CHANGED, DELETED, LAYER, SYSTEM, TMPFS, VOLUME, Filesystem
 from . import gaps
+from .databases import WAL
 from .hostview import HostView
 from .manifest import Part
 from .reading import Wanted, as_listed, odd_folder_of, outside_of, read
@@ -44,8 +45,9 @@ class Layout:
         listed = list_changes(fs) if listed is None else listed
         self.changes = {path: kind for path, kind in listed.items() if self._in_layer(path)}
         self.left_out = [*mounts, *(listed.keys() - self.changes.keys())]
-        roots = [path for path in scope.paths if self._can_be_saved(path)]
+        roots = [path for path in scope.paths if not scope.is_excluded(path) and self._can_be_saved(path)]
         self._add_unlisted_changes(roots)
+        self._add_databases_of_logs()
         if scope.paths:
             self._add_changes_beside(roots)
         else:
@@ -85,6 +87,14 @@ class Layout:
         for path in map(as_listed, unlisted or ()):
             for changed in (path, *paths.ancestors(path)):
                 self.changes.setdefault(changed, CHANGED)
+
+    def _add_databases_of_logs(self) -> None:
+        """An image's database counts as unchanged until its log is played into it, which may be at any moment."""
+        logs = (path for path, kind in self.changes.items() if kind != DELETED and path.endswith(WAL))
+        for path in [log.removesuffix(WAL) for log in logs]:
+            stat = self.fs.stat(path) if path not in self.changes and self._in_layer(path) else None
+            if stat and not stat.is_folder:
+                self.changes[path] = CHANGED
 
     def _can_be_saved(self, path: str) -> bool:
         if self.fs.holder(path).kind in (TMPFS, SYSTEM):

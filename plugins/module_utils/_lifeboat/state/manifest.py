@@ -10,6 +10,7 @@ from typing import Any
 from ..core import limits, typed
 from ..engine.filesystem import LAYER
 from . import gaps
+from .databases import Database
 from .gaps import Gaps
 from .scope import Scope
 
@@ -92,6 +93,10 @@ class Manifest:
     outside: list[str]
     skipped: list[dict[str, str]]
     gaps: Gaps = field(default_factory=Gaps)
+    # None if the release that wrote it did not look for them.
+    databases: list[Database] | None = None
+    # The earlier backup that held far more, if there is one.
+    shrunk_from: str | None = None
 
     def to_json(self) -> bytes:
         text = json.dumps({"format": FORMAT, **asdict(self)}, indent=1).encode() + b"\n"

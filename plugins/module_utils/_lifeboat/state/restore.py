@@ -243,7 +243,7 @@ class _Changes(Restoration):
         self._protected = above_excluded | paths.ancestors_of_all(mount.path for mount in self.fs.mounts)
         surplus = [path for path in found.found if path not in self._index and path not in self._protected]
         surplus += [path for path in self.part.deleted if is_reachable(path) and self.fs.stat(path)]
-        if self._scope.excludes or not self._scope.paths:
+        if self._scope.leaves_out_some or not self._scope.paths:
             self._look_at_changes(surplus)
         self.surplus = paths.topmost(surplus)
 

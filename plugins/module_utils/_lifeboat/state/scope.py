@@ -5,12 +5,12 @@ from __future__ import annotations
 import fnmatch
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..core import limits
 from ..core.errors import Code, Failure
 from ..core.memo import cached
-from ..core.paths import is_tidy, tidy
+from ..core.paths import ancestors, ancestors_of_all, is_tidy, tidy
 
 
 def _matcher(patterns: Iterable[str]) -> re.Pattern[str]:
@@ -33,6 +33,11 @@ class Scope:
     scratch: tuple[str, ...] = ()
     # Whether writable volumes outside `paths` are saved too, though not as state.
     other_volumes: bool = False
+    # If either is given, the state is only what is at or below these paths, or begins with one of these prefixes.
+    only: tuple[str, ...] = ()
+    only_prefixes: tuple[str, ...] = ()
+    # Like `excludes`, but plain paths.
+    spared: tuple[str, ...] = ()
 
     @classmethod
     def checked(cls, paths: Iterable[str], excludes: Iterable[str], outside: str, scratch: Iterable[str]) -> Scope:
@@ -61,8 +66,51 @@ class Scope:
     def _scratch(self) -> re.Pattern[str]:
         return _matcher(self.scratch)
 
+    @property
+    def selection(self) -> tuple[tuple[str, ...], ...]:
+        return self.paths, self.excludes, self.only, self.only_prefixes, self.spared
+
+    @cached
+    def is_narrowed(self) -> bool:
+        return bool(self.only or self.only_prefixes)
+
+    @property
+    def leaves_out_some(self) -> bool:
+        return any(self.selection[1:])
+
+    @cached
+    def _places(self) -> tuple[frozenset[str], ...]:
+        ways = ancestors_of_all([*self.only, *self.only_prefixes])
+        return frozenset(self.only), frozenset(ways), frozenset(self.spared)
+
     def is_excluded(self, path: str) -> bool:
+        if self.is_narrowed or self.spared:
+            (only, ways, spared), lineage = self._places, (path, *ancestors(path))
+            if not spared.isdisjoint(lineage) or not (path in ways or self._is_chosen(path, only, lineage)):
+                return True
         return bool(self._excluded.match(path))
+
+    def _is_chosen(self, path: str, only: frozenset[str], lineage: tuple[str, ...]) -> bool:
+        return not self.is_narrowed or not only.isdisjoint(lineage) or path.startswith(self.only_prefixes)
+
+    def narrowed_to(self, chosen: Iterable[str], spared: Iterable[str] = ()) -> Scope:
+        """What both this and `chosen` take. Some of `chosen` must be in it."""
+        chosen = {path for path in chosen if not self.is_excluded(path)}
+        whole = {path for path in chosen if self._is_chosen(path, self._places[0], (path, *ancestors(path)))}
+
+        def below_the_rest(own: tuple[str, ...]) -> set[str]:
+            return {path for path in own if not (chosen - whole).isdisjoint(ancestors(path))}
+
+        only, prefixes = (
+            tuple(sorted(whole | below_the_rest(self.only))),
+            tuple(sorted(below_the_rest(self.only_prefixes))),
+        )
+        if not (only or prefixes):
+            raise Failure(Code.STATE_PATH_INVALID, "the backup holds none of what is to be restored")
+        return replace(self, only=only, only_prefixes=prefixes, spared=tuple(sorted({*self.spared, *spared})))
+
+    def widened_by(self, more: Iterable[str]) -> Scope:
+        return replace(self, only=tuple(sorted({*self.only, *filter(self.is_excluded, more)})))
 
     def is_scratch(self, path: str) -> bool:
         return bool(self._scratch.match(path))

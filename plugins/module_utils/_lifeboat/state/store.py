@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 import re
 import shutil
 import socket
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
@@ -18,13 +16,15 @@ from ..core.errors import Code, Failure, host_io
 from ..core.text import printable
 from ..core.times import FORM, is_time
 from ..host.account import nearest_existing
-from .backup import HOLD_FILE, ID_PATTERN, MANIFEST_FILE, SETTINGS_FILE, SUMS_FILE, Backup
-from .capture import Capture, Write
-from .holes import write_with_holes
+from . import shrink
+from .backup import HOLD_FILE, ID_PATTERN, MANIFEST_FILE, SETTINGS_FILE, Backup
+from .capture import Capture
 from .layout import Layout
 from .manifest import SAFETY, Identity, Manifest
+from .sink import SummedFolder
 
 LATEST = "latest"
+EXPORT_NAME = re.compile(r"[0-9]{8}T[0-9]{12}Z-export")
 _STAMP = "%Y%m%dT%H%M%S%f"
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
 
@@ -33,6 +33,14 @@ def check_label(label: str) -> None:
     if not _NAME.fullmatch(label) or label == LATEST or ID_PATTERN.fullmatch(label):
         message = f"a label is 1 to 63 of A-Z a-z 0-9 . _ -, and is neither 'latest' nor a backup ID: {label!r}"
         raise Failure(Code.INVALID_INPUT, message)
+
+
+def _link_or_copy(source: str, target: str) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        with open(source, "rb") as original, synced_file(Path(target)) as file:
+            shutil.copyfileobj(original, file)
 
 
 class Shelf:
@@ -51,6 +59,15 @@ class Shelf:
             real = (child for child in children if child.is_dir() and not child.is_symlink())
             return [Backup(child) for child in sorted(real, reverse=True) if ID_PATTERN.fullmatch(child.name)]
 
+    def check_reference(self, reference: str) -> None:
+        if EXPORT_NAME.search(reference):
+            raise Failure(Code.BACKUP_REDACTED, f"{reference} is an export, from which credentials were removed")
+        if not _NAME.fullmatch(reference):
+            message = f"backup_id must be a backup's ID, a label or 'latest', not {reference!r}"
+            raise Failure(Code.INVALID_INPUT, message)
+        if os.path.islink(self.folder / reference):
+            raise Failure(Code.STORE_UNSAFE, f"{self.folder / reference} is a symlink")
+
     def newest_of_any(self) -> Backup | None:
         """A safety copy only for want of another, since it holds what was not wanted."""
         return min(self.all(), key=lambda backup: backup.kind == SAFETY, default=None)
@@ -63,6 +80,8 @@ class Store(Shelf):
         super().__init__(root, identity.name)
         self._identity = identity
         self._partial = self.folder / f".partial-{identity.key}"
+        # For what a restore puts in, if that is not one of the store's backups as it stands.
+        self.staged = self.folder / f".staged-{identity.key}"
 
     def own(self) -> list[Backup]:
         return [backup for backup in self.all() if backup.is_readable and backup.manifest.identity == self._identity]
@@ -76,31 +95,14 @@ class Store(Shelf):
         return None
 
     def find(self, reference: str) -> Backup | None:
-        """By ID, by label, or the latest that is not a safety copy."""
-        if not _NAME.fullmatch(reference):
-            raise Failure(
-                Code.INVALID_INPUT, f"backup_id must be a backup's ID, a label or 'latest', not {reference!r}"
-            )
-        if os.path.islink(self.folder / reference):
-            raise Failure(Code.STORE_UNSAFE, f"{self.folder / reference} is a symlink")
+        """By ID or by label."""
+        self.check_reference(reference)
         if ID_PATTERN.fullmatch(reference):
             return next((backup for backup in self.all() if backup.id == reference), None)
-        if reference != LATEST:
-            return next((backup for backup in self.own() if backup.manifest.label == reference), None)
-        # A damaged one is not passed over: quietly restoring an older backup would lose more than was asked.
-        candidates = (backup for backup in self.all() if backup.kind != SAFETY)
-        return next((backup for backup in candidates if backup.manifest.identity == self._identity), None)
+        return next((backup for backup in self.own() if backup.manifest.label == reference), None)
 
-    def _find_of_namesake(self, reference: str) -> Backup | None:
-        if reference == LATEST:
-            return next((backup for backup in self.all() if backup.kind != SAFETY), None)
-        return next(
-            (backup for backup in self.all() if backup.is_readable and backup.manifest.label == reference), None
-        )
-
-    def get(self, reference: str, *, or_of_namesake: bool = False) -> Backup:
-        backup = self.find(reference) or (self._find_of_namesake(reference) if or_of_namesake else None)
-        if backup is None:
+    def get(self, reference: str) -> Backup:
+        if (backup := self.find(reference)) is None:
             raise Failure(Code.BACKUP_NOT_FOUND, f"{self.folder} holds no backup {reference!r} of this sandbox")
         return backup
 
@@ -125,37 +127,20 @@ class Store(Shelf):
     def draft(self, layout: Layout, kind: str, label: str | None, transaction_id: str | None) -> Manifest:
         """Write and verify a backup under a temporary name. `publish` or `clear_remains` must follow."""
         self.clear_remains()
-        sums: dict[str, str] = {}
-
-        @contextmanager
-        def open_file(name: str) -> Iterator[Write]:
-            checksum = hashlib.sha256()
-
-            def write(block: bytes) -> None:
-                checksum.update(block)
-                write_with_holes(file, block)
-
-            with synced_file(self._partial / name) as file:
-                yield write
-            sums[name] = checksum.hexdigest()
-
         with host_io(f"write a backup in {self.folder}"):
             make_private_folder(self._partial)
             self.folder.chmod(0o700)
-            manifest = self.describe(Capture(layout, open_file), kind, label, transaction_id)
-            with open_file(SETTINGS_FILE) as write:
-                write(json.dumps(layout.fs.container.raw, indent=1).encode())
-            with open_file(MANIFEST_FILE) as write:
-                write(manifest.to_json())
-            with synced_file(self._partial / SUMS_FILE) as file:
-                file.write("".join(f"{sums[name]}  {name}\n" for name in sorted(sums)).encode())
-            sync_folder(self._partial)
+            files = SummedFolder(self._partial)
+            manifest = self.describe(Capture(layout, files.open, self._partial / "spool"), kind, label, transaction_id)
+            files.add(SETTINGS_FILE, json.dumps(layout.fs.container.raw, indent=1).encode())
+            files.add(MANIFEST_FILE, manifest.to_json())
+            files.seal()
         Backup(self._partial).verify()
         return manifest
 
     def describe(self, capture: Capture, kind: str, label: str | None, transaction_id: str | None) -> Manifest:
         layout, now = capture.layout, datetime.now(timezone.utc)
-        return Manifest(
+        manifest = Manifest(
             id=f"{self._next_stamp(now)}Z-{kind}",
             kind=kind,
             label=label,
@@ -172,7 +157,10 @@ class Store(Shelf):
             outside=layout.outside,
             skipped=capture.skipped,
             gaps=capture.gaps,
+            databases=capture.databases,
         )
+        manifest.shrunk_from = None if kind == SAFETY else self._shrunk_from(manifest)
+        return manifest
 
     def _next_stamp(self, now: datetime) -> str:
         """IDs sort in the order of making, even on a host that booted with the wrong date."""
@@ -205,7 +193,29 @@ class Store(Shelf):
             sync_folder(self.folder)
         self.clear_remains()
 
-    def beyond(self, keep: int, kinds: tuple[str, ...]) -> list[Backup]:
-        """What retention may remove. Labelled and held backups neither count nor go."""
-        ordinary = (backup for backup in self.own() if not backup.manifest.label and not backup.held_because)
-        return [backup for backup in ordinary if backup.kind in kinds][keep:]
+    def stage(self, backup: Backup) -> Backup:
+        """One that was fetched is moved. One from another shelf is linked, so that its own retention cannot take it."""
+        with host_io(f"stage backup {backup.id}"):
+            make_private_folder(self.staged)
+            if self.staged in backup.folder.parents:
+                backup.folder.rename(self.staged / backup.id)
+            else:
+                shutil.copytree(backup.folder, self.staged / backup.id, symlinks=True, copy_function=_link_or_copy)
+                sync_folder(self.staged / backup.id)
+            sync_folder(self.staged)
+        return Backup(self.staged / backup.id)
+
+    def clear_staged(self) -> None:
+        with host_io(f"remove {self.staged}"):
+            if os.path.lexists(self.staged):
+                shutil.rmtree(self.staged)
+
+    def _shrunk_from(self, manifest: Manifest) -> str | None:
+        """The flag stays up for as long as the state is that small, and the earlier backup is held."""
+        earlier = (backup for backup in self.all() if backup.kind != SAFETY and backup.is_readable)
+        ours = (backup for backup in earlier if backup.manifest.identity == self._identity)
+        previous = next((backup for backup in ours if shrink.are_comparable(backup.manifest, manifest)), None)
+        flagged = previous and previous.manifest.shrunk_from
+        first = next((backup for backup in self.all() if backup.id == flagged and backup.held_because), None)
+        larger = (backup for backup in (first, previous) if backup and backup.is_readable)
+        return next((backup.id for backup in larger if shrink.shrunk_places(backup.manifest, manifest)), None)

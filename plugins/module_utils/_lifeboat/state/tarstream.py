@@ -17,6 +17,7 @@ from .tarheader import RECORD, read_header
 
 BLOCK_SIZE = 1 << 20
 END_OF_ARCHIVE = bytes(2 * RECORD)
+CUT_SHORT = "cut-short"
 _XATTR = "SCHILY.xattr."
 _TYPES = {
     tarfile.REGTYPE: item.FILE,
@@ -111,13 +112,13 @@ class _Source:
             self._length = stream.seek(0, os.SEEK_END)
             stream.seek(0)
 
-    def malformed(self, why: object) -> Failure:
-        return Failure(self._code, f"the archive of {self._subject} is cut short or malformed: {why}")
+    def malformed(self, why: object, reason: str = "") -> Failure:
+        return Failure(self._code, f"the archive of {self._subject} is cut short or malformed: {why}", reason=reason)
 
     def read(self, size: int) -> bytes:
         block = self._stream.read(size)
         if len(block) < size:
-            raise self.malformed("it ends too soon")
+            raise self.malformed("it ends too soon", CUT_SHORT if self._position else "")
         self._position += size
         return block
 

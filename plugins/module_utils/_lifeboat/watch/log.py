@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 
+from ..core.report import Report
 from ..core.text import one_line
 
 
@@ -11,3 +12,10 @@ def say(message: str) -> None:
     # One write, since sandboxes are worked on side by side.
     sys.stdout.write(f"lifeboat: {one_line(message)}\n")
     sys.stdout.flush()
+
+
+def tell(report: Report) -> None:
+    for action in report.actions:
+        say(f"{action['sandbox']}: {action['action']} ({action['detail']})")
+    for warning in report.warnings:
+        say(warning)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..core.errors import Code, Failure, host_io
 from ..host import account, lock
-from . import shutdown, statuses
+from . import backups, shutdown, statuses
 from .forward_keeper import Keeper
 from .healing import Healing
 from .log import say
@@ -20,8 +20,8 @@ from .settings import Settings
 
 def main(arguments: list[str]) -> int:
     """The first argument is the zip that runs, in the folder of the watch."""
-    parser = argparse.ArgumentParser(prog="lifeboat-watch", description="Run by the units of lifeboat.recovery.watch.")
-    parser.add_argument("task", choices=["heal", "boot", "stop", "forwards"])
+    parser = argparse.ArgumentParser(prog="lifeboat-watch", description="Run by the units of lifeboat.recovery.")
+    parser.add_argument("task", choices=["heal", "boot", "stop", "forwards", "backup"])
     task, program = parser.parse_args(arguments[1:]).task, Path(arguments[0]).absolute()
     places = Places(program.parent)
     # So that work under way gives back NemoClaw's lock, which a dead process would leave behind.
@@ -32,6 +32,9 @@ def main(arguments: list[str]) -> int:
         os.environ["PATH"] = account.search_path()
         if task == "forwards":
             Keeper(settings).run()
+        if task == "backup":
+            with lock.hold(places.lock, "this user's backups"):
+                return _status_of(backups.save_all(settings))
         if task == "stop":
             return _status_of(shutdown.stop_all(settings))
         return _heal(places, settings, program, at_boot=task == "boot")

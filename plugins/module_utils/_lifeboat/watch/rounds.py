@@ -13,7 +13,7 @@ from ..recovery.discovery import Host
 from ..recovery.options import Options
 from ..recovery.sandbox import Sandbox
 from ..recovery.survey import side_by_side, survey
-from .log import say
+from .log import tell
 from .settings import Settings
 
 Work = Callable[[Sandbox], None]
@@ -41,8 +41,5 @@ def _each_of(target: dict[str, Any], work: Work) -> list[Failure]:
     host = Host(Options.from_params(target), Report())
     found = survey(host, target["name"])
     failures = side_by_side(host, found.targets, one)
-    for action in host.report.actions:
-        say(f"{action['sandbox']}: {action['action']} ({action['detail']})")
-    for warning in host.report.warnings:
-        say(warning)
+    tell(host.report)
     return [*found.problems, *filter(None, failures)]

@@ -40,9 +40,7 @@ class Settings:
             raise _invalid(f"{_PREFIX}ref must be a branch, a tag or a whole commit ID, not {self.own('ref')!r}")
         if not re.fullmatch(r"([^\x00-\x20-][^\x00-\x1f]*)?", self.own("repository")):
             raise _invalid(f"{_PREFIX}repository must be a URL or a path that git takes")
-        for name, value in self.own("environment").items():
-            if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) or "\0" in str(value):
-                raise _invalid(f"{_PREFIX}environment has {name!r}, which cannot be a variable of a process")
+        self.check_environment(f"{_PREFIX}environment")
         for target in self.targets:
             Options.from_params(target)
             if target["name"] is not None:
@@ -50,6 +48,11 @@ class Settings:
         for unit in self.gateway_units:
             if not re.fullmatch(r"[A-Za-z0-9:_.@-]{1,255}", unit):
                 raise _invalid(f"gateway_service must be the name of a unit, not {unit!r}")
+
+    def check_environment(self, variable: str) -> None:
+        for name, value in self.own("environment").items():
+            if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) or "\0" in str(value):
+                raise _invalid(f"{variable} has {name!r}, which cannot be a variable of a process")
 
     @property
     def gateway_units(self) -> list[str]:

@@ -12,9 +12,10 @@ from .statuses import BUSY, CRASHED
 SHUTDOWN, BOOT = "lifeboat-shutdown.service", "lifeboat-boot.service"
 HEAL, TIMER, FORWARDS = "lifeboat-heal.service", "lifeboat-heal.timer", "lifeboat-forwards.service"
 USER_UNITS = (TIMER, HEAL, BOOT, FORWARDS, SHUTDOWN)
+BACKUP, BACKUP_TIMER, TIMERS_TARGET = "lifeboat-backup.service", "lifeboat-backup.timer", "timers.target"
 USER_WANTED_BY = "default.target"
 SYSTEM_WANTED_BY = ("multi-user.target", "docker.service")
-_HEADER = "# Written by the role lifeboat.recovery.watch, which overwrites it."
+_HEADER = "# Written by a role of lifeboat.recovery, which overwrites it."
 _ENGINES = "docker.service containerd.service podman.service snap.docker.dockerd.service"
 # A repair that is cut off is settled by the next, so a shutdown need not wait for one.
 _GIVE_WAY_SECONDS = 10
@@ -107,6 +108,36 @@ ExecStart={run} forwards
 Restart=always
 RestartSec=10
 TimeoutStopSec={_GIVE_WAY_SECONDS}
+""",
+    }
+
+
+def backup_units(places: Places, schedule: str, jitter: int) -> dict[str, str]:
+    return {
+        BACKUP: f"""{_HEADER}
+[Unit]
+Description=Back up sandboxes
+After={SHUTDOWN} {BOOT}
+
+[Service]
+Type=oneshot
+SuccessExitStatus={BUSY}
+Nice=10
+ExecStart=/bin/sh {_word(str(places.launcher))} backup
+""",
+        BACKUP_TIMER: f"""{_HEADER}
+[Unit]
+Description=Back up sandboxes on a schedule
+
+[Timer]
+OnCalendar={schedule}
+RandomizedDelaySec={jitter}
+AccuracySec=1
+# A laptop that was off at the time catches up.
+Persistent=true
+
+[Install]
+WantedBy={TIMERS_TARGET}
 """,
     }
 

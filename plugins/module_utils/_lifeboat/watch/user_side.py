@@ -24,23 +24,18 @@ def has_login_manager() -> bool:
     return systemd.has_booted_host() and account.environment().get("XDG_RUNTIME_DIR", usual) == usual
 
 
-def _folders() -> tuple[Path, Places]:
+def folders(purpose: str = "watch") -> tuple[Path, Places]:
     """As the manager sees them, which need not be as this login does."""
     seen = systemd.manager_environment() or {}
     home = Path(seen.get("HOME") or account.home())
     config, data = seen.get("XDG_CONFIG_HOME") or home / ".config", seen.get("XDG_DATA_HOME") or home / ".local/share"
-    return Path(config, "systemd/user"), Places(Path(data, "lifeboat/watch"))
+    return Path(config, "systemd/user"), Places(Path(data, "lifeboat", purpose))
 
 
 def install(changes: Changes, settings: Settings, program: bytes) -> None:
-    _reach_manager(changes)
-    folder, places = _folders()
-    private = {
-        places.program: program,
-        places.settings: settings.as_bytes(),
-        places.launcher: os.fsencode(units.launcher(places, settings.python)),
-    }
-    renewed = [path for path, content in private.items() if changes.write_private(path, content)]
+    reach_manager(changes)
+    folder, places = folders()
+    renewed = write_program(changes, places, settings, program)
     texts = units.user_units(places, settings)
     rewritten = [name for name, text in texts.items() if changes.write_unit(folder / name, text)]
     enabled = changes.enable(folder / units.SHUTDOWN, units.USER_WANTED_BY)
@@ -55,7 +50,16 @@ def install(changes: Changes, settings: Settings, program: bytes) -> None:
             systemd.control(verb, "--job-mode=ignore-requirements", name)
 
 
-def _reach_manager(changes: Changes) -> None:
+def write_program(changes: Changes, places: Places, settings: Settings, program: bytes) -> list[Path]:
+    private = {
+        places.program: program,
+        places.settings: settings.as_bytes(),
+        places.launcher: os.fsencode(units.launcher(places, settings.python)),
+    }
+    return [path for path, content in private.items() if changes.write_private(path, content)]
+
+
+def reach_manager(changes: Changes) -> None:
     user, is_coming = account.user_name(), False
     linger = f"sudo loginctl enable-linger {user}"
     if has_login_manager() and not systemd.lingers(user):
@@ -73,23 +77,27 @@ def _reach_manager(changes: Changes) -> None:
 
 
 def remove(changes: Changes) -> None:
-    folder, places = _folders()
+    remove_units(changes, "watch", units.USER_UNITS, units.SHUTDOWN, units.USER_WANTED_BY)
+
+
+def remove_units(changes: Changes, purpose: str, names: tuple[str, ...], enabled: str, wanted_by: str) -> None:
+    folder, places = folders(purpose)
     with ExitStack() as held:
         # A repair that is cut off now would have nothing left to finish it.
         if places.folder.is_dir() and not changes.report.check_mode:
             retry(lambda: held.enter_context(lock.hold(places.lock, "this user's sandboxes")), _WHILE_HEALING)
-        _remove(changes, folder, places)
+        files = [wants_link(folder / enabled, wanted_by), *(folder / name for name in names)]
+        _remove(changes, files, names, enabled)
+        changes.remove(places.folder)
 
 
-def _remove(changes: Changes, folder: Path, places: Places) -> None:
-    files = [wants_link(folder / units.SHUTDOWN, units.USER_WANTED_BY), *(folder / name for name in units.USER_UNITS)]
+def _remove(changes: Changes, files: list[Path], names: tuple[str, ...], enabled: str) -> None:
     # First, so that the shutdown unit ends with no command left to stop the sandboxes.
     removed = [file for file in files if changes.remove(file)]
     if not changes.report.check_mode and systemd.manager_environment() is not None:
-        if removed or systemd.is_active(units.SHUTDOWN):
+        if removed or systemd.is_active(enabled):
             systemd.control("daemon-reload")
-        patterns = [f"[{name[0]}]{name[1:]}" for name in units.USER_UNITS]
+        patterns = [f"[{name[0]}]{name[1:]}" for name in names]
         # A pattern matches only what is loaded, where a name would be an error.
         systemd.control("stop", *patterns)
         systemd.control("reset-failed", *patterns)
-    changes.remove(places.folder)

@@ -1,0 +1,18 @@
+---
+- name: Install or remove the timer
+  hosts: "{{ lifeboat_hosts | default('all') }}"
+  gather_facts: false
+  # The report names a host that is offline.
+  ignore_unreachable: true
+  tags: lifeboat_change
+  roles: [lifeboat.recovery.ssh_alive]
+  tasks:
+    - name: Set the timer
+      ansible.builtin.include_role:
+        name: lifeboat.recovery.backup
+      when: lifeboat_backup_schedule | default('', true) | length > 0
+
+- name: Back up sandboxes
+  ansible.builtin.import_playbook: _fleet.yml
+  vars:
+    __lifeboat_goal: backup

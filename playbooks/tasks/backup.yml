@@ -1,0 +1,5 @@
+---
+- name: Back up
+  ansible.builtin.import_role:
+    name: lifeboat.recovery.backup
+    tasks_from: save

@@ -1,0 +1,88 @@
+"""What an agent's manifest declares as its state, and what its image owns."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ..core import paths
+from ..core.errors import Code, Failure
+from ..state.databases import with_side_files
+from ..state.scope import Scope
+from .profiles import Profile
+from .registry import Row
+
+OPENCLAW_CONFIG, KEY_ALLOWLIST = "openclaw-config", "key-allowlist"
+_IMAGE_EXTENSIONS = "nemoclaw diagnostics-otel brave discord googlechat slack msteams openclaw-weixin whatsapp"
+
+
+@dataclass(frozen=True)
+class StateFile:
+    path: str
+    is_database: bool
+    # The manifest's `restore`: how it is merged, if it is not put back whole.
+    rules: Mapping[str, Any]
+
+
+@dataclass
+class Declared:
+    config_dir: str
+    folders: list[str] = field(default_factory=list)
+    prefixes: list[str] = field(default_factory=list)
+    files: list[StateFile] = field(default_factory=list)
+    # Folders that the manifest marks `backup: false`, and the image's own extensions.
+    image_owned: list[str] = field(default_factory=list)
+
+    def for_backup(self, scope: Scope) -> Scope:
+        files = [file.path for file in self.files]
+        only = [*self.folders, *files, *with_side_files(file.path for file in self.files if file.is_database)]
+        narrowed = {"only": tuple(sorted({*only})), "only_prefixes": tuple(self.prefixes)}
+        whole = replace(scope, paths=(self.config_dir,), outside_changes="ignore")
+        return replace(whole, spared=tuple(self.image_owned), **narrowed)  # type: ignore[arg-type]
+
+
+def declared_by(profile: Profile | None, row: Row | None) -> Declared | None:
+    if profile is None:
+        return None
+    manifest = profile.manifest
+    found = Declared(manifest.config_dir)
+    try:
+        for folder in map(_as_mapping, manifest.state_dirs):
+            place = _below(found, folder.get("path") or folder["prefix"])
+            lists = found.prefixes if "prefix" in folder else found.folders
+            (found.image_owned if folder.get("backup") is False else lists).append(place)
+        for file in map(_as_mapping, manifest.state_files):
+            rules = dict(file.get("restore") or {})
+            # A custom image generates no configuration to merge with.
+            is_copied = rules.get("merge") == KEY_ALLOWLIST and row is not None and row.fields.get("fromDockerfile")
+            is_database = file.get("strategy") == "sqlite_backup"
+            found.files.append(StateFile(_below(found, file["path"]), is_database, {} if is_copied else rules))
+    except (LookupError, TypeError, ValueError) as error:
+        message = f"{manifest.source}: each of state_dirs and state_files must be, or have, a path below config.dir"
+        raise Failure(Code.INVALID_INPUT, message) from error
+    if profile.agent == "openclaw":
+        found.image_owned += [f"{found.config_dir}/extensions/{name}" for name in _image_extensions(row)]
+    return found if found.folders or found.prefixes or found.files else None
+
+
+def _as_mapping(entry: Any) -> dict[str, Any]:
+    return {"path": entry} if isinstance(entry, str) else dict(entry)
+
+
+def _below(declared: Declared, relative: str) -> str:
+    if not paths.is_tidy(path := declared.config_dir + "/" + relative):
+        raise ValueError(relative)
+    return path
+
+
+def _image_extensions(row: Row | None) -> list[str]:
+    installs = row.fields.get("openclawImagePluginInstalls") if row else None
+    places = (
+        (str(each.get("installPath")) for each in installs if isinstance(each, dict))
+        if isinstance(installs, list)
+        else ()
+    )
+    own = (found[1] for place in places if (found := re.search(r"/\.openclaw/extensions/(\w[\w.-]*)$", place)))
+    return sorted({*_IMAGE_EXTENSIONS.split(), *own})

@@ -1,0 +1,58 @@
+"""The `sandbox_backup_info` module."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..core.errors import Code, Failure
+from ..nemoclaw import snapshots
+from ..recovery.discovery import Host
+from ..recovery.sources import Sources, wish_of
+from ..state import catalogue, verification
+from ..state.backup import Backup
+from ..state.catalogue import Listed
+from ..state.scratch import scratch_folder
+
+
+def run(host: Host, params: dict[str, Any]) -> None:
+    sources, results = Sources(host.options, host.report, params["name"]), host.report.results
+    results["nemoclaw_snapshots"] = list(snapshots.listed(host.options.nemoclaw_dir, params["name"]))
+    # If restic cannot be asked, the failure still carries the store's own.
+    results["backups"] = [_listed(sources, each, verify=False) for each in catalogue.listed(sources.shelf, [])]
+    backups = catalogue.listed(sources.shelf, sources.remotes())
+    if params["backup_id"]:
+        sources.shelf.check_reference(params["backup_id"])
+        try:
+            backups = [catalogue.choose(backups, wish_of(params, or_other=True), None, str(sources.shelf.folder))]
+        except Failure as failure:
+            if failure.code is not Code.BACKUP_NOT_FOUND:
+                raise
+            backups = []
+    elif params["source_host"]:
+        backups = [each for each in backups if each.is_readable and each.facts.host == params["source_host"]]
+    results["backups"] = [_listed(sources, each, verify=params["verify"]) for each in backups]
+
+
+def _listed(sources: Sources, listed: Listed, *, verify: bool) -> dict[str, Any]:
+    described, store = listed.describe(), sources.shelf.root
+
+    def check(backup: Backup) -> None:
+        verdicts = verification.verify(backup, store)
+        known = {each["path"]: each for each in described.get("databases") or ()}
+        described["databases"] = [
+            {"copy": None, **known.get(path, {}), "path": path, "check": verdicts[path]} for path in verdicts
+        ]
+
+    try:
+        if listed.local and listed.local.manifest and verify:
+            check(listed.local)
+        if listed.remote and verify:
+            with scratch_folder(store) as scratch:
+                fetched = sources.offsite.fetch(listed.remote, scratch)
+                described.update(
+                    {key: value for key, value in fetched.describe().items() if key not in ("path", "held")}
+                )
+                check(fetched)
+    except Failure as failure:
+        return {**described, "verified": False, "error": failure.describe()}
+    return {**described, "verified": True if verify else None, "error": None}

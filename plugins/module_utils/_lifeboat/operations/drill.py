@@ -1,0 +1,53 @@
+"""The `sandbox_drill` module."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import time
+from contextlib import nullcontext
+from typing import Any
+
+from ..core.errors import Code, Failure
+from ..host import account, lock
+from ..openshell.containers import NAME_LABEL, is_managed
+from ..recovery import arrival, space
+from ..recovery.discovery import Host
+from ..recovery.sources import Sources, wish_of
+from ..state import drill, verification
+from ..state.scratch import scratch_folder
+
+
+def run(host: Host, params: dict[str, Any]) -> None:
+    """It does not take the sandbox's lock, so that a long drill keeps no repair waiting."""
+    sources, results, began = Sources(host.options, host.report, params["name"]), host.report.results, time.monotonic()
+    results.update(backup=None, drill=None)
+    chosen = sources.choose(wish_of(params, or_other=True), None)
+    if params["from_restic"]:
+        if chosen.remote is None:
+            raise Failure(Code.BACKUP_NOT_FOUND, f"restic does not have backup {chosen.id}")
+        chosen.local = None
+    results["backup"] = chosen.describe()
+    key = hashlib.sha256(f"{os.geteuid()} {params['name']}".encode()).hexdigest()[:16]
+    one_at_a_time = lock.hold(
+        account.state_folder() / "drills" / f"{params['name']}.lock", f"a drill of {params['name']}"
+    )
+    with nullcontext() if host.report.check_mode else one_at_a_time, scratch_folder(host.options.store) as scratch:
+        backup = sources.open(chosen, scratch)
+        verdicts = verification.verify(backup, host.options.store)
+        image_id = arrival.image_for(host.engine, backup, params["image"])
+        labels = ((host.engine.image(image_id) or {}).get("Config") or {}).get("Labels") or {}
+        if is_managed(labels) or NAME_LABEL in labels:
+            message = "the image has OpenShell's labels, so a gateway would take the drill's container for a sandbox"
+            raise Failure(
+                Code.RESTORE_CONFLICT, message, hint="Set `image` to one that was not committed from a sandbox."
+            )
+        compared = None
+        if not host.report.check_mode:
+            drill.clear_remains(host.engine, key)
+        space.check_engine(host.engine, backup)
+        if not host.report.check_mode:
+            compared = drill.run(host.engine, backup, image_id, key)
+    checked = [{"path": path, "check": verdict} for path, verdict in verdicts.items()]
+    seconds = round(time.monotonic() - began, 2)
+    results["drill"] = {"compared": compared, "databases": checked, "image_id": image_id, "seconds": seconds}

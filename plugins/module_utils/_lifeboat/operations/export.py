@@ -1,0 +1,68 @@
+"""The `sandbox_export` module."""
+
+from __future__ import annotations
+
+import json
+import os
+import tarfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ..core.durable import sync_folder, synced_file
+from ..core.errors import Code, Failure, host_io
+from ..recovery.discovery import Host
+from ..recovery.sources import Sources, wish_of
+from ..state.backup import MANIFEST_FILE
+from ..state.export import Export
+from ..state.scratch import scratch_folder
+
+
+def run(host: Host, params: dict[str, Any]) -> None:
+    sources, results, dest = (
+        Sources(host.options, host.report, params["name"]),
+        host.report.results,
+        Path(params["dest"]),
+    )
+    results.update(backup=None, export=None)
+    if not dest.is_absolute() or not dest.parent.is_dir():
+        raise Failure(Code.INVALID_INPUT, f"dest must be an absolute path in a folder that exists, not {str(dest)!r}")
+    chosen = sources.choose(wish_of(params, or_other=True), None)
+    results["backup"] = chosen.describe()
+    if os.path.lexists(dest):
+        earlier = _manifest_in(dest) if dest.is_file() else {}
+        if earlier.get("id") != chosen.id or not isinstance(earlier.get("export"), dict):
+            raise Failure(Code.INVALID_INPUT, f"{dest} exists, and is not an export of backup {chosen.id}")
+        results["export"] = {**earlier["export"], "path": str(dest)}
+        return
+    with scratch_folder(host.options.store) as scratch:
+        (backup := sources.open(chosen, scratch)).audit()
+        export = Export(backup)
+        if host.report.check_mode:
+            with open(os.devnull, "wb") as nowhere:
+                export.write(nowhere)
+        else:
+            _write(export, dest)
+    host.report.act(params["name"], "export", f"backup {chosen.id} to {dest}")
+    host.report.diff(params["name"], {str(dest): "absent"}, {str(dest): "present"})
+    results["export"] = {**export.lists, "path": str(dest)}
+
+
+def _write(export: Export, dest: Path) -> None:
+    draft = dest.with_name(f".{dest.name}.draft")
+    with host_io(f"write {dest}"):
+        try:
+            with synced_file(draft) as file:
+                export.write(file)
+            draft.rename(dest)
+        finally:
+            draft.unlink(missing_ok=True)
+        sync_folder(dest.parent)
+
+
+def _manifest_in(file: Path) -> dict[str, Any]:
+    with suppress(OSError, EOFError, tarfile.TarError, ValueError, TypeError), tarfile.open(file, "r|gz") as tar:
+        for member in tar:
+            if member.name.partition("/")[2] == MANIFEST_FILE and (content := tar.extractfile(member)):
+                return dict(json.load(content))
+    return {}

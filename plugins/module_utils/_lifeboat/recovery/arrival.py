@@ -1,0 +1,73 @@
+"""Create a plain container from the settings in a backup, on a host that has none of that name."""
+
+from __future__ import annotations
+
+import os
+
+from ..core.errors import Code, Failure
+from ..engine.client import Engine
+from ..engine.clone import Edits
+from ..engine.container import Container
+from ..engine.filesystem import BIND
+from ..engine.replacement import Replacement
+from ..openshell.containers import is_managed
+from ..state.backup import Backup
+from . import outage
+from .sandbox import Sandbox
+
+
+def image_for(engine: Engine, backup: Backup, wanted: str | None = None) -> str:
+    """The ID of the backup's own image or else, since a pull can give another ID, of the one under its name."""
+    name = (backup.container.raw.get("Config") or {}).get("Image")
+    for reference in [wanted] if wanted else filter(None, [backup.manifest.image_id, name]):
+        if found := engine.image(reference):
+            return str(found["Id"])
+    raise Failure(
+        Code.IMAGE_MISSING, f"the engine does not have the image {wanted or name or backup.manifest.image_id}"
+    )
+
+
+def create_and_fill(sandbox: Sandbox, backup: Backup, variant: str | None) -> str | None:
+    """It gets the sandbox's name only once it is full, so that nothing starts it empty. None in check mode."""
+    engine, old, name = sandbox.engine, backup.container, f"{sandbox.name}-lifeboat-arriving"
+    try:
+        _check(sandbox, old)
+        edits = Edits(image_for(engine, backup), old.config["Image"], empty_volumes=backup.empty_volumes)
+        clone = Replacement(engine, old, edits)
+    except (LookupError, TypeError, AttributeError) as error:
+        raise Failure(Code.BACKUP_CORRUPT, f"backup {backup.id} lacks the container's settings") from error
+    if edits.image_id != old.image_id:
+        sandbox.warn(f"{edits.image_name} is another build here than the one that the backup was taken from")
+    if not sandbox.act("create", f"a container from {edits.image_name}, with the settings in backup {backup.id}"):
+        sandbox.act("restore", f"put backup {backup.id} in")
+        return None
+    if (left := engine.named(name)) and not left.has_run:
+        # That run may have been of another backup.
+        engine.remove(left.id)
+    new_id = clone.create(name)
+    with sandbox.attempting("give it all its settings"):
+        clone.complete(new_id)
+    outage.restore(sandbox, engine.get(new_id), backup, variant)
+    engine.set_restart_policy(new_id, old.restart_policy)
+    engine.rename(new_id, sandbox.name)
+    return new_id
+
+
+def _check(sandbox: Sandbox, old: Container) -> None:
+    if is_managed(old.labels) or sandbox.identity.sandbox_id:
+        hint = f"Create {sandbox.name} with `nemoclaw onboard` or `openshell sandbox create`, then restore into it."
+        raise Failure(
+            Code.INVALID_INPUT, "`create` is for plain containers, and only OpenShell can make a sandbox", hint=hint
+        )
+    if sandbox.engine.is_podman:
+        hint = "Create the container yourself, then restore into it."
+        raise Failure(
+            Code.INVALID_INPUT, "`create` needs Docker, since a backup lacks some of Podman's settings", hint=hint
+        )
+    for network in old.networks:
+        if not sandbox.engine.has_network(network):
+            raise Failure(Code.DEPENDENCY_MISSING, f"this engine has no network {network}")
+    for mount in old.mounts:
+        if mount["Type"] == BIND and not os.path.lexists(mount["Source"]):
+            message = f"{mount['Source']}, which is mounted at {mount['Destination']}, is missing on the host"
+            raise Failure(Code.BIND_SOURCE_INVALID, message)

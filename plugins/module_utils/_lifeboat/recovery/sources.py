@@ -1,0 +1,66 @@
+"""Where one name's backups are: the store and, if one is given, a restic repository. It needs no engine."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from ..core import times
+from ..core.errors import Code, Failure
+from ..core.memo import cached
+from ..core.report import Report
+from ..state import catalogue
+from ..state.backup import Backup
+from ..state.catalogue import Listed, Wish
+from ..state.manifest import Identity
+from ..state.offsite import Offsite, Remote
+from ..state.restic import Restic
+from ..state.store import LATEST, Shelf
+from .options import Options, check_name
+
+
+def wish_of(params: dict[str, Any], *, or_other: bool) -> Wish:
+    before = params.get("before")
+    if before is not None and params["backup_id"] != LATEST:
+        raise Failure(Code.INVALID_INPUT, "`before` chooses among all backups, so it does not go with a `backup_id`")
+    moment = None if before is None else times.moment(before, "before")
+    return Wish(params["backup_id"], moment, params["source_host"], or_other)
+
+
+class Sources:
+    def __init__(self, options: Options, report: Report, name: str) -> None:
+        self._options, self._report, self._name = options, report, check_name(name)
+        self.shelf = Shelf(options.store, name)
+
+    @cached
+    def offsite(self) -> Offsite:
+        options = self._options
+        assert options.restic
+        patience = {"timeout": options.timeout, "stall_timeout": options.stall_timeout}
+        return Offsite(Restic(options.restic, may_cache=not self._report.check_mode, **patience), self._name)
+
+    def remotes(self) -> list[Remote]:
+        return (self.offsite.all_if_there() or []) if self._options.restic else []
+
+    def choose(self, wish: Wish, identity: Identity | None) -> Listed:
+        self.shelf.check_reference(wish.reference)
+        where = f"{self.shelf.folder}{', with the restic repository,' if self._options.restic else ''}"
+        try:
+            remotes = self.remotes()
+        except Failure as unreachable:
+            # A network that is down must not stand in the way of a backup that is right here.
+            try:
+                chosen = catalogue.choose(catalogue.listed(self.shelf, []), wish, identity, where)
+            except Failure:
+                raise unreachable from unreachable.__cause__
+            self._report.warn(self._name, f"only the store was searched: {unreachable.message}")
+            return chosen
+        return catalogue.choose(catalogue.listed(self.shelf, remotes), wish, identity, where)
+
+    def open(self, chosen: Listed, fetch_into: Path) -> Backup:
+        if chosen.local and (chosen.remote is None or chosen.local.is_whole):
+            return chosen.local
+        assert chosen.remote
+        if chosen.local:
+            self._report.warn(self._name, f"{chosen.local.folder} is damaged, so restic's copy of it is used")
+        return self.offsite.fetch(chosen.remote, fetch_into)

@@ -1,0 +1,62 @@
+"""Work out what a restore is to put in, where that is not a whole backup as it stands."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from ..core.errors import Code, Failure
+from ..core.text import some_of
+from ..engine.filesystem import Filesystem
+from ..nemoclaw.carry_over import CarryOver
+from ..nemoclaw.declared import Declared, declared_by
+from ..nemoclaw.snapshot_import import Import
+from ..nemoclaw.snapshots import Snapshot
+from ..state.backup import Backup
+from . import shielding
+from .sandbox import Sandbox
+
+AUTO, ALL, DECLARED = "auto", "all", "declared"
+
+
+def declared_state(sandbox: Sandbox) -> Declared | None:
+    return declared_by(sandbox.profile, sandbox.row) if sandbox.profile else None
+
+
+def require_declared(sandbox: Sandbox, why: str = "`scope: declared`") -> Declared:
+    if (declared := declared_state(sandbox)) is None:
+        message = f"{why} needs an agent whose manifest declares its state, and {sandbox.name} has none"
+        raise Failure(
+            Code.INVALID_INPUT, message, hint="Give `profile` its `state_dirs`, or choose the paths yourself."
+        )
+    return declared
+
+
+def carried_over(sandbox: Sandbox, backup: Backup, files: Filesystem, parent: Path) -> Backup:
+    carry_over = CarryOver(backup, require_declared(sandbox), files)
+    if carry_over.merged and shielding.is_locked(sandbox):
+        message = f"merging {some_of(carry_over.merged)} would break the seal that its Shields have put on it"
+        raise Failure(Code.SHIELDS_ACCESS_FAILED, message, hint="Lower its Shields for good, or set `scope: all`.")
+    sandbox.report.results.setdefault("left_out", []).extend(left_out := carry_over.left_out)
+    if undeclared := [each["path"] for each in left_out if each["reason"] == "undeclared"]:
+        sandbox.warn(f"its agent does not declare these, so they stay only in the backup: {some_of(undeclared)}")
+    return carry_over.write(parent)
+
+
+def imported(sandbox: Sandbox, snapshot: Snapshot, files: Filesystem, parent: Path) -> Backup:
+    declared = require_declared(sandbox, "a snapshot of NemoClaw's")
+    if sandbox.profile and (snapshot.agent, snapshot.config_dir) != (sandbox.profile.agent, declared.config_dir):
+        message = f"{snapshot.id} is of {snapshot.agent} in {snapshot.config_dir}, which {sandbox.name} does not run"
+        raise Failure(Code.BACKUP_IDENTITY_MISMATCH, message, hint="Restore it into a sandbox of that agent.")
+    reading = Import(snapshot, files, sandbox.identity)
+    backup = reading.write(parent)
+    missing = [f"{snapshot.config_dir}/{name}" for name in snapshot.failed]
+    sandbox.report.results["left_out"] += [
+        {"path": path, "reason": "not-in-snapshot"} for path in missing + reading.kept
+    ]
+    if missing:
+        sandbox.warn(f"NemoClaw could not save these, and they are left as they are: {some_of(missing)}")
+    if reading.stripped:
+        sandbox.warn(
+            f"NemoClaw stripped credentials that the container lacks too; enter them in {some_of(reading.stripped)}"
+        )
+    return backup

@@ -1,0 +1,97 @@
+"""The store's backups and restic's as one list, and the choice of one of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from ..core.errors import Code, Failure
+from ..core.text import some_of
+from .backup import ID_PATTERN, Backup
+from .facts import Facts
+from .manifest import SAFETY, Identity
+from .offsite import Remote, this_keeper
+from .store import LATEST, Shelf
+
+
+@dataclass
+class Listed:
+    id: str
+    local: Backup | None = None
+    remote: Remote | None = None
+
+    @property
+    def facts(self) -> Facts:
+        """Fails for a damaged backup that restic lacks."""
+        if self.remote and not (self.local and self.local.is_readable):
+            return self.remote.facts
+        assert self.local
+        return self.local.facts
+
+    @property
+    def is_readable(self) -> bool:
+        return bool(self.remote or (self.local and self.local.is_readable))
+
+    def is_of(self, identity: Identity | None) -> bool:
+        is_from_here = self.local or (self.remote and self.remote.keeper == this_keeper())
+        return bool(is_from_here) and identity in (None, self.facts.identity)
+
+    def describe(self) -> dict[str, Any]:
+        described = {**(self.remote.describe() if self.remote else {}), **(self.local.describe() if self.local else {})}
+        return {**described, "snapshot": self.remote and self.remote.snapshots[0]}
+
+
+def listed(shelf: Shelf, remotes: list[Remote]) -> list[Listed]:
+    """Newest first."""
+    found = {backup.id: Listed(backup.id, backup) for backup in shelf.all()}
+    for remote in remotes:
+        entry = found.setdefault(remote.facts.id, Listed(remote.facts.id))
+        entry.remote = entry.remote or remote
+    return [found[backup_id] for backup_id in sorted(found, reverse=True)]
+
+
+@dataclass(frozen=True)
+class Wish:
+    reference: str = LATEST
+    before: datetime | None = None
+    host: str | None = None
+    # Whether a backup of another sandbox will do, for want of one's own.
+    or_other: bool = False
+
+    def __str__(self) -> str:
+        before = f" from before {self.before:%Y-%m-%d %H:%M:%S} UTC" if self.before else ""
+        return f"{self.reference!r}{before}{f' made on {self.host}' if self.host else ''}"
+
+    def fitting(self, backups: list[Listed]) -> Iterator[Listed]:
+        for backup in backups:
+            if ID_PATTERN.fullmatch(self.reference):
+                fits = backup.id == self.reference
+            elif self.reference == LATEST:
+                # A damaged one is not passed over: quietly restoring an older backup would lose more than was asked.
+                fits = not backup.id.endswith(SAFETY) and self._is_early_enough(backup)
+            else:
+                fits = backup.is_readable and backup.facts.label == self.reference
+            if fits and (self.host is None or self.host == backup.facts.host):
+                yield backup
+
+    def _is_early_enough(self, backup: Listed) -> bool:
+        if self.before and not backup.is_readable:
+            return backup.id < f"{self.before:%Y%m%dT%H%M%S}"
+        return self.before is None or backup.facts.time < self.before
+
+
+def choose(backups: list[Listed], wish: Wish, identity: Identity | None, where: str) -> Listed:
+    """With no identity, any that this host has made is one's own."""
+    others = []
+    for backup in wish.fitting(backups):
+        if ID_PATTERN.fullmatch(wish.reference) or backup.is_of(identity):
+            return backup
+        others.append(backup)
+    if not (others and (wish.or_other or wish.host)):
+        hint = "Another sandbox of that name has one. To take that, set `allow_other_identity`." if others else ""
+        raise Failure(Code.BACKUP_NOT_FOUND, f"{where} holds no backup {wish} of this sandbox", hint=hint)
+    if len(hosts := sorted({backup.facts.host for backup in others if not backup.local})) > 1:
+        raise Failure(Code.BACKUP_AMBIGUOUS, f"there is a backup {wish} from each of {some_of(hosts)}")
+    return others[0]

@@ -1,0 +1,9 @@
+---
+lifeboat_sandboxes: null
+lifeboat_names: null
+lifeboat_users: []
+lifeboat_options: {}
+lifeboat_label: ""
+lifeboat_backup_schedule: ""
+lifeboat_backup_jitter: 900
+lifeboat_backup_environment: {}

@@ -1,0 +1,39 @@
+---
+argument_specs:
+  main:
+    short_description: Back up sandboxes now, or install a timer that does
+    description:
+      - With neither O(lifeboat_sandboxes) nor O(lifeboat_names), it takes every OpenShell sandbox of each user.
+      - It tries them all, and sets C(lifeboat_backups) to the C(backup) that M(lifeboat.recovery.sandbox_backup)
+        returned for each, with its C(name).
+    options:
+      lifeboat_sandboxes:
+        description:
+          - The sandboxes, each a dictionary of C(name), C(user) and module options. An empty list means none.
+        type: raw
+      lifeboat_names:
+        description:
+          - Names, as a list or separated by commas. If O(lifeboat_sandboxes) is set too, this chooses among them.
+        type: raw
+      lifeboat_users:
+        description: The owners of the sandboxes, whom the role becomes. By default the connecting user.
+        type: list
+        elements: str
+      lifeboat_options:
+        description: Module options for every sandbox. An entry of O(lifeboat_sandboxes) overrides them.
+        type: dict
+      lifeboat_label:
+        description: A label for the backups that are made now. A sandbox's own C(label) overrides it.
+        type: str
+      lifeboat_backup_schedule:
+        description:
+          - With a calendar event of systemd's, such as V(daily) or V(*-*-* 03:00), each owner gets a timer, and no
+            backup is made now. V(never) removes the timer.
+        type: str
+      lifeboat_backup_jitter:
+        description: The most seconds by which each run of the timer is put off at random.
+        type: int
+        default: 900
+      lifeboat_backup_environment:
+        description: Variables for the timer's runs, such as E(DOCKER_HOST). They get nothing from a login shell.
+        type: dict

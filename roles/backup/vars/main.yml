@@ -1,0 +1,12 @@
+---
+# Tasks loop over subjects and positions: Ansible prints a loop's items, and an option can hold a credential.
+__lifeboat_to_save: >-
+  {{ lifeboat_sandboxes | lifeboat.recovery._targets(lifeboat_names, lifeboat_users, lifeboat_options) }}
+
+__lifeboat_timer_settings:
+  schedule: "{{ lifeboat_backup_schedule }}"
+  jitter: "{{ lifeboat_backup_jitter }}"
+  environment: "{{ lifeboat_backup_environment or {} }}"
+__lifeboat_timer_owners: >-
+  {{ __lifeboat_to_save | lifeboat.recovery._watch_owners(
+       none | lifeboat.recovery._targets(none, lifeboat_users), __lifeboat_timer_settings, 'backup') }}
