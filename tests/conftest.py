@@ -3,10 +3,13 @@ import shutil
 
 import pytest
 
-pytest.register_assert_rewrite("support.collection", "support.plain", "support.scenes", "support.crash.case")
+pytest.register_assert_rewrite(
+    "support.collection", "support.plain", "support.scenes", "support.backups", "support.crash.case"
+)
 pytest_plugins = ["support.fixtures", "support.sweeps", "support.crash.stage"]
 
 from support import collection  # noqa: E402
+from support.accounts import temporary_user  # noqa: E402
 from support.images import build_image  # noqa: E402
 from support.plain import Box  # noqa: E402
 from support.proxy import Proxy  # noqa: E402
@@ -32,6 +35,12 @@ def box(name, plain_image):
     box = Box(name, plain_image)
     yield box
     box.remove()
+
+
+@pytest.fixture(scope="module")
+def account():
+    with temporary_user() as account:
+        yield account
 
 
 @pytest.fixture

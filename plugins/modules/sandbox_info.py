@@ -91,7 +91,8 @@ sandboxes:
     findings:
       description:
         - What is odd without being a fault, each with C(msg) and a C(code) of V(unregistered), V(record-missing),
-          V(container-missing), V(agent-unknown), V(manifest-unread), V(shields-timer-lost) or V(gpu-unavailable).
+          V(container-missing), V(agent-unknown), V(manifest-unread), V(shields-timer-lost), V(gpu-unavailable) or
+          V(state-shrunk).
       type: list
       elements: dict
     recreate:

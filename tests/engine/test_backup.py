@@ -1,18 +1,19 @@
 """Backups of a plain container, and the store that holds them."""
 
 import math
+import os
 import shutil
 import subprocess
 import time
 from pathlib import Path
 
 import pytest
+from support.backups import SANDBOX, documented_commands, listed
 from support.plain import docker, inspect, tree
 from support.proxy import hang_up, refuse
 from support.scenes import AT_ONCE
 
 READING = r"GET /containers/\w+/archive\?path=/sandbox$"
-SANDBOX = {"paths": ["/sandbox"]}
 
 
 @pytest.fixture(autouse=True)
@@ -20,10 +21,6 @@ def old(box):
     old = box.run()
     box.sh("echo memory > /sandbox/a.md")
     return old
-
-
-def listed(lifeboat, key="id", **options):
-    return [backup[key] for backup in lifeboat.ok("sandbox_backup_info", **options)["backups"]]
 
 
 def test_b1_a_killed_container_is_saved_and_not_started(lifeboat, old, proxy):
@@ -34,12 +31,18 @@ def test_b1_a_killed_container_is_saved_and_not_started(lifeboat, old, proxy):
     assert (proxy.changes, inspect(old)["State"]) == ([], before)
 
 
-def test_a_backup_restores_by_hand_with_standard_tools(lifeboat, box, old):
-    folder = lifeboat.ok("sandbox_backup", **SANDBOX)["backup"]["path"]
-    other = docker("create", "--name", f"{box.name}-other", box.image)
-    script = 'sha256sum --check --quiet SHA256SUMS && docker cp - "$0":/ < tree-1.tar'
-    subprocess.run(["sh", "-ec", script, other], cwd=folder, check=True)
+@pytest.mark.parametrize("scope", [SANDBOX, {}], ids=["paths", "whole"])
+def test_the_documented_commands_restore_a_backup_by_hand(lifeboat, box, scope):
+    box.remove()
+    old = box.run("--network=none", f"--volume={box.name}:/sandbox/db")
+    box.sh("cd /sandbox; echo memory | tee a.md db/b.md; chown 998:12 a.md db/b.md; chmod 640 a.md; ln -s a.md link")
+    folder = lifeboat.ok("sandbox_backup", **scope)["backup"]["path"]
+    other = docker("create", "--name", f"{box.name}-other", f"--volume={box.name}-other:/sandbox/db", box.image)
+    restoring, reading = documented_commands("formats.md", "Restoring by hand")
+    subprocess.run(["sh", "-ec", restoring], cwd=folder, env={**os.environ, "container": other}, check=True)
     assert tree(other, "/sandbox") == tree(old, "/sandbox")
+    if scope:
+        assert subprocess.check_output(["sh", "-ec", reading], cwd=folder).endswith(b"\nmemory\n")
 
 
 def test_only_changed_state_adds_a_backup(lifeboat, box, store):

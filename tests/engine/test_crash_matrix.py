@@ -27,7 +27,8 @@ MATRIX = [
     ("openshell", "commit-after-kill", "(?!kill)", REQUESTS),
     ("openshell", "restore-after-kill", f"(?!kill){IN_RESTORE}", REQUESTS),
     # These repeat acts of the scenarios above, at which others have done their worst already.
-    ("plain", "restart backup", OWN, ""),
+    ("plain", "restart backup cold-backup chosen-restore", OWN, ""),
+    ("openshell", "cold-backup", "kill", REQUESTS),
     # These worlds cost more, and add acts of their own.
     ("networked", "recreate", f"{OWN}|engine", "^POST /networks"),
     ("nemoclaw", "recreate", "kill|error|lost-reply", "NEMOCLAW|^forward"),

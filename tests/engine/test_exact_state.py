@@ -6,7 +6,7 @@ import socket
 import pytest
 from hypothesis import HealthCheck, Phase, given, seed, settings
 from support import trees, unprivileged
-from support.accounts import temporary_user
+from support.backups import restore
 from support.collection import forget
 from support.images import build_image
 from support.plain import Box, docker
@@ -21,16 +21,6 @@ UNSEEN = ("xattrs", "subsecond_times", "holes", "hard_links")
 def plain_image(client, image_tag):
     build_image(client, tag := image_tag("trees"), files=trees.SHIPPED)
     return tag
-
-
-@pytest.fixture(scope="module")
-def account():
-    with temporary_user() as account:
-        yield account
-
-
-def restore(lifeboat, box, **options):
-    return lifeboat.ok("sandbox_restore", container_id=box.id, health=AT_ONCE, **options)
 
 
 def recreate(lifeboat, box, **options):

@@ -6,17 +6,13 @@ import tarfile
 from pathlib import Path
 
 import pytest
+from support.backups import SANDBOX, restore
 from support.plain import IDLE, docker, inspect, tree
 from support.proxy import kill_before, refuse
 from support.scenes import AT_ONCE
 from support.waiting import wait_until
 
-SANDBOX = {"paths": ["/sandbox"]}
 FILLING = r"PUT /containers/\w+/archive"
-
-
-def restore(lifeboat, box, **options):
-    return lifeboat.ok("sandbox_restore", container_id=box.id, health=AT_ONCE, **options)
 
 
 @pytest.fixture

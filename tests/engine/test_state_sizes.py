@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from support import unprivileged
-from support.accounts import temporary_user
+from support.backups import listed
 from support.disks import fill, small_disk
 from support.plain import inspect
 from support.scenes import AT_ONCE
@@ -15,16 +15,6 @@ from support.trees import inside
 SANDBOX = {"paths": ["/sandbox"]}
 MIB = 1 << 20
 in_full = pytest.mark.sweep("full-sizes", share=0)
-
-
-@pytest.fixture(scope="module")
-def account():
-    with temporary_user() as account:
-        yield account
-
-
-def listed(lifeboat):
-    return [backup["id"] for backup in lifeboat.ok("sandbox_backup_info")["backups"]]
 
 
 def on_disk(backup):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from . import wording
-from .advice import NO_OPTIONS, Advice, Invocation, advise, has_repair, playbook_of
+from .advice import NO_OPTIONS, Advice, Invocation, advise, has_repair, planner_of
 from .model import OUTCOMES, outcome_of_problem, worst
 from .shape import Entry, moment
 
@@ -52,7 +52,7 @@ class Row:
 
     @property
     def planner(self) -> str:
-        return playbook_of(self.run, otherwise="recover").capitalize()
+        return planner_of(self.run).capitalize()
 
 
 def rows(report: Entry, invocation: Invocation = NO_OPTIONS) -> list[Row]:

@@ -94,7 +94,7 @@ def _judge(world, watch, scenario, first, *, must_be_done):
         else:
             assert not last.get("failed")
             assert not (must_be_done and last["changed"]), "the first run left work undone"
-            _check_is_whole(world, states, is_restored=scenario == "restore" and not first.get("failed"))
+            _check_is_whole(world, states, is_restored=scenario.endswith("restore") and not first.get("failed"))
             world.is_sound, world.last_state = not world.renamed, states[0]
     except AssertionError as error:
         acts = [point.name for point in watch.points if point.target != STORE]

@@ -30,10 +30,21 @@ def restore(world, watch):
     return Call("sandbox_restore", {"container_id": world.old, "health": world.health})
 
 
+def chosen_restore(world, watch):
+    """What is chosen goes in from a copy that is staged in the store."""
+    call = restore(world, watch)
+    return call._replace(options={**call.options, "only": ["/sandbox"]})
+
+
 def backup(world, watch):
     watch.lifeboat.ok("sandbox_backup", **world.scope)
     world.move_on()
     return Call("sandbox_backup", {"keep": 1})
+
+
+def cold_backup(world, watch):
+    call = backup(world, watch)
+    return call._replace(options={**call.options, "consistency": "cold", "health": world.health})
 
 
 def restart(world, _watch):
@@ -66,4 +77,6 @@ SCENARIOS = {
     "restore-after-kill": _after_a_kill(restore, "PUT /containers/"),
     "restart": restart,
     "backup": backup,
+    "cold-backup": cold_backup,
+    "chosen-restore": chosen_restore,
 }

@@ -110,7 +110,7 @@ def _describe(
             is_flawed = sandbox.needs_start_command(container) or start_would_break_seal(sandbox, container)
             described["up_to_date"] = wanted.get("Id") == container.image_id and not is_flawed
         described.update(_agent(sandbox))
-        described["findings"] += _gpu_findings(sandbox, found.container, supply)
+        described["findings"] += _agent_findings(sandbox) + _gpu_findings(sandbox, found.container, supply)
         described["recreate"] = sandbox.owner.recreation()
         if on_sound and (found.healthy or found.stopped_on_purpose):
             on_sound(sandbox, found)
@@ -165,7 +165,7 @@ def _progress(sandbox: Sandbox, shown: Progress | None, history: list[dict[str, 
     return None
 
 
-def _agent(sandbox: Sandbox) -> dict[str, Any]:
+def _agent_findings(sandbox: Sandbox) -> list[dict[str, str]]:
     profile, findings = sandbox.profile, []
     if profile and profile.unread:
         findings.append(finding("manifest-unread", f"a built-in profile is used: {profile.unread}"))
@@ -175,13 +175,18 @@ def _agent(sandbox: Sandbox) -> dict[str, Any]:
         )
     if sandbox.shields and (timer := sandbox.shields.timer) and not timer.is_alive:
         findings.append(finding("shields-timer-lost", "its Shields are down, and their timer no longer runs"))
+    return findings
+
+
+def _agent(sandbox: Sandbox) -> dict[str, Any]:
+    profile = sandbox.profile
     described = profile and {
         "source": profile.manifest.source,
         "kind": "terminal" if profile.manifest.is_terminal else "gateway",
         "forwards": [{"port": port, "purpose": purpose} for port, purpose in profile.forwards.items()],
     }
     agent = sandbox.row and sandbox.row.agent
-    return {"agent": agent, "profile": described, "ports": agent_ports(sandbox), "findings": findings}
+    return {"agent": agent, "profile": described, "ports": agent_ports(sandbox)}
 
 
 def _gpu_findings(sandbox: Sandbox, container: Container | None, supply: Supply) -> list[dict[str, str]]:

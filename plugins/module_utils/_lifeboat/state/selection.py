@@ -100,8 +100,9 @@ def of_paths(backup: Backup, chosen: list[str], fs: Filesystem, parent: Path) ->
 
 def _is_database(backup: Backup, path: str) -> bool:
     for part in (part for part in backup.manifest.parts if path in backup.index(part)):
-        entry = next(entry for entry in backup.entries(part) if entry.path == path)
-        return databases.is_database(databases.head_of(entry))
+        for entry in backup.entries(part):
+            if entry.path == path:
+                return databases.is_database(databases.head_of(entry))
     return False
 
 

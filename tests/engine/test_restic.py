@@ -1,0 +1,154 @@
+"""Backups in a real restic repository."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from support.backups import SANDBOX, Repository, documented_commands, listed, remember_and_save, restore
+from support.plain import tree
+from support.scenes import AT_ONCE
+from support.sshd import ssh_host
+
+# Each run of restic spends half a second on its key.
+rarely = pytest.mark.sweep("restic", share=2)
+
+
+@pytest.fixture
+def repository(lifeboat, box, tmp_path):
+    box.run("--network=none")
+    lifeboat.options["restic"] = (made := Repository(tmp_path)).option
+    return made
+
+
+def script(file, text):
+    file.write_text(f"#!/bin/sh\n{text}\n")
+    file.chmod(0o755)
+    return str(file)
+
+
+def there_and_back(lifeboat, box, store, repository):
+    box.sh("head -c 3000000 /dev/urandom > /sandbox/blob; ln -s a.md /sandbox/link; chmod 4750 /sandbox/blob")
+    first = remember_and_save(lifeboat, box, "a-private-thought")
+    state = tree(box.name, "/sandbox")
+    assert not lifeboat.ok("sandbox_backup", **SANDBOX)["changed"]
+    second = remember_and_save(lifeboat, box, "a-second-thought")
+    assert (b"thought" in repository.content(), len(repository.content()) < 5_900_000) == (False, True)
+    shutil.rmtree(store)
+
+    found = lifeboat.ok("sandbox_backup_info", verify=True)["backups"]
+    assert [{**each, "path": None, "verified": True, "error": None} for each in (second, first)] == found
+    restore(lifeboat, box, backup_id=first["id"])
+    assert tree(box.name, "/sandbox") == state
+    assert [path.name.rpartition("-")[2] for path in (store / box.name).iterdir()] == ["safety"]
+
+
+def test_a_folder_holds_encrypted_backups_that_outlive_the_store(lifeboat, box, store, repository, tmp_path):
+    log = tmp_path / "command-lines"
+    repository.option["executable"] = script(tmp_path / "restic", f'echo "$@" >> {log}; exec restic "$@"')
+    there_and_back(lifeboat, box, store, repository)
+    assert ("backup" in log.read_text(), repository.password in log.read_text()) == (True, False)
+
+
+def test_and_so_does_a_server_over_sftp(lifeboat, box, store, tmp_path):
+    box.run("--network=none")
+    with ssh_host(tmp_path, {}) as ssh:
+        lifeboat.options["restic"] = (repository := Repository(tmp_path, ssh)).option
+        first = remember_and_save(lifeboat, box, "first")
+    # While the server is away, the backup is still made, and the store's own can be restored.
+    box.sh("echo second > /sandbox/a.md")
+    second = lifeboat.fails("restic-failed", "sandbox_backup", **SANDBOX)["backup"]
+    assert "only the store was searched" in restore(lifeboat, box, backup_id=first["id"]).warned
+
+    (tmp_path / "again").mkdir()
+    with ssh_host(tmp_path / "again", {}) as ssh:
+        repository.option["options"] = Repository(tmp_path / "again", ssh).option["options"]
+        third = remember_and_save(lifeboat, box, "third")
+        assert repository.backup_ids() == [each["id"] for each in (third, second, first)]
+        shutil.rmtree(store)
+        restore(lifeboat, box, backup_id=second["id"])
+    assert box.sh("cat /sandbox/a.md") == "second"
+
+
+@rarely
+def test_retention_there_has_its_own_rules_and_spares_labels_and_other_snapshots(lifeboat, box, repository, tmp_path):
+    repository.option["keep"] = 2
+    labelled = remember_and_save(lifeboat, box, "labelled", label="kept")["id"]
+    repository.run("backup", str(tmp_path / "restic.env"))
+    made = [remember_and_save(lifeboat, box, number, keep=1)["id"] for number in range(3)]
+    assert repository.backup_ids() == [made[2], made[1], labelled]
+    assert listed(lifeboat, restic=None) == [made[2], labelled]
+    assert "restic.env" in repository.run("snapshots")
+    assert not lifeboat.ok("sandbox_backup", keep=1, **SANDBOX)["changed"]
+    lifeboat.ok("sandbox_backup", state="absent", backup_id="kept")
+    assert listed(lifeboat) == [made[2], made[1]]
+
+
+@rarely
+def test_b16_a_host_that_lost_its_store_with_its_state_does_not_rotate_restics_copy_away(
+    lifeboat, box, store, repository
+):
+    box.sh("head -c 200000 /dev/urandom > /sandbox/blob")
+    good = remember_and_save(lifeboat, box, "memory", keep=1)["id"]
+    box.sh("rm /sandbox/blob")
+    shutil.rmtree(store)
+    assert good in lifeboat.ok("sandbox_backup", keep=1, **SANDBOX).warned
+    last = remember_and_save(lifeboat, box, "empty", keep=1)["id"]
+    assert repository.backup_ids() == [last, good]
+
+
+@rarely
+def test_check_mode_plans_what_a_run_does_and_creates_nothing(lifeboat, store, repository, tmp_path):
+    planned = lifeboat.ok("sandbox_backup", check=True, diff=True, **SANDBOX)
+    assert (store.exists(), repository.folder.exists(), (tmp_path / "cache").exists()) == (False, False, False)
+    assert (
+        lifeboat.ok("sandbox_backup", **SANDBOX).verbs == planned.verbs == ["save", "create-repository", "send-backup"]
+    )
+
+
+@rarely
+def test_restics_copy_stands_in_for_a_damaged_one_and_a_damaged_repository_is_found(lifeboat, box, repository):
+    backup = remember_and_save(lifeboat, box, "memory")
+    Path(backup["path"], "tree-1.tar").write_bytes(b"rot")
+    box.sh("echo other > /sandbox/a.md")
+    assert "restic's copy" in restore(lifeboat, box).warned
+    assert box.sh("cat /sandbox/a.md") == "memory"
+    assert lifeboat.ok("sandbox_drill", from_restic=True)["drill"]["compared"] == backup["files"]
+
+    shutil.rmtree(backup["path"])
+    for pack in (repository.folder / "data").glob("*/*"):
+        pack.chmod(0o600)
+        pack.write_bytes(bytes(pack.stat().st_size))
+    assert listed(lifeboat, "verified", verify=True, backup_id=backup["id"]) == [False]
+    before = box.outline()
+    lifeboat.fails("restic-failed", "sandbox_restore", container_id=box.id, force=True, health=AT_ONCE)
+    assert box.outline() == before
+
+
+def test_each_mistake_is_named_and_costs_no_backup(lifeboat, box, repository, tmp_path):
+    def refusal(code, **changes):
+        result = lifeboat.fails(code, "sandbox_backup", restic={**repository.option, **changes}, **SANDBOX)
+        assert result["backup"]["id"]
+        return result["msg"] + result["error"]["hint"]
+
+    assert "restic.init" in refusal("restic-failed", init=False)
+    assert "absent" in refusal("restic-missing", executable=str(tmp_path / "absent"))
+    assert "password_file" in refusal("invalid-input", password_file=None)
+    (variables := tmp_path / "variables").write_text("# A comment\nRESTIC_PASSWORD hunter2-hunter2\n")
+    said = refusal("invalid-input", environment_file=str(variables))
+    assert ("line 2" in said, "hunter2" in said) == (True, False)
+    variables.write_text("export RESTIC_PASSWORD='hunter2-hunter2'\r\n")
+    telltale = script(tmp_path / "telltale", 'echo "Fatal: wrong password $RESTIC_PASSWORD" >&2; exit 1')
+    said = refusal("restic-failed", environment_file=str(variables), executable=telltale)
+    assert ("wrong password" in said, "hunter2" in said) == (True, False)
+    lifeboat.options["stall_timeout"] = 1
+    assert "no progress" in refusal("restic-failed", executable=script(tmp_path / "stuck", "exec sleep 600"))
+
+
+@rarely
+def test_the_documented_commands_fetch_a_backup_with_restic_alone(lifeboat, box, repository, tmp_path):
+    backup = remember_and_save(lifeboat, box, "memory")
+    (commands,) = documented_commands("formats.md", "In restic")
+    env = {**repository.env, "name": box.name, "id": backup["id"]}
+    subprocess.run(["sh", "-ec", commands], cwd=tmp_path, env=env, check=True)
+    subprocess.run(["diff", "--recursive", backup["path"], tmp_path / backup["id"]], check=True)
