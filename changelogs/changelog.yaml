@@ -30,7 +30,8 @@ releases:
     changes:
       release_summary: >-
         Recreates and restores survive a fault at any step, carry more of the state and the settings, and work on Podman.
-        The playbooks roll out over fleets and end in one report, and hosts can heal themselves.
+        The playbooks roll out over fleets and end in one report, and hosts can heal themselves. Backups are live,
+        scheduled, verified and kept off the host.
       breaking_changes:
         - The playbooks ``recover``, ``recreate``, ``start`` and ``stop`` change a canary first, then growing batches, and
           halt on a failure budget. To take every host whatever fails, set ``lifeboat_canaries`` to 0, and
@@ -50,9 +51,18 @@ releases:
         - Trees, files and replies past the documented limits are refused with ``limit-exceeded``.
         - A restore refuses a backup whose files disagree with each other, or reach outside the paths that it declares.
           ``verify`` of ``sandbox_backup_info`` checks the same.
+        - sandbox_restore - into another image of an agent, it restores only the state that the agent declares, unless
+          ``scope`` is ``all``.
         - Backups are written in format 2 and journals in format 3, which 0.2.0 refuses to touch. So upgrade every
           controller of a host together. Earlier formats are still read, and need no migration.
       minor_changes:
+        - Add the playbooks ``backup`` and ``restore``, the role ``backup`` with its timer, the modules ``sandbox_drill`` and
+          ``sandbox_export``, and the option ``restic`` of all modules.
+        - sandbox_backup - copy live SQLite databases consistently, flag a sudden shrink, and add ``consistency``, ``scope``,
+          ``keep_within``, ``keep_daily`` and ``keep_weekly``.
+        - sandbox_restore - add ``before``, ``only``, ``scope``, ``source_host``, ``source_name`` and ``create``, and take
+          NemoClaw's own snapshots.
+        - sandbox_backup_info - ``verify`` also checks each database.
         - Add the roles and playbooks ``host``, ``watch`` and ``report``, the role ``ssh_alive``, and an execution environment.
         - Add the filters ``lifeboat_summary``, ``lifeboat_select``, ``lifeboat_merge`` and ``lifeboat_metrics``, and the
           inventory plugin ``report``.
