@@ -24,7 +24,9 @@ def merged(saved: Tree, fresh: Tree) -> Tree:
     for place in _THE_IMAGES:
         _follow(result, fresh, *place.split("."))
     for name, provider in _tree_at(fresh, "models.providers").items():
-        _merge_provider(_tree_at(result, "models.providers"), name, provider)
+        _merge_provider(
+            _tree_at(result, "models.providers"), name, _tree_at(saved, "models.providers").get(name), provider
+        )
     if isinstance(result.get("plugins"), dict):
         _merge_plugins(result["plugins"], _tree_at(saved, "plugins"), _tree_at(fresh, "plugins"))
     if isinstance(primary := _at(fresh, _PRIMARY), str):
@@ -64,16 +66,14 @@ def _follow(result: Tree, fresh: Any, key: str, *below: str) -> None:
         result[key] = copy.deepcopy(fresh[key])
 
 
-def _merge_provider(providers: Tree, name: str, fresh: Any) -> None:
+def _merge_provider(providers: Tree, name: str, saved: Any, fresh: Any) -> None:
     if not (isinstance(fresh, dict) and isinstance(provider := providers.get(name), dict)):
         providers[name] = copy.deepcopy(fresh)
         return
     for key in ("baseUrl", "api", "apiKey"):
         _follow(provider, fresh, key)
     if isinstance(fresh.get("models"), list):
-        tuned = {
-            model.get("id"): model for model in reversed(_trees(provider["models"])) if isinstance(model.get("id"), str)
-        }
+        tuned = {each["id"]: each for each in reversed(_trees(_at(saved, "models"))) if isinstance(each.get("id"), str)}
         provider["models"] = copy.deepcopy(fresh["models"])
         for model in _trees(provider["models"]):
             if isinstance(model.get("id"), str):
