@@ -6,7 +6,7 @@
     ansible_connection: local
   tasks:
     - name: Look at the state for the last time
-      ansible.builtin.import_tasks: fingerprint.yml
+      ansible.builtin.import_tasks: tasks/fingerprint.yml
 
     - name: Note what it was
       ansible.builtin.copy:

@@ -4,7 +4,7 @@
   gather_facts: false
   tasks:
     - name: Look at the state
-      ansible.builtin.import_tasks: fingerprint.yml
+      ansible.builtin.import_tasks: tasks/fingerprint.yml
 
     - name: Ask the agent for its memory
       ansible.builtin.command:

@@ -137,6 +137,9 @@ def test_each_mistake_is_named_and_costs_no_backup(lifeboat, box, repository, tm
     (variables := tmp_path / "variables").write_text("# A comment\nRESTIC_PASSWORD hunter2-hunter2\n")
     said = refusal("invalid-input", environment_file=str(variables))
     assert ("line 2" in said, "hunter2" in said) == (True, False)
+    for value in ("$(pass restic)", '"$HOME"', "word # a comment", "'word' # a comment"):
+        variables.write_text(f"RESTIC_PASSWORD={value}\n")
+        assert "single quotes" in refusal("invalid-input", environment_file=str(variables))
     variables.write_text("export RESTIC_PASSWORD='hunter2-hunter2'\r\n")
     telltale = script(tmp_path / "telltale", 'echo "Fatal: wrong password $RESTIC_PASSWORD" >&2; exit 1')
     said = refusal("restic-failed", environment_file=str(variables), executable=telltale)

@@ -36,6 +36,7 @@ _KNOWN = (
 )
 _WHILE_LOCKED = Policy(first_pause=0.5, longest_pause=10, kinds=frozenset({Transient.BUSY}))
 _ASSIGNMENT = re.compile(r"""(?:export\s+)?([A-Za-z_]\w*)\s*=\s*(?:"(.*)"|'(.*)'|(.*))""", re.ASCII)
+_EXPANDS, _IS_UNCLEAR = re.compile(r"[$`\\]"), re.compile(r"""["']|\s#""")
 _PASSWORDS = ("RESTIC_PASSWORD", "RESTIC_PASSWORD_FILE", "RESTIC_PASSWORD_COMMAND")
 _MOST_LISTED_BYTES = 64 << 20
 
@@ -172,9 +173,14 @@ def _read_variables(file: Path) -> dict[str, str]:
     with host_io("read `restic.environment_file`"):
         text = bounded.read_file(file, bounded.SMALL_FILE_BYTES).decode("utf-8-sig", "replace")
     variables = {}
-    for number, line in enumerate(map(str.strip, text.split("\n")), 1):
+    for number, line in enumerate(map(str.strip, re.split(r"\r\n?|\n", text)), 1):
         if line and not line.startswith("#"):
             if "\0" in line or not (found := _ASSIGNMENT.fullmatch(line)):
                 raise Failure(Code.INVALID_INPUT, f"line {number} of {file} is not NAME=value")
+            if _EXPANDS.search(found[2] or "") or _EXPANDS.search(bare := found[4] or "") or _IS_UNCLEAR.search(bare):
+                # A shell and systemd read these in two ways, and a repository keeps the password that it is made with.
+                message = f"line {number} of {file} has a comment, a quote or an expansion in its value"
+                hint = "Put the value itself in single quotes, and a comment on a line of its own."
+                raise Failure(Code.INVALID_INPUT, message, hint=hint)
             variables[found[1]] = found[2] or found[3] or found[4] or ""
     return variables
