@@ -51,16 +51,18 @@ _OWN_OPTIONS = {
     "sandbox": ("container_id", "allow_recreate", "allow_rebuild", *STATE, *HEALTH),
     "sandbox_info": ("container_id", "image", "allow_recreate", "allow_rebuild", *HEALTH, *BACKOFF),
     "sandbox_recover": ("container_id", "allow_recreate", "allow_rebuild", *STATE, *HEALTH, *BACKOFF),
-    "sandbox_recreate": ("image", "scope", "keep_backup", "lease", "allow_rebuild", "allow_busy_gpu", *STATE, *HEALTH),
+    "sandbox_recreate": ("image", "keep_backup", "lease", "allow_rebuild", "allow_busy_gpu", *STATE, *HEALTH),
     "sandbox_backup": (),
     "sandbox_restore": (),
     "sandbox_forward": (),
     # Those two modules again, outside a transaction.
-    "backup": ("container_id", "label", *SAVING, *STATE, *HEALTH),
-    "restore": ("container_id", "only", "scope", "source_name", "allow_other_identity", "create", *CHOICE, *HEALTH),
+    "backup": ("container_id", "label", *SAVING.keys() - {"scope"}, *STATE, *HEALTH),
+    "restore": ("container_id", "only", "source_name", "allow_other_identity", "create", *CHOICE, *HEALTH),
 }
 _SHARED = ("name", *CONNECTION)
-_KNOWN = {"user", *_SHARED, *(option for options in _OWN_OPTIONS.values() for option in options)}
+# One `scope` for all three would let a wish for small backups make a recreate drop state.
+_SCOPES = {"backup_scope": "backup", "restore_scope": "restore", "recreate_scope": "sandbox_recreate"}
+_KNOWN = {"user", *_SHARED, *_SCOPES, *(option for options in _OWN_OPTIONS.values() for option in options)}
 
 
 def _as_list(value: Any, variable: str) -> list[Any]:
@@ -123,6 +125,8 @@ def _target(position: int, entry: dict[str, Any]) -> dict[str, Any]:
     target = {"user": user, "subject": {"position": position, "name": name, "user": user, "label": label}}
     for module, own in _OWN_OPTIONS.items():
         target[module] = {key: value for key, value in entry.items() if key in _SHARED or key in own}
+    for key in _SCOPES.keys() & entry.keys():
+        target[_SCOPES[key]]["scope"] = entry[key]
     return target
 
 

@@ -90,7 +90,6 @@ CHOICE: Spec = {
 # The module sandbox_backup documents these, and its timer takes them too.
 SAVING: Spec = {
     **_RULES,
-    "keep": {"type": "int", "default": 7},
     "consistency": {"type": "str", "choices": ["live", "cold"], "default": "live"},
     "scope": {"type": "str", "choices": ["all", "declared"], "default": "all"},
 }

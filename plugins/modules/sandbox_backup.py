@@ -38,11 +38,11 @@ options:
     type: str
   keep:
     description:
-      - How many of the newest backups to keep. A backup stays if this or any other C(keep_) option keeps it.
+      - How many of the newest backups to keep, by default 7. A backup stays if any C(keep) option keeps it.
+      - A call with none of these options also keeps what the rules that were last given would keep.
       - Retention is applied also when the backup fails for lack of space. It never removes the last good backup.
       - Labelled backups, held ones and safety copies do not count, and go only with O(state=absent).
     type: int
-    default: 7
   keep_within:
     description: Keep all that are at most this much older than the newest, as in V(36h), V(14d) or V(8w).
     type: str

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 from support.images import sandbox_image
@@ -51,6 +52,7 @@ def container(client, running):
 
 
 def test_a_new_image_gets_the_declared_state_and_keeps_what_it_owns(nemo, container, gateway, name, new_image):
+    nemo.ok("sandbox_backup", paths=[f"{HOME}/stray"], label="undeclared")
     nemo.ok("sandbox_backup")
     gateway.delete_sandbox(name)
     (new,) = gateway.create_sandbox(name, new_image, started=True).containers()
@@ -69,6 +71,24 @@ def test_a_new_image_gets_the_declared_state_and_keeps_what_it_owns(nemo, contai
     assert {**left_out, f"{HOME}/extensions/nemoclaw": "image-owned"}.items() <= reasons(result).items()
     restore(nemo, new, backup_id=result["safety_backup_id"])
     assert tree(new, "/sandbox") == before
+    assert (Path(result["backup"]["path"]) / "HOLD").exists()
+    restore(nemo, new, backup_id="undeclared", allow_other_identity=True)
+    assert read(new, "stray") == "stray"
+
+
+@pytest.mark.parametrize(
+    ("saved", "chosen"),
+    [({"scope": "declared"}, {}), ({}, {"only": [f"{HOME}/openclaw.json"]})],
+    ids=["declared", "only"],
+)
+def test_a_configuration_that_is_restored_alone_gets_its_seal(nemo, container, client, saved, chosen):
+    nemo.ok("sandbox_backup", **saved)
+    write(
+        client, container, {"openclaw.json": NEW_CONFIG, "openclaw.json.last-good": NEW_CONFIG, ".config-hash": "new"}
+    )
+    restore(nemo, container, **chosen)
+    assert read(container, "openclaw.json") == read(container, "openclaw.json.last-good") == json.dumps(OLD_CONFIG)
+    assert read(container, ".config-hash") == shell(container, f"cd {HOME}; sha256sum openclaw.json")
 
 
 def test_a_recreate_with_declared_scope_does_the_same_and_holds_the_rest(nemo, container, new_image, error_heals):
@@ -119,6 +139,7 @@ def snapshot(gateway, name):
         "openclaw.json": json.dumps({"mcp": {"servers": servers}}),
         "workspace/memory/a.md": "from the snapshot",
         "workspace/.env": f"MODEL=saved\nAPI_KEY={MARKER}\n",
+        "agents/servers.json": json.dumps([{"url": "saved", "token": MARKER}]),
         "agents/config.yaml": f"model: saved\napi_key: '{MARKER}'\n",
     }
     for file, text in files.items():
@@ -137,6 +158,7 @@ def test_a_snapshot_of_nemoclaws_is_restored_without_its_marker_over_a_working_v
     working = {"gateway": {"port": 1}, "mcp": {"servers": {"notes": {"token": "works", "url": "later"}}}}
     files = {"workspace/.env": "MODEL=later\nAPI_KEY=works\n", "agents/config.yaml": "model: later\napi_key: works\n"}
     kept = {"skills/a.md": "unsaved", "agents/auth-profiles.json": '{"key": "works"}'}
+    kept["agents/servers.json"] = '[{"url": "later", "token": "works"}]'
     write(client, container, {**files, **kept, "openclaw.json": working, "workspace/later.md": "later"})
     before = tree(container, "/sandbox")
     good, bad = nemo.ok("sandbox_backup_info")["nemoclaw_snapshots"]
@@ -154,5 +176,6 @@ def test_a_snapshot_of_nemoclaws_is_restored_without_its_marker_over_a_working_v
         "workspace/later.md": "absent",
     }
     assert ("openclaw.json" in result.warned, reasons(result)[f"{HOME}/skills"]) == (True, "not-in-snapshot")
+    assert ("servers.json" in result.warned, "config.yaml" in result.warned) == (True, False)
     restore(nemo, container, backup_id=result["safety_backup_id"])
     assert tree(container, "/sandbox") == before

@@ -104,6 +104,39 @@ def test_an_export_holds_no_planted_credential_and_lists_what_it_left_out(lifebo
     lifeboat.fails("invalid-input", "sandbox_export", dest=database)
 
 
+PLANTED = {
+    "a.js": 'const apiKey = "SECRET";',
+    "a.ts": "const token: string = `SECRET`;",
+    "secrets.yaml": "database: SECRET",
+    "a.ini": "API_KEY_FOR_STAGING=SECRET",
+    "hook.md": "Post to https://hooks.example/services/T0/B0/SECRET now",
+    "pod.yaml": "env:\n  - name: DB_PASSWORD\n    value: SECRET",
+    "a.json5": '{db: {user: "me", password: "two SECRET"}}',
+    "note.md": "- **API key**: SECRET",
+    "a.xml": "<server><password>SECRET</password></server>",
+    "a.toml": 'token = """\nSECRET\n"""',
+    "curl.sh": "curl -s -u me:SECRET https://a.example",
+    "mysql.sh": "mysql -u root -pSECRET db",
+    "export.sh": "export A=1 DB_PASSWORD='two SECRET'",
+    ".netrc.bak": "machine a login b password SECRET",
+    ".env.local": "DB=SECRET",
+    "maps.md": "It is AIzaSECRET00000",
+    "shop.md": "It is sk_live_SECRET",
+}
+
+
+def test_an_export_knows_credentials_in_code_markup_and_commands(lifeboat, box, client, tmp_path):
+    secret = Secrets()
+    files = {name: text.replace("SECRET", secret(name)).encode() for name, text in PLANTED.items()}
+    harmless = 'See https://a.example/docs/page and run `curl -s x`. let name = "Bosun";\n<b>bold</b>\n'
+    box.run("--network=none")
+    client.put_archive(box.id, "/sandbox", archive_of({**files, "harmless.md": harmless.encode()}))
+    lifeboat.ok("sandbox_backup", **SANDBOX)
+    lists = lifeboat.ok("sandbox_export", dest=(dest := tmp_path / "support.tar.gz"))["export"]
+    assert secret.found_in(json.dumps(files_in(dest))) == set()
+    assert sorted(lists["removed"] + lists["redacted"]) == sorted(f"/sandbox/{name}" for name in PLANTED)
+
+
 def test_b11_a_redacted_copy_is_never_restored(lifeboat, box, proxy, store, tmp_path):
     box.run("--network=none")
     remember_and_save(lifeboat, box, "memory")

@@ -12,7 +12,7 @@ import pytest
 from support import steps
 from support.backups import SANDBOX, listed
 from support.images import build_image, program_files
-from support.plain import inspect
+from support.plain import docker, inspect
 from support.scenes import AT_ONCE, MEMORY, recalled, remember
 from support.unprivileged import become
 
@@ -162,6 +162,23 @@ def test_a_transaction_that_is_half_written_is_not_in_the_copy(lifeboat, box, le
     assert commits_in(result["backup"], "/data/a.db", tmp_path / "out") == 1
 
 
+@pytest.mark.parametrize("ledger", ["memory"], indirect=True)
+def test_nor_is_one_with_no_journal_file_taken_for_sound(lifeboat, box, ledger, tmp_path):
+    box.run("--network=none", ledger.mount)
+    ledger.connection.executescript(f"{TRANSFER} PRAGMA cache_size=2; BEGIN; UPDATE accounts SET money = 99;")
+    assert how(save(lifeboat))[:2] == ("unproven", "unproven")
+    ledger.connection.execute("ROLLBACK")
+    assert (how(result := save(lifeboat))[0], commits_in(result["backup"], "/data/a.db", tmp_path / "out")) == (
+        "live",
+        1,
+    )
+
+
+def test_an_idle_database_needs_no_lock(unprivileged, box, ledger):
+    box.run("--network=none", ledger.mount)
+    assert how(save(unprivileged)) == ("live", "quiet", "ok")
+
+
 @pytest.mark.parametrize("ledger", ["wal"], indirect=True)
 def test_reading_a_database_is_no_change_and_writing_it_is(lifeboat, box, ledger):
     box.run("--network=none", ledger.mount)
@@ -172,12 +189,15 @@ def test_reading_a_database_is_no_change_and_writing_it_is(lifeboat, box, ledger
     assert save(lifeboat)["changed"]
 
 
-def test_a_damaged_database_is_saved_with_a_warning_and_never_displaces_a_sound_one(lifeboat, box, ledger):
+@pytest.mark.parametrize("is_stopped", [False, True], ids=["a page, live", "the schema, cold"])
+def test_a_damaged_database_is_saved_with_a_warning_and_never_displaces_a_sound_one(lifeboat, box, ledger, is_stopped):
     box.run("--network=none", ledger.mount)
-    good = save(lifeboat)["backup"]["id"]
-    with open(ledger.folder / "a.db", "r+b") as file:
-        file.seek(4096)
-        file.write(b"\xff" * 4096)
+    good, content = save(lifeboat)["backup"]["id"], (ledger.folder / "a.db").read_bytes()
+    if is_stopped:
+        docker("kill", box.name)
+        (ledger.folder / "a.db").write_bytes(content.replace(b"CREATE TABLE", b"CREATE TEBLA"))
+    else:
+        (ledger.folder / "a.db").write_bytes(content[:4096] + b"\xff" * 4096 + content[8192:])
     result = save(lifeboat, keep=1)
     assert (how(result)[2], "integrity check" in result.warned) == ("damaged", True)
     assert listed(lifeboat) == [result["backup"]["id"], good]
@@ -195,6 +215,9 @@ def test_a_cold_backup_stops_the_container_only_for_a_changed_state(lifeboat, bo
     assert (done.verbs, done["backup"]["consistency"], box.outline()) == (planned.verbs, "cold", before)
     proxy.requests.clear()
     assert (lifeboat.ok("sandbox_backup", **cold)["changed"], proxy.changes) == (False, [])
+    box.remove()
+    lifeboat.ok("sandbox_restore", create=True, health=AT_ONCE)
+    assert inspect(box.name)["HostConfig"]["RestartPolicy"]["Name"] == "always"
 
 
 def test_a_sandbox_is_stopped_only_for_a_cold_backup_and_only_by_openshell(nemo, running, gateway, proxy):

@@ -58,6 +58,8 @@ def test_and_so_does_a_server_over_sftp(lifeboat, box, store, tmp_path):
     # While the server is away, the backup is still made, and the store's own can be restored.
     box.sh("echo second > /sandbox/a.md")
     second = lifeboat.fails("restic-failed", "sandbox_backup", **SANDBOX)["backup"]
+    lifeboat.fails("restic-failed", "sandbox_restore", container_id=box.id, before="2999-01-01")
+    lifeboat.fails("restic-failed", "sandbox_drill", from_restic=True)
     assert "only the store was searched" in restore(lifeboat, box, backup_id=first["id"]).warned
 
     (tmp_path / "again").mkdir()
@@ -86,15 +88,64 @@ def test_retention_there_has_its_own_rules_and_spares_labels_and_other_snapshots
 
 @rarely
 def test_b16_a_host_that_lost_its_store_with_its_state_does_not_rotate_restics_copy_away(
-    lifeboat, box, store, repository
+    lifeboat, box, store, repository, tmp_path
 ):
     box.sh("head -c 200000 /dev/urandom > /sandbox/blob")
     good = remember_and_save(lifeboat, box, "memory", keep=1)["id"]
     box.sh("rm /sandbox/blob")
     shutil.rmtree(store)
-    assert good in lifeboat.ok("sandbox_backup", keep=1, **SANDBOX).warned
+    repository.option["executable"] = script(tmp_path / "busy", 'case "$*" in *--add=*) exit 1; esac; exec restic "$@"')
+    warned = lifeboat.ok("sandbox_backup", keep=1, **SANDBOX).warned
+    assert (good in warned, "could not apply retention" in warned) == (True, True)
+    del repository.option["executable"]
     last = remember_and_save(lifeboat, box, "empty", keep=1)["id"]
     assert repository.backup_ids() == [last, good]
+
+
+@rarely
+def test_a_label_outlives_the_store_and_an_id_is_removed_whoever_sent_it(lifeboat, box, store, repository):
+    golden = remember_and_save(lifeboat, box, "memory", label="golden")
+    shutil.rmtree(store)
+    assert remember_and_save(lifeboat, box, "empty", label="golden")["snapshot"] == golden["snapshot"]
+    repository.run("tag", "--add=keeper=another-host", golden["snapshot"])
+    assert not lifeboat.ok("sandbox_backup", state="absent", backup_id="golden")["changed"]
+    lifeboat.ok("sandbox_backup", state="absent", backup_id=golden["id"])
+    assert repository.backup_ids() == []
+
+
+@rarely
+def test_while_sending_fails_the_store_keeps_what_restic_should_and_restic_is_still_tidied(
+    lifeboat, box, repository, tmp_path
+):
+    repository.option["keep"] = 3
+    made = [remember_and_save(lifeboat, box, number, keep=1)["id"] for number in range(2)]
+    repository.option["executable"] = script(tmp_path / "full", 'case "$*" in *facts=*) exit 1; esac; exec restic "$@"')
+    for number in (2, 3):
+        box.sh(f"echo {number} > /sandbox/a.md")
+        made.append(lifeboat.fails("restic-failed", "sandbox_backup", keep=1, **SANDBOX)["backup"]["id"])
+    assert listed(lifeboat, restic=None) == [made[3], made[2], made[1]]
+    lifeboat.fails("restic-failed", "sandbox_backup", restic={**repository.option, "keep": 1}, **SANDBOX)
+    assert repository.backup_ids() == [made[1]]
+    del repository.option["executable"]
+    lifeboat.ok("sandbox_backup", keep=1, **SANDBOX)
+    assert (repository.backup_ids(), listed(lifeboat, restic=None)) == ([made[3], made[2], made[1]], [made[3]])
+
+
+@rarely
+def test_a_container_is_not_made_on_an_empty_host_folder(lifeboat, box, store, repository, tmp_path):
+    (source := tmp_path / "source").mkdir()
+    (source / "a.md").write_text("memory")
+    box.remove()
+    box.run("--network=none", f"--volume={source}:/data")
+    lifeboat.ok("sandbox_backup", paths=["/data"])
+    box.remove()
+    (source / "a.md").unlink()
+    shutil.rmtree(store)
+    hint = lifeboat.fails("bind-source-invalid", "sandbox_restore", create=True)["error"]["hint"]
+    subprocess.run(hint.split("`")[1].split(), cwd=tmp_path, env=repository.env, check=True)
+    subprocess.run(["tar", "-xf", tmp_path / "FOLDER/tree-1.tar", "-C", source, "--strip-components=1"], check=True)
+    lifeboat.ok("sandbox_restore", create=True, health=AT_ONCE)
+    assert box.sh("cat /data/a.md") == "memory"
 
 
 @rarely

@@ -78,15 +78,33 @@ def test_a_change_outside_the_state_paths_comes_back_on_request(lifeboat, box):
         assert box.sh("cat /etc/own.conf /etc/other.conf").split() == ["mine", "other"]
 
 
-def test_a_chosen_database_loses_the_log_of_a_later_time(lifeboat, box, tmp_path):
+@pytest.mark.parametrize(
+    ("saved", "chosen"),
+    [
+        (SANDBOX, {"only": ["/sandbox/a.db"]}),
+        ({"paths": ["/sandbox/a.db"]}, {}),
+        ({"excludes": ["*-wal", "*-shm", "*-notes"]}, {}),
+    ],
+    ids=["only", "paths", "excludes"],
+)
+def test_a_restored_database_loses_the_log_of_a_later_time(lifeboat, box, tmp_path, saved, chosen):
     box.run("--network=none")
     with contextlib.closing(sqlite3.connect(tmp_path / "a.db")) as database:
         database.execute("CREATE TABLE rows (token)")
     docker("cp", tmp_path / "a.db", f"{box.name}:/sandbox")
-    remember_and_save(lifeboat, box, "memory")
+    lifeboat.ok("sandbox_backup", **saved)
     box.sh("cd /sandbox; echo later | tee -a a.db a.db-wal a.db-shm a.db-notes")
-    with undone_afterwards(lifeboat, box, only=["/sandbox/a.db"]):
+    with undone_afterwards(lifeboat, box, **chosen) as result:
+        assert result["changes"]["removed"] == ["/sandbox/a.db-shm", "/sandbox/a.db-wal"]
         assert box.sh("cd /sandbox; ls a.db*").split() == ["a.db", "a.db-notes"]
+
+
+def test_a_restore_says_what_undoing_it_would_leave(lifeboat, box):
+    box.run("--network=none")
+    box.sh("mkdir /data")
+    lifeboat.ok("sandbox_backup", paths=["/data"])
+    box.sh("rmdir /data")
+    assert "would not remove what the container lacks now: /data" in restore(lifeboat, box).warned
 
 
 def test_a_chosen_restore_that_was_killed_is_finished_as_it_was_chosen(lifeboat, box, proxy, store):

@@ -44,6 +44,29 @@ def test_a_backup_stays_if_any_rule_keeps_it(lifeboat, box, rules, staying):
     assert not lifeboat.ok("sandbox_backup", **rules)["changed"]
 
 
+def test_a_call_with_no_rules_keeps_what_the_last_rules_would(lifeboat, box):
+    made = history(lifeboat, box)
+    lifeboat.ok("sandbox_backup", keep=1, keep_daily=30, keep_within="13h", **SANDBOX)
+    kept = [made[number] for number in (0, 1, 2, 4, 5, 6, 7)]
+    assert (remember_and_save(lifeboat, box, "by hand")["id"], *kept) == tuple(listed(lifeboat))
+    assert [remember_and_save(lifeboat, box, "fewer", keep=1)["id"]] == listed(lifeboat)
+    remember_and_save(lifeboat, box, "by hand again")
+    assert len(listed(lifeboat)) == 2
+
+
+def test_narrower_backups_do_not_rotate_the_last_full_one_away(lifeboat, box):
+    full = remember_and_save(lifeboat, box, "memory")["id"]
+    narrow = [remember_and_save(lifeboat, box, text, excludes=["*.db"], keep=1)["id"] for text in "ab"]
+    assert listed(lifeboat) == [narrow[1], full]
+
+
+def test_the_same_state_is_saved_again_only_for_other_settings(lifeboat, box):
+    for variable, is_new in (("A=1", True), ("A=1", False), ("A=2", True)):
+        box.remove()
+        box.run("--network=none", f"--env={variable}")
+        assert lifeboat.ok("sandbox_backup", outside_changes="ignore", **SANDBOX)["changed"] == is_new
+
+
 def test_a_rule_that_makes_no_sense_removes_nothing(lifeboat, box):
     made = history(lifeboat, box)
     for rules in ({"keep": 0}, {"keep_daily": -1}, {"keep_within": "14"}, {"keep_within": "2 months"}):

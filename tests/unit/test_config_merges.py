@@ -85,9 +85,9 @@ def test_only_allowed_keys_with_allowed_values_join_a_generated_file():
     ],
 )
 def test_a_marker_gives_way_to_the_value_in_its_place(saved, working, healed):
-    assert json.loads(markers.healed("/a.json", json.dumps(saved).encode(), json.dumps(working).encode())) == healed
+    assert json.loads(markers.healed("/a.json", json.dumps(saved).encode(), json.dumps(working).encode())[0]) == healed
 
 
 def test_a_file_that_cannot_be_matched_up_stays_as_it_works():
     working = b'// a comment\n{"key": "works"}'
-    assert markers.healed("/a.json", json.dumps({"key": MARKER}).encode(), working) == working
+    assert markers.healed("/a.json", json.dumps({"key": MARKER}).encode(), working) == (working, False)

@@ -39,3 +39,14 @@ def test_each_module_gets_its_own_options_and_an_entry_wins():
 def test_mistakes_are_named(sandboxes, options, complaint):
     with pytest.raises(AnsibleFilterError, match=complaint):
         targets(sandboxes, **options)
+
+
+def test_each_kind_of_work_has_its_own_scope():
+    (target,) = targets(None, ["a"], options={"backup_scope": "declared", "restore_scope": "auto"})
+    assert [target[call].get("scope") for call in ("backup", "restore", "sandbox_recreate")] == [
+        "declared",
+        "auto",
+        None,
+    ]
+    with pytest.raises(AnsibleFilterError, match="unknown key scope"):
+        targets(None, ["a"], options={"scope": "declared"})

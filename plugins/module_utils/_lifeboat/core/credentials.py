@@ -7,23 +7,41 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from .text import REDACTED, redact
+from .text import REDACTED, may_hold_credential, redact
 
 _NAME_WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SECRET_WORD = re.compile(
     r"(?:\w*(?:token|secret|passw(?:or)?d|passphrase|credential|apikey|privatekey)|pass|pwd|key|auth|authorization"
     r"|bearer|cookie|jwt|pem|dsn|seed|mnemonic)s?"
 )
-_PLACEHOLDER = re.compile(r"(?:Bearer )?(?:openshell:resolve:env:\w+|unused|\[STRIPPED_BY_MIGRATION\]|)")
+_PLACEHOLDER = re.compile(r"(?:Bearer )?(?:<redacted>|openshell:resolve:env:\w+|unused|\[STRIPPED_BY_MIGRATION\]|)")
 # As in an environment, YAML, TOML, INI or commented JSON file.
 _SETTING = re.compile(r"""(\s*(?:[-#]\s*|export\s+|//\S{0,200}:)?["']?([\w.-]{1,100})["']?\s*[:=][ \t]*)(.*)""")
 _QUOTED_SETTING = re.compile(r"""(\\?"([\w.-]{1,100})\\?"\s?:\s?\\?")[^"]+""")
+# Anywhere in a line of code, markup or prose. Group `name` decides, and group `value` goes.
+_NAME = r"(?<![\w.-])(?P<name>[\w.-]{1,100})"
+_INLINE_SETTINGS = tuple(
+    re.compile(pattern)
+    for pattern in (
+        _NAME + r"""["']?(?:: ?\w{1,20})? {0,20}[:=] {0,20}(?P<q>\"{3}|\'{3})(?P<value>(?s:.{1,4000}?))(?P=q)""",
+        _NAME + r"""["']?(?:: ?\w{1,20})? {0,20}[:=] {0,20}(?P<q>["'`])(?P<value>[^\n]{1,4000}?)(?P=q)""",
+        r"<(?P<name>[\w:.-]{1,100})(?: [^<>]{0,200})?>(?P<value>[^<>]{1,4000})</",
+        r"\*\*(?P<name>[\w -]{1,60})(?::\*\*|\*\*:) {0,4}(?P<value>\S+)",
+        r"""\b(?:name|key): ?["']?(?P<name>[\w.-]{1,100})["']?,?\s{1,80}value: ?(?P<value>[^\n]+)""",
+    )
+)
+# Passwords by their place in a command.
+_ARGUMENTS = re.compile(
+    r"""(\bcurl\b[^\n]{0,300}? (?:-u ?|--user[ =])|\b(?:mysql\w*|mariadb|sshpass)\b[^\n]{0,300}? -p ?"""
+    r"""|\bmachine \S{1,200}\s{1,20}login \S{1,200}\s{1,20}password )(?:"[^"\n]*"|'[^'\n]*'|\S+)"""
+)
+_URL = re.compile(r"""(\bhttps?://[^\s/"'<>]{1,300}/)[^\s"'<>]+""")
 _SHORTEST_KNOWN = 8
 
 
 def is_secret_name(name: str) -> bool:
     words = [word.lower() for word in _NAME_WORDS.findall(name)]
-    return "public" not in words and any(map(_SECRET_WORD.fullmatch, words[-2:]))
+    return "public" not in words and any(map(_SECRET_WORD.fullmatch, words))
 
 
 class Cleaner:
@@ -40,9 +58,29 @@ class Cleaner:
     def text(self, text: str) -> str:
         for value in sorted((value for value in self.known if value in text), key=len, reverse=True):
             text = text.replace(value, REDACTED)
-        return redact(
-            _QUOTED_SETTING.sub(lambda found: found[1] + REDACTED if is_secret_name(found[2]) else found[0], text)
+        text = _QUOTED_SETTING.sub(lambda found: found[1] + REDACTED if is_secret_name(found[2]) else found[0], text)
+        text = _ARGUMENTS.sub(rf"\1{REDACTED}", redact(self._inline(text)))
+        return _URL.sub(lambda found: found[1] + REDACTED if may_hold_credential(found[0]) else found[0], text)
+
+    def _inline(self, text: str) -> str:
+        def cleaned(found: re.Match[str]) -> str:
+            if not is_secret_name(found["name"]) or _PLACEHOLDER.fullmatch(found["value"]):
+                return found[0]
+            self._learn_if_random(found["value"])
+            start, end = (place - found.start() for place in found.span("value"))
+            return found[0][:start] + REDACTED + found[0][end:]
+
+        for setting in _INLINE_SETTINGS:
+            text = setting.sub(cleaned, text)
+        return text
+
+    def variables(self, text: str) -> str:
+        """Of an environment file, only the names stay."""
+        lines = (
+            (found[1] + REDACTED if (found := _SETTING.fullmatch(line)) else REDACTED) if line.strip() else line
+            for line in text.split("\n")
         )
+        return self.text("\n".join(lines))
 
     def file(self, text: str) -> str:
         try:
@@ -53,7 +91,7 @@ class Cleaner:
                 else json.dumps(clean, indent=2) + "\n"
             )
         except (ValueError, RecursionError):
-            return self.text("\n".join(self._lines(redact_blocks(text).split("\n"))))
+            return self.text("\n".join(self._lines(self._inline(redact_blocks(text)).split("\n"))))
 
     def data(self, value: Any, *, is_secret: bool = False) -> Any:
         if isinstance(value, dict):

@@ -31,7 +31,7 @@ _SECRETS = tuple(
         rf"(?i)((?:{_LABEL}|{_WORD_START}pass)(?::\s*|\s+)[\"']?)(?![/~])(?=[^\s\"'0-9]{{0,64}}[0-9])[^\s\"']{{10,}}",
         rf"(){_WORD_START}(?:nvapi-|nvcf-|gh[pousr]_|github_pat_|sk-ant-|sk-proj-|glpat-|tvly-|gsk_)[\w-]{{10,}}",
         rf"(){_WORD_START}(?:lsv2_\w{{10,}}|x(?:ox[abps]|app)-[\w-]{{10,}}|A[KS]IA[A-Z0-9]{{16}})",
-        r"()(?<![\w-])(?:sk-[\w-]{20,}|pypi-AgE[\w-]{10,}|hf_[A-Za-z0-9]{20,})",
+        r"()(?<![\w-])(?:sk-[\w-]{20,}|pypi-AgE[\w-]{10,}|hf_[A-Za-z0-9]{20,}|AIza[\w-]{30,}|[rs]k_live_\w{16,})",
         rf"(){_WORD_START}eyJ[\w.-]{{19,}}",
         r"()\d{8,10}:[\w-]{35}(?![\w-])",
         rf"(){_WORD_START}[A-Za-z0-9]{{24,28}}\.[\w-]{{6}}\.[\w-]{{27,}}",

@@ -73,6 +73,17 @@ class Container:
         return next(by_id, None)
 
     @property
+    def makeup(self) -> list[Any]:
+        """What it runs, and with what. A clone has the same."""
+        config, host = self.raw.get("Config") or {}, self.raw.get("HostConfig") or {}
+        command = [config.get(key) or None for key in ("Cmd", "Entrypoint", "User", "WorkingDir")]
+        places = sorted(str(mount.get("Destination")) for mount in self.raw.get("Mounts") or ())
+        return [self.raw.get("Image"), sorted(config.get("Env") or ()), command, places, host.get("PortBindings") or {}]
+
+    def with_restart_policy(self, policy: dict[str, Any]) -> Container:
+        return Container({**self.raw, "HostConfig": {**self.raw["HostConfig"], "RestartPolicy": policy}})
+
+    @property
     def restart_policy(self) -> dict[str, Any]:
         policy = self.host_config.get("RestartPolicy") or {}
         return {**NO_RESTART, **policy} if policy.get("Name") else dict(NO_RESTART)

@@ -18,6 +18,7 @@ from ..state.tarstream import Entry
 from . import key_allowlist, openclaw_config
 from .declared import KEY_ALLOWLIST, OPENCLAW_CONFIG, Declared, StateFile
 
+NOTHING_DECLARED = "nothing-declared"
 _WAY_ROUND = "Mend that file, or choose the paths with `only`. `scope: all` puts back everything as it was saved."
 
 
@@ -36,7 +37,8 @@ class CarryOver:
             chosen += self._merge(file) if file.rules.get("merge") else self._copy(file)
         if not chosen:
             message = f"backup {backup.id} holds none of the state that this agent declares in {declared.config_dir}"
-            raise Failure(Code.RESTORE_CONFLICT, message, hint="Check that it is of this agent, or set `scope: all`.")
+            hint = "Check that it is of this agent, or set `scope: all`."
+            raise Failure(Code.RESTORE_CONFLICT, message, hint=hint, reason=NOTHING_DECLARED)
         self._scope = self._scope_of([*chosen, *self._emptied()])
 
     @property
@@ -99,7 +101,27 @@ def _merged_files(file: StateFile, saved: bytes, fresh: bytes) -> dict[str, byte
     if (result := openclaw_config.merged(theirs, ours)) == ours:
         return {file.path: fresh}
     text = json.dumps(result, indent=2, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
-    folder, _, name = file.path.rpartition("/")
-    # OpenClaw goes back to the last good file, and NemoClaw refuses to start it, unless these agree.
-    seal = f"{hashlib.sha256(text).hexdigest()}  {name}\n".encode()
-    return {file.path: text, f"{file.path}.last-good": text, f"{folder}/.config-hash": seal}
+    return {file.path: text, **_companions(file.path, text)}
+
+
+def _companions(path: str, config: bytes) -> dict[str, bytes]:
+    """OpenClaw goes back to the last good file, and NemoClaw refuses to start it, unless these agree."""
+    folder, _, name = path.rpartition("/")
+    seal = f"{hashlib.sha256(config).hexdigest()}  {name}\n".encode()
+    return {f"{path}.last-good": config, f"{folder}/.config-hash": seal}
+
+
+def with_companions(backup: Backup, declared: Declared, fs: Filesystem, parent: Path) -> Backup:
+    """For a backup that puts back OpenClaw's configuration, and not the files that must agree with it."""
+    scope, edits = backup.manifest.scope, {}
+    configs = (file.path for file in declared.files if file.rules.get("merge") == OPENCLAW_CONFIG)
+    for path in configs if scope.is_narrowed and not outside_of(scope.paths)(declared.config_dir) else ():
+        saved = selection.content_of(selection.saved_entry(backup, path))
+        if saved is None or saved == selection.content_of(selection.found_in(fs, path)):
+            continue
+        for other, content in _companions(path, saved).items():
+            if scope.is_excluded(other) and (now := selection.found_in(fs, other)) and now.info.isreg():
+                edits[other] = selection.with_content(now, other, content)
+    scope = scope.widened_by(edits)
+    edits = {path: entry for path, entry in edits.items() if not scope.is_excluded(path)}
+    return selection.narrowed(backup, scope, fs, parent, edits=edits) if edits else backup

@@ -18,11 +18,11 @@ def is_scanned(path: str) -> bool:
     return path.lower().endswith((".json", ".yaml", ".yml", ".env"))
 
 
-def healed(path: str, saved: bytes, working: bytes) -> bytes:
-    """If the two cannot be matched up, a file that holds a marker stays as it is now."""
+def healed(path: str, saved: bytes, working: bytes) -> tuple[bytes, bool]:
+    """What holds a marker and cannot be matched up stays as it is now. Also returns whether all of it was matched."""
     try:
         if path.lower().endswith(".env"):
-            return _healed_variables(saved.decode(), working.decode()).encode()
+            return _healed_variables(saved.decode(), working.decode()).encode(), True
         is_json = path.lower().endswith(".json")
         old, now = (json.loads(text) if is_json else manifests.parse_yaml(text) for text in (saved, working))
         result = _healed(old, now)
@@ -30,10 +30,20 @@ def healed(path: str, saved: bytes, working: bytes) -> bytes:
             # NemoClaw drops this section from every file.
             result.setdefault("gateway", now["gateway"])
         if result in (now, old):
-            return working if result == now else saved
-        return json.dumps(result, indent=2).encode() + b"\n" if is_json else manifests.as_yaml(result)
+            text = working if result == now else saved
+        else:
+            text = json.dumps(result, indent=2).encode() + b"\n" if is_json else manifests.as_yaml(result)
+        return text, _is_all_in(old, result)
     except (ValueError, RecursionError):
-        return working if MARKER.encode() in saved else saved
+        return (working, False) if MARKER.encode() in saved else (saved, True)
+
+
+def _is_all_in(old: Any, result: Any) -> bool:
+    if isinstance(old, dict) and isinstance(result, dict):
+        return all(key in result and _is_all_in(value, result[key]) for key, value in old.items())
+    if isinstance(old, list) and isinstance(result, list):
+        return len(old) == len(result) and all(map(_is_all_in, old, result))
+    return old == result or (isinstance(old, str) and MARKER in old)
 
 
 def _healed_variables(saved: str, working: str) -> str:

@@ -35,6 +35,8 @@ class Import:
         self._snapshot, self._fs, self._identity, self._top = snapshot, fs, identity, snapshot.config_dir
         # Files in which a marker had no working value to give way to.
         self.stripped: list[str] = []
+        # Files that keep more of the container's settings than the values that were stripped.
+        self.unmatched: list[str] = []
         with host_io(f"read {snapshot.folder}"):
             self._saved = dict(self._walk(snapshot.folder, self._top))
         chosen = [*snapshot.folders, *with_side_files(name for name in snapshot.files if self._has(name))]
@@ -117,7 +119,8 @@ class Import:
         if (content := selection.content_of(entry)) is None:
             return entry
         if (working := self._working.get(entry.path)) is not None:
-            content = markers.healed(entry.path, content, working)
+            content, is_matched = markers.healed(entry.path, content, working)
+            self.unmatched += [] if is_matched else [entry.path]
         if markers.MARKER.encode() in content:
             self.stripped.append(entry.path)
         return selection.with_content(entry, entry.path, content)

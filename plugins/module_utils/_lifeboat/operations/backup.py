@@ -2,62 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from ..core import times
 from ..core.errors import Code, Failure
 from ..core.retry import retry
 from ..engine.container import RUNNING, STOPPED, Container
-from ..recovery import health, outage, pruning, saving, settling, space, staging, transaction
+from ..recovery import health, outage, pruning, saving, settling, space, staging, standing_rules, transaction
 from ..recovery.discovery import Host
 from ..recovery.journal import SAVED
-from ..recovery.options import at_least
 from ..recovery.sandbox import Sandbox
 from ..recovery.sending import Sending
+from ..recovery.standing_rules import Given, Standing
 from ..state.backup import Backup, summary
 from ..state.capture import Capture
 from ..state.facts import Facts
 from ..state.layout import Layout
 from ..state.manifest import COLD, REGULAR, TRANSACTION, Manifest
-from ..state.retention import Rules
 from ..state.store import LATEST, check_label
 from .steps import driving, joined
 
 
-def rules_of(params: Mapping[str, Any]) -> tuple[Rules, Rules]:
-    """The store's, and restic's, which are the same where it has none of its own."""
-
-    def given(options: dict[str, Any]) -> dict[str, Any]:
-        least = {"keep": 1, "keep_daily": 0, "keep_weekly": 0}
-        rules = {name: at_least(least[name], options, name) for name in least if options.get(name) is not None}
-        within = options.get("keep_within")
-        return {**rules, **({} if within is None else {"keep_within": times.span(within, "keep_within")})}
-
-    local = Rules(**given(dict(params)))
-    return local, replace(local, **given(dict(params["restic"] or {})))
-
-
 def run(host: Host, params: dict[str, Any], *, discovered: bool = False) -> None:
-    (rules, remote_rules), label = rules_of(params), params["label"]
+    given, label = Given.checked(params), params["label"]
     if label is not None:
         check_label(label)
     if params["state"] == "present" and params["backup_id"]:
         raise Failure(Code.INVALID_INPUT, "backup_id only goes with `state: absent`; to name a backup, use `label`")
     sandbox = retry(lambda: host.sandbox(params["name"], discovered=discovered), saving.WHILE_UNREACHABLE)
-    results = host.report.results
-    results["backup"], before = None, [backup.id for backup in sandbox.store().all()]
+    host.report.results["backup"], before = None, [backup.id for backup in sandbox.store().all()]
     try:
         if params["state"] == "absent":
             _remove(sandbox, params["backup_id"] or label)
         elif sandbox.options.transaction_id:
             _save_for_transaction(sandbox)
         else:
-            planned = _Saving(sandbox, params).run(rules)
-            there = Sending(sandbox).run(remote_rules, planned) if sandbox.options.restic else {}
-            remote = there.get(results["backup"]["id"])
-            results["backup"]["snapshot"] = remote and remote.snapshots[0]
+            _Saving(sandbox, params).run(given)
     finally:
         _report_diff(sandbox, before)
 
@@ -85,30 +66,58 @@ class _Saving:
                 Code.INVALID_INPUT, "`scope: declared` takes the paths from the agent's manifest; omit `paths`"
             )
 
-    def run(self, rules: Rules) -> Facts | None:
-        """Returns the backup that check mode would have made."""
+    def run(self, given: Given) -> None:
         sandbox = self._sandbox
+        sending = Sending(sandbox) if sandbox.options.restic else None
+        is_label_new = self._label and not self._store.find(self._label)
+        labelled_there = sending.labelled(self._label) if sending and is_label_new else None
         # A live backup changes nothing that NemoClaw guards, and must work while NemoClaw's gates are shut.
         with sandbox.locked(claim=self._wants_cold):
-            if self._wants_cold:
-                settling.check_not_leased(sandbox)
-            # A cold one finishes what a cold one that was cut off has begun. Any other work is for `recover`.
-            if not (self._wants_cold and outage.is_only_a_stop(sandbox) and settling.settle(sandbox)):
-                settling.check_settled(sandbox)
-            pinned = (container for container in sandbox.owner.containers() if container.id == sandbox.options.pin)
-            container = next(pinned, None) or sandbox.container(sandbox.options.pin)
-            labelled = self._store.find(self._label) if self._label else None
-            try:
-                saved = labelled or self._save(container)
-            except Failure as failure:
-                if failure.code is Code.NO_SPACE:
-                    # Otherwise a lower `keep` could never make room, because retention comes after the backup.
-                    with sandbox.attempting("apply retention"):
-                        pruning.prune(sandbox, self._store, rules)
-                raise
-            facts = self._describe(saved)
-            pruning.prune(sandbox, self._store, rules, verified=None if labelled else facts)
-            return None if isinstance(saved, Backup) else facts
+            container = self._settled_container()
+            rules = standing_rules.settle(sandbox, self._store, given)
+            if labelled_there:
+                sandbox.report.results["backup"], verified = labelled_there.describe(), None
+            else:
+                verified = self._find_or_save(container, rules)
+            if not sending:
+                pruning.prune(sandbox, self._store, rules.store, verified=verified)
+                return
+        self._send(sending, rules, verified)
+
+    def _settled_container(self) -> Container:
+        sandbox = self._sandbox
+        if self._wants_cold:
+            settling.check_not_leased(sandbox)
+        # A cold one finishes what a cold one that was cut off has begun. Any other work is for `recover`.
+        if not (self._wants_cold and outage.is_only_a_stop(sandbox) and settling.settle(sandbox)):
+            settling.check_settled(sandbox)
+        pinned = (container for container in sandbox.owner.containers() if container.id == sandbox.options.pin)
+        return next(pinned, None) or sandbox.container(sandbox.options.pin)
+
+    def _find_or_save(self, container: Container, rules: Standing) -> Facts | None:
+        """Returns the backup if this call has verified it or, in check mode, would make it."""
+        if self._label and (labelled := self._store.find(self._label)):
+            self._describe(labelled)
+            return None
+        try:
+            return self._describe(self._save(container))
+        except Failure as failure:
+            if failure.code is Code.NO_SPACE:
+                # Otherwise a lower `keep` could never make room, because retention comes after the backup.
+                with self._sandbox.attempting("apply retention"):
+                    pruning.prune(self._sandbox, self._store, rules.store)
+            raise
+
+    def _send(self, sending: Sending, rules: Standing, verified: Facts | None) -> None:
+        sandbox, result = self._sandbox, self._sandbox.report.results["backup"]
+        # Until restic has them, the store also keeps the backups that restic's rules would.
+        keeping = rules.store | rules.restic
+        try:
+            remote = sending.run(rules.restic, None if result["id"] else verified).get(result["id"])
+            result["snapshot"], keeping = remote and remote.snapshots[0], rules.store
+        finally:
+            with sandbox.attempting("apply retention"), sandbox.locked(claim=False):
+                pruning.prune(sandbox, self._store, keeping, verified=verified)
 
     def _describe(self, saved: Backup | Manifest) -> Facts:
         sandbox, manifest = self._sandbox, saved.manifest if isinstance(saved, Backup) else saved
@@ -131,7 +140,7 @@ class _Saving:
             manifest = store.describe(capture := Capture(layout), REGULAR, self._label, None)
             manifest.to_json()
             newest = None if self._label else saving.newest(store)
-            if newest and saving.holds_state(newest, manifest, as_cold=self._wants_cold):
+            if newest and saving.holds_state(newest, manifest, container, as_cold=self._wants_cold):
                 return newest
             space.check_backup(sandbox, store, capture)
             if sandbox.report.check_mode:

@@ -22,7 +22,7 @@ def run(host: Host, params: dict[str, Any]) -> None:
     """It does not take the sandbox's lock, so that a long drill keeps no repair waiting."""
     sources, results, began = Sources(host.options, host.report, params["name"]), host.report.results, time.monotonic()
     results.update(backup=None, drill=None)
-    chosen = sources.choose(wish_of(params, or_other=True), None)
+    chosen = sources.choose(wish_of(params, or_other=True), None, needs_restic=params["from_restic"])
     if params["from_restic"]:
         if chosen.remote is None:
             raise Failure(Code.BACKUP_NOT_FOUND, f"restic does not have backup {chosen.id}")

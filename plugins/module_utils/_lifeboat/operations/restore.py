@@ -13,12 +13,13 @@ from ..core import paths
 from ..core.errors import Code, Failure
 from ..engine.container import RUNNING, Container
 from ..nemoclaw import snapshot_import, snapshots
+from ..nemoclaw.carry_over import NOTHING_DECLARED
 from ..recovery import arrival, health, outage, saving, settling, staging, transaction
 from ..recovery.discovery import Host
 from ..recovery.journal import RESTORED
 from ..recovery.sandbox import Sandbox
 from ..recovery.sources import Sources, wish_of
-from ..recovery.staging import ALL, AUTO, DECLARED
+from ..recovery.staging import AUTO, DECLARED
 from ..state import selection
 from ..state.backup import Backup
 from ..state.catalogue import Listed
@@ -148,15 +149,34 @@ class _InPlace:
 
     def _prepare(self, container: Container, source: Listed | snapshots.Snapshot, folder: Path) -> Backup:
         sandbox, files = self._sandbox, self._sandbox.files(container.id)
-        if not isinstance(source, Listed):
-            backup, is_declared = staging.imported(sandbox, source, files, folder / "source"), self._scope != ALL
-        else:
+        if isinstance(source, Listed):
             backup = self._open(source, folder)
-            is_upgrade = self._scope == AUTO and backup.manifest.image_id != container.image_id and not self._only
-            is_declared = self._scope == DECLARED or (is_upgrade and staging.declared_state(sandbox) is not None)
+        else:
+            backup = staging.imported(sandbox, source, files, folder / "source")
+        is_upgrade = backup.manifest.image_id != container.image_id
         if self._only:
-            return selection.of_paths(backup, self._only, files, folder)
-        return staging.carried_over(sandbox, backup, files, folder) if is_declared else backup
+            backup = selection.of_paths(backup, self._only, files, folder / "chosen")
+        elif self._scope == DECLARED or (self._scope == AUTO and not isinstance(source, Listed)):
+            return staging.carried_over(sandbox, backup, files, folder)
+        elif self._scope == AUTO and is_upgrade and staging.declared_state(sandbox):
+            try:
+                return staging.carried_over(sandbox, backup, files, folder)
+            except Failure as failure:
+                # Its owner chose to save other paths, and wants those back.
+                if failure.reason != NOTHING_DECLARED:
+                    raise
+        return staging.as_saved(sandbox, backup, files, folder)
+
+    def _hold_if_only_copy(self, source: Listed | snapshots.Snapshot) -> None:
+        """Later backups will lack what is left out now, and retention would soon remove the last that has it."""
+        sandbox, is_lossy = self._sandbox, any(each["reason"] == "undeclared" for each in self._results["left_out"])
+        if sandbox.report.check_mode or not (is_lossy and isinstance(source, Listed)):
+            return
+        if source.local and not source.local.held_because:
+            saving.hold(sandbox, sandbox.store(), source.local, staging.ONLY_COPY_OF_UNDECLARED)
+        elif source.remote and not (source.local or source.remote.is_held):
+            with sandbox.attempting(f"keep backup {source.id} from retention in restic"):
+                self._sources.offsite.hold(source.remote)
 
     def _staged(self, backup: Backup, folder: Path) -> tuple[Backup, str | None]:
         """Where a later run finds it, and its variant. That is None for one of the store's own as it stands."""
@@ -170,6 +190,7 @@ class _InPlace:
         sandbox = self._sandbox
         backup, variant = self._staged(self._prepare(container, source, folder), folder)
         sandbox.check_owner()
+        self._hold_if_only_copy(source)
         runs_again = sandbox.owner.run_state(container) == RUNNING and not sandbox.loses_agent_at_stop(container)
         if outage.restore(sandbox, container, backup, variant):
             saving.warn_of_losses(sandbox, backup.manifest)

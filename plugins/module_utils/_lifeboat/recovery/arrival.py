@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 
 from ..core.errors import Code, Failure
 from ..engine.client import Engine
@@ -32,6 +33,7 @@ def create_and_fill(sandbox: Sandbox, backup: Backup, variant: str | None) -> st
     engine, old, name = sandbox.engine, backup.container, f"{sandbox.name}-lifeboat-arriving"
     try:
         _check(sandbox, old)
+        _check_host_folders_are_filled(sandbox, backup)
         edits = Edits(image_for(engine, backup), old.config["Image"], empty_volumes=backup.empty_volumes)
         clone = Replacement(engine, old, edits)
     except (LookupError, TypeError, AttributeError) as error:
@@ -71,3 +73,14 @@ def _check(sandbox: Sandbox, old: Container) -> None:
         if mount["Type"] == BIND and not os.path.lexists(mount["Source"]):
             message = f"{mount['Source']}, which is mounted at {mount['Destination']}, is missing on the host"
             raise Failure(Code.BIND_SOURCE_INVALID, message)
+
+
+def _check_host_folders_are_filled(sandbox: Sandbox, backup: Backup) -> None:
+    """A bind mount is never written, and the container is about to be started."""
+    sources = {mount["Destination"]: mount["Source"] for mount in backup.container.mounts if mount["Type"] == BIND}
+    for part in (part for part in backup.manifest.parts if part.restored and part.entries > 1):
+        with suppress(OSError):
+            if part.top in sources and not os.listdir(sources[part.top]):
+                message = f"{sources[part.top]} is empty on this host, and held the state in {part.top}"
+                hint = f"Put its files there first. They are in {outage.place_of(sandbox, backup, part)}."
+                raise Failure(Code.BIND_SOURCE_INVALID, message, hint=hint)

@@ -6,12 +6,9 @@ import os
 
 from ..core.text import some_of
 from ..state.manifest import TRANSACTION
-from ..state.retention import Rules
-from . import pruning, saving, withheld
+from . import pruning, saving, staging, standing_rules, withheld
 from .journal import COMMITTED, Transaction
 from .sandbox import Sandbox
-
-_FOR_TRANSACTION_BACKUPS = Rules(keep=7)
 
 
 def end(sandbox: Sandbox, tx: Transaction, state: str, *, hold_because: str | None = None) -> None:
@@ -23,7 +20,7 @@ def end(sandbox: Sandbox, tx: Transaction, state: str, *, hold_because: str | No
         if manifest.outside and manifest.scope.outside_changes == "save":
             hold_because = f"it is the only copy of changes outside the state paths ({some_of(manifest.outside)})"
         if tx.only_declared:
-            hold_because = "it is the only copy of the state that the agent does not declare"
+            hold_because = staging.ONLY_COPY_OF_UNDECLARED
     if backup and hold_because:
         saving.hold(sandbox, store, backup, hold_because)
     tx.state = state
@@ -39,4 +36,4 @@ def end(sandbox: Sandbox, tx: Transaction, state: str, *, hold_because: str | No
             # The engine does not sync what is written into a container, which is about to be the only copy.
             os.sync()
             store.remove(backup)
-        pruning.prune(sandbox, store, _FOR_TRANSACTION_BACKUPS, (TRANSACTION,))
+        pruning.prune(sandbox, store, standing_rules.standing(sandbox, store).store, (TRANSACTION,))

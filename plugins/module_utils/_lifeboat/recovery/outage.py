@@ -12,9 +12,10 @@ from ..engine.container import RUNNING, STOPPED, Container
 from ..engine.filesystem import BIND, VOLUME, Filesystem, Mount
 from ..state.backup import Backup
 from ..state.layout import Layout
-from ..state.manifest import SAFETY
+from ..state.manifest import SAFETY, Part
 from ..state.restore import Restoration
 from ..state.scope import Scope
+from ..state.stray_logs import scope_with, stray_logs
 from ..state.upload import discard_image_reader
 from . import gpu_supply, preflight, run_state, saving, shielding, space
 from .journal import Outage
@@ -58,16 +59,18 @@ def restore(sandbox: Sandbox, container: Container, backup: Backup, variant: str
     backup.verify()
     files = preflight.check_restartable(sandbox, container)
     pending = _restorations(sandbox, files, backup)
-    _report_changes(sandbox, pending)
-    if not pending:
+    logs = stray_logs(files, backup)
+    _report_changes(sandbox, pending, logs)
+    if not (pending or logs):
         _remember(sandbox, restore_key(backup.id, variant), container.id)
         return False
     shielding.check_no_timer(sandbox)
     run_state.check_comes_back(sandbox, container)
     gpu_supply.check_before_stop(sandbox, container)
-    layout = Layout(files, _safety_scope(backup), lenient=True)
+    layout = Layout(files, scope_with(_safety_scope(backup), logs), lenient=True)
     space.check(sandbox, sandbox.store(), layout, for_recreate=False, restoring=pending)
-    _report_diff(sandbox, pending)
+    _report_diff(sandbox, pending, logs)
+    _warn_of_new_roots(sandbox, pending, layout.scope)
     if sandbox.act("restore", f"stop container {container.id}, save its state, and put backup {backup.id} in"):
         before = run_state.note(sandbox, container)
         outage = Outage(container.id, before, str(sandbox.options.store), backup.id, variant=variant)
@@ -89,12 +92,19 @@ def _safety_scope(backup: Backup) -> Scope:
     )
 
 
+def place_of(sandbox: Sandbox, backup: Backup, part: Part) -> str:
+    """What was staged for a restore is gone when that ends."""
+    if (own := sandbox.store().root / backup.manifest.identity.name / backup.id).is_dir():
+        return str(own / part.tar_file)
+    return f"{part.tar_file}, which `restic restore latest --tag id={backup.id} --target FOLDER` fetches"
+
+
 def _restorations(sandbox: Sandbox, files: Filesystem, backup: Backup) -> list[Restoration]:
     pending = []
     for part in backup.manifest.parts:
         mount = files.holder(part.root or "/")
         if part.restored and part.storage == BIND:
-            sandbox.warn(f"{part.root} is the host's own and is left alone; see {backup.folder / part.tar_file}")
+            sandbox.warn(f"{part.root} is the host's own and is left alone; see {place_of(sandbox, backup, part)}")
         elif part.restored:
             restoration = Restoration.of(files, backup, part)
             for text in restoration.warnings:
@@ -114,17 +124,25 @@ def _check_not_in_use(sandbox: Sandbox, mount: Mount, own_id: str) -> None:
         raise Failure(Code.RESTORE_CONFLICT, message, hint="Stop those containers, then run again.")
 
 
-def _report_changes(sandbox: Sandbox, pending: list[Restoration]) -> None:
+def _warn_of_new_roots(sandbox: Sandbox, pending: list[Restoration], safety: Scope) -> None:
+    """A safety copy has no way to say that a state path was absent."""
+    roots = [each.part.top for each in pending if each.part.top in each.lacking and each.part.top in safety.paths]
+    if roots:
+        sandbox.warn(f"undoing this restore would not remove what the container lacks now: {some_of(roots)}")
+
+
+def _report_changes(sandbox: Sandbox, pending: list[Restoration], logs: list[str]) -> None:
     found = {
         kind: sorted(path for restoration in pending for path in getattr(restoration, name))
         for kind, name in (("added", "lacking"), ("changed", "differing"), ("removed", "surplus"))
     }
+    found["removed"] = sorted([*found["removed"], *logs])
     shown = {kind: listed[:_MOST_LISTED] for kind, listed in found.items()}
     sandbox.report.results["changes"] = {**shown, "counts": {kind: len(listed) for kind, listed in found.items()}}
 
 
-def _report_diff(sandbox: Sandbox, pending: list[Restoration]) -> None:
-    before, after = {}, {}
+def _report_diff(sandbox: Sandbox, pending: list[Restoration], logs: list[str]) -> None:
+    before, after = dict.fromkeys(logs, "present"), {}
     for restoration in pending:
         for path in restoration.surplus[:_SHOWN_IN_DIFF]:
             before[path] = "present"
@@ -198,8 +216,14 @@ def _write(sandbox: Sandbox, outage: Outage, backup_id: str) -> None:
     store, is_staged = sandbox.store(outage.store), outage.variant is not None and backup_id == outage.backup_id
     backup = Backup(store.staged / backup_id) if is_staged else store.get(backup_id)
     backup.verify()
-    _keep_safe(sandbox, outage, _safety_scope(backup))
-    for restoration in _restorations(sandbox, sandbox.files(outage.container_id), backup):
+    files = sandbox.files(outage.container_id)
+    logs = stray_logs(files, backup)
+    _keep_safe(sandbox, outage, scope_with(_safety_scope(backup), logs))
+    restorations = _restorations(sandbox, files, backup)
+    for log in logs:
+        _check_at_rest(sandbox, outage)
+        files.remove(log)
+    for restoration in restorations:
         _check_at_rest(sandbox, outage)
         restoration.apply()
     _check_at_rest(sandbox, outage)

@@ -26,9 +26,8 @@ def prune(
     ordinary = [each for each in newest_first if each.kind in kinds and not each.label and each.id not in held]
     if not (surplus := retention.surplus(ordinary, rules)):
         return
-    good = retention.last_good(newest_first, lambda facts: facts is verified or own[facts.id].is_whole)
-    # With none that is whole, any of them may be the best there is.
-    for facts in surplus if good else ():
-        is_needed = facts is good or facts is verified or facts.id in sandbox.journal.backups_in_use
+    needed = retention.last_good(newest_first, lambda facts: facts is verified or own[facts.id].is_whole)
+    for facts in surplus:
+        is_needed = facts is verified or facts.id in needed or facts.id in sandbox.journal.backups_in_use
         if not is_needed and sandbox.act("remove-backup", facts.id):
             store.remove(own[facts.id])

@@ -8,6 +8,7 @@ from copy import deepcopy
 from ..core.errors import Code, Failure
 from ..core.retry import Policy, retry
 from ..core.text import some_of
+from ..engine.container import Container
 from ..engine.filesystem import LAYER, TMPFS, Filesystem
 from ..state.backup import Backup
 from ..state.databases import DAMAGED, UNPROVEN
@@ -45,10 +46,11 @@ def save(
     """Returns `unless_same_as` itself, and adds nothing, if that is whole and holds the same state."""
     transaction = sandbox.journal.transaction
 
-    def attempt() -> Manifest:
+    def attempt() -> tuple[Manifest, Container]:
         try:
             layout = Layout(sandbox.files(container_id), scope, lenient=kind == SAFETY)
-            return store.draft(layout, kind, label, transaction.id if transaction else None)
+            settings = _as_its_owner_set_it(sandbox, layout.fs.container)
+            return store.draft(layout, settings, kind, label, transaction.id if transaction else None), settings
         except Failure as failure:
             try:
                 store.clear_remains()
@@ -59,8 +61,8 @@ def save(
             raise
 
     with sandbox.showing("save"):
-        manifest = retry(attempt, WHILE_UNREACHABLE)
-    if unless_same_as and holds_state(unless_same_as, manifest, as_cold=as_cold):
+        manifest, settings = retry(attempt, WHILE_UNREACHABLE)
+    if unless_same_as and holds_state(unless_same_as, manifest, settings, as_cold=as_cold):
         store.clear_remains()
         return unless_same_as
     if kind == TRANSACTION:
@@ -72,14 +74,22 @@ def save(
     return store.publish(manifest)
 
 
-def holds_state(backup: Backup, manifest: Manifest, *, as_cold: bool = False) -> bool:
+def _as_its_owner_set_it(sandbox: Sandbox, container: Container) -> Container:
+    """While we keep it stopped, only the journal has its restart policy."""
+    tx, outage = sandbox.journal.transaction, sandbox.journal.outage
+    if tx and tx.old_id == container.id:
+        return container.with_restart_policy(tx.before.restart_policy)
+    return container.with_restart_policy(outage.before.restart_policy) if outage else container
+
+
+def holds_state(backup: Backup, manifest: Manifest, container: Container, *, as_cold: bool = False) -> bool:
     if not backup.is_readable or (as_cold and backup.manifest.consistency != COLD):
         return False
     saved = backup.manifest
-    return (saved.digest, saved.scope.selection[1:]) == (
-        manifest.digest,
-        manifest.scope.selection[1:],
-    ) and backup.is_whole
+    if (saved.digest, saved.scope.selection[1:]) != (manifest.digest, manifest.scope.selection[1:]):
+        return False
+    # A container that is made again from the backup must be today's.
+    return backup.is_whole and backup.container.makeup == container.makeup
 
 
 def newest(store: Store) -> Backup | None:

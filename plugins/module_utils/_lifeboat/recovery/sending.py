@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from dataclasses import replace
 
+from ..core.errors import Failure
 from ..host import lock
 from ..state import retention, shrink
 from ..state.backup import Backup
@@ -26,28 +28,37 @@ class Sending:
         whose = this_keeper(), self._sandbox.identity
         return {each.facts.id: each for each in remotes or () if (each.keeper, each.facts.identity) == whose}
 
+    def labelled(self, label: str) -> Remote | None:
+        """If restic cannot be asked, the sending will say so, after the backup is made."""
+        with suppress(Failure):
+            there = self._ours(self._offsite.all_if_there()).values()
+            return next((remote for remote in there if remote.facts.label == label), None)
+        return None
+
     def run(self, rules: Rules, planned: Facts | None) -> dict[str, Remote]:
         """`planned` is the backup that check mode did not make. Returns what restic then has, by ID."""
         sandbox = self._sandbox
-        with (
-            lock.hold(sandbox.folder / "restic.lock", f"the upload of {sandbox.name}")
-            if self._is_real
-            else nullcontext()
-        ):
+        upload_lock = lock.hold(sandbox.folder / "restic.lock", f"the upload of {sandbox.name}")
+        with upload_lock if self._is_real else nullcontext():
             if (remotes := self._offsite.all_if_there()) is None:
                 self._create()
             there = self._ours(remotes)
             here = {backup.id: backup for backup in sandbox.store().own() if backup.kind != SAFETY}
+            unsent = [*(backup.facts for backup in here.values() if backup.id not in there), *filter(None, [planned])]
             facts = {backup_id: remote.facts for backup_id, remote in there.items()}
-            facts.update({backup.id: backup.facts for backup in here.values()})
-            facts.update({planned.id: planned} if planned else {})
-            held = {backup.id for backup in here.values() if backup.held_because} | self._shrunk(there, facts, here)
+            facts.update({each.id: self._flagged_if_shrunk(each, there, here) for each in unsent})
+            held = {backup.id for backup in here.values() if backup.held_because}
             held |= {backup_id for backup_id, remote in there.items() if remote.is_held}
-            wanted = sorted(facts.keys() - there.keys() - _surplus(facts, held, rules))
-            sent = [backup_id for backup_id in wanted if self._send(here.get(backup_id))]
-            there = self._ours(self._offsite.all()) if sent and self._is_real else there
-            # Only now, and only by what restic really has.
-            self._tidy(there, held, _surplus({key: facts[key] for key in facts.keys() & {*there, *sent}}, held, rules))
+            held |= {each.shrunk_from for each in facts.values() if each.shrunk_from and each.shrunk_from not in here}
+            sent: list[str] = []
+            try:
+                for backup_id in sorted(facts.keys() - there.keys() - _surplus(facts, held, rules)):
+                    sent += [backup_id] if self._send(here.get(backup_id), facts[backup_id]) else []
+                there = self._ours(self._offsite.all()) if sent and self._is_real else there
+            finally:
+                # Only by what restic really has. Also after a failure, or lower rules could not free a full repository.
+                had = {backup_id: facts[backup_id] for backup_id in facts.keys() & {*there, *sent}}
+                self._tidy(there, held, _surplus(had, held, rules))
             return there
 
     def _create(self) -> None:
@@ -55,23 +66,23 @@ class Sending:
             self._offsite.create()
         self._sandbox.act("create-repository", "restic init")
 
-    def _shrunk(self, there: dict[str, Remote], facts: dict[str, Facts], here: dict[str, Backup]) -> set[str]:
+    def _flagged_if_shrunk(self, new: Facts, there: dict[str, Remote], here: dict[str, Backup]) -> Facts:
         """The store flags a shrink only against what it holds, and it may have been lost along with the state."""
-        if not there or max(there) in here:
-            return set()
-        old = facts[max(there)]
-        newer = (each for each in facts.values() if each.id > old.id)
-        if not any(shrink.has_halved((old.files, new.files), (old.bytes, new.bytes)) for new in newer):
-            return set()
+        alike = (remote.facts for remote in there.values() if remote.facts.selection == new.selection)
+        old = max(alike, key=lambda facts: facts.id, default=None)
+        if old is None or old.id in here or old.id > new.id or new.shrunk_from:
+            return new
+        if not shrink.has_halved((old.files, new.files), (old.bytes, new.bytes)):
+            return new
         self._sandbox.warn(f"the state has shrunk suddenly, so backup {old.id} is kept in restic until you remove it")
-        return {old.id}
+        return replace(new, shrunk_from=old.id, is_good=False)
 
-    def _send(self, backup: Backup | None) -> bool:
+    def _send(self, backup: Backup | None, facts: Facts) -> bool:
         if backup and not backup.is_whole:
             self._sandbox.warn(f"{backup.folder} is damaged, and is not sent to restic")
             return False
         if backup and self._is_real:
-            self._offsite.add(backup)
+            self._offsite.add(backup, facts)
         self._sandbox.act("send-backup", backup.id if backup else "the new one")
         return True
 
@@ -86,9 +97,11 @@ class Sending:
             self._forget([there[backup_id] for backup_id in sorted(surplus & there.keys())])
 
     def remove(self, reference: str) -> list[Remote]:
-        """By ID or label."""
-        there = self._ours(self._offsite.all_if_there()).values()
-        self._forget(found := [remote for remote in there if reference in (remote.facts.id, remote.facts.label)])
+        """As in the store, a label means one of this sandbox's, and an ID means that backup, whoever made it."""
+        remotes = self._offsite.all_if_there() or []
+        found = [remote for remote in remotes if remote.facts.id == reference]
+        found += [remote for remote in self._ours(remotes).values() if remote.facts.label == reference]
+        self._forget(found)
         return found
 
     def _forget(self, remotes: list[Remote]) -> None:
@@ -102,4 +115,4 @@ def _surplus(facts: dict[str, Facts], held: set[str], rules: Rules) -> set[str]:
     newest_first = [facts[backup_id] for backup_id in sorted(facts, reverse=True)]
     ordinary = [each for each in newest_first if not each.label and each.id not in held]
     good = retention.last_good(newest_first, lambda _facts: True)
-    return {each.id for each in retention.surplus(ordinary, rules) if each is not good}
+    return {each.id for each in retention.surplus(ordinary, rules) if each.id not in good}

@@ -42,12 +42,19 @@ class Sources:
     def remotes(self) -> list[Remote]:
         return (self.offsite.all_if_there() or []) if self._options.restic else []
 
-    def choose(self, wish: Wish, identity: Identity | None) -> Listed:
+    def choose(self, wish: Wish, identity: Identity | None, *, needs_restic: bool = False) -> Listed:
         self.shelf.check_reference(wish.reference)
         where = f"{self.shelf.folder}{', with the restic repository,' if self._options.restic else ''}"
         try:
             remotes = self.remotes()
         except Failure as unreachable:
+            if needs_restic:
+                raise
+            if wish.before:
+                unreachable.hint += (
+                    " It may have a backup nearer that time. To choose in the store alone, omit `restic`."
+                )
+                raise
             # A network that is down must not stand in the way of a backup that is right here.
             try:
                 chosen = catalogue.choose(catalogue.listed(self.shelf, []), wish, identity, where)

@@ -7,7 +7,7 @@ from pathlib import Path
 from ..core.errors import Code, Failure
 from ..core.text import some_of
 from ..engine.filesystem import Filesystem
-from ..nemoclaw.carry_over import CarryOver
+from ..nemoclaw.carry_over import CarryOver, with_companions
 from ..nemoclaw.declared import Declared, declared_by
 from ..nemoclaw.snapshot_import import Import
 from ..nemoclaw.snapshots import Snapshot
@@ -16,6 +16,7 @@ from . import shielding
 from .sandbox import Sandbox
 
 AUTO, ALL, DECLARED = "auto", "all", "declared"
+ONLY_COPY_OF_UNDECLARED = "it is the only copy of the state that the agent does not declare"
 
 
 def declared_state(sandbox: Sandbox) -> Declared | None:
@@ -42,6 +43,11 @@ def carried_over(sandbox: Sandbox, backup: Backup, files: Filesystem, parent: Pa
     return carry_over.write(parent)
 
 
+def as_saved(sandbox: Sandbox, backup: Backup, files: Filesystem, parent: Path) -> Backup:
+    declared = declared_state(sandbox) if backup.manifest.scope.is_narrowed else None
+    return with_companions(backup, declared, files, parent) if declared else backup
+
+
 def imported(sandbox: Sandbox, snapshot: Snapshot, files: Filesystem, parent: Path) -> Backup:
     declared = require_declared(sandbox, "a snapshot of NemoClaw's")
     if sandbox.profile and (snapshot.agent, snapshot.config_dir) != (sandbox.profile.agent, declared.config_dir):
@@ -51,10 +57,13 @@ def imported(sandbox: Sandbox, snapshot: Snapshot, files: Filesystem, parent: Pa
     backup = reading.write(parent)
     missing = [f"{snapshot.config_dir}/{name}" for name in snapshot.failed]
     sandbox.report.results["left_out"] += [
-        {"path": path, "reason": "not-in-snapshot"} for path in missing + reading.kept
+        {"path": path, "reason": "not-in-snapshot"} for path in missing + reading.kept + reading.unmatched
     ]
     if missing:
         sandbox.warn(f"NemoClaw could not save these, and they are left as they are: {some_of(missing)}")
+    if reading.unmatched:
+        files_named = some_of(reading.unmatched)
+        sandbox.warn(f"what NemoClaw stripped has no match in the container, so its settings stay in {files_named}")
     if reading.stripped:
         sandbox.warn(
             f"NemoClaw stripped credentials that the container lacks too; enter them in {some_of(reading.stripped)}"

@@ -34,8 +34,10 @@ Index = dict[str, Item]
 
 
 class Backup:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, unwritten: Manifest | None = None) -> None:
         self.folder = folder
+        if unwritten:
+            self.manifest = unwritten
         self.id = folder.name
         self.kind = self.id.rpartition("-")[2]
         self._indexes: dict[str, Index] = {}

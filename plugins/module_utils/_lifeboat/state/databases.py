@@ -54,6 +54,10 @@ def is_database(head: bytes) -> bool:
     return head.startswith(_MAGIC)
 
 
+def uses_wal(head: bytes) -> bool:
+    return head[18:19] == b"\2"
+
+
 def owner_of(path: str) -> tuple[str, str]:
     """The database that this would be a side file of, and the suffix. For any other name, itself and ''."""
     if path.endswith(SIDE_FILES):
@@ -79,10 +83,20 @@ def check(folder: Path) -> str:
                     database.execute(f"PRAGMA {setting}")
                 return OK if database.execute(f"PRAGMA {pragma}(1)").fetchall() == [(b"ok",)] else DAMAGED
         except (sqlite3.Error, UnicodeError, MemoryError) as error:
-            # A schema that this SQLite cannot parse may be a later one's.
-            if "image is malformed" in str(error) or "not a database" in str(error):
+            if _shows_damage(error, folder / COPY):
                 return DAMAGED
     return UNCHECKED
+
+
+def _shows_damage(error: Exception, file: Path) -> bool:
+    if "malformed database schema" not in str(error):
+        return "image is malformed" in str(error) or "not a database" in str(error)
+    # A schema that this SQLite cannot load may be a later one's, or need the program's own functions.
+    with open(file, "rb") as database:
+        its_version = int.from_bytes(database.read(100)[96:], "big")
+    major, minor, patch = sqlite3.sqlite_version_info
+    is_foreign = any(words in str(error) for words in ("unsafe use", "no such function", "no such collation"))
+    return its_version <= major * 1_000_000 + minor * 1000 + patch and not is_foreign
 
 
 def _names_another_file(journal: Path) -> bool:

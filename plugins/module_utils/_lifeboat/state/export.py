@@ -23,10 +23,14 @@ from .tarstream import Entry
 # These hold little else, in shapes that no pattern knows.
 _OF_CREDENTIALS = re.compile(
     r"/(?:credentials?|secrets?|identity|devices|pairing|whatsapp|weixin|\.ssh|\.gnupg|\.aws|\.kube|openshell/auth)/"
-    r"|/(?:(?:chatgpt-)?auth(?:-profiles)?\.json|\.netrc|\.pgpass|\.git-credentials|\.htpasswd|g?shadow-?|id_\w+)$"
+    r"|/(?:(?:chatgpt-)?auth(?:-profiles)?\.json|\.netrc|\.pgpass|\.git-credentials|\.htpasswd|g?shadow-?|id_\w+)"
+    r"(?:\.(?:bak|old|orig|[0-9]+)|~)?$"
     r"|\.(?:key|pem|p12|pfx|jks|jwt|keystore)$",
     re.IGNORECASE,
 )
+_OF_VARIABLES = re.compile(r"\.env(?:\.[^/]*)?$")
+# A module or a note may be about tokens, and hold none.
+_CODE_AND_PROSE = re.compile(r"(?:.*\.)?(?:[cm]?js|tsx?|py|go|rs|sh|map|md|html|css)")
 _SETTINGS_SHOWN = ("Image", "Name", "Created", "State", "RestartCount", "Driver", "Platform", "Mounts")
 
 
@@ -73,7 +77,8 @@ class Export:
             reason = "database" if is_database else "too-large" if content_of(entry) is None else "binary"
             self.lists["not_inspected"].append({"path": path, "reason": reason})
             return None
-        if (clean := self._cleaner.file(text)) != text:
+        cleaning = self._cleaner.variables if _OF_VARIABLES.search(entry.path) else self._cleaner.file
+        if (clean := cleaning(text)) != text:
             self.lists["redacted"].append(path)
         return clean.encode(errors="replace")
 
@@ -106,7 +111,7 @@ class Export:
 def _is_credential(path: str) -> bool:
     name = path.rpartition("/")[2]
     stem, _, ending = name.lstrip(".").partition(".")
-    return bool(_OF_CREDENTIALS.search(path)) or (ending in ("", "txt", "json") and is_secret_name(stem))
+    return bool(_OF_CREDENTIALS.search(path)) or (is_secret_name(stem) and not _CODE_AND_PROSE.fullmatch(ending))
 
 
 def _text_of(entry: Entry) -> str | None:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 from dataclasses import dataclass
 from datetime import datetime, timezone
 
 from ..core import times
-from .databases import DAMAGED, UNPROVEN
+from .databases import OK, UNPROVEN
 from .manifest import Identity, Manifest
 
 
@@ -25,18 +27,21 @@ class Facts:
     bytes: int
     consistency: str
     shrunk_from: str | None
-    # Neither shrunk, nor with a database in doubt.
+    # Not shrunk, and each of its databases has passed a check.
     is_good: bool
+    # The same for backups that were asked to hold the same files.
+    selection: str
 
     @classmethod
     def of(cls, backup_id: str, manifest: Manifest) -> Facts:
-        is_damaged = any(database.check == DAMAGED for database in manifest.databases or ())
+        is_sound = all(database.check == OK for database in manifest.databases or ())
         same = ("label", "created", "identity", "host", "container_id", "image_id", "transaction_id", "digest")
         return cls(
             id=backup_id,
             files=sum(part.entries for part in manifest.parts),
             bytes=sum(part.bytes for part in manifest.parts),
-            is_good=not (is_damaged or manifest.shrunk_from or manifest.consistency == UNPROVEN),
+            is_good=is_sound and not manifest.shrunk_from and manifest.consistency != UNPROVEN,
+            selection=hashlib.sha256(json.dumps(manifest.scope.selection).encode()).hexdigest()[:16],
             **{name: getattr(manifest, name) for name in (*same, "consistency", "shrunk_from")},
         )
 

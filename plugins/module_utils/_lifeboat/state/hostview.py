@@ -66,14 +66,18 @@ class HostView:
         return layers if all(map(_can_list, layers)) else []
 
     @cached
-    def running_root(self) -> str | None:
+    def process(self) -> str | None:
         """The ID is looked for because an engine in a virtual machine names processes that are not this host's."""
         container = self._fs.container
         process = f"/proc/{container.raw['State'].get('Pid')}"
         with suppress(OSError):
-            if container.id.encode() in Path(process, "cgroup").read_bytes() and _can_list(f"{process}/root/"):
-                return f"{process}/root/"
+            if container.id.encode() in Path(process, "cgroup").read_bytes():
+                return process
         return None
+
+    @cached
+    def running_root(self) -> str | None:
+        return f"{self.process}/root/" if self.process and _can_list(f"{self.process}/root/") else None
 
     def _roots_of(self, mount: Mount) -> list[str]:
         if mount.path not in self._roots:

@@ -90,6 +90,7 @@ class LiveCopy:
     def _read_again(self) -> str | None:
         earlier, now = self._last, Reading()
         self._empty_folder()
+        had_no_writer = self._has_no_writer()
         # In this order, the journal is seen between two readings of the database, and the log after the later one.
         for suffix in (JOURNAL, "", WAL):
             self._spool(now, suffix)
@@ -98,12 +99,19 @@ class LiveCopy:
         if self._is_gone or not (earlier.is_whole and now.is_whole):
             return QUIET if self._is_gone else None
         same = {suffix for suffix in SUFFIXES if now.sum_of(suffix) == earlier.sum_of(suffix)}
-        if now.heads.get(JOURNAL, b"").startswith(JOURNAL_MAGIC) and JOURNAL not in same:
+        has_journal = now.heads.get(JOURNAL, b"").startswith(JOURNAL_MAGIC)
+        if has_journal and JOURNAL not in same:
             return None
         if {"", WAL} <= same:
-            return QUIET
+            # In the journal modes MEMORY and OFF, only its lock shows a writer that has paused half way.
+            return QUIET if has_journal or had_no_writer or databases.uses_wal(now.heads[""]) else None
         is_same_log = len(now.wal_header) == WAL_HEADER_BYTES and now.wal_header == earlier.wal_header
         return BY_LOG if is_same_log and now.wal_header == self._wal_header() else None
+
+    def _has_no_writer(self) -> bool:
+        with HostView(self._fs) as view, suppress(OSError):
+            return view.process is not None and not sqlite_locks.is_any_being_written()
+        return False
 
     def _spool(self, reading: Reading, suffix: str) -> None:
         spooled = self._folder / (COPY + suffix)

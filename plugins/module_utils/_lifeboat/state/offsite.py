@@ -44,7 +44,8 @@ class Remote:
 
     def describe(self) -> dict[str, Any]:
         """What only the manifest holds is null."""
-        shown = {name: value for name, value in vars(self.facts).items() if name not in ("identity", "is_good")}
+        hidden = ("identity", "is_good", "selection")
+        shown = {name: value for name, value in vars(self.facts).items() if name not in hidden}
         unknown = dict.fromkeys(
             ("path", "paths", "outside_changes", "skipped", "databases", "not_carried", "not_checked")
         )
@@ -85,8 +86,7 @@ class Offsite:
             if self.all_if_there() is None:
                 raise failure
 
-    def add(self, backup: Backup) -> None:
-        facts = backup.facts
+    def add(self, backup: Backup, facts: Facts) -> None:
         packed = base64.urlsafe_b64encode(json.dumps(asdict(facts)).encode()).decode()
         tags = [*self._tags, f"id={backup.id}", f"keeper={this_keeper()}", f"facts={packed}"]
         words = [f"--tag={tag}" for tag in (*tags, *([_HELD] if backup.held_because else []))]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from datetime import datetime
 
 from .facts import Facts
@@ -13,17 +13,21 @@ from .facts import Facts
 class Rules:
     """A backup stays if any of these keeps it."""
 
-    keep: int
+    keep: int = 7
     keep_within: float = 0
     keep_daily: int = 0
     keep_weekly: int = 0
+
+    def __or__(self, other: Rules) -> Rules:
+        """These keep all that either would."""
+        return Rules(*map(max, astuple(self), astuple(other)))
 
 
 def surplus(backups: Sequence[Facts], rules: Rules) -> list[Facts]:
     """Of those that retention may remove, newest first."""
     if not backups:
         return []
-    # Age counts back from the newest backup, so a host that slept for a month, or has a wrong date, loses nothing.
+    # Age counts back from the newest backup, so that time alone removes nothing.
     newest = backups[0].time
     kept = {backup.id for backup in backups[: rules.keep]}
     if rules.keep_within:
@@ -40,6 +44,12 @@ def _last_of_each(backups: Sequence[Facts], periods: int, period_of: Callable[[d
     return set(list(last.values())[:periods])
 
 
-def last_good(backups: Sequence[Facts], is_whole: Callable[[Facts], bool]) -> Facts | None:
-    """The newest that is whole and good or, if none is both, the newest that is whole."""
-    return next(filter(is_whole, sorted(backups, key=lambda backup: not backup.is_good)), None)
+def last_good(backups: Sequence[Facts], is_whole: Callable[[Facts], bool]) -> set[str]:
+    """Of each selection of files: the newest that is whole and good, or else the newest that is whole."""
+    kept = set()
+    for selection in {backup.selection for backup in backups}:
+        alike = sorted((each for each in backups if each.selection == selection), key=lambda each: not each.is_good)
+        best = next(filter(is_whole, alike), None) if len(alike) > 1 else None
+        # With none that is whole, any of them may be the best there is.
+        kept |= {backup.id for backup in ([best] if best else alike)}
+    return kept

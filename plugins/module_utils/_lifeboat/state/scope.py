@@ -110,7 +110,8 @@ class Scope:
         return replace(self, only=only, only_prefixes=prefixes, spared=tuple(sorted({*self.spared, *spared})))
 
     def widened_by(self, more: Iterable[str]) -> Scope:
-        return replace(self, only=tuple(sorted({*self.only, *filter(self.is_excluded, more)})))
+        more = filter(self.is_excluded, more) if self.is_narrowed else ()
+        return replace(self, only=tuple(sorted({*self.only, *more})))
 
     def is_scratch(self, path: str) -> bool:
         return bool(self._scratch.match(path))

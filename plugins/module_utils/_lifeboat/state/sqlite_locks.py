@@ -59,6 +59,13 @@ def _marks(database: int, wal: int | None) -> tuple[object, ...]:
     return status.st_size, status.st_mtime_ns, os.pread(database, 100, 0), header
 
 
+def is_any_being_written() -> bool:
+    """Whether some database on this host is under SQLite's exclusive lock. Any user can see that. Raises OSError."""
+    length, start = _SHARED
+    with open("/proc/locks") as table:
+        return any("WRITE" in row and row[-1] == str(start + length - 1) for row in map(str.split, table))
+
+
 def frames(root: str, path: bytes) -> Iterator[tuple[int, bytes]]:
     """Raises OSError."""
     *way, name = filter(None, path.split(b"/"))

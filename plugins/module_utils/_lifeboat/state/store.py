@@ -15,12 +15,13 @@ from ..core.durable import make_private_folder, sync_folder, synced_file
 from ..core.errors import Code, Failure, host_io
 from ..core.text import printable
 from ..core.times import FORM, is_time
+from ..engine.container import Container
 from ..host.account import nearest_existing
-from . import shrink
+from . import shrink, verification
 from .backup import HOLD_FILE, ID_PATTERN, MANIFEST_FILE, SETTINGS_FILE, Backup
 from .capture import Capture
 from .layout import Layout
-from .manifest import SAFETY, Identity, Manifest
+from .manifest import REGULAR, SAFETY, Identity, Manifest
 from .sink import SummedFolder
 
 LATEST = "latest"
@@ -124,7 +125,9 @@ class Store(Shelf):
             message = f"cannot remove the partial backup {self._partial}: {error}"
             raise Failure(Code.BACKUP_CLEANUP_FAILED, message) from error
 
-    def draft(self, layout: Layout, kind: str, label: str | None, transaction_id: str | None) -> Manifest:
+    def draft(
+        self, layout: Layout, settings: Container, kind: str, label: str | None, transaction_id: str | None
+    ) -> Manifest:
         """Write and verify a backup under a temporary name. `publish` or `clear_remains` must follow."""
         self.clear_remains()
         with host_io(f"write a backup in {self.folder}"):
@@ -132,7 +135,10 @@ class Store(Shelf):
             self.folder.chmod(0o700)
             files = SummedFolder(self._partial)
             manifest = self.describe(Capture(layout, files.open, self._partial / "spool"), kind, label, transaction_id)
-            files.add(SETTINGS_FILE, json.dumps(layout.fs.container.raw, indent=1).encode())
+            if kind == REGULAR:
+                # The other kinds are made in the middle of a repair, whose outage this would lengthen.
+                verification.check_those_at_rest(Backup(self._partial, unwritten=manifest))
+            files.add(SETTINGS_FILE, json.dumps(settings.raw, indent=1).encode())
             files.add(MANIFEST_FILE, manifest.to_json())
             files.seal()
         Backup(self._partial).verify()

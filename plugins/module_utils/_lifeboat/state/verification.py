@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from ..core.errors import Code, Failure
 from ..core.text import some_of
 from . import databases
 from .backup import Backup
-from .databases import COPY, DAMAGED, JOURNAL, WAL
+from .databases import AT_REST, COPY, DAMAGED, JOURNAL, WAL
 from .manifest import Part
 from .scratch import scratch_folder
 
@@ -29,6 +30,17 @@ def verify(backup: Backup, store: Path) -> dict[str, str]:
     if damaged := [path for path, verdict in verdicts.items() if verdict == DAMAGED]:
         raise Failure(Code.DATABASE_DAMAGED, f"in backup {backup.id}, the integrity check fails on {some_of(damaged)}")
     return verdicts
+
+
+def check_those_at_rest(draft: Backup) -> None:
+    """Notes each verdict in the manifest. A live copy was checked as it was made."""
+    due = {each.path: each for each in draft.manifest.databases or () if each.copy == AT_REST}
+    for part in draft.manifest.parts if due else ():
+        # With no room for a check, the backup is still wanted.
+        with suppress(Failure), scratch_folder(draft.folder) as scratch:
+            found = due.keys() & draft.index(part).keys()
+            for path, verdict in _check(draft, part, found, scratch).items() if found else ():
+                due[path].check = verdict
 
 
 def _check(backup: Backup, part: Part, found: set[str], scratch: Path) -> dict[str, str]:

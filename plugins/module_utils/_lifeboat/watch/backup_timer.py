@@ -9,9 +9,9 @@ from contextlib import suppress
 from ..core.errors import Code, Failure
 from ..core.report import Report
 from ..host import account, commands, systemd
-from ..operations.backup import rules_of
 from ..recovery.options import Options, check_name
 from ..recovery.sources import Sources
+from ..recovery.standing_rules import Given
 from . import units, user_side
 from .changes import Changes
 from .settings import Settings
@@ -49,7 +49,7 @@ def _check(settings: Settings, schedule: str, jitter: int) -> None:
         raise Failure(Code.INVALID_INPUT, "lifeboat_backup_jitter must be a number of seconds")
     settings.check_environment("lifeboat_backup_environment")
     for target in settings.targets:
-        rules_of(target)
+        Given.checked(target)
         options = Options.from_params(target)
         name = "any" if target["name"] is None else check_name(target["name"])
         if options.restic:
