@@ -53,6 +53,9 @@ releases:
           ``verify`` of ``sandbox_backup_info`` checks the same.
         - sandbox_restore - into another image of an agent, it restores only the state that the agent declares, unless
           ``scope`` is ``all``.
+        - sandbox_backup - an unchanged state is saved again if the container's image, command, variables, mounts or ports
+          have changed. Retention also keeps the last good backup of each choice of ``paths`` and ``excludes`` and, in a
+          call with no ``keep``, as many as the last call that had one, if that is more than 7.
         - Backups are written in format 2 and journals in format 3, which 0.2.0 refuses to touch. So upgrade every
           controller of a host together. Earlier formats are still read, and need no migration.
       minor_changes:

@@ -6,12 +6,13 @@ from contextlib import nullcontext, suppress
 from dataclasses import replace
 
 from ..core.errors import Failure
+from ..core.memo import cached
 from ..host import lock
 from ..state import retention, shrink
 from ..state.backup import Backup
 from ..state.facts import Facts
 from ..state.manifest import SAFETY
-from ..state.offsite import Remote, this_keeper
+from ..state.offsite import Offsite, Remote, this_keeper
 from ..state.retention import Rules
 from .sandbox import Sandbox
 from .sources import Sources
@@ -22,7 +23,11 @@ class Sending:
 
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox, self._is_real = sandbox, not sandbox.report.check_mode
-        self._offsite = Sources(sandbox.options, sandbox.report, sandbox.name).offsite
+
+    @cached
+    def _offsite(self) -> Offsite:
+        """Not sooner, so that a mistake in its settings costs no backup."""
+        return Sources(self._sandbox.options, self._sandbox.report, self._sandbox.name).offsite
 
     def _ours(self, remotes: list[Remote] | None) -> dict[str, Remote]:
         whose = this_keeper(), self._sandbox.identity
