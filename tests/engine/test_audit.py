@@ -7,6 +7,7 @@ import re
 import shutil
 import socket
 
+import pytest
 from support import steps
 from support.collection import Lifeboat, for_gateway, journal_folders
 from support.disks import fill, small_disk
@@ -103,6 +104,7 @@ def test_a_full_disk_does_not_fail_a_repair(lifeboat, box):
         assert not list(folder.glob(".*"))
 
 
+@pytest.mark.long
 def test_a_rebuild_waits_for_the_gpu_and_then_takes_the_trail_along(final_gateway, new_sandbox, store, proxy):
     sandbox = new_sandbox(final_gateway, started=True)
     nemo = for_gateway(final_gateway, store)

@@ -87,6 +87,7 @@ def test_a_sandbox_that_needs_a_repair_is_saved_and_not_repaired(nemo, sandbox, 
     assert "lifeboat.recovery.recover" in run.stdout
 
 
+@pytest.mark.long
 def test_the_timer_backs_up_by_itself_until_it_is_removed(lifeboat, box, store, tmp_path):
     box.run("--network=none")
     repository = Repository(tmp_path)

@@ -34,7 +34,7 @@ MATRIX = [
     ("nemoclaw", "recreate", "kill|error|lost-reply", "NEMOCLAW|^forward"),
     ("nemoclaw", "undo-after-kill", "kill-before", "NEMOCLAW"),
 ]
-SHARES = {"plain": 14, "openshell": 3, "networked": 1, "nemoclaw": 1}
+SHARES = {"plain": 10, "openshell": 2, "networked": 1, "nemoclaw": 1}
 CASES = [
     pytest.param(
         *(kind, scenario, fault, acts),

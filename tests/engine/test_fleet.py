@@ -29,6 +29,7 @@ def then_relay(act):
     return fault
 
 
+@pytest.mark.long
 def test_a3_a_laptop_that_is_asleep_or_falls_asleep_before_its_turn_is_no_canary(fleet, name, proxy):
     asleep, drowsy = fleet.add("asleep"), fleet.add("drowsy")
     untouched = [host.container(f"{name}-{host.name}", "crashed") for host in (asleep, drowsy)]
@@ -104,6 +105,7 @@ def test_a_lost_host_spends_the_budget(fleet, name, proxy, budget, last):
     assert (run.returncode, outcomes(report)) == (2, {"canary": "repaired", "lost": "needs_operator", "last": last})
 
 
+@pytest.mark.long
 def test_two_owners_on_one_host_are_each_served_as_themselves(fleet, name):
     host = fleet.add("shared")
     with temporary_user() as one, temporary_user() as other:

@@ -220,6 +220,7 @@ def test_a_cold_backup_stops_the_container_only_for_a_changed_state(lifeboat, bo
     assert inspect(box.name)["HostConfig"]["RestartPolicy"]["Name"] == "always"
 
 
+@pytest.mark.long
 def test_a_sandbox_is_stopped_only_for_a_cold_backup_and_only_by_openshell(nemo, running, gateway, proxy):
     (container,) = running.containers()
     remember(container)

@@ -164,6 +164,7 @@ def test_a_rebuild_that_could_not_be_exact_deletes_nothing(nemo, make, cli, fina
     assert (sandbox.containers(), no_rehearsal_is_left(final_gateway)) == ([old], True)
 
 
+@pytest.mark.long
 def test_someone_elses_sandbox_of_that_name_ends_the_rebuild_and_is_not_touched(
     nemo, make, cli, final_gateway, agent_image
 ):
@@ -214,7 +215,7 @@ def test_where_nemoclaw_would_not_accept_a_rebuild_the_commands_lead_through_nem
     assert (new != old, shell(new, f"cat {MEMORY_FILE}"), steps.phase(sandbox)) == (True, MEMORY, "Ready")
 
 
-@pytest.mark.sweep("killed-rebuilds", share=2)
+@pytest.mark.sweep("killed-rebuilds", share=1)
 @pytest.mark.parametrize(
     "moment", ["before-the-deletion", "after-the-deletion", "after-the-creation", "in-the-restore", "in-the-swap"]
 )
@@ -240,6 +241,7 @@ def test_a_rebuild_that_is_killed_is_given_up_or_finished(nemo, make, cli, proxy
         assert (result.code, recalled(sandbox.port)) == (None, MEMORY), result
 
 
+@pytest.mark.long
 def test_a_creation_that_fails_after_the_deletion_is_taken_up_by_the_next_run(nemo, make, cli):
     break_for_good(sandbox := make())
     cli.on(f"sandbox create --name={sandbox.name}", failure("no space left on device"))
@@ -248,6 +250,7 @@ def test_a_creation_that_fails_after_the_deletion_is_taken_up_by_the_next_run(ne
     assert (nemo.ok("sandbox_recover", health=AT_ONCE).verbs[0], recalled(sandbox.port)) == ("settle", MEMORY)
 
 
+@pytest.mark.long
 def test_a_recreate_needs_allow_rebuild_and_is_one_call(nemo, make, final_gateway):
     sandbox = make(started=False)
     (old,) = sandbox.containers()
@@ -262,6 +265,7 @@ def test_a_recreate_needs_allow_rebuild_and_is_one_call(nemo, make, final_gatewa
 
 
 @pytest.mark.parametrize("fault", ["workload-exits", "supervisor-exits"])
+@pytest.mark.long(share=1)
 def test_a_failed_replacement_is_undone_by_a_rebuild_if_it_must_be(nemo, make, client, image_tag, fault):
     sandbox = make()
     steps.forward(sandbox)
@@ -275,6 +279,7 @@ def test_a_failed_replacement_is_undone_by_a_rebuild_if_it_must_be(nemo, make, c
     assert recalled(sandbox.port) == MEMORY
 
 
+@pytest.mark.long
 def test_an_agent_restart_that_ends_the_sandbox_comes_after_a_backup(nemo, make):
     sandbox = make()
     fatal = '[ "$1" = probe ] || { kill $(pidof nemoclaw-start); sleep 5; }; echo GATEWAY_HEALTH_TIMEOUT >&2; exit 1'

@@ -15,7 +15,7 @@ from support.scenes import AT_ONCE, MEMORY, lose_agent, recalled, recap, succeed
 from support.sshd import ssh_host
 from support.waiting import wait_until
 
-rarely = pytest.mark.sweep("playbooks", share=3)
+rarely = pytest.mark.sweep("playbooks", share=1)
 
 
 @pytest.fixture
@@ -160,6 +160,7 @@ def test_an_installed_copy_recovers_a_sandbox(error_heals, nemo, sandbox, tmp_pa
     assert f"{tmp_path}/installed/ansible_collections/lifeboat/recovery/roles" in played.stdout
 
 
+@pytest.mark.long
 def test_f4_a_forward_started_over_ssh_outlives_the_connection(error_heals, nemo, sandbox, gateway, tmp_path):
     lose_agent(sandbox)
     name = nemo.options.pop("name")

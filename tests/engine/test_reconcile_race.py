@@ -1,10 +1,12 @@
 """The gateway's reconcile at the worst moment. Only the stand-in can be told when to do one."""
 
+import pytest
 from support import collection, steps
 from support.images import sandbox_image
 from support.standin.gateway import StandInGateway
 
 
+@pytest.mark.long
 def test_a_rollback_reaches_ready_although_a_reconcile_judges_the_dead_twin(
     client, agent_image, image_tag, name, proxy, tmp_path
 ):

@@ -140,6 +140,7 @@ def test_b7_outside_changes_can_be_refused_or_ignored(lifeboat, box, with_outsid
     assert not recreate(lifeboat, box, outside_changes="ignore", **with_outside_changes).get("warnings")
 
 
+@pytest.mark.long(share=1)
 def test_b18_a_host_folder_below_a_state_path_is_never_touched(lifeboat, box, paths, tmp_path):
     host = tmp_path / "host"
     host.mkdir()

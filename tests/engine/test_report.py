@@ -11,6 +11,7 @@ from support.plain import docker, inspect
 from support.reports import SCHEMA, at, error, host, report, sandbox
 
 
+@pytest.mark.long
 def test_the_command_that_status_suggests_repairs_the_sandbox(box, store, tmp_path):
     box.run()
     docker("kill", box.name)

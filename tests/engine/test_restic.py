@@ -50,6 +50,7 @@ def test_a_folder_holds_encrypted_backups_that_outlive_the_store(lifeboat, box, 
     assert ("backup" in log.read_text(), repository.password in log.read_text()) == (True, False)
 
 
+@pytest.mark.long
 def test_and_so_does_a_server_over_sftp(lifeboat, box, store, tmp_path):
     box.run("--network=none")
     with ssh_host(tmp_path, {}) as ssh:

@@ -131,7 +131,7 @@ def burrow(top, name, depth):
     os.close(folder)
 
 
-@pytest.mark.sweep("state-past-a-limit", share=3)
+@pytest.mark.sweep("state-past-a-limit", share=1)
 @pytest.mark.parametrize("user", ["root", "unprivileged"])
 @pytest.mark.parametrize("flags", [[], ["-v", "/sandbox"]], ids=["layer", "volume"])
 @pytest.mark.parametrize(

@@ -103,6 +103,7 @@ def test_a_commit_that_hangs_is_ended_and_not_tried_at_every_run(station, box, r
     assert "trying" not in station.said
 
 
+@pytest.mark.long
 def test_a4_a5_a_hanging_repository_stops_no_healing_and_a_second_run_reports_busy(station, box):
     with socket.create_server(("127.0.0.1", 0)) as server:
         url = f"http://reader:open%2Fsesame%40word@127.0.0.1:{server.getsockname()[1]}/lifeboat.git"
@@ -171,6 +172,7 @@ def test_a4_a_run_leaves_alone_a_sandbox_that_a_controller_is_working_on(station
     assert station.lifeboat.ok("sandbox_recreate", **pin, transaction_id=begun["id"])["changed"]
 
 
+@pytest.mark.long
 def test_a6_a_sandbox_that_fails_after_every_repair_is_given_up_on(station, box):
     backoff = {"delay": 0, "limit": 1}
     station.install(lifeboat_watch_backoff=backoff)

@@ -37,6 +37,7 @@ def own_engine(gateway, monkeypatch):
     engine.close()
 
 
+@pytest.mark.long
 def test_a_reboot_is_final_for_a_sandbox_unless_the_shutdown_unit_has_stopped_it(own_engine, name, store, tmp_path):
     image = sandbox_image(own_engine.client, "lifeboat-test-agent:own")
     with open_gateway(own_engine.client, tmp_path / "gateway", FINAL) as gateway:
@@ -118,6 +119,7 @@ def test_a_sandbox_whose_journal_is_unreadable_is_stopped_all_the_same(station, 
     assert (steps.phase(running), "until you run the playbook `start`" in station.log) == ("Stopped", True)
 
 
+@pytest.mark.long
 def test_a_forward_that_dies_comes_back_in_a_unit_of_its_own_and_one_that_was_stopped_does_not(station, running):
     lifeboat, (by_hand, by_module, extra) = station.lifeboat, sorted(free_port() for _ in range(3))
     serve_too(running, by_hand, by_module, extra)

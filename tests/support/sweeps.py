@@ -1,4 +1,4 @@
-"""Groups of cases that are too many for every run. A seeded share of each runs, or with --everything all."""
+"""Cases that are too many or too long for every run. A seeded share of them runs, or with --everything all."""
 
 import collections
 import random
@@ -8,11 +8,13 @@ import pytest
 
 def pytest_addoption(parser):
     parser.addoption("--everything", action="store_true", help="run every case of every sweep")
+    parser.addoption("--long", action="store_true", help="run every long test")
     parser.addoption("--seed", type=int, default=0, help="chooses the share of each sweep that runs")
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "sweep(group, share): only `share` of the group's cases run by default")
+    config.addinivalue_line("markers", "long(share=0): without --long, only `share` of the test's cases run")
 
 
 @pytest.hookimpl(trylast=True)
@@ -23,6 +25,8 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if mark := item.get_closest_marker("sweep"):
             groups[mark.args[0], mark.kwargs["share"]].append(item)
+        elif (mark := item.get_closest_marker("long")) and not config.option.long:
+            groups[item.nodeid.partition("[")[0], mark.kwargs.get("share", 0)].append(item)
     left_out = set()
     for (group, share), cases in groups.items():
         random.Random(f"{config.option.seed} {group}").shuffle(cases)

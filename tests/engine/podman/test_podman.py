@@ -113,6 +113,7 @@ def test_r9_an_option_of_docker_alone(podman, lifeboat, box, surroundings, examp
     check_three_recreates(podman, lifeboat, box, [example])
 
 
+@pytest.mark.long
 def test_r9_all_options_together(podman, lifeboat, box, surroundings):
     check_three_recreates(podman, lifeboat, box, surroundings.run_together(FROM_DOCKER))
 
