@@ -16,7 +16,8 @@ from support.images import sandbox_image
 def client():
     """The engine that the environment names. Without one the tests fail: a skip would pass for success."""
     try:
-        api = docker.APIClient(version="auto", **docker.utils.kwargs_from_env())
+        # Planting or removing 150,000 files can take minutes beside other tests.
+        api = docker.APIClient(version="auto", timeout=600, **docker.utils.kwargs_from_env())
     except docker.errors.DockerException as error:
         pytest.fail(f"these tests need a Docker engine (see DOCKER_HOST): {error}", pytrace=False)
     with api:
