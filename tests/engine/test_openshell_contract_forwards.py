@@ -107,4 +107,4 @@ class TestServiceForward:
         process = service_forward(sandbox)
         with sandbox.gateway.down():
             error = unwrapped(process.communicate(timeout=10)[1])
-        assert (process.returncode, "Connection refused (os error 111)" in error) == (1, True)
+        assert (process.returncode, "Connection refused (os error 111)" in error) == (1, True), error

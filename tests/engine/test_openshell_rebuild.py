@@ -250,6 +250,15 @@ def test_a_creation_that_fails_after_the_deletion_is_taken_up_by_the_next_run(ne
     assert (nemo.ok("sandbox_recover", health=AT_ONCE).verbs[0], recalled(sandbox.port)) == ("settle", MEMORY)
 
 
+def test_a_deletion_that_finds_the_sandbox_gone_does_not_end_the_rebuild(nemo, make, cli):
+    break_for_good(sandbox := make())
+    # The real gateway drops the record a moment after it has answered.
+    cli.on(f"sandbox delete {sandbox.name}", f"{REAL}; sleep 2; {failure('sandbox not found')}")
+    result = rebuild(nemo)
+    assert result.code is None, result["msg"]
+    assert recalled(sandbox.port) == MEMORY
+
+
 @pytest.mark.long
 def test_a_recreate_needs_allow_rebuild_and_is_one_call(nemo, make, final_gateway):
     sandbox = make(started=False)

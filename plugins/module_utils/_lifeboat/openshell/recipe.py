@@ -12,11 +12,13 @@ from ..core import typed
 from ..core.durable import replace_file
 from ..core.errors import Code, Failure, host_io
 from ..core.paths import is_within
+from ..core.retry import wait_until
 from ..core.text import redact
 from ..engine.container import Container
 from .containers import main_process
 from .gateway import Gateway
 
+_RECORD_LINGERS_SECONDS = 30
 # What the gateway gives every sandbox, as it is set up today.
 _GATEWAYS_MOUNTS = ("/etc/openshell", "/opt/openshell")
 _WORKLOADS_OWN = ("OPENSHELL_MAIN_PROCESS_SPEC", "OPENSHELL_USER_ENVIRONMENT", "OPENSHELL_OCI_IMAGE_USER")
@@ -164,7 +166,18 @@ def apply_rest(gateway: Gateway, name: str, recipe: Recipe) -> None:
 
 
 def delete(gateway: Gateway, name: str) -> None:
-    gateway.cli.must(f"delete sandbox {name}", "sandbox", "delete", name, seconds=3600)
+    """The record outlasts the call by a moment, in which the name is taken and another deletion may find nothing."""
+
+    def phase() -> str | None:
+        record = gateway.records().get(name)
+        return record.phase if record else None
+
+    try:
+        gateway.cli.must(f"delete sandbox {name}", "sandbox", "delete", name, seconds=3600)
+    except Failure:
+        if phase() is not None:
+            raise
+    wait_until(lambda: phase() != "Deleting", _RECORD_LINGERS_SECONDS)
 
 
 def differences(old: Container, new: Container) -> list[str]:
