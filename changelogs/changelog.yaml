@@ -97,6 +97,7 @@ releases:
           them only on its command line.
       bugfixes:
         - A stop or a creation that outlives a killed run no longer leaves the sandbox down, or with a second container.
+        - A rebuild no longer stops after the deletion when the gateway drops the old record a moment late.
         - A full disk no longer keeps the original down if the replacement has not run.
         - An error at the end of a restart or a restore no longer loses the restart policy.
         - What someone writes by starting a container in the middle of a restore is kept in a safety copy.
