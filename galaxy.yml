@@ -21,6 +21,7 @@ build_ignore:
   - "*.env"
   - "*.tar.gz"
   - "*__pycache__"
+  - benchmarks
   - dev
   - execution-environment.yml
   - local.yml
