@@ -1,0 +1,83 @@
+"""What every case needs: turns for the contenders, and Ansible tasks with a clock on them."""
+
+import collections
+import functools
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from support.collection import COLLECTIONS
+from support.images import build_image
+
+_HERE = Path(__file__).parent
+
+
+class Bench:
+    def __init__(self, client, folder, new_tag, rounds):
+        self.client, self.folder, self.new_tag, self._rounds = client, folder, new_tag, rounds
+        self.store, self.home = folder / "store", folder / "ansible"
+        self.collections = [COLLECTIONS]
+
+    @functools.cached_property
+    def image(self):
+        build_image(self.client, tag := self.new_tag("bench"))
+        return tag
+
+    def in_turns(self, rounds, *contenders, warm_up=True):
+        """Each contender returns its figures by name, and gets back a list for each. Who goes first alternates."""
+        samples = [collections.defaultdict(list) for _ in contenders]
+        for number in range(-warm_up, self._rounds or rounds):
+            for contender, kept in list(zip(contenders, samples))[:: -1 if number % 2 else 1]:
+                for name, figure in contender().items():
+                    kept[name] += [figure] * (number >= 0)
+        return samples
+
+    def empty_store(self):
+        shutil.rmtree(self.store, ignore_errors=True)
+
+    def environment(self):
+        paths = {"ANSIBLE_HOME": self.home, "ANSIBLE_REMOTE_TMP": self.folder / "remote"}
+        paths["ANSIBLE_COLLECTIONS_PATH"] = os.pathsep.join(map(str, self.collections))
+        inherited = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+        return {**inherited, **{name: str(path) for name, path in paths.items()}}
+
+    def tasks(self, *tasks, env=None, weigh=False):
+        """Run them in an `ansible-playbook` of their own. Returns the last one's result, and the figures."""
+        play, timed, peak = (self.folder / name for name in ("play.yml", "timed.json", "peak"))
+        python = f"{sys.executable} {_HERE / 'peak_memory.py'} {peak}" if weigh else sys.executable
+        heading = {"hosts": "all", "gather_facts": False, "vars": {"ansible_python_interpreter": python}}
+        play.write_text(json.dumps([{**heading, "tasks": tasks}], default=str))
+        clock = {"ANSIBLE_CALLBACK_PLUGINS": str(_HERE / "callbacks"), "STOPWATCH_FILE": str(timed)}
+        self.run(["ansible-playbook", "-i", "localhost,", "-c", "local", play], {**clock, **(env or {})})
+        figures = json.loads(timed.read_text())
+        return figures.pop("result"), {**figures, **({"peak": float(peak.read_text())} if weigh else {})}
+
+    def module(self, module, *, env=None, weigh=False, **options):
+        options = {"store": self.store, "nemoclaw_dir": self.folder / "no-nemoclaw", **options}
+        return self.tasks({f"lifeboat.recovery.{module}": options}, env=env, weigh=weigh)
+
+    def ping(self):
+        return self.tasks({"ansible.builtin.ping": {}})[1]
+
+    def script(self, script, *arguments, env=None):
+        return self.run(["bash", "-euo", "pipefail", "-c", script, "bash", *arguments], env)
+
+    def run(self, argv, env=None):
+        # So that nobody pays for writing out what the one before left in memory.
+        os.sync()
+        began = time.monotonic()
+        done = subprocess.run(
+            list(map(str, argv)),
+            env={**self.environment(), **(env or {})},
+            cwd=self.folder,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+        )
+        seconds = time.monotonic() - began
+        assert done.returncode == 0, done.stdout + done.stderr
+        return {"total": seconds}
