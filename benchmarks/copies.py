@@ -1,12 +1,8 @@
 """Backup, restore and recreate of a plain container, beside copying its files with no checks."""
 
 import shlex
-import subprocess
-import sys
-import zipfile
 
-from support.collection import CHECKOUT
-
+from benchmarks import community
 from benchmarks.figures import compared
 from benchmarks.workloads import AGENT_PORT, GIBIBYTE, TEN_MIB, with_outage, workload
 
@@ -20,9 +16,6 @@ docker cp - "$name-new:/" < state.tar
 docker start "$name-new"
 docker rm "$name"
 """
-# The community package is how community.docker is had where only Python packages can be installed.
-_COMMUNITY_PACKAGE = "ansible==12.3.0"
-_COMMUNITY = tuple(f"ansible_collections/community/{name}/" for name in ("docker", "library_inventory_filtering_v1"))
 
 
 def back_up(bench, box, shape, **how):
@@ -107,17 +100,5 @@ def small_recreate(bench):
             {module: {"name": box.name, "state": "absent"}},
         )[1]
 
-    bench.collections.append(_community_docker())
+    bench.collections.append(community.FOLDER)
     yield from _beside(bench, "Recreate with 10 MiB", TEN_MIB, by_tasks, 0.5)
-
-
-def _community_docker():
-    folder = CHECKOUT / ".ansible/bench"
-    if not (folder / _COMMUNITY[-1]).exists():
-        download = ["pip", "download", "--quiet", "--disable-pip-version-check", "--no-deps", "--dest", folder]
-        subprocess.run([sys.executable, "-m", *download, _COMMUNITY_PACKAGE], check=True)
-        (wheel,) = folder.glob("*.whl")
-        with zipfile.ZipFile(wheel) as archive:
-            archive.extractall(folder, [name for name in archive.namelist() if name.startswith(_COMMUNITY)])
-        wheel.unlink()
-    return folder

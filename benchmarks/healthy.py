@@ -29,10 +29,9 @@ def plain_host(bench):
         return _check(bench, 1, name=box.name, health=box.health)
 
     def first():
-        # A host of its own, so that forgetting does not slow the other contender.
         shutil.rmtree(bench.home)
-        figures = ours()
-        return figures
+        collection.forget_bytecode()
+        return ours()
 
     with workload(bench, Shape(200)) as box:
         warm, ping = bench.in_turns(15, ours, bench.ping)

@@ -12,3 +12,25 @@ action_groups:
     - sandbox_recover
     - sandbox_recreate
     - sandbox_restore
+plugin_routing:
+  modules:
+    sandbox:
+      action_plugin: lifeboat.recovery._prepacked
+    sandbox_backup:
+      action_plugin: lifeboat.recovery._prepacked
+    sandbox_backup_info:
+      action_plugin: lifeboat.recovery._prepacked
+    sandbox_drill:
+      action_plugin: lifeboat.recovery._prepacked
+    sandbox_export:
+      action_plugin: lifeboat.recovery._prepacked
+    sandbox_forward:
+      action_plugin: lifeboat.recovery._prepacked
+    sandbox_info:
+      action_plugin: lifeboat.recovery._prepacked
+    sandbox_recover:
+      action_plugin: lifeboat.recovery._prepacked
+    sandbox_recreate:
+      action_plugin: lifeboat.recovery._prepacked
+    sandbox_restore:
+      action_plugin: lifeboat.recovery._prepacked

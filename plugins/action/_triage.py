@@ -5,8 +5,8 @@
 
 from __future__ import annotations
 
-from ansible.plugins.action import normal
+from . import _prepacked
 
 
-class ActionModule(normal.ActionModule):  # type: ignore[misc]
+class ActionModule(_prepacked.ActionModule):
     pass

@@ -8,6 +8,7 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
+from . import _bytecode
 from ._lifeboat.core.concealed import quoted
 from ._lifeboat.core.errors import Code, Failure
 from ._lifeboat.core.report import Report
@@ -70,6 +71,8 @@ def run_module(operation: Operation, spec: Spec, *, read_only: bool = False, **r
         except Exception as error:
             failure = Failure.of(error)
             return _result(report, failure.for_sandbox(name) if (name := module.params["name"]) else failure)
+        if report.took_a_lock:
+            _bytecode.keep()
         return _result(report, None)
 
     try:

@@ -120,3 +120,8 @@ def forget(name):
     """Journals live in the user's home whatever the store is, so tests remove their own."""
     for folder in journal_folders(name):
         shutil.rmtree(folder)
+
+
+def forget_bytecode():
+    for file in JOURNALS.parent.glob("bytecode.*"):
+        file.unlink()

@@ -15,6 +15,8 @@ class Report:
     warnings: list[str] = field(default_factory=list)
     diffs: list[dict[str, Any]] = field(default_factory=list)
     results: dict[str, Any] = field(default_factory=dict)
+    # Until it has taken a sandbox's lock, a call has written nothing on the host.
+    took_a_lock: bool = False
 
     def act(self, sandbox: str, action: str, detail: str) -> bool:
         """Record a change before it is made, and say whether to really make it."""
@@ -30,6 +32,7 @@ class Report:
         self.actions += other.actions
         self.warnings += other.warnings
         self.diffs += other.diffs
+        self.took_a_lock |= other.took_a_lock
 
     def diff(self, sandbox: str, before: dict[str, Any], after: dict[str, Any]) -> None:
         self.diffs.append({"before_header": sandbox, "after_header": sandbox, "before": before, "after": after})

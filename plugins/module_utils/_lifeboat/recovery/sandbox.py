@@ -161,6 +161,7 @@ class Sandbox:
             self.load()
             return
         self._locks.enter_context(lock.hold(self.folder / "lock", self.name, self._patience()))
+        self.report.took_a_lock = True
         self.load()
         with host_io("take over the journal"):
             discard_draft(self.folder / JOURNAL_FILE)
