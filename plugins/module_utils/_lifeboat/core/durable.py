@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -38,10 +38,16 @@ def private_opener(path: str, flags: int) -> int:
 
 @contextmanager
 def synced_file(path: Path) -> Iterator[BinaryIO]:
-    with open(path, "wb", buffering=1 << 20, opener=private_opener) as file:
+    with open(path, "w+b", buffering=1 << 16, opener=private_opener) as file:
         yield file
         file.flush()
         os.fsync(file.fileno())
+
+
+def begin_to_write_out(file: BinaryIO, start: int, end: int) -> None:
+    """So that the sync has little left to do. On this advice Linux starts to write, and drops only clean pages."""
+    with suppress(OSError):
+        os.posix_fadvise(file.fileno(), start, end - start, os.POSIX_FADV_DONTNEED)
 
 
 def _draft_of(path: Path) -> Path:

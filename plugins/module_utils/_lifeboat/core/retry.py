@@ -36,7 +36,7 @@ class Policy:
 
 
 CLOCK = Clock()
-POLL = Policy(first_pause=0.05, longest_pause=1.0)
+POLL = Policy(first_pause=0.02, longest_pause=1.0)
 
 
 def _pauses(policy: Policy, deadline: float, clock: Clock) -> Iterator[float]:

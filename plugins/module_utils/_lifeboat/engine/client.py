@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from typing import Any
 
 from ..core.errors import Code, Failure
 from ..core.metered import Meter
-from ..core.retry import wait_until
+from ..core.retry import attempts, wait_until
 from .connection import Connection, translated
 from .container import PAUSED, STOPPED, Container
 from .exec_stream import ROOT_ENV, Stdout, read_output
@@ -29,11 +30,11 @@ class Output:
 
 
 class Engine:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, info: dict[str, Any] | None = None) -> None:
         self.connection = connection
         self._api = connection.api
         with translated(f"reach the engine at {connection.endpoint}"):
-            info = self._api.info()
+            info = info or self._api.info()
         # One engine has many socket paths, and old engines on a host share an ID. Its data folder is its own.
         self.root = str(info["DockerRootDir"])
         self.version = str(info["ServerVersion"])
@@ -42,6 +43,19 @@ class Engine:
         self.info: dict[str, Any] = info
         # Is told of the bytes that are copied out of a container, or into one.
         self.meter: Meter | None = None
+        # When this call last had a container made, renamed, started, stopped or removed, on the monotonic clock.
+        self.changed_at: float | None = None
+
+    def on_another_connection(self) -> Engine:
+        used = self.connection
+        return Engine(Connection(used.endpoint, used.stall_timeout, self._api.api_version), self.info)
+
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self.changed_at = time.monotonic()
 
     def inspect(self, container_id: str, seconds: float | None = None) -> Container | None:
         with self.connection.unless_missing(f"inspect container {container_id}"):
@@ -101,7 +115,7 @@ class Engine:
             return int(self.connection.request("GET", path, seconds=SILENT_WORK_SECONDS).json().get("SizeRw") or 0)
 
     def create(self, name: str, body: dict[str, Any], *, platform: str | None = None) -> str:
-        with translated(f"create container {name}"):
+        with self.changing(), translated(f"create container {name}"):
             # Filling a new volume from the image happens inside this call.
             reply = self.connection.request(
                 "POST",
@@ -114,7 +128,7 @@ class Engine:
 
     def create_with_libpod(self, body: dict[str, Any]) -> str:
         """Podman's Docker-compatible call takes only some of its settings."""
-        with translated(f"create container {body['name']}"):
+        with self.changing(), translated(f"create container {body['name']}"):
             reply = self.connection.request("POST", "/libpod/containers/create", json=body, seconds=SILENT_WORK_SECONDS)
             return str(reply.json()["Id"])
 
@@ -129,7 +143,7 @@ class Engine:
 
     def rename(self, container_id: str, name: str) -> None:
         if self.get(container_id).name != name:
-            with translated(f"rename container {container_id} to {name}"):
+            with self.changing(), translated(f"rename container {container_id} to {name}"):
                 self._api.rename(container_id, name)
 
     def set_restart_policy(self, container_id: str, policy: dict[str, Any]) -> None:
@@ -140,14 +154,14 @@ class Engine:
 
     def start(self, container_id: str) -> None:
         run_state = self.get(container_id).run_state
-        with translated(f"start container {container_id}"):
+        with self.changing(), translated(f"start container {container_id}"):
             if run_state == PAUSED:
                 self._api.unpause(container_id)
             elif run_state == STOPPED:
                 self._api.start(container_id)
 
     def pause(self, container_id: str) -> None:
-        with translated(f"pause container {container_id}"):
+        with self.changing(), translated(f"pause container {container_id}"):
             self._api.pause(container_id)
 
     def stop(self, container_id: str) -> None:
@@ -156,7 +170,7 @@ class Engine:
             return
         grace = container.config.get("StopTimeout") or 10
         seconds = grace + self.connection.stall_timeout if grace > 0 else SILENT_WORK_SECONDS
-        with translated(f"stop container {container_id}"):
+        with self.changing(), translated(f"stop container {container_id}"):
             if container.run_state == PAUSED:
                 # A frozen process cannot shut down cleanly.
                 self._api.unpause(container_id)
@@ -175,6 +189,7 @@ class Engine:
             self.connection.request("DELETE", path, seconds=SILENT_WORK_SECONDS)
         if not wait_until(lambda: self.inspect(container_id) is None, self.connection.stall_timeout):
             raise Failure(Code.ENGINE_REFUSED, f"container {container_id} is still there after its removal")
+        self.changed_at = time.monotonic()
 
     def run(
         self, container_id: str, argv: list[str], *, seconds: float, user: str = "", env: list[str] | None = None
@@ -186,10 +201,10 @@ class Engine:
         with self.connection.body(reply, doing, 1 << 16) as body:
             stdout, stderr = read_output(body, doing, seconds)
         with translated(doing):
-            if not wait_until(lambda: not self._api.exec_inspect(exec_id)["Running"], seconds):
-                raise Failure(Code.ENGINE_UNREACHABLE, f"cannot {doing}: it did not end in {seconds:g} s")
-            status = self._api.exec_inspect(exec_id)["ExitCode"]
-        return Output(status, stdout, stderr)
+            for _ in attempts(seconds=seconds):
+                if not (ended := self._api.exec_inspect(exec_id))["Running"]:
+                    return Output(ended["ExitCode"], stdout, stderr)
+        raise Failure(Code.ENGINE_UNREACHABLE, f"cannot {doing}: it did not end in {seconds:g} s")
 
     @contextmanager
     def output_as_root(self, container_id: str, argv: list[str]) -> Iterator[io.BufferedReader]:

@@ -99,6 +99,10 @@ class _Body(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         with translated(self._doing):
+            reply = getattr(self._response.raw, "_fp", None)
+            if isinstance(reply, http.client.HTTPResponse) and reply.chunked:
+                # urllib3 would copy every byte of an archive three times more.
+                return reply.readinto(buffer)
             block = self._response.raw.read(len(buffer))
         buffer[: len(block)] = block
         return len(block)
@@ -119,7 +123,7 @@ def _allow_streamed_uploads() -> None:
         socket_class.request_chunked = request_chunked
 
 
-def _client(endpoint: str, timeout: int) -> docker.APIClient:
+def _client(endpoint: str, timeout: int, api_version: str) -> docker.APIClient:
     class Client(docker.APIClient):
         def send(self, request: Any, **options: Any) -> requests.Response:
             """Every request passes here, the SDK's own too. Only the body of a stream that went well has no limit."""
@@ -135,7 +139,7 @@ def _client(endpoint: str, timeout: int) -> docker.APIClient:
             return response
 
     try:
-        return Client(base_url=endpoint, version="auto", timeout=timeout)
+        return Client(base_url=endpoint, version=api_version, timeout=timeout)
     except docker.errors.DockerException as error:
         # The SDK wraps whatever goes wrong while it asks for the version.
         if isinstance(error.__context__, Failure) and error.__context__.code is Code.LIMIT_EXCEEDED:
@@ -144,12 +148,12 @@ def _client(endpoint: str, timeout: int) -> docker.APIClient:
 
 
 class Connection:
-    def __init__(self, endpoint: str, stall_timeout: float) -> None:
+    def __init__(self, endpoint: str, stall_timeout: float, api_version: str = "auto") -> None:
         self.endpoint = endpoint
         self.stall_timeout = stall_timeout
         _allow_streamed_uploads()
         with translated(f"reach the engine at {endpoint}"):
-            self.api = _client(endpoint, int(stall_timeout))
+            self.api = _client(endpoint, int(stall_timeout), api_version)
         self.api.trust_env = False
         # Otherwise the engine compresses archives, which only costs time on a local socket.
         self.api.headers["Accept-Encoding"] = "identity"

@@ -7,6 +7,7 @@ import io
 import json
 import os
 import posixpath
+import sys
 import tarfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -164,10 +165,19 @@ class Filesystem:
         """How the writable layer differs from the image. Bytes that are not UTF-8 arrive as U+FFFD."""
         if self._podman and (found := self._podman.changes()) is not None:
             return found
+        changes: dict[str, int] = {}
+
+        def take(row: dict[str, Any]) -> None:
+            """One at a time, since a list of them takes four times the memory."""
+            changes[sys.intern(row["Path"])] = row["Kind"]
+
         with translated(f"list the changes of container {self.container.id}"):
             path = f"/containers/{self.container.id}/changes"
-            rows = self._connection.request("GET", path, seconds=SILENT_WORK_SECONDS).json()
-        return {row["Path"]: row["Kind"] for row in rows or []}
+            reply = self._connection.request("GET", path, seconds=SILENT_WORK_SECONDS)
+            rows = json.loads(reply.content.decode(errors="replace"), object_hook=take)
+        if rows is not None and (not isinstance(rows, list) or any(rows)):
+            raise Failure(Code.ENGINE_UNREACHABLE, f"the changes of container {self.container.id} are not a list")
+        return changes
 
     def read(self, path: str, buffer_size: int) -> io.BufferedReader | None:
         """A tar of the path, with names relative to its parent. It descends into mounts."""

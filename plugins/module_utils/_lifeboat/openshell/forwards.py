@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass, replace
+from functools import partial
 
 from ..core.errors import Code, Failure
 from ..core.retry import wait_until
@@ -46,8 +47,8 @@ def _address(text: str) -> tuple[str, int]:
 
 
 class Forwarder:
-    def __init__(self, gateway: Gateway, name: str, sandbox_id: str) -> None:
-        self.gateway, self.name, self._sandbox_id = gateway, name, sandbox_id
+    def __init__(self, gateway: Gateway, name: str, sandbox_id: str, *, may_share: bool = False) -> None:
+        self.gateway, self.name, self._sandbox_id, self._may_share = gateway, name, sandbox_id, may_share
 
     def running(self) -> dict[int, Forward]:
         """This user's processes that forward for this sandbox, listed or not."""
@@ -80,7 +81,9 @@ class Forwarder:
 
     def tracked(self) -> dict[int, Forward]:
         """Those that run, and those that only OpenShell's list remembers."""
-        rows = [row for row in listed_forwards(self.gateway) if row.sandbox == self.name]
+        ask = partial(listed_forwards, self.gateway)
+        listed = self.gateway.shared("forwards", ask) if self._may_share else ask()
+        rows = [row for row in listed if row.sandbox == self.name]
         found = self.running()
         for row in rows:
             forward = found.get(row.port)

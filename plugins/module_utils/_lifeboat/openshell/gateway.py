@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from ..core import bounded, typed
 from ..core.concealed import quoted
 from ..core.errors import Code, Failure
-from ..core.memo import cached
+from ..core.memo import Recent, cached
 from .cli import Cli, find_executable
 from .containers import port_of
 from .versions import Regime, Version
 
+T = TypeVar("T")
+
 _PAGE = 100
+# The gateway itself looks at its containers no more often.
+_FRESH_SECONDS = 2.0
 _THIS_HOST = ("127.0.0.1", "localhost", "::1")
 
 
@@ -49,6 +53,7 @@ class Installation:
 
     def __init__(self, given: str | None, workspace: str) -> None:
         self._given, self._workspace = given, workspace
+        self.recent = Recent(_FRESH_SECONDS)
 
     @cached
     def executable(self) -> str:
@@ -85,9 +90,13 @@ class Gateway:
     def registration(self) -> Registration | None:
         return self.installation.registrations.get(self.name)
 
+    def shared(self, question: str, ask: Callable[[], T]) -> T:
+        """Asked once for all the sandboxes that are looked at side by side. Never ask this way after a change."""
+        return self.installation.recent.get((self.name, question), ask)
+
     @cached
     def version(self) -> Version:
-        version, own = self._ask_version(), self.installation.version
+        version, own = self.shared("version", self._ask_version), self.installation.version
         # An old CLI cannot stop a sandbox, and a stop by the engine can be the end of one on a newer gateway.
         if own.regime is Regime.ENGINE_DRIVEN and version.regime is not Regime.ENGINE_DRIVEN:
             message = f"the OpenShell CLI is {own.text}, which cannot drive gateway {self.name} at {version.text}"
@@ -119,6 +128,9 @@ class Gateway:
             return {record.name: record for record in found}
         except (KeyError, TypeError, ValueError) as error:
             raise _unknown_shape("list sandboxes") from error
+
+    def recent_records(self) -> dict[str, Record]:
+        return self.shared("records", self.records)
 
     def _page(self, *arguments: str) -> Any:
         return self.cli.json("list sandboxes", "sandbox", "list", *arguments)

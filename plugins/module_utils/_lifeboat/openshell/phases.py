@@ -104,7 +104,9 @@ class Phases:
                 raise failure
 
     def _stop_through_gateway(self) -> None:
-        self._gateway.cli.must(f"stop sandbox {self._name}", "sandbox", "stop", self._name, seconds=30 + self._timeout)
+        doing = f"stop sandbox {self._name}"
+        with self._engine.changing():
+            self._gateway.cli.must(doing, "sandbox", "stop", self._name, seconds=30 + self._timeout)
         if (phase := self.current()) != "Stopped":
             raise Failure(Code.SANDBOX_NOT_READY, f"sandbox {self._name} is in phase {phase} after a stop")
 

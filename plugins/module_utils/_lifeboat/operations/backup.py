@@ -135,7 +135,8 @@ class _Saving:
         needs_stop, why = self._wants_cold and container.run_state != STOPPED, f"container {container.id}"
         store.check_writable()
         layout = retry(lambda: Layout(sandbox.files(container.id), scope), saving.WHILE_UNREACHABLE)
-        if needs_stop or sandbox.report.check_mode or not space.surely_fits(sandbox, store, layout):
+        is_in_doubt = needs_stop or sandbox.report.check_mode or not space.surely_fits(sandbox, store, layout)
+        if is_in_doubt:
             # A dry run, since an unchanged state needs neither room nor a stop.
             manifest = store.describe(capture := Capture(layout), REGULAR, self._label, None)
             manifest.to_json()
@@ -151,9 +152,8 @@ class _Saving:
         made: list[Backup] = []
 
         def save() -> None:
-            made.append(
-                saving.save_if_changed(sandbox, container.id, scope, why, self._label, as_cold=self._wants_cold)
-            )
+            how: dict[str, Any] = {"as_cold": self._wants_cold, "fresh": None if is_in_doubt else layout}
+            made.append(saving.save_if_changed(sandbox, container.id, scope, why, self._label, **how))
 
         self._while_stopped(container, save) if needs_stop else save()
         return made[0]

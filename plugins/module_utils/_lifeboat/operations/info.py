@@ -100,7 +100,7 @@ def _describe(
             found.fault = Failure(Code.SANDBOX_BUSY, f"another run is working on {name}, at the step {shown.step}")
             described["container_id"] = host.listed_container(sandbox)
         else:
-            found = diagnose(sandbox)
+            found = diagnose(sandbox, is_first=True)
         described.update(_transaction(sandbox, found), progress=_progress(sandbox, shown, described["history"]))
         if not (found.healthy or shown) and (objection := Brake(sandbox).objection(found)):
             found.fault, found.plan, found.may_pass, found.gateway_is_starting = objection, [], False, False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -75,11 +75,12 @@ class Diagnosis:
             self.failed(failure, layer)
 
 
-def diagnose(sandbox: Sandbox) -> Diagnosis:
+def diagnose(sandbox: Sandbox, *, is_first: bool = False) -> Diagnosis:
+    """The first of a call, before it has changed or waited for anything, may share listings with other sandboxes."""
     found, engine = Diagnosis(), sandbox.engine
     endpoint = engine.connection.endpoint
     found.passed("engine", f"{endpoint}, version {engine.version}", endpoint=endpoint, version=engine.version)
-    with found.noting_failure():
+    with found.noting_failure(), sandbox.owner.glancing() if is_first else nullcontext():
         _look(sandbox, found)
     if found.barrier:
         found.plan = []

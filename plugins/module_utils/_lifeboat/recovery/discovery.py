@@ -44,15 +44,18 @@ class Host:
         self.options, self.report = options, report
         self.openshell = Installation(options.openshell, options.workspace)
         self._records: dict[str, dict[str, Record] | Failure] = {}
+        self._met: Engine | None = None
 
     def aside(self) -> Host:
         """For one sandbox's work beside the others': it shares what was read, but no connection and no report."""
         other = Host(self.options, Report(check_mode=self.report.check_mode))
-        other.openshell, other._records = self.openshell, self._records
+        other.openshell, other._records, other._met = self.openshell, self._records, vars(self).get("engine")
         return other
 
     @cached
     def engine(self) -> Engine:
+        if self._met:
+            return self._met.on_another_connection()
         return Engine(Connection(find_endpoint(self.options.docker_host), self.options.stall_timeout))
 
     @cached
@@ -63,7 +66,7 @@ class Host:
         """As first seen in this call."""
         if gateway_name not in self._records:
             try:
-                self._records[gateway_name] = self.openshell.gateway(gateway_name).records()
+                self._records[gateway_name] = self.openshell.gateway(gateway_name).recent_records()
             except Failure as failure:
                 self._records[gateway_name] = failure
         if isinstance(found := self._records[gateway_name], Failure):

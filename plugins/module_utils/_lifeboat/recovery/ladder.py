@@ -48,7 +48,7 @@ def repair(sandbox: Sandbox, *, wake: bool, brake: Brake | None = None) -> bool:
         brake.check(diagnose(sandbox))
     if not gateway_repair.ensure(sandbox):
         return False
-    found = None if sandbox.journal.is_unsettled else diagnose(sandbox)
+    found = None if sandbox.journal.is_unsettled else diagnose(sandbox, is_first=not sandbox.report.actions)
     if found and (found.healthy or (found.stopped_on_purpose and not wake)):
         forwarding.remember(sandbox, found.forwards)
         return not found.healthy

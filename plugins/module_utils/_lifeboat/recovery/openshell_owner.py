@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 import re
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from ..core.errors import Code, Failure, Transient
 from ..core.memo import cached
@@ -51,6 +51,7 @@ class OpenShellOwner(Owner):
         self.sandbox_id = sandbox_id
         self._find_gateway = find_gateway
         self.warn: Callable[[str], None] = lambda _message: None
+        self._is_glancing = False
 
     @cached
     def _gateway(self) -> Gateway:
@@ -97,7 +98,18 @@ class OpenShellOwner(Owner):
         return self._phases.dead_end(self.phase())
 
     def phase(self) -> str:
-        return self._phases.current()
+        phases = self._phases
+        # A phase that calls for a repair must be fresh. Ready need not be, since a command that runs proves it.
+        seen = self._gateway.recent_records().get(self.name) if self._is_glancing else None
+        return "Ready" if seen and (seen.id, seen.phase) == (self.sandbox_id, "Ready") else phases.current()
+
+    @contextmanager
+    def glancing(self) -> Iterator[None]:
+        self._is_glancing = True
+        try:
+            yield
+        finally:
+            self._is_glancing = False
 
     def run_state(self, container: Container) -> str:
         return STOPPED if self.looks_stopped_on_purpose(container) else RUNNING
@@ -142,7 +154,8 @@ class OpenShellOwner(Owner):
 
     def absorb_swap(self) -> None:
         # A change that the gateway first saw after the start would read as the sandbox's own death.
-        time.sleep(ONE_POLL_SECONDS)
+        since = time.monotonic() - (self.engine.changed_at or time.monotonic())
+        time.sleep(max(0, ONE_POLL_SECONDS - since))
 
     def _exec(
         self, container_id: str, argv: list[str], seconds: float, repeat: Policy = _LOST_STATUS, stdin: str = ""
@@ -192,7 +205,7 @@ class OpenShellOwner(Owner):
         return output
 
     def forwarder(self) -> Forwarder:
-        return Forwarder(self._gateway, self.name, self.sandbox_id)
+        return Forwarder(self._gateway, self.name, self.sandbox_id, may_share=self._is_glancing)
 
     def _until_accepted(self, verb: str) -> list[list[str]]:
         with suppress(Failure):

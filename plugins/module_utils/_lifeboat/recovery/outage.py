@@ -74,8 +74,10 @@ def restore(sandbox: Sandbox, container: Container, backup: Backup, variant: str
     if sandbox.act("restore", f"stop container {container.id}, save its state, and put backup {backup.id} in"):
         before = run_state.note(sandbox, container)
         outage = Outage(container.id, before, str(sandbox.options.store), backup.id, variant=variant)
+        # They are of the running container, and take as much memory as those that are to come.
+        del pending, layout
         try:
-            _begin(sandbox, outage)
+            _begin(sandbox, outage, lambda: _overwrite(sandbox, outage, backup))
         finally:
             sandbox.report.results["safety_backup_id"] = outage.safety_id
     return True
@@ -206,15 +208,18 @@ def _start_again(sandbox: Sandbox, outage: Outage) -> None:
     _end(sandbox)
 
 
-def _overwrite(sandbox: Sandbox, outage: Outage) -> None:
+def _overwrite(sandbox: Sandbox, outage: Outage, opened: Backup | None = None) -> None:
     if outage.backup_id:
-        _write(sandbox, outage, outage.backup_id)
+        _write(sandbox, outage, opened or _stored(sandbox, outage, outage.backup_id))
         _remember(sandbox, restore_key(outage.backup_id, outage.variant), outage.container_id)
 
 
-def _write(sandbox: Sandbox, outage: Outage, backup_id: str) -> None:
+def _stored(sandbox: Sandbox, outage: Outage, backup_id: str) -> Backup:
     store, is_staged = sandbox.store(outage.store), outage.variant is not None and backup_id == outage.backup_id
-    backup = Backup(store.staged / backup_id) if is_staged else store.get(backup_id)
+    return Backup(store.staged / backup_id) if is_staged else store.get(backup_id)
+
+
+def _write(sandbox: Sandbox, outage: Outage, backup: Backup) -> None:
     backup.verify()
     files = sandbox.files(outage.container_id)
     logs = stray_logs(files, backup)
@@ -258,7 +263,7 @@ def _put_back(sandbox: Sandbox, outage: Outage, cause: Failure) -> None:
     try:
         sandbox.act("roll-back", f"put safety copy {outage.safety_id} back")
         run_state.take_down(sandbox, outage.container_id)
-        _write(sandbox, outage, outage.safety_id)
+        _write(sandbox, outage, _stored(sandbox, outage, outage.safety_id))
     except Failure as obstacle:
         message = f"{cause.message}; then putting the earlier state back failed: {obstacle.message}"
         hint = (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import socket
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +62,10 @@ class Owner:
 
     def phase(self) -> str | None:
         return None
+
+    def glancing(self) -> AbstractContextManager[None]:
+        """Within it, a listing that was just made for another sandbox may stand in for a new one."""
+        return nullcontext()
 
     def run_state(self, container: Container) -> str:
         """The state to return to after an outage."""

@@ -14,7 +14,7 @@ from ..state.backup import Backup
 from ..state.databases import DAMAGED, UNPROVEN
 from ..state.gaps import DELETIONS, HARD_LINKS, HOLES, XATTRS, Gaps
 from ..state.layout import Layout
-from ..state.manifest import COLD, REGULAR, SAFETY, TRANSACTION, Manifest
+from ..state.manifest import COLD, REGULAR, SAFETY, TRANSACTION, Manifest, Part
 from ..state.restore import Restoration
 from ..state.scope import Scope
 from ..state.shrink import HELD_FOR_SHRINK, shrunk_places
@@ -42,13 +42,17 @@ def save(
     label: str | None = None,
     unless_same_as: Backup | None = None,
     as_cold: bool = False,
+    fresh: Layout | None = None,
 ) -> Backup:
-    """Returns `unless_same_as` itself, and adds nothing, if that is whole and holds the same state."""
-    transaction = sandbox.journal.transaction
+    """Returns `unless_same_as` itself, and adds nothing, if that is whole and holds the same state.
+
+    A `fresh` layout, which nothing has been read from, serves for the first attempt.
+    """
+    transaction, unused = sandbox.journal.transaction, [fresh] if fresh else []
 
     def attempt() -> tuple[Manifest, Container]:
         try:
-            layout = Layout(sandbox.files(container_id), scope, lenient=kind == SAFETY)
+            layout = unused.pop() if unused else Layout(sandbox.files(container_id), scope, lenient=kind == SAFETY)
             settings = _as_its_owner_set_it(sandbox, layout.fs.container)
             return store.draft(layout, settings, kind, label, transaction.id if transaction else None), settings
         except Failure as failure:
@@ -97,11 +101,20 @@ def newest(store: Store) -> Backup | None:
 
 
 def save_if_changed(
-    sandbox: Sandbox, container_id: str, scope: Scope, why: str, label: str | None = None, *, as_cold: bool = False
+    sandbox: Sandbox,
+    container_id: str,
+    scope: Scope,
+    why: str,
+    label: str | None = None,
+    *,
+    as_cold: bool = False,
+    fresh: Layout | None = None,
 ) -> Backup:
     store = sandbox.store()
     previous = None if label else newest(store)
-    backup = save(sandbox, store, container_id, scope, REGULAR, label=label, unless_same_as=previous, as_cold=as_cold)
+    backup = save(
+        sandbox, store, container_id, scope, REGULAR, label=label, unless_same_as=previous, as_cold=as_cold, fresh=fresh
+    )
     if backup is not previous:
         sandbox.act("save", why)
     return backup
@@ -116,11 +129,20 @@ def save_before_risk(sandbox: Sandbox, container_id: str, scope: Scope, why: str
         sandbox.warn(f"its state is saved in {backup.folder}")
 
 
+def parts_to_fill(files: Filesystem, backup: Backup) -> list[Part]:
+    """Of a replacement. Its mounts are the original's, and are left alone."""
+    in_layer = (part for part in backup.manifest.parts if part.restored and part.storage == LAYER)
+    return [part for part in in_layer if files.can_write(part.top)]
+
+
 def fill_layer(files: Filesystem, backup: Backup) -> None:
-    """For a replacement. Its mounts are the original's, and are left alone."""
-    for part in backup.manifest.parts:
-        if part.restored and part.storage == LAYER and files.can_write(part.root or "/"):
+    for part in parts_to_fill(files, backup):
+        try:
             Restoration.of(files, backup, part).apply()
+        except Failure:
+            # Damage to the backup would be the cause.
+            backup.verify_part(part)
+            raise
 
 
 def saving_on_failure(sandbox: Sandbox, container_id: str, work: Callable[[], None]) -> None:

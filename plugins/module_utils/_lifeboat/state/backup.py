@@ -7,7 +7,8 @@ import json
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -18,6 +19,7 @@ from ..core.memo import cached
 from ..engine.container import Container
 from .claims import Outline, check_manifest
 from .facts import Facts
+from .index import Index
 from .item import Item
 from .manifest import FORMAT, Identity, Manifest, Part, check_size
 from .sink import SUMS_FILE
@@ -29,9 +31,6 @@ _MOST_SUMS_BYTES = 1 << 20
 _MOST_HOLD_BYTES = 4096
 _HEAD_BYTES = 16 << 10
 
-# In the order of the part's tar.
-Index = dict[str, Item]
-
 
 class Backup:
     def __init__(self, folder: Path, *, unwritten: Manifest | None = None) -> None:
@@ -41,6 +40,8 @@ class Backup:
         self.id = folder.name
         self.kind = self.id.rpartition("-")[2]
         self._indexes: dict[str, Index] = {}
+        # The large files that were found whole, and what would show a change to each.
+        self._whole: dict[str, tuple[int, ...]] = {}
 
     def _corrupt(self, name: str, why: str) -> Failure:
         return Failure(Code.BACKUP_CORRUPT, f"{self.folder / name} {why}")
@@ -77,13 +78,21 @@ class Backup:
     def _check_sum(self, name: str, content: bytes | None = None) -> None:
         if name not in self._sums:
             raise self._corrupt(SUMS_FILE, f"has no line for {name}")
-        checksum = hashlib.sha256(content or b"")
-        if content is None:
-            with self._open(name) as file:
-                while block := file.read(BLOCK_SIZE):
-                    checksum.update(block)
-        if checksum.hexdigest() != self._sums[name]:
+        found = self._sum_of_file(name) if content is None else hashlib.sha256(content).hexdigest()
+        if found != self._sums[name]:
             raise self._corrupt(name, f"does not match its checksum in {SUMS_FILE}")
+
+    def _sum_of_file(self, name: str) -> str:
+        with self._open(name) as file:
+            status, checksum = os.fstat(file.fileno()), hashlib.sha256()
+            state = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+            if self._whole.get(name) == state:
+                return self._sums[name]
+            while block := file.read(BLOCK_SIZE):
+                checksum.update(block)
+        if status.st_size > BLOCK_SIZE and checksum.hexdigest() == self._sums[name]:
+            self._whole[name] = state
+        return checksum.hexdigest()
 
     @contextmanager
     def _parsing(self, name: str) -> Iterator[None]:
@@ -166,27 +175,29 @@ class Backup:
         except Failure:
             return "held by hand"
 
-    def verify(self) -> None:
-        """Finds damage."""
+    def verify(self, *, but_content_of: Collection[Part] = ()) -> None:
+        """Finds damage. What this object has found whole, and has not changed since, is not read again."""
         for part in self.manifest.parts:
-            self.verify_part(part)
+            self.verify_part(part, content=part not in but_content_of)
         self._check_sum(SETTINGS_FILE, self._small_file(SETTINGS_FILE, limits.MANIFEST_BYTES))
 
-    def verify_part(self, part: Part) -> None:
+    def verify_part(self, part: Part, *, content: bool = True) -> None:
         self._check_index_size()
-        self._check_sum(part.tar_file)
+        if content:
+            self._check_sum(part.tar_file)
         self._check_sum(part.index_file)
 
     def audit(self) -> None:
-        """Finds forgery, which has valid checksums: every tar must hold exactly what its index says."""
-        for part in self.manifest.parts:
+        """Finds damage, and forgery, which has valid checksums: every tar must hold exactly what its index says."""
+        parts = self.manifest.parts
+        with ThreadPoolExecutor(1) as beside:
+            verified = beside.submit(self.verify)
             try:
-                for _entry in self.entries(part, check_content=True):
+                for _entry in (entry for part in parts for entry in self.entries(part, check_content=True)):
                     pass
-            except Failure:
+            finally:
                 # Mere damage is the likelier cause, and is blamed on the file that has it.
-                self.verify_part(part)
-                raise
+                verified.result()
 
     def _check_index_size(self) -> None:
         if self._index_bytes > limits.INDEX_BYTES:
@@ -206,15 +217,15 @@ class Backup:
         return self._indexes[part.name]
 
     def _read_index(self, part: Part, file: BinaryIO) -> Index:
-        index, outline = {}, Outline(part, self.manifest.scope, self.manifest.parts)
+        index, outline = Index(), Outline(part, self.manifest.scope, self.manifest.parts)
         while line := file.readline(limits.HEADER_BYTES + 1):
             if len(line) > limits.HEADER_BYTES:
                 raise limits.exceeded("a line", limits.HEADER_BYTES, "bytes")
             outline.add(item := Item.from_line(line))
-            index[item.path] = item
+            index.add(item)
             if len(index) > part.entries:
                 break
-        if (len(index), sum(item.size for item in index.values())) != (part.entries, part.bytes):
+        if (len(index), index.size) != (part.entries, part.bytes):
             raise ValueError("its entries are not as many, or as large, as the manifest says")
         outline.close()
         return index

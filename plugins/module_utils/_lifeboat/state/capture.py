@@ -81,7 +81,8 @@ class Capture:
         for path in writer.with_holes if part.restored else ():
             self.gaps.lose(gaps.HOLES, path)
         self._note_gaps(part, sight)
-        self._account_for(part, set(self.layout.expected(part)) - set(map(as_listed, writer.types)), sight)
+        unseen = {path for path in self.layout.expected(part) if path not in writer.types}
+        self._account_for(part, unseen.difference(map(as_listed, writer.types) if unseen else ()), sight)
 
     def _copy_live(self, part: Part, writer: PartWriter) -> None:
         """Each reading after the first adds only what the earlier ones did not reach."""

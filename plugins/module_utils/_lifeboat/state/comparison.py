@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from ..engine.filesystem import Filesystem
-from .backup import Index
 from .hostview import HostView
+from .index import Index
 from .item import ACCESS_ACL, DEFAULT_ACL, FOLDER, Item
 from .sight import Sight
 from .tarstream import Entry
@@ -23,7 +23,8 @@ class Comparison:
         self.sockets: list[str] = []
         self.saw_all = False
         self.has_acls = False
-        self._current: set[str] = set()
+        # These note only the exceptions, since most of a large tree is as it was saved.
+        self._stale: set[str] = set()
         self._occupied: dict[str, int] = {}
 
     def take(self, fs: Filesystem, entries: Iterable[Entry]) -> None:
@@ -32,7 +33,7 @@ class Comparison:
             for entry in entries:
                 sight.complete(entry)
                 self._take(item := entry.item())
-                if item.size:
+                if item.path in self._stale or entry.zeros or item.path not in self._index:
                     self._occupied[item.path] = item.size - entry.zeros
         self.sockets, self.saw_all = sight.sockets, sight.saw_all
 
@@ -41,14 +42,16 @@ class Comparison:
         self.has_acls |= ACCESS_ACL in item.seen_xattrs or DEFAULT_ACL in item.seen_xattrs
         if (saved := self._index.get(item.path)) is None:
             return
+        if item == saved:
+            return
         extra = item.seen_xattrs.keys() - saved.all_xattrs.keys() - {ACCESS_ACL, DEFAULT_ACL}
         if extra and saved.seen and item.type == saved.type == FOLDER:
             self.marked.append(item.path)
             item = item._replace(seen_xattrs={key: text for key, text in item.seen_xattrs.items() if key not in extra})
         if not saved.is_like(item):
             self.differing.append(item.path)
-        elif saved.is_as_old_as(item):
-            self._current.add(item.path)
+        if not (saved.is_like(item) and saved.is_as_old_as(item)):
+            self._stale.add(item.path)
 
     @property
     def lacking(self) -> list[str]:
@@ -59,13 +62,17 @@ class Comparison:
 
         A folder is always written, for its time. So are all the names of a file, if one is.
         """
-        stale = {path for path, item in self._index.items() if item.type == FOLDER or path not in self._current}
-        heads: dict[str, str] = {}
-        for path, item in self._index.items():
-            if item.first_name:
-                heads[path] = heads.get(item.first_name, item.first_name)
+        stale, heads = {*self._stale, *self.lacking}, dict[str, str]()
+        for item in self._index.special():
+            if item.type == FOLDER:
+                stale.add(item.path)
+            elif item.first_name:
+                heads[item.path] = heads.get(item.first_name, item.first_name)
         stale.update([head for path, head in heads.items() if path in stale])
-        return stale | {path for path, head in heads.items() if head in stale}
+        stale.update([path for path, head in heads.items() if head in stale])
+        return stale
 
     def bytes_freed(self, written: set[str]) -> int:
-        return sum(size for path, size in self._occupied.items() if path in written or path not in self._index)
+        as_saved = (path for path in written if path in self.found and path not in self._occupied)
+        others = (size for path, size in self._occupied.items() if path in written or path not in self._index)
+        return sum(self._index[path].size for path in as_saved) + sum(others)

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from ..core import paths
 from ..core.errors import Code, Failure
 from ..engine.filesystem import VOLUME, Filesystem
-from .backup import Index
-from .item import FOLDER, SYMLINK
+from .index import Index
+from .item import FOLDER, SYMLINK, Item
 from .manifest import Part
 from .reading import read
 
@@ -74,9 +74,9 @@ def _way_to(fs: Filesystem, destination: str) -> Iterator[str]:
         yield place
 
 
-def leaves_its_mount(fs: Filesystem, index: Index, path: str) -> bool:
+def leaves_its_mount(fs: Filesystem, item: Item) -> bool:
     """Docker refuses to unpack, into a folder, a relative symlink that points out of that folder."""
-    item = index[path]
+    path = item.path
     if item.type != SYMLINK or item.target.startswith("/"):
         return False
     return not paths.is_within(posixpath.normpath(f"{paths.parent(path)}/{item.target}"), fs.holder(path).path)

@@ -36,6 +36,10 @@ def _place(folder: int, name: str = ".") -> bytes:
     return b"/proc/self/fd/%d/%s" % (folder, paths.as_bytes(name))
 
 
+def _path_of(child: os.DirEntry[bytes], folder: str) -> str:
+    return f"{folder.rstrip('/')}/{paths.as_text(child.name)}"
+
+
 def _can_list(folder: str) -> bool:
     return hasattr(os, "listxattr") and os.access(folder, os.R_OK | os.X_OK)
 
@@ -105,28 +109,27 @@ class HostView:
 
     def copies(self, path: str) -> Iterator[tuple[bytes, os.stat_result]]:
         """The entry in each layer that has it. The first is what the container sees. Raises OSError."""
-        folder, name = (path, ".") if path in self._mounts else (paths.parent(path), path.rpartition("/")[2])
-        for layer in self._enter(folder):
+        folder, _, name = (path, "/", ".") if path in self._mounts else path.rpartition("/")
+        for layer in self._enter(folder or "/"):
             try:
-                yield (place := _place(layer, name)), os.lstat(place)
+                yield _place(layer, name), os.lstat(paths.as_bytes(name), dir_fd=layer)
             except FileNotFoundError:
                 continue
 
-    def _children(self, folder: str) -> Iterator[tuple[str, os.DirEntry[bytes]]]:
+    def _children(self, folder: str) -> Iterator[os.DirEntry[bytes]]:
         if not (layers := self._enter(folder)):
             raise PermissionError(folder)
         with os.scandir(_place(layers[0])) as children:
-            for child in children:
-                yield f"{folder.rstrip('/')}/{paths.as_text(child.name)}", child
+            yield from children
 
     def sockets_in(self, folder: str) -> list[str]:
         """Raises OSError."""
         found = []
-        for path, child in self._children(folder):
-            is_ordinary = child.is_symlink() or child.is_file() or child.is_dir()
-            with suppress(FileNotFoundError):
-                if not is_ordinary and stat.S_ISSOCK(child.stat(follow_symlinks=False).st_mode):
-                    found.append(path)
+        for child in self._children(folder):
+            if not (child.is_symlink() or child.is_file() or child.is_dir()):
+                with suppress(FileNotFoundError):
+                    if stat.S_ISSOCK(child.stat(follow_symlinks=False).st_mode):
+                        found.append(_path_of(child, folder))
         return found
 
     def walk(self, top: str, wanted: Callable[[str], bool]) -> Iterator[tuple[str, os.stat_result]]:
@@ -135,9 +138,9 @@ class HostView:
         while folders:
             # The caller may look at other places, which closes this folder.
             found = []
-            for path, child in self._children(folders.pop()):
+            for child in self._children(folder := folders.pop()):
                 with suppress(FileNotFoundError):
-                    if wanted(path):
+                    if wanted(path := _path_of(child, folder)):
                         found.append((path, child.stat(follow_symlinks=False)))
             for path, status in found:
                 yield path, status

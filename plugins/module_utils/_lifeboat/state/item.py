@@ -32,6 +32,13 @@ _REQUIRED = {
 _OPTIONAL = frozenset(("xattrs", "mtime_ns", "seen", "seen_xattrs", "linked_to"))
 _SHA256 = re.compile("[0-9a-f]{64}")
 
+# What the encoder makes of a bare file, and such a line where every value is surely valid and nothing is escaped.
+_BARE_FILE = '{"gid":%d,"mode":%d,"path":%s,"sha256":"%s","size":%d,"type":"file","uid":%d}'
+_BARE_LINE = re.compile(
+    rb'\{"gid":(0|[1-9]\d{0,8}),"mode":(0|[1-9]\d{0,3}),"path":"(/[ !#-\[\]-~]+)","sha256":"([0-9a-f]{64})",'
+    rb'"size":(0|[1-9]\d{0,17}),"type":"file","uid":(0|[1-9]\d{0,8}),"mtime_ns":(0|[1-9]\d{0,18})(,"seen":true)?\}\n'
+)
+
 
 def can_carry(xattr: str) -> bool:
     return bool(_CARRIED_XATTR.fullmatch(xattr))
@@ -65,6 +72,11 @@ class Item(NamedTuple):
         """The earlier entry that this is another name of, if any."""
         return self.target if self.type == HARDLINK else self.linked_to
 
+    @property
+    def is_bare_file(self) -> bool:
+        """Most entries are, so they get the short ways."""
+        return self.type == FILE and not (self.xattrs or self.seen_xattrs or self.linked_to)
+
     def is_like(self, other: Item) -> bool:
         """Equal as far as both are known, times aside."""
         if self[:9] != other[:9]:
@@ -89,13 +101,21 @@ class Item(NamedTuple):
 
     def lines(self) -> tuple[bytes, bytes]:
         """For the index, and for the digest, which leaves out times and who was looking."""
-        state = _ENCODE(self._state()).encode()
+        if self.is_bare_file:
+            facts = self.gid, self.mode, _ENCODE(self.path), self.sha256, self.size, self.uid
+            state = (_BARE_FILE % facts).encode()
+        else:
+            state = _ENCODE(self._state()).encode()
         seen = b',"seen":true' if self.seen else b""
         return b'%s,"mtime_ns":%d%s}\n' % (state[:-1], self.mtime_ns or 0, seen), state + b"\n"
 
     @classmethod
     def from_line(cls, line: bytes) -> Item:
         """Raises ValueError. This is written out because `typed.load` is too slow for a million lines."""
+        if (bare := _BARE_LINE.fullmatch(line)) and paths.is_tidy(path := bare[3].decode()) and int(bare[2]) <= 0o7777:
+            gid, mode, _path, checksum, size, uid, time, seen = bare.groups()
+            facts = int(mode), int(uid), int(gid), int(size), checksum.decode()
+            return cls(path, FILE, *facts, mtime_ns=int(time), seen=bool(seen))
         record = typed.parse(line)
         kind = record.get("type") if isinstance(record, dict) else None
         if not isinstance(kind, str) or record.keys() - _OPTIONAL != _REQUIRED.get(kind):

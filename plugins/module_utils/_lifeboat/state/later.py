@@ -6,9 +6,9 @@ from ..core import paths
 from ..core.errors import Code, Failure
 from ..engine.filesystem import ADDED, Filesystem
 from . import upload
-from .backup import Index
 from .comparison import Comparison
 from .hostview import HostView
+from .index import Index
 from .item import FOLDER
 from .layout import Layout
 from .manifest import Part
@@ -65,7 +65,7 @@ class LaterChanges:
         if not any(map(self._is_later, changes)):
             self._odd = set()
             return
-        now = Comparison({})
+        now = Comparison(Index())
         now.take(self._fs, layout.entries(layer))
         present, self._clears_acls = now.found, now.has_acls
         self._unread = [path for path in layout.expected(layer) if path not in present and not odd_folder_of(path)]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from ..core import metered, paths
 from ..engine.filesystem import Filesystem
-from .tarstream import BLOCK_SIZE, Entry, read_entries
+from .tarstream import Entry, read_entries
 
 MANGLED = "\ufffd"
 _UNDECODABLE = re.compile("[\udc80-\udcff]")
@@ -55,7 +55,8 @@ def read(fs: Filesystem, reads: Iterable[tuple[str, bool]], wanted: Wanted) -> I
 
 
 def _read_path(fs: Filesystem, path: str, deep: bool) -> Iterator[Entry]:
-    buffer_size = BLOCK_SIZE if deep else 1 << 15
+    # A read of more than this passes the buffer by.
+    buffer_size = 1 << 17 if deep else 1 << 15
     archive = fs.read(path, buffer_size)
     if archive is None:
         return

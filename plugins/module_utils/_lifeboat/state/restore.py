@@ -40,7 +40,7 @@ class Restoration:
         self.surplus: list[str] = []
         self.differing: list[str] = []
         self.lacking: list[str] = []
-        self._clears_acls = any(DEFAULT_ACL in item.all_xattrs for item in self._index.values())
+        self._clears_acls = any(DEFAULT_ACL in item.all_xattrs for item in self._index.special())
         guards.check_mounts(fs, part, self._index)
         self._ways_to_mounts = guards.ways_to_mounts(fs) - {"/"}
         self._compare()
@@ -117,7 +117,7 @@ class Restoration:
     def _links_out_of_mount(self) -> set[str]:
         if self.fs.holder(self.part.top).path == "/" or self.fs.engine.is_podman:
             return set()
-        return {path for path in self._index if guards.leaves_its_mount(self.fs, self._index, path)}
+        return {item.path for item in self._index.special() if guards.leaves_its_mount(self.fs, item)}
 
     def _write_saved(self) -> None:
         written, mount = self._found.to_write(), self.fs.holder(self.part.top)
@@ -186,7 +186,8 @@ class _Tree(Restoration):
 
     def _to_write(self) -> set[str]:
         stays = outside_of(self._clearings())
-        return self._found.to_write() | {path for path in self._index if not stays(path)}
+        (written := self._found.to_write()).update(path for path in self._index if not stays(path))
+        return written
 
     def _stale_sockets(self) -> list[str]:
         """A running container has live ones, so they are no difference. But a restore leaves none that it knows of."""

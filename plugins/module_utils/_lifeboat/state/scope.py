@@ -88,7 +88,7 @@ class Scope:
             (only, ways, spared), lineage = self._places, (path, *ancestors(path))
             if not spared.isdisjoint(lineage) or not (path in ways or self._is_chosen(path, only, lineage)):
                 return True
-        return bool(self._excluded.match(path))
+        return bool(self.excludes and self._excluded.match(path))
 
     def _is_chosen(self, path: str, only: frozenset[str], lineage: tuple[str, ...]) -> bool:
         return not self.is_narrowed or not only.isdisjoint(lineage) or path.startswith(self.only_prefixes)

@@ -47,10 +47,10 @@ class Sight:
         self.first_names: dict[tuple[int, int], str] = {}
 
     def complete(self, entry: Entry) -> None:
-        foreign = [name for name in entry.xattrs if not can_carry(name)]
-        if foreign:
+        loses_xattrs = False
+        if entry.xattrs and (foreign := [name for name in entry.xattrs if not can_carry(name)]):
             entry.xattrs = {name: text for name, text in entry.xattrs.items() if name not in foreign}
-        loses_xattrs = not all(map(_NOT_STATE.match, foreign))
+            loses_xattrs = not all(map(_NOT_STATE.match, foreign))
         with suppress(OSError):
             loses_xattrs |= self._look_at(entry)
         self.saw_all &= entry.seen
@@ -61,19 +61,21 @@ class Sight:
         """Whether some of its extended attributes cannot be carried."""
         info = entry.info
         place, status = next(self._view.copies(entry.path), (b"", None))
-        if status is None or stat.S_ISDIR(status.st_mode) != info.isdir():
+        is_folder, is_file = info.isdir(), info.isreg()
+        if status is None or stat.S_ISDIR(status.st_mode) != is_folder:
             return False
-        xattrs = {name: value for name, value in _xattrs_at(place).items() if name not in entry.xattrs}
-        if info.isdir():
+        if xattrs := _xattrs_at(place):
+            xattrs = {name: value for name, value in xattrs.items() if name not in entry.xattrs}
+        if is_folder:
             self.sockets += self._view.sockets_in(entry.path)
         entry.seen = True
         seconds, nanoseconds = divmod(status.st_mtime_ns, 10**9)
         # An engine may round up or down. Any other difference is a write since it looked.
         if seconds >= 0 and info.mtime - seconds in (0, 1):
             info.mtime, entry.nanoseconds = seconds, nanoseconds
-        if info.isreg() and status.st_size - status.st_blocks * 512 >= holes.GRAIN:
+        if is_file and status.st_size - status.st_blocks * 512 >= holes.GRAIN:
             self.with_holes.add(entry.path)
-        if info.isreg() and status.st_nlink > 1:
+        if is_file and status.st_nlink > 1:
             self.with_links.add(entry.path)
             first = self.first_names.setdefault((status.st_dev, status.st_ino), entry.path)
             entry.linked_to = "" if first == entry.path else first

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import posixpath
+import sys
 import tarfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from typing import IO
 from ..core.errors import Code, Failure
 from . import holes, item
 from .item import NO_XATTRS, Item
-from .tarheader import RECORD, read_header
+from .tarheader import RECORD, read_header, write_header
 
 BLOCK_SIZE = 1 << 20
 END_OF_ARCHIVE = bytes(2 * RECORD)
@@ -63,13 +64,15 @@ class Entry:
         """The entry's bytes in a tar that spells paths with `name_of`."""
         info, link = self.info, self.info.linkname
         info.name = name_of(self.path)
-        xattrs = {**self.xattrs, **(self.seen_xattrs or {})}
-        info.pax_headers = {_XATTR + key: xattrs[key] for key in sorted(xattrs)}
+        info.pax_headers = {}
+        if self.xattrs or self.seen_xattrs:
+            xattrs = {**self.xattrs, **(self.seen_xattrs or {})}
+            info.pax_headers = {_XATTR + key: xattrs[key] for key in sorted(xattrs)}
         if self.nanoseconds:
             info.pax_headers["mtime"] = f"{info.mtime}.{self.nanoseconds:09d}"
         if info.islnk():
             info.linkname = name_of(link)
-        header = info.tobuf(tarfile.PAX_FORMAT, "utf-8", "surrogateescape")
+        header = write_header(info)
         info.linkname = link
         yield header
         yield from self.content() if hashing else self.blocks
@@ -79,19 +82,20 @@ class Entry:
     def item(self) -> Item:
         """This reads the content, unless `sha256` is known."""
         info = self.info
-        if info.isreg() and not self.sha256:
+        kind = _TYPES[info.type]
+        if kind == item.FILE and not self.sha256:
             for _block in self.content():
                 pass
         return Item(
             self.path,
-            _TYPES[info.type],
+            kind,
             info.mode,
             info.uid,
             info.gid,
             info.size,
-            self.sha256 if info.isreg() else "",
-            info.linkname if info.issym() or info.islnk() else "",
-            (info.devmajor, info.devminor) if info.ischr() or info.isblk() else (),
+            self.sha256 if kind == item.FILE else "",
+            info.linkname if kind in (item.SYMLINK, item.HARDLINK) else "",
+            (info.devmajor, info.devminor) if kind in (item.CHARACTER_DEVICE, item.BLOCK_DEVICE) else (),
             self.xattrs,
             int(info.mtime) * 10**9 + self.nanoseconds,
             self.seen,
@@ -133,6 +137,7 @@ class _Source:
             pass
 
     def entries(self, folder: str) -> Iterator[Entry]:
+        above = posixpath.join(folder, "")
         while True:
             try:
                 header = read_header(self.read)
@@ -143,11 +148,17 @@ class _Source:
             info, nanoseconds = header
             if info.islnk():
                 info.linkname = posixpath.join(folder, info.linkname)
-            xattrs = {key[len(_XATTR) :]: text for key, text in info.pax_headers.items() if key.startswith(_XATTR)}
+            xattrs = _xattrs_in(info.pax_headers) if len(info.pax_headers) > bool(nanoseconds) else NO_XATTRS
             end = self._position + info.size
-            path = posixpath.join(folder, info.name)
-            yield Entry(path, info, self.blocks_until(end), nanoseconds, xattrs or NO_XATTRS)
-            self.pass_on_to(end + -end % RECORD)
+            # The index and the engine's list of changes hold the same paths.
+            path = sys.intern(info.name if info.name.startswith("/") else above + info.name)
+            yield Entry(path, info, self.blocks_until(end), nanoseconds, xattrs)
+            if self._position != (end := end + -end % RECORD):
+                self.pass_on_to(end)
+
+
+def _xattrs_in(extended: Mapping[str, str]) -> Mapping[str, str]:
+    return {key[len(_XATTR) :]: text for key, text in extended.items() if key.startswith(_XATTR)} or NO_XATTRS
 
 
 def read_entries(stream: IO[bytes], folder: str, subject: str, code: Code = Code.BACKUP_INCOMPLETE) -> Iterator[Entry]:
@@ -157,10 +168,11 @@ def read_entries(stream: IO[bytes], folder: str, subject: str, code: Code = Code
 
 def in_large_blocks(pieces: Iterable[bytes]) -> Iterator[bytes]:
     """A whole tar from the pieces of its entries, in blocks worth a system call."""
-    gathered = bytearray()
+    gathered: list[bytes] = []
+    size = 0
     for piece in pieces:
-        gathered += piece
-        if len(gathered) >= BLOCK_SIZE:
-            yield bytes(gathered)
-            gathered.clear()
-    yield bytes(gathered) + END_OF_ARCHIVE
+        gathered.append(piece)
+        if (size := size + len(piece)) >= BLOCK_SIZE:
+            yield b"".join(gathered)
+            gathered, size = [], 0
+    yield b"".join([*gathered, END_OF_ARCHIVE])

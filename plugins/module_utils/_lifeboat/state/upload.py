@@ -12,8 +12,8 @@ from ..core import metered
 from ..core.errors import Failure, host_io
 from ..engine.client import Engine
 from ..engine.filesystem import Filesystem, Mount
-from .backup import Index
 from .hostview import HostView
+from .index import Index
 from .item import ACCESS_ACL, DEFAULT_ACL, Item
 from .reading import Wanted, read
 from .sight import Sight
@@ -54,7 +54,7 @@ def from_image(fs: Filesystem, reads: list[tuple[str, bool]], wanted: Wanted) ->
 
     That one never runs, and is gone before the files are used. So if a kill leaves it, the next run comes here too.
     """
-    engine, index = fs.engine, {}
+    engine, index = fs.engine, Index()
     body = {"Image": fs.container.image_id, "Entrypoint": ["/"], "NetworkDisabled": True}
     discard_image_reader(engine, fs.container.id)
     with host_io("keep an image's files in a temporary file"), tempfile.TemporaryFile() as spool:
@@ -65,7 +65,7 @@ def from_image(fs: Filesystem, reads: list[tuple[str, bool]], wanted: Wanted) ->
                 for entry in read(image, reads, wanted):
                     sight.complete(entry)
                     spool.writelines(entry.packed(lambda path: path[1:], hashing=True))
-                    index[entry.path] = entry.item()
+                    index.add(entry.item())
         except Exception:
             with suppress(Failure):
                 discard_image_reader(engine, fs.container.id)

@@ -17,7 +17,6 @@ from .scratch import scratch_folder
 
 def verify(backup: Backup, store: Path) -> dict[str, str]:
     """Its checksums, its indexes and its databases. Returns what the check of each database gave."""
-    backup.verify()
     # A copy, so that the indexes of many backups are not in memory at once.
     backup = Backup(backup.folder)
     backup.audit()
