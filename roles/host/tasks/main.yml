@@ -21,6 +21,9 @@
       {{ __lifeboat_host.name }} packages a Docker SDK that is too old. Set lifeboat_host_sdk to private.
       {%- elif __lifeboat_host_needs_ansible and 'pull' not in __lifeboat_host_offers -%}
       {{ __lifeboat_host.name }} has no Python that ansible-core 2.16 runs on. Set lifeboat_host_pull to false.
+      {%- elif __lifeboat_host_needs_restic and 'restic' not in __lifeboat_host_offers -%}
+      {{ __lifeboat_host.name }} is not known to package restic 0.14 or later. Install it yourself, or set
+      lifeboat_host_restic to false.
       {%- endif %}
 
 # These come before Ansible chooses its interpreter, since they can bring it a newer one.
