@@ -8,5 +8,5 @@
       ansible.builtin.assert:
         that: query('ansible.builtin.inventory_hostnames', lifeboat_hosts | default('all')) | length > 0
           or lifeboat_hosts | default('all') == 'localhost'
-        fail_msg: No host matches. Give an inventory, such as `-i localhost,` for this machine.
+        fail_msg: No host matches. Give an inventory, such as `-i localhost, -c local` for this machine.
         quiet: true

@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ...module_utils._specs import BACKOFF, CONNECTION, HEALTH, STATE
 from .shape import Entry
 
 _COMMAND = re.compile(r"`ansible-playbook lifeboat\.recovery\.(\w+)((?: -e lifeboat_\w+=[\w.-]+)*)`")
@@ -18,6 +19,10 @@ _REPEATABLE = ("recover", "recreate", "start", "stop", "backup", "restore")
 _OF_ONE_RUN = re.compile(r'(\{")?lifeboat_(names|all|image|force|allow_rebuild)\b')
 # Ansible evaluates what follows -e, so nothing else may go there.
 _WORD = re.compile(r"\w[\w.@-]*", re.ASCII)
+# A hint names the options of modules. A playbook takes these as variables, and the next ones in lifeboat_options.
+_VARIABLES = re.compile(r"`(allow_other_identity|allow_rebuild|backup_id|before|create|source_host)(?=[`:])")
+_OPTIONS = (*CONNECTION, *STATE, *HEALTH, *BACKOFF, "allow_busy_gpu")
+_LOG = re.compile(r"`docker logs` (for|on) the container")
 
 
 @dataclass(frozen=True)
@@ -74,6 +79,8 @@ def advise(host: Entry, sandbox: Entry | None, error: Entry | None, run: Entry, 
     if not error:
         return Advice()
     hint, host_commands = _filled_in(error["hint"] or "", sandbox), error.get("commands", ())
+    if invocation.run is not None:
+        hint = _for_playbooks(hint)
     named, mentioned = _COMMAND.search(hint), _MENTION.search(hint)
     if named:
         hint = "" if hint == f"Run {named[0]}." else hint.replace(named[0], f"the {named[1]} playbook")
@@ -88,9 +95,20 @@ def advise(host: Entry, sandbox: Entry | None, error: Entry | None, run: Entry, 
 
 def _filled_in(hint: str, sandbox: Entry | None) -> str:
     container = (sandbox and sandbox["container_id"]) or ""
+    if sandbox and any(action["action"] == "roll-back" for action in sandbox["actions"]):
+        # The container that is left is the original, whose log says nothing of the failure.
+        gone = "The replacement is gone with its log. To see it fail, use `docker run` on its image"
+        hint = re.sub(f"Read {_LOG.pattern}", gone, hint)
     if _WORD.fullmatch(container):
-        hint = re.sub(r"`docker logs` (for|on) the container", f"`docker logs {container[:12]}`", hint)
+        hint = _LOG.sub(f"`docker logs {container[:12]}`", hint)
     return hint.replace("`error.commands`", "the commands below")
+
+
+def _for_playbooks(hint: str) -> str:
+    named = [f"`{name}`" for name in dict.fromkeys(re.findall(r"`(\w+)[`:.]", hint)) if name in _OPTIONS]
+    where = f" {' and '.join(named)} {'goes' if len(named) == 1 else 'go'} in lifeboat_options." if named else ""
+    whom = " lifeboat_users chooses the user." if "Run as " in hint else ""
+    return _VARIABLES.sub(r"`lifeboat_\1", hint) + where + whom
 
 
 def has_repair(sandbox: Entry) -> bool:

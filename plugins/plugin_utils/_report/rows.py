@@ -51,6 +51,12 @@ class Row:
         return ", ".join(self.sandbox["plan"]) if self.sandbox and is_open and has_repair(self.sandbox) else ""
 
     @property
+    def restore(self) -> str:
+        """The act of the playbook `restore`, since that names the backup that was chosen."""
+        actions = self.sandbox["actions"] if self.sandbox and self.run["playbook"] == "restore" else ()
+        return next((str(action["detail"] or "") for action in actions if action["action"] == "restore"), "")
+
+    @property
     def planner(self) -> str:
         return planner_of(self.run).capitalize()
 

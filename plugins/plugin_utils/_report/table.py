@@ -17,6 +17,7 @@ _MOST_NAMES = 10
 _WIDEST_COLUMN = 32
 _SETTLED = ("repaired", "stopped", "healthy")
 _INDENT = "    "
+_NONE_FOUND = "A plain container must be named in lifeboat_names, and another user in lifeboat_users."
 
 
 def lines(report: Entry, invocation: Invocation = NO_OPTIONS) -> list[str]:
@@ -30,7 +31,13 @@ def lines(report: Entry, invocation: Invocation = NO_OPTIONS) -> list[str]:
             heading.append(f"The rollout{which} halted: {run['halted']}")
     if any(run["check_mode"] for run in report["runs"]):
         heading.append("Check mode: what is planned was not done.")
-    return [wording.plain(line) for line in (*heading, *_body(rows(report, invocation), invocation))]
+    has_found_none = not summary["sandboxes"]["total"] and any(map(_was_searched, report["hosts"]))
+    ending = [_NONE_FOUND] if has_found_none else []
+    return [wording.plain(line) for line in (*heading, *_body(rows(report, invocation), invocation), *ending)]
+
+
+def _was_searched(host: Entry) -> bool:
+    return bool(host["users"] and not host["partial"] and not host["problems"])
 
 
 def lines_of_one_host(report: Entry) -> list[str]:
@@ -112,7 +119,8 @@ def _is_worth_a_line(row: Row) -> bool:
 def _outcome(row: Row) -> str:
     said = f"{row.outcome} ({row.actions})" if row.actions else row.outcome
     if row.sandbox is None and row.outcome == "healthy":
-        said = "No sandboxes."
+        owners = some_of(row.host["users"])
+        said = f"No OpenShell sandboxes of {owners}." if _was_searched(row.host) else "No sandboxes."
     elif row.outcome == "stopped" and not row.actions:
         said = "stopped on purpose"
     elif row.actions and row.sandbox and row.sandbox["seconds"] is not None and row.outcome != "planned":
@@ -129,7 +137,9 @@ def _details(row: Row) -> Iterator[str]:
     yield from (f"note: {note}" for note in row.notes)
     if row.outcome == "offline":
         return
-    if row.plan:
+    if row.restore:
+        yield f"{'would' if row.outcome == 'planned' else 'restore:'} {row.restore}"
+    elif row.plan:
         yield f"{row.planner} would try: {row.plan}."
     if advice.text or advice.host_commands:
         yield f"next{advice.place and ', '}{advice.place}: {advice.text}".rstrip()

@@ -13,6 +13,7 @@ from .text import one_line
 
 _STATUS = "Run `ansible-playbook lifeboat.recovery.status`"
 _RECOVER = "`ansible-playbook lifeboat.recovery.recover -e lifeboat_names=NAME`"
+_GET_RESTIC = "`ansible-playbook lifeboat.recovery.host -e lifeboat_host_restic=true`"
 
 
 @unique
@@ -20,7 +21,7 @@ class Code(Enum):
     """Each value is the layer at fault and the usual next step. The names are a public promise."""
 
     INVALID_INPUT = "input", "Correct the option and run again."
-    SANDBOX_NOT_FOUND = "container", "Check the name, user and engine against `docker ps --all`."
+    SANDBOX_NOT_FOUND = "container", "Check the name and user against `openshell sandbox list` or `docker ps --all`."
     SANDBOX_AMBIGUOUS = "container", "Look at them with `docker ps --all --no-trunc`; remove none before saving it."
     SANDBOX_BUSY = "transaction", f"Wait for the other run. {_STATUS} to see it."
     LIMIT_EXCEEDED = "input", "Nothing was changed. Leave out what the message names, or mend what produced it."
@@ -29,7 +30,7 @@ class Code(Enum):
     BACKING_OFF = "host", f"To try now, run {_RECOVER}."
     REPAIR_LIMIT_REACHED = "host", f"Mend the cause, then run {_RECOVER}, which also resumes unattended repairs."
 
-    SDK_MISSING = "host", "Run `ansible-playbook lifeboat.recovery.host` for this host."
+    SDK_MISSING = "host", "Run `ansible-playbook lifeboat.recovery.host`."
     PERMISSION_DENIED = "host", "Run as the user who owns the sandbox, or correct the permission."
     NO_SPACE = "host", "Free some space, or set `store` to a larger disk, and run again."
     HOST_IO_FAILED = "host", "Check the disk and the path that the message names."
@@ -90,7 +91,7 @@ class Code(Enum):
     BACKUP_AMBIGUOUS = "state", "Set `source_host`, or give the backup's ID."
     BACKUP_REDACTED = "state", "Restore the backup that it was exported from."
     DATABASE_DAMAGED = "state", "Find an earlier backup whose databases pass, with `sandbox_backup_info` and `verify`."
-    RESTIC_MISSING = "state", "Install restic on the host (the package is `restic`), or set `restic.executable`."
+    RESTIC_MISSING = "state", f"Run {_GET_RESTIC}, or set `restic.executable`."
     RESTIC_FAILED = "state", "Run `restic snapshots` as the sandbox's owner, with the same repository and password."
     BACKUP_IN_USE = "state", "Run `ansible-playbook lifeboat.recovery.recover` to settle the transaction first."
     STORE_UNSAFE = "state", "Look at the path that the message names, and move it out of the store."
