@@ -8,6 +8,7 @@ from pathlib import Path
 
 import docker
 from support import collection
+from support.controller import messages
 from support.gateways import open_gateway
 from support.images import sandbox_image
 from support.plain import shell, tree
@@ -19,11 +20,14 @@ def say(text):
     print(f"\n== {text}", flush=True)
 
 
-def recover(lifeboat):
+def play(lifeboat, playbook):
+    """Shows the playbook's report, or all of its output if it fails. Returns the number of changes."""
+    say(f"ansible-playbook lifeboat.recovery.{playbook}")
     # This agent boots at once, so it does not need the 25 s for which a real one is watched.
-    run = lifeboat.playbook("recover", lifeboat_options={"health": {"settle": 1}})
-    print(run.stdout, flush=True)
-    return succeeded(run)["changed"]
+    run = lifeboat.playbook(playbook, lifeboat_options={"health": {"settle": 1}}, lifeboat_report_dir="")
+    changed = succeeded(run)["changed"]
+    print(*messages(run)[-1], sep="\n", flush=True)
+    return changed
 
 
 def demonstrate(gateway, image, name, folder):
@@ -39,17 +43,16 @@ def demonstrate(gateway, image, name, folder):
     print(f"Container {old[:12]} says {probe}, and port {sandbox.port} is {port_is}.")
 
     lifeboat = collection.for_gateway(gateway, folder / "backups")
-    say("ansible-playbook lifeboat.recovery.recover")
-    recover(lifeboat)
+    play(lifeboat, "status")
+    play(lifeboat, "recover")
     (new,) = sandbox.containers()
     intact, answer = tree(new, "/sandbox") == state, recalled(sandbox.port)
     verdict = "identical" if intact else "DIFFERENT"
     say(f"Container {old[:12]} is now {new[:12]}. The {len(state)} entries of its state are {verdict}.")
     print(f"Through port {sandbox.port}, the agent answers: {answer}")
 
-    say("The same playbook again")
-    changed = recover(lifeboat)
-    say(f"Changes on the second run: {changed}")
+    changed = play(lifeboat, "recover")
+    say(f'Changes on that second run: {changed}. For your own hosts, README.md goes on from "Your own hosts".')
     return new != old and intact and answer == MEMORY and changed == 0
 
 
