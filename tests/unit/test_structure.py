@@ -63,6 +63,17 @@ def test_a_modules_documentation_matches_its_options(name, monkeypatch):
     assert all(example.keys() <= documented.keys() for example in examples)
 
 
-def test_every_error_code_is_documented_with_its_layer():
-    rows = re.findall(r"^\| `([a-z-]+)` \| (\w+) \|", (CHECKOUT / "docs/errors.md").read_text(), re.MULTILINE)
-    assert rows == [(code.public_name, code.layer) for code in Code]
+def runbook_rows(*columns):
+    """The code and the given columns of each row that also has a meaning and a next step."""
+    cells = " \\| ".join(["`([a-z-]+)`", *columns, "[^|\n]+", "[^|\n]+"])
+    return re.findall(rf"(?m)^\| {cells} \|$", (CHECKOUT / "docs/errors.md").read_text())
+
+
+def test_the_runbook_has_every_error_code_with_its_layer():
+    assert sorted(runbook_rows(r"(\w+)")) == sorted((code.public_name, code.layer) for code in Code)
+
+
+def test_the_runbook_has_every_finding_and_code_of_the_report():
+    source = "".join(file.read_text() for file in (CHECKOUT / "plugins").rglob("*.py"))
+    codes = re.findall(r'(?:\bfinding\(\s*|(?<![\w.])error\(\s*|"code": |code, hint = )"([a-z-]+)"', source)
+    assert set(runbook_rows()) == set(codes)
