@@ -23,7 +23,8 @@ class Reader:
     def __init__(self, folder, lifeboat, words=None, **sandbox):
         self.folder, self.env = folder, lifeboat.ansible_env(folder)
         name = lifeboat.options["name"]
-        self.words = {"=notes": f"={name}", "=helpdesk": f"={name}", **(words or {})}
+        self.words = {f"{key}={said}": f"{key}={name}" for key in ("name", "names") for said in ("notes", "helpdesk")}
+        self.words.update(words or {})
         host = {
             "ansible_connection": "local",
             "ansible_python_interpreter": PYTHON,
