@@ -1,9 +1,18 @@
 ---
 - name: Find the Python that modules run under
-  ansible.builtin.setup:
-    gather_subset: ["!all", "!min", python]
-  become: false
   when: __lifeboat_host_can_ask
+  block:
+    - name: Ask it
+      ansible.builtin.setup:
+        gather_subset: ["!all", "!min", python]
+      become: false
+  rescue:
+    # Ansible takes the newest name on the path, which can be a version manager's shim that runs nothing.
+    - name: Say how to choose another
+      ansible.builtin.fail:
+        msg: >-
+          No module runs under the Python that Ansible chose, as shown above.
+          Set ansible_python_interpreter to /usr/bin/{{ __lifeboat_host_python }}.
 
 - name: Check that it is new enough
   ansible.builtin.fail:
