@@ -41,3 +41,8 @@
     - name: Install the watch
       ansible.builtin.include_role:
         name: lifeboat.recovery.watch
+
+    - name: Say what comes next
+      ansible.builtin.debug:
+        msg: Nothing has been repaired yet. To heal now, and not at the timer, run `systemctl --user start lifeboat-heal`.
+      when: lifeboat_watch_state | default('present') == 'present'
