@@ -63,7 +63,8 @@ def _role_variables():
 
 
 def unknown_names(text):
-    names = [name for name in re.findall(r"\blifeboat_[a-z_]*[a-z]\b", text) if not _MADE_UP.fullmatch(name)]
+    words = re.findall(r"\blifeboat_[a-z_]*[a-z]\b(?!\.md)", text)
+    names = [word for word in words if not _MADE_UP.fullmatch(word)]
     parts = re.findall(r"\blifeboat\.recovery\.([a-z_]+)\b", text)
     return sorted({*names} - real_names() | {_PREFIX + part for part in parts if part not in real_parts()})
 
