@@ -1,5 +1,5 @@
 ---
-# For ansible-builder 3, after `ansible-galaxy collection build`. docs/awx.md has the commands.
+# For ansible-builder 3, after `ansible-galaxy collection build`. docs/fleets.md has the commands.
 version: 3
 images:
   base_image:

@@ -91,5 +91,5 @@
       ansible.builtin.fail:
         msg: >-
           {{ 'See the report: ' ~ __lifeboat_state.failing[inventory_hostname] if __lifeboat_state.failing is defined
-             else 'No host matched. Check the inventory, lifeboat_hosts and --limit. For this machine, add -i localhost,' }}
+             else 'No host matched. Check the inventory, lifeboat_hosts and --limit. For this machine, add -i localhost, -c local' }}
       when: __lifeboat_state.failing is undefined or inventory_hostname in __lifeboat_state.failing

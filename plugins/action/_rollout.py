@@ -14,7 +14,7 @@ from ansible.errors import AnsibleActionFail
 from ansible.module_utils.parsing.convert_bool import boolean
 from ansible.plugins.action import ActionBase
 
-from ..plugin_utils._fleet import schedule
+from ..plugin_utils._fleet import schedule, spelling
 from ..plugin_utils._fleet.entries import Host
 from ..plugin_utils._fleet.variables import plain, read_host, run_of
 from ..plugin_utils._inert import inert
@@ -39,6 +39,7 @@ class ActionModule(ActionBase):  # type: ignore[misc]
         self._variables, arguments = task_vars, self._task.args
         if arguments["step"] == "begin":
             try:
+                spelling.check(task_vars)
                 return {"state": self._begin(arguments["goal"], arguments["audience"])}
             except ValueError as mistake:
                 raise AnsibleActionFail(str(mistake)) from None

@@ -13,6 +13,7 @@ from support.accounts import copy_sdk
 from support.collection import CHECKOUT, Lifeboat
 from support.namespaces import Namespaces
 from support.plain import Box
+from support.scenes import install
 
 RELEASES = {
     "debian11": 'ID=debian\nVERSION_ID="11"\nPRETTY_NAME="Debian 11"',
@@ -81,6 +82,17 @@ def test_check_mode_plans_for_a_host_without_python_or_says_why_not(bare_hosts, 
         failure = "".join(re.findall(rf"fatal: \[{release}\].*", run.stdout))
         assert plan == PLANS.get(release, []), run.stdout
         assert REFUSALS[release] in failure if release in REFUSALS else not failure, run.stdout
+
+
+@pytest.mark.long
+def test_restic_is_planned_where_a_new_enough_one_is_packaged_and_missing(bare_hosts, name):
+    hosts = bare_hosts(["debian12", "debian13", "ubuntu22", "el9"])
+    for release, version in {"debian13": "0.18.0", "ubuntu22": "0.12.1", "el9": "0.14.0"}.items():
+        install(f"{name}-{release}", "/usr/bin/restic", f"echo restic {version} compiled with go")
+    run = Lifeboat().playbook("host", "--check", lifeboat_host_restic=True, **hosts)
+    planned = re.findall(r'changed: \[(\w+)\] => {\s+"msg": "Would install .*restic', run.stdout)
+    assert (planned, re.findall(r"fatal: \[(\w+)\]", run.stdout)) == (["debian12"], ["ubuntu22"]), run.stdout
+    assert "is not known to package restic 0.14 or later" in run.stdout
 
 
 def test_the_role_and_the_modules_find_a_private_sdk_from_a_python_that_has_none(

@@ -1,6 +1,7 @@
 """The manual says nothing that the product does not have. tests/engine/test_guides.py runs its commands."""
 
 import importlib
+import re
 
 import pytest
 import yaml
@@ -43,6 +44,13 @@ def test_a_plugins_examples_use_real_options_and_variables(file):
 @each_page
 def test_a_pages_links_resolve(page):
     assert list(broken_links(page, page.read_text())) == []
+
+
+def test_the_pages_that_comments_name_exist():
+    files = [*CHECKOUT.glob("plugins/**/*.py"), *CHECKOUT.glob("*.yml")]
+    named = {page for file in files for page in re.findall(r"\bdocs/[\w/-]+\.md", file.read_text())}
+    assert named
+    assert [page for page in named if not (CHECKOUT / page).exists()] == []
 
 
 def test_the_readme_leads_to_every_page():

@@ -18,6 +18,9 @@ _UNPREPARED = re.compile(
     r"|SyntaxError|Failed to set permissions on the temporary files",
     re.IGNORECASE,
 )
+# How the filter that reads the variables refuses one, and what becoming a user who does not exist ends in.
+_WRONG_VARIABLE = re.compile(r"lifeboat\.recovery\._targets' failed: (.*)")
+_NO_SUCH_USER = "Failed to change ownership of the temporary files"
 
 
 def error(code: str, message: str, hint: str, layer: str = "host") -> Error:
@@ -40,4 +43,8 @@ def error_of(call: Result) -> Error:
     said = " ".join(str(call[key]) for key in ("msg", "module_stderr", "module_stdout") if call.get(key))
     if _UNPREPARED.search(said):
         return error("host-unprepared", said, "Run `ansible-playbook lifeboat.recovery.host`.")
+    if wrong := _WRONG_VARIABLE.search(said):
+        return error("task-failed", wrong[1], "Correct the variable and run again.")
+    if _NO_SUCH_USER in said:
+        return error("task-failed", said, "Check that the user in lifeboat_users exists on this host.")
     return error("task-failed", said or "a task failed", "Read the failed task above, or run again with -vvv.")

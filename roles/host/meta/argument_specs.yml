@@ -18,3 +18,9 @@ argument_specs:
         description: Whether to install git and ansible-core 2.16 or later too, which the role C(watch) needs.
         type: bool
         default: false
+      lifeboat_host_restic:
+        description:
+          - Whether to install restic 0.14 or later too, which the option C(restic) needs.
+          - A host that lacks it is refused unless it runs Debian 12, Ubuntu 24.04 or a later release of either.
+        type: bool
+        default: false

@@ -1,4 +1,4 @@
-"""One sandbox's audit trail: what was done, and when. docs/audit.md describes it. Its writer holds the lock."""
+"""One sandbox's audit trail: what was done, and when. docs/formats.md describes it. Its writer holds the lock."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Count repairs, and hold back those of a sandbox that is broken again after each. docs/audit.md has the rules."""
+"""Count repairs, and hold back those of a sandbox that is broken again after each. docs/watch.md has the rules."""
 
 from __future__ import annotations
 

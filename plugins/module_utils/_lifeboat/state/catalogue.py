@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from ..core import times
 from ..core.errors import Code, Failure
 from ..core.text import some_of
 from .backup import ID_PATTERN, Backup
@@ -91,6 +92,10 @@ def choose(backups: list[Listed], wish: Wish, identity: Identity | None, where: 
         others.append(backup)
     if not (others and (wish.or_other or wish.host)):
         hint = "Another sandbox of that name has one. To take that, set `allow_other_identity`." if others else ""
+        own = [each for each in backups if each.is_readable and each.is_of(identity) and not each.id.endswith(SAFETY)]
+        if own and not others:
+            oldest, newest = (f"{each.facts.time:{times.FORM}}" for each in (own[-1], own[0]))
+            hint = f"Its oldest is from {oldest}, and its newest from {newest}. {Code.BACKUP_NOT_FOUND.hint}"
         raise Failure(Code.BACKUP_NOT_FOUND, f"{where} holds no backup {wish} of this sandbox", hint=hint)
     if len(hosts := sorted({backup.facts.host for backup in others if not backup.local})) > 1:
         raise Failure(Code.BACKUP_AMBIGUOUS, f"there is a backup {wish} from each of {some_of(hosts)}")

@@ -1,0 +1,27 @@
+import re
+
+import pytest
+from ansible_collections.lifeboat.recovery.plugins.plugin_utils._fleet import spelling
+from support.collection import CHECKOUT
+
+
+@pytest.mark.parametrize(
+    ("given", "said"),
+    [
+        ("lifeboat_name", "did you mean lifeboat_names"),
+        ("lifeboat_user", "did you mean lifeboat_users"),
+        ("lifeboat_befor", "did you mean lifeboat_before"),
+        ("lifeboat_imgae", "did you mean lifeboat_image"),
+        ("lifeboat_timeout", "`timeout` goes in lifeboat_options"),
+    ],
+)
+def test_a_misspelt_variable_is_refused_with_the_right_one(given, said):
+    with pytest.raises(ValueError, match=said):
+        spelling.check(["ansible_user", given])
+
+
+def test_no_variable_that_a_playbook_reads_is_refused_nor_one_of_the_users_own():
+    text = "".join(file.read_text() for file in CHECKOUT.glob("playbooks/**/*.yml"))
+    read = set(re.findall(r"\b(lifeboat_\w+) \| default", text))
+    assert len(read) > 20
+    spelling.check([*read, "lifeboat_site_code", "lifeboat_report_run_0123456789ab"])
