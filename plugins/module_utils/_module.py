@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import traceback
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -60,6 +61,9 @@ def _options_to_show(value: Any, key: str = "") -> Any:
 
 
 def run_module(operation: Operation, spec: Spec, *, read_only: bool = False, **rules: Any) -> None:
+    # Collecting as often as Python does would go over the imports and every index again and again.
+    gc.freeze()
+    gc.set_threshold(20_000)
     module = _Module(argument_spec={**CONNECTION, **spec}, supports_check_mode=True, **rules)
     report = Report(check_mode=module.check_mode)
 

@@ -8,12 +8,12 @@ import os
 import re
 import stat
 from collections.abc import Collection, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from ..core import limits, typed
+from ..core.background import Background
 from ..core.errors import Code, Failure, host_io
 from ..core.memo import cached
 from ..engine.container import Container
@@ -177,8 +177,9 @@ class Backup:
 
     def verify(self, *, but_content_of: Collection[Part] = ()) -> None:
         """Finds damage. What this object has found whole, and has not changed since, is not read again."""
+        passed_over = {part.name for part in but_content_of}
         for part in self.manifest.parts:
-            self.verify_part(part, content=part not in but_content_of)
+            self.verify_part(part, content=part.name not in passed_over)
         self._check_sum(SETTINGS_FILE, self._small_file(SETTINGS_FILE, limits.MANIFEST_BYTES))
 
     def verify_part(self, part: Part, *, content: bool = True) -> None:
@@ -190,14 +191,14 @@ class Backup:
     def audit(self) -> None:
         """Finds damage, and forgery, which has valid checksums: every tar must hold exactly what its index says."""
         parts = self.manifest.parts
-        with ThreadPoolExecutor(1) as beside:
-            verified = beside.submit(self.verify)
+        with Background() as background:
+            background.do(self.verify)
             try:
                 for _entry in (entry for part in parts for entry in self.entries(part, check_content=True)):
                     pass
             finally:
                 # Mere damage is the likelier cause, and is blamed on the file that has it.
-                verified.result()
+                background.catch_up()
 
     def _check_index_size(self) -> None:
         if self._index_bytes > limits.INDEX_BYTES:

@@ -16,7 +16,7 @@ def zero_grains(block: bytes) -> list[bool]:
 
 
 def write_with_holes(file: BinaryIO, block: bytes) -> None:
-    """Truncate the file at the end, in case it ends in a hole."""
+    """At the file's end."""
     if len(block) < GRAIN or not any(grains := zero_grains(block)):
         file.write(block)
         return
@@ -25,3 +25,5 @@ def write_with_holes(file: BinaryIO, block: bytes) -> None:
             file.seek(GRAIN, os.SEEK_CUR)
         else:
             file.write(block[number * GRAIN : (number + 1) * GRAIN])
+    if grains[-1]:
+        file.truncate()

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from itertools import groupby
 from pathlib import Path
 from typing import BinaryIO
 
+from ..core.background import Background
 from ..core.durable import begin_to_write_out, sync_folder, synced_file
+from ..core.errors import Code, Failure
 from .holes import GRAIN, write_with_holes
 
 SUMS_FILE = "SHA256SUMS"
-_BATCH_BYTES, _MOST_BATCHES = 1 << 20, 8
+_BATCH_BYTES = 1 << 20
 _BYTES_BETWEEN_FLUSHES = 32 << 20
 
 
@@ -42,12 +42,11 @@ def discard(_name: str) -> Iterator[Sink]:
 
 
 class _SummedFile(Sink):
-    """Another thread sums and writes one batch while the next ones are read."""
+    """Each batch is written, read back, compared and summed while the next ones come in."""
 
-    def __init__(self, file: BinaryIO, scribe: Executor) -> None:
-        self._file, self._scribe, self.checksum = file, scribe, hashlib.sha256()
+    def __init__(self, file: BinaryIO, background: Background) -> None:
+        self._file, self._background, self.checksum = file, background, hashlib.sha256()
         self._batch: list[bytes] = []
-        self._under_way: deque[Future[None]] = deque()
         self._length = self._handed_over = self._marked = self._flushed = 0
         # The last start of a batch at or before the mark, and the checksum up to there.
         self._before_mark = 0, self.checksum.copy()
@@ -56,7 +55,7 @@ class _SummedFile(Sink):
         self._batch.append(block)
         self._length += len(block)
         if self._length - self._handed_over >= _BATCH_BYTES:
-            self._hand_over(_MOST_BATCHES)
+            self._hand_over()
 
     def mark(self) -> None:
         self._marked = self._length
@@ -69,26 +68,32 @@ class _SummedFile(Sink):
         self._length = self._handed_over = self._flushed = self._marked
 
     def finish(self) -> None:
-        self._hand_over(0)
-        # It may end in a hole.
-        self._file.truncate()
+        self._hand_over()
+        self._background.catch_up()
+        if os.fstat(self._file.fileno()).st_size != self._length:
+            raise self._not_as_written()
 
-    def _hand_over(self, leaving: int) -> None:
-        self._under_way.append(self._scribe.submit(self._write_out, self._batch, self._handed_over <= self._marked))
+    def _hand_over(self) -> None:
+        self._background.do(self._write_out, self._batch, self._handed_over <= self._marked)
         self._batch, self._handed_over = [], self._length
-        while len(self._under_way) > leaving:
-            self._under_way.popleft().result()
 
     def _write_out(self, batch: list[bytes], is_before_mark: bool) -> None:
         if is_before_mark:
             self._before_mark = self._file.tell(), self.checksum.copy()
         for is_large, pieces in groupby(batch, lambda piece: len(piece) >= GRAIN):
             for block in pieces if is_large else [b"".join(pieces)]:
+                start = self._file.tell()
+                write_with_holes(self._file, block)
+                self._file.flush()
+                if os.pread(self._file.fileno(), len(block), start) != block:
+                    raise self._not_as_written()
                 self.checksum.update(block)
-                write_with_holes(self._file, block) if is_large else self._file.write(block)
         if (end := self._file.tell()) - self._flushed >= _BYTES_BETWEEN_FLUSHES:
             begin_to_write_out(self._file, self._flushed, end)
             self._flushed = end
+
+    def _not_as_written(self) -> Failure:
+        return Failure(Code.BACKUP_CORRUPT, f"{self._file.name} does not read back as it was written")
 
 
 class SummedFolder:
@@ -100,8 +105,8 @@ class SummedFolder:
 
     @contextmanager
     def open(self, name: str) -> Iterator[Sink]:
-        with synced_file(self._folder / name) as file, ThreadPoolExecutor(1) as scribe:
-            yield (sink := _SummedFile(file, scribe))
+        with synced_file(self._folder / name) as file, Background() as background:
+            yield (sink := _SummedFile(file, background))
             sink.finish()
         self._sums[name] = sink.checksum.hexdigest()
 

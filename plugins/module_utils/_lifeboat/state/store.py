@@ -141,7 +141,8 @@ class Store(Shelf):
             files.add(SETTINGS_FILE, json.dumps(settings.raw, indent=1).encode())
             files.add(MANIFEST_FILE, manifest.to_json())
             files.seal()
-        Backup(self._partial).verify()
+        # The tars were read back as they were written.
+        (written := Backup(self._partial)).verify(but_content_of=written.manifest.parts)
         return manifest
 
     def describe(self, capture: Capture, kind: str, label: str | None, transaction_id: str | None) -> Manifest:

@@ -9,8 +9,10 @@ import sys
 import tarfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import IO
 
+from ..core.background import Background
 from ..core.errors import Code, Failure
 from . import holes, item
 from .item import NO_XATTRS, Item
@@ -51,8 +53,8 @@ class Entry:
 
     def content(self) -> Iterator[bytes]:
         checksum, in_hole = hashlib.sha256(), False
-        for block in self.blocks:
-            checksum.update(block)
+        summed = _summed_in_background if self.info.size > 4 * BLOCK_SIZE else _summed
+        for block in summed(self.blocks, checksum.update):
             for is_zero in holes.zero_grains(block) if len(block) >= holes.GRAIN else ():
                 if is_zero:
                     self.zeros += holes.GRAIN if in_hole else holes.GRAIN - holes.EDGES
@@ -105,6 +107,19 @@ class Entry:
 
     def become_link_to(self, path: str) -> None:
         self.info.type, self.info.linkname, self.info.size, self.blocks = tarfile.LNKTYPE, path, 0, ()
+
+
+def _summed(blocks: Iterable[bytes], update: Callable[[bytes], None]) -> Iterator[bytes]:
+    for block in blocks:
+        update(block)
+        yield block
+
+
+def _summed_in_background(blocks: Iterable[bytes], update: Callable[[bytes], None]) -> Iterator[bytes]:
+    """The engine stands still whenever nobody reads, since its socket holds only a fifth of a block."""
+    with Background() as background:
+        yield from _summed(blocks, partial(background.do, update))
+        background.catch_up()
 
 
 class _Source:
