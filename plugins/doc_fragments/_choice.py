@@ -8,7 +8,7 @@ class ModuleDocFragment:
     DOCUMENTATION = r"""
 options:
   backup_id:
-    description: An ID, a label, or V(latest), which never means a safety copy.
+    description: The backup to take, as an ID, a label, or V(latest), which never means a safety copy.
     type: str
     default: latest
   before:

@@ -9,7 +9,7 @@ class ModuleDocFragment:
 options:
   docker_host:
     description:
-      - The engine's socket, as a C(unix://) URL. The engine must be on the host that the task runs on.
+      - The socket of Docker or Podman, as a C(unix://) URL. The engine must be on the target.
       - By default E(DOCKER_HOST), then the user's Docker context, then V(unix:///var/run/docker.sock).
     type: str
   gateway:
@@ -25,7 +25,7 @@ options:
     version_added: 0.2.0
   profile:
     description:
-      - Describes the agent of an OpenShell sandbox, as a dictionary or the path of a YAML or JSON file on the host.
+      - Describes the agent of an OpenShell sandbox, as a dictionary or the path of a YAML or JSON file on the target.
       - It takes C(runtime.kind), C(forward_ports), C(health_probe) and C(config.dir) as a NemoClaw manifest does, and
         also C(restart_command), C(extra_paths) and C(check_inference).
       - What it leaves out comes from the installed NemoClaw's manifest, or from a built-in one.
@@ -69,7 +69,7 @@ options:
     default: default
   openshell:
     description:
-      - The OpenShell CLI.
+      - The path of the OpenShell CLI.
       - By default E(NEMOCLAW_OPENSHELL_BIN), or else on E(PATH), in C(~/.local/bin) and in system folders.
     type: path
   nemoclaw_dir:
@@ -77,7 +77,7 @@ options:
     type: path
   store:
     description:
-      - The folder for backups, as an absolute path. By default C(~/.local/state/lifeboat/backups).
+      - The folder for backups, as an absolute path on the target. By default C(~/.local/state/lifeboat/backups).
       - Backups hold credentials, and only their owner can read them.
     type: path
   restic:
@@ -103,7 +103,7 @@ options:
         type: list
         elements: str
       executable:
-        description: The program. By default C(restic), on E(PATH), in C(~/.local/bin) or in system folders.
+        description: The path of the program. By default C(restic), on E(PATH), in C(~/.local/bin) or in system folders.
         type: path
       init:
         description: Create the repository if there is none. A disk that is not mounted looks the same.

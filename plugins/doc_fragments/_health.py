@@ -9,7 +9,7 @@ class ModuleDocFragment:
 options:
   health:
     description:
-      - How to tell that the workload is healthy.
+      - How to tell that the workload is healthy, by O(health.command) or O(health.http) but not both.
       - By default NemoClaw's control helper is asked, or else the container's health check, or else it must be running.
     type: dict
     suboptions:

@@ -10,7 +10,8 @@ options:
   paths:
     description:
       - The absolute paths, inside the container, that are its state.
-      - By default C(/sandbox) for an OpenShell sandbox, and for a plain container all that it wrote, and its volumes.
+      - By default, for an OpenShell sandbox, C(/sandbox) and the C(extra_paths) of its O(profile). For a plain
+        container, all that it wrote, and its volumes.
     type: list
     elements: str
   excludes:
@@ -21,7 +22,7 @@ options:
     elements: str
   outside_changes:
     description:
-      - What to do with changes to the writable layer outside O(paths). Unset means V(save).
+      - What to do with changes to the writable layer outside O(paths). By default V(save).
       - V(save) keeps and lists them in the backup but does not restore them, and V(carry) restores them too.
       - V(refuse) fails if there are any, and V(ignore) leaves them out.
     type: str

@@ -19,29 +19,15 @@ description:
   - An agent that runs beside a C(sleep infinity) keepalive is lost at any stop. V(stopped) warns of that and takes a
     backup first, and V(restarted) refuses.
 options:
-  name:
-    description: The name of an OpenShell sandbox, or of a plain container.
-    type: str
-    required: true
-  container_id:
-    description: A pin. The task fails, and touches nothing, unless the sandbox's container has this ID. Its first 12
-      digits are enough.
-    type: str
   state:
     description: The state to reach.
     type: str
     choices: [started, stopped, restarted]
     default: started
   allow_recreate:
-    description: Whether a start may replace a container, as M(lifeboat.recovery.sandbox_recover) would.
-    type: bool
-    version_added: 0.2.0
-    default: false
-  allow_rebuild:
     description:
-      - Whether a sandbox may be deleted and created again, which is the only way out of the phase Error on OpenShell
-        0.0.111 to 0.0.116. Its state is put back, and its ID changes.
-      - On those versions a recreate needs it too, since a replacement that fails leaves the sandbox in Error.
+      - Whether a start may replace a container, as M(lifeboat.recovery.sandbox_recover) would.
+      - That module and the playbook C(start) allow it by default, and this one does not.
     type: bool
     version_added: 0.2.0
     default: false
@@ -52,6 +38,9 @@ attributes:
     support: full
 extends_documentation_fragment:
   - lifeboat.recovery._connection
+  - lifeboat.recovery._name
+  - lifeboat.recovery._pin
+  - lifeboat.recovery._rebuild
   - lifeboat.recovery._state
   - lifeboat.recovery._health
 """
@@ -69,9 +58,14 @@ EXAMPLES = r"""
 
 RETURN = r"""
 container_id:
-  description: The sandbox's container.
+  description: The sandbox's container afterwards.
   type: str
   returned: success
+gaps:
+  description: What a replacement may lack, as RV(lifeboat.recovery.sandbox_recreate#module:gaps).
+  type: dict
+  returned: after a recreate
+  version_added: 0.3.0
 actions:
   description: What was done or, in check mode, would be, in order. Each has C(sandbox), C(action) and C(detail).
   returned: always
@@ -79,7 +73,9 @@ actions:
   elements: dict
   sample: [{"sandbox": "helpdesk", "action": "start", "detail": "container 3f9a.."}]
 error:
-  description: Why it failed, as a stable C(code), the C(layer) at fault, C(msg), and a C(hint) at the next step.
+  description:
+    - Why it failed, as a stable C(code), the C(layer) at fault, C(msg), and a C(hint) at the next step.
+    - Some add a stable C(reason), the C(commands) to run by hand, or the code of an earlier failure as C(cause).
   returned: failure
   type: dict
 """

@@ -16,14 +16,6 @@ description:
   - With O(restic), it then sends every backup that the repository lacks, and applies retention there too.
   - If the engine is unreachable, the partial copy is removed and the backup is tried 5 more times, 2 s apart.
 options:
-  name:
-    description: The name of an OpenShell sandbox, or of a plain container.
-    type: str
-    required: true
-  container_id:
-    description: A pin. The task fails, and touches nothing, unless the sandbox's container has this ID,
-      of which the first 12 digits are enough.
-    type: str
   state:
     description: V(present) saves, and then applies retention. V(absent) removes the backup of O(backup_id) or O(label),
       from O(restic) too.
@@ -31,14 +23,17 @@ options:
     choices: [present, absent]
     default: present
   backup_id:
-    description: The ID or label of the backup to remove.
+    description: For O(state=absent), the ID or label of the backup to remove, in place of O(label).
     type: str
   label:
-    description: A name for the backup. If the sandbox already has one of that name, none is added.
+    description:
+      - A name for the backup, of up to 63 letters, digits, dots, hyphens and underscores, other than V(latest).
+      - If the sandbox already has one of that name, none is added. It does not go with O(transaction_id).
     type: str
   keep:
     description:
-      - How many of the newest backups to keep, by default 7. A backup stays if any C(keep) option keeps it.
+      - How many of the newest backups to keep, at least 1 and by default 7.
+        A backup stays if any C(keep) option keeps it.
       - A call with none of these options also keeps what the rules that were last given would keep.
       - Retention is applied also when the backup fails for lack of space. It never removes the last good backup.
       - Labelled backups, held ones and safety copies do not count, and go only with O(state=absent).
@@ -79,6 +74,8 @@ attributes:
     support: full
 extends_documentation_fragment:
   - lifeboat.recovery._connection
+  - lifeboat.recovery._name
+  - lifeboat.recovery._pin
   - lifeboat.recovery._state
   - lifeboat.recovery._health
 """
@@ -114,7 +111,9 @@ EXAMPLES = r"""
 
 RETURN = r"""
 backup:
-  description: The backup that holds the state, or that was removed.
+  description:
+    - The backup that holds the state, or that was removed. Null if there was none to remove.
+    - In check mode, a transaction's backup that would be made has only C(id), C(kind) and C(path).
   type: dict
   returned: success
   contains:
@@ -126,13 +125,13 @@ backup:
         - V(regular), V(transaction), or V(safety) for what a restore overwrote or a failed replacement wrote.
       type: str
     path:
-      description: Its folder.
+      description: Its folder. Null if it is not in the store.
       type: str
     label:
       description: Its label, if any.
       type: str
     created:
-      description: When it was made, in UTC.
+      description: When it was made, in ISO 8601 and UTC.
       type: str
     container_id:
       description: The container that it was taken from.
@@ -147,7 +146,7 @@ backup:
       description: The number of entries, folders and links included.
       type: int
     bytes:
-      description: The size of its files.
+      description: The size of its files together, in bytes.
       type: int
     consistency:
       description:
@@ -206,6 +205,15 @@ backup:
     held:
       description: Why retention will not remove it, if that is so.
       type: str
+gaps:
+  description: What the replacement may lack, as RV(lifeboat.recovery.sandbox_recreate#module:gaps).
+  type: dict
+  returned: when this call saves the state of a transaction
+  version_added: 0.3.0
+transaction:
+  description: The transaction afterwards, as M(lifeboat.recovery.sandbox_recreate) returns it.
+  type: dict
+  returned: with O(transaction_id)
 actions:
   description: What was done or, in check mode, would be, in order. Each has C(sandbox), C(action) and C(detail).
   returned: always
@@ -213,7 +221,9 @@ actions:
   elements: dict
   sample: [{"sandbox": "helpdesk", "action": "save", "detail": "container 3f9a.."}]
 error:
-  description: Why it failed, as a stable C(code), the C(layer) at fault, C(msg), and a C(hint) at the next step.
+  description:
+    - Why it failed, as a stable C(code), the C(layer) at fault, C(msg), and a C(hint) at the next step.
+    - Some add a stable C(reason), the C(commands) to run by hand, or the code of an earlier failure as C(cause).
   returned: failure
   type: dict
 """

@@ -13,10 +13,6 @@ description:
   - Lists the backups of a name in the store and, with O(restic), in that repository from every host, newest first.
   - It needs neither the container nor the engine.
 options:
-  name:
-    description: The name of an OpenShell sandbox, or of a plain container.
-    type: str
-    required: true
   verify:
     description:
       - Read every copy of each backup whole, restic's too, and check it against its checksums and its own index.
@@ -39,6 +35,7 @@ attributes:
     details: It changes nothing.
 extends_documentation_fragment:
   - lifeboat.recovery._connection
+  - lifeboat.recovery._name
 """
 
 EXAMPLES = r"""
@@ -54,8 +51,8 @@ RETURN = r"""
 backups:
   description:
     - Newest first, each with the keys of RV(lifeboat.recovery.sandbox_backup#module:backup) and these two.
-    - One whose manifest is damaged has only its ID, kind, path and error.
-    - One that only restic has is without a C(path). Its lists of paths are null, unless it is verified.
+    - One whose manifest is damaged has only C(id), C(kind), C(path), C(held), C(snapshot) and these two.
+    - One that only restic has has a null C(path). Its lists of paths are null, unless it is verified.
   type: list
   elements: dict
   returned: success
@@ -76,13 +73,14 @@ nemoclaw_snapshots:
   returned: success
   version_added: 0.3.0
 actions:
-  description: What was done or, in check mode, would be, in order. Each has C(sandbox), C(action) and C(detail).
+  description: Empty, since it changes nothing.
   returned: always
   type: list
   elements: dict
-  sample: []
 error:
-  description: Why it failed, as a stable C(code), the C(layer) at fault, C(msg), and a C(hint) at the next step.
+  description:
+    - Why it failed, as a stable C(code), the C(layer) at fault, C(msg), and a C(hint) at the next step.
+    - Some add a stable C(reason), the C(commands) to run by hand, or the code of an earlier failure as C(cause).
   returned: failure
   type: dict
 """

@@ -14,10 +14,6 @@ description:
   - The container has no network, no mounts of the sandbox and no labels of OpenShell, and it is never started.
   - It leaves nothing behind, and so reports no change. The sandbox need not exist.
 options:
-  name:
-    description: The name of an OpenShell sandbox, or of a plain container.
-    type: str
-    required: true
   image:
     description: The image to restore into. By default the backup's own or else the one that now has its name.
     type: str
@@ -34,6 +30,7 @@ attributes:
     details: It changes nothing.
 extends_documentation_fragment:
   - lifeboat.recovery._connection
+  - lifeboat.recovery._name
   - lifeboat.recovery._choice
 """
 
@@ -55,12 +52,14 @@ drill:
   type: dict
   returned: success
 actions:
-  description: What was done or, in check mode, would be, in order. Each has C(sandbox), C(action) and C(detail).
+  description: Empty, since it changes nothing.
   returned: always
   type: list
   elements: dict
 error:
-  description: Why it failed, as a stable C(code), the C(layer) at fault, C(msg), and a C(hint) at the next step.
+  description:
+    - Why it failed, as a stable C(code), the C(layer) at fault, C(msg), and a C(hint) at the next step.
+    - Some add a stable C(reason), the C(commands) to run by hand, or the code of an earlier failure as C(cause).
   returned: failure
   type: dict
 """

@@ -15,10 +15,6 @@ description:
     refuses the result.
   - It still holds the agent's memory, and any password that reads as prose. Look through it before you share it.
 options:
-  name:
-    description: The name of an OpenShell sandbox, or of a plain container.
-    type: str
-    required: true
   dest:
     description: The file to write on the target. An export of the same backup is left alone. Any other is an error.
     type: path
@@ -30,6 +26,7 @@ attributes:
     support: full
 extends_documentation_fragment:
   - lifeboat.recovery._connection
+  - lifeboat.recovery._name
   - lifeboat.recovery._choice
 """
 
@@ -46,7 +43,7 @@ backup:
   type: dict
   returned: success
 export:
-  description: Its C(manifest.json) has the same three lists.
+  description: The export. The C(manifest.json) in it has the same three lists.
   type: dict
   returned: success
   contains:
@@ -71,7 +68,9 @@ actions:
   type: list
   elements: dict
 error:
-  description: Why it failed, as a stable C(code), the C(layer) at fault, C(msg), and a C(hint) at the next step.
+  description:
+    - Why it failed, as a stable C(code), the C(layer) at fault, C(msg), and a C(hint) at the next step.
+    - Some add a stable C(reason), the C(commands) to run by hand, or the code of an earlier failure as C(cause).
   returned: failure
   type: dict
 """

@@ -14,14 +14,6 @@ description:
     started again. A port that anyone else holds is a failure, and is left alone.
   - A plain container has no forwards, so without O(ports) nothing happens to it.
 options:
-  name:
-    description: The name of an OpenShell sandbox, or of a plain container.
-    type: str
-    required: true
-  container_id:
-    description: A pin. The task fails, and touches nothing, unless the sandbox's container has this ID. Its first 12
-      digits are enough.
-    type: str
   state:
     description: V(stopped) is recorded as deliberate, so that M(lifeboat.recovery.sandbox_recover) respects it.
     type: str
@@ -43,6 +35,8 @@ attributes:
     support: full
 extends_documentation_fragment:
   - lifeboat.recovery._connection
+  - lifeboat.recovery._name
+  - lifeboat.recovery._pin
 """
 
 EXAMPLES = r"""
@@ -68,7 +62,7 @@ forwards:
       description: The port.
       type: int
     bind:
-      description: The address that it listens, or listened, on.
+      description: The address that it listens, or listened, on. Null if there was nothing to stop.
       type: str
     state:
       description: V(started) or V(stopped).
@@ -80,7 +74,9 @@ actions:
   elements: dict
   sample: [{"sandbox": "helpdesk", "action": "start-forward", "detail": "127.0.0.1:18789"}]
 error:
-  description: Why it failed, as a stable C(code), the C(layer) at fault, C(msg), and a C(hint) at the next step.
+  description:
+    - Why it failed, as a stable C(code), the C(layer) at fault, C(msg), and a C(hint) at the next step.
+    - Some add a stable C(reason), the C(commands) to run by hand, or the code of an earlier failure as C(cause).
   returned: failure
   type: dict
 """

@@ -14,15 +14,6 @@ description:
     and tells what M(lifeboat.recovery.sandbox_recover) would try first.
   - It writes nothing, and ill health is not a failure.
 options:
-  name:
-    description:
-      - The name of an OpenShell sandbox, or of a plain container. It is a failure if there is none.
-      - Without it, every OpenShell sandbox of the user is taken. A plain container must always be named.
-    type: str
-  container_id:
-    description: A pin. The task fails, and touches nothing, unless the sandbox's container has this ID. Its first 12
-      digits are enough.
-    type: str
   image:
     description: The image that RV(sandboxes[].up_to_date) is judged against. By default the container's own.
     type: str
@@ -44,6 +35,8 @@ attributes:
     details: It changes nothing.
 extends_documentation_fragment:
   - lifeboat.recovery._connection
+  - lifeboat.recovery._discovery
+  - lifeboat.recovery._pin
   - lifeboat.recovery._health
   - lifeboat.recovery._backoff
 """
@@ -111,7 +104,7 @@ sandboxes:
       description: Whether it is stopped on purpose.
       type: bool
     up_to_date:
-      description: Whether it has the wanted image, and a command that starts its agent.
+      description: Whether it has the wanted image and a command that starts its agent, so that no recreate is due.
       type: bool
     ports:
       description: The agent's ports that should be forwarded, less those stopped on purpose.
@@ -158,7 +151,7 @@ sandboxes:
       type: dict
       version_added: 0.3.0
     error:
-      description: The lowest fault, in the shape of RV(error).
+      description: The lowest fault, in the shape of RV(error). Null if it is healthy.
       type: dict
 host:
   description: What concerns all sandboxes.
@@ -227,13 +220,14 @@ host:
       type: list
       elements: dict
 actions:
-  description: What was done or, in check mode, would be, in order. Each has C(sandbox), C(action) and C(detail).
+  description: Empty, since it changes nothing.
   returned: always
   type: list
   elements: dict
-  sample: []
 error:
-  description: Why it failed, as a stable C(code), the C(layer) at fault, C(msg), and a C(hint) at the next step.
+  description:
+    - Why it failed, as a stable C(code), the C(layer) at fault, C(msg), and a C(hint) at the next step.
+    - Some add a stable C(reason), the C(commands) to run by hand, or the code of an earlier failure as C(cause).
   returned: failure
   type: dict
 """

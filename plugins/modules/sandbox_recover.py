@@ -17,26 +17,10 @@ description:
     plain container only if a restart did not cure it. Time-outs and refusals never lead to a recreate.
   - Every sandbox is tried, up to eight at a time. The task then fails if any was rolled back or needs an operator.
 options:
-  name:
-    description:
-      - The name of an OpenShell sandbox, or of a plain container. It is a failure if there is none.
-      - Without it, every OpenShell sandbox of the user is taken. A plain container must always be named.
-    type: str
-  container_id:
-    description: A pin. The task fails, and touches nothing, unless the sandbox's container has this ID. Its first 12
-      digits are enough.
-    type: str
   allow_recreate:
     description: Whether a container may be replaced. E(NEMOCLAW_DISABLE_SUPERVISOR_RELAUNCH=1) also forbids it.
     type: bool
     default: true
-  allow_rebuild:
-    description:
-      - Whether a sandbox may be deleted and created again, which is the only way out of the phase Error on OpenShell
-        0.0.111 to 0.0.116. Its state is put back, and its ID changes.
-      - On those versions a recreate needs it too, since a replacement that fails leaves the sandbox in Error.
-    type: bool
-    default: false
 attributes:
   check_mode:
     support: full
@@ -44,6 +28,9 @@ attributes:
     support: full
 extends_documentation_fragment:
   - lifeboat.recovery._connection
+  - lifeboat.recovery._discovery
+  - lifeboat.recovery._pin
+  - lifeboat.recovery._rebuild
   - lifeboat.recovery._state
   - lifeboat.recovery._health
   - lifeboat.recovery._backoff
@@ -67,7 +54,7 @@ sandboxes:
   description: One for each sandbox.
   type: list
   elements: dict
-  returned: always
+  returned: success, and failure once the sandboxes were tried
   contains:
     name:
       description: Its name.
@@ -88,14 +75,14 @@ sandboxes:
       type: list
       elements: dict
     gaps:
-      description: After a recreate, what M(lifeboat.recovery.sandbox_recreate) returns under this name.
+      description: After a recreate, RV(lifeboat.recovery.sandbox_recreate#module:gaps). Otherwise null.
       type: dict
       version_added: 0.3.0
     seconds:
-      description: The time spent on it.
+      description: Seconds spent on it.
       type: float
     error:
-      description: What went wrong, in the shape of RV(error).
+      description: What went wrong, in the shape of RV(error). Otherwise null.
       type: dict
 actions:
   description: What was done or, in check mode, would be, in order. Each has C(sandbox), C(action) and C(detail).
@@ -104,7 +91,9 @@ actions:
   elements: dict
   sample: [{"sandbox": "helpdesk", "action": "start-forward", "detail": "127.0.0.1:18789"}]
 error:
-  description: Why it failed, as a stable C(code), the C(layer) at fault, C(msg), and a C(hint) at the next step.
+  description:
+    - Why it failed, as a stable C(code), the C(layer) at fault, C(msg), and a C(hint) at the next step.
+    - Some add a stable C(reason), the C(commands) to run by hand, or the code of an earlier failure as C(cause).
   returned: failure
   type: dict
 """

@@ -17,13 +17,9 @@ description:
   - A NemoClaw container that only runs C(sleep infinity) gets the command that starts its agent.
   - The sandbox ends running, paused or stopped, as it was before.
 options:
-  name:
-    description: The name of an OpenShell sandbox, or of a plain container.
-    type: str
-    required: true
   container_id:
     description:
-      - The ID of the B(original) container, at every step. Its first 12 digits are enough.
+      - The ID of the B(original) container, at every step. Its first 12 digits are enough. Quote it.
       - If a committed transaction has already replaced it, nothing changes.
     type: str
     required: true
@@ -87,6 +83,7 @@ attributes:
     support: full
 extends_documentation_fragment:
   - lifeboat.recovery._connection
+  - lifeboat.recovery._name
   - lifeboat.recovery._state
   - lifeboat.recovery._health
 """
@@ -118,10 +115,10 @@ RETURN = r"""
 transaction:
   description: The transaction, or null if none began.
   type: dict
-  returned: always
+  returned: success, and failure once the sandbox is found
   contains:
     id:
-      description: Its ID.
+      description: Its ID, for O(transaction_id).
       type: str
     state:
       description: How far it got. Besides the values of O(state), this can be V(begun), V(saved) or V(restored).
@@ -148,7 +145,7 @@ gaps:
   description: What the transaction's backup left out (C(skipped)), cannot put back (C(not_carried)) or could not look
     at (C(not_checked)), as M(lifeboat.recovery.sandbox_backup) returns them.
   type: dict
-  returned: by the calls that begin or save
+  returned: when this call begins the transaction or saves the state
   version_added: 0.3.0
 actions:
   description: What was done or, in check mode, would be, in order. Each has C(sandbox), C(action) and C(detail).
@@ -157,8 +154,9 @@ actions:
   elements: dict
   sample: [{"sandbox": "helpdesk", "action": "commit", "detail": "remove the original"}]
 error:
-  description: Why it failed, as a stable C(code), the C(layer) at fault, C(msg), and a C(hint) at the next step.
-    With the code V(rollback-failed), C(cause) is the code of the first failure and C(commands) finishes by hand.
+  description:
+    - Why it failed, as a stable C(code), the C(layer) at fault, C(msg), and a C(hint) at the next step.
+    - Some add a stable C(reason), the C(commands) to run by hand, or the code of an earlier failure as C(cause).
   returned: failure
   type: dict
 """

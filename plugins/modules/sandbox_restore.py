@@ -17,20 +17,16 @@ description:
   - O(backup_id) can also be the ID of a snapshot of NemoClaw's. Its redaction marker never replaces a working value.
   - Repeating a finished restore of one backup into one container changes nothing, so that newer work survives.
 options:
-  name:
-    description: The name of an OpenShell sandbox, or of a plain container.
-    type: str
-    required: true
   container_id:
     description:
-      - The ID of the container to fill, of which the first 12 digits are enough.
+      - The ID of the container to fill. Its first 12 digits are enough. Quote it.
       - In a transaction, that is the B(replacement).
       - It is required, unless O(create) makes the container.
     type: str
   only:
     description:
       - Restore just these absolute paths, and change nothing outside them. A database's logs go with it.
-      - They may be changes outside the state paths that the backup saved.
+      - They may be changes outside the state paths that the backup saved. It does not go with O(scope=declared).
     type: list
     elements: str
     version_added: 0.3.0
@@ -60,7 +56,9 @@ options:
     type: bool
     default: false
   transaction_id:
-    description: Fill the replacement of this open transaction of M(lifeboat.recovery.sandbox_recreate).
+    description:
+      - Fill the replacement of this open transaction of M(lifeboat.recovery.sandbox_recreate), from its own backup.
+      - It does not go with O(before), O(only), O(source_host), O(source_name) or O(create).
     type: str
   allow_other_identity:
     description:
@@ -76,6 +74,7 @@ attributes:
     support: full
 extends_documentation_fragment:
   - lifeboat.recovery._connection
+  - lifeboat.recovery._name
   - lifeboat.recovery._choice
   - lifeboat.recovery._health
 """
@@ -102,7 +101,9 @@ EXAMPLES = r"""
 
 RETURN = r"""
 backup:
-  description: The backup that was restored, as M(lifeboat.recovery.sandbox_backup) returns it.
+  description:
+    - The backup that was restored, as M(lifeboat.recovery.sandbox_backup) returns it.
+    - A snapshot of NemoClaw's is one of RV(lifeboat.recovery.sandbox_backup_info#module:nemoclaw_snapshots).
   type: dict
   returned: success
 container_id:
@@ -125,7 +126,7 @@ left_out:
   returned: success
   version_added: 0.3.0
 safety_backup_id:
-  description: The backup of what was overwritten. Restoring that one undoes this restore.
+  description: The ID of the safety copy of what was overwritten, or null. Restoring that one undoes this restore.
   type: str
   returned: success
   version_added: 0.3.0
@@ -134,6 +135,10 @@ is_repeat:
   type: bool
   returned: success
   version_added: 0.3.0
+transaction:
+  description: The transaction afterwards, as M(lifeboat.recovery.sandbox_recreate) returns it.
+  type: dict
+  returned: with O(transaction_id)
 actions:
   description: What was done or, in check mode, would be, in order. Each has C(sandbox), C(action) and C(detail).
   returned: always
@@ -141,7 +146,9 @@ actions:
   elements: dict
   sample: [{"sandbox": "helpdesk", "action": "restore", "detail": "stop container 3f9a.."}]
 error:
-  description: Why it failed, as a stable C(code), the C(layer) at fault, C(msg), and a C(hint) at the next step.
+  description:
+    - Why it failed, as a stable C(code), the C(layer) at fault, C(msg), and a C(hint) at the next step.
+    - Some add a stable C(reason), the C(commands) to run by hand, or the code of an earlier failure as C(cause).
   returned: failure
   type: dict
 """

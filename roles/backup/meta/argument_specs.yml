@@ -2,6 +2,7 @@
 argument_specs:
   main:
     short_description: Back up sandboxes now, or install a timer that does
+    version_added: 0.3.0
     description:
       - With neither O(lifeboat_sandboxes) nor O(lifeboat_names), it takes every OpenShell sandbox of each user.
       - It tries them all, and sets C(lifeboat_backups) to the C(backup) that M(lifeboat.recovery.sandbox_backup)
@@ -10,6 +11,7 @@ argument_specs:
       lifeboat_sandboxes:
         description:
           - The sandboxes, each a dictionary of C(name), C(user) and module options. An empty list means none.
+          - The modules' C(scope) is C(backup_scope), C(restore_scope) or C(recreate_scope) here.
         type: raw
       lifeboat_names:
         description:
@@ -35,5 +37,5 @@ argument_specs:
         type: int
         default: 900
       lifeboat_backup_environment:
-        description: Variables for the timer's runs, such as E(DOCKER_HOST). They get nothing from a login shell.
+        description: Environment variables for the timer, such as E(DOCKER_HOST). Its runs get nothing from a login shell.
         type: dict

@@ -2,6 +2,7 @@
 argument_specs:
   main:
     short_description: Diagnose sandboxes and apply the lightest repair that works
+    version_added: 0.1.0
     description:
       - With neither O(lifeboat_sandboxes) nor O(lifeboat_names), it takes every OpenShell sandbox of each user.
       - It tries them all, and sets C(lifeboat_results) to what M(lifeboat.recovery.sandbox_recover) said of each.
@@ -9,6 +10,7 @@ argument_specs:
       lifeboat_sandboxes:
         description:
           - The sandboxes, each a dictionary of C(name), C(user) and module options. An empty list means none.
+          - The modules' C(scope) is C(backup_scope), C(restore_scope) or C(recreate_scope) here.
         type: raw
       lifeboat_names:
         description:

@@ -2,13 +2,16 @@
 argument_specs:
   main:
     short_description: Replace containers step by step, with room for your own checks
+    version_added: 0.1.0
     description:
+      - It needs O(lifeboat_sandboxes), O(lifeboat_names) or O(lifeboat_all).
       - It takes the sandboxes one at a time, and stops at the first that fails, which is rolled back.
       - A sandbox that already has the wanted image, and a command that starts its agent, is skipped.
     options:
       lifeboat_sandboxes:
         description:
           - The sandboxes, each a dictionary of C(name), C(user) and module options. An empty list means none.
+          - The modules' C(scope) is C(backup_scope), C(restore_scope) or C(recreate_scope) here.
         type: raw
       lifeboat_names:
         description:

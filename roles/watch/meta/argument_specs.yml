@@ -6,11 +6,14 @@ argument_specs:
     description:
       - For each owner, it installs units that heal at boot and on a timer, restart forwards, and stop sandboxes through
         OpenShell before a shutdown.
+      - With neither O(lifeboat_sandboxes) nor O(lifeboat_names), it takes every OpenShell sandbox of each user.
+      - It also hands C(lifeboat_platform), C(lifeboat_metrics_dir) and C(lifeboat_metrics_file) to the units' runs.
       - The host needs systemd, ansible-core 2.16 or later, the Docker SDK and, with a repository, git.
     options:
       lifeboat_sandboxes:
         description:
           - The sandboxes, each a dictionary of C(name), C(user) and module options. An empty list means none.
+          - The modules' C(scope) is C(backup_scope), C(restore_scope) or C(recreate_scope) here.
         type: raw
       lifeboat_names:
         description:
@@ -47,11 +50,11 @@ argument_specs:
         type: str
         default: HEAD
       lifeboat_watch_interval:
-        description: The seconds from the end of one run to the next.
+        description: Seconds from the end of one run to the next.
         type: int
         default: 300
       lifeboat_watch_jitter:
-        description: The most seconds that are added to that at random.
+        description: The most seconds by which each run is put off at random.
         type: int
         default: 60
       lifeboat_watch_backoff:
@@ -59,15 +62,15 @@ argument_specs:
         type: dict
         default: {}
       lifeboat_watch_fetch_timeout:
-        description: The seconds that the repository gets to answer.
+        description: Seconds that the repository gets to answer.
         type: int
         default: 60
       lifeboat_watch_heal_timeout:
-        description: The seconds after which a run is ended, and its copy counts as broken.
+        description: Seconds after which a run is ended, and its copy counts as broken.
         type: int
         default: 3600
       lifeboat_watch_stop_timeout:
-        description: The seconds for which stopping the sandboxes may hold up a shutdown.
+        description: Seconds for which stopping the sandboxes may hold up a shutdown.
         type: int
         default: 120
       lifeboat_watch_system:
@@ -78,7 +81,7 @@ argument_specs:
         choices: [auto, always, never]
         default: auto
       lifeboat_watch_environment:
-        description: Variables for all that the units run, such as C(DOCKER_HOST). They stay out of the unit files.
+        description: Environment variables for the units, such as E(DOCKER_HOST). They stay out of the unit files.
         type: dict
         default: {}
       lifeboat_watch_ansible_dir:

@@ -1,0 +1,18 @@
+# Copyright (c) 2026 The lifeboat.recovery authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+
+class ModuleDocFragment:
+    DOCUMENTATION = r"""
+options:
+  allow_rebuild:
+    description:
+      - Whether a sandbox may be deleted and created again, which is the only way out of the phase Error on OpenShell
+        0.0.111 to 0.0.116. Its state is put back, and its ID changes.
+      - On those versions a recreate needs it too, since a replacement that fails leaves the sandbox in Error.
+    type: bool
+    version_added: 0.2.0
+    default: false
+"""
