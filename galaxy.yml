@@ -22,10 +22,15 @@ build_ignore:
   - "*.tar.gz"
   - "*__pycache__"
   - benchmarks
+  - changelogs/.plugin-cache.yaml
+  - changelogs/fragments
   - dev
   - execution-environment.yml
   - local.yml
   - molecule
   - pyproject.toml
-  - requirements-dev.txt
-  - tests
+  - requirements-*.txt
+  # All of tests but config.yml, which `ansible-test sanity` reads.
+  - tests/[!c]*
+  - tests/conftest.py
+  - tools

@@ -1,0 +1,4 @@
+---
+# For `ansible-test sanity`.
+modules:
+  python_requires: ">=3.9"

@@ -1,0 +1,22 @@
+"""Fails a test during which Ansible warned of a deprecation. Ansible has no setting for that, but it logs them."""
+
+import os
+
+import pytest
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ansible_log(tmp_path_factory):
+    """One for each worker, since fixtures that outlive a test copy the environment."""
+    (log := tmp_path_factory.mktemp("ansible") / "log").touch()
+    os.environ.update(ANSIBLE_LOG_PATH=str(log), ANSIBLE_DEPRECATION_WARNINGS="1")
+    return log
+
+
+@pytest.fixture(autouse=True)
+def _no_deprecation_warning(ansible_log):
+    yield
+    logged = ansible_log.read_text(errors="replace")
+    ansible_log.write_text("")
+    if found := logged.split("[DEPRECATION WARNING]")[1:]:
+        pytest.fail("Ansible warned of a deprecation" + "\n".join(each[:600] for each in found), pytrace=False)
