@@ -30,7 +30,5 @@ build_ignore:
   - molecule
   - pyproject.toml
   - requirements-*.txt
-  # All of tests but config.yml, which `ansible-test sanity` reads.
-  - tests/[!c]*
-  - tests/conftest.py
+  - tests
   - tools

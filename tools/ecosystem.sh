@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Builds the package from a clean copy of the tree, installs it, and runs the Ansible community's checks on it.
 # `./dev ecosystem` provides the tools.
+# shellcheck disable=SC2317 # The checks are called by name.
 set -euo pipefail
 
 say() { printf '\n== %s\n' "$*" >&2; }
@@ -30,10 +31,11 @@ build() {
   ansible-galaxy collection build --output-path "$work" "$work/tree" >/dev/null
   package=$(echo "$work"/*.tar.gz)
   ansible-galaxy collection install --offline "$package" >/dev/null
+  install -D --mode 644 tests/config.yml "$installed/tests/config.yml"
 }
 
 check_contents() {
-  local files='(MANIFEST|FILES)\.json|(README|CHANGELOG)\.md|LICENSE|(bindep|requirements)\.txt|tests/config\.yml'
+  local files='(MANIFEST|FILES)\.json|(README|CHANGELOG)\.md|LICENSE|(bindep|requirements)\.txt'
   local folders='(changelogs|docs|meta|playbooks|plugins|roles)/.*\.(css|j2|js|json|md|png|py|sh|svg|ya?ml)'
   ! tar --list --file "$package" | grep -Evx "$files|$folders|.*/" | sed 's/^/stray: /' | grep .
 }

@@ -4,6 +4,10 @@ import os
 
 import pytest
 
+# ansible-core 2.16.20 says this of the task that it makes itself to check a role's arguments. Later series word it
+# differently, and so still report a task of ours.
+_ANSIBLES_OWN = "Using a mapping for `action` is deprecated. Use a string"
+
 
 @pytest.fixture(scope="session", autouse=True)
 def ansible_log(tmp_path_factory):
@@ -18,5 +22,5 @@ def _no_deprecation_warning(ansible_log):
     yield
     logged = ansible_log.read_text(errors="replace")
     ansible_log.write_text("")
-    if found := logged.split("[DEPRECATION WARNING]")[1:]:
-        pytest.fail("Ansible warned of a deprecation" + "\n".join(each[:600] for each in found), pytrace=False)
+    if found := [each for each in logged.split("[DEPRECATION WARNING]: ")[1:] if not each.startswith(_ANSIBLES_OWN)]:
+        pytest.fail("\n".join(f"Ansible warned of a deprecation: {each[:600]}" for each in found), pytrace=False)
