@@ -1,3 +1,4 @@
+# shellcheck shell=sh
 # Takes a Python. The links come last, so a run that is cut off is done again.
 set -eu
 umask 022

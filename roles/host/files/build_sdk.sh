@@ -1,3 +1,4 @@
+# shellcheck shell=sh
 # Takes a Python. The copy appears whole or not at all, and every user can read it.
 set -eu
 umask 022

@@ -1,6 +1,7 @@
+# shellcheck shell=sh
 # Says what kind of host this is and what it has. It needs no Python, and changes nothing.
 PATH=$PATH:/usr/local/bin:/usr/bin:/bin
-ID= ID_LIKE= VERSION_ID= PLATFORM_ID= PRETTY_NAME=$(uname -s)
+ID='' ID_LIKE='' VERSION_ID='' PLATFORM_ID='' PRETTY_NAME=$(uname -s)
 [ ! -r /etc/os-release ] || . /etc/os-release
 
 family=other release=${VERSION_ID:-999} # Debian's testing has no number.

@@ -32,7 +32,8 @@ def _collect(process: subprocess.Popen[bytes], subject: str, deadline: float) ->
     stdout, stderr = bytearray(), bytearray()
     with selectors.PollSelector() as pipes:
         for pipe, received in ((process.stdout, stdout), (process.stderr, stderr)):
-            assert pipe
+            if pipe is None:
+                raise AssertionError("the command's output is not piped")
             pipes.register(pipe, selectors.EVENT_READ, received)
         while pipes.get_map():
             if (left := deadline - time.monotonic()) <= 0:

@@ -24,7 +24,8 @@ def is_rehearsal(name: str) -> bool:
 
 def gateway_of(sandbox: Sandbox) -> Gateway:
     gateway = sandbox.owner.gateway()
-    assert gateway, "only an OpenShell sandbox is rebuilt"
+    if gateway is None:
+        raise AssertionError("only an OpenShell sandbox is rebuilt")
     return gateway
 
 

@@ -35,7 +35,8 @@ class Sources:
     @cached
     def offsite(self) -> Offsite:
         options = self._options
-        assert options.restic
+        if options.restic is None:
+            raise AssertionError("restic is not set")
         patience = {"timeout": options.timeout, "stall_timeout": options.stall_timeout}
         return Offsite(Restic(options.restic, may_cache=not self._report.check_mode, **patience), self._name)
 
@@ -67,7 +68,8 @@ class Sources:
     def open(self, chosen: Listed, fetch_into: Path) -> Backup:
         if chosen.local and (chosen.remote is None or chosen.local.is_whole):
             return chosen.local
-        assert chosen.remote
+        if chosen.remote is None:
+            raise AssertionError("a listed backup is in the store or in restic")
         if chosen.local:
             self._report.warn(self._name, f"{chosen.local.folder} is damaged, so restic's copy of it is used")
         return self.offsite.fetch(chosen.remote, fetch_into)

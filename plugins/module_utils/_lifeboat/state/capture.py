@@ -113,7 +113,8 @@ class Capture:
                 writer.add(link)
 
     def _copy_database(self, part: Part, writer: PartWriter, path: str, first: Reading) -> None:
-        assert self._spool
+        if self._spool is None:
+            raise AssertionError("a live database needs a spool")
         copy = LiveCopy(self.layout.fs, path, first, self._spool)
         if proof := copy.take():
             logs = [suffix for suffix in (WAL, JOURNAL) if (self._spool / (COPY + suffix)).exists()]

@@ -28,7 +28,8 @@ class Listed:
         """Fails for a damaged backup that restic lacks."""
         if self.remote and not (self.local and self.local.is_readable):
             return self.remote.facts
-        assert self.local
+        if self.local is None:
+            raise AssertionError("a listed backup is in the store or in restic")
         return self.local.facts
 
     @property

@@ -134,7 +134,8 @@ class _Output(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        assert self._process.stdout
+        if self._process.stdout is None:
+            raise AssertionError("restic's output is not piped")
         descriptor, deadline = self._process.stdout.fileno(), time.monotonic() + self._stall_timeout
         work = _work_done(self._process.pid)
         while not select.select([descriptor], [], [], 0.5)[0]:
@@ -158,7 +159,8 @@ def _work_done(pid: int) -> float | None:
 
 def _end(process: subprocess.Popen[bytes]) -> None:
     """SIGINT first, on which restic gives back its lock."""
-    assert process.stdout
+    if process.stdout is None:
+        raise AssertionError("restic's output is not piped")
     process.stdout.close()
     if process.poll() is None:
         process.send_signal(signal.SIGINT)
