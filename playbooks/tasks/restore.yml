@@ -8,10 +8,11 @@
 - name: Restore each sandbox
   lifeboat.recovery.sandbox_restore: # noqa: args[module]
     container_id: "{{ __lifeboat_options.container_id | default(__lifeboat_call.found) or omit }}"
-    backup_id: "{{ __lifeboat_options.backup_id | default(lifeboat_backup_id | default(omit, true)) }}"
+    backup_id: >-
+      {{ __lifeboat_options.backup_id | default(lifeboat_backup_id | default(lifeboat_label | default(omit, true), true)) }}
     before: "{{ __lifeboat_options.before | default(lifeboat_before | default('', true)) | string or omit }}"
     only: "{{ __lifeboat_options.only | default(omit if lifeboat_only | default(none) is none else lifeboat_only) }}"
-    scope: "{{ __lifeboat_options.scope | default(lifeboat_scope | default(omit, true)) }}"
+    scope: "{{ __lifeboat_options.scope | default(lifeboat_restore_scope | default(omit, true)) }}"
     source_host: "{{ __lifeboat_options.source_host | default(lifeboat_source_host | default(omit, true)) }}"
     source_name: "{{ __lifeboat_options.source_name | default(lifeboat_source_name | default(omit, true)) }}"
     allow_other_identity: >-

@@ -12,6 +12,7 @@ from support.collection import CHECKOUT
         ("lifeboat_user", "did you mean lifeboat_users"),
         ("lifeboat_befor", "did you mean lifeboat_before"),
         ("lifeboat_imgae", "did you mean lifeboat_image"),
+        ("lifeboat_scope", "`recreate_scope` go in lifeboat_options"),
         ("lifeboat_timeout", "`timeout` goes in lifeboat_options"),
     ],
 )

@@ -15,9 +15,10 @@ _ROLES = Path(__file__).parents[3] / "roles"
 # No role has a default for these. The last line's are what runs and the inventory plugin set.
 _OF_PLAYBOOKS = (
     *("hosts", "platform", "require_online", "notes", "metrics_dir", "metrics_file", "collect", "collect_dir"),
-    *("backup_id", "before", "only", "scope", "source_host", "source_name", "allow_other_identity", "create"),
+    *("backup_id", "before", "only", "restore_scope", "source_host", "source_name", "allow_other_identity", "create"),
     *("results", "backups", "last", "report_summary"),
 )
+_SCOPES = "`backup_scope`, `restore_scope` and `recreate_scope`"
 _OPTIONS = {*CONNECTION, *STATE, *HEALTH, *BACKOFF, *SAVING}
 
 
@@ -31,6 +32,8 @@ def check(variables: Iterable[str]) -> None:
     """Raises ValueError. A name that is like none of ours is taken for the user's own."""
     known = _known()
     for word in sorted({name.removeprefix(_PREFIX) for name in variables if name.startswith(_PREFIX)} - known):
+        if word == "scope":
+            raise ValueError(f"{_PREFIX}scope is not a variable: {_SCOPES} go in lifeboat_options")
         if word in _OPTIONS:
             raise ValueError(f"{_PREFIX}{word} is not a variable: `{word}` goes in lifeboat_options")
         if close := get_close_matches(word, known, n=1, cutoff=0.8):

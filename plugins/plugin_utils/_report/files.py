@@ -17,7 +17,6 @@ from .merging import merge
 from .model import checked
 from .shape import Entry, ReportError, is_list
 
-DEFAULT_FOLDER = "~/.local/state/lifeboat/reports"
 JSON, PAGE = "report.json", "report.html"
 
 

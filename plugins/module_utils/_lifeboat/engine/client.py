@@ -83,7 +83,11 @@ class Engine:
     def summaries(self, **filters: list[str]) -> list[dict[str, Any]]:
         """Newest first, stopped ones too."""
         with translated("list containers"):
-            return list(self._api.containers(all=True, filters=dict(filters)))
+            listed = self._api.containers(all=True, filters=dict(filters))
+        # Podman does not sort them.
+        return (
+            sorted(listed, key=lambda summary: summary.get("Created") or 0, reverse=True) if self.is_podman else listed
+        )
 
     def containers(self, **filters: list[str]) -> list[Container]:
         found = (self.inspect(summary["Id"]) for summary in self.summaries(**filters))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..core.errors import Code, Failure
-from ..recovery import dead_ends, gpu_supply, rollback, settling, transaction
+from ..recovery import beginning, dead_ends, gpu_supply, rollback, settling, transaction
 from ..recovery.discovery import Host
 from ..recovery.journal import COMMITTED, ROLLED_BACK, Transaction
 from ..recovery.options import at_least
@@ -36,7 +36,7 @@ def run(host: Host, params: dict[str, Any]) -> None:
             if not params["allow_busy_gpu"]:
                 gpu_supply.check_idle(sandbox, old)
             with dead_ends.watching(sandbox):
-                tx = transaction.begin(sandbox, old, image=params["image"], needs_approval=params["needs_approval"])
+                tx = beginning.begin(sandbox, old, image=params["image"], needs_approval=params["needs_approval"])
         _check_request(sandbox, tx, params)
         tx.lease_seconds, tx.keep_backup = params["lease"], tx.keep_backup and params["keep_backup"]
         with dead_ends.as_way_back(sandbox, tx), driving(sandbox, tx):

@@ -11,6 +11,7 @@ from ..engine.container import RUNNING, STOPPED, Container
 from ..openshell.containers import is_keepalive
 from . import (
     agent,
+    beginning,
     dead_ends,
     forwarding,
     gateway_repair,
@@ -178,7 +179,7 @@ def _recreate_can_help(sandbox: Sandbox, container: Container, fault: Failure) -
 
 def _recreate(sandbox: Sandbox, container: Container, remembered: dict[str, str]) -> None:
     with space.ONE_COPY_AT_A_TIME:
-        tx = transaction.begin(sandbox, sandbox.container(container.id), run_state_after=RUNNING, forwards=remembered)
+        tx = beginning.begin(sandbox, sandbox.container(container.id), run_state_after=RUNNING, forwards=remembered)
         transaction.advance(sandbox, tx, RESTORED)
     with dead_ends.as_way_back(sandbox, tx):
         transaction.advance(sandbox, tx, COMMITTED, to_model=True)

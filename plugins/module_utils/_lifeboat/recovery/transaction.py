@@ -1,8 +1,10 @@
-"""The recreate transaction, forwards. Every step may be cut off and run again; `rollback` is the way back."""
+"""The recreate transaction, forwards: prepare, save, stage, restore, prove and commit, in the order of this file.
+
+Every step may be cut off and run again. `beginning` comes before them, `closing` after, and `rollback` is the way back.
+"""
 
 from __future__ import annotations
 
-import secrets
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -10,100 +12,24 @@ from typing import Any
 from ..core.errors import Code, Failure
 from ..core.retry import retry
 from ..core.text import some_of
-from ..engine.container import RUNNING, STOPPED, Container
+from ..engine.container import STOPPED, Container
 from ..engine.replacement import Replacement
 from ..state.backup import Backup
-from ..state.layout import Layout
 from ..state.manifest import SAFETY, TRANSACTION
 from . import (
-    dead_ends,
-    ending,
-    forwarding,
-    gpu_supply,
+    closing,
     gpus,
     health,
-    preflight,
     rollback,
     run_state,
     saving,
     shielding,
-    space,
     staging,
 )
 from .journal import BEGUN, COMMITTED, PREPARED, PROVEN, RESTORED, SAVED, STAGED, Transaction
-from .owner import IN_ONE_CALL, NEVER
 from .sandbox import Sandbox
 
 ORDER = (BEGUN, PREPARED, SAVED, STAGED, RESTORED, PROVEN, COMMITTED)
-
-
-def begin(
-    sandbox: Sandbox,
-    old: Container,
-    *,
-    image: str | None = None,
-    needs_approval: bool = False,
-    run_state_after: str | None = None,
-    forwards: dict[str, str] | None = None,
-) -> Transaction:
-    """Refuse all that can be foreseen, then journal the way back."""
-    described = sandbox.check_owner()
-    _check_owner_allows(sandbox, old, str(described))
-    shielding.check_no_timer(sandbox)
-    edits = preflight.plan_edits(sandbox, old, image)
-    if sandbox.options.only_declared:
-        staging.require_declared(sandbox)
-    files = preflight.check_restartable(sandbox, old)
-    preflight.check_replaceable(sandbox, old)
-    if run_state_after == RUNNING or old.run_state != STOPPED:
-        gpu_supply.check_available(sandbox, old)
-    shielding.drifted(sandbox, old.id)
-    scope = preflight.scope_for_replacing(sandbox)
-    layout = Layout(files, scope)
-    space.check(sandbox, sandbox.store(), layout, for_recreate=True)
-    saving.foresee_gaps(sandbox, layout)
-    if sandbox.owner.recreation() == IN_ONE_CALL:
-        dead_ends.check_way_back(sandbox, old)
-    usable_gpus = gpus.usable(sandbox, old)
-    before = run_state.note(sandbox, old)
-    before.forwards.update(forwards or {})
-    run_state.save_doomed_agent(sandbox, old, sandbox.scope)
-    if run_state_after is None and not sandbox.owner.can_stop() and sandbox.act("start", "reach a phase that stops"):
-        saving.saving_on_failure(sandbox, old.id, lambda: sandbox.owner.start(old.id))
-    sandbox.journal.transaction = Transaction(
-        id=sandbox.options.transaction_id or secrets.token_hex(6),
-        old_id=old.id,
-        old_image_id=old.image_id,
-        container_name=old.name,
-        before=before,
-        run_state_after=run_state_after or before.run_state,
-        edits=edits,
-        scope=scope,
-        health=sandbox.health,
-        store=str(sandbox.options.store),
-        keep_backup=True,
-        named=sandbox.options.transaction_id is not None,
-        needs_approval=needs_approval,
-        gpus=usable_gpus,
-        only_declared=sandbox.options.only_declared,
-    )
-    sandbox.record()
-    return sandbox.journal.transaction
-
-
-def _check_owner_allows(sandbox: Sandbox, old: Container, gateway: str) -> None:
-    recreation = sandbox.owner.recreation()
-    if recreation == NEVER:
-        message = f"{sandbox.name} needs a new container, and no way to replace one is known to be safe on {gateway}"
-        refusal = Failure(Code.OPENSHELL_VERSION_UNSUPPORTED, message)
-    elif recreation == IN_ONE_CALL and not sandbox.options.allow_rebuild:
-        message = f"on {gateway}, only a rebuild can undo a failed replacement, so a recreate needs `allow_rebuild`"
-        refusal = Failure(Code.REBUILD_REQUIRED, message, hint="Set `lifeboat_allow_rebuild: true`, and run again.")
-    else:
-        return
-    with sandbox.attempting("save the state"):
-        saving.save_before_risk(sandbox, old.id, sandbox.scope, "its container cannot be replaced", announce=True)
-    raise refusal
 
 
 def advance(sandbox: Sandbox, tx: Transaction, target: str, *, to_model: bool = False) -> None:
@@ -127,7 +53,7 @@ def advance(sandbox: Sandbox, tx: Transaction, target: str, *, to_model: bool = 
     finally:
         _report_diff(sandbox, tx, start)
     if tx.state == COMMITTED:
-        _close(sandbox, tx, to_model)
+        closing.close(sandbox, tx, to_model)
 
 
 def _prepare(sandbox: Sandbox, tx: Transaction) -> None:
@@ -218,38 +144,6 @@ def _save_late_writes(sandbox: Sandbox, tx: Transaction) -> None:
     store = sandbox.store(tx.store)
     late = saving.save(sandbox, store, tx.old_id, tx.scope, SAFETY)
     saving.hold(sandbox, store, late, "someone ran the original after the commit, and this is what it held")
-
-
-def _close(sandbox: Sandbox, tx: Transaction, to_model: bool) -> None:
-    """The original is gone: reach the intended run state, end the transaction, then bring forwards back."""
-    new_id = tx.new_id or tx.old_id
-    if not sandbox.report.check_mode:
-        try:
-            _reach_final_state(sandbox, tx, new_id)
-        except Failure as failure:
-            if not run_state.start_is_still_owed(sandbox, new_id, failure):
-                ending.end(sandbox, tx, COMMITTED, hold_because="the replacement failed its last proof")
-            raise
-        if tx.run_state_after == RUNNING:
-            # Only the open transaction knows of these.
-            forwarding.put_back_others(sandbox, new_id, tx.before.forwards)
-        ending.end(sandbox, tx, COMMITTED)
-    if tx.run_state_after == RUNNING:
-        forwarding.open_up(sandbox, new_id, tx.before.forwards, all_down=sandbox.report.check_mode, to_model=to_model)
-
-
-def _reach_final_state(sandbox: Sandbox, tx: Transaction, new_id: str) -> None:
-    if tx.run_state_after != RUNNING:
-        run_state.reach(sandbox, new_id, tx.run_state_after)
-    elif sandbox.owner.is_up(sandbox.engine.get(new_id)):
-        health.confirm(sandbox, new_id, tx.health)
-    else:
-        sandbox.owner.absorb_swap()
-        sandbox.owner.start(new_id)
-        health.prove(sandbox, new_id, tx.health)
-    stop = sandbox.journal.stop
-    if stop and stop.container_id == tx.old_id and tx.run_state_after == STOPPED:
-        run_state.record_stop(sandbox, sandbox.engine.get(new_id), stop.forwards)
 
 
 _STEPS: dict[str, tuple[str, str, Callable[[Sandbox, Transaction], None]]] = {

@@ -1,0 +1,91 @@
+"""Before a recreate: refuse all that can be foreseen, then journal the way back."""
+
+from __future__ import annotations
+
+import secrets
+
+from ..core.errors import Code, Failure
+from ..engine.container import RUNNING, STOPPED, Container
+from ..state.layout import Layout
+from . import (
+    dead_ends,
+    gpu_supply,
+    gpus,
+    preflight,
+    run_state,
+    saving,
+    shielding,
+    space,
+    staging,
+)
+from .journal import Transaction
+from .owner import IN_ONE_CALL, NEVER
+from .sandbox import Sandbox
+
+
+def begin(
+    sandbox: Sandbox,
+    old: Container,
+    *,
+    image: str | None = None,
+    needs_approval: bool = False,
+    run_state_after: str | None = None,
+    forwards: dict[str, str] | None = None,
+) -> Transaction:
+    described = sandbox.check_owner()
+    _check_owner_allows(sandbox, old, str(described))
+    shielding.check_no_timer(sandbox)
+    edits = preflight.plan_edits(sandbox, old, image)
+    if sandbox.options.only_declared:
+        staging.require_declared(sandbox)
+    files = preflight.check_restartable(sandbox, old)
+    preflight.check_replaceable(sandbox, old)
+    if run_state_after == RUNNING or old.run_state != STOPPED:
+        gpu_supply.check_available(sandbox, old)
+    shielding.drifted(sandbox, old.id)
+    scope = preflight.scope_for_replacing(sandbox)
+    layout = Layout(files, scope)
+    space.check(sandbox, sandbox.store(), layout, for_recreate=True)
+    saving.foresee_gaps(sandbox, layout)
+    if sandbox.owner.recreation() == IN_ONE_CALL:
+        dead_ends.check_way_back(sandbox, old)
+    usable_gpus = gpus.usable(sandbox, old)
+    before = run_state.note(sandbox, old)
+    before.forwards.update(forwards or {})
+    run_state.save_doomed_agent(sandbox, old, sandbox.scope)
+    if run_state_after is None and not sandbox.owner.can_stop() and sandbox.act("start", "reach a phase that stops"):
+        saving.saving_on_failure(sandbox, old.id, lambda: sandbox.owner.start(old.id))
+    sandbox.journal.transaction = Transaction(
+        id=sandbox.options.transaction_id or secrets.token_hex(6),
+        old_id=old.id,
+        old_image_id=old.image_id,
+        container_name=old.name,
+        before=before,
+        run_state_after=run_state_after or before.run_state,
+        edits=edits,
+        scope=scope,
+        health=sandbox.health,
+        store=str(sandbox.options.store),
+        keep_backup=True,
+        named=sandbox.options.transaction_id is not None,
+        needs_approval=needs_approval,
+        gpus=usable_gpus,
+        only_declared=sandbox.options.only_declared,
+    )
+    sandbox.record()
+    return sandbox.journal.transaction
+
+
+def _check_owner_allows(sandbox: Sandbox, old: Container, gateway: str) -> None:
+    recreation = sandbox.owner.recreation()
+    if recreation == NEVER:
+        message = f"{sandbox.name} needs a new container, and no way to replace one is known to be safe on {gateway}"
+        refusal = Failure(Code.OPENSHELL_VERSION_UNSUPPORTED, message)
+    elif recreation == IN_ONE_CALL and not sandbox.options.allow_rebuild:
+        message = f"on {gateway}, only a rebuild can undo a failed replacement, so a recreate needs `allow_rebuild`"
+        refusal = Failure(Code.REBUILD_REQUIRED, message, hint="Set `lifeboat_allow_rebuild: true`, and run again.")
+    else:
+        return
+    with sandbox.attempting("save the state"):
+        saving.save_before_risk(sandbox, old.id, sandbox.scope, "its container cannot be replaced", announce=True)
+    raise refusal
