@@ -1,7 +1,9 @@
 """Backups in a real restic repository."""
 
+import http.server
 import shutil
 import subprocess
+import threading
 from pathlib import Path
 
 import pytest
@@ -198,6 +200,80 @@ def test_each_mistake_is_named_and_costs_no_backup(lifeboat, box, repository, tm
     assert ("wrong password" in said, "hunter2" in said) == (True, False)
     lifeboat.options["stall_timeout"] = 1
     assert "no progress" in refusal("restic-failed", executable=script(tmp_path / "stuck", "exec sleep 600"))
+
+
+@pytest.fixture
+def rest_server():
+    """It answers everything with its `status`."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_error(self.server.status)
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_a_server_that_refuses_the_login_is_not_taken_for_one_without_a_repository(lifeboat, rest_server, tmp_path):
+    url = f"rest:http://127.0.0.1:{rest_server.server_port}/"
+    lifeboat.options["restic"] = {**Repository(tmp_path).option, "repository": url}
+    rest_server.status = 404
+    assert listed(lifeboat) == []
+    rest_server.status = 401
+    result = lifeboat.fails("restic-failed", "sandbox_backup_info")
+    said = result["msg"] + result["error"]["hint"]
+    assert ("401" in said, "restic.init" in said, "message_type" in said) == (True, False, False)
+
+
+def test_a_secret_is_hidden_in_an_error_that_restic_gives_as_json(lifeboat, tmp_path):
+    lifeboat.options["restic"] = option = Repository(tmp_path).option
+    Path(option["environment_file"]).write_text("B2_ACCOUNT_KEY='salt&pepper'\n")
+    error = r'{"message_type":"exit_error","code":1,"message":"Fatal: salt\u0026pepper is refused"}'
+    option["executable"] = script(tmp_path / "restic", f"printf '%s\\n' '{error}' >&2; exit 1")
+    assert lifeboat.fails("restic-failed", "sandbox_backup_info")["msg"].endswith("Fatal: <redacted> is refused")
+
+
+@rarely
+def test_what_restic_leaves_undone_with_status_0_is_not_reported_as_done(lifeboat, box, repository, tmp_path):
+    backup = remember_and_save(lifeboat, box, "memory")
+    Path(backup["path"], "HOLD").touch()
+    # As 0.18.1 answers where the snapshots cannot be written.
+    repository.option["executable"] = script(
+        tmp_path / "append-only",
+        f"""case $1 in
+            tag) echo 'unable to modify the tags for snapshot ID "{backup["snapshot"]}", ignoring: denied' >&2;;
+            forget) echo 'unable to remove snapshot/{backup["snapshot"]} from the repository' >&2;;
+            *) exec restic "$@";;
+        esac""",
+    )
+    result = lifeboat.ok("sandbox_backup", **SANDBOX)
+    assert (result.verbs, "unable to modify the tags" in result.warned) == ([], True)
+    assert (
+        "unable to remove"
+        in lifeboat.fails("restic-failed", "sandbox_backup", state="absent", backup_id=backup["id"])["msg"]
+    )
+
+
+@rarely
+def test_a_backup_that_becomes_held_is_returned_with_its_new_snapshot(lifeboat, box, repository):
+    Path(remember_and_save(lifeboat, box, "memory")["path"], "HOLD").touch()
+    result = lifeboat.ok("sandbox_backup", **SANDBOX)
+    assert (result.verbs, [result["backup"]["snapshot"]]) == (
+        ["hold-backup"],
+        repository.run("list", "snapshots").split(),
+    )
+
+
+@rarely
+def test_a_snapshot_that_restic_cannot_read_is_named_and_its_backup_is_sent_again(lifeboat, box, repository):
+    backup = remember_and_save(lifeboat, box, "memory")
+    (file := repository.folder / "snapshots" / backup["snapshot"]).chmod(0o600)
+    file.write_bytes(b"rot" * 100)
+    shutil.rmtree(repository.env["RESTIC_CACHE_DIR"])
+    result = lifeboat.ok("sandbox_backup", **SANDBOX)
+    assert (result.verbs, f"cannot read the snapshots {file.name[:8]}" in result.warned) == (["send-backup"], True)
 
 
 @rarely

@@ -29,6 +29,12 @@ class Sending:
         """Not sooner, so that a mistake in its settings costs no backup."""
         return Sources(self._sandbox.options, self._sandbox.report, self._sandbox.name).offsite
 
+    def _listed(self) -> list[Remote] | None:
+        remotes = self._offsite.all_if_there()
+        if warning := self._offsite.blind_spot:
+            self._sandbox.warn(warning)
+        return remotes
+
     def _ours(self, remotes: list[Remote] | None) -> dict[str, Remote]:
         whose = this_keeper(), self._sandbox.identity
         return {each.facts.id: each for each in remotes or () if (each.keeper, each.facts.identity) == whose}
@@ -45,7 +51,7 @@ class Sending:
         sandbox = self._sandbox
         upload_lock = lock.hold(sandbox.folder / "restic.lock", f"the upload of {sandbox.name}")
         with upload_lock if self._is_real else nullcontext():
-            if (remotes := self._offsite.all_if_there()) is None:
+            if (remotes := self._listed()) is None:
                 self._create()
             there = self._ours(remotes)
             here = {backup.id: backup for backup in sandbox.store().own() if backup.kind != SAFETY}
@@ -103,7 +109,7 @@ class Sending:
 
     def remove(self, reference: str) -> list[Remote]:
         """As in the store, a label means one of this sandbox's, and an ID means that backup, whoever made it."""
-        remotes = self._offsite.all_if_there() or []
+        remotes = self._listed() or []
         found = [remote for remote in remotes if remote.facts.id == reference]
         found += [remote for remote in self._ours(remotes).values() if remote.facts.label == reference]
         self._forget(found)

@@ -15,6 +15,7 @@ from typing import Any
 from ..core import limits, times, typed
 from ..core.durable import make_private_folder, sync_folder, synced_file
 from ..core.errors import Code, Failure, host_io
+from ..core.text import some_of
 from ..host import account
 from .backup import ID_PATTERN, Backup
 from .facts import Facts
@@ -78,6 +79,13 @@ class Offsite:
                 raise
         return None
 
+    @property
+    def blind_spot(self) -> str | None:
+        """A warning, if the last listing may lack backups."""
+        if not (unread := self._restic.unread_snapshots):
+            return None
+        return f"restic cannot read the snapshots {some_of(unread)}, which may be backups; run `restic check`"
+
     def create(self) -> None:
         try:
             self._restic.run("init")
@@ -92,19 +100,25 @@ class Offsite:
         words = [f"--tag={tag}" for tag in (*tags, *([_HELD] if backup.held_because else []))]
         words += [f"--time={facts.time:%Y-%m-%d %H:%M:%S}"] if times.is_time(facts.created) else []
         try:
-            self._restic.run("backup", "--quiet", *words, ".", cwd=backup.folder)
+            # No snapshot is a parent, as each has its own path. The search for one fails at any that is damaged.
+            self._restic.run("backup", "--quiet", "--force", *words, ".", cwd=backup.folder)
             if not backup.folder.exists():
                 raise Failure(Code.BACKUP_NOT_FOUND, f"backup {backup.id} was removed while it was being sent")
         except Failure as failure:
             # Restic keeps a snapshot that lacks the files which it could not read.
             with suppress(Failure):
                 if not failure.reason:
-                    ours = (each for each in self.all() if (each.facts.id, each.keeper) == (backup.id, this_keeper()))
-                    self.remove(list(ours))
+                    self.remove(self._sent_by(this_keeper(), backup.id))
             raise
 
     def hold(self, remote: Remote) -> None:
         self._restic.run("tag", f"--add={_HELD}", *remote.snapshots)
+        # A snapshot with other tags has another ID.
+        for tagged in self._sent_by(remote.keeper, remote.facts.id):
+            remote.snapshots, remote.is_held = tagged.snapshots, tagged.is_held
+
+    def _sent_by(self, keeper: str, backup_id: str) -> list[Remote]:
+        return [each for each in self.all() if (each.keeper, each.facts.id) == (keeper, backup_id)]
 
     def remove(self, remotes: list[Remote]) -> None:
         if remotes:

@@ -24,21 +24,27 @@ from ..core.text import REDACTED
 from ..host import account
 
 NO_REPOSITORY, WRONG_PASSWORD, LOCKED, STALLED = "no-repository", "wrong-password", "locked", "stalled"
-# A phrase of restic's, and then our reason and hint. Its exit statuses tell these apart only from 0.17 on.
+# Each backend has its own words for it. S3 also says "does not exist in our records", of a wrong access key.
+_IS_ABSENT = r"(?i:no such file|n.t exist(?! in our)|not ?found|\b404\b)"
+# A pattern of what restic says, and then our reason and hint. Its exit statuses tell these apart only from 0.17 on.
 _KNOWN = (
     ("wrong password", WRONG_PASSWORD, "Check `restic.password_file`."),
     ("already locked", LOCKED, "Wait for the other restic, or raise `timeout`. `restic list locks` shows it."),
     (
-        "Is there a repository at",
+        # Up to 0.18 it asks "Is there a repository at ...?" even of a server that is down, or that refuses the login.
+        f"unable to open config file: .*{_IS_ABSENT}",
         NO_REPOSITORY,
         "Check that `restic.repository` can be reached. To create it, set `restic.init: true`.",
     ),
 )
+# Restic says these and still ends with status 0: `tag` always, `forget` in 0.17 and 0.18, `snapshots` always.
+_LEFT_UNDONE = re.compile(r"unable to (?:modify the tags for snapshot|remove <?snapshot)")
+_UNREAD_SNAPSHOT = re.compile(r"(?:could not|failed to) load snapshot ([0-9a-f]{8})[0-9a-f]*: (.*)")
 _WHILE_LOCKED = Policy(first_pause=0.5, longest_pause=10, kinds=frozenset({Transient.BUSY}))
 _ASSIGNMENT = re.compile(r"""(?:export\s+)?([A-Za-z_]\w*)\s*=\s*(?:"(.*)"|'(.*)'|(.*))""", re.ASCII)
 _EXPANDS, _IS_UNCLEAR = re.compile(r"[$`\\]"), re.compile(r"""["']|\s#""")
 _PASSWORDS = ("RESTIC_PASSWORD", "RESTIC_PASSWORD_FILE", "RESTIC_PASSWORD_COMMAND")
-_MOST_LISTED_BYTES = 64 << 20
+_MOST_LISTED_BYTES, _MOST_SAID_BYTES = 64 << 20, 1 << 16
 
 
 @dataclass(frozen=True)
@@ -54,6 +60,9 @@ class Settings:
 class Restic:
     def __init__(self, settings: Settings, *, timeout: float, stall_timeout: float, may_cache: bool) -> None:
         self.settings, self._timeout, self._stall_timeout = settings, timeout, stall_timeout
+        # The short IDs of the snapshots that the last listing could not read, and so left out.
+        self.unread_snapshots: list[str] = []
+        self._said = ""
         program = shutil.which(settings.executable or "restic", path=account.search_path())
         if program is None:
             raise Failure(Code.RESTIC_MISSING, f"{settings.executable or 'restic'} is not installed, or not executable")
@@ -89,6 +98,9 @@ class Restic:
     def snapshots(self, *tags: str) -> list[dict[str, Any]]:
         """Those with all the tags. It takes no lock, so that a repository that is read-only will do."""
         text = self.run("snapshots", "--no-lock", "--json", f"--tag={','.join(tags)}")
+        # With no lock, one may also have been forgotten since it was listed.
+        unread = (short_id for short_id, why in _UNREAD_SNAPSHOT.findall(self._said) if not re.search(_IS_ABSENT, why))
+        self.unread_snapshots = sorted(set(unread))
         try:
             return typed.load(list[dict[str, Any]], typed.parse(text) or [], "the list")
         except ValueError as error:
@@ -108,11 +120,13 @@ class Restic:
                     pass
             finally:
                 _end(process)
+            self._said = _said_in(errors)
+            if _LEFT_UNDONE.search(self._said):
+                raise self._failure(words[0], errors, stalled=False)
 
     def _failure(self, command: str, errors: IO[bytes], stalled: bool) -> Failure:
-        errors.seek(max(0, errors.seek(0, os.SEEK_END) - 4096))
-        said = errors.read().decode(errors="replace")
-        known = next((each[1:] for each in _KNOWN if each[0] in said), ("", ""))
+        said = _said_in(errors)
+        known = next((each[1:] for each in _KNOWN if re.search(each[0], said)), ("", ""))
         reason, hint = (STALLED, "") if stalled else known
         for secret in self._secrets:
             said = said.replace(secret, REDACTED)
@@ -120,6 +134,18 @@ class Restic:
         code = Code.NO_SPACE if "no space left on device" in said else Code.RESTIC_FAILED
         message, transient = f"restic {command} {how}: {said[-500:]}", Transient.BUSY if reason == LOCKED else None
         return Failure(code, message, hint=hint, reason=reason, transient=transient)
+
+
+def _said_in(errors: IO[bytes]) -> str:
+    errors.seek(max(0, errors.seek(0, os.SEEK_END) - _MOST_SAID_BYTES))
+    return "\n".join(map(_as_text, errors.read().splitlines()))
+
+
+def _as_text(line: bytes) -> str:
+    """From 0.18 on, `--json` also wraps the error, with escapes behind which a secret would not be recognised."""
+    with suppress(ValueError, LookupError, TypeError):
+        return str(typed.parse(line)["message"])
+    return line.decode(errors="replace")
 
 
 class _Output(io.RawIOBase):
