@@ -4,6 +4,8 @@ import json
 import re
 
 import pytest
+from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.openshell.gateway import Installation
+from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.openshell.recipe import read_recipe
 from support.clones import create_clone
 from support.gateways import FINAL
 from support.scenes import POLICY
@@ -126,3 +128,14 @@ def test_a_delete_takes_only_the_newest_twin(client, gateway, new_sandbox):
     create_clone(client, sandbox)
     gateway.run("sandbox", "delete", sandbox.name)
     assert (phase(sandbox), sandbox.containers()) == (None, old)
+
+
+@pytest.mark.long
+def test_services_are_listed_a_hundred_at_a_time_and_a_rebuild_reads_them_all(gateway, sandbox, monkeypatch):
+    services = {f"web{number}": str(8000 + number) for number in range(101)}
+    for service, port in services.items():
+        gateway.run("service", "expose", sandbox.name, port, service)
+    assert len(rows_of(gateway, "service", "list", sandbox.name)[1:]) == 100
+    for variable, value in gateway.env.items():
+        monkeypatch.setenv(variable, value)
+    assert read_recipe(Installation(gateway.cli, "default").gateway(gateway.name), sandbox.name).services == services

@@ -260,6 +260,18 @@ def test_a_deletion_that_finds_the_sandbox_gone_does_not_end_the_rebuild(nemo, m
 
 
 @pytest.mark.long
+def test_a_rebuild_waits_until_the_deleted_record_has_given_up_the_name(nemo, make, final_gateway, monkeypatch):
+    if final_gateway.live:
+        pytest.skip("only the stand-in can be made to keep a record")
+    break_for_good(sandbox := make())
+    with monkeypatch.context() as patch:
+        patch.setattr(final_gateway, "record_lingers", 2)
+        result = rebuild(nemo)
+    assert result.code is None, result["msg"]
+    assert (recalled(sandbox.port), no_rehearsal_is_left(final_gateway)) == (MEMORY, True)
+
+
+@pytest.mark.long
 def test_a_recreate_needs_allow_rebuild_and_is_one_call(nemo, make, final_gateway):
     sandbox = make(started=False)
     (old,) = sandbox.containers()

@@ -60,7 +60,7 @@ class Catalog:
 
     def delete(self, name):
         record = self._records.require(name)
-        self._driver.delete(record)
+        self._driver.delete(record, self._gateway.record_lingers)
         shutil.rmtree(self._gateway.token_path(record.id).parent, ignore_errors=True)
 
     def describe(self, name):

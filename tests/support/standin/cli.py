@@ -173,7 +173,7 @@ _COMMANDS = {
     ("settings", "get"): (inventory.settings, {1}, {"--json"}),
     ("settings", "set"): (inventory.set_setting, {0, 1}, {"--key", "--value", "--global", "--yes"}),
     ("service", "expose"): (inventory.expose, {2, 3}, set()),
-    ("service", "list"): (inventory.services, {1}, set()),
+    ("service", "list"): (inventory.services, {1}, {"--offset"}),
     ("sandbox", "stop"): (_stop, {1}, set()),
     ("sandbox", "start"): (_start, {1}, set()),
     ("sandbox", "exec"): (_exec, {0}, {"--name", "--no-tty", "--timeout"}),

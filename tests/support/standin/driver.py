@@ -48,12 +48,15 @@ class Driver:
                 with contextlib.suppress(*ENGINE_ERRORS):
                     self._client.stop(container_id, timeout=10)
 
-    def delete(self, record):
+    def delete(self, record, lingers):
         with record.lifecycle:
             self._records.set_phase(record, "Deleting")
             if snapshot := self._newest(record.id):
                 self._client.remove_container(snapshot.container_id, force=True)
-            self._records.delete(record.id)
+            if lingers:
+                threading.Timer(lingers, self._records.delete, [record.id]).start()
+            else:
+                self._records.delete(record.id)
 
     def stop(self, record):
         with record.lifecycle:

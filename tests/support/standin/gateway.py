@@ -24,6 +24,8 @@ sys.exit(main(sys.argv[1:]))
 
 class StandInGateway(Gateway):
     live = False
+    # For how many seconds a deleted sandbox stays listed, as Deleting. On the real 0.0.111 that can be a moment.
+    record_lingers = 0
 
     def __init__(self, client, folder, version=HEALING):
         super().__init__(client, folder)

@@ -140,4 +140,5 @@ def _url(cli, name, service):
 def services(cli, name):
     ports = cli.ask("services", name=name)["value"]
     rows = [(name, service or "-", f"127.0.0.1:{port}", _url(cli, name, service)) for service, port in ports.items()]
+    rows = rows[int(cli.options.get("--offset", 0)) :][:100]
     print(table(("SANDBOX", "SERVICE", "TARGET", "URL"), rows) if rows else f"No services exposed for sandbox {name}.")

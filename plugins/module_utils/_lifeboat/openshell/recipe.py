@@ -15,10 +15,13 @@ from ..core.paths import is_within
 from ..core.retry import wait_until
 from ..core.text import redact
 from ..engine.container import Container
+from .cli import Cli
 from .containers import main_process
 from .gateway import Gateway
 
 _RECORD_LINGERS_SECONDS = 30
+# `service list` gives a page of this size unasked, and does not say that there are more.
+_SERVICES_A_PAGE, _MOST_SERVICES = 100, 10_000
 # What the gateway gives every sandbox, as it is set up today.
 _GATEWAYS_MOUNTS = ("/etc/openshell", "/opt/openshell")
 _WORKLOADS_OWN = ("OPENSHELL_MAIN_PROCESS_SPEC", "OPENSHELL_USER_ENVIRONMENT", "OPENSHELL_OCI_IMAGE_USER")
@@ -49,6 +52,16 @@ def _table(text: str, first_column: str) -> list[list[str]]:
     return rows
 
 
+def _services(cli: Cli, name: str) -> list[list[str]]:
+    rows: list[list[str]] = []
+    while len(rows) < _MOST_SERVICES:
+        offset = ["--offset", str(len(rows))] if rows else []
+        rows += (page := _table(cli.must("list services", "service", "list", name, *offset), "SANDBOX"))
+        if len(page) < _SERVICES_A_PAGE:
+            return rows
+    raise _refused(f"{name} exposes {_MOST_SERVICES:,} services or more")
+
+
 def read_recipe(gateway: Gateway, name: str, warn: Callable[[str], None] = lambda _message: None) -> Recipe:
     recipe = _as_described(gateway, name)
     for kind, table in (("label", recipe.labels), ("setting", recipe.settings)):
@@ -67,7 +80,7 @@ def _as_described(gateway: Gateway, name: str) -> Recipe:
         if policy.get("policy_source") == "global" or not isinstance(policy["policy"], dict):
             raise _refused(f"the own policy of {name} cannot be read, as happens while a global one is set")
         settings = typed.parse(cli.must("read the settings", "settings", "get", name, "--json").encode())["settings"]
-        services = _table(cli.must("list services", "service", "list", name), "SANDBOX")
+        services = _services(cli, name)
         providers = _table(cli.must("list providers", "sandbox", "provider", "list", name), "NAME")
         labels = cli.json("read the labels", "sandbox", "get", name)["labels"]
         recipe = Recipe(
