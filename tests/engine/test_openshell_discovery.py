@@ -7,8 +7,10 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
+from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.openshell.service import find_service
 from support import collection, steps
 from support.accounts import temporary_user
 from support.plain import docker, shell
@@ -151,6 +153,28 @@ def test_l6_a_gateway_that_is_down_is_started_first(new_gateway, agent_image, na
         assert outcomes == {sandbox.name: "repaired", resting.name: "stopped"}
         assert steps.fetch(sandbox.port, "/health")[0] == 200
         assert manager.systemctl("is-active", "openshell-gateway", check=False) == "inactive"
+
+
+def test_a_gateways_unit_is_known_by_the_port_wherever_that_is_set(tmp_path, monkeypatch):
+    def ports_with(*lines, flags=""):
+        manager.install("openshell-gateway.service", "\n".join(["[Service]", f"ExecStart=/bin/true {flags}", *lines]))
+        return [port for port in (17670, 9001, 9002, 9003, 9004, 9005) if find_service(port, None)]
+
+    def write_config(file, port):
+        file.parent.mkdir(exist_ok=True)
+        file.write_text(f'[openshell.gateway]\nhealth_bind_address = "[::]:1"\nbind_address = "127.0.0.1:{port}"\n')
+
+    with user_manager(tmp_path / "systemd") as manager:
+        monkeypatch.setenv("XDG_RUNTIME_DIR", manager.env["XDG_RUNTIME_DIR"])
+        assert ports_with() == [17670]
+        write_config(Path(manager.env["XDG_CONFIG_HOME"], "openshell/gateway.toml"), 9001)
+        assert ports_with() == [9001]
+        write_config(other := tmp_path / "other gateway.toml", 9002)
+        assert ports_with(f'Environment="OPENSHELL_GATEWAY_CONFIG={other}"') == [9002]
+        assert ports_with(variable := "Environment=OPENSHELL_SERVER_PORT=9003") == [9003]
+        (file := tmp_path / "gateway.env").write_text('OPENSHELL_SERVER_PORT="9004"\n#OPENSHELL_SERVER_PORT=1\n')
+        assert ports_with(f"EnvironmentFile=-{file}", variable) == [9004]
+        assert ports_with(variable, flags="--port 9005") == [9005]
 
 
 @pytest.fixture

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import re
+import shlex
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..host import systemd
+from ..core import bounded
+from ..core.errors import Failure
+from ..host import account, systemd
 
 # NemoClaw uses the packaged one where both exist.
 UNITS = ("openshell-gateway.service", "nemoclaw-openshell-gateway.service")
 _DEFAULT_PORT = 17670
-_PORT_VARIABLE = r"\bOPENSHELL_SERVER_PORT=[\"']?([0-9]{1,5})"
+_BIND_ADDRESS = re.compile(r"""(?m)^[ \t]*bind_address[ \t]*=[ \t]*["'][^"'\n]*:([0-9]+)["']""")
 
 
 @dataclass(frozen=True)
@@ -31,11 +34,35 @@ def find_service(port: int | None, chosen: str | None) -> Service | None:
 
 
 def _port_of(described: dict[str, list[str]]) -> int:
-    """The last one wins: a unit's files outrank its variables, and an argument outranks both."""
-    ports = re.findall(_PORT_VARIABLE, " ".join(described.get("Environment", ())))
+    """An argument outranks a variable, and that outranks the gateway's own file."""
+    variables, command = _variables_of(described), " ".join(described.get("ExecStart", ()))
+    port = _argument(command, "--port") or variables.get("OPENSHELL_SERVER_PORT")
+    if not port:
+        folder = variables.get("XDG_CONFIG_HOME") or Path(variables.get("HOME") or account.home(), ".config")
+        file = _argument(command, "--config") or variables.get("OPENSHELL_GATEWAY_CONFIG")
+        found = _BIND_ADDRESS.search(_text_of(file or Path(folder, "openshell/gateway.toml")))
+        port = found[1] if found else None
+    return int(port) if port and re.fullmatch("[0-9]{1,5}", port) else _DEFAULT_PORT
+
+
+def _variables_of(described: dict[str, list[str]]) -> dict[str, str]:
+    """A unit's files outrank its own variables, and those outrank its manager's."""
+    entries = []
+    with suppress(ValueError):
+        entries = shlex.split(" ".join(described.get("Environment", ())))
     for file in described.get("EnvironmentFiles", ()):
-        with suppress(OSError):
-            text = Path(file.rpartition(" (")[0]).read_text(errors="replace")
-            ports += re.findall(rf"(?m)^[ \t]*{_PORT_VARIABLE}", text)
-    ports += re.findall(r" --port[ =]([0-9]{1,5})", " ".join(described.get("ExecStart", ())))
-    return int(ports[-1]) if ports else _DEFAULT_PORT
+        entries += _text_of(file.rpartition(" (")[0]).splitlines()
+    pairs = (entry.partition("=") for entry in entries)
+    own = {name.strip(): value.strip().strip("\"'") for name, _, value in pairs}
+    return {**(systemd.manager_environment() or {}), **own}
+
+
+def _argument(command: str, flag: str) -> str | None:
+    found = re.search(rf" {flag}[ =](\S+)", command)
+    return found[1] if found else None
+
+
+def _text_of(file: str | Path) -> str:
+    with suppress(OSError, ValueError, Failure):
+        return bounded.read_file(Path(file), bounded.SMALL_FILE_BYTES).decode(errors="replace")
+    return ""
