@@ -6,6 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.engine.client import Engine
+from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.engine.clone import Edits
+from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.engine.connection import Connection
+from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.engine.podman_clone import (
+    PodmanClone,
+    uncarried,
+)
+from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.engine.podman_records import record_of
 from support.create_options import EXAMPLES, Example, Surroundings, options_in, settings
 from support.images import build_image
 from support.plain import IDLE
@@ -211,6 +219,29 @@ def test_r8_on_podman_what_cannot_be_carried_is_refused_by_name(
     for check in (True, False):
         assert named in lifeboat.fails(code, "sandbox_recreate", container_id=old, check=check)["msg"]
     assert (box.all(), podman.inspect(old)["State"]["StartedAt"]) == ([old], started)
+
+
+def test_the_networks_and_gpus_of_podman_6_are_carried_and_compared(podman, box, surroundings):
+    """A real record, with the fields that the source of 6.0 adds and renames."""
+    flags = surroundings.flags(Example("--network {network}:alias=web --network {network2}"))
+    old = (engine := Engine(Connection(podman.url, 30))).get(podman("create", *flags, box.image, *IDLE))
+    earlier = record_of(engine, old.id)
+
+    def as_of_6(*names, **more):
+        networks = [{"name": name, **earlier["newNetworks"][name]} for name in names]
+        return {**earlier, "newNetworks": None, "orderedNetworks": networks, **more}
+
+    def clone_of(record):
+        return PodmanClone(old, record, Edits(old.image_id, box.image), {}, {})
+
+    first, second = sorted(earlier["newNetworks"])
+    record = as_of_6(second, first, gpus=["all"], logLabels={"TEAM": "night"})
+    request = clone_of(record).request("new")
+    assert (uncarried(record), request["networkOrder"], request["gpus"]) == ([], [second, first], ["all"])
+    assert request["Networks"] == clone_of(earlier).request("new")["Networks"]
+    assert request["log_configuration"]["labels"] == {"TEAM": "night"}
+    assert clone_of(record).differences(record) == clone_of(earlier).differences(as_of_6(first, second)) == []
+    assert clone_of(record).differences(as_of_6(first, second)) == ["gpus", "logLabels.TEAM", "orderedNetworks"]
 
 
 def test_r4_on_podman_a_container_that_another_requires_is_refused(podman, lifeboat, box):

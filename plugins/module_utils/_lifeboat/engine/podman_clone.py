@@ -16,7 +16,7 @@ Record = dict[str, Any]
 _SAME = (
     *("command", "stdin", "labels", "timeout", "restart_policy", "sdnotifyMode", "timezone", "umask", "volatile"),
     *("passwd_entry", "group_entry", "chroot_directories", "privileged", "user", "groups", "label_nested"),
-    *("network_options", "healthLogDestination", "healthMaxLogCount", "healthMaxLogSize"),
+    *("network_options", "healthLogDestination", "healthMaxLogCount", "healthMaxLogSize", "gpus"),
 )
 _RENAMED = {
     **dict(zip(_SAME, _SAME)),
@@ -63,6 +63,7 @@ _TRANSLATED = (
     ),
     *("createNetNS", "networkMode", "newNetworks", "postConfigureNetNS", "netNsCtr", "ipcNsCtr", "pidNsCtr"),
     *("utsNsCtr", "userNsCtr", "cgroupNsCtr", "idMappingsOptions", "addCurrentUserPasswdEntry", "noCgroups"),
+    *("orderedNetworks", "logLabels"),
     *("logDriver", "logPath", "logSize", "logTag", "conmonPidFile", "cgroupManager", "spec.hostname"),
     *("spec.annotations", "spec.mounts", "spec.root.path", "spec.root.readonly"),
     *(f"spec.process.{key}" for key in ("args", "env", "cwd", "terminal", "user", "capabilities", "rlimits")),
@@ -175,6 +176,7 @@ class PodmanClone:
                 "path": "" if record["id"] in log_path else log_path,
                 "size": record.get("logSize"),
                 "options": {"tag": record["logTag"]} if record.get("logTag") else None,
+                "labels": record.get("logLabels"),
             },
             **_mounts(record),
             **_resources(record),
@@ -300,7 +302,9 @@ def _namespaces(record: Record) -> dict[str, Any]:
 
 def _network(record: Record) -> dict[str, Any]:
     own = record.get("networkMode", "bridge").partition(":")[0] if record.get("createNetNS") else "none"
-    networks = copy.deepcopy(record.get("newNetworks") or {})
+    # Podman 6 keeps them as a list, in the order in which it sets them up.
+    ordered = {options.pop("name"): options for options in copy.deepcopy(record.get("orderedNetworks") or [])}
+    networks = ordered or copy.deepcopy(record.get("newNetworks") or {})
     for options in networks.values():
         aliases = options.get("aliases") or []
         # Podman appends the short ID, and from version 5 on the host name after it.
@@ -310,6 +314,7 @@ def _network(record: Record) -> dict[str, Any]:
     return {
         "netns": _namespace(record, "net", own),
         "Networks": networks,
+        "networkOrder": list(ordered) or None,
         "publish_image_ports": (record["spec"].get("annotations") or {}).get(f"{_NOTE}publish-all") == "TRUE",
         "expose": {port: ",".join(protocols) for port, protocols in (record.get("exposedPorts") or {}).items()},
     }
@@ -344,10 +349,12 @@ def _flat(record: Record) -> dict[str, Any]:
     flat["spec.process.capabilities"] = {
         kind: _as_set(names) for kind, names in (flat.get("spec.process.capabilities") or {}).items()
     }
+    network = _network(record)
     flat["newNetworks"] = {
-        name: {**options, "aliases": _as_set(options["aliases"])}
-        for name, options in _network(record)["Networks"].items()
+        name: {**options, "aliases": _as_set(options["aliases"])} for name, options in network["Networks"].items()
     }
+    # Podman 6 takes those of an earlier one's container in the order of their names.
+    flat["orderedNetworks"] = network["networkOrder"] or sorted(network["Networks"])
     exposed = {f"{port}/{kind}" for port, kinds in (flat.get("exposedPorts") or {}).items() for kind in kinds}
     for mapping in record.get("newPortMappings") or []:
         exposed -= {f"{mapping['container_port'] + step}/{mapping['protocol']}" for step in range(mapping["range"])}
