@@ -172,7 +172,7 @@ def test_a_fresh_cdi_file_overrides_a_stale_one_and_other_vendors_do_not_count(b
 
 
 def test_a_cdi_file_that_cannot_be_read_is_neither_good_nor_stale(build, monkeypatch):
-    monkeypatch.setattr(cdi, "_CAN_READ_YAML", False)
+    monkeypatch.setattr(cdi.yaml_text, "is_available", lambda: False)
     found = described(build("station"))["cdi"]
     assert (found["state"], "PyYAML" in found["detail"]) == ("unknown", True)
 
@@ -197,8 +197,9 @@ import sys
 sys.path.append(sys.argv[1])
 from _lifeboat.core import private_packages
 private_packages.FOLDER = sys.argv[2]
-from _lifeboat.host import cdi
-print(cdi.yaml.__path__[0])
+from _lifeboat.core import yaml_text
+assert yaml_text.parse(b'a: 1', 'it') == {'a': 1}
+print(sys.modules['yaml'].__path__[0])
 """
     without_packages = [sys.executable, "-ISB", "-c", script, Path(cdi.__file__).parents[2], tmp_path]
     assert subprocess.check_output(without_packages, text=True).strip() == str(tmp_path / "yaml")

@@ -10,18 +10,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..core import bounded, private_packages, typed
+from ..core import bounded, typed, yaml_text
 from ..core.errors import Failure
 from ..core.text import some_of
 from .gpu import Gpus
-
-try:
-    with private_packages.on_path():
-        import yaml
-except ImportError:
-    _CAN_READ_YAML = False
-else:
-    _CAN_READ_YAML = True
 
 OK, STALE, ABSENT, UNKNOWN = "ok", "stale", "absent", "unknown"
 VENDOR = "nvidia.com/"
@@ -96,11 +88,11 @@ class Specs:
             return []
         if VENDOR.encode() not in text:
             return []
-        if file.suffix == ".yaml" and not _CAN_READ_YAML:
+        if file.suffix == ".yaml" and not yaml_text.is_available():
             self._unread.append(f"{file} cannot be read without PyYAML, which lifeboat.recovery.host installs")
             return []
         with suppress(ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
-            spec = typed.parse(text) if file.suffix == ".json" else _from_yaml(text)
+            spec = typed.parse(text) if file.suffix == ".json" else yaml_text.parse(text, str(file), limited=False)
             shared = _Edits().add(spec.get("containerEdits"))
             return [
                 (f"{spec['kind']}={each['name']}", _Definition(file, (shared, _Edits().add(each["containerEdits"]))))
@@ -150,13 +142,6 @@ class Specs:
             now = os.major(number := node.stat().st_rdev), os.minor(number)
             if major is not None and now != (major, minor):
                 yield f"it has {path} as device {major}:{minor}, and that is now {now[0]}:{now[1]}"
-
-
-def _from_yaml(text: bytes) -> Any:
-    try:
-        return yaml.safe_load(text)
-    except yaml.YAMLError as error:
-        raise ValueError("it is not YAML") from error
 
 
 def is_missing(path: Path) -> bool:

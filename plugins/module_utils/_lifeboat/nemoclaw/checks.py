@@ -13,6 +13,7 @@ from ..core.errors import Code, Failure, Transient
 from ..core.retry import Policy, retry
 from ..core.text import may_hold_credential
 from ..engine.client import Output
+from . import agents
 from .control import MCP_REFUSAL
 from .registry import Row
 
@@ -20,7 +21,6 @@ Run = Callable[[list[str], float], Output]
 
 _MCP_INSPECTOR = "/usr/local/lib/nemoclaw/hermes-mcp-config-transaction.py"
 _WHILE_RACED = Policy(0.2, 0.5, retries=2, kinds=frozenset({Transient.BUSY}))
-_DEEP_AGENTS_LAUNCHER = "/usr/local/lib/nemoclaw/dcode-managed-exec"
 # The sandbox's proxy answers for this name, with a certificate that the variables of an exec vouch for.
 _ASK_ROUTE = """
 command -v curl >/dev/null || exit 127
@@ -50,7 +50,7 @@ def _mcp_intent(row: Row) -> dict[str, Any]:
 
 def check_mcp(row: Row, run: Run) -> str | None:
     """Hermes must hold the servers that the registry lists. Returns why that could not be checked, if so."""
-    if row.agent != "hermes" or row.fields.get("mcp") is None:
+    if not agents.called(row.agent).has_mcp_inspector or row.fields.get("mcp") is None:
         return None
     intent = _mcp_intent(row)
     if any(may_hold_credential(server["url"]) for server in intent["present"].values()):
@@ -85,8 +85,7 @@ def has_inference_route(row: Row) -> bool:
 
 def check_inference(row: Row, run: Run) -> int | None:
     """The route's HTTP status, or None if the image has nothing to ask with. No tokens are spent."""
-    launcher = [_DEEP_AGENTS_LAUNCHER] if row.agent == "langchain-deepagents-code" else []
-    output = run([*launcher, "/bin/sh", "-c", _ASK_ROUTE], 15)
+    output = run([*agents.called(row.agent).launcher, "/bin/sh", "-c", _ASK_ROUTE], 15)
     if output.status == 127:
         return None
     status = int(found[1]) if (found := re.search(r"status=([0-9]{3})(?![0-9])", output.stdout)) else 0

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,11 +10,11 @@ from ..core import paths
 from ..core.errors import Code, Failure
 from ..state.databases import with_side_files
 from ..state.scope import Scope
+from . import agents
 from .profiles import Profile
 from .registry import Row
 
 OPENCLAW_CONFIG, KEY_ALLOWLIST = "openclaw-config", "key-allowlist"
-_IMAGE_EXTENSIONS = "nemoclaw diagnostics-otel brave discord googlechat slack msteams openclaw-weixin whatsapp"
 
 
 @dataclass(frozen=True)
@@ -62,8 +61,8 @@ def declared_by(profile: Profile | None, row: Row | None) -> Declared | None:
     except (LookupError, TypeError, ValueError) as error:
         message = f"{manifest.source}: each of state_dirs and state_files must be, or have, a path below config.dir"
         raise Failure(Code.INVALID_INPUT, message) from error
-    if profile.agent == "openclaw":
-        found.image_owned += [f"{found.config_dir}/extensions/{name}" for name in _image_extensions(row)]
+    if image_folders := agents.called(profile.agent).image_folders:
+        found.image_owned += [f"{found.config_dir}/{folder}" for folder in image_folders(row)]
     return found if found.folders or found.prefixes or found.files else None
 
 
@@ -75,14 +74,3 @@ def _below(declared: Declared, relative: str) -> str:
     if not paths.is_tidy(path := declared.config_dir + "/" + relative):
         raise ValueError(relative)
     return path
-
-
-def _image_extensions(row: Row | None) -> list[str]:
-    installs = row.fields.get("openclawImagePluginInstalls") if row else None
-    places = (
-        (str(each.get("installPath")) for each in installs if isinstance(each, dict))
-        if isinstance(installs, list)
-        else ()
-    )
-    own = (found[1] for place in places if (found := re.search(r"/\.openclaw/extensions/(\w[\w.-]*)$", place)))
-    return sorted({*_IMAGE_EXTENSIONS.split(), *own})

@@ -6,7 +6,8 @@ import json
 import re
 from typing import Any
 
-from . import manifests
+from ..core import yaml_text
+from ..core.errors import Failure
 
 MARKER = "[STRIPPED_BY_MIGRATION]"
 _ASSIGNMENT = re.compile(r"\s*(?:export\s+)?([^=\s#]+)\s*=")
@@ -24,7 +25,7 @@ def healed(path: str, saved: bytes, working: bytes) -> tuple[bytes, bool]:
         if path.lower().endswith(".env"):
             return _healed_variables(saved.decode(), working.decode()).encode(), True
         is_json = path.lower().endswith(".json")
-        old, now = (json.loads(text) if is_json else manifests.parse_yaml(text) for text in (saved, working))
+        old, now = (json.loads(text) if is_json else yaml_text.parse(text, path) for text in (saved, working))
         result = _healed(old, now)
         if isinstance(result, dict) and isinstance(now, dict) and "gateway" in now:
             # NemoClaw drops this section from every file.
@@ -32,9 +33,9 @@ def healed(path: str, saved: bytes, working: bytes) -> tuple[bytes, bool]:
         if result in (now, old):
             text = working if result == now else saved
         else:
-            text = json.dumps(result, indent=2).encode() + b"\n" if is_json else manifests.as_yaml(result)
+            text = json.dumps(result, indent=2).encode() + b"\n" if is_json else yaml_text.dump(result)
         return text, _is_all_in(old, result)
-    except (ValueError, RecursionError):
+    except (ValueError, RecursionError, Failure):
         return (working, False) if MARKER.encode() in saved else (saved, True)
 
 

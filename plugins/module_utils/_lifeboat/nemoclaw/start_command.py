@@ -8,6 +8,7 @@ from ..core.errors import Code, Failure
 from ..core.text import may_hold_credential, redact
 from ..engine.container import Container
 from ..openshell.containers import command_variable
+from .agents import Startup
 from .profiles import Profile
 
 _IMAGE_USER = "OPENSHELL_OCI_IMAGE_USER"
@@ -28,12 +29,13 @@ def environment_edits(name: str, profile: Profile, container: Container) -> dict
         raise Failure(Code.START_COMMAND_UNSAFE, f"{name} does not run OpenShell's supervisor in the standard way")
     if not profile.ports:
         raise Failure(Code.INVALID_INPUT, f"the profile of {name} has no forward_ports, so its agent has no port")
+    startup = profile.startup or Startup({})
     variables = {
         "CHAT_UI_URL": f"http://127.0.0.1:{profile.ports[0]}",
         "NEMOCLAW_DASHBOARD_PORT": str(profile.ports[0]),
         **({"NEMOCLAW_DASHBOARD_BIND": "0.0.0.0"} if _binds_everywhere(container) else {}),
-        **profile.variables,
-        **_passed_on(container, *profile.tunables, "NEMOCLAW_MINIMAL_BOOTSTRAP"),
+        **startup.variables,
+        **_passed_on(container, *startup.tunables, "NEMOCLAW_MINIMAL_BOOTSTRAP"),
         **_proxies(container),
         **_passed_on(container, "NEMOCLAW_PROXY_HOST", "NEMOCLAW_PROXY_PORT"),
         "NEMOCLAW_SANDBOX_NAME": name,
