@@ -5,29 +5,21 @@ from __future__ import annotations
 import os
 import shutil
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 from ..core.concealed import quoted
 from ..core.errors import Code, Failure
-from . import account
+from . import account, commands
 
 _CALL_SECONDS = 15.0
 
 
 def _run(*argv: str, seconds: float = _CALL_SECONDS) -> subprocess.CompletedProcess[str] | None:
-    try:
-        return subprocess.run(
-            argv,
-            env=account.environment(),
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=seconds,
-            check=False,
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        return None
+    with suppress(OSError, subprocess.TimeoutExpired):
+        ended = commands.run(list(argv), argv[0], seconds, env=account.environment(), stdin=subprocess.DEVNULL)
+        return subprocess.CompletedProcess(argv, *ended)
+    return None
 
 
 def describe_unit(name: str, *properties: str) -> dict[str, list[str]] | None:

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from ..core.errors import Code, Failure
 from ..core.report import Report
-from ..host import account, commands, systemd
+from ..host import account, commands
 from ..recovery.options import Options, check_name
 from ..recovery.sources import Sources
 from ..recovery.standing_rules import Given
@@ -25,14 +25,8 @@ def install(changes: Changes, settings: Settings, program: bytes, schedule: str,
     folder, places = user_side.folders(_PURPOSE)
     user_side.write_program(changes, places, settings, program)
     texts = units.backup_units(places, schedule, jitter)
-    rewritten = [name for name, text in texts.items() if changes.write_unit(folder / name, text)]
-    enabled = changes.enable(folder / units.BACKUP_TIMER, units.TIMERS_TARGET)
-    if (rewritten or enabled) and not changes.report.check_mode:
-        systemd.control("daemon-reload")
-    is_active = systemd.is_active(units.BACKUP_TIMER)
-    verb = "start" if not is_active else "restart" if units.BACKUP_TIMER in rewritten else None
-    if verb and changes.act(verb, units.BACKUP_TIMER):
-        systemd.control(verb, units.BACKUP_TIMER)
+    rewritten = user_side.write_units(changes, folder, texts, units.BACKUP_TIMER, units.TIMERS_TARGET)
+    user_side.keep_active(changes, units.BACKUP_TIMER, is_outdated=units.BACKUP_TIMER in rewritten)
 
 
 def remove(changes: Changes) -> None:

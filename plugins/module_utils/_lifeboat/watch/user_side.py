@@ -36,18 +36,26 @@ def install(changes: Changes, settings: Settings, program: bytes) -> None:
     reach_manager(changes)
     folder, places = folders()
     renewed = write_program(changes, places, settings, program)
-    texts = units.user_units(places, settings)
-    rewritten = [name for name, text in texts.items() if changes.write_unit(folder / name, text)]
-    enabled = changes.enable(folder / units.SHUTDOWN, units.USER_WANTED_BY)
-    if (rewritten or enabled) and not changes.report.check_mode:
-        systemd.control("daemon-reload")
+    rewritten = write_units(changes, folder, units.user_units(places, settings), units.SHUTDOWN, units.USER_WANTED_BY)
     # Never the shutdown unit, whose restart would stop the sandboxes.
     outdated = {units.TIMER: units.TIMER in rewritten, units.FORWARDS: units.FORWARDS in rewritten or bool(renewed)}
     for name in (units.SHUTDOWN, units.TIMER, units.FORWARDS):
-        verb = "start" if not systemd.is_active(name) else "restart" if outdated.get(name) else None
-        if verb and changes.act(verb, name):
-            # Without the boot unit: to install the watch repairs nothing.
-            systemd.control(verb, "--job-mode=ignore-requirements", name)
+        # Without the boot unit: to install the watch repairs nothing.
+        keep_active(changes, name, "--job-mode=ignore-requirements", is_outdated=outdated.get(name, False))
+
+
+def write_units(changes: Changes, folder: Path, texts: dict[str, str], enabled: str, wanted_by: str) -> list[str]:
+    """Returns the names of those that changed."""
+    rewritten = [name for name, text in texts.items() if changes.write_unit(folder / name, text)]
+    if (changes.enable(folder / enabled, wanted_by) or rewritten) and not changes.report.check_mode:
+        systemd.control("daemon-reload")
+    return rewritten
+
+
+def keep_active(changes: Changes, name: str, *options: str, is_outdated: bool) -> None:
+    verb = "start" if not systemd.is_active(name) else "restart" if is_outdated else None
+    if verb and changes.act(verb, name):
+        systemd.control(verb, *options, name)
 
 
 def write_program(changes: Changes, places: Places, settings: Settings, program: bytes) -> list[Path]:
