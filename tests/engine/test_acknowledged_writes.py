@@ -73,7 +73,7 @@ def test_b9_no_acknowledged_row_is_lost_in_twenty_recreates(box, image, volume, 
         docker("rm", "--force", *box.all())
 
 
-@pytest.mark.sweep("sqlite-in-openshell", share=0)
+@pytest.mark.long
 def test_b9_nor_in_an_openshell_sandbox(error_heals, image, volume, nemo, gateway, name, tmp_path):
     (policy := tmp_path / "policy").write_text(json.dumps(POLICY))
     mounts = {"docker": {"mounts": [{"type": "volume", "source": volume, "target": "/data", "read_only": False}]}}

@@ -51,7 +51,7 @@ def test_a3_a_laptop_that_is_asleep_or_falls_asleep_before_its_turn_is_no_canary
     assert not any(map(is_running, untouched))
 
 
-@pytest.mark.sweep("stations", share=0)
+@pytest.mark.long
 def test_stations_go_last_and_one_at_a_time_and_a_sleeping_host_needs_nobody(fleet, name, proxy):
     fleet.add("asleep").sandboxes.append({"name": name})
     fleet.hosts["asleep"].sleep()
@@ -73,7 +73,7 @@ def test_stations_go_last_and_one_at_a_time_and_a_sleeping_host_needs_nobody(fle
     [
         ("recover", KEEPALIVE),
         *(
-            pytest.param(*case, marks=pytest.mark.sweep("lost host", share=0))
+            pytest.param(*case, marks=pytest.mark.long)
             for case in [("start", KEEPALIVE), ("recreate", KEEPALIVE), ("recover", "")]
         ),
     ],
@@ -94,7 +94,7 @@ def test_the_only_host_is_lost_in_mid_repair_and_the_report_asks_for_an_operator
     assert remembers(box)
 
 
-@pytest.mark.sweep("lost host", share=0)
+@pytest.mark.long
 @pytest.mark.parametrize(("budget", "last"), [(0, "deferred"), (1, "repaired")])
 def test_a_lost_host_spends_the_budget(fleet, name, proxy, budget, last):
     fleet.add("canary").container(f"{name}-canary", "crashed")

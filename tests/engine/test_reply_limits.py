@@ -42,7 +42,7 @@ def test_an_endless_reply_of_the_engine(lifeboat, box, proxy, request_, status):
     assert ("67,108,864 bytes" in result["msg"], "Nothing was changed" in result["error"]["hint"]) == (True, False)
 
 
-@pytest.mark.sweep("endless-changes", share=0)
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("path", "memory", "named"), [("/a", 512, "entries"), ("/a" * 2000, 1400, "bytes")], ids=["many", "long"]
 )
@@ -52,7 +52,7 @@ def test_an_endless_list_of_changes(lifeboat, box, proxy, path, memory, named):
     assert named in capped(lifeboat, memory * MIB, 30).fails("limit-exceeded", "sandbox_backup")["msg"]
 
 
-@pytest.mark.sweep("endless-changes", share=0)
+@pytest.mark.long
 def test_millions_of_changes_that_are_excluded_are_no_obstacle(lifeboat, box, proxy):
     box.run()
     rows = ",".join(f'{{"Path":"/tmp/cache/{number}","Kind":1}}' for number in range(3_000_000))
@@ -81,7 +81,7 @@ def test_a_health_command_that_never_stops_writing(lifeboat, box):
     assert (error["code"], "16,777,216 bytes" in error["msg"]) == ("agent-health-unknown", True)
 
 
-@pytest.mark.sweep("endless-helper", share=0)
+@pytest.mark.long
 def test_a_control_helper_that_never_stops_writing(nemo, sandbox):
     install(sandbox.containers()[0], HELPER, "exec cat /dev/zero >&2")
     error = only(capped(nemo).ok("sandbox_info"))["error"]

@@ -30,7 +30,7 @@ def test_the_command_that_status_suggests_repairs_the_sandbox(box, store, tmp_pa
     jsonschema.validate(controller.written(), SCHEMA)
 
 
-@pytest.mark.sweep("report-owners", share=0)
+@pytest.mark.long
 def test_each_owners_report_is_collected_from_that_owners_home(tmp_path):
     controller = Controller(tmp_path)
     with temporary_user() as first, temporary_user() as second:

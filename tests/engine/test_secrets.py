@@ -10,8 +10,6 @@ from support.proxy import Proxy, kill_before, refuse
 from support.scenes import AT_ONCE, install, layer, lose_agent, only, script_helper
 from support.scripted import failure
 
-slow = pytest.mark.sweep("secrets", share=0)
-
 
 @pytest.fixture
 def listen(name, plain_image, tmp_path):
@@ -87,7 +85,7 @@ def test_every_listener_hears_a_real_leak(listen, lifeboat, box, tmp_path):
     }
 
 
-@pytest.mark.parametrize("only_module", ["sandbox_recreate", pytest.param("", marks=slow, id="all")])
+@pytest.mark.parametrize("only_module", ["sandbox_recreate", pytest.param("", marks=pytest.mark.long, id="all")])
 def test_no_module_tells(listen, lifeboat, box, tmp_path, only_module):
     ears = listen(lifeboat)
     old, check = run_with_secrets(box, ears.secret), {"health": "{{ check }}"}
@@ -111,7 +109,7 @@ def test_no_module_tells(listen, lifeboat, box, tmp_path, only_module):
     assert ears.leaks() == {}
 
 
-@slow
+@pytest.mark.long
 def test_no_playbook_tells(listen, lifeboat, box):
     ears = listen(lifeboat)
     old = run_with_secrets(box, ears.secret)
@@ -122,7 +120,7 @@ def test_no_playbook_tells(listen, lifeboat, box):
     assert (box.id != old, ears.leaks()) == (True, {})
 
 
-@slow
+@pytest.mark.long
 @pytest.mark.parametrize("playbook", ["status", "stop", "start", "recover", "recreate"])
 def test_no_playbook_tells_of_a_password_in_docker_host(listen, lifeboat, name, playbook):
     ears = listen(lifeboat)
@@ -131,7 +129,7 @@ def test_no_playbook_tells_of_a_password_in_docker_host(listen, lifeboat, name, 
     assert (status, "unix://" in output, ears.leaks()) == (2, True, {})
 
 
-@slow
+@pytest.mark.long
 @pytest.mark.parametrize("refused", ["/stop", "/create", "PUT .*/archive", "/start", "/rename"])
 def test_an_engine_that_quotes_the_settings_tells_nothing_through_a_rollback(listen, lifeboat, box, refused):
     ears = listen(lifeboat)
@@ -141,7 +139,7 @@ def test_an_engine_that_quotes_the_settings_tells_nothing_through_a_rollback(lis
     assert (status, "bad settings" in output, ears.leaks()) == (2, True, {})
 
 
-@slow
+@pytest.mark.long
 def test_a_failing_health_command_tells_nothing(listen, lifeboat, box):
     ears = listen(lifeboat)
     run_with_secrets(box, ears.secret)
@@ -164,7 +162,7 @@ def sandbox_with(aimed_at, agent_image, name):
     aimed_at.delete_sandbox(name)
 
 
-@slow
+@pytest.mark.long
 def test_nothing_about_a_nemoclaw_sandbox_tells(listen, nemo, cli, sandbox_with, error_heals):
     ears = listen(nemo)
     sandbox = sandbox_with(ears.secret)
@@ -185,7 +183,7 @@ def test_nothing_about_a_nemoclaw_sandbox_tells(listen, nemo, cli, sandbox_with,
     assert ears.leaks() == {}
 
 
-@slow
+@pytest.mark.long
 def test_an_mcp_url_with_a_bare_key_stays_off_the_command_line(listen, nemo, sandbox_with):
     ears = listen(nemo)
     sandbox = sandbox_with(ears.secret, started=True, agent="hermes")
@@ -201,7 +199,7 @@ class TestWhereErrorIsFinal:
     def aimed_at(self, final_gateway):
         return final_gateway
 
-    @slow
+    @pytest.mark.long
     def test_a_rebuild_tells_nothing(self, listen, nemo, sandbox_with):
         ears = listen(nemo)
         sandbox = sandbox_with(ears.secret, started=True)

@@ -48,7 +48,7 @@ BREAKAGES = {
 }
 
 
-@pytest.mark.sweep("watch, long stories", share=0)
+@pytest.mark.long
 @pytest.mark.parametrize("breakage", BREAKAGES)
 def test_a5_a_broken_commit_does_not_stop_the_healing(station, box, repository, breakage):
     broken = repository.commit(*BREAKAGES[breakage])
@@ -63,7 +63,7 @@ def test_a5_a_broken_commit_does_not_stop_the_healing(station, box, repository, 
     assert not (station.folder / "copies" / broken).exists()
 
 
-@pytest.mark.sweep("watch, long stories", share=0)
+@pytest.mark.long
 def test_a5_a_pinned_tag_holds_and_a_commit_that_fails_late_gives_way_to_the_one_before(station, box, repository):
     repository.git("tag", "--annotate", "--message=A release", "release")
     late = repository.commit(*BREAKAGES["fails in a repair"])
@@ -78,7 +78,7 @@ def test_a5_a_pinned_tag_holds_and_a_commit_that_fails_late_gives_way_to_the_one
     assert f"last good copy: commit {repository.first[:12]}" in notes
 
 
-@pytest.mark.sweep("watch, long stories", share=0)
+@pytest.mark.long
 def test_a_commit_that_breaks_the_units_own_program_is_outlived(station, box, repository):
     healing = f"{PACKAGE}/watch/healing.py"
     repository.commit(healing, lambda text: text + "\nHealing.run = None\n")
@@ -93,7 +93,7 @@ def test_a_commit_that_breaks_the_units_own_program_is_outlived(station, box, re
     assert "crashed" not in station.said
 
 
-@pytest.mark.sweep("watch, long stories", share=0)
+@pytest.mark.long
 def test_a_commit_that_hangs_is_ended_and_not_tried_at_every_run(station, box, repository):
     hang = "- hosts: all\n  gather_facts: false\n  tasks:\n    - wait_for: {timeout: 3600}\n"
     repository.commit("playbooks/recover.yml", lambda _: hang)
@@ -147,7 +147,7 @@ class Guarded(http.server.SimpleHTTPRequestHandler):
         pass
 
 
-@pytest.mark.sweep("watch, long stories", share=0)
+@pytest.mark.long
 def test_a_credential_in_the_url_opens_the_repository_and_is_kept_only_in_the_settings(station, box, repository):
     repository.git("update-server-info")
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), partial(Guarded, directory=repository.folder)) as server:
@@ -160,7 +160,7 @@ def test_a_credential_in_the_url_opens_the_repository_and_is_kept_only_in_the_se
     assert (holders, "sesame" in station.log) == (["settings.json"], False)
 
 
-@pytest.mark.sweep("watch, overlaps", share=0)
+@pytest.mark.long
 def test_a4_a_run_leaves_alone_a_sandbox_that_a_controller_is_working_on(station, box):
     station.install()
     pin = {"name": box.name, "container_id": box.id, "health": {"settle": 0}}
@@ -188,7 +188,7 @@ def test_a6_a_sandbox_that_fails_after_every_repair_is_given_up_on(station, box)
     assert inspect(box.name)["State"]["Status"] == "exited"
 
 
-@pytest.mark.sweep("watch, overlaps", share=0)
+@pytest.mark.long
 def test_a6_by_default_the_second_repair_waits(station, box):
     station.install(lifeboat_watch_backoff={})
     heals(station, box)

@@ -77,7 +77,7 @@ def test_a_reboot_is_final_for_a_sandbox_unless_the_shutdown_unit_has_stopped_it
             lifeboat.fails("rebuild-required", "sandbox", name=unwatched.name)
 
 
-@pytest.mark.sweep("watch units", share=0)
+@pytest.mark.long
 def test_the_timer_starts_what_the_boot_unit_could_not(station, running):
     station.manager.install(f"{BOOT}.d/fail.conf", "[Service]\nExecStart=\nExecStart=false\n")
     station.install()
@@ -92,7 +92,7 @@ def test_the_timer_starts_what_the_boot_unit_could_not(station, running):
     assert steps.fetch(running.port, "/health")[0] == 200
 
 
-@pytest.mark.sweep("watch units", share=0)
+@pytest.mark.long
 @pytest.mark.parametrize("by", ["the module", "openshell"])
 def test_a_stop_on_purpose_after_the_shutdown_units_own_holds(station, running, by):
     station.install()
@@ -108,7 +108,7 @@ def test_a_stop_on_purpose_after_the_shutdown_units_own_holds(station, running, 
     assert (station.finish(BOOT), station.reported()["outcome"], steps.phase(running)) == (0, "stopped", "Stopped")
 
 
-@pytest.mark.sweep("watch units", share=0)
+@pytest.mark.long
 def test_a_sandbox_whose_journal_is_unreadable_is_stopped_all_the_same(station, running):
     station.lifeboat.ok("sandbox_forward", name=running.name)
     station.install()
@@ -152,7 +152,7 @@ def test_a_forward_that_dies_comes_back_in_a_unit_of_its_own_and_one_that_was_st
     assert (collection.journal_folders(running.name)[0] / "journal.json").exists()
 
 
-@pytest.mark.sweep("watch units", share=0)
+@pytest.mark.long
 def test_no_forward_is_started_inside_a_transaction(station, running, agent_image, error_heals):
     lifeboat, pin = station.lifeboat, {"name": running.name, "container_id": running.containers()[0]}
     other = running.gateway.create_sandbox(f"{running.name}-too", agent_image, started=True)
@@ -167,7 +167,7 @@ def test_no_forward_is_started_inside_a_transaction(station, running, agent_imag
         running.gateway.delete_sandbox(other.name)
 
 
-@pytest.mark.sweep("watch units", share=0)
+@pytest.mark.long
 def test_check_mode_changes_nothing_and_nor_does_a_second_run(lifeboat, tmp_path):
     with workstation(tmp_path, lifeboat) as station:
         planned = station.play("--check", "--diff")

@@ -1,4 +1,8 @@
-"""Cases that are too many or too long for every run. A seeded share of them runs, or with --everything all."""
+"""What does not fit every run. A seeded share of it runs by default.
+
+`long` is for a test that is written by hand and is slow, and may be the only one of what it covers: --long adds it.
+`sweep` is for many cases of one kind, or for a test at full scale: only --everything adds those.
+"""
 
 import collections
 import random
@@ -17,16 +21,24 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "long(share=0): without --long, only `share` of the test's cases run")
 
 
+def _ration_of(item, option):
+    """Its group, and how many of that group run. None if it runs in any case."""
+    sweep, long = item.get_closest_marker("sweep"), item.get_closest_marker("long")
+    if sweep and long:
+        raise pytest.UsageError(f"{item.nodeid} is marked both sweep and long")
+    if sweep and not option.everything:
+        return sweep.args[0], sweep.kwargs["share"]
+    if long and not (option.long or option.everything):
+        return item.nodeid.partition("[")[0], long.kwargs.get("share", 0)
+    return None
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
-    if config.option.everything:
-        return
     groups = collections.defaultdict(list)
     for item in items:
-        if mark := item.get_closest_marker("sweep"):
-            groups[mark.args[0], mark.kwargs["share"]].append(item)
-        elif (mark := item.get_closest_marker("long")) and not config.option.long:
-            groups[item.nodeid.partition("[")[0], mark.kwargs.get("share", 0)].append(item)
+        if ration := _ration_of(item, config.option):
+            groups[ration].append(item)
     left_out = set()
     for (group, share), cases in groups.items():
         random.Random(f"{config.option.seed} {group}").shuffle(cases)
