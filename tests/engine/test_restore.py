@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 import tarfile
 from pathlib import Path
 
@@ -40,6 +41,25 @@ def test_a_restore_replaces_the_state_exactly(lifeboat, box, paths, flags):
     assert restore(lifeboat, box).verbs == ["restore"]
     assert (tree(box.name, "/sandbox"), box.outline()) == (saved, before)
     assert box.sh("ls /etc | grep -cx f || true") == "0"
+
+
+def as_docker_29_7(call):
+    """It takes no entry that leads out of the folder that it unpacks in, not even one that comes back."""
+    if re.search(rb"(?:^|\0|\n|path=)\.\./\w*/?[\0\n]", call.peek()):
+        call.answer(500, "invalid entry name")
+    else:
+        call.relay()
+
+
+@pytest.mark.parametrize("flags", [[], ["--read-only"]], ids=["writable-root", "read-only-root"])
+def test_a_volume_is_restored_on_an_engine_that_lets_no_entry_name_its_target(lifeboat, box, proxy, flags):
+    box.run("--volume=/data", *flags)
+    box.sh("echo kept > /data/a; chmod 750 /data")
+    lifeboat.ok("sandbox_backup")
+    box.sh("cd /data; rm a; for i in $(seq 12); do : > junk$i; done" + ("" if flags else "; chmod 777 ."))
+    proxy.on("PUT /containers/", as_docker_29_7, times=math.inf)
+    restore(lifeboat, box)
+    assert box.sh("ls /data; cat /data/a; stat -c %a /data").split() == ["a", "kept", "750"]
 
 
 def test_b19_the_same_restore_twice_keeps_the_work_in_between(lifeboat, box, backup):

@@ -198,10 +198,14 @@ class Filesystem:
             options = {"params": {"path": os.fsencode(mount.path)}, "headers": {"Content-Type": "application/x-tar"}}
             self._connection.request("PUT", self._archive, data=tar, seconds=seconds, **options)
 
+    def aim_for_top(self, mount: Mount) -> Mount:
+        """Where to aim a tar that names the mount itself. Under a read-only root, only Docker up to 29.6 takes it."""
+        return self.holder("/") if self.can_write("/") and not self._podman else mount
+
     @staticmethod
     def name_in(mount: Mount, path: str) -> str:
         if path == mount.path:
-            # The engine ignores the owner and mode of an entry called ".".
+            # The engine ignores the owner and mode of an entry called ".". From 29.7 on, it refuses this name.
             return f"../{posixpath.basename(path)}"
         return path[len(mount.path) :].lstrip("/")
 
@@ -219,6 +223,7 @@ class Filesystem:
         if self._podman:
             self._podman.remove(path, keep_top=path == mount.path)
             return
+        mount = self.aim_for_top(mount) if path == mount.path else mount
         link = tarfile.TarInfo(self.name_in(mount, path))
         link.type, link.linkname = tarfile.LNKTYPE, link.name
         try:

@@ -64,7 +64,8 @@ def amend(fs: Filesystem, config_dir: str) -> None:
     """Unpacking a folder over a folder keeps what is in it."""
     for path, folder in amendments(fs, config_dir).items():
         if fs.can_write(path):
-            folder.name = fs.name_in(fs.holder(path), path)
-            fs.write(fs.holder(path), folder.tobuf(tarfile.PAX_FORMAT, "utf-8") + bytes(1024))
+            mount = fs.aim_for_top(holder) if (holder := fs.holder(path)).path == path else holder
+            folder.name = fs.name_in(mount, path)
+            fs.write(mount, folder.tobuf(tarfile.PAX_FORMAT, "utf-8") + bytes(1024))
     for path in amendments(fs, config_dir):
         raise Failure(Code.SHIELDS_ACCESS_FAILED, f"the owner and mode of {path} could not be set")

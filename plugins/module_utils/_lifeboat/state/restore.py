@@ -169,6 +169,8 @@ class _Tree(Restoration):
         self._protected |= above_excluded
         if not self.fs.can_write("/"):
             self._protected |= paths.ancestors_of_all(self._links_out_of_mount())
+            # From Docker 29.7 on, a volume cannot be emptied at one stroke there.
+            self._protected.add(self.fs.holder(top).path)
         surplus = [path for path in found.found if path not in self._index]
         surplus += [path for path in found.marked if self.fs.holder(path).path != path]
         self.surplus = paths.topmost(path for path in surplus if path not in self._protected)

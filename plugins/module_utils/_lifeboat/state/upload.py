@@ -24,6 +24,26 @@ _NO_ACL = "\2\0\0\0"
 
 
 def upload(fs: Filesystem, mount: Mount, entries: Iterable[Entry]) -> None:
+    """The mount's own entry goes by itself, and last: an engine may refuse it, which the reading back then judges."""
+    tops: list[Entry] = []
+
+    def below_top() -> Iterator[Entry]:
+        for entry in entries:
+            if entry.path == mount.path:
+                tops.append(entry)
+            else:
+                yield entry
+
+    _send(fs, mount, below_top())
+    try:
+        if tops:
+            _send(fs, fs.aim_for_top(mount), tops)
+    except Failure as failure:
+        if "invalid entry name" not in str(failure.__cause__):
+            raise
+
+
+def _send(fs: Filesystem, mount: Mount, entries: Iterable[Entry]) -> None:
     name_of = partial(fs.name_in, mount)
     tar = in_large_blocks(piece for entry in entries for piece in entry.packed(name_of))
     fs.write(mount, metered.blocks(tar, fs.engine.meter))
