@@ -48,16 +48,28 @@ class Cleaner:
     """A value that it has met as a credential, or is given, is also removed wherever else it stands."""
 
     def __init__(self) -> None:
-        self.known: set[str] = set()
+        self._known: set[str] = set()
+        # By how they begin, so that the time that a text takes does not grow with their number.
+        self._lengths: dict[str, set[int]] = {}
 
     def learn(self, values: Iterable[str]) -> None:
-        self.known.update(
-            value for value in values if len(value) >= _SHORTEST_KNOWN and not _PLACEHOLDER.fullmatch(value)
-        )
+        for value in values:
+            if len(value) >= _SHORTEST_KNOWN and not _PLACEHOLDER.fullmatch(value):
+                self._known.add(value)
+                self._lengths.setdefault(value[:_SHORTEST_KNOWN], set()).add(len(value))
+
+    def _without_known(self, text: str) -> str:
+        """Values that overlap go as one."""
+        kept, done = [], 0
+        for start in range(len(text) - _SHORTEST_KNOWN + 1) if self._known else ():
+            for length in self._lengths.get(text[start : start + _SHORTEST_KNOWN], ()):
+                if start + length > done and text[start : start + length] in self._known:
+                    kept += [text[done:start], REDACTED] if start >= done else []
+                    done = min(start + length, len(text))
+        return "".join([*kept, text[done:]])
 
     def text(self, text: str) -> str:
-        for value in sorted((value for value in self.known if value in text), key=len, reverse=True):
-            text = text.replace(value, REDACTED)
+        text = self._without_known(text)
         text = _QUOTED_SETTING.sub(lambda found: found[1] + REDACTED if is_secret_name(found[2]) else found[0], text)
         text = _ARGUMENTS.sub(rf"\1{REDACTED}", redact(self._inline(text)))
         return _URL.sub(lambda found: found[1] + REDACTED if may_hold_credential(found[0]) else found[0], text)
