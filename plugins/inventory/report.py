@@ -58,7 +58,7 @@ from ansible.errors import AnsibleParserError
 from ansible.plugins.inventory import BaseInventoryPlugin, Constructable
 
 from ..module_utils._lifeboat.core.text import some_of
-from ..module_utils._lifeboat.nemoclaw.manifests import BUILT_IN
+from ..module_utils._lifeboat.nemoclaw.agents import BUILT_IN
 from ..plugin_utils._inert import inert
 from ..plugin_utils._report import files
 from ..plugin_utils._report.merging import merge, time_of

@@ -191,3 +191,9 @@ def test_other_failures_are_not_tried_again(lifeboat, proxy, store, box, fault, 
     rule = proxy.on(READING, fault, times=math.inf)
     assert not lifeboat.fails(code, "sandbox_backup", **SANDBOX)["changed"]
     assert (len(rule.hits), list((store / box.name).iterdir())) == (1, [])
+
+
+def test_a_backup_that_does_not_read_back_as_written_is_not_kept(lifeboat, box, store):
+    lifeboat.preload = ["support.lying_disk", "memory\n", "mammal\n"]
+    assert "read back" in lifeboat.fails("backup-corrupt", "sandbox_backup", **SANDBOX)["msg"]
+    assert os.listdir(store / box.name) == []

@@ -35,6 +35,15 @@ def test_one_sandbox_that_is_missing_costs_the_other_no_backup(play, lifeboat, b
     assert reported(tmp_path)["outcome"] == "healthy"
 
 
+@pytest.mark.long
+def test_a_restore_takes_the_label_that_the_backup_was_given(play, lifeboat, box):
+    box.sh("echo labelled > /sandbox/a.md")
+    lifeboat.ok("sandbox_backup", label="first", **SANDBOX)
+    remember_and_save(lifeboat, box, "latest")
+    succeeded(play("restore", lifeboat_label="first"))
+    assert box.sh("cat /sandbox/a.md") == "labelled"
+
+
 @rarely
 def test_the_role_publishes_its_backups(play, lifeboat, box, tmp_path):
     note = {"ansible.builtin.copy": {"content": "{{ lifeboat_backups | to_json }}", "dest": str(tmp_path / "seen")}}

@@ -272,6 +272,7 @@ def test_a_snapshot_that_restic_cannot_read_is_named_and_its_backup_is_sent_agai
     (file := repository.folder / "snapshots" / backup["snapshot"]).chmod(0o600)
     file.write_bytes(b"rot" * 100)
     shutil.rmtree(repository.env["RESTIC_CACHE_DIR"])
+    assert f"cannot read the snapshots {file.name[:8]}" in lifeboat.ok("sandbox_backup_info").warned
     result = lifeboat.ok("sandbox_backup", **SANDBOX)
     assert (result.verbs, f"cannot read the snapshots {file.name[:8]}" in result.warned) == (["send-backup"], True)
 

@@ -130,6 +130,16 @@ def test_a_failed_step_gives_the_original_back(step, box, proxy, request_line, f
     assert is_whole(box)
 
 
+def test_content_that_rots_after_the_save_never_runs(lifeboat, box, store, proxy):
+    options = {"container_id": box.run(), "health": AT_ONCE}
+    box.sh("echo a-sound-memory > /sandbox/a.md")
+    backup_id = lifeboat.ok("sandbox_recreate", state="staged", **options)["transaction"]["backup_id"]
+    (tar := store / box.name / backup_id / "layer.tar").write_bytes(tar.read_bytes().replace(b"-sound-", b"-false-"))
+    new_id = lifeboat.fails("backup-corrupt", "sandbox_recreate", **options)["transaction"]["new_id"]
+    assert (f"POST /containers/{new_id}/start" in proxy.changes, box.all()) == (False, [options["container_id"]])
+    assert box.sh("cat /sandbox/a.md") == "a-sound-memory"
+
+
 @pytest.mark.parametrize("file", ["layer.tar", "tree-1.tar", "manifest.json"])
 def test_a_backup_damaged_before_the_commit_keeps_the_original(lifeboat, box, store, file):
     options = {"container_id": box.run("--volume", "/db"), "health": AT_ONCE}

@@ -58,6 +58,8 @@ class Agent:
     # What a command needs before it to reach the inference route.
     launcher: tuple[str, ...] = ()
     has_mcp_inspector: bool = False
+    # Whether it does not boot unless its folders have the owners and modes that Shields gave them.
+    boot_needs_seal: bool = False
 
 
 def _folders(saved: str, the_images: str = "") -> tuple[Any, ...]:
@@ -112,6 +114,7 @@ _OPENCLAW = Agent(
     startup=_openclaw_startup,
     health_path_for_ui="/health",
     image_folders=_openclaw_extensions,
+    boot_needs_seal=True,
 )
 
 _HERMES_API_PORT, _HERMES_API_KEY = 8642, "hermesApiPort"

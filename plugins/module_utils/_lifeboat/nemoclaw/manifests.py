@@ -12,7 +12,6 @@ from urllib.parse import urlsplit
 
 from ..core import bounded, paths, typed, yaml_text
 from ..core.errors import Code, Failure, host_io
-from .agents import BUILT_IN as BUILT_IN
 from .agents import Manifest
 from .registry import as_port
 

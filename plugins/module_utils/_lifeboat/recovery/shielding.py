@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..core.errors import Code, Failure
 from ..engine.container import STOPPED, Container
-from ..nemoclaw import seal
+from ..nemoclaw import agents, seal
 from ..nemoclaw.start_command import ownership_edits
 from ..openshell.containers import is_keepalive
 from .sandbox import Sandbox
@@ -17,9 +17,9 @@ def is_locked(sandbox: Sandbox) -> bool:
 
 
 def _sealed_folder(sandbox: Sandbox) -> str | None:
-    """Only OpenClaw's boot depends on it."""
     profile = sandbox.profile
-    return profile.manifest.config_dir if profile and profile.agent == "openclaw" and is_locked(sandbox) else None
+    is_needed = profile and agents.called(profile.agent).boot_needs_seal and is_locked(sandbox)
+    return profile.manifest.config_dir if profile and is_needed else None
 
 
 def drifted(sandbox: Sandbox, container_id: str) -> list[str]:

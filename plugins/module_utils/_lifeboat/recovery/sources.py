@@ -41,7 +41,12 @@ class Sources:
         return Offsite(Restic(options.restic, may_cache=not self._report.check_mode, **patience), self._name)
 
     def remotes(self) -> list[Remote]:
-        return (self.offsite.all_if_there() or []) if self._options.restic else []
+        if not self._options.restic:
+            return []
+        remotes = self.offsite.all_if_there() or []
+        if warning := self.offsite.blind_spot:
+            self._report.warn(self._name, warning)
+        return remotes
 
     def choose(self, wish: Wish, identity: Identity | None, *, needs_restic: bool = False) -> Listed:
         self.shelf.check_reference(wish.reference)
