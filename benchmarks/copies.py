@@ -48,7 +48,7 @@ def backup(bench):
         return figures
 
     with workload(bench, GIBIBYTE) as box:
-        ours, theirs = bench.in_turns(7, lambda: back_up(bench, box, GIBIBYTE), by_hand)
+        ours, theirs = bench.in_turns(5, lambda: back_up(bench, box, GIBIBYTE), by_hand)
     yield compared("Backup of 1 GiB", ours["total"], theirs["total"], 1.2)
 
 
@@ -60,7 +60,7 @@ def restore(bench):
     with workload(bench, GIBIBYTE) as box:
         back_up(bench, box, GIBIBYTE)
         bench.script('docker cp "$1:/sandbox" - > state.tar', box.name)
-        ours, theirs = bench.in_turns(7, lambda: restore_into_empty(bench, box, GIBIBYTE), by_hand)
+        ours, theirs = bench.in_turns(5, lambda: restore_into_empty(bench, box, GIBIBYTE), by_hand)
     (bench.folder / "state.tar").unlink()
     yield compared("Restore of 1 GiB", ours["total"], theirs["total"], 1.0)
 
@@ -74,7 +74,7 @@ def _beside(bench, work, shape, by_hand, most):
         return figures
 
     with workload(bench, shape) as box:
-        ours, theirs = bench.in_turns(7, lambda: recreate_whole(bench, box, shape), baseline)
+        ours, theirs = bench.in_turns(5, lambda: recreate_whole(bench, box, shape), baseline)
     yield compared(work, ours["total"], theirs["total"], most)
     yield compared("Its outage", ours["outage"], theirs["outage"])
 

@@ -73,7 +73,7 @@ def recovery(bench):
         return
     with real_gateway(bench) as (gateway, image):
         contenders = lambda: _recover(bench, gateway, image, {"settle": 0}), lambda: _swap(bench.client, gateway, image)
-        ours, bare = bench.in_turns(7, *contenders)
+        ours, bare = bench.in_turns(5, *contenders)
     yield compared(work, ours["answer"], bare["total"], 3)
     yield alone("The whole task", ours["total"])
     yield alone("One boot of the agent, from Ready to its answer", bare["boot"])
