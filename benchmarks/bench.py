@@ -4,6 +4,7 @@ import collections
 import functools
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -48,13 +49,19 @@ class Bench:
     def tasks(self, *tasks, env=None, weigh=False):
         """Run them in an `ansible-playbook` of their own. Returns the last one's result, and the figures."""
         play, timed, peak = (self.folder / name for name in ("play.yml", "timed.json", "peak"))
-        python = f"{sys.executable} {_HERE / 'peak_memory.py'} {peak}" if weigh else sys.executable
+        python = self._weighing_python(peak) if weigh else sys.executable
         heading = {"hosts": "all", "gather_facts": False, "vars": {"ansible_python_interpreter": python}}
         play.write_text(json.dumps([{**heading, "tasks": tasks}], default=str))
         clock = {"ANSIBLE_CALLBACK_PLUGINS": str(_HERE / "callbacks"), "STOPWATCH_FILE": str(timed)}
         self.run(["ansible-playbook", "-i", "localhost,", "-c", "local", play], {**clock, **(env or {})})
         figures = json.loads(timed.read_text())
         return figures.pop("result"), {**figures, **({"peak": float(peak.read_text())} if weigh else {})}
+
+    def _weighing_python(self, peak):
+        command = shlex.join(map(str, [sys.executable, _HERE / "peak_memory.py", peak]))
+        (python := self.folder / "python").write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+        python.chmod(0o755)
+        return python
 
     def module(self, module, *, env=None, weigh=False, **options):
         options = {"store": self.store, "nemoclaw_dir": self.folder / "no-nemoclaw", **options}
