@@ -20,7 +20,7 @@ docker rm "$name"
 
 def back_up(bench, box, shape, **how):
     bench.empty_store()
-    result, figures = bench.module("sandbox_backup", name=box.name, **_STATE, **how)
+    result, figures = bench.module("sandbox_backup", name=box.name, **{**_STATE, **how})
     assert result["backup"]["bytes"] >= shape.bytes, result
     return figures
 
@@ -34,8 +34,8 @@ def restore_into_empty(bench, box, shape, **how):
 
 def recreate_whole(bench, box, shape, **how):
     bench.empty_store()
-    options = {"name": box.name, "container_id": (old := box.id), "health": box.health, **_STATE}
-    figures = with_outage(box.port, lambda: bench.module("sandbox_recreate", **options, **how)[1])
+    options = {"name": box.name, "container_id": (old := box.id), "health": box.health, **_STATE, **how}
+    figures = with_outage(box.port, lambda: bench.module("sandbox_recreate", **options)[1])
     assert box.id != old
     box.check_holds(shape)
     return figures

@@ -9,7 +9,8 @@ def shown(samples, unit="s"):
     """The median, and the least and the most."""
     middle = statistics.median(samples)
     digits = 0 if unit == "MB" else 1 if middle >= 10 else 2
-    return f"{middle:.{digits}f} {unit} ({min(samples):.{digits}f} to {max(samples):.{digits}f})"
+    spread = f" ({min(samples):.{digits}f} to {max(samples):.{digits}f})" if len(samples) > 1 else ""
+    return f"{middle:.{digits}f} {unit}{spread}"
 
 
 def compared(work, ours, baseline, most=None):

@@ -8,9 +8,10 @@ _MODULES = ("Recreate", "Backup", "Restore")
 
 
 def _all_three(bench, shape):
+    """With the default for a plain container, which is all that it wrote. That takes more memory than named paths."""
     with workload(bench, shape) as box:
-        works = (recreate_whole, back_up, restore_into_empty)
-        figures = {module: work(bench, box, shape, weigh=True) for module, work in zip(_MODULES, works)}
+        recreate, backup = (work(bench, box, shape, weigh=True, paths=None) for work in (recreate_whole, back_up))
+        figures = dict(zip(_MODULES, (recreate, backup, restore_into_empty(bench, box, shape, weigh=True))))
     return {(module, name): figures[module][name] for module in _MODULES for name in ("total", "peak")}
 
 

@@ -173,8 +173,8 @@ class Filesystem:
 
         with translated(f"list the changes of container {self.container.id}"):
             path = f"/containers/{self.container.id}/changes"
-            reply = self._connection.request("GET", path, seconds=SILENT_WORK_SECONDS)
-            rows = json.loads(reply.content.decode(errors="replace"), object_hook=take)
+            text = self._connection.request("GET", path, seconds=SILENT_WORK_SECONDS).content.decode(errors="replace")
+            rows = json.loads(text, object_hook=take)
         if rows is not None and (not isinstance(rows, list) or any(rows)):
             raise Failure(Code.ENGINE_UNREACHABLE, f"the changes of container {self.container.id} are not a list")
         return changes

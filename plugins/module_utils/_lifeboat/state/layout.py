@@ -26,7 +26,7 @@ _CROWDED = 64
 class Layout:
     """Building one only reads, and refuses all that a backup would refuse.
 
-    A lenient one is for a safety copy, which must take the container as it finds it.
+    A lenient one is for a safety copy, which must take the container as it finds it. It takes `listed` over.
     """
 
     def __init__(
@@ -42,9 +42,11 @@ class Layout:
         mounts = [mount.path for mount in fs.mounts_below("/")]
         self._above_mounts = paths.ancestors_of_all(mounts)
         self._in_layer = self._in_tree("/")
-        listed = list_changes(fs) if listed is None else listed
-        self.changes = {path: kind for path, kind in listed.items() if self._in_layer(path)}
-        self.left_out = [*mounts, *(listed.keys() - self.changes.keys())]
+        self.changes = list_changes(fs) if listed is None else listed
+        unwanted = [path for path in self.changes if not self._in_layer(path)]
+        for path in unwanted:
+            del self.changes[path]
+        self.left_out = [*mounts, *unwanted]
         roots = [path for path in scope.paths if not scope.is_excluded(path) and self._can_be_saved(path)]
         self._add_unlisted_changes(roots)
         self._add_databases_of_logs()
@@ -143,7 +145,9 @@ class Layout:
 
     def _in_tree(self, root: str) -> Wanted:
         unmounted = outside_of(mount.path for mount in self.fs.mounts_below(root))
-        return lambda path: unmounted(path) and not self.scope.is_excluded(path)
+        # No closure holds the layout, so that its lists go as soon as it does, and not at some collection.
+        is_excluded = self.scope.is_excluded
+        return lambda path: unmounted(path) and not is_excluded(path)
 
     def _add_changes_beside(self, roots: Collection[str]) -> None:
         above, beside = paths.ancestors_of_all(roots), outside_of(roots)
@@ -171,28 +175,32 @@ class Layout:
     ) -> None:
         if not changes and name != "layer":
             return
-        present = {path for path, kind in changes.items() if kind != DELETED}
+        present = sorted(path for path, kind in changes.items() if kind != DELETED)
         # A name that the list has mangled cannot be asked for, and may stand for several. So all such names in
         # its folder are saved, and a restore deletes the others.
         odd = {folder for folder in map(odd_folder_of, changes) if folder and folder != "/"}
-        deleted = paths.topmost(path for path in changes.keys() - present if odd_folder_of(path) not in odd)
+        deleted = paths.topmost(
+            path for path, kind in changes.items() if kind == DELETED and odd_folder_of(path) not in odd
+        )
         for path in filter(odd_folder_of, deleted):
             self.gaps.lose(gaps.DELETIONS, path)
         crowded = {folder for folder, count in Counter(map(paths.parent, present)).items() if count > _CROWDED}
-        deep = {path for path in present if changes[path] == ADDED} | crowded
-        deep -= {"/", *self._above_mounts, *shallow}
-        deep |= odd
-        reads = [(path, path in deep) for path in sorted(present) if deep.isdisjoint(paths.ancestors(path))]
+        never_deep = {"/", *self._above_mounts, *shallow}
+
+        def is_deep(path: str) -> bool:
+            return path in odd or (path not in never_deep and (path in crowded or changes.get(path) == ADDED))
+
+        reads = [(path, is_deep(path)) for path in present if not any(map(is_deep, paths.ancestors(path)))]
         self.parts.append(Part(name, None, LAYER, restored, reads, deleted, odd_folders=sorted(odd)))
-        beside_trees = outside_of(self.scope.paths if odd else ())
+        beside_trees, in_layer = outside_of(self.scope.paths if odd else ()), self._in_layer
 
         def wanted(path: str) -> bool:
             if odd and odd_folder_of(path) in odd:
-                return self._in_layer(path) and beside_trees(path)
-            return as_listed(path) in present
+                return in_layer(path) and beside_trees(path)
+            return changes.get(as_listed(path), DELETED) != DELETED
 
         self._wanted[name] = wanted
-        self._expected[name] = sorted(present)
+        self._expected[name] = present
 
 
 def list_changes(fs: Filesystem) -> dict[str, int]:

@@ -22,6 +22,8 @@ def as_listed(path: str) -> str:
 
 def odd_folder_of(path: str) -> str | None:
     """The folder above the first name in the path that the list of changes cannot spell."""
+    if path.isascii():
+        return None
     before, mangled, _after = as_listed(path).partition(MANGLED)
     return paths.parent(before) if mangled else None
 
