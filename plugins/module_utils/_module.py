@@ -60,10 +60,16 @@ def _options_to_show(value: Any, key: str = "") -> Any:
     return REDACTED if is_secret else printable(value)
 
 
-def run_module(operation: Operation, spec: Spec, *, read_only: bool = False, **rules: Any) -> None:
+def _spare_the_allocators() -> None:
     # Collecting as often as Python does would go over the imports and every index again and again.
     gc.freeze()
     gc.set_threshold(20_000)
+    # glibc keeps twice the largest block that was freed. With less, each block of a stream comes from the kernel anew.
+    bytes(12 << 20)
+
+
+def run_module(operation: Operation, spec: Spec, *, read_only: bool = False, **rules: Any) -> None:
+    _spare_the_allocators()
     module = _Module(argument_spec={**CONNECTION, **spec}, supports_check_mode=True, **rules)
     report = Report(check_mode=module.check_mode)
 

@@ -14,7 +14,7 @@ from ..state.backup import Backup
 from ..state.databases import DAMAGED, UNPROVEN
 from ..state.gaps import DELETIONS, HARD_LINKS, HOLES, XATTRS, Gaps
 from ..state.layout import Layout
-from ..state.manifest import COLD, REGULAR, SAFETY, TRANSACTION, Manifest, Part
+from ..state.manifest import COLD, REGULAR, SAFETY, TRANSACTION, Manifest
 from ..state.restore import Restoration
 from ..state.scope import Scope
 from ..state.shrink import HELD_FOR_SHRINK, shrunk_places
@@ -129,20 +129,11 @@ def save_before_risk(sandbox: Sandbox, container_id: str, scope: Scope, why: str
         sandbox.warn(f"its state is saved in {backup.folder}")
 
 
-def parts_to_fill(files: Filesystem, backup: Backup) -> list[Part]:
-    """Of a replacement. Its mounts are the original's, and are left alone."""
-    in_layer = (part for part in backup.manifest.parts if part.restored and part.storage == LAYER)
-    return [part for part in in_layer if files.can_write(part.top)]
-
-
 def fill_layer(files: Filesystem, backup: Backup) -> None:
-    for part in parts_to_fill(files, backup):
-        try:
+    """For a replacement. Its mounts are the original's, and are left alone."""
+    for part in backup.manifest.parts:
+        if part.restored and part.storage == LAYER and files.can_write(part.root or "/"):
             Restoration.of(files, backup, part).apply()
-        except Failure:
-            # Damage to the backup would be the cause.
-            backup.verify_part(part)
-            raise
 
 
 def saving_on_failure(sandbox: Sandbox, container_id: str, work: Callable[[], None]) -> None:

@@ -91,12 +91,11 @@ def _stage(sandbox: Sandbox, tx: Transaction) -> None:
 def _restore(sandbox: Sandbox, tx: Transaction) -> None:
     _check_replacement_unstarted(sandbox, tx)
     backup, files = backup_of(sandbox, tx), sandbox.files(replacement(sandbox, tx).id)
-    # The read-back holds every file against the index before anything runs, and the commit verifies all again.
-    backup.verify(but_content_of=() if tx.only_declared else saving.parts_to_fill(files, backup))
-    if tx.only_declared:
-        (store := sandbox.store(tx.store)).clear_staged()
-        backup = staging.carried_over(sandbox, backup, files, store.staged)
-    saving.fill_layer(files, backup)
+    with backup.verified_meanwhile():
+        if tx.only_declared:
+            (store := sandbox.store(tx.store)).clear_staged()
+            backup = staging.carried_over(sandbox, backup, files, store.staged)
+        saving.fill_layer(files, backup)
     _check_replacement_unstarted(sandbox, tx)
 
 

@@ -30,6 +30,8 @@ ID_PATTERN = re.compile(r"([0-9]{8}T[0-9]{12})Z-(regular|transaction|safety)")
 _MOST_SUMS_BYTES = 1 << 20
 _MOST_HOLD_BYTES = 4096
 _HEAD_BYTES = 16 << 10
+# The large files that this process has read, by all that a change to one would alter.
+_summed: dict[tuple[int, ...], str] = {}
 
 
 class Backup:
@@ -40,8 +42,6 @@ class Backup:
         self.id = folder.name
         self.kind = self.id.rpartition("-")[2]
         self._indexes: dict[str, Index] = {}
-        # The large files that were found whole, and what would show a change to each.
-        self._whole: dict[str, tuple[int, ...]] = {}
 
     def _corrupt(self, name: str, why: str) -> Failure:
         return Failure(Code.BACKUP_CORRUPT, f"{self.folder / name} {why}")
@@ -85,13 +85,13 @@ class Backup:
     def _sum_of_file(self, name: str) -> str:
         with self._open(name) as file:
             status, checksum = os.fstat(file.fileno()), hashlib.sha256()
-            state = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-            if self._whole.get(name) == state:
-                return self._sums[name]
+            state = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+            if state in _summed:
+                return _summed[state]
             while block := file.read(BLOCK_SIZE):
                 checksum.update(block)
-        if status.st_size > BLOCK_SIZE and checksum.hexdigest() == self._sums[name]:
-            self._whole[name] = state
+        if status.st_size > BLOCK_SIZE:
+            _summed[state] = checksum.hexdigest()
         return checksum.hexdigest()
 
     @contextmanager
@@ -176,7 +176,7 @@ class Backup:
             return "held by hand"
 
     def verify(self, *, but_content_of: Collection[Part] = ()) -> None:
-        """Finds damage. What this object has found whole, and has not changed since, is not read again."""
+        """Finds damage. A large file is read once in a call, unless it changes."""
         passed_over = {part.name for part in but_content_of}
         for part in self.manifest.parts:
             self.verify_part(part, content=part.name not in passed_over)
@@ -190,14 +190,18 @@ class Backup:
 
     def audit(self) -> None:
         """Finds damage, and forgery, which has valid checksums: every tar must hold exactly what its index says."""
-        parts = self.manifest.parts
+        with self.verified_meanwhile():
+            for _entry in (entry for part in self.manifest.parts for entry in self.entries(part, check_content=True)):
+                pass
+
+    @contextmanager
+    def verified_meanwhile(self) -> Iterator[None]:
+        """For work that can be thrown away. Damage is blamed before any failure of the work, as its likely cause."""
         with Background() as background:
             background.do(self.verify)
             try:
-                for _entry in (entry for part in parts for entry in self.entries(part, check_content=True)):
-                    pass
+                yield
             finally:
-                # Mere damage is the likelier cause, and is blamed on the file that has it.
                 background.catch_up()
 
     def _check_index_size(self) -> None:
