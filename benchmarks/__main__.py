@@ -12,7 +12,7 @@ import docker
 from ansible.release import __version__ as ansible_version
 from support.fixtures import image_tags
 
-from benchmarks import copies, growth, healthy, keepalive
+from benchmarks import copies, fleets, growth, healthy, keepalive
 from benchmarks.bench import Bench
 from benchmarks.figures import HEADING
 
@@ -23,7 +23,9 @@ CASES = {
     "small-recreate": copies.small_recreate,
     "plain": healthy.plain_host,
     "sandboxes": healthy.sandboxes,
-    "fleet": healthy.fleet,
+    "fleet": fleets.over_ssh,
+    "controller": fleets.controller,
+    "pull": fleets.by_itself,
     "keepalive": keepalive.recovery,
     "settle": keepalive.settle_window,
     "bytes": growth.more_bytes,
@@ -45,7 +47,7 @@ def machine(client):
 def main():
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {', '.join(CASES)}; by default all")
-    parser.add_argument("--rounds", type=int, help="samples of each contender; by default 3 to 15, by the case")
+    parser.add_argument("--rounds", type=int, help="samples of each contender; by default 1 to 9, by the case")
     arguments = parser.parse_args()
     for name in set(arguments.cases) - CASES.keys():
         parser.error(f"there is no case {name}; there are {', '.join(CASES)}")

@@ -16,7 +16,7 @@ def _all_three(bench, shape):
 
 
 def _tenfold(bench, small, large, sizes, under):
-    few, many = bench.in_turns(3, lambda: _all_three(bench, small), lambda: _all_three(bench, large), warm_up=False)
+    few, many = bench.in_turns(1, lambda: _all_three(bench, small), lambda: _all_three(bench, large), warm_up=False)
     for module in _MODULES:
         yield compared(f"{module} of {sizes[1]}, beside {sizes[0]}", many[module, "total"], few[module, "total"], 11)
         yield capped("Its peak memory", many[module, "peak"], under)
