@@ -10,14 +10,14 @@ Meter = Callable[[int], None]
 
 
 class _Counted(io.RawIOBase):
-    def __init__(self, source: io.RawIOBase, meter: Meter) -> None:
+    def __init__(self, source: io.BufferedReader, meter: Meter) -> None:
         self._source, self._meter = source, meter
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        self._meter(size := self._source.readinto(buffer) or 0)
+        self._meter(size := self._source.readinto1(buffer))
         return size
 
     def close(self) -> None:
@@ -28,8 +28,7 @@ class _Counted(io.RawIOBase):
 
 
 def reader(source: io.BufferedReader, buffer_size: int, meter: Meter | None) -> io.BufferedReader:
-    """In the place of a source that has not been read from."""
-    return io.BufferedReader(_Counted(source.detach(), meter), buffer_size) if meter else source
+    return io.BufferedReader(_Counted(source, meter), buffer_size) if meter else source
 
 
 def blocks(source: Iterable[bytes], meter: Meter | None) -> Iterator[bytes]:
