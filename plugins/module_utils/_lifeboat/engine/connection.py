@@ -101,7 +101,7 @@ class _Body(io.RawIOBase):
         with translated(self._doing):
             reply = getattr(self._response.raw, "_fp", None)
             if isinstance(reply, http.client.HTTPResponse) and reply.chunked:
-                # urllib3 would copy every byte of an archive three times more.
+                # urllib3 would copy every byte of an archive again.
                 return reply.readinto(buffer)
             block = self._response.raw.read(len(buffer))
         buffer[: len(block)] = block

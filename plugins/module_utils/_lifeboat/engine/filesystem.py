@@ -168,7 +168,7 @@ class Filesystem:
         changes: dict[str, int] = {}
 
         def take(row: dict[str, Any]) -> None:
-            """One at a time, since a list of them takes four times the memory."""
+            """One at a time, since a list of them takes several times the memory."""
             changes[sys.intern(row["Path"])] = row["Kind"]
 
         with translated(f"list the changes of container {self.container.id}"):

@@ -152,8 +152,8 @@ class _Saving:
         made: list[Backup] = []
 
         def save() -> None:
-            how: dict[str, Any] = {"as_cold": self._wants_cold, "fresh": None if is_in_doubt else layout}
-            made.append(saving.save_if_changed(sandbox, container.id, scope, why, self._label, **how))
+            fresh, label, as_cold = None if is_in_doubt else layout, self._label, self._wants_cold
+            made.append(saving.save_if_changed(sandbox, container.id, scope, why, label, as_cold=as_cold, fresh=fresh))
 
         self._while_stopped(container, save) if needs_stop else save()
         return made[0]

@@ -12,7 +12,7 @@ from ..state import retention, shrink
 from ..state.backup import Backup
 from ..state.facts import Facts
 from ..state.manifest import SAFETY
-from ..state.offsite import Offsite, Remote, this_keeper
+from ..state.offsite import Remote, this_keeper
 from ..state.retention import Rules
 from .sandbox import Sandbox
 from .sources import Sources
@@ -25,15 +25,9 @@ class Sending:
         self._sandbox, self._is_real = sandbox, not sandbox.report.check_mode
 
     @cached
-    def _offsite(self) -> Offsite:
+    def _sources(self) -> Sources:
         """Not sooner, so that a mistake in its settings costs no backup."""
-        return Sources(self._sandbox.options, self._sandbox.report, self._sandbox.name).offsite
-
-    def _listed(self) -> list[Remote] | None:
-        remotes = self._offsite.all_if_there()
-        if warning := self._offsite.blind_spot:
-            self._sandbox.warn(warning)
-        return remotes
+        return Sources(self._sandbox.options, self._sandbox.report, self._sandbox.name)
 
     def _ours(self, remotes: list[Remote] | None) -> dict[str, Remote]:
         whose = this_keeper(), self._sandbox.identity
@@ -42,7 +36,7 @@ class Sending:
     def labelled(self, label: str) -> Remote | None:
         """If restic cannot be asked, the sending will say so, after the backup is made."""
         with suppress(Failure):
-            there = self._ours(self._offsite.all_if_there()).values()
+            there = self._ours(self._sources.offsite.all_if_there()).values()
             return next((remote for remote in there if remote.facts.label == label), None)
         return None
 
@@ -51,7 +45,7 @@ class Sending:
         sandbox = self._sandbox
         upload_lock = lock.hold(sandbox.folder / "restic.lock", f"the upload of {sandbox.name}")
         with upload_lock if self._is_real else nullcontext():
-            if (remotes := self._listed()) is None:
+            if (remotes := self._sources.remotes_if_there()) is None:
                 self._create()
             there = self._ours(remotes)
             here = {backup.id: backup for backup in sandbox.store().own() if backup.kind != SAFETY}
@@ -65,7 +59,7 @@ class Sending:
             try:
                 for backup_id in sorted(facts.keys() - there.keys() - _surplus(facts, held, rules)):
                     sent += [backup_id] if self._send(here.get(backup_id), facts[backup_id]) else []
-                there = self._ours(self._offsite.all()) if sent and self._is_real else there
+                there = self._ours(self._sources.offsite.all()) if sent and self._is_real else there
             finally:
                 # Only by what restic really has. Also after a failure, or lower rules could not free a full repository.
                 had = {backup_id: facts[backup_id] for backup_id in facts.keys() & {*there, *sent}}
@@ -74,7 +68,7 @@ class Sending:
 
     def _create(self) -> None:
         if self._is_real:
-            self._offsite.create()
+            self._sources.offsite.create()
         self._sandbox.act("create-repository", "restic init")
 
     def _flagged_if_shrunk(self, new: Facts, there: dict[str, Remote], here: dict[str, Backup]) -> Facts:
@@ -93,7 +87,7 @@ class Sending:
             self._sandbox.warn(f"{backup.folder} is damaged, and is not sent to restic")
             return False
         if backup and self._is_real:
-            self._offsite.add(backup, facts)
+            self._sources.offsite.add(backup, facts)
         self._sandbox.act("send-backup", backup.id if backup else "the new one")
         return True
 
@@ -103,13 +97,13 @@ class Sending:
             for backup_id in sorted(held & there.keys()):
                 if not there[backup_id].is_held:
                     if self._is_real:
-                        self._offsite.hold(there[backup_id])
+                        self._sources.offsite.hold(there[backup_id])
                     self._sandbox.act("hold-backup", f"{backup_id} in restic")
             self._forget([there[backup_id] for backup_id in sorted(surplus & there.keys())])
 
     def remove(self, reference: str) -> list[Remote]:
         """As in the store, a label means one of this sandbox's, and an ID means that backup, whoever made it."""
-        remotes = self._listed() or []
+        remotes = self._sources.remotes_if_there() or []
         found = [remote for remote in remotes if remote.facts.id == reference]
         found += [remote for remote in self._ours(remotes).values() if remote.facts.label == reference]
         self._forget(found)
@@ -117,7 +111,7 @@ class Sending:
 
     def _forget(self, remotes: list[Remote]) -> None:
         if self._is_real:
-            self._offsite.remove(remotes)
+            self._sources.offsite.remove(remotes)
         for remote in remotes:
             self._sandbox.act("forget-backup", remote.facts.id)
 

@@ -41,9 +41,11 @@ class Sources:
         return Offsite(Restic(options.restic, may_cache=not self._report.check_mode, **patience), self._name)
 
     def remotes(self) -> list[Remote]:
-        if not self._options.restic:
-            return []
-        remotes = self.offsite.all_if_there() or []
+        return (self.remotes_if_there() or []) if self._options.restic else []
+
+    def remotes_if_there(self) -> list[Remote] | None:
+        """None if there is no repository."""
+        remotes = self.offsite.all_if_there()
         if warning := self.offsite.blind_spot:
             self._report.warn(self._name, warning)
         return remotes

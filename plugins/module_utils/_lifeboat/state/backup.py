@@ -7,7 +7,7 @@ import json
 import os
 import re
 import stat
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -175,16 +175,15 @@ class Backup:
         except Failure:
             return "held by hand"
 
-    def verify(self, *, but_content_of: Collection[Part] = ()) -> None:
+    def verify(self, *, with_tars: bool = True) -> None:
         """Finds damage. A large file is read once in a call, unless it changes."""
-        passed_over = {part.name for part in but_content_of}
         for part in self.manifest.parts:
-            self.verify_part(part, content=part.name not in passed_over)
+            self.verify_part(part, with_tar=with_tars)
         self._check_sum(SETTINGS_FILE, self._small_file(SETTINGS_FILE, limits.MANIFEST_BYTES))
 
-    def verify_part(self, part: Part, *, content: bool = True) -> None:
+    def verify_part(self, part: Part, *, with_tar: bool = True) -> None:
         self._check_index_size()
-        if content:
+        if with_tar:
             self._check_sum(part.tar_file)
         self._check_sum(part.index_file)
 

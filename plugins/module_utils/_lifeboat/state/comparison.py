@@ -40,9 +40,7 @@ class Comparison:
     def _take(self, item: Item) -> None:
         self.found[item.path] = item.type == FOLDER
         self.has_acls |= ACCESS_ACL in item.seen_xattrs or DEFAULT_ACL in item.seen_xattrs
-        if (saved := self._index.get(item.path)) is None:
-            return
-        if item == saved:
+        if (saved := self._index.get(item.path)) is None or item == saved:
             return
         extra = item.seen_xattrs.keys() - saved.all_xattrs.keys() - {ACCESS_ACL, DEFAULT_ACL}
         if extra and saved.seen and item.type == saved.type == FOLDER:
@@ -50,7 +48,8 @@ class Comparison:
             item = item._replace(seen_xattrs={key: text for key, text in item.seen_xattrs.items() if key not in extra})
         if not saved.is_like(item):
             self.differing.append(item.path)
-        if not (saved.is_like(item) and saved.is_as_old_as(item)):
+            self._stale.add(item.path)
+        elif not saved.is_as_old_as(item):
             self._stale.add(item.path)
 
     @property

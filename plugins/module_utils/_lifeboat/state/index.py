@@ -1,4 +1,4 @@
-"""A part's entries by their paths, in the order of its tar, in a third of the memory that Items would take."""
+"""A part's entries by their paths, in the order of its tar, in far less memory than Items would take."""
 
 from __future__ import annotations
 
