@@ -1,4 +1,4 @@
-"""The installed NemoClaw: where it is, and which shape of forward it takes for its own."""
+"""The installed NemoClaw: where it is, which release it is, and which shape of forward it takes for its own."""
 
 from __future__ import annotations
 
@@ -9,12 +9,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..core import bounded, typed
+from ..core.errors import Failure
 from ..core.memo import cached_property
 from ..host import account
 from ..openshell.forwards import SERVICE, SERVICE_WITH_ENDPOINT, SSH
 
 _FORWARD_SOURCES = ("forward-service", "forward-cli", "forward-cli-args")
 _LONGEST_SHIM = 1 << 14
+_RELEASE = re.compile(r"v?([0-9]{1,9}\.[0-9]{1,9}\.[0-9]{1,9})(?:$|[-+])")
+# Every package.json says this, and so does a build that found no tag.
+_NO_RELEASE = "0.1.0"
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,17 @@ class Package:
     def manifest(self, agent: str) -> Path | None:
         file = self.root / "agents" / agent / "manifest.yaml"
         return file if re.fullmatch(r"[\w-]+", agent) and file.is_file() else None
+
+    @cached_property
+    def version(self) -> tuple[int, ...] | None:
+        """Return the release that its build or its installer recorded, such as (0, 0, 145), or None."""
+        for file in (self.root / "dist/build-identity.json", self.root / ".version"):
+            with suppress(OSError, ValueError, LookupError, TypeError, Failure):
+                text = bounded.read_file(file, bounded.SMALL_FILE_BYTES)
+                said = typed.parse(text)["nemoclawVersion"] if file.suffix == ".json" else text.decode().strip()
+                if (found := _RELEASE.match(said)) and found[1] != _NO_RELEASE:
+                    return tuple(map(int, found[1].split(".")))
+        return None
 
     @cached_property
     def forward_shape(self) -> str:

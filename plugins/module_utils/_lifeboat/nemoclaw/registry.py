@@ -10,6 +10,7 @@ from typing import Any
 
 from ..core import bounded, typed
 from ..core.errors import Code, Failure, host_io
+from ..host import account
 
 _DEFAULT_GATEWAY_PORT = 8080
 _UNSET_PORT = (None, 0, "0", "")
@@ -65,6 +66,24 @@ class Row:
     @property
     def gateway(self) -> str:
         return "nemoclaw" if self.gateway_port == _DEFAULT_GATEWAY_PORT else f"nemoclaw-{self.gateway_port}"
+
+    @property
+    def gateway_state_folder(self) -> Path:
+        """Return the folder in which NemoClaw keeps the `openshell.db` of this sandbox's gateway."""
+        if (folder := self.fields.get("openshellGatewayStateDir")) in (None, ""):
+            suffix = "" if self.gateway_port == _DEFAULT_GATEWAY_PORT else f"-{self.gateway_port}"
+            # NemoClaw does not heed XDG_STATE_HOME here.
+            return account.home() / f".local/state/nemoclaw/openshell-docker-gateway{suffix}"
+        if not isinstance(folder, str) or not re.fullmatch("/[^\0\ud800-\udfff]*", folder):
+            raise self.invalid("openshellGatewayStateDir", "an absolute path")
+        return Path(folder)
+
+    @property
+    def fingerprint(self) -> str | None:
+        """Return the SHA-256, in hex, of the only sandbox ID that NemoClaw accepts under this name."""
+        if not isinstance(fingerprint := self.fields.get("lifecycleLiveIdentityFingerprint"), (str, type(None))):
+            raise self.invalid("lifecycleLiveIdentityFingerprint", "a checksum")
+        return fingerprint or None
 
     @property
     def is_placeholder(self) -> bool:
