@@ -64,13 +64,14 @@ def proxy(client, lifeboat):
 
 @pytest.fixture
 def sandbox(gateway, agent_image, name):
+    """Make a NemoClaw sandbox. In a test that is marked `august` it is a keepalive, with no agent yet."""
     yield gateway.create_sandbox(name, agent_image)
     gateway.delete_sandbox(name)
 
 
 @pytest.fixture
 def running(gateway, agent_image, name):
-    """In place of `sandbox`: one whose own command starts its agent."""
+    """In place of `sandbox`: one whose own command starts its agent, in August's shape too."""
     yield gateway.create_sandbox(name, agent_image, started=True)
     gateway.delete_sandbox(name)
 

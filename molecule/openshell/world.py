@@ -10,7 +10,7 @@ from support.worlds import image, workstation
 
 @contextlib.contextmanager
 def world(client, name, folder):
-    with image(client, sandbox_image) as tag, open_gateway(client, folder) as gateway:
+    with image(client, sandbox_image, august=True) as tag, open_gateway(client, folder) as gateway:
         sandbox = gateway.create_sandbox(name, tag)
         lose_agent(sandbox)
         where = {"gateway": gateway.name, "openshell": gateway.cli, "nemoclaw_dir": gateway.nemoclaw_dir}

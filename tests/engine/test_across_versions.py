@@ -11,6 +11,8 @@ from support.plain import shell, tree
 from support.scenes import AT_ONCE, MEMORY, MEMORY_FILE, install_nemoclaw, remember
 from support.steps import archive_of
 
+pytestmark = pytest.mark.august
+
 HOME = "/sandbox/.openclaw"
 MARKER = "[STRIPPED_BY_MIGRATION]"
 OLD_CONFIG = {"gateway": {"port": 1}, "mcp": {"servers": {"notes": {}}}, "channels": {"slack": {"on": True}}}
@@ -39,7 +41,9 @@ def reasons(result):
 @pytest.fixture(scope="module")
 def new_image(client, image_tag):
     files = {"openclaw.json": json.dumps(NEW_CONFIG), "extensions/nemoclaw/a.js": "new", "identity/a": "new"}
-    return sandbox_image(client, image_tag("agent-2"), files={f"{HOME}/{name}": text for name, text in files.items()})
+    return sandbox_image(
+        client, image_tag("agent-2"), files={f"{HOME}/{name}": text for name, text in files.items()}, august=True
+    )
 
 
 @pytest.fixture

@@ -95,6 +95,7 @@ def test_a_deleted_sandbox_is_made_again_and_gets_its_memory_back(nemo, running,
 
 
 @rarely
+@pytest.mark.august
 def test_a_sandbox_that_needs_a_repair_is_saved_and_not_repaired(nemo, sandbox, tmp_path):
     lose_agent(sandbox)
     before, name = sandbox.containers(), nemo.options.pop("name")

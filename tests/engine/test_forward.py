@@ -13,10 +13,7 @@ from support.scenes import AT_ONCE, install_nemoclaw, layer, only
 from support.systemd import user_manager
 from support.waiting import free_port, holder, is_listening, wait_until
 
-
-@pytest.fixture(autouse=True)
-def agent(sandbox):
-    sandbox.start_agent_beside()
+pytestmark = pytest.mark.usefixtures("sandbox")
 
 
 def pid_file(sandbox):

@@ -11,6 +11,8 @@ from support.scenes import script_helper
 from support.scripted import HANDOFF, REAL, RELAY_DROPPED, failure
 from support.waiting import is_listening, wait_until
 
+pytestmark = pytest.mark.august
+
 START, PROBE = "forward start", "-- true"
 NO_LISTENER = failure(
     "ssh process started but local forward listener was not reachable",

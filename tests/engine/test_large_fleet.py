@@ -55,7 +55,7 @@ def engine(monkeypatch):
 def populate(fleet, engine):
     """Returns, for each host that must end up working, a check that its agent remembers."""
     agent_image, checks = "agent:1.0", {}
-    sandbox_image(engine, agent_image)
+    sandbox_image(engine, agent_image, august=True)
     for name, (sandbox_name, condition, outcome) in HOSTS.items():
         model = {"dgx-station": {"model": STATION}, "dgx-spark": {"model": SPARK}}.get(name[:-3], {})
         host = fleet.add(name, **model)

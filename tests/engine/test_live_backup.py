@@ -234,6 +234,7 @@ def test_a_sandbox_is_stopped_only_for_a_cold_backup_and_only_by_openshell(nemo,
     assert recalled(running.port) == MEMORY
 
 
+@pytest.mark.august
 def test_a_cold_backup_that_would_cost_a_keepalive_its_agent_is_refused(nemo, sandbox):
     sandbox.start_agent_beside()
     nemo.fails("keepalive-would-lose-agent", "sandbox_backup", consistency="cold")

@@ -25,6 +25,8 @@ from support.steps import (
 )
 from support.waiting import is_listening, wait_until
 
+pytestmark = pytest.mark.august
+
 TICK = "\x1b[1m\x1b[32m\u2713\x1b[39m\x1b[0m"
 
 

@@ -19,6 +19,8 @@ from support.steps import (
 )
 from support.waiting import is_listening, wait_until
 
+pytestmark = pytest.mark.august
+
 
 @pytest.fixture
 def sandbox(gateway, new_sandbox):

@@ -30,6 +30,7 @@ def codes(described):
 
 
 @pytest.mark.long
+@pytest.mark.august
 def test_like_names_and_namesakes_each_get_their_own_container_and_forward(new_gateway, agent_image, name, store):
     first, second = new_gateway(), new_gateway()
     short = name[:8]
@@ -85,6 +86,7 @@ def test_disagreements_are_findings_and_one_bad_row_hides_no_other(new_gateway, 
     assert ["gatewayPort of sandbox bad" in problem["msg"] for problem in result["host"]["problems"]] == [True]
 
 
+@pytest.mark.august
 def test_a_sandbox_that_hangs_does_not_hold_up_the_others(new_gateway, new_sandbox, store):
     gateway = new_gateway()
     stuck, fine = sorted((new_sandbox(gateway) for _ in range(2)), key=lambda sandbox: sandbox.name)

@@ -18,6 +18,12 @@ def start(nemo, **options):
     return nemo.ok("sandbox", **{"health": AT_ONCE, **options})
 
 
+def route_answers(container, status):
+    """Install a curl that gets this status from the inference route, and 200 from the agent."""
+    script = f'case "$*" in *inference.local*) printf status={status};; *) echo HTTP/1.0 200 OK;; esac'
+    install(container, "/usr/local/bin/curl", script)
+
+
 def answers(port):
     return steps.fetch(port, "/health")[0] == 200
 
@@ -60,6 +66,7 @@ def test_hermes_gets_all_its_forwards_and_a_stop_releases_them_all(nemo, running
     assert only(nemo.ok("sandbox_recover"))["outcome"] == "stopped"
 
 
+@pytest.mark.august
 def test_one_forward_that_fails_fails_the_start_and_the_others_come_up(nemo, running, gateway):
     serve_too(running, api := free_port())
     gateway.update_row(running.name, agent="hermes", dashboardPort=(unserved := free_port()), hermesApiPort=api)
@@ -92,6 +99,7 @@ def test_the_phase_is_awaited_after_the_cli_has_given_up(nemo, running, cli):
     assert (cli.count("sandbox start"), answers(running.port)) == (1, True)
 
 
+@pytest.mark.august
 def test_an_agent_that_goes_deaf_soon_after_its_start_is_not_passed(nemo, running):
     (container,) = running.containers()
     steps.stop(running)
@@ -109,7 +117,7 @@ def test_an_agent_that_goes_deaf_soon_after_its_start_is_not_passed(nemo, runnin
 
 
 def test_every_layer_is_reported_with_its_evidence_and_diagnosis_writes_nothing(nemo, running, gateway, proxy, cli):
-    install(container := running.containers()[0], "/usr/local/bin/curl", "printf status=401")
+    route_answers(container := running.containers()[0], 401)
     gateway.update_row(running.name, **ROUTE)
     steps.forward(running)
     nemo.options["docker_host"] = proxy.url
@@ -129,7 +137,7 @@ def test_every_layer_is_reported_with_its_evidence_and_diagnosis_writes_nothing(
 
 @pytest.mark.long
 def test_the_inference_route_is_checked_last_and_only_reported(nemo, running, gateway):
-    install(running.containers()[0], "/usr/local/bin/curl", "printf status=503")
+    route_answers(running.containers()[0], 503)
     gateway.update_row(running.name, **ROUTE)
     result = nemo.fails("inference-unavailable", "sandbox")
     assert (result.verbs, answers(running.port)) == (["start-forward"], True)
@@ -138,6 +146,7 @@ def test_the_inference_route_is_checked_last_and_only_reported(nemo, running, ga
     assert not nemo.ok("sandbox_recover", profile={"check_inference": False})["changed"]
 
 
+@pytest.mark.august
 def test_the_helper_runs_as_root_with_a_scrubbed_environment_and_a_fresh_nonce(nemo, gateway, new_sandbox):
     sandbox = new_sandbox(gateway, flags=["--env", "NODE_OPTIONS=--inspect"])
     (container,) = sandbox.containers()
@@ -148,12 +157,14 @@ def test_the_helper_runs_as_root_with_a_scrubbed_environment_and_a_fresh_nonce(n
     assert (first[:3], len(first[3]), first[3] == second[3]) == (["0", "[]", "1"], 64, False)
 
 
+@pytest.mark.august
 def test_a_refusal_that_passes_during_the_boot_is_waited_out(nemo, running):
     script_helper(running.containers()[0], *["echo GATEWAY_UNSAFE_CONFIG_PATH >&2; exit 1"] * 2)
     steps.stop(running)
     assert start(nemo).verbs == ["start", "start-forward"]
 
 
+@pytest.mark.august
 def test_hermes_secret_boundary_refusal_is_final_and_comes_before_any_forward(nemo, running, gateway):
     gateway.update_row(running.name, agent="hermes")
     install(
@@ -167,6 +178,7 @@ def test_hermes_secret_boundary_refusal_is_final_and_comes_before_any_forward(ne
     assert (shell(container, "cat /tmp/requests"), steps.phase(running)) == ("probe", "Ready")
 
 
+@pytest.mark.august
 def test_hermes_mcp_refusal_is_final_and_comes_before_any_forward(nemo, running, gateway):
     bridge = {"server": "github", "url": "https://mcp.invalid/", "env": ["GITHUB_TOKEN"]}
     mcp = {"bridges": {"github": bridge}, "managedServerNames": ["github", "old"]}
@@ -196,7 +208,6 @@ def test_without_the_helper_the_agent_restarts_itself_or_else_the_sandbox_does(n
     install(
         container, "/usr/local/bin/openclaw", f'echo "$*" >> /tmp/asked; {restart if restarts_itself else "exit 3"}'
     )
-    shell(container, f"rm {HELPER}")
     assert layer(only(nemo.ok("sandbox_info")), "agent")["evidence"]["asked"] == "the agent's health endpoint"
     # It answers, but not as a healthy agent does, until it is a new process.
     stale = "[ $PPID != $(cat /sandbox/sick) ] || [ ! -e /dev/shm/same-run ] || { echo HTTP/1.0 500 Sick; echo; exit; }"
@@ -219,13 +230,13 @@ def test_a_users_own_profile_looks_after_an_agent_that_nemoclaw_does_not_know(ne
     assert nemo.ok("sandbox_backup")["backup"]["paths"] == ["/etc/agent.conf", "/sandbox"]
 
 
-def test_a_terminal_agent_is_healthy_beside_its_keepalive(nemo, sandbox, gateway):
-    gateway.update_row(sandbox.name, agent="pi")
-    described = only(nemo.ok("sandbox_info"))
+def test_a_terminal_agent_is_healthy_beside_its_keepalive(nemo, gateway, new_sandbox):
+    described = only(nemo.ok("sandbox_info", name=new_sandbox(gateway, agent="pi").name))
     assert (described["healthy"], described["ports"], described["profile"]["kind"]) == (True, [], "terminal")
 
 
 @pytest.mark.long
+@pytest.mark.august
 def test_a_stop_by_nemoclaw_is_deliberate_and_a_bare_docker_stop_is_not(error_heals, nemo, running, gateway):
     start(nemo)
     docker("stop", container := running.containers()[0])
@@ -238,6 +249,7 @@ def test_a_stop_by_nemoclaw_is_deliberate_and_a_bare_docker_stop_is_not(error_he
     assert start(nemo).verbs == ["start", "start-forward"]
 
 
+@pytest.mark.august
 def test_with_no_earlier_run_the_installed_nemoclaw_tells_how_its_stop_looks(error_heals, nemo, running, gateway):
     start(nemo, forwarding={"shape": "service"})
     docker("stop", running.containers()[0])
@@ -248,6 +260,5 @@ def test_with_no_earlier_run_the_installed_nemoclaw_tells_how_its_stop_looks(err
 
 
 def test_an_error_of_the_cli_is_not_taken_for_a_sick_agent(nemo, running, cli):
-    shell(running.containers()[0], f"rm {HELPER}")
     cli.on("sandbox exec", failure("per-sandbox relay limit reached"), always=True)
     assert not nemo.fails("agent-health-unknown", "sandbox_recover", timeout=1)["changed"]

@@ -78,7 +78,6 @@ def test_its_lock_is_held_during_a_change_in_nemoclaws_own_format(nemo, sandbox,
 
 
 def test_a_repair_waits_for_nemoclaw_and_is_deferred_if_that_takes_too_long(nemo, sandbox, files):
-    sandbox.start_agent_beside()
     files.write(files.lock, version=1, pid=os.getpid(), token="theirs")
     deferred = only(nemo.ok("sandbox_recover", timeout=1))
     assert (deferred["outcome"], deferred["actions"], files.locks()) == ("deferred", [], [files.lock])
@@ -105,6 +104,7 @@ def test_the_lock_of_a_killed_run_is_taken_back(nemo, running, files, cli):
     assert (nemo.ok("sandbox_recover", health=AT_ONCE).verbs[0], files.locks()) == ("settle", [])
 
 
+@pytest.mark.august
 def test_a_lock_that_died_under_a_shields_timer_is_left_for_a_person(nemo, running, files, cli):
     files.timer(minutes=5, pid=os.getpid())
     kill_a_run(nemo, cli)
@@ -113,7 +113,6 @@ def test_a_lock_that_died_under_a_shields_timer_is_left_for_a_person(nemo, runni
 
 
 def test_containment_is_reported_with_its_remedy_and_a_backup_still_works(nemo, sandbox, files, dead_pid):
-    sandbox.start_agent_beside()
     containment = files.lock.with_suffix(".lock.containment")
     for path in (files.lock, containment):
         files.write(path, version=1, pid=dead_pid, token="theirs")
@@ -126,6 +125,7 @@ def test_containment_is_reported_with_its_remedy_and_a_backup_still_works(nemo, 
     assert nemo.ok("sandbox_recover").verbs == ["start-forward"]
 
 
+@pytest.mark.august
 def test_a_change_that_nemoclaw_has_not_finished_is_not_disturbed(nemo, sandbox, files):
     files.write(
         record := files.folder / f"runtime-provider-lifecycle/{'a' * 64}/prepared.json", action="state-mutation"
@@ -136,6 +136,7 @@ def test_a_change_that_nemoclaw_has_not_finished_is_not_disturbed(nemo, sandbox,
     assert nemo.ok("sandbox", state="stopped")["changed"]
 
 
+@pytest.mark.august
 def test_no_transaction_begins_while_a_shields_timer_runs(error_heals, nemo, sandbox, files):
     files.timer(minutes=5, pid=os.getpid())
     deferred = only(nemo.ok("sandbox_recover"))
@@ -148,6 +149,7 @@ def test_no_transaction_begins_while_a_shields_timer_runs(error_heals, nemo, san
 
 
 @pytest.mark.parametrize("marker_is_left", [True, False])
+@pytest.mark.august
 def test_an_expired_auto_restore_fails_before_any_forward(nemo, sandbox, files, dead_pid, marker_is_left):
     sandbox.start_agent_beside()
     if marker_is_left:
@@ -160,6 +162,7 @@ def test_an_expired_auto_restore_fails_before_any_forward(nemo, sandbox, files, 
 
 
 @pytest.mark.long
+@pytest.mark.august
 def test_a_locked_sandbox_gets_its_startup_access_before_it_starts(error_heals, nemo, running, files):
     shell(container := running.containers()[0], SEAL)
     files.shields(shieldsDown=False)
@@ -170,6 +173,7 @@ def test_a_locked_sandbox_gets_its_startup_access_before_it_starts(error_heals, 
     assert not nemo.ok("sandbox")["changed"]
 
 
+@pytest.mark.august
 def test_a_locked_sandbox_in_an_unknown_posture_is_started_but_not_opened_up(error_heals, nemo, running, files):
     shell(container := running.containers()[0], f"{SEAL} chmod 777 {CREDENTIALS}")
     files.shields(shieldsDown=False)
@@ -178,6 +182,7 @@ def test_a_locked_sandbox_in_an_unknown_posture_is_started_but_not_opened_up(err
     assert posture(container)[1] == "0:0 777"
 
 
+@pytest.mark.august
 def test_a_locked_sandbox_stays_locked_through_a_recreate(error_heals, nemo, sandbox, files):
     shell(old := sandbox.containers()[0], f"{SEAL} chown 0:998 {CREDENTIALS}; chmod 710 {CREDENTIALS}")
     files.shields(shieldsDown=False)
@@ -192,6 +197,7 @@ def test_a_locked_sandbox_stays_locked_through_a_recreate(error_heals, nemo, san
 
 
 @pytest.mark.long
+@pytest.mark.august
 def test_a_locked_sandbox_whose_start_would_break_the_lock_is_kept_up_or_recreated(final_gateway, new_sandbox, store):
     sandbox = new_sandbox(final_gateway, started=True)
     shell(old := sandbox.containers()[0], f"{SEAL} chown 0:998 {CREDENTIALS}; chmod 710 {CREDENTIALS}")

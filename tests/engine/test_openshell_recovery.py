@@ -13,7 +13,7 @@ from support.plain import docker, inspect, shell, tree
 from support.proxy import kill_after, kill_before, refuse
 from support.scenes import AT_ONCE, MEMORY, lose_agent, recalled, remember, succeeded
 
-pytestmark = pytest.mark.usefixtures("error_heals")
+pytestmark = [pytest.mark.august, pytest.mark.usefixtures("error_heals")]
 
 RECREATE = ["stop", "save", "stage", "restore", "prove", "commit", "start-forward"]
 FORBIDDEN = {"Error", "Deleting", None}
@@ -90,7 +90,7 @@ def test_a_keepalive_that_crashed_is_brought_to_ready_and_then_recreated(nemo, s
 def test_a_failed_replacement_is_rolled_back_to_ready(nemo, sandbox, gateway, client, image_tag, fault):
     remember(old := sandbox.containers()[0])
     state, settings = tree(old, "/sandbox"), inspect(old)
-    broken = sandbox_image(client, image_tag(fault), fault=fault)
+    broken = sandbox_image(client, image_tag(fault), fault=fault, august=True)
     with gateway.watch(sandbox.name) as seen:
         result = nemo.attempt("sandbox_recreate", container_id=old, image=broken, timeout=8)
     assert result.code in ("sandbox-not-ready", "agent-unhealthy"), result
@@ -109,7 +109,7 @@ def test_containers_change_only_while_the_sandbox_is_stopped(nemo, sandbox, prox
 
     nemo.options["docker_host"] = proxy.url
     proxy.on("POST /containers/create|/rename|^DELETE", note_phase, times=99)
-    broken = sandbox_image(client, image_tag("broken"), fault="supervisor-exits")
+    broken = sandbox_image(client, image_tag("broken"), fault="supervisor-exits", august=True)
     nemo.fails("sandbox-not-ready", "sandbox_recreate", container_id=sandbox.containers()[0], image=broken)
     recover(nemo)
     assert phases == ["Stopped"] * 9
@@ -143,7 +143,7 @@ def test_the_commands_of_a_failed_undo_finish_it_by_hand(nemo, sandbox, gateway,
     name = inspect(old)["Name"]
     nemo.options["docker_host"] = proxy.url
     proxy.on(f"POST /containers/{old}/start", refuse())
-    broken = sandbox_image(client, image_tag("broken"), fault="supervisor-exits")
+    broken = sandbox_image(client, image_tag("broken"), fault="supervisor-exits", august=True)
     result = nemo.fails("rollback-failed", "sandbox_recreate", container_id=old, image=broken)
     assert len(sandbox.containers()) == 2
     script = "\n".join(result["error"]["commands"])

@@ -122,6 +122,7 @@ def test_text_from_a_container_stays_text(play, box, old):
 
 
 @rarely
+@pytest.mark.august
 def test_recreate_gives_a_keepalive_sandbox_its_command_once(error_heals, nemo, sandbox, gateway):
     lose_agent(sandbox)
     del nemo.options["name"]
@@ -134,6 +135,7 @@ def test_recreate_gives_a_keepalive_sandbox_its_command_once(error_heals, nemo, 
 
 @pytest.mark.sweep("installs", share=1)
 @pytest.mark.parametrize("source", ["tarball", "git"])
+@pytest.mark.august
 def test_an_installed_copy_recovers_a_sandbox(error_heals, nemo, sandbox, tmp_path, source):
     def run(*command, cwd=tmp_path):
         env = {**os.environ, "ANSIBLE_HOME": str(tmp_path / "home"), "ANSIBLE_COLLECTIONS_PATH": str(tmp_path)}
@@ -161,6 +163,7 @@ def test_an_installed_copy_recovers_a_sandbox(error_heals, nemo, sandbox, tmp_pa
 
 
 @pytest.mark.long
+@pytest.mark.august
 def test_a_forward_started_over_ssh_outlives_the_connection(error_heals, nemo, sandbox, gateway, tmp_path):
     lose_agent(sandbox)
     name = nemo.options.pop("name")

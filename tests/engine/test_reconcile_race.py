@@ -7,6 +7,7 @@ from support.standin.gateway import StandInGateway
 
 
 @pytest.mark.long
+@pytest.mark.august
 def test_a_rollback_reaches_ready_although_a_reconcile_judges_the_dead_twin(
     client, agent_image, image_tag, name, proxy, tmp_path
 ):
@@ -21,7 +22,7 @@ def test_a_rollback_reaches_ready_although_a_reconcile_judges_the_dead_twin(
         sandbox = gateway.create_sandbox(name, agent_image)
         (old,) = sandbox.containers()
         proxy.on(f"POST /containers/{old}/start", start_then_reconcile)
-        broken = sandbox_image(client, image_tag("broken"), fault="supervisor-exits")
+        broken = sandbox_image(client, image_tag("broken"), fault="supervisor-exits", august=True)
         options = {"name": name, "container_id": old, "image": broken, "docker_host": proxy.url}
         with gateway.watch(name) as seen:
             collection.for_gateway(gateway, tmp_path / "store").fails(

@@ -82,6 +82,7 @@ def test_a_health_command_that_never_stops_writing(lifeboat, box):
 
 
 @pytest.mark.long
+@pytest.mark.august
 def test_a_control_helper_that_never_stops_writing(nemo, sandbox):
     install(sandbox.containers()[0], HELPER, "exec cat /dev/zero >&2")
     error = only(capped(nemo).ok("sandbox_info"))["error"]

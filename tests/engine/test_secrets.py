@@ -163,6 +163,7 @@ def sandbox_with(aimed_at, agent_image, name):
 
 
 @pytest.mark.long
+@pytest.mark.august
 def test_nothing_about_a_nemoclaw_sandbox_tells(listen, nemo, cli, sandbox_with, error_heals):
     ears = listen(nemo)
     sandbox = sandbox_with(ears.secret)
@@ -200,6 +201,7 @@ class TestWhereErrorIsFinal:
         return final_gateway
 
     @pytest.mark.long
+    @pytest.mark.august
     def test_a_rebuild_tells_nothing(self, listen, nemo, sandbox_with):
         ears = listen(nemo)
         sandbox = sandbox_with(ears.secret, started=True)

@@ -12,6 +12,10 @@ from support.gateways import FINAL, HEALING, can_behave_as, default_version, ope
 from support.images import sandbox_image
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "august: its sandboxes have the shape that NemoClaw gave them in August 2026")
+
+
 @pytest.fixture(scope="session")
 def client():
     """The engine that the environment names. Without one the tests fail: a skip would pass for success."""
@@ -51,8 +55,19 @@ def image_tag(client):
 
 
 @pytest.fixture(scope="session")
-def agent_image(client, image_tag):
+def todays_image(client, image_tag):
     return sandbox_image(client, image_tag("agent"))
+
+
+@pytest.fixture(scope="session")
+def august_image(client, image_tag):
+    return sandbox_image(client, image_tag("august"), august=True)
+
+
+@pytest.fixture
+def agent_image(request):
+    """Give the image of today's NemoClaw, or of August's to a test that is marked `august`."""
+    return request.getfixturevalue("august_image" if request.node.get_closest_marker("august") else "todays_image")
 
 
 def skip_unless_available(version):

@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import json
 import os
 import signal
 import subprocess
 import tempfile
+import uuid
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 import docker.errors
 from support.clones import agent_command, create_clone
+from support.images import is_from_august
 from support.waiting import free_port, is_listening, wait_until
 
 # One version of each generation: Error heals in the first, and is final in the second.
 HEALING = "0.0.106"
 FINAL = "0.0.111"
+NEMOCLAW_RELEASE = "0.0.145"
+# The agents that run as a server, and where NemoClaw mounts the volume that holds their state.
+STATE_FOLDERS = {"openclaw": "/sandbox/.openclaw", "hermes": "/sandbox/.hermes"}
 
 
 def error_is_final_in(version) -> bool:
@@ -38,6 +44,7 @@ class Sandbox:
     name: str
     id: str
     port: int | None
+    volume: str | None = None
 
     @property
     def token_path(self) -> Path:
@@ -91,6 +98,7 @@ class Gateway:
         self.nemoclaw_dir = self.folder / "nemoclaw"
         self._config = self.folder / "config" / "openshell"
         self._rows = {}
+        self._volumes = {}
         self._write_registry()
         metadata = {
             "name": self.name,
@@ -158,13 +166,19 @@ class Gateway:
             else:
                 self.start()
 
-    def create_sandbox(self, name, image, *, agent="openclaw", started=False, row=None, flags=()) -> Sandbox:
-        """A Ready sandbox whose own command is a keepalive or, if `started`, the agent, which then answers.
+    def create_sandbox(self, name, image, *, agent="openclaw", started=None, row=None, flags=()) -> Sandbox:
+        """Make a Ready sandbox as NemoClaw does: its agent answers, its state is on a volume, its row pins its ID.
 
-        NemoClaw's registry knows it, with the fields of `row` added, unless `agent` is None. `flags` go to
-        `sandbox create`.
+        From an image of August it has no volume and no fingerprint, and its command is a keepalive. So it is with an
+        `agent` of None, which also keeps it out of the registry. `started` overrules whether the command is the
+        agent. The fields of `row` are added to the registry's, and `flags` go to `sandbox create`.
         """
-        port = free_port()
+        port, is_todays = free_port(), not is_from_august(self.client, image)
+        volume = self._state_volume(name, agent) if is_todays and agent in STATE_FOLDERS else None
+        if volume:
+            mount = {"type": "volume", "source": volume, "target": STATE_FOLDERS[agent], "read_only": False}
+            flags = _with_mount(flags, mount)
+        started = bool(volume) if started is None else started
         if self.error_is_final:
             ending = ["--detach", "--", *(agent_command(port) if started else ["sleep", "infinity"])]
         else:
@@ -176,7 +190,7 @@ class Gateway:
         if result.returncode and "ssh exited with status" not in result.stderr:
             raise AssertionError(f"cannot create {name}:\n{result.stdout}{result.stderr}")
         wait_until(lambda: self.phase(name) == "Ready", f"{name} to be Ready")
-        sandbox = Sandbox(self, name, self._record(name)["id"], port)
+        sandbox = Sandbox(self, name, self._record(name)["id"], port, volume)
         if started:
             if not self.error_is_final:
                 self.replace_keepalive(sandbox)
@@ -189,9 +203,22 @@ class Gateway:
                 "gatewayName": self.name,
                 "gatewayPort": self.port,
                 "dashboardPort": sandbox.port,
+                **(_todays_fields(sandbox) if is_todays else {}),
             }
             self.update_row(name, **(row or {}))
         return sandbox
+
+    def _state_volume(self, name, agent):
+        labels = {"managed": "true", "schema": "1", "sandbox": name, "target": STATE_FOLDERS[agent]}
+        labels = {f"io.nvidia.nemoclaw.{agent}-state.{key}": value for key, value in labels.items()}
+        self._volumes[name] = self.client.create_volume(f"nemoclaw-{agent}-state-v1-{name}", labels=labels)["Name"]
+        return self._volumes[name]
+
+    def _remove_volume(self, name):
+        # A namesake on another gateway shares it, and the last of them removes it.
+        with contextlib.suppress(docker.errors.APIError):
+            if volume := self._volumes.pop(name, None):
+                self.client.remove_volume(volume)
 
     def update_row(self, name, /, **fields) -> None:
         """Set fields of a sandbox's row in NemoClaw's registry."""
@@ -203,6 +230,7 @@ class Gateway:
         self._stop_forwards(name)
         self._remove_containers(f"openshell.ai/sandbox-name={name}")
         self._forget(name)
+        self._remove_volume(name)
         self._rows.pop(name, None)
         self._write_registry()
 
@@ -210,6 +238,8 @@ class Gateway:
         self._stop_forwards()
         self._halt(clean=False)
         self._remove_containers()
+        for name in list(self._volumes):
+            self._remove_volume(name)
         with contextlib.suppress(docker.errors.NotFound):
             self.client.remove_network(self.namespace)
 
@@ -287,6 +317,29 @@ class Gateway:
     def _write_registry(self):
         registry = {"defaultSandbox": next(iter(self._rows), None), "sandboxes": self._rows}
         _write_json(self.nemoclaw_dir / "gateways" / str(self.port) / "sandboxes.json", registry)
+
+
+def _with_mount(flags, mount):
+    """Add a mount to the flags of `sandbox create`, which takes only one driver configuration."""
+    flags = list(flags)
+    if "--driver-config-json" not in flags:
+        flags += ["--driver-config-json", "{}"]
+    place = flags.index("--driver-config-json") + 1
+    config = json.loads(flags[place])
+    config.setdefault("docker", {}).setdefault("mounts", []).append(mount)
+    flags[place] = json.dumps(config)
+    return flags
+
+
+def _todays_fields(sandbox):
+    return {
+        "nemoclawVersion": NEMOCLAW_RELEASE,
+        "managedStartupProtocol": "identity-bound",
+        "lifecycleGeneration": str(uuid.uuid4()),
+        "lifecycleLiveIdentityFingerprint": hashlib.sha256(sandbox.id.encode()).hexdigest(),
+        "openshellGatewayStateDir": None,
+        "stopped": False,
+    }
 
 
 def _processes(matches):

@@ -18,6 +18,8 @@ FAULTS = ("workload-exits", "supervisor-exits", "supervisor-never-connects")
 FIFO = object()
 
 _AGENT = Path(__file__).with_name("agent")
+_HELPER = "nemoclaw-gateway-control"
+_AUGUST_LABEL = "lifeboat.test.august"
 _MODIFIED = 1_700_000_000
 _ROOT_ACCOUNT = "root:x:0:0:root:/root:/bin/sh\n"
 _SHIPPED_FOLDERS = ("/root", "/run", "/tmp", "/usr/sbin", "/var/log", "/sandbox/.openclaw/workspace/memory")
@@ -57,7 +59,7 @@ def build_image(client, tag, *, files=None, changes=()) -> str:
     contents = {
         **_SHIPPED_FILES,
         **program_files(busybox, "/usr/bin/busybox"),
-        **{f"/usr/local/bin/{script.name}": (script.read_bytes(), 0o755) for script in _AGENT.iterdir()},
+        **_agent_files(script.name for script in _AGENT.iterdir() if script.name != _HELPER),
         **{re.sub(r"^/(s?bin)/", r"/usr/\1/", path): content for path, content in (files or {}).items()},
     }
     progress = client.import_image_from_data(
@@ -77,8 +79,12 @@ def build_image(client, tag, *, files=None, changes=()) -> str:
     return client.inspect_image(tag)["Id"]
 
 
-def sandbox_image(client, tag, *, fault=None, files=None) -> str:
-    """An image that OpenShell can run or, given one of FAULTS, one on which a good sandbox's clone fails that way."""
+def sandbox_image(client, tag, *, fault=None, files=None, august=False) -> str:
+    """Build an image that OpenShell can run or, given one of FAULTS, one on which a good sandbox's clone fails so.
+
+    With `august` it is of NemoClaw as it was in August 2026: it has the control helper, and `create_sandbox` gives
+    its sandboxes the shape of that time.
+    """
     # OpenShell runs every exec as `/bin/bash -lc COMMAND`.
     needed = {"/bin/bash": ('#!/bin/sh\nexec /bin/sh "$@"\n', 0o755)}
     live = live_binaries()
@@ -89,7 +95,19 @@ def sandbox_image(client, tag, *, fault=None, files=None) -> str:
         needed.update(_library_files(live / "openshell-sandbox"))
     if fault:
         needed.update(_FAULT_FILES[fault])
-    return build_image(client, tag, files={**needed, **(files or {})}, changes=["USER sandbox"])
+    changes = ["USER sandbox"]
+    if august:
+        needed.update(_agent_files([_HELPER]))
+        changes.append(f"LABEL {_AUGUST_LABEL}=true")
+    return build_image(client, tag, files={**needed, **(files or {})}, changes=changes)
+
+
+def is_from_august(client, image) -> bool:
+    return _AUGUST_LABEL in (client.inspect_image(image)["Config"].get("Labels") or {})
+
+
+def _agent_files(names):
+    return {f"/usr/local/bin/{name}": ((_AGENT / name).read_bytes(), 0o755) for name in names}
 
 
 def _find_program(name):
