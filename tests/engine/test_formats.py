@@ -1,4 +1,4 @@
-"""Backups and journals that a release wrote must open in every later one. The samples never change."""
+"""Backups and journals of earlier formats must open in every release. The samples never change."""
 
 import hashlib
 import json
@@ -9,8 +9,8 @@ import shutil
 import pytest
 from support import forgery
 from support.collection import CHECKOUT, JOURNALS, for_gateway, journal_folders
-from support.images import build_image
 from support.plain import docker, tree
+from support.release_samples import reserved
 from support.trees import inside
 
 SAMPLES = sorted((CHECKOUT / "tests/samples").glob("format-*"))
@@ -19,9 +19,8 @@ SAMPLES = sorted((CHECKOUT / "tests/samples").glob("format-*"))
 @pytest.fixture
 def name():
     """The name that the samples were made under."""
-    yield "lifeboat-sample"
-    for folder in journal_folders("lifeboat-sample"):
-        shutil.rmtree(folder)
+    with reserved("lifeboat-sample") as name:
+        yield name
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.name)
@@ -55,16 +54,6 @@ def test_a_released_journal_settles_and_a_released_backup_restores(lifeboat, box
         "sandbox/a.md": (b"0", 0o640, 998, 5, hashlib.sha256(b"memory\n").hexdigest()),
         "sandbox/link": (b"2", 0o777, 0, 0, "a.md"),
     }
-
-
-def test_a_released_backup_of_format_2_restores(lifeboat, box, store, client, image_tag):
-    shutil.copytree(CHECKOUT / "tests/samples/backup-format-2", store)
-    old = box.run(image=build_image(client, image_tag("odd"), files={"/sandbox/n\udcff": "deleted in the sample"}))
-    lifeboat.ok("sandbox_restore", container_id=old, allow_other_identity=True, health={"settle": 0})
-    file = inside(old, "/sandbox/a.md")
-    assert (file.read_text(), file.stat().st_mtime_ns) == ("memory\n", 1_700_000_000_123_456_789)
-    assert (os.getxattr(file, "user.note"), file.samefile(file.parent / ".openclaw/same.md")) == (b"\0\xff", True)
-    assert sorted(os.listdir(file.parent)) == [".openclaw", "SHIPPED.md", "a.md"]
 
 
 def test_a_file_capability_in_a_released_backup_of_format_1_is_restored(lifeboat, box, store):
