@@ -142,7 +142,7 @@ def test_a_gateway_that_is_down_is_started_first(new_gateway, agent_image, name,
         manager.install("openshell-gateway.service", "[Service]\nExecStart=/bin/sleep infinity\n")
         with gateway.down(clean=True):
             error = lifeboat.fails("gateway-unreachable", "sandbox_recover", name=sandbox.name)["error"]
-            assert f"NEMOCLAW_GATEWAY_PORT={gateway.port} nemoclaw {sandbox.name} doctor" in error["hint"]
+            assert f"NEMOCLAW_GATEWAY_PORT={gateway.port} nemoclaw {sandbox.name} doctor --fix" in error["hint"]
             settings.write_text(f"{settings.read_text()}OPENSHELL_SERVER_PORT={gateway.port}\n")
             manager.install("nemoclaw-openshell-gateway.service", unit)
             assert [found["plan"] for found in lifeboat.ok("sandbox_info")["sandboxes"]] == [["start-gateway"]] * 2

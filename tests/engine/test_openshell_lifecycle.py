@@ -116,6 +116,19 @@ def test_an_agent_that_goes_deaf_soon_after_its_start_is_not_passed(nemo, runnin
     assert [layer(described, name)["status"] for name in ("phase", "container", "agent")] == ["ok", "ok", "failed"]
 
 
+def test_a_start_awaits_openclaws_readiness_and_nothing_is_restarted_for_the_lack_of_it(nemo, running):
+    shell(container := running.containers()[0], "touch /sandbox/not-ready")
+    steps.stop(running)
+    result = nemo.fails("agent-health-unknown", "sandbox", health=AT_ONCE, timeout=8 if running.gateway.live else 4)
+    assert (result["error"]["reason"], result.verbs, is_listening(running.port)) == ("not-ready", ["start"], False)
+    assert nemo.ok("sandbox_recover").verbs == ["start-forward"]
+
+    # Ready only once it has been asked.
+    shell(container, "sed -i '/503/a rm /sandbox/not-ready' /usr/local/bin/agent-answer")
+    nemo.ok("sandbox", state="restarted", health=AT_ONCE)
+    assert steps.fetch(running.port, "/readyz")[0] == 200
+
+
 def test_every_layer_is_reported_with_its_evidence_and_diagnosis_writes_nothing(nemo, running, gateway, proxy, cli):
     route_answers(container := running.containers()[0], 401)
     gateway.update_row(running.name, **ROUTE)

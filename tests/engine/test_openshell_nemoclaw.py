@@ -4,18 +4,22 @@ import hashlib
 import json
 import os
 import shutil
+import socket
 import subprocess
 import threading
+import uuid
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 from support import steps
 from support.collection import for_gateway
 from support.plain import shell, tree
-from support.scenes import AT_ONCE, layer, only
+from support.scenes import AT_ONCE, install_nemoclaw, layer, only
 from support.scripted import KILL_CALLER, REAL
 from support.waiting import is_listening
 
+MACHINE_IDS = ("/etc/machine-id", "/var/lib/dbus/machine-id")
 CREDENTIALS = "/sandbox/.openclaw/credentials"
 SEAL = f"""
 mkdir -p {CREDENTIALS}; echo key > {CREDENTIALS}/key; echo '{{}}' > /sandbox/.openclaw/openclaw.json
@@ -212,3 +216,70 @@ def test_a_locked_sandbox_whose_start_would_break_the_lock_is_kept_up_or_recreat
     assert "commit" in nemo.ok("sandbox", allow_recreate=True, allow_rebuild=True).verbs
 
     assert (tree(sandbox.containers()[0], "/sandbox"), is_listening(sandbox.port)) == (locked, True)
+
+
+def test_records_of_shields_mean_nothing_once_nemoclaw_has_retired_them(nemo, running, files, gateway, dead_pid):
+    gateway.update_row(running.name, nemoclawVersion=None)
+    files.timer(minutes=-1, pid=dead_pid)
+    install_nemoclaw(gateway.nemoclaw_dir, {".version": "0.0.119"})
+    nemo.fails("shields-auto-restore-required", "sandbox")
+
+    install_nemoclaw(gateway.nemoclaw_dir, {".version": "0.0.120"})
+    for gate in ("", ".reaper", ".deadline"):
+        files.write(files.lock.with_suffix(f".lock{gate}"), **owner(pid=dead_pid), shieldsTakeoverToken="c0" * 16)
+    assert nemo.ok("sandbox").verbs == ["start-forward"]
+    files.shields(shieldsDown=False)
+    described = only(nemo.ok("sandbox_info"))
+    assert (described["healthy"], described["findings"]) == (True, [])
+    assert "shields" not in [found["name"] for found in described["layers"]]
+
+
+@pytest.mark.august
+def test_a_sandbox_that_was_locked_before_the_upgrade_stays_able_to_boot(final_gateway, new_sandbox, store, tmp_path):
+    sandbox = new_sandbox(final_gateway, started=True, row={"nemoclawVersion": "0.0.113"})
+    shell(sandbox.containers()[0], SEAL)
+    HostFiles(final_gateway, sandbox.name).shields(shieldsDown=False)
+    shutil.copytree(final_gateway.nemoclaw_dir, upgraded := tmp_path / "upgraded")
+    install_nemoclaw(upgraded, {".version": "0.0.145"})
+    result = for_gateway(final_gateway, store).fails(
+        "shields-access-failed", "sandbox", name=sandbox.name, state="stopped", nemoclaw_dir=upgraded
+    )
+    assert f"`nemoclaw {sandbox.name} rebuild`" in result["error"]["hint"]
+
+
+def owner(**fields):
+    """Describe this process as NemoClaw does in a lock."""
+    machine_ids = (file.read_text().strip() for file in map(Path, MACHINE_IDS) if file.exists())
+    host, namespace = next(filter(None, machine_ids), socket.gethostname()), os.readlink("/proc/self/ns/pid")
+    record = {"version": 1, "pid": os.getpid(), "token": "theirs"}
+    return {**record, "hostIdentity": f"linux:{host}", "pidNamespaceIdentity": namespace, **fields}
+
+
+def test_a_lock_from_an_earlier_boot_of_this_machine_is_taken_back(nemo, running, files):
+    this_boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    earlier = owner(pidNamespaceIdentity="pid:[1]", processIdentity=f"linux:{uuid.uuid4()}:7")
+    for doubt in (
+        {"processIdentity": f"linux:{this_boot}:7"},
+        {"processIdentity": "linux:unknown-boot:7"},
+        {"hostIdentity": "linux:another"},
+    ):
+        files.write(files.lock, **{**earlier, **doubt})
+        assert only(nemo.ok("sandbox_recover", timeout=1))["outcome"] == "deferred"
+    for outcome in ("repaired", "healthy"):
+        files.write(files.lock, **earlier)
+        assert (only(nemo.ok("sandbox_recover"))["outcome"], files.locks()) == (outcome, [])
+
+
+def test_a_sandbox_whose_create_is_unfinished_is_left_to_nemoclaw(nemo, running, gateway):
+    gateway.update_row(running.name, pendingCreateIdentity={"schemaVersion": 1, "state": "verified-create"})
+    result = nemo.fails("registry-invalid", "sandbox_recover")
+    assert (result["changed"], "nemoclaw onboard --resume" in result["error"]["hint"]) == (False, True)
+    assert nemo.ok("sandbox_backup")["changed"]
+
+
+def test_a_start_after_nemoclaws_stop_says_that_the_registry_is_behind(nemo, running, gateway):
+    steps.stop(running)
+    gateway.update_row(running.name, stopped=True)
+    assert only(nemo.ok("sandbox_recover"))["outcome"] == "stopped"
+    assert f"nemoclaw {running.name} start`" in nemo.ok("sandbox", health=AT_ONCE).warned
+    assert nemo.ok("sandbox_recover").warned == "[]"

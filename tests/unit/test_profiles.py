@@ -1,10 +1,11 @@
 """An agent's ports and checks, from its manifest, the registry and the user's own profile."""
 
 import json
+from pathlib import Path
 
 import pytest
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.core.errors import Failure
-from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.nemoclaw.package import find_package
+from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.nemoclaw.package import Package, find_package
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.nemoclaw.profiles import profile_of
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.nemoclaw.registry import Registry
 from support.scenes import install_nemoclaw
@@ -106,3 +107,30 @@ def test_a_profile_file_is_read_as_editors_save_it(profile, tmp_path, encoding):
 def test_a_wrong_profile_names_the_key(profile, own, named):
     with pytest.raises(Failure, match=named):
         profile(own)
+
+
+def row_of(folder, **fields):
+    (folder / "sandboxes.json").write_text(json.dumps({"sandboxes": {"desk": fields}}))
+    return Registry.read(folder).find("desk", None)
+
+
+def test_the_gateways_state_folder_is_the_recorded_one_or_that_of_its_port(tmp_path):
+    assert row_of(tmp_path, openshellGatewayStateDir="/srv/gateway").gateway_state_folder == Path("/srv/gateway")
+    assert row_of(tmp_path).gateway_state_folder.match(".local/state/nemoclaw/openshell-docker-gateway")
+    assert row_of(tmp_path, gatewayPort=9000).gateway_state_folder.name == "openshell-docker-gateway-9000"
+    with pytest.raises(Failure, match=r"openshellGatewayStateDir .* not an absolute path"):
+        _ = row_of(tmp_path, openshellGatewayStateDir="gateway").gateway_state_folder
+
+
+@pytest.mark.parametrize(
+    ("built", "stamped", "release"),
+    [
+        ('{"nemoclawVersion": "0.0.145-3-gabcdef0"}', "0.0.113", (0, 0, 145)),
+        ('{"nemoclawVersion": "0.1.0"}', "0.0.113\n", (0, 0, 113)),
+        ("[", "main", None),
+        ('{"nemoclawVersion": 7}', "", None),
+    ],
+)
+def test_the_installed_release_is_that_of_its_build_or_else_of_its_installer(tmp_path, built, stamped, release):
+    install_nemoclaw(tmp_path, {"dist/build-identity.json": built, ".version": stamped})
+    assert Package(tmp_path / "source").version == release

@@ -9,6 +9,8 @@ from typing import Any
 
 from .registry import Row
 
+HOME = "/sandbox"
+
 
 @dataclass(frozen=True)
 class Manifest:
@@ -26,6 +28,8 @@ class Manifest:
     state_dirs: tuple[Any, ...] = ()
     state_files: tuple[Any, ...] = ()
     # The rest is not in NemoClaw's files.
+    # Whether all of the home is the state, so that the two lists above only describe older backups.
+    keeps_whole_home: bool = False
     restart_command: tuple[str, ...] = ()
     extra_paths: tuple[str, ...] = ()
     check_inference: bool = True
@@ -51,6 +55,8 @@ class Agent:
     port_keys: Mapping[int, str] = field(default_factory=dict)
     # Where NemoClaw itself asks, if the manifest's probe names only the page of the UI.
     health_path_for_ui: str = "/"
+    # What answers 503 for as long as the agent is alive but cannot work yet.
+    readiness_path: str | None = None
     # Whether its built-in restart is known to end the sandbox's main process on some images.
     restart_is_risky: bool = False
     # Folders below config.dir that come with the image, though the manifest does not say so.
@@ -113,6 +119,7 @@ _OPENCLAW = Agent(
     ),
     startup=_openclaw_startup,
     health_path_for_ui="/health",
+    readiness_path="/readyz",
     image_folders=_openclaw_extensions,
     boot_needs_seal=True,
 )

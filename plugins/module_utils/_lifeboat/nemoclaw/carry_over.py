@@ -16,6 +16,7 @@ from ..state.reading import outside_of
 from ..state.scope import Scope
 from ..state.tarstream import Entry
 from . import key_allowlist, openclaw_config
+from .agents import HOME
 from .declared import KEY_ALLOWLIST, OPENCLAW_CONFIG, Declared, StateFile
 
 NOTHING_DECLARED = "nothing-declared"
@@ -33,6 +34,9 @@ class CarryOver:
         self.merged: list[str] = []
         prefixed = (path for path in self._saved for prefix in declared.prefixes if _is_named(path, prefix))
         chosen = [*self._saved.intersection(declared.folders), *prefixed]
+        if declared.is_whole_home:
+            # The backup may have been of a part of it.
+            chosen += [path for path in backup.manifest.scope.paths if path in self._saved and _is_at_home(path)]
         for file in (file for file in declared.files if file.path in self._saved):
             chosen += self._merge(file) if file.rules.get("merge") else self._copy(file)
         if not chosen:
@@ -87,6 +91,10 @@ class CarryOver:
         return [file.path]
 
 
+def _is_at_home(path: str) -> bool:
+    return paths.is_within(path, HOME)
+
+
 def _is_named(path: str, prefix: str) -> bool:
     return path.startswith(prefix) and "/" not in path[len(prefix) :]
 
@@ -114,8 +122,7 @@ def _companions(path: str, config: bytes) -> dict[str, bytes]:
 def with_companions(backup: Backup, declared: Declared, fs: Filesystem, parent: Path) -> Backup:
     """For a backup that puts back OpenClaw's configuration, and not the files that must agree with it."""
     scope, edits = backup.manifest.scope, {}
-    configs = (file.path for file in declared.files if file.rules.get("merge") == OPENCLAW_CONFIG)
-    for path in configs if scope.is_narrowed and not outside_of(scope.paths)(declared.config_dir) else ():
+    for path in declared.configs if scope.is_narrowed and not outside_of(scope.paths)(declared.config_dir) else ():
         saved = selection.content_of(selection.saved_entry(backup, path))
         if saved is None or saved == selection.content_of(selection.found_in(fs, path)):
             continue

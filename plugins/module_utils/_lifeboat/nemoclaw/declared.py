@@ -11,10 +11,17 @@ from ..core.errors import Code, Failure
 from ..state.databases import with_side_files
 from ..state.scope import Scope
 from . import agents
+from .agents import HOME
 from .profiles import Profile
 from .registry import Row
 
 OPENCLAW_CONFIG, KEY_ALLOWLIST = "openclaw-config", "key-allowlist"
+# What NemoClaw leaves out of a whole home: the image makes it anew, or it names a process of one container.
+NEMOCLAWS_OWN = (
+    *(f"{HOME}/.nemoclaw/{name}" for name in ("config.json", "blueprints")),
+    f"{HOME}/.openclaw/.nemoclaw-post-upgrade-doctor",
+    *(f"{HOME}/.hermes/{name}" for name in ("gateway.pid", "runtime/gateway.pid", "runtime/gateway.lock")),
+)
 
 
 @dataclass(frozen=True)
@@ -33,18 +40,34 @@ class Declared:
     files: list[StateFile] = field(default_factory=list)
     # Folders that the manifest marks `backup: false`, and the image's own extensions.
     image_owned: list[str] = field(default_factory=list)
+    # OpenClaw's configuration, with which other files must agree.
+    configs: list[str] = field(default_factory=list)
+
+    @property
+    def is_whole_home(self) -> bool:
+        return HOME in self.folders
 
     def for_backup(self, scope: Scope) -> Scope:
         files = [file.path for file in self.files]
         only = [*self.folders, *files, *with_side_files(file.path for file in self.files if file.is_database)]
         narrowed = {"only": tuple(sorted({*only})), "only_prefixes": tuple(self.prefixes)}
-        whole = replace(scope, paths=(self.config_dir,), outside_changes="ignore")
+        tops = {HOME, *({*scope.paths} & {*self.folders})} if self.is_whole_home else {self.config_dir}
+        whole = replace(scope, paths=tuple(sorted(tops)), outside_changes="ignore")
         return replace(whole, spared=tuple(self.image_owned), **narrowed)  # type: ignore[arg-type]
 
 
-def declared_by(profile: Profile | None, row: Row | None) -> Declared | None:
-    if profile is None:
-        return None
+def declared_by(profile: Profile, row: Row | None, saved: Scope | None = None) -> Declared | None:
+    """Work out the agent's state. A backup that was `saved` by the rules of another release is read by those."""
+    listed, is_whole = _listed(profile, row), profile.manifest.keeps_whole_home
+    if saved and saved.is_narrowed:
+        is_whole = HOME in saved.only or (is_whole and listed is None)
+    if not is_whole:
+        return listed
+    folders, configs = [HOME, *profile.manifest.extra_paths], listed.configs if listed else []
+    return Declared(profile.manifest.config_dir, folders, image_owned=list(NEMOCLAWS_OWN), configs=configs)
+
+
+def _listed(profile: Profile, row: Row | None) -> Declared | None:
     manifest = profile.manifest
     found = Declared(manifest.config_dir)
     try:
@@ -61,6 +84,7 @@ def declared_by(profile: Profile | None, row: Row | None) -> Declared | None:
     except (LookupError, TypeError, ValueError) as error:
         message = f"{manifest.source}: each of state_dirs and state_files must be, or have, a path below config.dir"
         raise Failure(Code.INVALID_INPUT, message) from error
+    found.configs = [file.path for file in found.files if file.rules.get("merge") == OPENCLAW_CONFIG]
     if image_folders := agents.called(profile.agent).image_folders:
         found.image_owned += [f"{found.config_dir}/{folder}" for folder in image_folders(row)]
     return found if found.folders or found.prefixes or found.files else None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import re
 import shlex
 import socket
 import uuid
@@ -24,6 +25,7 @@ from .shields import Shields, read_record
 _WHILE_BUSY = Policy(0.1, 0.1, codes=frozenset({Code.SANDBOX_BUSY}))
 # Our tokens begin with this, so that what one of our runs left is told from what NemoClaw left.
 _OUR_MARK = "11feb0a7"
+_BOOT_IN_IDENTITY = re.compile(r"linux:([0-9a-f-]{36}):[0-9]+")
 
 
 def _host_identity() -> dict[str, str]:
@@ -38,8 +40,17 @@ def _process_identity(pid: int) -> str | None:
     return (ticks := processes.start_ticks(pid)) and f"linux:{processes.boot_id()}:{ticks}"
 
 
+def _is_of_earlier_boot(owner: dict[str, Any]) -> bool:
+    boot = _BOOT_IN_IDENTITY.fullmatch(str(owner.get("processIdentity")))
+    if boot is None or boot[1] == processes.boot_id():
+        return False
+    return owner.get("hostIdentity") == _host_identity()["hostIdentity"]
+
+
 def _is_dead(owner: dict[str, Any]) -> bool:
-    """An owner on another host, or in another PID namespace, cannot be judged and counts as alive."""
+    """Judge a lock's owner. One on another host, or in another PID namespace of this boot, counts as alive."""
+    if _is_of_earlier_boot(owner):
+        return True
     if any(owner.get(key) != value for key, value in _host_identity().items()):
         return False
     identity = _process_identity(owner["pid"])
@@ -81,7 +92,8 @@ class MutationLock:
             raise self._contained(f"{path} is damaged")
         if not _is_dead(owner):
             raise self._busy(f"process {owner['pid']}")
-        if path == self._gate("reaper") and _is_left_by_us(owner):
+        # Only Shields made a dead process's gate or lock a matter for a person.
+        if self._shields.are_retired or (path == self._gate("reaper") and _is_left_by_us(owner)):
             return
         if path != self._path or owner.get("shieldsTakeoverToken") or self._shields.timer:
             raise self._contained("a process died while it held NemoClaw's lock, and NemoClaw will not take that back")
@@ -104,6 +116,8 @@ class MutationLock:
             if (record.get("action"), record.get("sandboxName")) == ("state-mutation", self._row.name) and not is_over:
                 message = f"NemoClaw has not finished a change to {self._row.name}, which is in {prepared.parent}"
                 hint = "Run the `nemoclaw` command that was cut off again; `nemoclaw NAME shields status` shows more."
+                if self._shields.are_retired:
+                    hint = "Run `nemoclaw NAME recover`, which says what to move out of the way after a reboot."
                 raise Failure(Code.NEMOCLAW_CONTAINED, message, hint=hint, reason="unfinished-state-mutation")
 
     @contextmanager
@@ -118,13 +132,18 @@ class MutationLock:
                 self._remove(self._path, self._token)
 
     def clear_our_remains(self) -> None:
-        """The caller holds the sandbox's own lock, so no other run of ours is at work on these files."""
+        """Remove what a killed run of ours left, and a lock of an earlier boot, which can block NemoClaw for good.
+
+        The caller holds the sandbox's own lock, so no other run of ours is at work on these files.
+        """
         with host_io("clear NemoClaw's lock"):
             for file in self._path.parent.glob(f"{self._path.name}*.*-*-{_OUR_MARK}-*"):
                 file.unlink()
-            if _is_left_by_us(reaper := read_record(self._gate("reaper")) or {}):
-                self._remove(self._gate("reaper"), reaper["token"])
-            if _is_left_by_us(read_record(self._path) or {}):
+            reaper = read_record(self._gate("reaper")) or {}
+            is_dead = processes.is_pid(reaper.get("pid")) and _is_dead(reaper)
+            if _is_left_by_us(reaper) or (is_dead and self._shields.are_retired):
+                self._remove(self._gate("reaper"), reaper.get("token"))
+            if _is_left_by_us(owner := read_record(self._path) or {}) or _is_of_earlier_boot(owner):
                 self.check_gates()
                 self._reap()
 

@@ -22,6 +22,12 @@ _RELEASE = re.compile(r"v?([0-9]{1,9}\.[0-9]{1,9}\.[0-9]{1,9})(?:$|[-+])")
 _NO_RELEASE = "0.1.0"
 
 
+def release_in(text: object) -> tuple[int, ...] | None:
+    """Parse a version as NemoClaw records it, such as 0.0.145 or 0.0.145-3-g1a2b3c4."""
+    found = _RELEASE.match(text) if isinstance(text, str) else None
+    return tuple(map(int, found[1].split("."))) if found and found[1] != _NO_RELEASE else None
+
+
 @dataclass(frozen=True)
 class Package:
     root: Path
@@ -37,8 +43,8 @@ class Package:
             with suppress(OSError, ValueError, LookupError, TypeError, Failure):
                 text = bounded.read_file(file, bounded.SMALL_FILE_BYTES)
                 said = typed.parse(text)["nemoclawVersion"] if file.suffix == ".json" else text.decode().strip()
-                if (found := _RELEASE.match(said)) and found[1] != _NO_RELEASE:
-                    return tuple(map(int, found[1].split(".")))
+                if release := release_in(said):
+                    return release
         return None
 
     @cached_property

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from .registry import Row, as_port
 # A fresh agent can serve for about 20 s and then lose its listener.
 SETTLE_SECONDS = 25.0
 _WEBHOOK_PORT = 3978
+_WHOLE_HOME_SINCE = (0, 0, 131)
 
 
 @dataclass
@@ -26,6 +27,7 @@ class Profile:
     forwards: dict[int, str] = field(default_factory=dict)
     health_port: int | None = None
     health_path: str = "/health"
+    readiness_path: str | None = None
     # Only if NemoClaw's own start script supervises it.
     startup: Startup | None = None
     restart_is_risky: bool = False
@@ -56,9 +58,13 @@ def profile_of(
             manifest = manifests.overlaid(manifest or Manifest(), manifests.read(file), str(file))
         except Failure as failure:
             unread = failure.message
+    if row and manifest and row.is_run_by(_WHOLE_HOME_SINCE):
+        manifest = replace(manifest, keeps_whole_home=True)
     if own is not None:
         data, source = (manifests.read(own), str(own)) if isinstance(own, Path) else (own, "the option `profile`")
         manifest = manifests.overlaid(manifest or Manifest(forward_ports=()), data, source)
+        if any(data.get(key) is not None for key in ("state_dirs", "state_files")):
+            manifest = replace(manifest, keeps_whole_home=False)
     if manifest is None:
         return None
     profile = Profile(agent, manifest, health_path=manifest.health_path, unread=unread)
@@ -88,6 +94,8 @@ def _adapt(profile: Profile, row: Row) -> None:
     agent = agents.called(profile.agent)
     if profile.health_path == "/":
         profile.health_path = agent.health_path_for_ui
+    if profile.health_path == agent.health_path_for_ui:
+        profile.readiness_path = agent.readiness_path
     if agent.restart_is_risky and agent.manifest:
         profile.restart_is_risky = profile.manifest.restart_command == agent.manifest.restart_command
     if agent.startup:

@@ -11,6 +11,7 @@ from typing import Any
 from ..core import bounded, typed
 from ..core.errors import Code, Failure, host_io
 from ..host import account
+from .package import Package, find_package, release_in
 
 _DEFAULT_GATEWAY_PORT = 8080
 _UNSET_PORT = (None, 0, "0", "")
@@ -26,6 +27,8 @@ class Row:
     name: str
     fields: dict[str, Any]
     file: Path
+    # The installed NemoClaw.
+    package: Package | None = None
 
     def invalid(self, key: str, expected: str) -> Failure:
         value = self.fields.get(key)
@@ -86,8 +89,19 @@ class Row:
         return fingerprint or None
 
     @property
+    def image_release(self) -> tuple[int, ...] | None:
+        """Return the release of NemoClaw that made the sandbox's image. None is recorded for a user's own image."""
+        return release_in(self.fields.get("nemoclawVersion"))
+
+    def is_run_by(self, release: tuple[int, ...]) -> bool:
+        """Say whether NemoClaw is known to be that release or later: by the installed one, or else by the image."""
+        known = (self.package.version if self.package else None) or self.image_release
+        return known is not None and known >= release
+
+    @property
     def is_placeholder(self) -> bool:
-        return self.flag("pendingRouteReservation")
+        """Say whether onboarding has yet to finish, though it may have made the sandbox."""
+        return self.fields.get("pendingRouteReservation") is True or bool(self.fields.get("pendingCreateIdentity"))
 
     def command(self, *words: str) -> list[str]:
         """The `nemoclaw` CLI finds a sandbox only under its gateway's port."""
@@ -95,8 +109,9 @@ class Row:
         return [*port, "nemoclaw", self.name, *words]
 
     def check_recoverable(self) -> None:
-        if self.is_placeholder:
-            raise Failure(Code.REGISTRY_INVALID, f"the onboarding of sandbox {self.name} has not finished")
+        if self.flag("pendingRouteReservation") or self.is_placeholder:
+            message = f"the onboarding of sandbox {self.name} has not finished"
+            raise Failure(Code.REGISTRY_INVALID, message, hint="Finish it with `nemoclaw onboard --resume`.")
         if str(self.fields.get("openshellDriver") or "docker").strip().lower() not in ("docker", "vm", "podman"):
             raise self.invalid("openshellDriver", "a driver that runs containers on this host")
 
@@ -124,21 +139,22 @@ class Registry:
         with host_io(f"read NemoClaw's registry in {root}"):
             files = [root / "sandboxes.json", *sorted(root.glob("gateways/[0-9]*/sandboxes.json"))]
         found: dict[tuple[str, str], Row] = {}
+        package = find_package(root)
         for file in files:
             try:
                 # A row under its gateway's own port replaces the older one in the default file.
-                found.update(registry._sound_rows(file))
+                found.update(registry._sound_rows(file, package))
             except Failure as failure:
                 registry.faults.append((None, failure))
         registry.rows = list(found.values())
         return registry
 
-    def _sound_rows(self, file: Path) -> Iterator[tuple[tuple[str, str], Row]]:
+    def _sound_rows(self, file: Path, package: Package | None) -> Iterator[tuple[tuple[str, str], Row]]:
         for name, fields in _entries_of(file).items():
             try:
                 if not isinstance(fields, dict) or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,199}", name):
                     raise Failure(Code.REGISTRY_INVALID, f"{file}: the entry {name!r} is not a sandbox's")
-                row = Row(name, fields, file)
+                row = Row(name, fields, file, package)
                 yield (name, row.gateway), row
             except Failure as failure:
                 self.faults.append((name, failure))

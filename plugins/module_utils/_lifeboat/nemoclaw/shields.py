@@ -16,6 +16,7 @@ from ..core.errors import Code, Failure, host_io
 from ..host import processes
 from .registry import Row
 
+_RETIRED_IN = (0, 0, 120)
 _CENTURY = 100 * 365 * 86400
 
 
@@ -60,7 +61,22 @@ class Timer:
 class Shields:
     row: Row
 
+    @property
+    def are_retired(self) -> bool:
+        """Say whether NemoClaw has no Shields any more. An upgrade leaves their records where they were."""
+        return self.row.is_run_by(_RETIRED_IN)
+
     def _record(self) -> dict[str, Any]:
+        if not self.are_retired:
+            return self._read_record()
+        # Until it is rebuilt, a sandbox that was locked still has the start script that insists on the lock.
+        if (self.row.image_release or _RETIRED_IN) < _RETIRED_IN:
+            with suppress(Failure):
+                if self._read_record().get("shieldsDown") is False:
+                    return {"shieldsDown": False}
+        return {}
+
+    def _read_record(self) -> dict[str, Any]:
         file = self.row.state_folder / f"shields-{self.row.name}.json"
         with suppress(ValueError):
             record = _read_object(file) or {}
@@ -87,7 +103,7 @@ class Shields:
 
     def _read_timer(self) -> Timer | None:
         file = self.row.state_folder / f"shields-timer-{self.row.name}.json"
-        if (marker := read_record(file)) is None:
+        if self.are_retired or (marker := read_record(file)) is None:
             return None
         token, restore_at = marker.get("processToken"), _instant(marker.get("restoreAt"))
         if marker.get("sandboxName") != self.row.name or restore_at is None:

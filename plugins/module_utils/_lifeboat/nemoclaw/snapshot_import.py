@@ -1,4 +1,4 @@
-"""Turn a snapshot of NemoClaw's into a backup for one container, mending what its sanitiser did."""
+"""Turn a version 1 snapshot of NemoClaw's into a backup for one container, mending what its sanitiser did."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from pathlib import Path
 
 from ..core import limits, paths
 from ..core.errors import Code, Failure, host_io
+from ..engine.container import Container
 from ..engine.filesystem import Filesystem
 from ..state import selection
 from ..state.backup import Backup
@@ -30,9 +31,30 @@ def backup_id_of(snapshot: Snapshot) -> str:
     return f"{re.sub('[-Z]', '', snapshot.folder.name)}000Z-{REGULAR}"
 
 
+def manifest_for(
+    snapshot: Snapshot, container: Container, identity: Identity, scope: Scope, parts: list[Part]
+) -> Manifest:
+    return Manifest(
+        **dict.fromkeys(("label", "transaction_id")),  # type: ignore[arg-type]
+        id=backup_id_of(snapshot),
+        kind=REGULAR,
+        created=snapshot.created,
+        identity=identity,
+        host="",
+        container_id=container.id,
+        image_id=container.image_id,
+        consistency=LIVE,
+        scope=scope,
+        parts=parts,
+        digest="",
+        outside=[],
+        skipped=[],
+    )
+
+
 class Import:
     def __init__(self, snapshot: Snapshot, fs: Filesystem, identity: Identity) -> None:
-        self._snapshot, self._fs, self._identity, self._top = snapshot, fs, identity, snapshot.config_dir
+        self._snapshot, self._fs, self._identity, self._top = snapshot, fs, identity, snapshot.top
         # Files in which a marker had no working value to give way to.
         self.stripped: list[str] = []
         # Files that keep more of the container's settings than the values that were stripped.
@@ -74,23 +96,9 @@ class Import:
         return sorted(path for path in scanned if path not in self._saved or path in unread)
 
     def write(self, parent: Path) -> Backup:
-        scope, container = self._scope.narrowed_to(self._scope.only, self.kept), self._fs.container
-        manifest = Manifest(
-            **dict.fromkeys(("label", "transaction_id")),  # type: ignore[arg-type]
-            id=backup_id_of(self._snapshot),
-            kind=REGULAR,
-            created=self._snapshot.created,
-            identity=self._identity,
-            host="",
-            container_id=container.id,
-            image_id=container.image_id,
-            consistency=LIVE,
-            scope=scope,
-            parts=[Part("tree-1", self._top, self._fs.holder(self._top).kind)],
-            digest="",
-            outside=[],
-            skipped=[],
-        )
+        scope = self._scope.narrowed_to(self._scope.only, self.kept)
+        parts = [Part("tree-1", self._top, self._fs.holder(self._top).kind)]
+        manifest = manifest_for(self._snapshot, self._fs.container, self._identity, scope, parts)
         entries = (self._entry(path, status) for path, status in self._saved.items() if not scope.is_excluded(path))
         return selection.write(parent / manifest.id, manifest, [entries], {})
 

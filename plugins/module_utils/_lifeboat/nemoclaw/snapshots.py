@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from ..core.errors import Code, Failure, host_io
 
 PREFIX = "nemoclaw-"
 MANIFEST_FILE = "rebuild-manifest.json"
+_ARCHIVE_FILE = "native-home.tar"
 _STAMP = re.compile(r"(\d{4}-\d\d-\d\d)T(\d\d)-(\d\d)-(\d\d)-(\d{3})Z", re.ASCII)
 
 
@@ -24,11 +25,19 @@ class Snapshot:
     agent: str
     agent_version: str | None
     label: str | None
-    config_dir: str
-    # The declared folders that it answers for, even by lacking them, and those that NemoClaw could not read.
-    folders: list[str]
-    failed: list[str]
-    files: list[str]
+    # The folder of the sandbox that it was taken from.
+    top: str
+    # Version 2 is one archive of all that, with this checksum.
+    sha256: str | None = None
+    # Version 1 has copies of the declared files and folders. It answers for these folders, even by lacking them.
+    folders: list[str] = field(default_factory=list)
+    files: list[str] = field(default_factory=list)
+    # The folders that NemoClaw could not read.
+    failed: list[str] = field(default_factory=list)
+
+    @property
+    def archive(self) -> Path:
+        return self.folder / _ARCHIVE_FILE
 
     @property
     def id(self) -> str:
@@ -78,23 +87,37 @@ def _read(folder: Path) -> Snapshot:
         text = bounded.read_file(file, bounded.REGISTRY_BYTES)
     try:
         data = typed.load(dict[str, Any], typed.parse(text), "it")
-        if (version := typed.load(int, data.get("version"), "version")) != 1:
-            raise Failure(Code.FORMAT_UNSUPPORTED, f"{file} has version {version}, and this release reads 1")
-        declared = typed.load(list[str], data.get("stateDirs"), "stateDirs")
-        failed = typed.load(list[str], data.get("failedBackupDirs") or [], "failedBackupDirs")
-        files = typed.load(list[dict[str, Any]], data.get("stateFiles") or [], "stateFiles")
-        # An older one does not say which failed, so a missing folder proves nothing.
-        is_told = data.get("failedBackupDirs") is not None
+        if (version := typed.load(int, data.get("version"), "version")) not in (1, 2):
+            raise Failure(Code.FORMAT_UNSUPPORTED, f"{file} has version {version}, and this release reads 1 and 2")
+        if data.get("backupComplete") is False:
+            hint = "Choose another of `nemoclaw_snapshots`."
+            raise Failure(Code.BACKUP_INCOMPLETE, f"NemoClaw did not finish the backup in {folder}", hint=hint)
+        agent = typed.load(str, data.get("agentType"), "agentType")
         agent_version, label = (data.get(key) and typed.load(str, data[key], key) for key in ("agentVersion", "name"))
-        return Snapshot(
-            folder,
-            typed.load(str, data.get("agentType"), "agentType"),
-            agent_version or None,
-            label or None,
-            config_dir=typed.load(str, data.get("dir") or data.get("writableDir"), "dir"),
-            folders=[name for name in declared if name not in failed and (is_told or os.path.isdir(folder / name))],
-            failed=failed,
-            files=[typed.load(str, each.get("path"), "stateFiles") for each in files],
-        )
+        content = _copies(data, folder) if version == 1 else _archive(data)
+        return Snapshot(folder, agent, agent_version or None, label or None, **content)
     except ValueError as error:
         raise Failure(Code.BACKUP_CORRUPT, f"{file} is malformed: {error}") from error
+
+
+def _archive(data: dict[str, Any]) -> dict[str, Any]:
+    state = typed.load(dict[str, Any], data.get("nativeState"), "nativeState")
+    if state.get("archive") != _ARCHIVE_FILE:
+        raise ValueError(f"nativeState.archive is not {_ARCHIVE_FILE}")
+    if not re.fullmatch("[0-9a-f]{64}", sha256 := typed.load(str, state.get("sha256"), "nativeState.sha256")):
+        raise ValueError("nativeState.sha256 is not a checksum")
+    return {"top": typed.load(str, state.get("root"), "nativeState.root"), "sha256": sha256}
+
+
+def _copies(data: dict[str, Any], folder: Path) -> dict[str, Any]:
+    declared = typed.load(list[str], data.get("stateDirs"), "stateDirs")
+    failed = typed.load(list[str], data.get("failedBackupDirs") or [], "failedBackupDirs")
+    files = typed.load(list[dict[str, Any]], data.get("stateFiles") or [], "stateFiles")
+    # An older one does not say which failed, so a missing folder proves nothing.
+    is_told = data.get("failedBackupDirs") is not None
+    return {
+        "top": typed.load(str, data.get("dir") or data.get("writableDir"), "dir"),
+        "folders": [name for name in declared if name not in failed and (is_told or os.path.isdir(folder / name))],
+        "files": [typed.load(str, each.get("path"), "stateFiles") for each in files],
+        "failed": failed,
+    }

@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 
 from ..core.errors import Code, Failure
+from ..core.retry import attempts
 from ..engine.container import Container
 from ..nemoclaw import checks, control
 from ..nemoclaw.profiles import Profile
@@ -41,6 +42,28 @@ def ask(sandbox: Sandbox, container: Container, profile: Profile) -> None:
             raise Failure(
                 Code.AGENT_UNHEALTHY, f"{profile.health_path} on the agent's port {profile.health_port} {answer}"
             )
+
+
+def await_readiness(sandbox: Sandbox, container_id: str) -> Failure | None:
+    """Wait for an agent that has just come up to say that it can work. Returns the fault if it never does.
+
+    Only a start is judged by this. A channel that fails later makes OpenClaw unready too, and no restart mends that.
+    """
+    profile = sandbox.agent
+    if not (profile and profile.readiness_path) or has_helper(sandbox, container_id):
+        return None
+    container, status = sandbox.engine.get(container_id), None
+    for _attempt in attempts(seconds=sandbox.options.timeout):
+        with suppress(Failure):
+            status = sandbox.owner.http_status(container, profile.health_port or 0, profile.readiness_path)
+        # An agent from before that path has no such page.
+        if status and status < 500:
+            return None
+        sandbox.owner.check_pin(container_id)
+    answer = f"answered with status {status}" if status else "did not answer"
+    message = f"the agent came up, but did not become ready: {profile.readiness_path} {answer}"
+    hint = "Read `nemoclaw NAME logs`; a messaging channel may be failing. The next `recover` starts its forwards."
+    return Failure(Code.AGENT_HEALTH_UNKNOWN, message, hint=hint, reason="not-ready")
 
 
 def how_it_is_asked(sandbox: Sandbox, container: Container) -> str:

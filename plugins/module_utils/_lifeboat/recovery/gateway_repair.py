@@ -29,7 +29,7 @@ def with_advice(sandbox: Sandbox, fault: Failure) -> Failure:
     if sandbox.options.gateway_service:
         fault.hint = f"Check that `systemctl --user status {sandbox.options.gateway_service}` finds that unit."
     elif sandbox.row:
-        fault.hint = f"It has no systemd user unit to start. Run `{' '.join(sandbox.row.command('doctor'))}`."
+        fault.hint = f"It has no systemd user unit to start. Run `{' '.join(sandbox.row.command('doctor', '--fix'))}`."
     return fault
 
 

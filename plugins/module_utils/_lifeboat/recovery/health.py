@@ -102,7 +102,13 @@ def _waiting_is_useless(sandbox: Sandbox, container: Container, fault: Failure) 
 
 
 def after_start(sandbox: Sandbox, container_id: str, health: Health) -> Failure | None:
-    return watch(sandbox, container_id, health, seconds=sandbox.options.timeout, settle=settle_seconds(sandbox, health))
+    """Prove an agent that has just been started. Returns what is wrong with it, if anything."""
+    if sandbox.row and sandbox.row.fields.get("stopped") is True:
+        command = " ".join(sandbox.row.command("start"))
+        sandbox.warn(f"NemoClaw's registry still says that it is stopped; `{command}` corrects that")
+    settle = settle_seconds(sandbox, health)
+    fault = watch(sandbox, container_id, health, seconds=sandbox.options.timeout, settle=settle)
+    return fault if fault or health.command or health.http else agent.await_readiness(sandbox, container_id)
 
 
 def prove(sandbox: Sandbox, container_id: str, health: Health) -> None:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from ..core.errors import Code, Failure
 from ..engine.container import STOPPED, Container
 from ..nemoclaw import agents, seal
@@ -22,16 +25,29 @@ def _sealed_folder(sandbox: Sandbox) -> str | None:
     return profile.manifest.config_dir if profile and is_needed else None
 
 
+@contextmanager
+def advising(sandbox: Sandbox) -> Iterator[None]:
+    """Replace the advice to raise or lower the Shields, where NemoClaw no longer has those commands."""
+    try:
+        yield
+    except Failure as failure:
+        if failure.code is Code.SHIELDS_ACCESS_FAILED and sandbox.shields and sandbox.shields.are_retired:
+            failure.hint = "NemoClaw has retired Shields. Take a backup, then run `nemoclaw NAME rebuild` to unlock it."
+        raise
+
+
 def drifted(sandbox: Sandbox, container_id: str) -> list[str]:
     folder = _sealed_folder(sandbox)
-    return list(seal.amendments(sandbox.files(container_id), folder)) if folder else []
+    with advising(sandbox):
+        return list(seal.amendments(sandbox.files(container_id), folder)) if folder else []
 
 
 def restore_access(sandbox: Sandbox, container_id: str) -> None:
     if folders := drifted(sandbox, container_id):
         sandbox.report.diff(sandbox.name, dict.fromkeys(folders, "drifted"), dict.fromkeys(folders, "as Shields want"))
         if sandbox.act(RESTORE_ACCESS, f"set the owner and mode of {' and '.join(folders)}"):
-            seal.amend(sandbox.files(container_id), str(_sealed_folder(sandbox)))
+            with advising(sandbox):
+                seal.amend(sandbox.files(container_id), str(_sealed_folder(sandbox)))
 
 
 def start_would_break_seal(sandbox: Sandbox, container: Container) -> bool:
@@ -45,7 +61,8 @@ def check_start_keeps_seal(sandbox: Sandbox, container: Container) -> None:
         hint = (
             "Run `ansible-playbook lifeboat.recovery.recreate` for it or, while it runs, `nemoclaw NAME shields down`."
         )
-        raise Failure(Code.SHIELDS_ACCESS_FAILED, message, hint=hint)
+        with advising(sandbox):
+            raise Failure(Code.SHIELDS_ACCESS_FAILED, message, hint=hint)
 
 
 def check_stop_can_be_undone(sandbox: Sandbox, container: Container) -> None:

@@ -7,8 +7,11 @@ from pathlib import Path
 from ..core.errors import Code, Failure
 from ..core.text import some_of
 from ..engine.filesystem import Filesystem
+from ..nemoclaw import home_archive
+from ..nemoclaw.agents import HOME
 from ..nemoclaw.carry_over import CarryOver, with_companions
 from ..nemoclaw.declared import Declared, declared_by
+from ..nemoclaw.home_import import HomeImport
 from ..nemoclaw.snapshot_import import Import
 from ..nemoclaw.snapshots import Snapshot
 from ..state.backup import Backup
@@ -19,12 +22,16 @@ AUTO, ALL, DECLARED = "auto", "all", "declared"
 ONLY_COPY_OF_UNDECLARED = "it is the only copy of the state that the agent does not declare"
 
 
-def declared_state(sandbox: Sandbox) -> Declared | None:
-    return declared_by(sandbox.profile, sandbox.row) if sandbox.profile else None
+def declared_state(sandbox: Sandbox, backup: Backup | None = None) -> Declared | None:
+    return (
+        declared_by(sandbox.profile, sandbox.row, backup.manifest.scope if backup else None)
+        if sandbox.profile
+        else None
+    )
 
 
-def require_declared(sandbox: Sandbox, why: str = "`scope: declared`") -> Declared:
-    if (declared := declared_state(sandbox)) is None:
+def require_declared(sandbox: Sandbox, why: str = "`scope: declared`", backup: Backup | None = None) -> Declared:
+    if (declared := declared_state(sandbox, backup)) is None:
         message = f"{why} needs an agent whose manifest declares its state, and {sandbox.name} has none"
         raise Failure(
             Code.INVALID_INPUT, message, hint="Give `profile` its `state_dirs`, or choose the paths yourself."
@@ -33,10 +40,11 @@ def require_declared(sandbox: Sandbox, why: str = "`scope: declared`") -> Declar
 
 
 def carried_over(sandbox: Sandbox, backup: Backup, files: Filesystem, parent: Path) -> Backup:
-    carry_over = CarryOver(backup, require_declared(sandbox), files)
+    carry_over = CarryOver(backup, require_declared(sandbox, backup=backup), files)
     if carry_over.merged and shielding.is_locked(sandbox):
         message = f"merging {some_of(carry_over.merged)} would break the seal that its Shields have put on it"
-        raise Failure(Code.SHIELDS_ACCESS_FAILED, message, hint="Lower its Shields for good, or set `scope: all`.")
+        with shielding.advising(sandbox):
+            raise Failure(Code.SHIELDS_ACCESS_FAILED, message, hint="Lower its Shields for good, or set `scope: all`.")
     sandbox.report.results.setdefault("left_out", []).extend(left_out := carry_over.left_out)
     if undeclared := [each["path"] for each in left_out if each["reason"] == "undeclared"]:
         sandbox.warn(f"its agent does not declare these, so they stay only in the backup: {some_of(undeclared)}")
@@ -49,16 +57,23 @@ def as_saved(sandbox: Sandbox, backup: Backup, files: Filesystem, parent: Path) 
 
 
 def imported(sandbox: Sandbox, snapshot: Snapshot, files: Filesystem, parent: Path) -> Backup:
-    declared = require_declared(sandbox, "a snapshot of NemoClaw's")
-    if sandbox.profile and (snapshot.agent, snapshot.config_dir) != (sandbox.profile.agent, declared.config_dir):
-        message = f"{snapshot.id} is of {snapshot.agent} in {snapshot.config_dir}, which {sandbox.name} does not run"
+    """Make a backup for this container of a snapshot of NemoClaw's, and report what it cannot put back."""
+    profile = sandbox.profile
+    top = HOME if snapshot.sha256 else require_declared(sandbox, "a snapshot of NemoClaw's").config_dir
+    if profile is None or (snapshot.agent, snapshot.top) != (profile.agent, top):
+        message = f"{snapshot.id} is of {snapshot.agent} in {snapshot.top}, which {sandbox.name} does not run"
         raise Failure(Code.BACKUP_IDENTITY_MISMATCH, message, hint="Restore it into a sandbox of that agent.")
-    reading = Import(snapshot, files, sandbox.identity)
-    backup = reading.write(parent)
-    missing = [f"{snapshot.config_dir}/{name}" for name in snapshot.failed]
-    sandbox.report.results["left_out"] += [
-        {"path": path, "reason": "not-in-snapshot"} for path in missing + reading.kept + reading.unmatched
-    ]
+    reading: Import | HomeImport
+    left_out, missing = sandbox.report.results["left_out"], [f"{top}/{name}" for name in snapshot.failed]
+    if snapshot.sha256:
+        with home_archive.opened(snapshot.archive, snapshot.sha256, HOME) as archive:
+            reading = HomeImport(archive, files)
+            backup, kept = reading.write(snapshot, sandbox.identity, parent), []
+        left_out += [{"path": path, "reason": "image-owned"} for path in reading.image_owned]
+    else:
+        reading = Import(snapshot, files, sandbox.identity)
+        backup, kept = reading.write(parent), reading.kept
+    left_out += [{"path": path, "reason": "not-in-snapshot"} for path in missing + kept + reading.unmatched]
     if missing:
         sandbox.warn(f"NemoClaw could not save these, and they are left as they are: {some_of(missing)}")
     if reading.unmatched:

@@ -44,7 +44,7 @@ def survey(host: Host, name: str | None) -> Survey:
     targets: set[Target] = set()
     try:
         rows = [row for row in host.registry.rows if chosen in (None, row.gateway)]
-        targets |= {(row.name, row.gateway) for row in rows if row.fields.get("pendingRouteReservation") is not True}
+        targets |= {(row.name, row.gateway) for row in rows if not row.is_placeholder}
         if chosen is None or is_nemoclaw_gateway(chosen):
             found.problems += [failure for _name, failure in host.registry.faults]
         unplaced = host.labelled()
