@@ -27,10 +27,16 @@ def database(tmp_path):
     return tmp_path / "a.db"
 
 
+def settled(container):
+    """Inspect it, with its mounts in a fixed order, which the engine does not give."""
+    found = inspect(container)
+    return {**found, "Mounts": sorted(found["Mounts"], key=lambda mount: mount["Destination"])}
+
+
 def test_a_drill_uses_a_container_that_no_gateway_or_network_can_see(nemo, sandbox, proxy, database, store):
     (container,) = sandbox.containers()
     docker("cp", database, f"{container}:/sandbox")
-    backup, before, seen = nemo.ok("sandbox_backup")["backup"], inspect(container), []
+    backup, before, seen = nemo.ok("sandbox_backup")["backup"], settled(container), []
     proxy.on("DELETE /containers/", lambda call: (seen.append(inspect(call.line.split("/")[2][:64])), call.relay()))
 
     result = nemo.ok("sandbox_drill", docker_host=proxy.url)
@@ -41,7 +47,7 @@ def test_a_drill_uses_a_container_that_no_gateway_or_network_can_see(nemo, sandb
     assert (used["HostConfig"]["NetworkMode"], used["State"]["Status"], used["Mounts"]) == ("none", "created", [])
     assert [label for label in used["Config"]["Labels"] if "openshell" in label] == []
     assert not any(container in request for request in proxy.changes)
-    assert (drills_of(before["Image"]), inspect(container), os.listdir(store)) == ([], before, [sandbox.name])
+    assert (drills_of(before["Image"]), settled(container), os.listdir(store)) == ([], before, [sandbox.name])
 
 
 def test_a_drill_fails_if_the_restore_would_and_leaves_nothing(lifeboat, box, proxy):
