@@ -7,4 +7,5 @@ __lifeboat_wanted: >-
        lifeboat_names if 'lifeboat_names' in given else none,
        lifeboat_users if 'lifeboat_users' in given else none,
        lifeboat_options if 'lifeboat_options' in given else none,
+       lifeboat_allow_revive if 'lifeboat_allow_revive' in given else none,
        may_take_all=__lifeboat_goal not in ['stop', 'recreate', 'restore'] or lifeboat_all | default(false, true) | bool) }}

@@ -23,6 +23,19 @@ options:
       - By default C(openshell-gateway) or C(nemoclaw-openshell-gateway), if it is set up for the gateway's port.
     type: str
     version_added: 0.2.0
+  gateway_database:
+    description:
+      - The gateway's SQLite file, in which a revive changes the phase of a sandbox.
+      - By default it is found from the running gateway, NemoClaw's registry, the gateway's unit and the usual places.
+    type: path
+    version_added: 1.1.0
+  allow_revive:
+    description:
+      - Whether a sandbox in the phase Error on OpenShell 0.0.111 to 0.0.116 may be revived, which changes that phase
+        to Stopped in the gateway's database. It keeps its ID, container and files.
+    type: bool
+    default: true
+    version_added: 1.1.0
   profile:
     description:
       - Describes the agent of an OpenShell sandbox, as a dictionary or the path of a YAML or JSON file on the target.

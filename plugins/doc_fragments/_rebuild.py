@@ -9,9 +9,9 @@ class ModuleDocFragment:
 options:
   allow_rebuild:
     description:
-      - Whether a sandbox may be deleted and created again, which is the only way out of the phase Error on OpenShell
-        0.0.111 to 0.0.116. Its state is put back, and its ID changes.
-      - On those versions a recreate needs it too, since a replacement that fails leaves the sandbox in Error.
+      - Whether a sandbox may be deleted and created again, where a revive does not take it out of the phase Error on
+        OpenShell 0.0.111 to 0.0.116. Its state is put back, and its ID changes.
+      - A sandbox that NemoClaw has tied to its ID is rebuilt by C(nemoclaw NAME rebuild), which also upgrades it.
     type: bool
     version_added: 0.2.0
     default: false

@@ -23,6 +23,9 @@ options:
   options:
     description: The value of C(lifeboat_options), or null.
     type: raw
+  allow_revive:
+    description: The value of C(lifeboat_allow_revive), or null. False overrides a sandbox's own option.
+    type: raw
   may_take_all:
     description: Whether naming no sandbox may mean all of them.
     type: bool
@@ -44,6 +47,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ansible.errors import AnsibleFilterError
+from ansible.module_utils.parsing.convert_bool import boolean
 from jinja2 import Undefined
 
 from ..module_utils._specs import BACKOFF, CHOICE, CONNECTION, HEALTH, SAVING, STATE
@@ -101,9 +105,25 @@ def _described(sandboxes: Any) -> list[dict[str, Any]]:
     return entries
 
 
+def _overrides(allow_revive: Any) -> dict[str, Any]:
+    if isinstance(allow_revive, Undefined):
+        allow_revive._fail_with_undefined_error()
+    try:
+        return {} if allow_revive is None or boolean(allow_revive) else {"allow_revive": False}
+    except TypeError:
+        raise AnsibleFilterError(f"lifeboat_allow_revive must be true or false, not {allow_revive!r}") from None
+
+
 def targets(
-    sandboxes: Any, names: Any = None, users: Any = None, options: Any = None, *, may_take_all: bool = True
+    sandboxes: Any,
+    names: Any = None,
+    users: Any = None,
+    options: Any = None,
+    allow_revive: Any = None,
+    *,
+    may_take_all: bool = True,
 ) -> list[dict[str, Any]]:
+    overrides = _overrides(allow_revive)
     owners = _as_list(users or [], "lifeboat_users") or [None]
     shared = _as_options(options or {}, "lifeboat_options", _KNOWN - {"name", "user", "container_id"})
     if sandboxes is None and names is None:
@@ -111,7 +131,7 @@ def targets(
             raise AnsibleFilterError(
                 "Name the sandboxes in lifeboat_names or lifeboat_sandboxes, or set lifeboat_all to true."
             )
-        return [_target(position, {**shared, "user": owner}) for position, owner in enumerate(owners)]
+        return [_target(position, {**shared, **overrides, "user": owner}) for position, owner in enumerate(owners)]
     entries = _described(sandboxes or [])
     if names is not None:
         wanted = dict.fromkeys(map(str, _as_list(names, "lifeboat_names")))
@@ -120,7 +140,8 @@ def targets(
     for entry in entries:
         if "user" not in entry and len(owners) > 1:
             raise AnsibleFilterError(f"there are several lifeboat_users, so give {entry['name']} its `user`")
-    return [_target(position, {"user": owners[0], **shared, **entry}) for position, entry in enumerate(entries)]
+    merged = ({"user": owners[0], **shared, **entry, **overrides} for entry in entries)
+    return [_target(position, entry) for position, entry in enumerate(merged)]
 
 
 def _target(position: int, entry: dict[str, Any]) -> dict[str, Any]:

@@ -24,6 +24,8 @@ CONNECTION: Spec = {
     "timeout": {"type": "int", "default": 120},
     "stall_timeout": {"type": "int", "default": 60},
     "gateway_service": {"type": "str"},
+    "gateway_database": {"type": "path"},
+    "allow_revive": {"type": "bool", "default": True},
     "profile": {"type": "raw"},
     "check_gpu": {"type": "bool", "default": True},
     "restic": {

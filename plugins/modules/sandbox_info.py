@@ -119,7 +119,7 @@ sandboxes:
     plan:
       description:
         - The repairs to try, out of V(start-gateway), V(settle), V(restore-shields-access), V(start), V(save),
-          V(recover-agent), V(restart), V(recreate), V(rebuild) and V(start-forward).
+          V(revive), V(recover-agent), V(restart), V(recreate), V(rebuild) and V(start-forward).
       type: list
       elements: str
     may_pass:

@@ -66,8 +66,9 @@ options:
     default: false
   allow_rebuild:
     description:
-      - On OpenShell 0.0.111 to 0.0.116 a replacement that fails leaves the sandbox in Error for good, and the way back
-        is to delete it and create it again. There a recreate needs this, and must be one call with O(state=committed).
+      - On OpenShell 0.0.111 to 0.0.116 a failed replacement leaves the sandbox in Error, and the rollback revives it.
+      - Where no revive is possible, the way back is to delete the sandbox and create it again. Only then does a
+        recreate need this, and it must be one call with O(state=committed).
     type: bool
     version_added: 0.2.0
     default: false

@@ -20,7 +20,7 @@ _OF_ONE_RUN = re.compile(r'(\{")?lifeboat_(names|all|image|force|allow_rebuild)\
 # Ansible evaluates what follows -e, so nothing else may go there.
 _WORD = re.compile(r"\w[\w.@-]*", re.ASCII)
 # A hint names the options of modules. A playbook takes these as variables, and the next ones in lifeboat_options.
-_VARIABLES = re.compile(r"`(allow_other_identity|allow_rebuild|backup_id|before|create|source_host)(?=[`:])")
+_VARIABLES = re.compile(r"`(allow_(?:other_identity|rebuild|revive)|backup_id|before|create|source_host)(?=[`:])")
 _OPTIONS = (*CONNECTION, *STATE, *HEALTH, *BACKOFF, "allow_busy_gpu")
 _LOG = re.compile(r"`docker logs` (for|on) the container")
 

@@ -24,6 +24,10 @@ argument_specs:
       lifeboat_options:
         description: Module options for every sandbox. An entry of O(lifeboat_sandboxes) overrides them.
         type: dict
+      lifeboat_allow_revive:
+        description: Whether a sandbox in Error may be revived. False here overrides a sandbox's own C(allow_revive).
+        type: bool
+        default: true
       lifeboat_label:
         description: A label for the backups that are made now. A sandbox's own C(label) overrides it.
         type: str

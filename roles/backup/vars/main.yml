@@ -1,7 +1,7 @@
 ---
 # Tasks loop over subjects and positions: Ansible prints a loop's items, and an option can hold a credential.
 __lifeboat_to_save: >-
-  {{ lifeboat_sandboxes | lifeboat.recovery._targets(lifeboat_names, lifeboat_users, lifeboat_options) }}
+  {{ lifeboat_sandboxes | lifeboat.recovery._targets(lifeboat_names, lifeboat_users, lifeboat_options, lifeboat_allow_revive) }}
 
 __lifeboat_timer_settings:
   schedule: "{{ lifeboat_backup_schedule }}"

@@ -3,6 +3,7 @@ lifeboat_sandboxes: null
 lifeboat_names: null
 lifeboat_users: []
 lifeboat_options: {}
+lifeboat_allow_revive: true
 lifeboat_all: false
 lifeboat_image: ""
 lifeboat_force: false

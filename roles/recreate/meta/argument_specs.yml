@@ -24,6 +24,10 @@ argument_specs:
       lifeboat_options:
         description: Module options for every sandbox. An entry of O(lifeboat_sandboxes) overrides them.
         type: dict
+      lifeboat_allow_revive:
+        description: Whether a sandbox in Error may be revived. False here overrides a sandbox's own C(allow_revive).
+        type: bool
+        default: true
       lifeboat_all:
         description: Take every OpenShell sandbox of each user, when none is named.
         type: bool
@@ -50,7 +54,8 @@ argument_specs:
         default: ""
       lifeboat_allow_rebuild:
         description:
-          - Needed on OpenShell 0.0.111 to 0.0.116, where a failed replacement is undone by deleting the sandbox and
-            creating it again. There the transaction is one task, with no room for O(lifeboat_before_commit).
+          - Needed on OpenShell 0.0.111 to 0.0.116 only where no revive is possible. A failed replacement is then undone
+            by deleting the sandbox and creating it again, and the transaction is one task, with no room for
+            O(lifeboat_before_commit).
         type: bool
         default: false

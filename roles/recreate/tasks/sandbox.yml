@@ -8,7 +8,7 @@
 - name: Check that there is room for your tasks before the commit
   ansible.builtin.assert:
     that: not (__lifeboat_in_one_call and lifeboat_before_commit)
-    fail_msg: On this version of OpenShell a recreate is one call, so lifeboat_before_commit cannot be used.
+    fail_msg: Without a revive, a recreate is one call on this OpenShell, so lifeboat_before_commit cannot be used.
     quiet: true
 
 - name: Plan the whole transaction

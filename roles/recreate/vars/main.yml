@@ -1,7 +1,7 @@
 ---
 # Tasks loop over its subjects: Ansible prints a loop's items, and an option can hold a credential.
 __lifeboat_wanted: >-
-  {{ lifeboat_sandboxes | lifeboat.recovery._targets(lifeboat_names, lifeboat_users, lifeboat_options) }}
+  {{ lifeboat_sandboxes | lifeboat.recovery._targets(lifeboat_names, lifeboat_users, lifeboat_options, lifeboat_allow_revive) }}
 
 # These are evaluated inside the loop over sandboxes.
 # ansible_check_mode knows only of --check, and not of the check_mode keyword.

@@ -26,12 +26,16 @@ argument_specs:
       lifeboat_options:
         description: Module options for every sandbox. An entry of O(lifeboat_sandboxes) overrides them.
         type: dict
+      lifeboat_allow_revive:
+        description: Whether a sandbox in Error may be revived. False here overrides a sandbox's own C(allow_revive).
+        type: bool
+        default: true
       lifeboat_allow_recreate:
         description: Whether a container may be replaced. False here overrides a sandbox's own C(allow_recreate).
         type: bool
         default: true
       lifeboat_allow_rebuild:
-        description: Whether a sandbox in an Error that is final may be deleted and created again, with its state.
+        description: Whether a sandbox in an Error that no revive cures may be deleted and created again, with its state.
         type: bool
         default: false
       lifeboat_watch_state:

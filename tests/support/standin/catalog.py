@@ -53,7 +53,7 @@ class Catalog:
                 )
             sandbox_id = str(uuid.uuid4())
             digest = hashlib.sha256(write_token(self._gateway, sandbox_id)).hexdigest()
-            record = Record(sandbox_id, name, digest, labels, policy, providers)
+            record = Record(sandbox_id, name, digest, labels, policy, providers, variables=container["variables"])
             self._records.add(record)
         self._provision(record, host_config=host_config, **container)
         return missing

@@ -30,7 +30,9 @@ class StandInGateway(Gateway):
     def __init__(self, client, folder, version=HEALING):
         super().__init__(client, folder)
         self.error_is_final = error_is_final_in(version)
-        self._records = Records(self.error_is_final)
+        # Where OpenShell keeps it by default.
+        self.database = self.folder / "state/openshell/gateway/openshell.db"
+        self._records = Records(self.error_is_final, self.database)
         self._turning = threading.Lock()
         self._driver = self._server = None
         self.cli = str(self.folder / "bin" / "openshell")
@@ -65,6 +67,11 @@ class StandInGateway(Gateway):
     def close(self):
         super().close()
         self._switch.close()
+
+    @property
+    def listener(self):
+        """The socket on its port, for a test that wants another process to hold it too."""
+        return self._server.socket
 
     def _install(self):
         python = Path(sys.executable).resolve()

@@ -1,10 +1,12 @@
-"""The gateway's database: all that outlives a crash of the gateway."""
+"""The gateway's records: all that outlives a crash of the gateway."""
 
 from __future__ import annotations
 
 import threading
 import time
 from dataclasses import dataclass, field
+
+from support.standin.database import Database
 
 NOT_FOUND = "Some requested entity was not found"
 WRONG_STATE = "The system is not in a state required for the operation's execution"
@@ -33,13 +35,22 @@ class Record:
     services: dict = field(default_factory=dict)
     # The supervisor session that last made it Ready.
     instance: object = None
-    phase: str = "Provisioning"
     failure: str = ""
-    version: int = 1
+    variables: dict = field(default_factory=dict)
+    database: Database = None
     created_at: str = field(default_factory=lambda: time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime()))
     lifecycle: threading.Lock = field(default_factory=threading.Lock)
 
+    @property
+    def phase(self):
+        return self.database.phase_and_version(self.id)[0]
+
+    @property
+    def version(self):
+        return self.database.phase_and_version(self.id)[1]
+
     def row(self):
+        phase, version = self.database.phase_and_version(self.id)
         return {
             "annotations": {},
             "created_at": self.created_at,
@@ -47,14 +58,15 @@ class Record:
             "id": self.id,
             "labels": self.labels,
             "name": self.name,
-            "phase": self.phase,
-            "resource_version": self.version,
+            "phase": phase,
+            "resource_version": version,
             "workspace": "default",
         }
 
 
 class Records:
-    def __init__(self, error_is_final):
+    def __init__(self, error_is_final, file):
+        self.database = Database(file)
         self.error_is_final = error_is_final
         self.providers = {}
         self.settings = {}
@@ -81,22 +93,28 @@ class Records:
 
     def add(self, record):
         with self.changed:
+            record.database = self.database
+            self.database.insert(record)
             self._by_id[record.id] = record
             self._announce(record.name, record.phase)
 
     def set_phase(self, record, phase, failure=""):
         with self.changed:
             if record.id in self._by_id:
-                if self.error_is_final and record.phase == "Error" and phase != "Deleting":
-                    return
-                record.phase = phase
-                record.failure = failure or record.failure
-                record.version += 1
-                self._announce(record.name, phase)
+                before, version = self.database.phase_and_version(record.id)
+                if self.error_is_final and before == "Error" and phase != "Deleting":
+                    # The real one writes the row all the same.
+                    phase, failure = before, ""
+                if self.database.update(record.id, version, phase):
+                    record.failure = failure or record.failure
+                    # Nobody has heard of a phase that was changed in the file.
+                    self._announce(record.name, before)
+                    self._announce(record.name, phase)
 
     def delete(self, sandbox_id):
         with self.changed:
             if record := self._by_id.pop(sandbox_id, None):
+                self.database.delete(sandbox_id)
                 self._announce(record.name, None)
 
     def _announce(self, name, phase):

@@ -48,6 +48,7 @@ class Code(Enum):
     SANDBOX_RECORD_MISSING = "gateway", "Save the state with `sandbox_backup`, then check `gateway` and `workspace`."
     REGISTRY_INVALID = "gateway", "Correct NemoClaw's registry, or finish `nemoclaw onboard`."
     SANDBOX_NOT_READY = "phase", "Run `openshell sandbox list`, and `docker logs` on the container."
+    REVIVE_REFUSED = "phase", "Set `gateway_database` to the SQLite file of this gateway, then run again."
     REBUILD_REQUIRED = "phase", "Run `ansible-playbook lifeboat.recovery.recover -e lifeboat_allow_rebuild=true`."
     REBUILD_REFUSED = "phase", "Nothing was deleted. Mend what the message names, then run again."
     REBUILD_FAILED = "phase", "Mend the cause and run the recover playbook, which goes on from the backup."

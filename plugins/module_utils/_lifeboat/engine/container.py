@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from ..core.errors import Code, Failure
@@ -101,6 +102,18 @@ class Container:
     @property
     def started_at(self) -> str:
         return str(self.raw["State"]["StartedAt"])
+
+    @property
+    def finished_at(self) -> float:
+        """Return when its last run ended, in seconds since 1970. It is 0 if none has."""
+        found = re.fullmatch(r"([1-9][^.]{18})(\.[0-9]+)?(Z|[+-][0-9:]{5})", str(self.raw["State"].get("FinishedAt")))
+        if found is None:
+            return 0
+        return datetime.strptime(found[1] + found[3], "%Y-%m-%dT%H:%M:%S%z").timestamp() + float(found[2] or 0)
+
+    @property
+    def has_exited_well(self) -> bool:
+        return self.status == "exited" and self.raw["State"]["ExitCode"] == 0
 
     @property
     def has_run(self) -> bool:

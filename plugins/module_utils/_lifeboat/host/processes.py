@@ -38,7 +38,7 @@ def own_pids() -> Iterator[int]:
 
 def _read(pid: int, name: str) -> str:
     try:
-        return Path(f"/proc/{pid}/{name}").read_bytes().decode(errors="replace")
+        return os.fsdecode(Path(f"/proc/{pid}/{name}").read_bytes())
     except OSError:
         return ""
 
@@ -46,6 +46,18 @@ def _read(pid: int, name: str) -> str:
 def arguments(pid: int) -> list[str]:
     """They may hold a token: match against them, never show them."""
     return _read(pid, "cmdline").split("\0")[:-1]
+
+
+def variables(pid: int) -> dict[str, str]:
+    """Return the environment that a process began with. It may hold secrets."""
+    pairs = (entry.partition("=") for entry in _read(pid, "environ").split("\0")[:-1])
+    return {name: value for name, _separator, value in pairs}
+
+
+def working_folder(pid: int) -> Path:
+    with suppress(OSError):
+        return Path(os.readlink(f"/proc/{pid}/cwd"))
+    return Path("/")
 
 
 def program_name(pid: int) -> str:

@@ -6,6 +6,7 @@ import http.client
 import io
 import socket
 import time
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,12 @@ def holder(port: int) -> int | None:
     """None if it is nobody, or a process whose files this user cannot see."""
     held = listeners(port)
     return next((pid for pid in processes.all_pids() if held & processes.open_files(pid)), None)
+
+
+def own_holders(port: int) -> Iterator[int]:
+    """Yield this user's processes that listen on a port."""
+    held = listeners(port)
+    return (pid for pid in processes.own_pids() if held & processes.open_files(pid))
 
 
 def reachable_address(bind: str) -> str:

@@ -1,4 +1,4 @@
-"""What OpenShell leaves on a sandbox's containers: labels, a command, a token and its gateway's port."""
+"""What OpenShell leaves on a sandbox's containers: labels, a command, a token, a log and its gateway's port."""
 
 from __future__ import annotations
 
@@ -65,6 +65,11 @@ def command_variable(container: Container, command: list[str]) -> dict[str, str]
     if main_process(container):
         return {_MAIN_PROCESS: json.dumps({"version": 1, "command": command, "tty": False}, separators=(",", ":"))}
     return {_COMMAND: " ".join(command)}
+
+
+def was_told_to_stop(log: bytes) -> bool:
+    """Tell from the end of the supervisor's log whether a signal to the container ended its last main process."""
+    return b"after supervisor shutdown signal" in log.rpartition(b"Starting sandbox")[2]
 
 
 def token_file(container: Container) -> Path | None:

@@ -29,6 +29,8 @@ class Record:
     id: str
     name: str
     phase: str
+    # The gateway raises it at each write. It is 0 where the CLI does not show it.
+    version: int = 0
 
 
 @dataclass(frozen=True)
@@ -124,8 +126,7 @@ class Gateway:
         by_token = self.installation.version.may_be_0_1
         try:
             rows = self._pages_by_token() if by_token else self._pages_by_offset()
-            found = (Record(_text(row, "id"), _text(row, "name"), _text(row, "phase")) for row in rows)
-            return {record.name: record for record in found}
+            return {record.name: record for record in map(_record, rows)}
         except (KeyError, TypeError, ValueError) as error:
             raise _unknown_shape("list sandboxes") from error
 
@@ -161,6 +162,11 @@ class Gateway:
 def _rows(answer: Any) -> list[dict[str, Any]]:
     """An empty object or text is not an empty list: it must not pass for "there are none"."""
     return typed.load(list[dict[str, Any]], answer, "it")
+
+
+def _record(row: dict[str, Any]) -> Record:
+    version = row["resource_version"] if typed.is_int(row.get("resource_version")) else 0
+    return Record(_text(row, "id"), _text(row, "name"), _text(row, "phase"), version)
 
 
 def _text(row: dict[str, Any], key: str) -> str:

@@ -151,8 +151,11 @@ class _ErrorIsFinal(Phases):
     def dead_end(self, phase: str) -> Failure | None:
         if phase != "Error":
             return super().dead_end(phase)
-        message = f"sandbox {self._name} is in phase Error, which OpenShell {self._gateway.version.text} never leaves"
-        return Failure(Code.REBUILD_REQUIRED, f"{message}, so it needs a rebuild")
+        message = f"sandbox {self._name} is in phase Error, which no command of OpenShell leaves"
+        return Failure(Code.REBUILD_REQUIRED, message)
+
+    def can_stop(self) -> bool:
+        return self.current() in (*self.stoppable, "Error")
 
     def stop(self, good_id: str) -> None:
         try:

@@ -1,9 +1,10 @@
-"""Find the systemd user unit that runs a gateway."""
+"""Find the systemd user unit that runs a gateway, and how it starts that gateway."""
 
 from __future__ import annotations
 
 import re
 import shlex
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,22 +25,55 @@ class Service:
     is_running: bool
 
 
+@dataclass(frozen=True, repr=False)
+class Launch:
+    arguments: list[str]
+    variables: dict[str, str]
+    working_folder: Path
+
+
 def find_service(port: int | None, chosen: str | None) -> Service | None:
+    found = _find_unit(port, chosen)
+    return Service(found[0], found[1].get("SubState") == ["running"]) if found else None
+
+
+def launch_of(port: int | None, chosen: str | None) -> Launch | None:
+    """Return how the gateway's unit starts it, if it has one."""
+    if (found := _find_unit(port, chosen)) is None:
+        return None
+    described = found[1]
+    # A sign before the folder says that it may be missing.
+    folder = "".join(described.get("WorkingDirectory", ())).lstrip("!-").removeprefix("~")
+    return Launch(_arguments_of(described), _variables_of(described), account.home() / folder)
+
+
+def option(arguments: Sequence[str], flag: str) -> str | None:
+    """Return the value of `FLAG VALUE` or `FLAG=VALUE` on a gateway's command line."""
+    for word, following in zip(arguments, [*arguments[1:], None]):
+        if word == flag:
+            return following
+        if word.startswith(f"{flag}="):
+            return word.removeprefix(f"{flag}=")
+    return None
+
+
+def _find_unit(port: int | None, chosen: str | None) -> tuple[str, dict[str, list[str]]] | None:
     """A unit that is set up for another port would start another gateway, so it does not count."""
+    properties = ("SubState", "ExecStart", "Environment", "EnvironmentFiles", "WorkingDirectory")
     for unit in [chosen] if chosen else UNITS:
-        described = systemd.describe_unit(unit, "SubState", "ExecStart", "Environment", "EnvironmentFiles")
+        described = systemd.describe_unit(unit, *properties)
         if described and (chosen or _port_of(described) == port):
-            return Service(unit, described.get("SubState") == ["running"])
+            return unit, described
     return None
 
 
 def _port_of(described: dict[str, list[str]]) -> int:
     """An argument outranks a variable, and that outranks the gateway's own file."""
-    variables, command = _variables_of(described), " ".join(described.get("ExecStart", ()))
-    port = _argument(command, "--port") or variables.get("OPENSHELL_SERVER_PORT")
+    variables, command = _variables_of(described), _arguments_of(described)
+    port = option(command, "--port") or variables.get("OPENSHELL_SERVER_PORT")
     if not port:
         folder = variables.get("XDG_CONFIG_HOME") or Path(variables.get("HOME") or account.home(), ".config")
-        file = _argument(command, "--config") or variables.get("OPENSHELL_GATEWAY_CONFIG")
+        file = option(command, "--config") or variables.get("OPENSHELL_GATEWAY_CONFIG")
         found = _BIND_ADDRESS.search(_text_of(file or Path(folder, "openshell/gateway.toml")))
         port = found[1] if found else None
     return int(port) if port and re.fullmatch("[0-9]{1,5}", port) else _DEFAULT_PORT
@@ -57,9 +91,8 @@ def _variables_of(described: dict[str, list[str]]) -> dict[str, str]:
     return {**(systemd.manager_environment() or {}), **own}
 
 
-def _argument(command: str, flag: str) -> str | None:
-    found = re.search(rf" {flag}[ =](\S+)", command)
-    return found[1] if found else None
+def _arguments_of(described: dict[str, list[str]]) -> list[str]:
+    return " ".join(described.get("ExecStart", ())).split()
 
 
 def _text_of(file: str | Path) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from ..core.errors import Code, Failure
 from ..core.retry import retry
 from ..engine.container import RUNNING, STOPPED, Container
-from ..recovery import health, outage, pruning, saving, settling, space, staging, standing_rules, transaction
+from ..recovery import health, outage, pruning, run_state, saving, settling, space, staging, standing_rules, transaction
 from ..recovery.discovery import Host
 from ..recovery.journal import SAVED
 from ..recovery.sandbox import Sandbox
@@ -161,7 +161,7 @@ class _Saving:
     def _while_stopped(self, container: Container, save: Callable[[], None]) -> None:
         sandbox = self._sandbox
         sandbox.check_owner()
-        runs_again = sandbox.owner.run_state(container) == RUNNING and not sandbox.loses_agent_at_stop(container)
+        runs_again = run_state.wanted(sandbox, container) == RUNNING and not sandbox.loses_agent_at_stop(container)
         outage.while_stopped(sandbox, container, save)
         if runs_again:
             try:

@@ -13,7 +13,7 @@ from ..engine.connection import find_endpoint
 from ..engine.container import STOPPED, Container
 from ..host import account
 from ..nemoclaw.package import find_package
-from ..recovery import audit, progress, tally
+from ..recovery import audit, progress, revive, tally
 from ..recovery.backoff import Brake
 from ..recovery.diagnosis import Diagnosis, diagnose
 from ..recovery.discovery import Host
@@ -111,7 +111,7 @@ def _describe(
             described["up_to_date"] = wanted.get("Id") == container.image_id and not is_flawed
         described.update(_agent(sandbox))
         described["findings"] += _agent_findings(sandbox) + _gpu_findings(sandbox, found.container, supply)
-        described["recreate"] = sandbox.owner.recreation()
+        described["recreate"] = revive.recreation(sandbox)
         if on_sound and (found.healthy or found.stopped_on_purpose):
             on_sound(sandbox, found)
     except Exception as error:

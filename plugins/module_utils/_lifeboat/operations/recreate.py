@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..core.errors import Code, Failure
-from ..recovery import beginning, dead_ends, gpu_supply, rollback, settling, transaction
+from ..recovery import beginning, dead_ends, gpu_supply, revive, rollback, settling, transaction
 from ..recovery.discovery import Host
 from ..recovery.journal import COMMITTED, ROLLED_BACK, Transaction
 from ..recovery.options import at_least
@@ -30,7 +30,7 @@ def run(host: Host, params: dict[str, Any]) -> None:
             if not settling.settle(sandbox) or _has_ended(sandbox, target):
                 return
             old = sandbox.container(sandbox.options.pin)
-            if target != COMMITTED and sandbox.options.allow_rebuild and sandbox.owner.recreation() == IN_ONE_CALL:
+            if target != COMMITTED and sandbox.options.allow_rebuild and revive.recreation(sandbox) == IN_ONE_CALL:
                 message = "where only a rebuild can undo a recreate, it must be one call with `state: committed`"
                 raise Failure(Code.INVALID_INPUT, message)
             if not params["allow_busy_gpu"]:

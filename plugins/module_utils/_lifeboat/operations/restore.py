@@ -14,7 +14,19 @@ from ..core.errors import Code, Failure
 from ..engine.container import RUNNING, Container
 from ..nemoclaw import snapshot_import, snapshots
 from ..nemoclaw.carry_over import NOTHING_DECLARED
-from ..recovery import arrival, health, outage, saving, settling, staging, transaction
+from ..recovery import (
+    arrival,
+    dead_ends,
+    forwarding,
+    health,
+    outage,
+    revive,
+    run_state,
+    saving,
+    settling,
+    staging,
+    transaction,
+)
 from ..recovery.discovery import Host
 from ..recovery.journal import RESTORED
 from ..recovery.sandbox import Sandbox
@@ -191,11 +203,22 @@ class _InPlace:
         backup, variant = self._staged(self._prepare(container, source, folder), folder)
         sandbox.check_owner()
         self._hold_if_only_copy(source)
-        runs_again = sandbox.owner.run_state(container) == RUNNING and not sandbox.loses_agent_at_stop(container)
-        if outage.restore(sandbox, container, backup, variant):
-            saving.warn_of_losses(sandbox, backup.manifest)
-            if runs_again and not sandbox.report.check_mode:
-                self._prove(container.id)
+        is_to_run = run_state.wanted(sandbox, container) == RUNNING
+        is_to_revive = is_to_run and revive.is_needed(sandbox)
+        with dead_ends.watching(sandbox):
+            if has_written := outage.restore(sandbox, container, backup, variant):
+                saving.warn_of_losses(sandbox, backup.manifest)
+                if is_to_revive:
+                    revive.show_in_check_mode(sandbox)
+            elif is_to_revive:
+                outage.restart_from_error(sandbox, container, forwarding.worth_keeping(sandbox))
+        if not is_to_run or sandbox.loses_agent_at_stop(container):
+            return
+        if (has_written or is_to_revive) and not sandbox.report.check_mode:
+            self._prove(container.id)
+        if is_to_revive:
+            # Its forwards ended with the Error, so the outage had none to put back.
+            forwarding.open_up(sandbox, container.id, {}, all_down=sandbox.report.check_mode, to_model=False)
 
     def _create(self, source: Listed | snapshots.Snapshot, folder: Path) -> None:
         if self._only or self._scope == DECLARED or not isinstance(source, Listed):

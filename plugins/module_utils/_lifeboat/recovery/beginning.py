@@ -12,6 +12,7 @@ from . import (
     gpu_supply,
     gpus,
     preflight,
+    revive,
     run_state,
     saving,
     shielding,
@@ -33,7 +34,8 @@ def begin(
     forwards: dict[str, str] | None = None,
 ) -> Transaction:
     described = sandbox.check_owner()
-    _check_owner_allows(sandbox, old, str(described))
+    recreation = revive.recreation(sandbox)
+    _check_owner_allows(sandbox, old, recreation, str(described))
     shielding.check_no_timer(sandbox)
     edits = preflight.plan_edits(sandbox, old, image)
     if sandbox.options.only_declared:
@@ -47,7 +49,7 @@ def begin(
     layout = Layout(files, scope)
     space.check(sandbox, sandbox.store(), layout, for_recreate=True)
     saving.foresee_gaps(sandbox, layout)
-    if sandbox.owner.recreation() == IN_ONE_CALL:
+    if recreation == IN_ONE_CALL:
         dead_ends.check_way_back(sandbox, old)
     usable_gpus = gpus.usable(sandbox, old)
     before = run_state.note(sandbox, old)
@@ -76,13 +78,12 @@ def begin(
     return sandbox.journal.transaction
 
 
-def _check_owner_allows(sandbox: Sandbox, old: Container, gateway: str) -> None:
-    recreation = sandbox.owner.recreation()
+def _check_owner_allows(sandbox: Sandbox, old: Container, recreation: str, gateway: str) -> None:
     if recreation == NEVER:
         message = f"{sandbox.name} needs a new container, and no way to replace one is known to be safe on {gateway}"
         refusal = Failure(Code.OPENSHELL_VERSION_UNSUPPORTED, message)
     elif recreation == IN_ONE_CALL and not sandbox.options.allow_rebuild:
-        message = f"on {gateway}, only a rebuild can undo a failed replacement, so a recreate needs `allow_rebuild`"
+        message = f"only a rebuild could undo a failed replacement, since {revive.obstacle(sandbox)}"
         refusal = Failure(Code.REBUILD_REQUIRED, message, hint="Set `lifeboat_allow_rebuild: true`, and run again.")
     else:
         return

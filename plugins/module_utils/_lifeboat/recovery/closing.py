@@ -38,7 +38,7 @@ def _reach_final_state(sandbox: Sandbox, tx: Transaction, new_id: str) -> None:
         health.confirm(sandbox, new_id, tx.health)
     else:
         sandbox.owner.absorb_swap()
-        sandbox.owner.start(new_id)
+        run_state.start(sandbox, new_id)
         health.prove(sandbox, new_id, tx.health)
     stop = sandbox.journal.stop
     if stop and stop.container_id == tx.old_id and tx.run_state_after == STOPPED:

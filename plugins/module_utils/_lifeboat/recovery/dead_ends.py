@@ -1,92 +1,117 @@
-"""A sandbox that no start can bring back: save it, and then rebuild it or say how."""
+"""A sandbox that neither a start nor a revive brings back: save it, and then rebuild it or say what is left."""
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from ..core.errors import Code, Failure
 from ..engine.container import RUNNING, Container
-from ..openshell.containers import NAME_LABEL
-from . import rebuild, rehearsal, saving, space
+from ..nemoclaw.registry import Row
+from ..openshell.database import BUSY
+from . import nemoclaw_rebuild, rebuild, rehearsal, revive, saving, space
 from .journal import Transaction
 from .owner import IN_ONE_CALL
 from .sandbox import Sandbox
 
-
-def _nemoclaw_objects(sandbox: Sandbox) -> str | None:
-    if sandbox.row and sandbox.row.fields.get("lifecycleLiveIdentityFingerprint"):
-        return "NemoClaw's registry is tied to its sandbox ID, which a rebuild changes"
-    return None
+_FIND_THE_CAUSE = (
+    "Read `docker logs` for the container. If its files are at fault, restore a backup from before the damage."
+)
 
 
-def may_rebuild(sandbox: Sandbox, dead_end: Failure) -> bool:
-    is_possible = dead_end.code is Code.REBUILD_REQUIRED and sandbox.owner.recreation() == IN_ONE_CALL
-    return is_possible and sandbox.options.allow_rebuild and not _nemoclaw_objects(sandbox)
+def find(sandbox: Sandbox, container: Container) -> Failure | None:
+    """Return why this run cannot bring the sandbox up as it is, with the advice that fits. A run revives only once."""
+    fault = revive.dead_end(sandbox, container)
+    if fault is None and revive.was_tried(sandbox) and revive.is_needed(sandbox):
+        message = f"{sandbox.name} fell back into the phase Error after a revive, and {container.describe_run()}"
+        hint = f"{_FIND_THE_CAUSE} {Code.REBUILD_REQUIRED.hint.replace('Run', 'Or run')}"
+        fault = Failure(Code.REBUILD_REQUIRED, message, hint=hint, reason="revive-failed")
+    if fault and fault.code is Code.REBUILD_REQUIRED and (row := _tied_row(sandbox)):
+        return _with_nemoclaws_advice(sandbox, row, container, fault)
+    return fault
+
+
+def _tied_row(sandbox: Sandbox) -> Row | None:
+    """Return its row if NemoClaw accepts only this sandbox ID, which a rebuild of ours would change."""
+    return sandbox.row if sandbox.row and sandbox.row.fingerprint else None
+
+
+def _with_nemoclaws_advice(sandbox: Sandbox, row: Row, container: Container, fault: Failure) -> Failure:
+    objection = nemoclaw_rebuild.objection(sandbox, row, container)
+    if objection is None:
+        commands = nemoclaw_rebuild.commands(sandbox, row, container)
+        hint = f"{fault.hint} That has NemoClaw rebuild and upgrade it, as `error.commands` does by hand."
+        return Failure(fault.code, fault.message, hint=hint, commands=commands, cause=fault.cause, reason=fault.reason)
+    first = "Allow the revive, and run again." if fault.reason == revive.FORBIDDEN else _FIND_THE_CAUSE
+    hint = f"{first} Do not delete or destroy the sandbox: its policy and its state volume would be lost."
+    message = f"{fault.message}; NemoClaw cannot rebuild it, since {objection}"
+    return Failure(fault.code, message, hint=hint, cause=fault.cause, reason=fault.reason)
+
+
+def may_rebuild(sandbox: Sandbox, container: Container, dead_end: Failure) -> bool:
+    # A lock that will pass, or a mistyped path, is no reason to delete a sandbox.
+    cannot_revive = dead_end.code is Code.REVIVE_REFUSED and not (
+        dead_end.reason == BUSY or sandbox.options.gateway_database
+    )
+    if not (sandbox.options.allow_rebuild and (dead_end.code is Code.REBUILD_REQUIRED or cannot_revive)):
+        return False
+    if row := _tied_row(sandbox):
+        return sandbox.owner.error_is_final() and nemoclaw_rebuild.objection(sandbox, row, container) is None
+    return sandbox.owner.recreation() == IN_ONE_CALL
 
 
 def save_or_rebuild(sandbox: Sandbox, container: Container, dead_end: Failure, forwards: dict[str, str]) -> None:
-    """The state is saved whatever else happens."""
+    """Rebuild it if that is allowed, and otherwise fail. The state is saved whatever else happens."""
     with sandbox.attempting("save the state"):
         saving.save_before_risk(sandbox, container.id, sandbox.scope, "the sandbox cannot be started", announce=True)
-    if not may_rebuild(sandbox, dead_end):
-        raise with_commands(sandbox, container, dead_end)
+    if not may_rebuild(sandbox, container, dead_end):
+        raise dead_end
+    sandbox.warn(f"it needs a rebuild: {dead_end.message}")
     with space.ONE_COPY_AT_A_TIME:
-        rebuild.run(sandbox, container, forwards, RUNNING)
+        if row := _tied_row(sandbox):
+            nemoclaw_rebuild.run(sandbox, row, container, forwards)
+        else:
+            rebuild.run(sandbox, container, forwards, RUNNING)
 
 
-def with_commands(sandbox: Sandbox, container: Container, fault: Failure) -> Failure:
-    """Where only NemoClaw can make a sandbox that it accepts, the commands with which a person has it do so."""
-    objection = _nemoclaw_objects(sandbox) if fault.code is Code.REBUILD_REQUIRED else None
-    if not (objection and sandbox.row):
-        return fault
-    owner, cli, folder = sandbox.owner, rehearsal.gateway_of(sandbox).cli, sandbox.store().folder
-    gateways_own = (f"{key}={value}" for key, value in container.labels.items() if key.endswith("sandbox-namespace"))
-    filters = [f"--filter=label={label}" for label in (f"{NAME_LABEL}={sandbox.name}", *gateways_own)]
-    newest = shlex.join(owner.docker_command("ps", "--all", "--quiet", "--latest", *filters))
-    copy = shlex.quote(str(owner.copied_by_hand(container.id, folder)))
-    commands = [
-        *map(shlex.join, [owner.docker_command("stop", container.id), owner.copy_by_hand(container.id, folder)]),
-        *map(shlex.join, [cli.command("sandbox", "delete", sandbox.name), sandbox.row.command("rebuild", "--yes")]),
-        shlex.join(cli.command("sandbox", "stop", sandbox.name)),
-        f'{shlex.join(owner.docker_command("cp", "-"))} "$({newest}):/" < {copy}',
-        *map(shlex.join, [cli.command("sandbox", "start", sandbox.name), sandbox.row.command("recover")]),
-    ]
-    hint = "Only NemoClaw can make a sandbox that it accepts. Run `error.commands` in order, and stop if one fails."
-    return Failure(fault.code, f"{fault.message}; {objection}", hint=hint, commands=commands, cause=fault.cause)
-
-
-def _final_error(sandbox: Sandbox) -> Failure | None:
-    """It is asked after another failure, which a failure to find out must not hide."""
+def is_left_in_error(sandbox: Sandbox) -> bool:
+    """Tell whether failed work has ended in Error. A failure to find out must not hide that of the work."""
     with suppress(Failure):
-        dead_end = None if sandbox.journal.is_unsettled else sandbox.owner.dead_end()
-        return dead_end if dead_end and dead_end.code is Code.REBUILD_REQUIRED else None
-    return None
+        return not sandbox.journal.is_unsettled and revive.is_needed(sandbox)
+    return False
 
 
 @contextmanager
 def watching(sandbox: Sandbox) -> Iterator[None]:
-    """A repair that fails can leave the sandbox in Error for good. That is then the thing to know."""
+    """Save a sandbox that failed work leaves at a dead end, and report that, since it is the thing to know."""
     try:
         yield
     except Failure as failure:
-        dead_end = _final_error(sandbox)
-        if dead_end is None or failure.code is Code.REBUILD_REFUSED:
+        dead_end = find(sandbox, sandbox.container()) if is_left_in_error(sandbox) else None
+        if dead_end is None or failure.code in (Code.REBUILD_REFUSED, Code.REBUILD_FAILED):
             raise
-        container = sandbox.container()
         with sandbox.attempting("save the state"):
-            saving.save_before_risk(sandbox, container.id, sandbox.scope, "the sandbox is in Error", announce=True)
-        if failure.code is not dead_end.code:
-            dead_end = Failure(dead_end.code, f"{failure.message}; now {dead_end.message}", cause=failure)
-        raise with_commands(sandbox, container, dead_end) from failure
+            why = "the sandbox is in Error"
+            saving.save_before_risk(sandbox, sandbox.container().id, sandbox.scope, why, announce=True)
+        raise following(failure, dead_end) from failure
+
+
+def following(failure: Failure, dead_end: Failure) -> Failure:
+    """Return the dead end, with the failure that led to it."""
+    if failure.code in (dead_end.code, Code.REBUILD_REQUIRED):
+        return dead_end
+    message = f"{failure.message}; now {dead_end.message}"
+    return Failure(
+        dead_end.code, message, hint=dead_end.hint, commands=dead_end.commands, cause=failure, reason=dead_end.reason
+    )
 
 
 def check_way_back(sandbox: Sandbox, container: Container) -> None:
-    """Before a recreate whose failure only a rebuild could undo."""
-    if objection := _nemoclaw_objects(sandbox):
-        message = f"if the replacement failed, {sandbox.name} could not be rebuilt: {objection}"
-        raise Failure(Code.REBUILD_REFUSED, message, hint="Have NemoClaw do it: `nemoclaw NAME rebuild`.")
+    """Refuse a recreate whose failure only a rebuild could undo, unless that rebuild would work."""
+    if _tied_row(sandbox):
+        message = f"a failed replacement of {sandbox.name} could not be undone, since {revive.obstacle(sandbox)}"
+        hint = "Make a revive possible, or have NemoClaw do it: `nemoclaw NAME rebuild`."
+        raise Failure(Code.REBUILD_REFUSED, message, hint=hint)
     rehearsal.check_prerequisites(sandbox, container)
 
 
@@ -96,11 +121,17 @@ def as_way_back(sandbox: Sandbox, tx: Transaction) -> Iterator[None]:
     try:
         yield
     except Failure as failure:
-        if failure.undone and (dead_end := _final_error(sandbox)) and may_rebuild(sandbox, dead_end):
-            try:
-                rebuild.run(sandbox, sandbox.container(tx.old_id), tx.before.forwards, tx.before.run_state)
-            except Failure as obstacle:
-                message = f"{failure.message}; that left the sandbox in Error, and then: {obstacle.message}"
-                raise Failure(obstacle.code, message, hint=obstacle.hint, cause=failure) from obstacle
-            sandbox.warn("the failed replacement left it in Error, so it was rebuilt as it was before")
+        if failure.undone and is_left_in_error(sandbox) and not _tied_row(sandbox):
+            old = sandbox.container(tx.old_id)
+            if (dead_end := revive.dead_end(sandbox, old)) and may_rebuild(sandbox, old, dead_end):
+                _rebuild_as_it_was(sandbox, tx, old, failure)
         raise
+
+
+def _rebuild_as_it_was(sandbox: Sandbox, tx: Transaction, old: Container, failure: Failure) -> None:
+    try:
+        rebuild.run(sandbox, old, tx.before.forwards, tx.before.run_state)
+    except Failure as obstacle:
+        message = f"{failure.message}; that left the sandbox in Error, and then: {obstacle.message}"
+        raise Failure(obstacle.code, message, hint=obstacle.hint, cause=failure) from obstacle
+    sandbox.warn("the failed replacement left it in Error, so it was rebuilt as it was before")

@@ -12,7 +12,7 @@ from ..core.errors import Code, Failure, Transient
 from ..engine.container import STOPPED, Container
 from ..openshell.containers import is_keepalive
 from ..openshell.forwards import Forward
-from . import agent, dead_ends, forwarding, gateway_repair, health, run_state, shielding
+from . import agent, dead_ends, forwarding, gateway_repair, health, revive, run_state, shielding
 from .forwarding import START_FORWARD
 from .owner import IN_ONE_CALL, IN_STEPS
 from .sandbox import Sandbox
@@ -32,6 +32,7 @@ class Diagnosis:
     fault: Failure | None = None
     is_up: bool = False
     stopped_on_purpose: bool = False
+    needs_revive: bool = False
     # What keeps any start from working, or any change from being made.
     dead_end: Failure | None = None
     barrier: Failure | None = None
@@ -91,7 +92,7 @@ def _look(sandbox: Sandbox, found: Diagnosis) -> None:
     if sandbox.journal.is_unsettled:
         # Whatever runs now may be a replacement that was never filled.
         found.plan = [SETTLE]
-        message = f"a recreate, rebuild, restart or restore of {sandbox.name} is unfinished"
+        message = f"a recreate, rebuild, restart, revive or restore of {sandbox.name} is unfinished"
         _look_at_nemoclaw(sandbox, found)
         raise Failure(Code.TRANSACTION_ABANDONED, message)
     container = found.container = sandbox.container(sandbox.options.pin)
@@ -106,9 +107,16 @@ def _look(sandbox: Sandbox, found: Diagnosis) -> None:
         found.stopped_on_purpose = run_state.is_stopped_on_purpose(sandbox, container)
         cure = _recreate_plan(sandbox, forwards) if starts_without_agent(sandbox, container) else forwards
         if found.dead_end:
-            found.plan = [SAVE, *([REBUILD, *cure] if dead_ends.may_rebuild(sandbox, found.dead_end) else [])]
+            found.plan = [
+                SAVE,
+                *([REBUILD, *cure] if dead_ends.may_rebuild(sandbox, container, found.dead_end) else []),
+            ]
         elif sandbox.options.allow_recreate and starts_only_if_recreated(sandbox, container):
             found.plan = _recreate_plan(sandbox, forwards)
+        elif found.needs_revive:
+            # Its container is stopped on the way, so a keepalive comes back without its agent.
+            cure = _recreate_plan(sandbox, forwards) if sandbox.needs_start_command(container) else forwards
+            found.plan = [*amend, revive.REVIVE, *cure]
         else:
             found.plan = [*amend, START, *cure]
         return
@@ -160,9 +168,10 @@ def _look_at_phase(sandbox: Sandbox, container: Container, found: Diagnosis) -> 
     if phase := sandbox.owner.phase():
         fault = None
         if phase != "Ready":
-            found.dead_end = sandbox.owner.dead_end()
-            fault = found.dead_end or Failure(Code.SANDBOX_NOT_READY, f"the sandbox is in phase {phase}")
-            fault = dead_ends.with_commands(sandbox, container, fault)
+            found.dead_end = dead_ends.find(sandbox, container)
+            found.needs_revive = phase == "Error" and sandbox.owner.error_is_final() and not found.dead_end
+            hint = Code.CONTAINER_NOT_RUNNING.hint if found.needs_revive else ""
+            fault = found.dead_end or Failure(Code.SANDBOX_NOT_READY, f"the sandbox is in phase {phase}", hint=hint)
         found.judged("phase", fault, phase, phase=phase)
     return phase in (None, "Ready")
 
@@ -225,7 +234,7 @@ def _recreate_plan(sandbox: Sandbox, forwards: list[str]) -> list[str]:
     if not sandbox.options.allow_recreate:
         return []
     allowed = (IN_STEPS, IN_ONE_CALL) if sandbox.options.allow_rebuild else (IN_STEPS,)
-    return [RECREATE, *forwards] if sandbox.owner.recreation() in allowed else [SAVE]
+    return [RECREATE, *forwards] if revive.recreation(sandbox) in allowed else [SAVE]
 
 
 def _cure_plan(sandbox: Sandbox, container: Container, fault: Failure, forwards: list[str]) -> list[str]:

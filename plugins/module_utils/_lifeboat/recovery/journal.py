@@ -21,9 +21,9 @@ from ..state.scope import Scope
 from . import journal_values
 from .options import Health
 
-FORMAT = 3
+FORMAT = 4
 # Earlier formats lack only keys whose defaults say the same.
-_READABLE = (1, 2, FORMAT)
+_READABLE = (1, 2, 3, FORMAT)
 JOURNAL_FILE = "journal.json"
 BEGUN, PREPARED, SAVED, STAGED, RESTORED, PROVEN = "begun", "prepared", "saved", "staged", "restored", "proven"
 COMMITTED, ROLLED_BACK = "committed", "rolled_back"
@@ -110,7 +110,7 @@ class Transaction:
 
 @dataclass
 class Outage:
-    """A stop that must be followed by a start: a restart, a cold backup or, with a `backup_id`, a restore in place."""
+    """A stop that must be followed by a start: a restart, revive, cold backup or, with `backup_id`, a restore."""
 
     container_id: str
     before: Before
@@ -144,6 +144,8 @@ class Rebuild:
     # The new container, once it holds the state, and the name that it is to have.
     restored_id: str | None = None
     container_name: str | None = None
+    # Whether `nemoclaw rebuild` deletes, creates and fills it, so that only the check of its state is ours.
+    by_nemoclaw: bool = False
 
 
 @dataclass

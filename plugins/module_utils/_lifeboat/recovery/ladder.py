@@ -65,11 +65,11 @@ def repair(sandbox: Sandbox, *, wake: bool, brake: Brake | None = None) -> bool:
         return True
     if brake:
         brake.check(found)
-    _climb(sandbox, found)
+    _climb(sandbox, found, {})
     return False
 
 
-def _climb(sandbox: Sandbox, found: Diagnosis) -> None:
+def _climb(sandbox: Sandbox, found: Diagnosis, forwards: dict[str, str]) -> None:
     """Return once the agent and its forwards are proven."""
     if found.fault is None:
         return
@@ -77,32 +77,71 @@ def _climb(sandbox: Sandbox, found: Diagnosis) -> None:
     if container is None or not (found.plan or found.may_pass):
         raise found.fault
     stop = sandbox.journal.stop
-    remembered = {**(stop.forwards if stop and not found.is_up else {}), **forwarding.worth_keeping(sandbox)}
+    remembered = {**(stop.forwards if stop and not found.is_up else {}), **forwards}
+    remembered.update(forwarding.worth_keeping(sandbox))
+    if not found.dead_end:
+        try:
+            _repair_up_to_recreate(sandbox, container, found, remembered)
+            return
+        except Failure as failure:
+            if not _has_fallen_into_error(sandbox, container, found, failure):
+                raise
+            found = _revive_if_untried(sandbox, failure, remembered)
     if found.dead_end:
-        dead_ends.save_or_rebuild(sandbox, container, found.dead_end, remembered)
+        dead_ends.save_or_rebuild(sandbox, sandbox.container(), found.dead_end, remembered)
         if sandbox.report.check_mode:
             sandbox.warn("what follows a rebuild cannot be checked")
             return
-        container = sandbox.container()
-    with dead_ends.watching(sandbox):
-        if sandbox.options.allow_recreate and not found.dead_end and starts_only_if_recreated(sandbox, container):
-            _recreate(sandbox, container, remembered)
-            return
-        fault, restarted = _revive(sandbox, container, found)
-        if fault and sandbox.options.allow_recreate and _recreate_can_help(sandbox, container, fault):
-            _recreate(sandbox, container, remembered)
-        elif fault:
-            raise fault
-        else:
-            all_down = sandbox.report.check_mode and restarted
-            forwarding.open_up(sandbox, container.id, remembered, all_down=all_down)
+        with dead_ends.watching(sandbox):
+            _repair_up_to_recreate(sandbox, sandbox.container(), found, remembered)
 
 
-def _revive(sandbox: Sandbox, container: Container, found: Diagnosis) -> tuple[Failure | None, bool]:
+def _has_fallen_into_error(sandbox: Sandbox, container: Container, found: Diagnosis, failure: Failure) -> bool:
+    """Tell a sandbox that a repair left in Error from one whose revive never got as far as a start."""
+    if failure.code in (Code.REBUILD_REFUSED, Code.REBUILD_FAILED) or not dead_ends.is_left_in_error(sandbox):
+        return False
+    if not found.needs_revive:
+        return True
+    return failure.code is Code.REBUILD_REQUIRED or sandbox.container().started_at != container.started_at
+
+
+def _revive_if_untried(sandbox: Sandbox, failure: Failure, remembered: dict[str, str]) -> Diagnosis:
+    """Go on after a repair that ended in Error. The diagnosis that is returned has a dead end, unless it is cured."""
+    found = diagnose(sandbox)
+    if found.needs_revive and found.container:
+        sandbox.warn(f"it fell into the phase Error: {failure.message}")
+        _climb(sandbox, found, remembered)
+    elif found.dead_end:
+        found.dead_end = dead_ends.following(failure, found.dead_end)
+    else:
+        raise failure
+    return found
+
+
+def _repair_up_to_recreate(
+    sandbox: Sandbox, container: Container, found: Diagnosis, remembered: dict[str, str]
+) -> None:
+    if sandbox.options.allow_recreate and not found.dead_end and starts_only_if_recreated(sandbox, container):
+        _recreate(sandbox, container, remembered)
+        return
+    fault, restarted = _repair_in_place(sandbox, container, found, remembered)
+    if fault and sandbox.options.allow_recreate and _recreate_can_help(sandbox, container, fault):
+        _recreate(sandbox, container, remembered)
+    elif fault:
+        raise fault
+    else:
+        forwarding.open_up(sandbox, container.id, remembered, all_down=sandbox.report.check_mode and restarted)
+
+
+def _repair_in_place(
+    sandbox: Sandbox, container: Container, found: Diagnosis, remembered: dict[str, str]
+) -> tuple[Failure | None, bool]:
     """The rungs that keep the container. Returns what is still wrong, and whether the sandbox was started anew."""
     if found.is_up:
         shielding.restore_access(sandbox, container.id)
         fault = found.sickness and _await_boot(sandbox, container, found.sickness)
+    elif found.needs_revive:
+        fault = _revive(sandbox, container, remembered)
     else:
         fault = _proof(sandbox, container) if found.dead_end else _start(sandbox, container)
     remedy = fault and remedy_for(sandbox, container, fault)
@@ -119,7 +158,8 @@ def _revive(sandbox: Sandbox, container: Container, found: Diagnosis) -> tuple[F
 
 def _is_fresh(found: Diagnosis) -> bool:
     """Whether this run's start was already as good as a restart."""
-    return bool(found.dead_end) or (found.container is not None and found.container.status not in ("running", "paused"))
+    was_down = found.container is not None and found.container.status not in ("running", "paused")
+    return bool(found.dead_end) or found.needs_revive or was_down
 
 
 def _proof(sandbox: Sandbox, container: Container) -> Failure | None:
@@ -140,6 +180,15 @@ def _start(sandbox: Sandbox, container: Container) -> Failure | None:
         saving.saving_on_failure(sandbox, container.id, lambda: sandbox.owner.start(container.id))
         shielding.restore_access(sandbox, container.id)
     elif starts_without_agent(sandbox, container):
+        return Failure(Code.AGENT_SUPERVISOR_ABSENT, "a keepalive container starts without its agent")
+    return _proof(sandbox, container)
+
+
+def _revive(sandbox: Sandbox, container: Container, remembered: dict[str, str]) -> Failure | None:
+    with suppress(Failure):
+        shielding.restore_access(sandbox, container.id)
+    outage.restart_from_error(sandbox, container, remembered)
+    if sandbox.report.check_mode and sandbox.needs_start_command(container):
         return Failure(Code.AGENT_SUPERVISOR_ABSENT, "a keepalive container starts without its agent")
     return _proof(sandbox, container)
 

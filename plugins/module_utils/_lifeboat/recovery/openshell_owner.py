@@ -94,6 +94,9 @@ class OpenShellOwner(Owner):
     def failure_can_be_final(self) -> bool:
         return self._gateway.version.regime in (Regime.ERROR_IS_FINAL, Regime.LATER)
 
+    def error_is_final(self) -> bool:
+        return self._gateway.version.regime is Regime.ERROR_IS_FINAL
+
     def dead_end(self) -> Failure | None:
         return self._phases.dead_end(self.phase())
 
@@ -173,9 +176,13 @@ class OpenShellOwner(Owner):
         return output
 
     def await_ready(self, container_id: str, guard: Callable[[], None], seconds: float) -> None:
-        readiness.await_exec(
-            self.name, lambda: self._exec(container_id, ["true"], PROBE_SECONDS), guard, seconds=seconds
-        )
+        def probe() -> Output:
+            output = self._exec(container_id, ["true"], PROBE_SECONDS)
+            if output.status and self.error_is_final() and (dead_end := self.dead_end()):
+                raise dead_end
+            return output
+
+        readiness.await_exec(self.name, probe, guard, seconds=seconds)
 
     def run(self, container_id: str, argv: list[str], seconds: float = PROBE_SECONDS, *, once: bool = False) -> Output:
         output = self._exec(container_id, argv, seconds, Policy(0, 0, retries=0) if once else _LOST_STATUS)

@@ -146,9 +146,11 @@ class Options:
     health: Health | None
     profile: Mapping[str, Any] | Path | None
     gateway_service: str | None
+    gateway_database: Path | None
     # None leaves it to the installed NemoClaw.
     forward_shape: str | None
     patience: Patience
+    allow_revive: bool
     allow_recreate: bool
     allow_rebuild: bool
     backoff: Backoff | None
@@ -167,6 +169,10 @@ class Options:
         store = Path(params["store"] or account.state_folder() / "backups")
         if not store.is_absolute():
             raise _invalid(f"store must be an absolute path, not {str(store)!r}")
+        # The settings of a watch that release 1.0.0 installed lack this option, and `allow_revive`.
+        database = Path(params["gateway_database"]) if params.get("gateway_database") else None
+        if database and not database.is_absolute():
+            raise _invalid("gateway_database must be the absolute path of a SQLite file on the target, and not a URL")
         forwarding = dict(params["forwarding"] or {})
         shape = forwarding.pop("shape", None)
         patience = {name: at_least(0, forwarding, name) for name, value in forwarding.items() if value is not None}
@@ -187,8 +193,10 @@ class Options:
             health=Health(**params["health"]) if params.get("health") else None,
             profile=_checked_profile(params["profile"]),
             gateway_service=params["gateway_service"] or None,
+            gateway_database=database,
             forward_shape=None if shape == "auto" else shape,
             patience=Patience(**patience),
+            allow_revive=params.get("allow_revive", True),
             allow_recreate=params.get("allow_recreate", True)
             and os.environ.get("NEMOCLAW_DISABLE_SUPERVISOR_RELAUNCH") != "1",
             allow_rebuild=params.get("allow_rebuild", False),

@@ -1,4 +1,4 @@
-"""A journalled stop and start of one container: a restart, a cold backup, or a restore in place."""
+"""A journalled stop and start of one container: a restart, a revive, a cold backup, or a restore in place."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ from ..state.restore import Restoration
 from ..state.scope import Scope
 from ..state.stray_logs import scope_with, stray_logs
 from ..state.upload import discard_image_reader
-from . import gpu_supply, preflight, run_state, saving, shielding, space
-from .journal import Outage
+from . import gpu_supply, preflight, revive, run_state, saving, shielding, space
+from .journal import Before, Outage
 from .sandbox import Sandbox
 
 _SHOWN_IN_DIFF = 200
@@ -36,6 +36,19 @@ def restart(sandbox: Sandbox, container: Container) -> None:
         _begin(sandbox, Outage(container.id, before, str(sandbox.options.store)))
 
 
+def restart_from_error(sandbox: Sandbox, container: Container, forwards: dict[str, str]) -> None:
+    """Revive a sandbox and start it. The start, which finds the phase Error, makes the backup and the edit."""
+    files = preflight.check_restartable(sandbox, container)
+    shielding.check_start_keeps_seal(sandbox, container)
+    gpu_supply.check_available(sandbox, container)
+    space.check(sandbox, sandbox.store(), Layout(files, sandbox.scope), for_recreate=False)
+    sandbox.report.diff(sandbox.name, {"phase": "Error"}, {"phase": "Ready"})
+    detail = f"stop container {container.id}, back it up, change its phase to Stopped, and start it"
+    if sandbox.act(revive.REVIVE, detail):
+        before = Before(RUNNING, container.restart_policy, forwards)
+        _begin(sandbox, Outage(container.id, before, str(sandbox.options.store)))
+
+
 def while_stopped(sandbox: Sandbox, container: Container, work: Callable[[], None]) -> None:
     """For work that only reads. If it is cut off, the next run just starts the container again."""
     preflight.check_restartable(sandbox, container)
@@ -44,6 +57,7 @@ def while_stopped(sandbox: Sandbox, container: Container, work: Callable[[], Non
     gpu_supply.check_before_stop(sandbox, container)
     if sandbox.act("restart", f"container {container.id}, to save it while it is stopped"):
         _begin(sandbox, Outage(container.id, run_state.note(sandbox, container), str(sandbox.options.store)), work)
+    revive.show_in_check_mode(sandbox)
 
 
 def is_only_a_stop(sandbox: Sandbox) -> bool:

@@ -56,6 +56,10 @@ class Owner:
         """Whether a workload that exits can leave a sandbox that never starts again."""
         return False
 
+    def error_is_final(self) -> bool:
+        """Tell whether only a revive or a rebuild leads out of the phase Error."""
+        return False
+
     def dead_end(self) -> Failure | None:
         """Why no start can work now."""
         return None

@@ -15,7 +15,7 @@ from ..engine.filesystem import Filesystem
 from ..engine.podman_records import records_of
 from ..nemoclaw.start_command import environment_edits, ownership_edits
 from ..state.scope import Scope
-from . import shielding
+from . import revive, shielding
 from .sandbox import Sandbox
 
 _STRANGER_SECONDS = 10.0
@@ -36,8 +36,10 @@ def check_startable(sandbox: Sandbox, container: Container) -> Filesystem:
 
 def check_restartable(sandbox: Sandbox, container: Container) -> Filesystem:
     check_stoppable(container)
-    if dead_end := sandbox.owner.dead_end():
+    if dead_end := revive.dead_end(sandbox, container):
         raise dead_end
+    if revive.is_needed(sandbox):
+        revive.check_database_is_free(sandbox)
     return check_startable(sandbox, container)
 
 

@@ -1,4 +1,4 @@
-"""Get out of an Error that is final: delete the sandbox, create it again, and put its state back.
+"""Get out of an Error that no revive cures: delete the sandbox, create it again, and put its state back.
 
 This is the one repair that removes a container before its replacement is proven. So it is opt-in, it is rehearsed,
 and the backup that it rests on is held. Every step may be cut off and run again.
@@ -30,12 +30,12 @@ def run(sandbox: Sandbox, old: Container, forwards: dict[str, str], run_state: s
     sandbox.report.diff(sandbox.name, {"sandbox": sandbox.identity.sandbox_id}, {"sandbox": "a new one"})
     if not sandbox.act("rebuild", "back it up, delete it, create it again, and restore it"):
         return
-    job = _begin(sandbox, old, recipe, Before(run_state, old.restart_policy, forwards))
+    job = begin(sandbox, old, recipe, Before(run_state, old.restart_policy, forwards))
     try:
         _save_and_delete(sandbox, job)
     except Failure:
         with sandbox.attempting("give up the rebuild"):
-            if _old_one_stands(sandbox, job):
+            if old_one_stands(sandbox, job):
                 _give_up(sandbox, job)
         raise
     _finish(sandbox, job)
@@ -43,13 +43,13 @@ def run(sandbox: Sandbox, old: Container, forwards: dict[str, str], run_state: s
 
 def settle(sandbox: Sandbox, job: Rebuild) -> None:
     """Up to the deletion, a rebuild that was cut off is given up. After it, the only way is on."""
-    if _old_one_stands(sandbox, job):
+    if old_one_stands(sandbox, job):
         _give_up(sandbox, job)
     else:
         _finish(sandbox, job)
 
 
-def _begin(sandbox: Sandbox, old: Container, recipe: Recipe, after: Before) -> Rebuild:
+def begin(sandbox: Sandbox, old: Container, recipe: Recipe, after: Before, *, by_nemoclaw: bool = False) -> Rebuild:
     sandbox.journal.rebuild = Rebuild(
         id=secrets.token_hex(6),
         name=sandbox.name,
@@ -61,17 +61,18 @@ def _begin(sandbox: Sandbox, old: Container, recipe: Recipe, after: Before) -> R
         after=after,
         recipe=recipe,
         store=str(sandbox.options.store),
+        by_nemoclaw=by_nemoclaw,
     )
     sandbox.record()
     return sandbox.journal.rebuild
 
 
-def _end(sandbox: Sandbox) -> None:
+def end(sandbox: Sandbox) -> None:
     sandbox.journal.rebuild = None
     sandbox.record()
 
 
-def _old_one_stands(sandbox: Sandbox, job: Rebuild) -> bool:
+def old_one_stands(sandbox: Sandbox, job: Rebuild) -> bool:
     record = gateway_of(sandbox).records().get(job.name)
     return not job.backup_id or (record is not None and record.id == job.old_sandbox_id and record.phase != "Deleting")
 
@@ -79,7 +80,7 @@ def _old_one_stands(sandbox: Sandbox, job: Rebuild) -> bool:
 def _give_up(sandbox: Sandbox, job: Rebuild) -> None:
     if job.was_running and sandbox.engine.inspect(job.old_id):
         sandbox.engine.start(job.old_id)
-    _end(sandbox)
+    end(sandbox)
 
 
 def _save_and_delete(sandbox: Sandbox, job: Rebuild) -> None:
@@ -120,7 +121,7 @@ def _finish(sandbox: Sandbox, job: Rebuild) -> None:
     successor.record()
     if sandbox.logbook:
         sandbox.logbook.copy_to(successor.folder)
-    _end(sandbox)
+    end(sandbox)
     sandbox.become(successor)
     outage.finish(sandbox, owed)
 
@@ -170,7 +171,7 @@ def _adopt(sandbox: Sandbox, job: Rebuild) -> Sandbox:
     """Only a sandbox that this rebuild created is ever touched. Someone else's of that name ends the rebuild."""
     owner = owner_of(sandbox, job.name)
     if owner.sandbox_id != job.new_sandbox_id and _idle_command(job) not in map(main_process, owner.containers()):
-        _end(sandbox)
+        end(sandbox)
         hint = (
             f"To put it in, run `sandbox_restore` with `backup_id: {job.backup_id}` and `allow_other_identity: true`."
         )

@@ -9,7 +9,7 @@ from typing import NoReturn
 from ..core.errors import Code, Failure
 from ..core.retry import wait_until
 from ..engine.container import PAUSED, STOPPED, Container
-from . import ending, replacement_log, rescue, run_state
+from . import ending, replacement_log, rescue, revive, run_state
 from .journal import BEGUN, ROLLED_BACK, SAVED, Transaction
 from .sandbox import Sandbox
 
@@ -55,11 +55,14 @@ def _undo(sandbox: Sandbox, tx: Transaction, cause: Failure | None) -> None:
         engine.rename(tx.old_id, tx.container_name)
         sandbox.owner.absorb_swap()
     try:
+        if tx.before.run_state == STOPPED and tx.replacement_started and revive.is_needed(sandbox):
+            revive.leave_error(sandbox, tx.old_id)
         run_state.give_back(sandbox, tx.old_id, tx.before)
     except Failure as obstacle:
-        # The original is back, with its state. No later attempt could do more about the phase.
-        if obstacle.code is not Code.REBUILD_REQUIRED:
+        # The original is back, with its state. The phase is the next repair's to deal with.
+        if obstacle.code not in (Code.REBUILD_REQUIRED, Code.REVIVE_REFUSED):
             raise
+        sandbox.warn(f"the original is back, but is not running: {obstacle.message}")
     with sandbox.attempting("journal the rollback"):
         ending.end(sandbox, tx, ROLLED_BACK)
 

@@ -6,14 +6,34 @@ from ..core.errors import Code, Failure
 from ..engine.container import NO_RESTART, PAUSED, STOPPED, Container
 from ..openshell.forwards import SSH
 from ..state.scope import Scope
-from . import forwarding, health, saving, shielding
+from . import forwarding, health, revive, saving, shielding
 from .journal import Before, Stop
 from .options import Health
 from .sandbox import Sandbox
 
 
 def note(sandbox: Sandbox, container: Container) -> Before:
-    return Before(sandbox.owner.run_state(container), container.restart_policy, forwarding.worth_keeping(sandbox))
+    return Before(wanted(sandbox, container), container.restart_policy, forwarding.worth_keeping(sandbox))
+
+
+def wanted(sandbox: Sandbox, container: Container) -> str:
+    """Return the run state that the sandbox is to have again after an outage."""
+    if revive.is_needed(sandbox) and is_stopped_on_purpose(sandbox, container):
+        return STOPPED
+    return sandbox.owner.run_state(container)
+
+
+def start(sandbox: Sandbox, container_id: str) -> None:
+    """Start a container for work that is open in the journal, by way of a revive if the sandbox is in Error."""
+    if not revive.is_needed(sandbox):
+        try:
+            return sandbox.owner.start(container_id)
+        except Failure as failure:
+            # A sound start ends in Error too, if the gateway's reconcile falls inside it.
+            if failure.code is not Code.REBUILD_REQUIRED or revive.was_tried(sandbox) or not revive.is_needed(sandbox):
+                raise
+    revive.leave_error(sandbox, container_id)
+    return sandbox.owner.start(container_id)
 
 
 def take_down(sandbox: Sandbox, container_id: str) -> None:
@@ -36,7 +56,7 @@ def reach(sandbox: Sandbox, container_id: str, run_state: str) -> None:
     if run_state == STOPPED:
         sandbox.owner.stop(container_id)
     elif (run_state, container.run_state) != (PAUSED, PAUSED):
-        sandbox.owner.start(container_id)
+        start(sandbox, container_id)
         if run_state == PAUSED:
             sandbox.engine.pause(container_id)
 
@@ -64,7 +84,7 @@ def is_stopped_on_purpose(sandbox: Sandbox, container: Container) -> bool:
         return False
     if has_stop_record(sandbox, container) or sandbox.owner.looks_stopped_on_purpose(container):
         return True
-    return _was_stopped_by_nemoclaw(sandbox, container)
+    return revive.has_finished(sandbox, container) or _was_stopped_by_nemoclaw(sandbox, container)
 
 
 def _was_stopped_by_nemoclaw(sandbox: Sandbox, container: Container) -> bool:

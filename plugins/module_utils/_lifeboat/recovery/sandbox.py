@@ -20,6 +20,7 @@ from ..nemoclaw.profiles import Profile, profile_of
 from ..nemoclaw.registry import Row
 from ..nemoclaw.shields import Shields
 from ..openshell.containers import is_keepalive
+from ..openshell.database import Database
 from ..state.manifest import Identity
 from ..state.scope import Scope
 from ..state.store import Store
@@ -42,10 +43,12 @@ class Sandbox:
         self.journal = Journal()
         # The containers that were found to have no control helper.
         self.helperless: set[str] = set()
+        # Once it has been found and proven.
+        self.gateway_database: Database | None = None
         # While the lock is held, and so never in check mode.
         self.logbook: Logbook | None = None
         self._find_row = find_row
-        self._locks = ExitStack()
+        self._locks, self._claim = ExitStack(), ExitStack()
 
     @property
     def folder(self) -> Path:
@@ -134,7 +137,7 @@ class Sandbox:
         if not (may_be_new or self.folder.exists() or self.owner.containers() or self.store().all()):
             # A mistyped name leaves nothing behind.
             raise self.not_found()
-        with self._locks:
+        with self._locks, self._claim:
             self._lock_journal()
             with nullcontext() if self.report.check_mode else self._keeping_logbook():
                 if claim:
@@ -200,7 +203,11 @@ class Sandbox:
         if self.nemoclaw_lock and self.report.check_mode:
             self.nemoclaw_lock.check_gates()
         elif self.nemoclaw_lock and not self.nemoclaw_lock.is_ours:
-            self._locks.enter_context(self.nemoclaw_lock.held(min(self.options.timeout, _NEMOCLAW_PATIENCE_SECONDS)))
+            self._claim.enter_context(self.nemoclaw_lock.held(min(self.options.timeout, _NEMOCLAW_PATIENCE_SECONDS)))
+
+    def release_claim(self) -> None:
+        """Let the `nemoclaw` command at the sandbox again."""
+        self._claim.close()
 
     def successor(self, identity: Identity, owner: Owner) -> Sandbox:
         """The sandbox that a rebuild has made of this one, locked for as long as this one is."""

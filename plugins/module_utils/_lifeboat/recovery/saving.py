@@ -120,6 +120,12 @@ def save_if_changed(
     return backup
 
 
+def save_quietly_if_changed(sandbox: Sandbox, container_id: str, scope: Scope) -> None:
+    """Save the state as a part of another action, which is the one that is reported."""
+    store = sandbox.store()
+    save(sandbox, store, container_id, scope, REGULAR, unless_same_as=newest(store))
+
+
 def save_before_risk(sandbox: Sandbox, container_id: str, scope: Scope, why: str, *, announce: bool = False) -> None:
     if sandbox.report.check_mode:
         sandbox.act("save", why)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..core.errors import Code, Failure
-from . import outage, rebuild, rollback, transaction
+from . import nemoclaw_rebuild, outage, rebuild, rollback, transaction
 from .journal import COMMITTED, PROVEN, RESTORED, Transaction
 from .sandbox import Sandbox
 
@@ -30,11 +30,11 @@ def settle(sandbox: Sandbox) -> bool:
         return True
     if journal.rebuild:
         if sandbox.act("settle", "give up or finish a rebuild that was cut off"):
-            rebuild.settle(sandbox, journal.rebuild)
+            (nemoclaw_rebuild.settle if journal.rebuild.by_nemoclaw else rebuild.settle)(sandbox, journal.rebuild)
     elif journal.transaction:
         sandbox.owner.check()
         _settle_transaction(sandbox, journal.transaction)
-    elif journal.outage and sandbox.act("settle", "finish a restart or restore that was cut off"):
+    elif journal.outage and sandbox.act("settle", "finish a restart, revive or restore that was cut off"):
         sandbox.owner.check()
         outage.finish(sandbox, journal.outage, abandoned=True)
     if sandbox.report.check_mode:

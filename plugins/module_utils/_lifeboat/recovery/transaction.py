@@ -20,6 +20,7 @@ from . import (
     closing,
     gpus,
     health,
+    revive,
     rollback,
     run_state,
     saving,
@@ -43,6 +44,8 @@ def advance(sandbox: Sandbox, tx: Transaction, target: str, *, to_model: bool = 
             action, detail, step = _STEPS[state]
             if sandbox.act(action, detail):
                 step(sandbox, tx)
+            elif state == PROVEN:
+                revive.show_in_check_mode(sandbox)
             tx.state = state
             if state != COMMITTED:
                 sandbox.record()
@@ -107,8 +110,17 @@ def _prove(sandbox: Sandbox, tx: Transaction) -> None:
     new = replacement(sandbox, tx)
     tx.replacement_started = True
     sandbox.record()
-    sandbox.owner.start(new.id)
-    health.prove(sandbox, new.id, tx.health)
+    if revive.is_needed(sandbox):
+        revive.leave_error(sandbox, new.id)
+    try:
+        sandbox.owner.start(new.id)
+        health.prove(sandbox, new.id, tx.health)
+    except Failure as failure:
+        if failure.code is not Code.REBUILD_REQUIRED:
+            raise
+        # The rollback deals with the phase, so that is not the news.
+        message = f"the replacement fell into the phase Error: {sandbox.engine.get(new.id).describe_run()}"
+        raise Failure(Code.SANDBOX_NOT_READY, message, hint=Code.AGENT_UNHEALTHY.hint) from failure
     gpus.prove(sandbox, new.id, tx.gpus)
     if drifted := shielding.drifted(sandbox, new.id):
         raise Failure(Code.SHIELDS_ACCESS_FAILED, f"in the replacement, {some_of(drifted)} is not as Shields left it")
