@@ -44,7 +44,7 @@ def _broken_sandbox(gateway, image):
 
 def _recover(bench, gateway, image, health):
     with _broken_sandbox(gateway, image) as sandbox, calling(sandbox.port) as times:
-        options = {"name": sandbox.name, "health": health, "allow_rebuild": gateway.error_is_final}
+        options = {"name": sandbox.name, "health": health}
         _result, figures = bench.module("sandbox_recover", **options, **where(gateway))
         assert recalled(sandbox.port) == MEMORY
     return {**figures, "answer": times[0] - figures["began"]}

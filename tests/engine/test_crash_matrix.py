@@ -29,12 +29,15 @@ MATRIX = [
     # These repeat acts of the scenarios above, at which others have done their worst already.
     ("plain", "restart backup cold-backup chosen-restore", OWN, ""),
     ("openshell", "cold-backup", "kill", REQUESTS),
+    # On this gateway Error is final, so the rollback of a failed replacement revives too.
+    ("final", "revive", "kill|error|lost-reply|full-disk|second-run|gateway", ""),
+    ("final", "rollback", "kill-(before|after)", "DATABASE|record-before|^(POST|DELETE|sandbox)"),
     # These worlds cost more, and add acts of their own.
     ("networked", "recreate", f"{OWN}|engine", "^POST /networks"),
     ("nemoclaw", "recreate", "kill|error|lost-reply", "NEMOCLAW|^forward"),
     ("nemoclaw", "undo-after-kill", "kill-before", "NEMOCLAW"),
 ]
-SHARES = {"plain": 10, "openshell": 2, "networked": 1, "nemoclaw": 1}
+SHARES = {"plain": 10, "openshell": 2, "final": 2, "networked": 1, "nemoclaw": 1}
 CASES = [
     pytest.param(
         *(kind, scenario, fault, acts),

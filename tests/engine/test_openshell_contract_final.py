@@ -6,7 +6,8 @@ import time
 import pytest
 from support.gateways import FINAL
 from support.images import sandbox_image
-from support.steps import execute, phase, reach, refusal, start, stop_and_clone
+from support.protos import connect, phase_name, phase_number, sandbox_message, stored_row
+from support.steps import ONE_POLL, execute, phase, reach, refusal, start, stop_and_clone
 from support.waiting import wait_until
 
 
@@ -15,12 +16,16 @@ def gateway(new_gateway):
     return new_gateway(FINAL)
 
 
+def listed(gateway):
+    return json.loads(gateway.run("sandbox", "list", "-o", "json").stdout)
+
+
 def is_running(client, sandbox):
     return client.inspect_container(sandbox.containers()[0])["State"]["Running"]
 
 
-def test_nothing_but_a_delete_leaves_error(client, gateway, agent_image):
-    sandboxes = restarted, paused, ended = [gateway.create_sandbox(name, agent_image) for name in ("a", "b", "c")]
+def test_no_command_but_a_delete_leaves_error(client, gateway, agent_image):
+    sandboxes = restarted, paused, ended = [gateway.create_sandbox(name, agent_image, agent=None) for name in "abc"]
     client.pause(*paused.containers())
     client.restart(*restarted.containers())
     execute(ended, "killall sleep")
@@ -40,8 +45,50 @@ def test_nothing_but_a_delete_leaves_error(client, gateway, agent_image):
     assert (phase(restarted), restarted.containers()) == (None, [])
 
 
-def test_behind_a_dead_gateway_a_stop_is_harmless_and_an_exit_is_not(client, gateway, agent_image):
+def test_the_phase_is_read_afresh_from_one_row_of_a_sqlite_file(client, gateway, agent_image):
+    sandbox = gateway.create_sandbox("stored", agent_image, flags=["--env", "COLOUR=teal"])
+    client.kill(*(containers := sandbox.containers()))
+    reach(sandbox, "Error")
+    time.sleep(ONE_POLL)
+    row, (shown,) = stored_row(gateway.database, sandbox.id), listed(gateway)
+    message = sandbox_message(row["payload"])
+    assert " ".join(sorted(row)) == (
+        "created_at_ms dedup_key hit_count id labels name object_type payload resource_version scope status"
+        " updated_at_ms version workspace"
+    )
+    assert (row["object_type"], row["name"], row["resource_version"]) == (
+        "sandbox",
+        "stored",
+        shown["resource_version"],
+    )
+    assert (message.metadata.id, message.metadata.name) == (sandbox.id, "stored")
+    assert (phase_name(message.status.phase), message.spec.environment["COLOUR"]) == ("Error", "teal")
+
+    message.status.phase = phase_number("Stopped")
+    with connect(gateway.database) as database:
+        update = "UPDATE objects SET payload = ?, resource_version = resource_version + 1 WHERE id = ?"
+        database.execute(update, [message.SerializeToString(), sandbox.id])
+
+    (edited,) = listed(gateway)
+    assert (edited["phase"], edited["resource_version"]) == ("Stopped", row["resource_version"] + 1)
+    start(sandbox)
+    assert (phase(sandbox), sandbox.containers()) == ("Ready", containers)
+
+
+def test_the_supervisors_log_says_whether_a_signal_ended_the_main_process(client, gateway, agent_image):
     stopped, ended = [gateway.create_sandbox(name, agent_image) for name in ("stopped", "ended")]
+    client.stop(*stopped.containers())
+    execute(ended, "kill $(pidof nemoclaw-start)")
+    assert [client.wait(*sandbox.containers(), timeout=20)["StatusCode"] for sandbox in (stopped, ended)] == [0, 0]
+    runs = [client.logs(*sandbox.containers()).partition(b"Starting sandbox") for sandbox in (stopped, ended)]
+    assert [(bool(mark), b"after supervisor shutdown signal" in run) for _, mark, run in runs] == [
+        (True, True),
+        (True, False),
+    ]
+
+
+def test_behind_a_dead_gateway_a_stop_is_harmless_and_an_exit_is_not(client, gateway, agent_image):
+    stopped, ended = [gateway.create_sandbox(name, agent_image, agent=None) for name in ("stopped", "ended")]
     with gateway.down():
         client.exec_start(client.exec_create(*ended.containers(), ["killall", "sleep"]))
         client.stop(*stopped.containers(), timeout=1)
@@ -60,8 +107,8 @@ def test_a_main_process_keeps_the_boundaries_of_its_arguments(client, gateway, a
     assert json.loads(variables["OPENSHELL_MAIN_PROCESS_SPEC"]) == {"version": 1, "command": command, "tty": False}
 
 
-def test_a_replacement_whose_workload_exits_leaves_no_way_back(client, gateway, agent_image, image_tag):
-    sandbox = gateway.create_sandbox("fresh", agent_image)
+def test_a_replacement_whose_workload_exits_leaves_the_original_in_error(client, gateway, agent_image, image_tag):
+    sandbox = gateway.create_sandbox("fresh", agent_image, agent=None)
     _, clone = stop_and_clone(client, sandbox, sandbox_image(client, image_tag("faulty"), fault="workload-exits"))
     start(sandbox)
     reach(sandbox, "Error")

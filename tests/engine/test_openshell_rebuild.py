@@ -1,8 +1,7 @@
-"""OpenShell from 0.0.111 on, where Error is final. These run on the stand-in, and for real in the live tier."""
+"""The rebuild, for an Error that no revive may cure. These run on the stand-in, and for real in the live tier."""
 
 import json
 import shutil
-import subprocess
 
 import pytest
 from support import collection, steps
@@ -11,13 +10,19 @@ from support.plain import docker, inspect, shell, tree
 from support.proxy import kill_before
 from support.scenes import AT_ONCE, HELPER, MEMORY, MEMORY_FILE, POLICY, install, only, recalled, remember, succeeded
 from support.scripted import KILL_CALLER, REAL, failure
+from support.steps import break_into_error
 from support.waiting import free_port, wait_until
+
+# Their rows have no fingerprint, so a rebuild of ours is one that NemoClaw accepts.
+pytestmark = pytest.mark.august
 
 SECRET = "Zq81mXp0Lk27vBn4Rt65"
 
 
 @pytest.fixture
-def make(final_gateway, agent_image, name):
+def make(final_gateway, agent_image, name, nemo):
+    nemo.options["allow_revive"] = False
+
     def create(**options):
         sandbox = final_gateway.create_sandbox(name, agent_image, **{"started": True, **options})
         remember(sandbox.containers()[0])
@@ -30,12 +35,6 @@ def make(final_gateway, agent_image, name):
 @pytest.fixture
 def aimed_at(final_gateway):
     return final_gateway
-
-
-def break_for_good(sandbox):
-    docker("stop", container := sandbox.containers()[0])
-    steps.reach(sandbox, "Error")
-    return container
 
 
 def containers_called(sandbox):
@@ -52,7 +51,7 @@ def no_rehearsal_is_left(gateway):
 
 def test_a_sandbox_in_error_is_saved_and_then_needs_a_rebuild(nemo, make):
     sandbox = make()
-    docker("start", container := break_for_good(sandbox))
+    docker("start", container := break_into_error(sandbox))
     assert only(nemo.ok("sandbox_info"))["plan"] == ["save"]
     assert only(nemo.ok("sandbox_info", allow_rebuild=True))["plan"] == ["save", "rebuild", "start-forward"]
 
@@ -101,7 +100,7 @@ def test_a_rebuild_keeps_the_state_and_all_that_the_sandbox_was_created_with(
         files = [tree(container, path) for path in ("/sandbox", "/data")]
         return record["labels"], record["policy"], settings, tables, variables, limits, found["Image"], files
 
-    before = described(old := break_for_good(sandbox))
+    before = described(old := break_into_error(sandbox))
     variables = {"lifeboat_allow_rebuild": True, "lifeboat_options": {"health": AT_ONCE}}
     assert "planned (save, rehearse, rebuild)" in nemo.playbook("recover", "--check", **variables).stdout
     assert containers_called(sandbox) == [old]
@@ -121,6 +120,7 @@ def test_a_rebuild_keeps_the_state_and_all_that_the_sandbox_was_created_with(
 
 
 def test_no_agent_runs_before_the_state_is_back(volume, nemo, final_gateway, agent_image, name, tmp_path):
+    nemo.options["allow_revive"] = False
     (policy := tmp_path / "policy").write_text(json.dumps(POLICY))
     mounts = json.dumps(
         {"docker": {"mounts": [{"type": "volume", "source": volume, "target": "/data", "read_only": False}]}}
@@ -151,6 +151,17 @@ def test_no_agent_runs_before_the_state_is_back(volume, nemo, final_gateway, age
         final_gateway.delete_sandbox(name)
 
 
+def test_where_the_database_cannot_be_written_a_rebuild_that_is_allowed_goes_ahead(nemo, make, final_gateway):
+    break_into_error(make())
+    nemo.options["allow_revive"] = True
+    mode = final_gateway.database.stat().st_mode
+    final_gateway.database.chmod(0o400)
+    try:
+        assert only(nemo.ok("sandbox_info", allow_rebuild=True))["plan"] == ["save", "rebuild", "start-forward"]
+    finally:
+        final_gateway.database.chmod(mode)
+
+
 @pytest.mark.parametrize("named", ["CDI support", "CpuShares"])
 def test_a_rebuild_that_could_not_be_exact_deletes_nothing(nemo, make, cli, final_gateway, named):
     sandbox = make()
@@ -158,7 +169,7 @@ def test_a_rebuild_that_could_not_be_exact_deletes_nothing(nemo, make, cli, fina
         docker("update", "--cpu-shares=77", sandbox.containers()[0])
     else:
         cli.on("sandbox create", failure("docker GPU sandboxes require Docker CDI support"))
-    old = break_for_good(sandbox)
+    old = break_into_error(sandbox)
     result = rebuild(nemo)
     assert (result.code, named in result["msg"], result.verbs[0]) == ("rebuild-refused", True, "save"), result
     assert (sandbox.containers(), no_rehearsal_is_left(final_gateway)) == ([old], True)
@@ -168,7 +179,7 @@ def test_a_rebuild_that_could_not_be_exact_deletes_nothing(nemo, make, cli, fina
 def test_someone_elses_sandbox_of_that_name_ends_the_rebuild_and_is_not_touched(
     nemo, make, cli, final_gateway, agent_image
 ):
-    break_for_good(sandbox := make())
+    break_into_error(sandbox := make())
     cli.on(f"sandbox create --name={sandbox.name}", failure("no space left on device"))
     assert rebuild(nemo).code == "rebuild-failed"
     (theirs,) = final_gateway.create_sandbox(sandbox.name, agent_image, started=True).containers()
@@ -183,7 +194,7 @@ def test_someone_elses_sandbox_of_that_name_ends_the_rebuild_and_is_not_touched(
 
 
 def test_a_second_name_for_the_gateway_does_not_get_round_nemoclaw(nemo, make, final_gateway):
-    old = break_for_good(sandbox := make(row={"lifecycleLiveIdentityFingerprint": "ab" * 32}))
+    old = break_into_error(sandbox := make(row={"lifecycleLiveIdentityFingerprint": "ab" * 32}))
     known = final_gateway.folder / "config/openshell/gateways"
     metadata = json.loads((known / final_gateway.name / "metadata.json").read_text())
     (known / "alias").mkdir()
@@ -194,34 +205,13 @@ def test_a_second_name_for_the_gateway_does_not_get_round_nemoclaw(nemo, make, f
         shutil.rmtree(known / "alias")
 
 
-def test_where_nemoclaw_would_not_accept_a_rebuild_the_commands_lead_through_nemoclaw(
-    nemo, make, final_gateway, agent_image, tmp_path
-):
-    sandbox = make(row={"lifecycleLiveIdentityFingerprint": "ab" * 32})
-    old = break_for_good(sandbox)
-    result = rebuild(nemo)
-    assert (result.code, result.verbs, sandbox.containers()) == ("rebuild-required", ["save"], [old])
-    assert only(nemo.ok("sandbox_info"))["error"]["commands"] == result["error"]["commands"]
-
-    create = final_gateway.command("sandbox", "create", "--name", sandbox.name, "--from", agent_image, "--no-tty")
-    (nemoclaw := tmp_path / "nemoclaw").write_text(
-        f'#!/bin/sh\n[ "$2" != rebuild ] || {" ".join(create)} --detach -- sleep infinity\n'
-    )
-    nemoclaw.chmod(0o755)
-    env = final_gateway.environment()
-    script = f"PATH={tmp_path}:$PATH\n" + "\n".join(result["error"]["commands"])
-    subprocess.run(["sh", "-ec", script], env=env, stdin=subprocess.DEVNULL, check=True, timeout=90)
-    (new,) = containers_called(sandbox)
-    assert (new != old, shell(new, f"cat {MEMORY_FILE}"), steps.phase(sandbox)) == (True, MEMORY, "Ready")
-
-
 @pytest.mark.sweep("killed-rebuilds", share=1)
 @pytest.mark.parametrize(
     "moment", ["before-the-deletion", "after-the-deletion", "after-the-creation", "in-the-restore", "in-the-swap"]
 )
 def test_a_rebuild_that_is_killed_is_given_up_or_finished(nemo, make, cli, proxy, moment):
     sandbox = make()
-    state = tree(old := break_for_good(sandbox), "/sandbox")
+    state = tree(old := break_into_error(sandbox), "/sandbox")
     nemo.options["docker_host"] = proxy.url
     if moment.startswith("in-the"):
         proxy.on("PUT /containers/" if "restore" in moment else "/rename", kill_before)
@@ -243,7 +233,7 @@ def test_a_rebuild_that_is_killed_is_given_up_or_finished(nemo, make, cli, proxy
 
 @pytest.mark.long
 def test_a_creation_that_fails_after_the_deletion_is_taken_up_by_the_next_run(nemo, make, cli):
-    break_for_good(sandbox := make())
+    break_into_error(sandbox := make())
     cli.on(f"sandbox create --name={sandbox.name}", failure("no space left on device"))
     result = rebuild(nemo)
     assert (result.code, str(nemo.options["store"]) in result["error"]["hint"]) == ("rebuild-failed", True)
@@ -251,7 +241,7 @@ def test_a_creation_that_fails_after_the_deletion_is_taken_up_by_the_next_run(ne
 
 
 def test_a_deletion_that_finds_the_sandbox_gone_does_not_end_the_rebuild(nemo, make, cli):
-    break_for_good(sandbox := make())
+    break_into_error(sandbox := make())
     # The real gateway drops the record a moment after it has answered.
     cli.on(f"sandbox delete {sandbox.name}", f"{REAL}; sleep 2; {failure('sandbox not found')}")
     result = rebuild(nemo)
@@ -263,7 +253,7 @@ def test_a_deletion_that_finds_the_sandbox_gone_does_not_end_the_rebuild(nemo, m
 def test_a_rebuild_waits_until_the_deleted_record_has_given_up_the_name(nemo, make, final_gateway, monkeypatch):
     if final_gateway.live:
         pytest.skip("only the stand-in can be made to keep a record")
-    break_for_good(sandbox := make())
+    break_into_error(sandbox := make())
     with monkeypatch.context() as patch:
         patch.setattr(final_gateway, "record_lingers", 2)
         result = rebuild(nemo)
@@ -272,7 +262,7 @@ def test_a_rebuild_waits_until_the_deleted_record_has_given_up_the_name(nemo, ma
 
 
 @pytest.mark.long
-def test_a_recreate_needs_allow_rebuild_and_is_one_call(nemo, make, final_gateway):
+def test_with_no_revive_a_recreate_needs_allow_rebuild_and_is_one_call(nemo, make, final_gateway):
     sandbox = make(started=False)
     (old,) = sandbox.containers()
     assert nemo.fails("rebuild-required", "sandbox_recover").verbs == ["save"]
@@ -301,12 +291,14 @@ def test_a_failed_replacement_is_undone_by_a_rebuild_if_it_must_be(nemo, make, c
 
 
 @pytest.mark.long
-def test_an_agent_restart_that_ends_the_sandbox_comes_after_a_backup(nemo, make):
+def test_an_agent_restart_that_ends_the_sandbox_comes_after_a_backup_and_before_a_revive(nemo, make):
     sandbox = make()
+    shell(container := sandbox.containers()[0], f"cp {HELPER} {HELPER}.real; touch /dev/sick")
     fatal = '[ "$1" = probe ] || { kill $(pidof nemoclaw-start); sleep 5; }; echo GATEWAY_HEALTH_TIMEOUT >&2; exit 1'
-    install(sandbox.containers()[0], HELPER, fatal)
-    result = nemo.fails("rebuild-required", "sandbox_recover", timeout=2)
-    assert (result.verbs[:2], steps.phase(sandbox)) == (["save", "recover-agent"], "Error")
+    install(container, HELPER, f'[ -e /dev/sick ] || exec {HELPER}.real "$@"; {fatal}')
+    result = nemo.ok("sandbox_recover", timeout=8, allow_revive=True, health=AT_ONCE)
+    assert (result.verbs[:2], "revive" in result.verbs) == (["save", "recover-agent"], True)
+    assert recalled(sandbox.port) == MEMORY
 
 
 def test_hermes_without_the_helper_is_restarted_through_openshell_and_not_by_itself(nemo, make, final_gateway):

@@ -1,13 +1,17 @@
 """What only real OpenShell, or a real agent image, can show. `./dev live` runs these."""
 
+import json
 import os
 import time
 
 import pytest
-from support import steps
-from support.images import FAULTS, sandbox_image
-from support.plain import shell, tree
-from support.scenes import MEMORY, add_small_files, lose_agent, recalled, remember, succeeded
+from support import collection, steps
+from support.fixtures import skip_unless_available
+from support.gateways import FINAL
+from support.images import FAULTS, live_binaries, sandbox_image
+from support.live_gateway import LiveGateway
+from support.plain import inspect, shell, tree
+from support.scenes import AT_ONCE, MEMORY, add_small_files, lose_agent, recalled, remember, succeeded
 
 MANY = 150_000
 
@@ -22,13 +26,13 @@ def play_recover(nemo, sandbox, **options):
     nemo.options.pop("name", None)
     began = time.monotonic()
     with sandbox.gateway.watch(sandbox.name) as seen:
-        options["allow_rebuild"] = sandbox.gateway.error_is_final
         run = nemo.playbook("recover", lifeboat_names=[sandbox.name], lifeboat_options=options)
     print(f"{run.stdout}\n{time.monotonic() - began:.1f} s; phases: {seen.phases}")
     assert {"Error", "Deleting", None}.isdisjoint(seen.phases)
     return succeeded(run)["changed"]
 
 
+@pytest.mark.august
 @pytest.mark.parametrize(("files", "options"), [(0, {}), (0, {"health": {"settle": 0}}), (MANY, {})])
 def test_the_playbook_recovers_a_keepalive_sandbox(nemo, sandbox, client, files, options):
     lose_agent(sandbox)
@@ -76,3 +80,24 @@ def test_a_real_agent_comes_back_with_its_files(nemo, gateway, name):
         assert steps.fetch(sandbox.port, "/health")[0] in (200, 401)
     finally:
         gateway.delete_sandbox(name)
+
+
+def test_a_gateway_with_mutual_tls_has_its_sandbox_revived(client, agent_image, name, store, tmp_path):
+    skip_unless_available(FINAL)
+    with LiveGateway(client, tmp_path, live_binaries(), tls=True) as gateway:
+        gateway.start()
+        neighbour, sandbox = [gateway.create_sandbox(each, agent_image) for each in (f"{name}-other", name)]
+        assert json.loads(gateway.run("status", "-o", "json").stdout)["server"].startswith("https://")
+        remember(container := sandbox.containers()[0])
+        state, neighbours_run = tree(container, "/sandbox"), inspect(*neighbour.containers())["State"]
+        lifeboat = collection.for_gateway(gateway, store)
+        for how in ("restart", "stop", "kill", "exit"):
+            if how == "exit":
+                shell(container, "kill $(pidof nemoclaw-start)")
+                steps.reach(sandbox, "Error")
+            else:
+                steps.break_into_error(sandbox, how)
+            assert lifeboat.ok("sandbox_recover", name=name, health=AT_ONCE).verbs == ["revive", "start-forward"]
+            assert (sandbox.containers(), tree(container, "/sandbox")) == ([container], state)
+            assert recalled(sandbox.port) == MEMORY
+        assert (steps.phase(neighbour), inspect(*neighbour.containers())["State"]) == ("Ready", neighbours_run)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import subprocess
 import threading
 
@@ -15,8 +16,7 @@ version = 1
 
 [openshell.gateway]
 compute_drivers = ["docker"]
-disable_tls = true
-auth.allow_unauthenticated_users = true
+{plaintext}
 
 [openshell.gateway.gateway_jwt]
 gateway_id = "{name}"
@@ -28,12 +28,13 @@ signing_key_path = "{keys}/jwt/signing.pem"
 [openshell.drivers.docker]
 socket_path = "{socket}"
 supervisor_bin = "{binaries}/openshell-sandbox"
-grpc_endpoint = "http://host.openshell.internal:{port}"
+grpc_endpoint = "{scheme}://host.openshell.internal:{port}"
 sandbox_namespace = "{namespace}"
 network_name = "{namespace}"
 default_image = "unused"
 image_pull_policy = "Never"
 """
+_PLAINTEXT = "disable_tls = true\nauth.allow_unauthenticated_users = true"
 
 
 def version_of(binaries) -> str:
@@ -43,29 +44,41 @@ def version_of(binaries) -> str:
 class LiveGateway(Gateway):
     live = True
 
-    def __init__(self, client, folder, binaries):
+    def __init__(self, client, folder, binaries, *, tls=False):
+        """With `tls` it is set up as OpenShell's packages do it: mutual TLS, and all files in their default places."""
         super().__init__(client, folder)
         self.cli = str(binaries / "openshell")
         self.version = version_of(binaries)
         self.error_is_final = error_is_final_in(self.version)
         server = str(binaries / "openshell-gateway")
-        arguments = ["--config", f"{self.folder}/gateway.toml", "--port", str(self.port), "--disable-tls"]
-        arguments += ["--db-url", f"sqlite:{self.folder}/gateway.db?mode=rwc"]
+        arguments = ["--config", f"{self.folder}/gateway.toml", "--port", str(self.port)]
+        self.database = self.folder / ("state/openshell/gateway/openshell.db" if tls else "gateway.db")
+        arguments += [] if tls else ["--disable-tls", "--db-url", f"sqlite:{self.database}?mode=rwc"]
         self.server_command = ServerCommand([server, *arguments], self.environment())
         self._process = None
-        keys = self.folder / "keys"
+        keys = self.folder / "state/openshell/tls"
         subprocess.run(
-            [server, "generate-certs", "--output-dir", keys],
+            [server, "generate-certs", "--output-dir", keys, "--server-san", "host.openshell.internal"],
             env=self.environment(),
             capture_output=True,
             check=True,
         )
         socket = os.environ.get("DOCKER_HOST", "/var/run/docker.sock").removeprefix("unix://")
+        security = {"scheme": "https", "plaintext": ""} if tls else {"scheme": "http", "plaintext": _PLAINTEXT}
+        names = {"name": self.name, "port": self.port, "namespace": self.namespace}
         (self.folder / "gateway.toml").write_text(
-            _SETTINGS.format(
-                name=self.name, port=self.port, namespace=self.namespace, keys=keys, socket=socket, binaries=binaries
-            )
+            _SETTINGS.format(**names, **security, keys=keys, socket=socket, binaries=binaries)
         )
+        if tls:
+            self._give_cli_its_certificate(keys)
+
+    def _give_cli_its_certificate(self, keys):
+        known = self._config / "gateways" / self.name
+        shutil.copytree(keys / "client", known / "mtls")
+        shutil.copy(keys / "ca.crt", known / "mtls")
+        metadata = json.loads((known / "metadata.json").read_text())
+        metadata.update(gateway_endpoint=f"https://127.0.0.1:{self.port}", auth_mode="mtls")
+        (known / "metadata.json").write_text(json.dumps(metadata))
 
     def environment(self):
         return {**super().environment(), "OPENSHELL_TELEMETRY_ENABLED": "false"}

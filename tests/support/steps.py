@@ -87,6 +87,14 @@ def reach(sandbox, wanted):
     wait_until(lambda: phase(sandbox) == wanted, f"phase {wanted}", seconds=15)
 
 
+def break_into_error(sandbox, how="stop"):
+    """Run that `docker` command on its container, wait for the phase Error, and return the container."""
+    (container,) = sandbox.containers()
+    getattr(sandbox.gateway.client, how)(container)
+    reach(sandbox, "Error")
+    return container
+
+
 def fetch(port, path):
     with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=5)) as connection:
         connection.request("GET", path)

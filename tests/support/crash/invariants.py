@@ -4,7 +4,7 @@ import os
 import re
 
 from support.crash.acts import ENGINE, STORE
-from support.crash.tap import LOGBOOK
+from support.crash.tap import GATEWAY_DATABASE, LOGBOOK
 
 _SWAPS = re.compile(r"POST /containers/(create|\w+/rename)|DELETE /containers/")
 _STARTS = re.compile(r"POST /containers/(\w+)/start|sandbox start ")
@@ -54,7 +54,10 @@ class Invariants:
     def check_before(self, act):
         world = self._world
         self.disk.catch_up()
-        if act.target == STORE:
+        if act.target == STORE and act.paths == [GATEWAY_DATABASE]:
+            self._check_journalled(act)
+            self._check_revive()
+        elif act.target == STORE:
             if not act.paths[-1].startswith(world.foreign_folders):
                 self.disk.note(act)
                 self._check_publishing(act)
@@ -64,6 +67,13 @@ class Invariants:
             if not world.meddled:
                 self._check_shield(act)
                 self._check_start_or_removal(act)
+
+    def _check_revive(self):
+        world = self._world
+        assert world.meddled or not world.running(), "the phase was changed while a container ran"
+        assert world.backups_holding(world.before), "the phase was changed with no backup of the state"
+        assert any(file.name == "record-before-revive.json" for file in world.files()), "the row has no copy"
+        assert world.disk_is_failing or not self.disk.unsynced, f"it came before the sync of {self.disk.unsynced}"
 
     def _check_publishing(self, act):
         if act.verb == "rename" and not os.path.basename(act.paths[1]).startswith("."):

@@ -5,6 +5,7 @@ import re
 from support import collection
 from support.crash.worlds import BROKEN_APP, World
 from support.images import sandbox_image
+from support.protos import is_sound
 from support.scenes import AT_ONCE
 from support.steps import fetch
 from support.waiting import free_port, is_listening
@@ -15,7 +16,7 @@ _START = "/usr/local/bin/nemoclaw-start"
 class OpenShellWorld(World):
     """A sandbox that NemoClaw does not know, and that has no forward."""
 
-    label, agent = "openshell.ai/sandbox-name", None
+    label, agent, august = "openshell.ai/sandbox-name", None, False
     health = {"command": ["grep", "-q", "trap", _START], "settle": 0}  # noqa: RUF012
     scope = {"outside_changes": "ignore"}  # noqa: RUF012
 
@@ -23,7 +24,7 @@ class OpenShellWorld(World):
         super().__init__(client, name, folder)
         self.gateway = gateway
         self.deaf_phases = ("Stopped", "Error") if gateway.error_is_final else ("Stopped",)
-        self.image = sandbox_image(client, new_tag("agent"))
+        self.image = sandbox_image(client, new_tag("agent"), august=self.august)
         self.broken_image = sandbox_image(client, new_tag("broken"), files={_START: (BROKEN_APP.format(1), 0o755)})
 
     def new_lifeboat(self):
@@ -38,6 +39,7 @@ class OpenShellWorld(World):
         return self.gateway.phase(self.name)
 
     def answers(self, container):
+        assert is_sound(self.gateway.database), "the gateway's database is damaged"
         return self.phase() == "Ready" and super().answers(container)
 
     def without_names(self, line):
@@ -53,7 +55,7 @@ class OpenShellWorld(World):
 class NemoClawWorld(OpenShellWorld):
     """One with NemoClaw's agent and lock, a forward to the agent, and a forward of the user's own."""
 
-    agent, health, scope = "openclaw", AT_ONCE, {}
+    agent, health, scope, august = "openclaw", AT_ONCE, {}, True
 
     def __init__(self, *arguments):
         super().__init__(*arguments)

@@ -50,7 +50,12 @@ def before_each_change(point):
 
 def after_each_change(point):
     """After a change to our own files is before the next one, unless it made a file that is then filled."""
-    return requests(point) or point.is_last or (point.verb == "create" and point.name.endswith(" #1"))
+    return (
+        requests(point)
+        or point.is_last
+        or point.verb == "commit"
+        or (point.verb == "create" and point.name.endswith(" #1"))
+    )
 
 
 def refusals(point):
@@ -60,7 +65,11 @@ def refusals(point):
 
 def lost_replies(point):
     """For a file, the act that is done and not acknowledged is one whose folder cannot be synced."""
-    return requests(point) or (point.verb == "sync" and "." not in point.name.rpartition("/")[2][1:])
+    return (
+        requests(point)
+        or point.verb == "commit"
+        or (point.verb == "sync" and "." not in point.name.rpartition("/")[2][1:])
+    )
 
 
 def needing_room(point):

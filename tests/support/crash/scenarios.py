@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from support.crash import faults
+from support.steps import break_into_error
 
 
 class Call(NamedTuple):
@@ -55,6 +56,12 @@ def recover(world, _watch=None):
     return Call("sandbox_recover", {"health": world.health})
 
 
+def revive(world, _watch):
+    """A restart of the container, as of Docker, leaves it running in Error."""
+    break_into_error(world.sandbox, "restart")
+    return recover(world)
+
+
 def _after_a_kill(first, act):
     """The run that follows one which was killed right after the first act that matches."""
 
@@ -75,6 +82,7 @@ SCENARIOS = {
     "undo-after-kill": _after_a_kill(recreate, "PUT /containers/"),
     "commit-after-kill": _after_a_kill(recreate, r"/start|sandbox start"),
     "restore-after-kill": _after_a_kill(restore, "PUT /containers/"),
+    "revive": revive,
     "restart": restart,
     "backup": backup,
     "cold-backup": cold_backup,

@@ -16,7 +16,7 @@ from support.crash.points import Point
 from support.crash.watch import Watch
 from support.crash.worlds import PlainWorld
 from support.fixtures import image_tags
-from support.gateways import HEALING, open_gateway
+from support.gateways import FINAL, HEALING, open_gateway
 from support.private_engine import PrivateEngine
 
 
@@ -53,7 +53,7 @@ class Stage:
         if kind in ("plain", "networked"):
             world = PlainWorld(*arguments, networks=2 if kind == "networked" else 0)
         else:
-            gateway = self._cleanup.enter_context(open_gateway(client, folder, HEALING))
+            gateway = self._cleanup.enter_context(open_gateway(client, folder, FINAL if kind == "final" else HEALING))
             world = (NemoClawWorld if kind == "nemoclaw" else OpenShellWorld)(*arguments, gateway)
         world.engine = engine
         self._cleanup.callback(world.close)

@@ -8,9 +8,11 @@ import os
 import pathlib
 import re
 import socket
+import sqlite3
 
 # No run relies on these, or fails for want of them, so a fault at one of their writes would tell nothing new.
 LOGBOOK = re.compile(r"/(audit(\.1)?\.jsonl|progress\.json|repairs\.json|\.repairs\.json\.draft|rolled-back\.log)$")
+GATEWAY_DATABASE = "DATABASE"
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT
 _FUNCTIONS = {
     "mkdir": ["mkdir"],
@@ -67,6 +69,19 @@ def install(address, *watched):
         # An opener goes through os.open, and is asked about there.
         return not isinstance(file, int) and opener is None and not set(mode).isdisjoint("wax+")
 
+    class Connection(sqlite3.Connection):
+        """SQLite writes its files by itself, so the statements that change a gateway's database stand for that."""
+
+        def execute(self, statement, *values):
+            act, verb = functools.partial(super().execute, statement, *values), statement.split()[0].lower()
+            if verb not in ("update", "commit"):
+                return act()
+            try:
+                return _ask(address, verb, [GATEWAY_DATABASE], act)
+            except OSError as error:
+                raise sqlite3.OperationalError(error.strerror) from None
+
+    sqlite3.connect = functools.partial(sqlite3.connect, factory=Connection)
     for verb, names in _FUNCTIONS.items():
         for name in names:
             setattr(os, name, tapped(getattr(os, name), verb))

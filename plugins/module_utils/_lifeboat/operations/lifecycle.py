@@ -74,8 +74,12 @@ def _stop(sandbox: Sandbox, container: Container) -> None:
 def _restart(sandbox: Sandbox, container: Container) -> None:
     remembered = forwarding.worth_keeping(sandbox)
     shielding.restore_access(sandbox, container.id)
-    with dead_ends.watching(sandbox):
+    try:
         outage.restart(sandbox, container)
         if not sandbox.report.check_mode:
             health.prove(sandbox, container.id, sandbox.health)
         forwarding.open_up(sandbox, container.id, remembered, all_down=sandbox.report.check_mode)
+    except Failure as failure:
+        if not dead_ends.is_left_in_error(sandbox):
+            raise
+        ladder.go_on_from_error(sandbox, failure, remembered)

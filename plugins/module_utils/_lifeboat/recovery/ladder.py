@@ -79,21 +79,20 @@ def _climb(sandbox: Sandbox, found: Diagnosis, forwards: dict[str, str]) -> None
     stop = sandbox.journal.stop
     remembered = {**(stop.forwards if stop and not found.is_up else {}), **forwards}
     remembered.update(forwarding.worth_keeping(sandbox))
-    if not found.dead_end:
-        try:
-            _repair_up_to_recreate(sandbox, container, found, remembered)
-            return
-        except Failure as failure:
-            if not _has_fallen_into_error(sandbox, container, found, failure):
-                raise
-            found = _revive_if_untried(sandbox, failure, remembered)
     if found.dead_end:
-        dead_ends.save_or_rebuild(sandbox, sandbox.container(), found.dead_end, remembered)
+        dead_ends.save_or_rebuild(sandbox, container, found.dead_end, remembered)
         if sandbox.report.check_mode:
             sandbox.warn("what follows a rebuild cannot be checked")
             return
         with dead_ends.watching(sandbox):
             _repair_up_to_recreate(sandbox, sandbox.container(), found, remembered)
+        return
+    try:
+        _repair_up_to_recreate(sandbox, container, found, remembered)
+    except Failure as failure:
+        if not _has_fallen_into_error(sandbox, container, found, failure):
+            raise
+        go_on_from_error(sandbox, failure, remembered)
 
 
 def _has_fallen_into_error(sandbox: Sandbox, container: Container, found: Diagnosis, failure: Failure) -> bool:
@@ -105,17 +104,16 @@ def _has_fallen_into_error(sandbox: Sandbox, container: Container, found: Diagno
     return failure.code is Code.REBUILD_REQUIRED or sandbox.container().started_at != container.started_at
 
 
-def _revive_if_untried(sandbox: Sandbox, failure: Failure, remembered: dict[str, str]) -> Diagnosis:
-    """Go on after a repair that ended in Error. The diagnosis that is returned has a dead end, unless it is cured."""
+def go_on_from_error(sandbox: Sandbox, failure: Failure, forwards: dict[str, str]) -> None:
+    """Follow work that ended in Error with a revive or, if this run has had its one, with what is left."""
     found = diagnose(sandbox)
-    if found.needs_revive and found.container:
-        sandbox.warn(f"it fell into the phase Error: {failure.message}")
-        _climb(sandbox, found, remembered)
-    elif found.dead_end:
+    if found.dead_end:
         found.dead_end = dead_ends.following(failure, found.dead_end)
+    elif found.needs_revive:
+        sandbox.warn(f"it is revived, since a start ended in Error: {failure.message}")
     else:
         raise failure
-    return found
+    _climb(sandbox, found, forwards)
 
 
 def _repair_up_to_recreate(
