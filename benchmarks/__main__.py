@@ -12,7 +12,7 @@ import docker
 from ansible.release import __version__ as ansible_version
 from support.fixtures import image_tags
 
-from benchmarks import copies, fleets, growth, healthy, keepalive
+from benchmarks import copies, fleets, growth, healthy, keepalive, revive
 from benchmarks.bench import Bench
 from benchmarks.figures import HEADING
 
@@ -28,6 +28,7 @@ CASES = {
     "pull": fleets.by_itself,
     "keepalive": keepalive.recovery,
     "settle": keepalive.settle_window,
+    "revive": revive.from_error,
     "bytes": growth.more_bytes,
     "files": growth.more_files,
 }

@@ -19,6 +19,13 @@ def compared(work, ours, baseline, most=None):
     return f"| {work} | {shown(ours)} | {shown(baseline)} | {ratio:.2f} | {judged} |"
 
 
+def at_most_longer(work, ours, baseline, seconds):
+    more = statistics.median(ours) - statistics.median(baseline)
+    return (
+        f"| {work} | {shown(ours)} | {shown(baseline)} | {more:+.2f} s | +{seconds:g} s | {_verdict(more <= seconds)} |"
+    )
+
+
 def capped(work, megabytes, under):
     return f"| {work} | {shown(megabytes, 'MB')} | | | {under} MB | {_verdict(max(megabytes) < under)} |"
 

@@ -20,9 +20,9 @@ NEEDS_OPENSHELL = "set LIFEBOAT_LIVE_OPENSHELL to a folder of OpenShell's progra
 
 
 @contextlib.contextmanager
-def real_gateway(bench):
+def real_gateway(bench, *, august=False):
     with tempfile.TemporaryDirectory() as folder, open_gateway(bench.client, Path(folder)) as gateway:
-        yield gateway, sandbox_image(bench.client, bench.new_tag("sandbox"))
+        yield gateway, sandbox_image(bench.client, bench.new_tag("sandbox"), august=august)
 
 
 def where(gateway):
@@ -71,7 +71,7 @@ def recovery(bench):
     if not live_binaries():
         yield not_run(work, NEEDS_OPENSHELL)
         return
-    with real_gateway(bench) as (gateway, image):
+    with real_gateway(bench, august=True) as (gateway, image):
         contenders = lambda: _recover(bench, gateway, image, {"settle": 0}), lambda: _swap(bench.client, gateway, image)
         ours, bare = bench.in_turns(5, *contenders)
     yield compared(work, ours["answer"], bare["total"], 3)
@@ -84,6 +84,6 @@ def settle_window(bench):
     if not live_binaries():
         yield not_run(work, NEEDS_OPENSHELL)
         return
-    with real_gateway(bench) as (gateway, image):
+    with real_gateway(bench, august=True) as (gateway, image):
         (ours,) = bench.in_turns(1, lambda: _recover(bench, gateway, image, None), warm_up=False)
     yield alone(work, ours["answer"])

@@ -1,4 +1,4 @@
-"""`./dev demo`: break a small agent sandbox, and recover it with the real playbook."""
+"""`./dev demo`: break a small agent sandbox, revive it, and move it to a new image, with the real playbooks."""
 
 import os
 import subprocess
@@ -7,64 +7,71 @@ import tempfile
 from pathlib import Path
 
 import docker
-from support import collection
+from support import collection, steps
 from support.controller import messages
-from support.gateways import open_gateway
+from support.gateways import FINAL, open_gateway
 from support.images import sandbox_image
-from support.plain import shell, tree
-from support.scenes import MEMORY, lose_agent, recalled, succeeded
-from support.waiting import is_listening
+from support.plain import tree
+from support.scenes import MEMORY, recalled, remember, succeeded
 
 
 def say(text):
     print(f"\n== {text}", flush=True)
 
 
-def play(lifeboat, playbook):
-    """Shows the playbook's report, or all of its output if it fails. Returns the number of changes."""
-    say(f"ansible-playbook lifeboat.recovery.{playbook}")
+def play(lifeboat, playbook, **variables):
+    """Show the playbook's report, or all of its output if it fails. Return the number of changes."""
+    say(f"ansible-playbook lifeboat.recovery.{playbook}" + "".join(f" -e {k}={v}" for k, v in variables.items()))
     # This agent boots at once, so it does not need the 25 s for which a real one is watched.
-    run = lifeboat.playbook(playbook, lifeboat_options={"health": {"settle": 1}}, lifeboat_report_dir="")
+    run = lifeboat.playbook(playbook, lifeboat_options={"health": {"settle": 1}}, lifeboat_report_dir="", **variables)
     changed = succeeded(run)["changed"]
     print(*messages(run)[-1], sep="\n", flush=True)
     return changed
 
 
-def demonstrate(gateway, image, name, folder):
+def has_kept(sandbox, state):
+    """Say and return whether the sandbox has that state, and its agent its memory."""
+    (container,) = sandbox.containers()
+    intact, answer = tree(container, "/sandbox") == state, recalled(sandbox.port)
+    verdict = "identical" if intact else "DIFFERENT"
+    say(f"In container {container[:12]}, the {len(state)} entries of its state are {verdict}.")
+    print(f"Through port {sandbox.port}, the agent answers: {answer}")
+    return intact and answer == MEMORY
+
+
+def demonstrate(gateway, tags, name, folder):
     owner = "real OpenShell" if gateway.live else "a stand-in for OpenShell"
-    say(f"Making sandbox {name} under {owner}, and telling its agent: {MEMORY}")
-    sandbox = gateway.create_sandbox(name, image)
-    say("Restarting it, as a reboot would")
-    lose_agent(sandbox)
-    (old,) = sandbox.containers()
-    state = tree(old, "/sandbox")
-    probe = shell(old, f"nemoclaw-gateway-control probe {'0' * 64} 2>&1 || true")
-    port_is = "open" if is_listening(sandbox.port) else "closed"
-    print(f"Container {old[:12]} says {probe}, and port {sandbox.port} is {port_is}.")
+    say(f"Making sandbox {name} under {owner} {gateway.version}, and telling its agent: {MEMORY}")
+    sandbox = gateway.create_sandbox(name, sandbox_image(gateway.client, tags[0]))
+    remember(first := sandbox.containers()[0])
+    state = tree(first, "/sandbox")
+    say(f"Restarting its container {first[:12]}, as a restart of Docker would")
+    steps.break_into_error(sandbox, "restart")
+    print(steps.refusal(sandbox, "sandbox", "start", name))
 
     lifeboat = collection.for_gateway(gateway, folder / "backups")
     play(lifeboat, "status")
     play(lifeboat, "recover")
-    (new,) = sandbox.containers()
-    intact, answer = tree(new, "/sandbox") == state, recalled(sandbox.port)
-    verdict = "identical" if intact else "DIFFERENT"
-    say(f"Container {old[:12]} is now {new[:12]}. The {len(state)} entries of its state are {verdict}.")
-    print(f"Through port {sandbox.port}, the agent answers: {answer}")
-
+    is_revived = has_kept(sandbox, state) and sandbox.containers() == [first]
     changed = play(lifeboat, "recover")
-    say(f'Changes on that second run: {changed}. For your own hosts, README.md goes on from "Your own hosts".')
-    return new != old and intact and answer == MEMORY and changed == 0
+    print(f"Changes on that second run: {changed}.")
+
+    sandbox_image(gateway.client, tags[1], files={"/etc/motd": "A newer image.\n"})
+    play(lifeboat, "recreate", lifeboat_names=name, lifeboat_image=tags[1])
+    is_recreated = has_kept(sandbox, state) and sandbox.containers() != [first]
+    say('For your own hosts, README.md goes on from "Your own hosts".')
+    return is_revived and changed == 0 and is_recreated
 
 
 def main():
     name = f"demo-{os.urandom(3).hex()}"
-    tag = f"lifeboat-demo:{name}"
+    tags = [f"lifeboat-demo:{name}-{number}" for number in (1, 2)]
     client = docker.APIClient(version="auto", **docker.utils.kwargs_from_env())
     try:
-        with tempfile.TemporaryDirectory() as folder, open_gateway(client, Path(folder)) as gateway:
-            return demonstrate(gateway, sandbox_image(client, tag), name, Path(folder))
+        with tempfile.TemporaryDirectory() as folder, open_gateway(client, Path(folder), FINAL) as gateway:
+            return demonstrate(gateway, tags, name, Path(folder))
     finally:
-        subprocess.run(["docker", "image", "rm", tag], capture_output=True)
+        subprocess.run(["docker", "image", "rm", *tags], capture_output=True)
         collection.forget(name)
 
 

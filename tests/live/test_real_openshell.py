@@ -46,7 +46,7 @@ def test_the_playbook_recovers_a_keepalive_sandbox(nemo, sandbox, client, files,
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_large_failed_replacement_is_rolled_back_to_ready(error_heals, nemo, sandbox, client, image_tag, fault):
+def test_a_large_failed_replacement_is_rolled_back_to_ready(nemo, sandbox, client, image_tag, fault):
     (old,) = sandbox.containers()
     add_small_files(client, old, MANY)
     state, broken = tree(old, "/sandbox"), sandbox_image(client, image_tag(fault), fault=fault)
@@ -59,20 +59,22 @@ def test_a_large_failed_replacement_is_rolled_back_to_ready(error_heals, nemo, s
     assert steps.execute(sandbox, "true").returncode == 0
 
 
-def test_a_large_sandbox_in_error_is_rebuilt(final_gateway, nemo, running, client):
+@pytest.mark.august
+@pytest.mark.parametrize("allow_revive", [True, False])
+def test_a_large_sandbox_in_error_is_revived_or_rebuilt(final_gateway, nemo, running, client, allow_revive):
     remember(old := running.containers()[0])
     add_small_files(client, old, MANY)
     client.stop(old)
     steps.reach(running, "Error")
     state = tree(old, "/sandbox")
-    (result,) = nemo.ok("sandbox_recover", allow_rebuild=True)["sandboxes"]
-    print(result)
+    (result,) = nemo.ok("sandbox_recover", allow_revive=allow_revive, allow_rebuild=True)["sandboxes"]
+    assert (result["container_id"] == old) == allow_revive, result
     assert (tree(result["container_id"], "/sandbox") == state, recalled(running.port)) == (True, MEMORY)
 
 
 @pytest.mark.skipif("LIFEBOAT_LIVE_IMAGE" not in os.environ, reason="LIFEBOAT_LIVE_IMAGE names no real agent image")
 def test_a_real_agent_comes_back_with_its_files(nemo, gateway, name):
-    sandbox = gateway.create_sandbox(name, os.environ["LIFEBOAT_LIVE_IMAGE"])
+    sandbox = gateway.create_sandbox(name, os.environ["LIFEBOAT_LIVE_IMAGE"], started=False)
     try:
         shell(sandbox.containers()[0], "echo kept > /sandbox/lifeboat.md", user="sandbox")
         assert play_recover(nemo, sandbox, timeout=300) == 1

@@ -76,7 +76,7 @@ class StandInNemoClaw:
             wait_until(lambda: gateway.phase(name) is None, "the deletion")
             if complaint := self.after_deletion():
                 return complaint
-        with mock.patch("support.gateway_base.free_port", lambda: port):
+        with mock.patch("support.gateway_base.free_port", return_value=port):
             self.sandbox = gateway.create_sandbox(name, self._image)
         gateway.client.put_archive(*self.sandbox.containers(), "/", self._state)
         self.after_creation()
