@@ -6,7 +6,7 @@ import pytest
 pytest.register_assert_rewrite(
     "support.collection", "support.plain", "support.scenes", "support.backups", "support.crash.case"
 )
-pytest_plugins = ["support.fixtures", "support.sweeps", "support.crash.stage"]
+pytest_plugins = ["support.fixtures", "support.sweeps", "support.crash.stage", "support.redis"]
 
 from support import collection  # noqa: E402
 from support.accounts import temporary_user  # noqa: E402

@@ -17,7 +17,6 @@ def world(client, name, folder):
         yield workstation(
             folder,
             {"name": name, "health": {"settle": 1}, "timeout": 60, **where},
-            lifeboat_allow_rebuild=gateway.error_is_final,
             gateway_env=gateway.env,
             openshell=gateway.command(),
             port=sandbox.port,

@@ -70,6 +70,7 @@ HEALTH: Spec = {
                 },
             },
             "settle": {"type": "float"},
+            "timeout": {"type": "float"},
         },
     }
 }

@@ -6,7 +6,7 @@ from support.plain import docker, inspect, shell
 from support.scenes import AT_ONCE, MEMORY, MEMORY_FILE, layer, only, recalled, remember
 from support.scripted import REAL
 
-pytestmark = pytest.mark.usefixtures("error_heals")
+pytestmark = [pytest.mark.usefixtures("error_heals"), pytest.mark.august]
 
 UNKNOWN_FLAG = "echo 'error: unexpected argument' >&2; exit 2"
 

@@ -25,7 +25,8 @@ class OpenShellWorld(World):
         self.gateway = gateway
         self.deaf_phases = ("Stopped", "Error") if gateway.error_is_final else ("Stopped",)
         self.image = sandbox_image(client, new_tag("agent"), august=self.august)
-        self.broken_image = sandbox_image(client, new_tag("broken"), files={_START: (BROKEN_APP.format(1), 0o755)})
+        broken = {_START: (BROKEN_APP.format(1), 0o755)}
+        self.broken_image = sandbox_image(client, new_tag("broken"), files=broken, august=self.august)
 
     def new_lifeboat(self):
         lifeboat = collection.for_gateway(self.gateway, self.store)

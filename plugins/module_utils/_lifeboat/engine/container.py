@@ -116,6 +116,10 @@ class Container:
         return self.status == "exited" and self.raw["State"]["ExitCode"] == 0
 
     @property
+    def was_killed(self) -> bool:
+        return self.status == "exited" and self.raw["State"]["ExitCode"] == 137
+
+    @property
     def has_run(self) -> bool:
         return not self.started_at.startswith("0001-")
 

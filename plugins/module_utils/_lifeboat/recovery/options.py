@@ -85,12 +85,15 @@ class Health:
     command: list[str] | None = None
     http: dict[str, Any] | None = None
     settle: float | None = None
+    timeout: float | None = None
 
     def __post_init__(self) -> None:
         if self.command == []:
             raise _invalid("health.command is empty")
         if self.settle is not None and not 0 <= self.settle < _LONGEST_SECONDS:
             raise _invalid("health.settle must be a number of seconds, and not negative")
+        if self.timeout is not None and not 0 < self.timeout < _LONGEST_SECONDS:
+            raise _invalid("health.timeout must be a number of seconds, and more than 0")
         if self.http is not None:
             port, path, statuses = map(self.http.get, ("port", "path", "status"))
             if not isinstance(port, int) or not 0 < port < 65536:
