@@ -11,6 +11,8 @@ from support.gateways import FINAL
 from support.scenes import POLICY
 from support.steps import execute, phase, reach, refusal, stop, unwrapped
 
+pytestmark = pytest.mark.august
+
 
 def read(gateway, *command):
     return json.loads(gateway.run(*command).stdout)

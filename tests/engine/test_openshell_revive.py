@@ -2,6 +2,7 @@
 
 import base64
 import json
+import shlex
 import stat
 
 import pytest
@@ -10,6 +11,7 @@ from support.images import sandbox_image
 from support.plain import docker, inspect, shell, tree
 from support.protos import is_sound, phase_name, sandbox_message
 from support.scenes import AT_ONCE, MEMORY, MEMORY_FILE, install, only, recalled, remember, succeeded
+from support.scripted import REAL
 from support.steps import break_into_error
 from support.waiting import wait_until
 
@@ -170,6 +172,20 @@ def test_a_start_that_ends_in_error_is_followed_by_a_revive(nemo, make):
     result = nemo.ok("sandbox", state="restarted", health={"settle": 1})
 
     assert (result.verbs[0], result.verbs.count("revive"), recalled(sandbox.port)) == ("restart", 1, MEMORY)
+
+
+@pytest.mark.parametrize("module", ["sandbox_recover", "sandbox_recreate"])
+def test_a_sound_start_that_the_gateway_takes_for_a_failure_is_made_again(nemo, make, cli, module):
+    old = break_into_error(sandbox := make(), "kill")
+    # A pause has the effect of a reconcile inside the start: the phase is Error, and the workload runs.
+    newest = f"$(docker ps --quiet --latest --filter label=openshell.ai/sandbox-id={sandbox.id})"
+    look = shlex.join(sandbox.gateway.command("sandbox", "get", sandbox.name, "-o", "json"))
+    pause = f"docker pause {newest}; until {look} | grep -qw Error; do sleep 0.2; done; docker unpause {newest}"
+    cli.on("sandbox start", f"export DOCKER_HOST={nemo.env.get('DOCKER_HOST', '')}; {REAL}; {pause}; exit")
+
+    nemo.ok(module, container_id=old, health=AT_ONCE)
+
+    assert (cli.count("sandbox start") > 1, recalled(sandbox.port)) == (True, MEMORY)
 
 
 def test_a_recreate_runs_in_steps_and_needs_no_rebuild(nemo, make, final_gateway):

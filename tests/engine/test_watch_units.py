@@ -38,12 +38,16 @@ def own_engine(gateway, monkeypatch):
 
 
 @pytest.mark.long
-def test_a_reboot_is_final_for_a_sandbox_unless_the_shutdown_unit_has_stopped_it(own_engine, name, store, tmp_path):
+def test_after_a_reboot_the_boot_unit_starts_what_was_stopped_and_revives_what_is_in_error(
+    own_engine, name, store, tmp_path
+):
     image = sandbox_image(own_engine.client, "lifeboat-test-agent:own")
     with open_gateway(own_engine.client, tmp_path / "gateway", FINAL) as gateway:
         watched = gateway.create_sandbox(name, image, started=True)
         resting = gateway.create_sandbox(f"{name}-rests", image, agent=None)
         unwatched = gateway.create_sandbox(f"{name}-alone", image, agent=None)
+        crashed = gateway.create_sandbox(f"{name}-fails", image)
+        steps.break_into_error(crashed, "kill")
         remember(watched.containers()[0])
         steps.stop(resting)
         lifeboat = collection.for_gateway(gateway, store)
@@ -56,11 +60,14 @@ def test_a_reboot_is_final_for_a_sandbox_unless_the_shutdown_unit_has_stopped_it
             both = f"openshell-gateway.service {SHUTDOWN}"
             manager.install("down.target", f"[Unit]\nConflicts={both}\nAfter={both}\n")
             manager.systemctl("start", "openshell-gateway.service")
-            station.install(lifeboat_names=[watched.name, resting.name], lifeboat_options={"health": AT_ONCE})
+            station.install(
+                lifeboat_names=[watched.name, resting.name, crashed.name], lifeboat_options={"health": AT_ONCE}
+            )
 
             manager.systemctl("start", "down.target")
             phases = {row["name"]: row["phase"] for row in json.loads(seen.read_text())}
-            assert phases == {watched.name: "Stopped", resting.name: "Stopped", unwatched.name: "Ready"}, station.log
+            in_turn = [phases[each.name] for each in (watched, resting, unwatched, crashed)]
+            assert in_turn == ["Stopped", "Stopped", "Ready", "Error"], station.log
             own_engine.stop()
             own_engine.start()
             steps.reach(unwatched, "Error")
@@ -68,13 +75,13 @@ def test_a_reboot_is_final_for_a_sandbox_unless_the_shutdown_unit_has_stopped_it
 
             wait_until(lambda: station.shown(SHUTDOWN, "ActiveState") == "active", "the boot")
             assert station.finish(BOOT) == 0, station.log
-            assert [steps.phase(each) for each in (watched, resting)] == ["Ready", "Stopped"]
+            assert [steps.phase(each) for each in (watched, resting, crashed)] == ["Ready", "Stopped", "Ready"]
             assert recalled(watched.port) == MEMORY
             assert f"start-forward (0.0.0.0:{watched.port})" in station.log
             outcomes = {found["name"]: found["outcome"] for found in station.reported()["sandboxes"]}
-            assert outcomes == {watched.name: "healthy", resting.name: "stopped"}
+            assert outcomes == {watched.name: "healthy", resting.name: "stopped", crashed.name: "repaired"}
             assert manager.systemctl("is-active", "lifeboat-heal.timer", FORWARDS).split() == ["active"] * 2
-            lifeboat.fails("rebuild-required", "sandbox", name=unwatched.name)
+            assert steps.phase(unwatched) == "Error"
 
 
 @pytest.mark.long

@@ -152,7 +152,7 @@ class _ErrorIsFinal(Phases):
         if phase != "Error":
             return super().dead_end(phase)
         message = f"sandbox {self._name} is in phase Error, which no command of OpenShell leaves"
-        return Failure(Code.REBUILD_REQUIRED, message)
+        return Failure(Code.REBUILD_REQUIRED, message, hint=Code.CONTAINER_NOT_RUNNING.hint)
 
     def can_stop(self) -> bool:
         return self.current() in (*self.stoppable, "Error")

@@ -14,8 +14,8 @@ from dataclasses import asdict
 
 from ..core.durable import replace_file
 from ..core.errors import Code, Failure, host_io
-from ..core.retry import Policy, attempts
-from ..engine.container import Container
+from ..core.retry import Policy, attempts, wait_until
+from ..engine.container import RUNNING, Container
 from ..openshell import containers, database_search, stored_sandbox
 from ..openshell.database import BUSY, FOREIGN, Database, Row
 from ..openshell.gateway import Gateway
@@ -39,6 +39,14 @@ def is_needed(sandbox: Sandbox) -> bool:
 
 def was_tried(sandbox: Sandbox) -> bool:
     return any((action["sandbox"], action["action"]) == (sandbox.name, REVIVE) for action in sandbox.report.actions)
+
+
+def was_misjudged(sandbox: Sandbox, container_id: str) -> bool:
+    """Tell whether a start ended in Error though the workload runs, as it does if a reconcile falls inside it."""
+    if not is_needed(sandbox):
+        return False
+    # A supervisor reports the end of its main process just before it exits itself.
+    return not wait_until(lambda: sandbox.engine.get(container_id).run_state != RUNNING, ONE_POLL_SECONDS)
 
 
 def has_finished(sandbox: Sandbox, container: Container) -> bool:

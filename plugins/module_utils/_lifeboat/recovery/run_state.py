@@ -25,15 +25,15 @@ def wanted(sandbox: Sandbox, container: Container) -> str:
 
 def start(sandbox: Sandbox, container_id: str) -> None:
     """Start a container for work that is open in the journal, by way of a revive if the sandbox is in Error."""
-    if not revive.is_needed(sandbox):
-        try:
-            return sandbox.owner.start(container_id)
-        except Failure as failure:
-            # A sound start ends in Error too, if the gateway's reconcile falls inside it.
-            if failure.code is not Code.REBUILD_REQUIRED or revive.was_tried(sandbox) or not revive.is_needed(sandbox):
-                raise
-    revive.leave_error(sandbox, container_id)
-    return sandbox.owner.start(container_id)
+    if revive.is_needed(sandbox):
+        revive.leave_error(sandbox, container_id)
+    try:
+        sandbox.owner.start(container_id)
+    except Failure as failure:
+        if failure.code is not Code.REBUILD_REQUIRED or not revive.was_misjudged(sandbox, container_id):
+            raise
+        revive.leave_error(sandbox, container_id)
+        sandbox.owner.start(container_id)
 
 
 def take_down(sandbox: Sandbox, container_id: str) -> None:

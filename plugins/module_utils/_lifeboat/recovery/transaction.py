@@ -110,13 +110,11 @@ def _prove(sandbox: Sandbox, tx: Transaction) -> None:
     new = replacement(sandbox, tx)
     tx.replacement_started = True
     sandbox.record()
-    if revive.is_needed(sandbox):
-        revive.leave_error(sandbox, new.id)
     try:
-        sandbox.owner.start(new.id)
+        run_state.start(sandbox, new.id)
         health.prove(sandbox, new.id, tx.health)
     except Failure as failure:
-        if failure.code is not Code.REBUILD_REQUIRED:
+        if failure.code is not Code.REBUILD_REQUIRED or failure.reason:
             raise
         # The rollback deals with the phase, so that is not the news.
         message = f"the replacement fell into the phase Error: {sandbox.engine.get(new.id).describe_run()}"
