@@ -25,7 +25,7 @@ TRANSFER = """BEGIN; UPDATE accounts SET money = money + 1 WHERE rowid = 1;
 UPDATE accounts SET money = money - 1 WHERE rowid = 400; INSERT INTO commits VALUES (randomblob(500)); COMMIT;"""
 WORKLOAD = f"""#!/bin/sh
 trap 'exit 0' TERM
-cd /sandbox; mkdir temporary
+cd /sandbox
 for mode in {" ".join(MODES)}; do
     {{
         echo ".timeout 20000"; echo "PRAGMA journal_mode=$mode; PRAGMA wal_autocheckpoint=20; {LEDGER}"
@@ -33,7 +33,7 @@ for mode in {" ".join(MODES)}; do
     }} | sqlite3 -bail "$mode.db" > "/tmp/$mode" &
 done
 while usleep 20000; do
-    echo line >> growing.log; n=$((n + 1)); echo churn > "temporary/$n"; rm -f "temporary/$((n - 3))"
+    echo line >> growing.log; n=$((n + 1)); echo churn > "/tmp/$n"; rm -f "/tmp/$((n - 3))"
 done &
 wait
 """

@@ -7,6 +7,7 @@ import io
 import json
 import os
 import posixpath
+import re
 import sys
 import tarfile
 from collections.abc import Iterable, Iterator
@@ -18,6 +19,7 @@ from typing import Any
 from ..core import paths
 from ..core.errors import Code, Failure
 from ..core.memo import cached_property
+from ..core.retry import Policy, attempts
 from . import overlay
 from .client import SILENT_WORK_SECONDS, Engine
 from .connection import translated
@@ -30,6 +32,8 @@ CHANGED, ADDED, DELETED = overlay.CHANGED, overlay.ADDED, overlay.DELETED
 _SYSTEM_MOUNTS = ("/dev", "/proc", "/sys", "/etc/hosts", "/etc/hostname", "/etc/resolv.conf")
 # Bits of Go's os.FileMode, in which the engine reports a file's type.
 _GO_FOLDER, _GO_SYMLINK, _GO_SOCKET = 1 << 31, 1 << 27, 1 << 24
+_HAS_GONE = re.compile("no such file or directory|not a directory")
+_WHILE_FOLDERS_GO = Policy(first_pause=0.01, longest_pause=0.1, retries=100, seconds=120)
 
 
 @dataclass(frozen=True)
@@ -172,12 +176,23 @@ class Filesystem:
             changes[sys.intern(row["Path"])] = row["Kind"]
 
         with translated(f"list the changes of container {self.container.id}"):
-            path = f"/containers/{self.container.id}/changes"
-            text = self._connection.request("GET", path, seconds=SILENT_WORK_SECONDS).content.decode(errors="replace")
-            rows = json.loads(text, object_hook=take)
+            rows = json.loads(self._listed_changes().decode(errors="replace"), object_hook=take)
         if rows is not None and (not isinstance(rows, list) or any(rows)):
             raise Failure(Code.ENGINE_UNREACHABLE, f"the changes of container {self.container.id} are not a list")
         return changes
+
+    def _listed_changes(self) -> bytes:
+        """Ask again where the engine gives up, as it does if a folder goes while it walks the layer."""
+        path, doing = f"/containers/{self.container.id}/changes", f"list the changes of container {self.container.id}"
+        for _attempt in attempts(_WHILE_FOLDERS_GO):
+            try:
+                with translated(doing):
+                    return self._connection.request("GET", path, seconds=SILENT_WORK_SECONDS).content
+            except Failure as failure:
+                if failure.code is not Code.ENGINE_REFUSED or not _HAS_GONE.search(str(failure.__cause__)):
+                    raise
+                last = failure
+        raise last
 
     def read(self, path: str, buffer_size: int) -> io.BufferedReader | None:
         """A tar of the path, with names relative to its parent. It descends into mounts."""

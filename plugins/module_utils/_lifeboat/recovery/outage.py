@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 
@@ -68,7 +68,9 @@ def restore_key(backup_id: str, variant: str | None) -> str:
     return f"{backup_id}+{variant}" if variant else backup_id
 
 
-def restore(sandbox: Sandbox, container: Container, backup: Backup, variant: str | None = None) -> bool:
+def restore(
+    sandbox: Sandbox, container: Container, backup: Backup, variant: str | None = None, *, only: Sequence[str] = ()
+) -> bool:
     """Whether anything had to be written."""
     backup.verify()
     files = preflight.check_restartable(sandbox, container)

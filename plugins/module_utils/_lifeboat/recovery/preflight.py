@@ -107,6 +107,12 @@ def _chosen_mac_addresses(sandbox: Sandbox, container: Container) -> dict[str, s
     return {network: address for network, address in addresses.items() if address}
 
 
-def scope_for_replacing(sandbox: Sandbox) -> Scope:
-    """A rollback puts back any volume that the replacement changed, whether or not it is state."""
-    return replace(sandbox.scope, other_volumes=sandbox.scope.outside_changes != "ignore")
+def scope_for_replacing(sandbox: Sandbox, *, is_repair: bool = False) -> Scope:
+    """Return the scope of a recreate, which takes every mount that a rollback may have to put back.
+
+    A repair keeps the image, and nobody asked for it, so it also carries what was changed outside the state paths.
+    """
+    scope = sandbox.scope
+    if is_repair and scope.paths and scope.outside_changes == "save" and not sandbox.options.only_declared:
+        scope = replace(scope, outside_changes="carry")
+    return replace(scope, other_volumes=scope.outside_changes != "ignore")

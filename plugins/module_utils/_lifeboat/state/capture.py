@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import shutil
 import tarfile
+import time
+from collections.abc import Callable
 from copy import deepcopy
 from pathlib import Path
 
@@ -18,8 +20,10 @@ from .item import FOLDER
 from .layout import Layout
 from .live_database import LiveCopy, Reading, is_cut_by_a_change
 from .manifest import COLD, LIVE, Part
+from .moment import Fingerprints
 from .packing import Packer, PartWriter
-from .reading import as_listed
+from .reading import as_listed, outside_of
+from .scraps import has_scrap_name
 from .sight import Sight
 from .sink import OpenSink, discard
 from .tarstream import Entry
@@ -28,19 +32,97 @@ from .tarstream import Entry
 BYTES_PER_ENTRY = 5 * tarfile.BLOCKSIZE
 _MOST_READINGS = 30
 _MOST_CUTS_AT_ONE_FILE = 10
+# A copy that is not of one moment is made again, unless that would take long.
+_MOST_COPIES, _SECONDS_FOR_COPIES = 3, 30
+_MOST_NAMED = 1000
 
 
 class Capture:
-    """Reads every part of a layout, and fills in the parts' counts. Live databases are copied in `spool`."""
+    """Reads every part of a layout, and fills in the parts' counts. Live databases are copied in `spool`.
+
+    Without a spool it is a dry run, which does not ask whether the copy would be of one moment.
+    """
 
     def __init__(self, layout: Layout, open_sink: OpenSink = discard, spool: Path | None = None) -> None:
-        self.layout, self._spool = layout, spool
+        self.layout, self._open_sink, self._spool = layout, open_sink, spool
+        self._has_writers = layout.fs.container.run_state != STOPPED or self._shares_a_mount_in_use()
+        self._prints: Fingerprints | None = None
+        unsettled: list[str] = []
+        if self._has_writers and spool:
+            unsettled = self._copy_until_settled()
+        else:
+            self._copy_all()
+        before, after = layout.fs.container, layout.fs.engine.get(layout.fs.container.id)
+        at_rest = not self._has_writers and after.run_state == STOPPED and before.started_at == after.started_at
+        for database in self.databases:
+            if database.copy == AT_REST and not at_rest:
+                database.copy = UNPROVEN
+        unproven = sorted({*unsettled, *self._unproven_databases()}) if spool else []
+        for path in unproven[:_MOST_NAMED]:
+            self.gaps.lose(gaps.ONE_MOMENT, path)
+        # Someone started it in the middle of a copy that had no reading before it.
+        is_unchecked = spool is not None and not self._has_writers
+        self.consistency = COLD if at_rest else UNPROVEN if unproven or is_unchecked else LIVE
+        if at_rest and self._unaccounted:
+            # The engine logs a file that it cannot read, leaves it out, and reports success.
+            raise Failure(Code.BACKUP_INCOMPLETE, f"the engine's archive lacks {some_of(self._unaccounted)}")
+
+    @property
+    def bytes_to_store(self) -> int:
+        return sum(part.bytes + BYTES_PER_ENTRY * part.entries for part in self.layout.parts) - self._packer.zeros
+
+    def _shares_a_mount_in_use(self) -> bool:
+        fs = self.layout.fs
+        volumes = {fs.holder(part.top).volume for part in self.layout.parts if part.storage == VOLUME}
+        return any("running" in fs.engine.volume_users(volume).values() for volume in volumes)
+
+    def _unproven_databases(self) -> list[str]:
+        return [database.path for database in self.databases if database.copy == UNPROVEN]
+
+    def _copy_until_settled(self) -> list[str]:
+        """Return the files that were rewritten or removed during the last copy."""
+        deadline, earlier = time.monotonic() + _SECONDS_FOR_COPIES, self._first_reading()
+        for _copy in range(_MOST_COPIES):
+            self.layout = self.layout.again()
+            self._prints = earlier = Fingerprints(self.layout, earlier)
+            self._copy_all()
+            unsettled = self._that_count(earlier.unsettled())
+            if not unsettled or self._unproven_databases() or time.monotonic() > deadline:
+                break
+        self._prints = None
+        return unsettled
+
+    def _first_reading(self) -> Fingerprints:
+        prints = Fingerprints(self.layout)
+
+        def take(entry: Entry, _is_repeat: bool) -> None:
+            if entry.path not in prints:
+                prints.take(entry)
+
+        for part in self.layout.parts:
+            if part.restored:
+                self._read_through(part, take)
+        return prints
+
+    def _that_count(self, moved: list[str]) -> list[str]:
+        """Leave out runtime scraps, and the databases, which have proofs of their own."""
+        copied, scope = {database.path for database in self.databases}, self.layout.scope
+        beside_trees = outside_of(part.root for part in self.layout.parts if part.root and part.restored)
+
+        def counts(path: str) -> bool:
+            is_scrap = has_scrap_name(path) or (scope.is_scratch(path) and beside_trees(path))
+            return not is_scrap and copied.isdisjoint((path, databases.owner_of(path)[0]))
+
+        return [path for path in moved if counts(path) and path not in self._links_to_databases]
+
+    def _copy_all(self) -> None:
+        layout = self.layout
         self.skipped, self.gaps = list(layout.skipped), deepcopy(layout.gaps)
         self.databases: list[Database] = []
-        self._packer = Packer(layout.scope, layout.parts, open_sink)
+        self._packer = Packer(layout.scope, layout.parts, self._open_sink)
         self._unaccounted: list[str] = []
+        self._links_to_databases: set[str] = set()
         self._first_names: dict[tuple[int, int], str] = {}
-        self._has_writers = layout.fs.container.run_state != STOPPED or self._shares_a_volume_in_use()
         with HostView(layout.fs) as view:
             for part in layout.parts:
                 try:
@@ -50,25 +132,6 @@ class Capture:
                     raise Failure(Code.BACKUP_INCOMPLETE, message) from error
         self.skipped.sort(key=lambda skipped: skipped["path"])
         self.digest = self._packer.digest
-        before, after = layout.fs.container, layout.fs.engine.get(layout.fs.container.id)
-        at_rest = not self._has_writers and after.run_state == STOPPED and before.started_at == after.started_at
-        for database in self.databases:
-            if database.copy == AT_REST and not at_rest:
-                database.copy = UNPROVEN
-        is_proven = all(database.copy != UNPROVEN for database in self.databases)
-        self.consistency = COLD if at_rest else LIVE if is_proven or spool is None else UNPROVEN
-        if at_rest and self._unaccounted:
-            # The engine logs a file that it cannot read, leaves it out, and reports success.
-            raise Failure(Code.BACKUP_INCOMPLETE, f"the engine's archive lacks {some_of(self._unaccounted)}")
-
-    @property
-    def bytes_to_store(self) -> int:
-        return sum(part.bytes + BYTES_PER_ENTRY * part.entries for part in self.layout.parts) - self._packer.zeros
-
-    def _shares_a_volume_in_use(self) -> bool:
-        fs = self.layout.fs
-        volumes = {fs.holder(part.top).volume for part in self.layout.parts if part.storage == VOLUME}
-        return any("running" in fs.engine.volume_users(volume).values() for volume in volumes)
 
     def _copy(self, part: Part, sight: Sight) -> None:
         with self._packer.part(part, sight) as writer:
@@ -85,18 +148,38 @@ class Capture:
         self._account_for(part, unseen.difference(map(as_listed, writer.types) if unseen else ()), sight)
 
     def _copy_live(self, part: Part, writer: PartWriter) -> None:
-        """Each reading after the first adds only what the earlier ones did not reach."""
-        later = _Later(hold_back=self._spool is not None)
-        cuts: list[str] = []
+        later, prints = _Later(hold_back=self._spool is not None), self._prints if part.restored else None
         writer.awaited = later.readings
+
+        def take(entry: Entry, is_repeat: bool) -> None:
+            if is_repeat and _has_no_place(entry, part, writer):
+                return
+            if prints:
+                prints.watch(entry)
+            if not later.takes(entry):
+                writer.add(entry, may_be_cut=True)
+            if prints:
+                prints.take(entry)
+
+        self._read_through(part, take)
+        self.databases += [Database(path, UNPROVEN, UNCHECKED, size) for path, size in writer.logs.items()]
+        for path, reading in later.readings.items():
+            self._copy_database(part, writer, path, reading)
+        self._links_to_databases.update(later.links)
+        for link in later.links.values():
+            if link.info.linkname in writer.types:
+                writer.add(link)
+
+    def _read_through(self, part: Part, take: Callable[[Entry, bool], None]) -> None:
+        """Give each entry to `take`. Where a change cuts the archive short, begin again and tell it so."""
+        cuts: list[str] = []
         while True:
             path = part.top
             try:
                 for entry in self.layout.entries(part):
                     path = entry.path
-                    if not (cuts and _has_no_place(entry, part, writer)) and not later.takes(entry):
-                        writer.add(entry, may_be_cut=True)
-                break
+                    take(entry, bool(cuts))
+                return
             except Failure as failure:
                 if not is_cut_by_a_change(failure):
                     raise
@@ -105,12 +188,6 @@ class Capture:
                     hint = "Leave out with `excludes` what changes there, or take a backup with `consistency: cold`."
                     message = f"{failure.message}, in {len(cuts)} readings, and last at {path}"
                     raise Failure(Code.BACKUP_INCOMPLETE, message, hint=hint) from failure
-        self.databases += [Database(path, UNPROVEN, UNCHECKED, size) for path, size in writer.logs.items()]
-        for path, reading in later.readings.items():
-            self._copy_database(part, writer, path, reading)
-        for link in later.links.values():
-            if link.info.linkname in writer.types:
-                writer.add(link)
 
     def _copy_database(self, part: Part, writer: PartWriter, path: str, first: Reading) -> None:
         if self._spool is None:

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 XATTRS, TIMES, HOLES, SOCKETS = "xattrs", "subsecond_times", "holes", "sockets"
 HARD_LINKS, EDITS, DELETIONS = "hard_links", "same_size_edits", "deletions"
+# The files that keep a live copy from being of one moment.
+ONE_MOMENT = "one_moment"
 
 
 @dataclass

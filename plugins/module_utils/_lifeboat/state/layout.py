@@ -57,6 +57,10 @@ class Layout:
         self._add_trees(roots)
         self._check_limits()
 
+    def again(self) -> Layout:
+        """Return the layout of the same state as it is now."""
+        return Layout(self.fs, self.scope, lenient=self._lenient)
+
     def entries(self, part: Part) -> Iterator[Entry]:
         return read(self.fs, [(part.root, True)] if part.root else part.reads, self._wanted[part.name])
 
