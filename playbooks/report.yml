@@ -1,7 +1,8 @@
 ---
 - name: Merge reports
   # The role connects to nothing, so any host will do, and --limit cannot leave it out.
-  hosts: "{{ lifeboat_hosts | default('all' if groups.all else 'localhost') }}"
+  hosts: >-
+    {{ lifeboat_hosts if query('ansible.builtin.varnames', '^lifeboat_hosts$') else 'all' if groups.all else 'localhost' }}
   gather_facts: false
   strategy: linear
   ignore_unreachable: true
@@ -12,7 +13,10 @@
         src: "{{ lifeboat_collect_dir | default('~/.local/state/lifeboat/reports', true) }}/report.json"
       become: "{{ true if __lifeboat_owner else omit }}"
       become_user: "{{ __lifeboat_owner or omit }}"
-      loop: "{{ none | lifeboat.recovery._targets(users=lifeboat_users | default(none)) | map(attribute='user') | list }}"
+      loop: >-
+        {{ none | lifeboat.recovery._targets(
+             users=lifeboat_users if query('ansible.builtin.varnames', '^lifeboat_users$') else none)
+           | map(attribute='user') | list }}
       loop_control:
         loop_var: __lifeboat_owner
         label: "{{ __lifeboat_owner or 'the connecting user' }}"

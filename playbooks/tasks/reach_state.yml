@@ -11,8 +11,10 @@
     allow_recreate: >-
       {{ (not query('ansible.builtin.varnames', '^lifeboat_allow_recreate$')
           or lifeboat_allow_recreate is none or lifeboat_allow_recreate | bool)
-         and __lifeboat_options.allow_recreate | default(true) }}
-    allow_rebuild: "{{ __lifeboat_options.allow_rebuild | default(lifeboat_allow_rebuild | default(false, true)) }}"
+         and not __lifeboat_is_halted | bool and __lifeboat_options.allow_recreate | default(true) }}
+    allow_rebuild: >-
+      {{ not __lifeboat_is_halted | bool
+         and __lifeboat_options.allow_rebuild | default(lifeboat_allow_rebuild | default(false, true)) }}
   module_defaults:
     lifeboat.recovery.sandbox: "{{ __lifeboat_options | combine(__lifeboat_call.address) }}"
   become: "{{ true if __lifeboat_call.subject.user else omit }}"

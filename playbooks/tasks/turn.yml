@@ -3,6 +3,8 @@
 - name: See that the host is still there
   ansible.builtin.ping:
     data: "{{ __lifeboat_state.id }}"
+  # A halt takes hosts out of a stage that has begun.
+  when: inventory_hostname in __lifeboat_state.stages[__lifeboat_stage]
   register: __lifeboat_awake
   ignore_errors: true
 
@@ -32,7 +34,7 @@
   ansible.builtin.set_fact:
     __lifeboat_seen: "{{ __lifeboat_diagnosis }}"
     __lifeboat_turn:
-      run: "{{ __lifeboat_state.id }}"
+      run: "{{ '' if __lifeboat_awake is skipped else __lifeboat_state.id }}"
       batch: "{{ __lifeboat_state.batch }}"
       before: "{{ __lifeboat_found }}"
       calls: "{{ __lifeboat_calls }}"

@@ -1,5 +1,7 @@
 ---
 __lifeboat_state: "{{ hostvars.localhost.__lifeboat_rollout | default({}) }}"
+# What goes on after a halt must not climb to the repairs that may have caused it.
+__lifeboat_is_halted: "{{ __lifeboat_state.halted | default(none) is truthy }}"
 __lifeboat_controller: "{{ hostvars.localhost.inventory_hostname }}"
 __lifeboat_pattern: "{{ lifeboat_hosts | default('all') }}"
 __lifeboat_excluded: "{{ hostvars | default({}) | lifeboat.recovery._excluded }}"

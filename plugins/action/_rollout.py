@@ -106,10 +106,14 @@ class ActionModule(ActionBase):  # type: ignore[misc]
         state["failed"] += [host.name for host in done if host.failed_attempt]
         state.update(batch=state["batch"] + 1, passed=state["passed"] + sum(host.passed for host in done))
         rules = schedule.Rules(**state["rules"])
-        if state["waiting"] and not state["check_mode"]:
+        if state["waiting"] and not (state["check_mode"] or state["halted"]):
             state["halted"] = schedule.reason_to_halt(rules, state["failed"], last_was_canary=stage == "canary")
-        stages = schedule.stages(rules, state["passed"], state["waiting"], state["stations"])
-        return {**state, "stages": {} if state["halted"] else stages}
+            if state["halted"]:
+                failed, waiting = self._hosts(state, state["failed"]), self._hosts(state, state["waiting"])
+                going_on = (host for host in waiting if schedule.goes_on_after_halt(host, state["playbook"], failed))
+                state["waiting"] = [host.name for host in going_on]
+        passed = rules.canaries if state["halted"] else state["passed"]
+        return {**state, "stages": schedule.stages(rules, passed, state["waiting"], state["stations"])}
 
     def _tally(self, state: State, *, is_finished: bool) -> dict[str, Any]:
         hosts, run = self._hosts(state, state["hosts"]), run_of(state)

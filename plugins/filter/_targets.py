@@ -52,6 +52,7 @@ from jinja2 import Undefined
 
 from ..module_utils._specs import BACKOFF, CHOICE, CONNECTION, HEALTH, SAVING, STATE
 from ..plugin_utils._inert import settled
+from ..plugin_utils._invocation import cut_at_a_blank
 
 _OWN_OPTIONS = {
     "sandbox": ("container_id", "allow_recreate", "allow_rebuild", *STATE, *HEALTH),
@@ -123,6 +124,11 @@ def targets(
     *,
     may_take_all: bool = True,
 ) -> list[dict[str, Any]]:
+    if variable := cut_at_a_blank():
+        raise AnsibleFilterError(
+            f"-e {variable}=... has a blank, at which Ansible cuts the value off. Leave the blank out, or quote the"
+            f" value inside the argument: -e '{variable}=\"...\"'"
+        )
     overrides = _overrides(allow_revive)
     owners = _as_list(users or [], "lifeboat_users") or [None]
     shared = _as_options(options or {}, "lifeboat_options", _KNOWN - {"name", "user", "container_id"})

@@ -1,4 +1,4 @@
-"""The options of this `ansible-playbook` that a suggested command has to repeat."""
+"""The options of this `ansible-playbook`: those that a suggested command has to repeat, and those that are cut."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import yaml
 from ansible import constants, context
-from ansible.parsing.splitter import parse_kv
+from ansible.parsing.splitter import parse_kv, split_args
 
 from ..module_utils._lifeboat.core.text import redact
 from ._report.artifacts import PREFIX
@@ -30,6 +30,16 @@ _SIMPLE = re.compile(r"[\w.,:/@%~+-]*")
 def is_local() -> bool:
     """As ansible-pull and the units of the role watch run a playbook."""
     return bool(context.CLIARGS.get("connection") == "local")
+
+
+def cut_at_a_blank() -> str | None:
+    """Return a variable of ours whose value in `-e NAME=VALUE` went on after a blank, which Ansible drops."""
+    for argument in map(str, context.CLIARGS.get("extra_vars") or ()):
+        words = [] if argument.startswith(("@", "{", "[")) else split_args(argument)
+        for word, following in zip(words, words[1:]):
+            if word.startswith("lifeboat_") and following.strip() and "=" not in following:
+                return str(word.partition("=")[0])
+    return None
 
 
 def repeated_options() -> list[str]:

@@ -29,9 +29,12 @@ class Fleet:
         else:
             self.boxes[host] = box = Box(entry["name"], self._image)
             box.run()
-            if condition == "stopped":
+            if "stopped" in condition:
                 docker("kill", box.name)
-            elif condition == "incurable":
+            if condition == "sick":
+                box.sh("touch /dev/shm/sick")
+                entry.update(health={"command": ["test", "!", "-e", "/dev/shm/sick"], "settle": 0}, timeout=1)
+            if "incurable" in condition:
                 entry.update(health={"command": ["false"]}, timeout=1)
 
     def play(self, playbook, *arguments, **variables):
@@ -107,19 +110,29 @@ def test_a_canary_that_rolls_back_inside_the_roles_rescue_halts_the_rollout(flee
 @pytest.mark.parametrize(("budget", "last"), [(0, "deferred"), ("34%", "repaired")])
 def test_only_a_failed_attempt_spends_the_budget(fleet, budget, last):
     fleet.add("dead", "engine-down")
-    for host, condition in {"a": "stopped", "b": "incurable", "c": "stopped"}.items():
+    for host, condition in {"a": "stopped", "b": "incurable", "c": "sick"}.items():
         fleet.add(host, condition)
     assert fleet.play("recover", lifeboat_batches=1, lifeboat_failure_budget=budget) == 2
     assert fleet.each("outcome") == {"dead": "needs_operator", "a": "repaired", "b": "rolled_back", "c": last}
-    assert ("c" in fleet.running) == (last == "repaired")
+    assert fleet.boxes["c"].sh("ls /dev/shm") == ("" if last == "repaired" else "sick")
+
+
+def test_a_halt_holds_back_what_could_repeat_the_failure_and_not_a_mere_start(fleet):
+    conditions = {"a": "sick", "b": "incurable", "c": "sick", "d": "stopped", "e": "stopped-and-incurable"}
+    for host, condition in conditions.items():
+        fleet.add(host, condition)
+    assert fleet.play("recover", lifeboat_batches=[1, 3]) == 2
+    outcomes = {"a": "repaired", "b": "rolled_back", "c": "deferred", "d": "repaired", "e": "needs_operator"}
+    assert fleet.each("outcome") == outcomes
+    assert [action["action"] for action in fleet.host("e")["sandboxes"][0]["actions"]] == ["start"]
 
 
 @rarely
 def test_a_host_whose_last_repair_failed_is_not_the_next_canary(fleet):
     fleet.add("a", "incurable")
-    fleet.add("b", "stopped")
+    fleet.add("b", "sick")
     assert (fleet.play("recover"), fleet.each("outcome")) == (2, {"a": "rolled_back", "b": "deferred"})
-    assert (fleet.play("recover"), fleet.each("outcome")) == (2, {"a": "rolled_back", "b": "repaired"})
+    assert (fleet.play("recover"), fleet.each("outcome")) == (2, {"a": "needs_operator", "b": "repaired"})
 
 
 @rarely
@@ -208,8 +221,8 @@ def test_a_veto_before_the_stop_halts_at_the_canary(fleet):
 
 @rarely
 def test_a_canary_that_passes_its_proof_and_is_sick_right_afterwards_halts_the_rollout(fleet):
-    for host in "ab":
-        fleet.add(host, "stopped")
+    fleet.add("a", "stopped")
+    fleet.add("b", "sick")
     only_once = {"command": ["mkdir", "/asked"], "settle": 0}
     assert fleet.play("recover", lifeboat_options={"health": only_once}) == 2
     assert fleet.each("outcome") == {"a": "needs_operator", "b": "deferred"}

@@ -39,6 +39,11 @@ def step(lifeboat, old):
     return call
 
 
+@pytest.fixture(scope="module")
+def newer_image(client, image_tag):
+    return build_image(client, image_tag("newer"), files={"/etc/motd": "A newer image.\n"})
+
+
 def is_whole(box):
     found = inspect(box.name)
     settings = found["State"]["Status"], found["HostConfig"]["RestartPolicy"]["Name"]
@@ -204,10 +209,10 @@ def test_a_log_that_cannot_be_read_does_not_hold_up_the_rollback(lifeboat, box):
     assert "could not keep the replacement's log" in json.dumps(result["warnings"])
 
 
-def test_rollback_leaves_a_volume_that_another_container_uses(lifeboat, box):
+def test_rollback_leaves_a_volume_that_another_container_uses(lifeboat, box, newer_image):
     old = box.run("--volume", f"{box.name}-db:/db")
     peer = docker("run", "--detach", "--name", f"{box.name}-peer", "--volume", f"{box.name}-db:/db", box.image, *IDLE)
-    lifeboat.ok("sandbox_recreate", container_id=old, state="proven", health=AT_ONCE)
+    lifeboat.ok("sandbox_recreate", container_id=old, state="proven", image=newer_image, health=AT_ONCE)
     shell(peer, "echo theirs > /db/peer")
     assert "/db changed" in lifeboat.ok("sandbox_recreate", container_id=old, state="rolled_back").warned
     assert box.sh("cat /db/peer") == "theirs"
@@ -392,13 +397,15 @@ def test_a_rollback_takes_the_replacement_as_it_finds_it(lifeboat, step, box, de
     assert lifeboat.ok("sandbox_backup_info")["backups"][0]["outside_changes"]
 
 
-def test_a_rollback_puts_back_a_volume_that_is_not_among_the_paths(lifeboat, box):
+@pytest.mark.parametrize(("is_upgrade", "kept"), [(True, "schema-1"), (False, "schema-2")])
+def test_a_rollback_rewinds_the_state_only_if_the_image_changed(lifeboat, box, newer_image, is_upgrade, kept):
     old = box.run("--volume", f"{box.name}-db:/db")
-    box.sh("echo schema-1 > /db/data")
-    lifeboat.ok("sandbox_recreate", container_id=old, state="proven", paths=["/sandbox"], health=AT_ONCE)
-    box.sh("echo schema-2 > /db/data")
-    lifeboat.ok("sandbox_recreate", container_id=old, state="rolled_back")
-    assert (box.id, box.sh("cat /db/data")) == (old, "schema-1")
+    box.sh("echo schema-1 | tee /db/data /sandbox/data")
+    options = {"container_id": old, "image": newer_image if is_upgrade else None, "health": AT_ONCE}
+    lifeboat.ok("sandbox_recreate", state="proven", paths=["/sandbox"], **options)
+    box.sh("echo schema-2 | tee /db/data /sandbox/data")
+    lifeboat.ok("sandbox_recreate", state="rolled_back", **options)
+    assert (box.id, box.sh("cat /db/data /sandbox/data").split()) == (old, [kept] * 2)
 
 
 def test_an_id_that_was_used_for_another_container_is_refused(step, box):

@@ -26,3 +26,19 @@ def test_a_time_with_no_backup_is_told_what_times_there_are(lifeboat, box):
     made = lifeboat.ok("sandbox_backup")["backup"]["created"]
     hint = lifeboat.fails("backup-not-found", "sandbox_restore", container_id=pin, before="3d")["error"]["hint"]
     assert f"oldest is from {made}" in hint
+
+
+@pytest.mark.parametrize(
+    ("playbook", "setting"), [("recover", "lifeboat_names={}, b"), ("restore", "lifeboat_before=2026-12-30 23:59")]
+)
+def test_a_value_that_ansible_cuts_at_a_blank_is_refused(lifeboat, box, playbook, setting):
+    docker("kill", box.run())
+    name = lifeboat.options.pop("name")
+    run = lifeboat.playbook(playbook, "-e", f"lifeboat_names={name}", "-e", setting.format(name))
+    assert (run.returncode, f"{setting.partition('=')[0]}=... has a blank" in run.stdout) == (2, True), run.stdout
+    assert not inspect(name)["State"]["Running"]
+
+
+def test_the_report_does_not_take_every_host_for_a_pattern_that_is_undefined(lifeboat):
+    run = lifeboat.playbook("report", lifeboat_hosts="{{ no_such_variable }}")
+    assert (run.returncode != 0, "no_such_variable" in run.stdout) == (True, True), run.stdout

@@ -18,6 +18,7 @@ _DEFAULTS = {
 }
 # For work that stops nothing.
 _ALL_AT_ONCE = {**dict.fromkeys(_DEFAULTS, "100%"), "lifeboat_canaries": 0}
+_STARTS = ("start", "start-forward", "start-gateway")
 VARIABLES = tuple(_DEFAULTS)
 
 
@@ -71,6 +72,13 @@ def reason_to_halt(rules: Rules, failed: Sequence[str], *, last_was_canary: bool
         named = ", ".join(failed[:5]) + (" and others" if len(failed) > 5 else "")
         return f"the work failed on {named}, which is over lifeboat_failure_budget ({rules.budget})"
     return None
+
+
+def goes_on_after_halt(host: Host, goal: str, failed: Sequence[Host]) -> bool:
+    """Tell whether a host needs no more than to be started, which cannot repeat what went wrong elsewhere."""
+    done = {action["action"] for each in failed for sandbox in each.sandboxes.values() for action in sandbox["actions"]}
+    harmless = {*_STARTS, *({"revive"} - done)}
+    return goal in ("recover", "start") and all(set(host.sandboxes[key]["plan"]) <= harmless for key in host.due)
 
 
 def stages(rules: Rules, passed: int, waiting: Sequence[str], stations: Sequence[str]) -> dict[str, list[str]]:

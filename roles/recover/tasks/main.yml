@@ -15,8 +15,11 @@
     - name: Recover the sandboxes
       lifeboat.recovery.sandbox_recover:
         allow_recreate: >-
-          {{ lifeboat_allow_recreate | bool and __lifeboat_target.sandbox_recover.allow_recreate | default(true) }}
-        allow_rebuild: "{{ __lifeboat_target.sandbox_recover.allow_rebuild | default(lifeboat_allow_rebuild) }}"
+          {{ lifeboat_allow_recreate | bool and not __lifeboat_is_halted | default(false) | bool
+             and __lifeboat_target.sandbox_recover.allow_recreate | default(true) }}
+        allow_rebuild: >-
+          {{ not __lifeboat_is_halted | default(false) | bool
+             and __lifeboat_target.sandbox_recover.allow_rebuild | default(lifeboat_allow_rebuild) }}
       module_defaults:
         lifeboat.recovery.sandbox_recover: "{{ __lifeboat_target.sandbox_recover }}"
       become: "{{ true if __lifeboat_target.user else omit }}"

@@ -11,7 +11,9 @@ import socket
 import sqlite3
 
 # No run relies on these, or fails for want of them, so a fault at one of their writes would tell nothing new.
-LOGBOOK = re.compile(r"/(audit(\.1)?\.jsonl|progress\.json|repairs\.json|\.repairs\.json\.draft|rolled-back\.log)$")
+LOGBOOK = re.compile(
+    r"/(audit(\.1)?\.jsonl|progress\.json|repairs\.json|\.repairs\.json\.draft|rolled-back\.log|failed-recreate)$"
+)
 GATEWAY_DATABASE = "DATABASE"
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT
 _FUNCTIONS = {

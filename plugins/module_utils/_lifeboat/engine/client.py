@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import io
+import os
+import signal
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 from ..core.errors import Code, Failure
 from ..core.metered import Meter
 from ..core.retry import attempts, wait_until
+from ..host import processes
 from .connection import Connection, translated
 from .container import PAUSED, STOPPED, Container
 from .exec_stream import ROOT_ENV, Stdout, both_streams, read_output
@@ -20,6 +23,9 @@ from .exec_stream import ROOT_ENV, Stdout, both_streams, read_output
 SILENT_WORK_SECONDS = 3600.0
 # From this API version on, a container can be created on several networks, each with a MAC address of its own.
 PER_NETWORK_SETTINGS = (1, 44)
+# The reason of the failure of a command that gave no answer, while the engine did.
+TIMED_OUT = "command-timed-out"
+_USUAL_GRACE_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,14 @@ class Output:
     status: int
     stdout: str
     stderr: str
+
+
+def _handles_stop_signal(container: Container) -> bool:
+    """Tell whether waiting is of any use. The first process of a container ignores what it does not handle."""
+    pid, name = container.raw["State"].get("Pid") or 0, str(container.config.get("StopSignal") or "TERM").upper()
+    number = int(name) if name.isdigit() else getattr(signal, f"SIG{name.removeprefix('SIG')}", None)
+    # In doubt it does: an engine in a virtual machine has processes that this host cannot see.
+    return not (number and processes.is_in_container(pid, container.id)) or processes.would_handle(pid, number)
 
 
 class Engine:
@@ -174,17 +188,27 @@ class Engine:
         with self.changing(), translated(f"pause container {container_id}"):
             self._api.pause(container_id)
 
-    def stop(self, container_id: str) -> None:
-        container = self.get(container_id)
-        if container.run_state == STOPPED:
-            return
-        grace = container.config.get("StopTimeout") or 10
-        seconds = grace + self.connection.stall_timeout if grace > 0 else SILENT_WORK_SECONDS
-        with self.changing(), translated(f"stop container {container_id}"):
+    def stop(self, container_id: str, patience: float = 0) -> None:
+        """Stop a container. One that handles the signal has `patience` seconds to end, unless it sets its own limit."""
+        if (container := self.get(container_id)).run_state != STOPPED:
+            self._end_run(container, "stop", patience)
+
+    def restart(self, container_id: str, patience: float) -> None:
+        self._end_run(self.get(container_id), "restart", patience)
+
+    def _end_run(self, container: Container, verb: str, patience: float) -> None:
+        with self.changing(), translated(f"{verb} container {container.id}"):
             if container.run_state == PAUSED:
                 # A frozen process cannot shut down cleanly.
-                self._api.unpause(container_id)
-            self.connection.request("POST", f"/containers/{container_id}/stop", seconds=seconds)
+                self._api.unpause(container.id)
+            grace, params = container.config.get("StopTimeout"), {}
+            # Podman shows its default as if it had been chosen.
+            is_chosen = grace is not None and not (self.is_podman and grace == _USUAL_GRACE_SECONDS)
+            if not is_chosen and patience > _USUAL_GRACE_SECONDS and _handles_stop_signal(container):
+                grace = params["t"] = int(patience)
+            grace = grace or _USUAL_GRACE_SECONDS
+            seconds = grace + self.connection.stall_timeout if grace > 0 else SILENT_WORK_SECONDS
+            self.connection.request("POST", f"/containers/{container.id}/{verb}", params=params, seconds=seconds)
 
     def remove(self, container_id: str, *, anonymous_volumes: bool = False) -> None:
         """Never forced. Returns once the ID is really gone, also when an earlier run began the removal."""
@@ -204,9 +228,20 @@ class Engine:
     def run(
         self, container_id: str, argv: list[str], *, seconds: float, user: str = "", env: list[str] | None = None
     ) -> Output:
-        doing = f"run a command in container {container_id}"
+        """Run a command to its end. One that takes longer than `seconds` is killed."""
+        doing, began = f"run a command in container {container_id}", time.monotonic()
         with translated(doing):
             exec_id = self._api.exec_create(container_id, argv, user=user, environment=env)["Id"]
+        try:
+            return self._follow(exec_id, doing, seconds)
+        except Failure as failure:
+            if time.monotonic() - began >= seconds and (pid := self._running_pid(exec_id)) is not None:
+                self._kill_command(container_id, pid)
+                failure.reason = TIMED_OUT
+            raise
+
+    def _follow(self, exec_id: str, doing: str, seconds: float) -> Output:
+        with translated(doing):
             reply = self.connection.request("POST", f"/exec/{exec_id}/start", json={}, stream=True, seconds=seconds)
         with self.connection.body(reply, doing, 1 << 16) as body:
             stdout, stderr = read_output(body, doing, seconds)
@@ -215,6 +250,28 @@ class Engine:
                 if not (ended := self._api.exec_inspect(exec_id))["Running"]:
                     return Output(ended["ExitCode"], stdout, stderr)
         raise Failure(Code.ENGINE_UNREACHABLE, f"cannot {doing}: it did not end in {seconds:g} s")
+
+    def _running_pid(self, exec_id: str) -> int | None:
+        with suppress(Failure), translated("look at a command"):
+            found = self._api.exec_inspect(exec_id)
+            return int(found.get("Pid") or 0) if found["Running"] else None
+        return None
+
+    def _kill_command(self, container_id: str, pid: int) -> None:
+        """End a command and its children. The engine has no call for that, and only root may signal any process."""
+        family = processes.with_descendants(pid) if processes.is_in_container(pid, container_id) else []
+        beyond_us = []
+        for member in family:
+            try:
+                os.kill(member, signal.SIGKILL)
+            except PermissionError:
+                beyond_us += processes.status(member).get("NSpid", "").split()[-1:]
+            except ProcessLookupError:
+                continue
+        if beyond_us:
+            with suppress(Failure), translated("end a command"):
+                argv = ["sh", "-c", 'kill -KILL "$@"', "sh", *beyond_us]
+                self._api.exec_start(self._api.exec_create(container_id, argv)["Id"], detach=True)
 
     @contextmanager
     def output_as_root(self, container_id: str, argv: list[str]) -> Iterator[io.BufferedReader]:

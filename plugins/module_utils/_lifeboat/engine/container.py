@@ -24,6 +24,13 @@ def full_id(text: str) -> str:
     return container_id
 
 
+def _seconds_since_1970(text: str) -> float:
+    """Read a time of the engine's. The one that stands for never is 0."""
+    if found := re.fullmatch(r"([1-9][^.]{18})(\.[0-9]+)?(Z|[+-][0-9:]{5})", text):
+        return datetime.strptime(found[1] + found[3], "%Y-%m-%dT%H:%M:%S%z").timestamp() + float(found[2] or 0)
+    return 0
+
+
 @dataclass(frozen=True, repr=False)
 class Container:
     raw: dict[str, Any]
@@ -104,12 +111,12 @@ class Container:
         return str(self.raw["State"]["StartedAt"])
 
     @property
+    def started_time(self) -> float:
+        return _seconds_since_1970(self.started_at)
+
+    @property
     def finished_at(self) -> float:
-        """Return when its last run ended, in seconds since 1970. It is 0 if none has."""
-        found = re.fullmatch(r"([1-9][^.]{18})(\.[0-9]+)?(Z|[+-][0-9:]{5})", str(self.raw["State"].get("FinishedAt")))
-        if found is None:
-            return 0
-        return datetime.strptime(found[1] + found[3], "%Y-%m-%dT%H:%M:%S%z").timestamp() + float(found[2] or 0)
+        return _seconds_since_1970(str(self.raw["State"].get("FinishedAt")))
 
     @property
     def has_exited_well(self) -> bool:

@@ -14,6 +14,7 @@ from ..core.errors import host_io
 from ..core.retry import wait_until
 
 _GRACE_SECONDS = 2.0
+_INITS = ("docker-init", "tini", "dumb-init", "catatonit", "podman-init")
 
 
 def boot_id() -> str:
@@ -66,6 +67,36 @@ def program_name(pid: int) -> str:
 
 def is_in_container(pid: int, container_id: str) -> bool:
     return container_id in _read(pid, "cgroup")
+
+
+def service_of(pid: int) -> str | None:
+    """Return the systemd service that a process belongs to."""
+    groups = _read(pid, "cgroup").splitlines()
+    # The unified hierarchy comes last, and is systemd's own only if there is no named one.
+    own = next((group for group in groups if ":name=systemd:" in group), groups[-1] if groups else "")
+    return own.rpartition("/")[2] if own.endswith(".service") else None
+
+
+def status(pid: int) -> dict[str, str]:
+    pairs = (line.partition(":") for line in _read(pid, "status").splitlines())
+    return {name: value.strip() for name, _separator, value in pairs}
+
+
+def would_handle(pid: int, number: int) -> bool:
+    """Tell whether a process would act on a signal now, by a handler or by waiting for it."""
+    found = status(pid)
+    masks = int(found.get("SigCgt", "0"), 16) | int(found.get("SigBlk", "0"), 16)
+    # While a process waits for a signal, the kernel shows it as not blocked.
+    is_waiting_for_one = "sigtimedwait" in _read(pid, "wchan") or program_name(pid) in _INITS
+    return not found.get("State", "T").startswith("T") and bool(masks >> (number - 1) & 1 or is_waiting_for_one)
+
+
+def with_descendants(pid: int) -> list[int]:
+    parents = {each: status(each).get("PPid") for each in all_pids()}
+    family = [pid]
+    for member in family:
+        family += [child for child, parent in parents.items() if parent == str(member)]
+    return family
 
 
 def start_ticks(pid: int) -> str | None:

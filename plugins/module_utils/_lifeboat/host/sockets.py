@@ -54,9 +54,9 @@ def reachable_address(bind: str) -> str:
 class _Head(io.RawIOBase):
     """A socket for http.client, which by itself reads interim replies for ever, and waits anew for each byte."""
 
-    def __init__(self, connection: socket.socket, subject: str) -> None:
+    def __init__(self, connection: socket.socket, subject: str, seconds: float) -> None:
         self._connection, self._subject = connection, subject
-        self._left, self._deadline = bounded.HTTP_HEAD_BYTES, time.monotonic() + _ANSWER_SECONDS
+        self._left, self._deadline = bounded.HTTP_HEAD_BYTES, time.monotonic() + seconds
 
     def makefile(self, _mode: str) -> io.BufferedReader:
         return io.BufferedReader(self)
@@ -73,12 +73,12 @@ class _Head(io.RawIOBase):
         return count
 
 
-def http_status(address: str, port: int, path: str) -> int | None:
+def http_status(address: str, port: int, path: str, seconds: float = _ANSWER_SECONDS) -> int | None:
     """None when the connection is refused or dropped. Raises socket.timeout when nothing is said."""
-    with closing(http.client.HTTPConnection(address, port, timeout=_ANSWER_SECONDS)) as connection:
+    with closing(http.client.HTTPConnection(address, port, timeout=seconds)) as connection:
         try:
             connection.request("GET", path)
-            head: Any = _Head(connection.sock, f"the head of the reply from {address}:{port}")
+            head: Any = _Head(connection.sock, f"the head of the reply from {address}:{port}", seconds)
             response = http.client.HTTPResponse(head)
             response.begin()
             return response.status
@@ -86,6 +86,13 @@ def http_status(address: str, port: int, path: str) -> int | None:
             raise
         except (OSError, http.client.HTTPException):
             return None
+
+
+def is_reachable(address: str, port: int) -> bool:
+    """Tell whether a connection is made. The kernel accepts it for a program that is frozen, too."""
+    with suppress(OSError), socket.create_connection((address, port), timeout=_HANG_UP_SECONDS):
+        return True
+    return False
 
 
 def keeps_connection(address: str, port: int) -> bool:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ..core.concealed import quoted
 from ..core.errors import Code, Failure
-from . import account, commands
+from . import account, commands, processes
 
 _CALL_SECONDS = 15.0
 
@@ -89,13 +89,7 @@ def enable_linger(user: str) -> bool:
 
 def is_in_service() -> bool:
     """When a service ends, systemd kills all that it began, in whatever process session."""
-    try:
-        groups = Path("/proc/self/cgroup").read_text().splitlines()
-    except OSError:
-        return False
-    # The unified hierarchy comes last, and is systemd's own only if there is no named one.
-    own = next((group for group in groups if ":name=systemd:" in group), groups[-1] if groups else "")
-    return own.endswith(".service")
+    return processes.service_of(os.getpid()) is not None
 
 
 def own_scope(name: str) -> list[str] | None:

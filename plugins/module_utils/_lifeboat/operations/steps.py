@@ -8,7 +8,7 @@ from typing import Any
 
 from ..core.errors import Code, Failure
 from ..host.lock import Lease
-from ..recovery import settling
+from ..recovery import settling, stop_guard
 from ..recovery.journal import Transaction
 from ..recovery.sandbox import Sandbox
 
@@ -41,6 +41,8 @@ def driving(sandbox: Sandbox, tx: Transaction) -> Iterator[None]:
     finally:
         sandbox.report.results["transaction"] = tx.describe()
     if sandbox.journal.transaction is tx:
+        if tx.backup_id:
+            stop_guard.release(sandbox, tx.old_id)
         tx.lease = Lease.lasting(tx.lease_seconds)
         sandbox.record()
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from ..core.errors import Failure
-from ..recovery import backoff, forwarding
+from ..recovery import backoff, ladder
 from ..recovery.diagnosis import Diagnosis
 from ..recovery.discovery import Host
 from ..recovery.sandbox import Sandbox
@@ -40,7 +40,7 @@ def _keep_house(sandbox: Sandbox, found: Diagnosis) -> None:
         backoff.note_sound(sandbox)
         # The diagnosis was made without the lock.
         if sandbox.journal == seen:
-            forwarding.remember(sandbox, found.forwards)
+            ladder.note_what_is_sound(sandbox, found)
 
 
 def _due(sandbox: dict[str, Any], goal: str, *, force: bool) -> list[str]:

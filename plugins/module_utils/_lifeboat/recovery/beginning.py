@@ -11,6 +11,7 @@ from . import (
     dead_ends,
     gpu_supply,
     gpus,
+    health,
     preflight,
     revive,
     run_state,
@@ -42,10 +43,13 @@ def begin(
         staging.require_declared(sandbox)
     files = preflight.check_restartable(sandbox, old)
     preflight.check_replaceable(sandbox, old)
+    if edits.image_id == old.image_id:
+        health.check_can_be_proven(sandbox, old)
     if run_state_after == RUNNING or old.run_state != STOPPED:
         gpu_supply.check_available(sandbox, old)
     shielding.drifted(sandbox, old.id)
-    scope = preflight.scope_for_replacing(sandbox)
+    is_repair = run_state_after is not None
+    scope = preflight.scope_for_replacing(sandbox, is_repair=is_repair and edits.image_id == old.image_id)
     layout = Layout(files, scope)
     space.check(sandbox, sandbox.store(), layout, for_recreate=True)
     saving.foresee_gaps(sandbox, layout)
@@ -53,6 +57,9 @@ def begin(
         dead_ends.check_way_back(sandbox, old)
     usable_gpus = gpus.usable(sandbox, old)
     before = run_state.note(sandbox, old)
+    if sandbox.owner.gateway() is None:
+        # Even one that had crashed, since a rollback must leave it as it was.
+        before.run_state = old.run_state
     before.forwards.update(forwards or {})
     run_state.save_doomed_agent(sandbox, old, sandbox.scope)
     if run_state_after is None and not sandbox.owner.can_stop() and sandbox.act("start", "reach a phase that stops"):

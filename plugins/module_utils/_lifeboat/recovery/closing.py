@@ -8,7 +8,9 @@ from . import (
     ending,
     forwarding,
     health,
+    neighbours,
     run_state,
+    stop_guard,
 )
 from .journal import COMMITTED, Transaction
 from .sandbox import Sandbox
@@ -26,6 +28,8 @@ def close(sandbox: Sandbox, tx: Transaction, to_model: bool) -> None:
         if tx.run_state_after == RUNNING:
             # Only the open transaction knows of these.
             forwarding.put_back_others(sandbox, new_id, tx.before.forwards)
+            neighbours.restart_dependents(sandbox, new_id)
+        stop_guard.release(sandbox, tx.old_id)
         ending.end(sandbox, tx, COMMITTED)
     if tx.run_state_after == RUNNING:
         forwarding.open_up(sandbox, new_id, tx.before.forwards, all_down=sandbox.report.check_mode, to_model=to_model)

@@ -12,7 +12,7 @@ from ..core.errors import Code, Failure, Transient
 from ..engine.container import STOPPED, Container
 from ..openshell.containers import is_keepalive
 from ..openshell.forwards import Forward
-from . import agent, dead_ends, forwarding, gateway_repair, health, revive, run_state, shielding
+from . import agent, dead_ends, failed_recreate, forwarding, gateway_repair, health, revive, run_state, shielding, twins
 from .forwarding import START_FORWARD
 from .owner import IN_ONE_CALL, IN_STEPS
 from .sandbox import Sandbox
@@ -83,6 +83,8 @@ def diagnose(sandbox: Sandbox, *, is_first: bool = False) -> Diagnosis:
     found.passed("engine", f"{endpoint}, version {engine.version}", endpoint=endpoint, version=engine.version)
     with found.noting_failure(), sandbox.owner.glancing() if is_first else nullcontext():
         _look(sandbox, found)
+    if found.plan and found.container and not sandbox.identity.sandbox_id and not found.stopped_on_purpose:
+        _look_for_other_masters(sandbox, found.container, found)
     if found.barrier:
         found.plan = []
     return found
@@ -129,6 +131,15 @@ def _look(sandbox: Sandbox, found: Diagnosis) -> None:
     elif sandbox.owner.gateway():
         found.plan = amend
         _look_at_access(sandbox, container, found)
+
+
+def _look_for_other_masters(sandbox: Sandbox, container: Container, found: Diagnosis) -> None:
+    """Bar the repair of a plain container that another user's recreate, or a manager, is in charge of."""
+    try:
+        twins.check_no_foreign_transaction(sandbox.engine, sandbox.name)
+        sandbox.owner.check_can_start(container)
+    except Failure as barrier:
+        found.fault = found.barrier = barrier
 
 
 def _look_at_gateway(sandbox: Sandbox, found: Diagnosis) -> bool:
@@ -231,7 +242,7 @@ def starts_only_if_recreated(sandbox: Sandbox, container: Container) -> bool:
 
 
 def _recreate_plan(sandbox: Sandbox, forwards: list[str]) -> list[str]:
-    if not sandbox.options.allow_recreate:
+    if not sandbox.options.allow_recreate or failed_recreate.would_repeat(sandbox, sandbox.container()):
         return []
     allowed = (IN_STEPS, IN_ONE_CALL) if sandbox.options.allow_rebuild else (IN_STEPS,)
     return [RECREATE, *forwards] if revive.recreation(sandbox) in allowed else [SAVE]

@@ -6,12 +6,16 @@ import time
 
 from ..core.errors import Code, Failure, Transient
 from ..core.retry import Policy, attempts, retry
+from ..engine import healthcheck
+from ..engine.client import TIMED_OUT, Output
 from ..engine.container import STOPPED, Container
 from ..nemoclaw import control, profiles
-from . import agent
+from . import agent, neighbours
 from .options import Health
+from .owner import PROBE_SECONDS
 from .sandbox import Sandbox
 
+CANNOT_RUN = "check-cannot-run"
 _DEFAULT_SETTLE_SECONDS = 5.0
 _WHILE_INCONCLUSIVE = Policy(0.5, 3.0, kinds=frozenset({Transient.BUSY, Transient.NO_ANSWER}))
 _AGENT_CODES = (Code.AGENT_UNHEALTHY, Code.AGENT_SUPERVISOR_ABSENT, Code.AGENT_REFUSED, Code.AGENT_HEALTH_UNKNOWN)
@@ -26,30 +30,32 @@ def probe(sandbox: Sandbox, container: Container, health: Health) -> Failure | N
     except Failure as failure:
         if failure.code is Code.CONTAINER_IDENTITY_CHANGED:
             raise
+        if failure.reason == TIMED_OUT and sandbox.owner.gateway() is None:
+            return Failure(Code.AGENT_UNHEALTHY, "its health check gave no answer in time", reason="silent")
         return failure if failure.code in _AGENT_CODES else Failure(Code.AGENT_HEALTH_UNKNOWN, failure.message)
     return None
 
 
 def _ask(sandbox: Sandbox, container: Container, health: Health) -> None:
     # A check's output is never quoted: it can hold anything.
-    problem = None
+    problem, seconds = None, health.timeout or PROBE_SECONDS
     if health.lacks_credential:
         health = _given_again(sandbox)
-    if health.command:
-        if (status := sandbox.owner.run(container.id, health.command).status) != 0:
+    if sandbox.owner.gateway() is None and (left_by := neighbours.is_cut_off(sandbox.engine, container)):
+        problem = f"it shares a namespace with {left_by.name}, which has stopped since this container started"
+    elif health.command:
+        if status := _status_of("health.command", sandbox.owner.run(container.id, health.command, seconds)):
             problem = f"health.command exited with status {status}"
     elif health.http:
-        answer = sandbox.owner.http_status(container, health.http["port"], health.http["path"])
+        answer = sandbox.owner.http_status(container, health.http["port"], health.http["path"], seconds)
         if answer not in health.http["status"]:
             problem = f"port {health.http['port']} " + (
                 f"answered with status {answer}" if answer else "did not answer"
             )
     elif sandbox.agent:
         agent.ask(sandbox, container, sandbox.agent)
-    elif container.engine_health == "starting":
-        raise Failure(Code.AGENT_HEALTH_UNKNOWN, "the container's health check has not passed yet")
-    elif container.engine_health not in (None, "healthy"):
-        problem = f"the container's health check says {container.engine_health}"
+    else:
+        problem = _by_own_check(sandbox, container)
     if problem and agent.has_helper(sandbox, container.id):
         # The helper can tell why, and the cause chooses the repair.
         supervisor = probe(sandbox, container, Health())
@@ -57,6 +63,38 @@ def _ask(sandbox: Sandbox, container: Container, health: Health) -> None:
             raise supervisor
     if problem:
         raise Failure(Code.AGENT_UNHEALTHY, problem)
+
+
+def _by_own_check(sandbox: Sandbox, container: Container) -> str | None:
+    """Return what the container's HEALTHCHECK finds wrong. It is run anew, since the engine may not for minutes."""
+    if container.engine_health in (None, "healthy"):
+        return None
+    if check := healthcheck.of(container):
+        try:
+            output = sandbox.engine.run(container.id, check.command, seconds=check.seconds)
+            if not _status_of("the container's health check", output):
+                return None
+        except Failure as failure:
+            if failure.reason != TIMED_OUT:
+                raise
+    if container.engine_health == "starting":
+        raise Failure(Code.AGENT_HEALTH_UNKNOWN, "the container's health check has not passed yet")
+    return f"the container's health check says {container.engine_health}"
+
+
+def _status_of(check: str, output: Output) -> int:
+    if healthcheck.could_not_run(output):
+        message = f"{check} cannot run, since it calls a program that the container lacks or cannot start"
+        raise Failure(Code.AGENT_HEALTH_UNKNOWN, message, hint="Correct the check, or set `health`.", reason=CANNOT_RUN)
+    return output.status
+
+
+def check_can_be_proven(sandbox: Sandbox, container: Container) -> None:
+    """Refuse to replace a running container by one of the same image, if its check cannot run there."""
+    has_command = sandbox.health.command or container.engine_health not in (None, "healthy")
+    fault = probe(sandbox, container, sandbox.health) if has_command else None
+    if fault and fault.reason == CANNOT_RUN:
+        raise fault
 
 
 def _given_again(sandbox: Sandbox) -> Health:

@@ -4,25 +4,30 @@ from __future__ import annotations
 
 import time
 from contextlib import suppress
-from datetime import datetime, timezone
+from dataclasses import replace
 
 from ..core.errors import Code, Failure
 from ..engine.container import RUNNING, STOPPED, Container
-from ..openshell.containers import is_keepalive
+from ..openshell.containers import is_keepalive, is_managed
+from ..state.manifest import Identity
 from . import (
     agent,
     beginning,
     dead_ends,
+    failed_recreate,
     forwarding,
     gateway_repair,
     gpu_supply,
     health,
+    neighbours,
     outage,
     preflight,
+    run_state,
     saving,
     settling,
     shielding,
     space,
+    stop_guard,
     transaction,
 )
 from .backoff import Brake
@@ -36,14 +41,16 @@ from .diagnosis import (
     starts_without_agent,
 )
 from .journal import COMMITTED, RESTORED
+from .owner import Owner
 from .sandbox import Sandbox
 
 # Absence is asked about twice, this far apart, so that an agent in the middle of its launch is not missed.
 _SECOND_LOOK_SECONDS = 1.0
+_FINISHED = "finished"
 
 
 def repair(sandbox: Sandbox, *, wake: bool, brake: Brake | None = None) -> bool:
-    """Whether it is stopped on purpose, and so left alone. With `wake` it never is."""
+    """Repair a sandbox, and return whether it is rightly stopped. With `wake`, only a job that then finishes is."""
     sandbox.clear_remains()
     if brake and brake.is_on and not sandbox.journal.is_unsettled:
         brake.check(diagnose(sandbox))
@@ -51,7 +58,7 @@ def repair(sandbox: Sandbox, *, wake: bool, brake: Brake | None = None) -> bool:
         return False
     found = None if sandbox.journal.is_unsettled else diagnose(sandbox, is_first=not sandbox.report.actions)
     if found and (found.healthy or (found.stopped_on_purpose and not wake)):
-        forwarding.remember(sandbox, found.forwards)
+        note_what_is_sound(sandbox, found)
         return not found.healthy
     if found and found.barrier:
         raise found.barrier
@@ -65,8 +72,65 @@ def repair(sandbox: Sandbox, *, wake: bool, brake: Brake | None = None) -> bool:
         return True
     if brake:
         brake.check(found)
-    _climb(sandbox, found, {})
+    if found.container and found.plan and _start_dependencies(sandbox, found.container, {sandbox.name}):
+        found = diagnose(sandbox)
+    try:
+        _climb(sandbox, found, {})
+    except Failure as failure:
+        if failure.reason != _FINISHED:
+            raise
+        return True
+    failed_recreate.forget(sandbox)
     return False
+
+
+def note_what_is_sound(sandbox: Sandbox, found: Diagnosis) -> None:
+    """Keep what later runs must know of a sandbox that needs no repair."""
+    forwarding.remember(sandbox, found.forwards)
+    if found.healthy:
+        failed_recreate.forget(sandbox)
+    elif found.container:
+        run_state.remember_if_finished(sandbox, found.container)
+
+
+def _start_dependencies(sandbox: Sandbox, container: Container, seen: set[str]) -> bool:
+    """Bring up what a plain container needs, with no recreate, and return whether any of that was needed."""
+    before = len(sandbox.report.actions)
+    for needed in [] if sandbox.identity.sandbox_id else neighbours.dependencies(sandbox.engine, container):
+        if needed.name in seen or is_managed(needed.labels):
+            continue
+        other = _sandbox_of(needed, sandbox)
+        try:
+            other.load()
+            if diagnose(other).healthy:
+                continue
+            with other.locked():
+                _bring_up(other, seen | {needed.name})
+        except Failure as failure:
+            code = Code.SANDBOX_BUSY if failure.code is Code.SANDBOX_BUSY else Code.DEPENDENCY_DOWN
+            message = f"{sandbox.name} needs {needed.name}, and so is left as it is: {failure.message}"
+            raise Failure(code, message, cause=failure) from failure
+    return len(sandbox.report.actions) > before and not sandbox.report.check_mode
+
+
+def _bring_up(dependency: Sandbox, seen: set[str]) -> None:
+    if not settling.settle(dependency):
+        return
+    found = diagnose(dependency)
+    if found.stopped_on_purpose:
+        raise Failure(Code.CONTAINER_NOT_RUNNING, "it was stopped on purpose, or has finished")
+    if found.barrier:
+        raise found.barrier
+    if found.container and _start_dependencies(dependency, found.container, seen):
+        found = diagnose(dependency)
+    _climb(dependency, found, {})
+
+
+def _sandbox_of(container: Container, beside: Sandbox) -> Sandbox:
+    """Return another plain container's sandbox. The options that describe a workload are not about this one."""
+    options = replace(beside.options, pin=None, paths=None, excludes=None, health=None, allow_recreate=False)
+    owner = Owner(beside.engine, container.name, options.timeout)
+    return Sandbox(Identity(container.name, beside.engine.root), owner, lambda: None, options, beside.report)
 
 
 def _climb(sandbox: Sandbox, found: Diagnosis, forwards: dict[str, str]) -> None:
@@ -75,7 +139,8 @@ def _climb(sandbox: Sandbox, found: Diagnosis, forwards: dict[str, str]) -> None
         return
     container = found.container
     if container is None or not (found.plan or found.may_pass):
-        raise found.fault
+        is_repeat = container is not None and found.sickness and failed_recreate.would_repeat(sandbox, container)
+        raise failed_recreate.refusal(found.fault) if is_repeat else found.fault
     stop = sandbox.journal.stop
     remembered = {**(stop.forwards if stop and not found.is_up else {}), **forwards}
     remembered.update(forwarding.worth_keeping(sandbox))
@@ -123,12 +188,25 @@ def _repair_up_to_recreate(
         _recreate(sandbox, container, remembered)
         return
     fault, restarted = _repair_in_place(sandbox, container, found, remembered)
+    if fault and not sandbox.report.check_mode and not sandbox.identity.sandbox_id:
+        _check_not_finished(sandbox, sandbox.engine.get(container.id), fault)
     if fault and sandbox.options.allow_recreate and _recreate_can_help(sandbox, container, fault):
+        if failed_recreate.would_repeat(sandbox, container):
+            raise failed_recreate.refusal(fault)
         _recreate(sandbox, container, remembered)
     elif fault:
         raise fault
     else:
         forwarding.open_up(sandbox, container.id, remembered, all_down=sandbox.report.check_mode and restarted)
+
+
+def _check_not_finished(sandbox: Sandbox, container: Container, fault: Failure) -> None:
+    """End the climb at a container that exited with status 0, which a new one would do just as well."""
+    if run_state.may_be_job(sandbox, container):
+        run_state.record_stop(sandbox, container, {})
+        raise Failure(fault.code, "it ran to its end", reason=_FINISHED)
+    if container.has_exited_well:
+        raise fault
 
 
 def _repair_in_place(
@@ -177,6 +255,8 @@ def _start(sandbox: Sandbox, container: Container) -> Failure | None:
     if sandbox.act("start", f"container {container.id}"):
         saving.saving_on_failure(sandbox, container.id, lambda: sandbox.owner.start(container.id))
         shielding.restore_access(sandbox, container.id)
+        stop_guard.release(sandbox, container.id)
+        neighbours.restart_dependents(sandbox, container.id)
     elif starts_without_agent(sandbox, container):
         return Failure(Code.AGENT_SUPERVISOR_ABSENT, "a keepalive container starts without its agent")
     return _proof(sandbox, container)
@@ -195,9 +275,8 @@ def _await_boot(sandbox: Sandbox, container: Container, fault: Failure) -> Failu
     """An agent that began less than `timeout` ago may only be slow, and must not be restarted for that."""
     if sandbox.report.check_mode:
         return fault
-    started = datetime.strptime(container.started_at[:19], "%Y-%m-%dT%H:%M:%S").replace(tzinfo=timezone.utc)
     timeout = sandbox.options.timeout
-    left = min(timeout, timeout - (time.time() - started.timestamp()))
+    left = min(timeout, timeout - (time.time() - container.started_time))
     fault_now = health.watch(sandbox, container.id, sandbox.health, seconds=max(left, _SECOND_LOOK_SECONDS), settle=0)
     # One that has only just come up is as unproven as one that we started.
     return fault_now or _proof(sandbox, container)
@@ -228,5 +307,10 @@ def _recreate(sandbox: Sandbox, container: Container, remembered: dict[str, str]
     with space.ONE_COPY_AT_A_TIME:
         tx = beginning.begin(sandbox, sandbox.container(container.id), run_state_after=RUNNING, forwards=remembered)
         transaction.advance(sandbox, tx, RESTORED)
-    with dead_ends.as_way_back(sandbox, tx):
-        transaction.advance(sandbox, tx, COMMITTED, to_model=True)
+    try:
+        with dead_ends.as_way_back(sandbox, tx):
+            transaction.advance(sandbox, tx, COMMITTED, to_model=True)
+    except Failure as failure:
+        if failure.undone and failure.code.layer in ("agent", "phase"):
+            failed_recreate.note(sandbox, container)
+        raise

@@ -164,7 +164,7 @@ class OpenShellOwner(Owner):
         self, container_id: str, argv: list[str], seconds: float, repeat: Policy = _LOST_STATUS, stdin: str = ""
     ) -> Output:
         self.check_pin(container_id)
-        words = ("sandbox", "exec", "-n", self.name, "--no-tty", "--timeout", f"{seconds:.0f}", "--", *argv)
+        words = ("sandbox", "exec", "-n", self.name, "--no-tty", "--timeout", f"{max(1, seconds):.0f}", "--", *argv)
         for _attempt in attempts(repeat):
             output = self._gateway.cli.run(*words, seconds=seconds + 15, stdin=stdin)
             if (output.status, output.stderr.strip()) != (1, ""):
@@ -190,13 +190,13 @@ class OpenShellOwner(Owner):
             raise error_of(output, "run a command")
         return output
 
-    def http_status(self, container: Container, port: int, path: str) -> int | None:
+    def http_status(self, container: Container, port: int, path: str, seconds: float = PROBE_SECONDS) -> int | None:
         # The agent listens in a network namespace of its own, which only OpenShell's exec enters.
         url = f"http://127.0.0.1:{port}{path}"
         if may_hold_credential(path):
             output = self._ask_discreetly(container.id, url)
         else:
-            output = self.run(container.id, ["sh", "-c", _HTTP_STATUS_SCRIPT, "sh", url])
+            output = self.run(container.id, ["sh", "-c", _HTTP_STATUS_SCRIPT, "sh", url], seconds)
         if output.status == 127:
             raise Failure(Code.AGENT_HEALTH_UNKNOWN, "a health check by HTTP needs curl or wget in the sandbox")
         found = re.search(r"HTTP/[\d.]+ ([1-5]\d\d)", output.stdout)

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import Code, Failure
-from ..engine.client import Engine, Output
+from ..engine.client import TIMED_OUT, Engine, Output
 from ..engine.container import Container
 from ..host import sockets
 from ..openshell.forwards import Forwarder
 from ..openshell.gateway import Gateway
+from . import managers
 
 PROBE_SECONDS = 15.0
 # How a sandbox's container can be replaced.
@@ -45,6 +46,7 @@ class Owner:
 
     def check_can_start(self, container: Container) -> None:
         """Refuse a container that its owner would not take back after a stop."""
+        managers.check_unmanaged(container)
 
     def check_pin(self, container_id: str) -> None:
         """Refuse unless what goes by the sandbox's name reaches this container."""
@@ -91,11 +93,11 @@ class Owner:
 
     def stop(self, container_id: str) -> None:
         """Afterwards, containers may be created, renamed and removed."""
-        self.engine.stop(container_id)
+        self.engine.stop(container_id, self.timeout)
 
     def halt(self, container_id: str) -> None:
         """Stop a replacement, however broken. `clear_for_swap` must follow before it is removed."""
-        self.engine.stop(container_id)
+        self.engine.stop(container_id, self.timeout)
 
     def clear_for_swap(self, good_id: str) -> None:
         """Make it safe to create, rename and remove containers, with the help of one that is known to work."""
@@ -117,12 +119,15 @@ class Owner:
         """Unless `once` is set, the command must be safe to repeat."""
         return self.engine.run(container_id, argv, seconds=seconds)
 
-    def http_status(self, container: Container, port: int, path: str) -> int | None:
+    def http_status(self, container: Container, port: int, path: str, seconds: float = PROBE_SECONDS) -> int | None:
         address, port = _route_to(container, port)
         try:
-            return sockets.http_status(address, port, path)
+            return sockets.http_status(address, port, path, seconds)
         except socket.timeout:
-            raise Failure(Code.AGENT_HEALTH_UNKNOWN, f"{address}:{port} did not answer in time") from None
+            message = f"{address}:{port} did not answer in time"
+            # Packets to a container's own address may only be dropped on their way, as under Docker Desktop.
+            was_reached = sockets.is_reachable(address, port)
+            raise Failure(Code.AGENT_HEALTH_UNKNOWN, message, reason=TIMED_OUT if was_reached else "") from None
 
     def forwarder(self) -> Forwarder | None:
         return None

@@ -1,4 +1,8 @@
-"""Save what a replacement that is to be discarded wrote, and put back the volumes that it changed."""
+"""Deal with what a replacement that is to be discarded wrote.
+
+If it ran the original's image and command, its writes are the workload's own and go forward into the original.
+Otherwise they may be a migration that the original cannot read, so they are saved and the volumes are put back.
+"""
 
 from __future__ import annotations
 
@@ -8,10 +12,11 @@ from functools import cache
 from ..core.errors import Code, Failure
 from ..engine.filesystem import LAYER
 from ..state.backup import Backup
+from ..state.item import FOLDER
 from ..state.manifest import SAFETY, Part
 from ..state.restore import Restoration
 from ..state.store import Store
-from . import saving
+from . import saving, stop_guard
 from .journal import Transaction
 from .sandbox import Sandbox
 
@@ -25,17 +30,49 @@ def its_writes(sandbox: Sandbox, tx: Transaction, new_id: str) -> None:
         written = saving.save(
             sandbox, store, new_id, tx.scope, SAFETY, unless_same_as=_last_rescue(store, tx) or backup
         )
-        if written is not backup:
+        is_carried = _goes_forward(tx) and _carry_forward(sandbox, tx, written, backup)
+        if written is not backup and not (
+            is_carried and backup and written.manifest.outside == backup.manifest.outside
+        ):
             saving.hold(sandbox, store, written, "it is what the discarded replacement wrote")
         tx.rescued_run = new.started_at
         sandbox.record()
-    _put_back_mounts(sandbox, tx, backup, lambda: None)
+    if not _goes_forward(tx):
+        _put_back_mounts(sandbox, tx, backup, lambda: None)
+
+
+def _goes_forward(tx: Transaction) -> bool:
+    # A replacement that was given only the declared state would take the rest away from the original.
+    return tx.edits.image_id == tx.old_image_id and not tx.edits.env and not tx.only_declared
+
+
+def _carry_forward(sandbox: Sandbox, tx: Transaction, written: Backup, backup: Backup | None) -> bool:
+    """Give the original the replacement's files, unless it has run meanwhile and has writes of its own."""
+    if not (backup and backup.is_readable) or sandbox.engine.get(tx.old_id).started_at != tx.saved_run:
+        return False
+    if not _state_folders(backup) <= _state_folders(written):
+        # The replacement has moved or removed one, and the original would lose all that it holds.
+        return False
+    try:
+        if written is not backup:
+            saving.fill_layer(sandbox.files(tx.old_id), written)
+    except Failure as refusal:
+        # After any other failure the original may be half written, and the next run must finish it.
+        if refusal.code not in (Code.RESTORE_CONFLICT, Code.LIMIT_EXCEEDED):
+            raise
+        return False
+    return True
+
+
+def _state_folders(backup: Backup) -> set[str]:
+    trees = (part for part in backup.manifest.parts if part.root and part.restored and part.storage == LAYER)
+    return {part.top for part in trees if (item := backup.index(part).get(part.top)) and item.type == FOLDER}
 
 
 def volumes(sandbox: Sandbox, tx: Transaction) -> None:
     """The replacement is gone. Someone else may have removed it, or run it once more just before we did."""
     store, old = sandbox.store(tx.store), sandbox.engine.get(tx.old_id)
-    if (tx.rescued_run and old.started_at != tx.saved_run) or not old.writable_sources:
+    if _goes_forward(tx) or (tx.rescued_run and old.started_at != tx.saved_run) or not old.writable_sources:
         return
 
     @cache
@@ -48,7 +85,8 @@ def volumes(sandbox: Sandbox, tx: Transaction) -> None:
 
 def _last_rescue(store: Store, tx: Transaction) -> Backup | None:
     """A run that was killed may have saved the same writes, and not finished marking them as held."""
-    return next((each for each in store.own() if each.kind == SAFETY and each.manifest.transaction_id == tx.id), None)
+    ours = (each for each in store.own() if each.kind == SAFETY and each.manifest.transaction_id == tx.id)
+    return next((each for each in ours if not stop_guard.is_guard(each)), None)
 
 
 def _put_back_mounts(sandbox: Sandbox, tx: Transaction, backup: Backup | None, save_first: Callable[[], None]) -> None:

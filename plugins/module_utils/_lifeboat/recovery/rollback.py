@@ -9,7 +9,8 @@ from typing import NoReturn
 from ..core.errors import Code, Failure
 from ..core.retry import wait_until
 from ..engine.container import PAUSED, STOPPED, Container
-from . import ending, replacement_log, rescue, revive, run_state
+from ..state.upload import discard_image_reader
+from . import ending, replacement_log, rescue, revive, run_state, stop_guard
 from .journal import BEGUN, ROLLED_BACK, SAVED, Transaction
 from .sandbox import Sandbox
 
@@ -43,6 +44,8 @@ def _undo(sandbox: Sandbox, tx: Transaction, cause: Failure | None) -> None:
     # A full disk must not keep the original down. Until the replacement has run, any journal leads the same way.
     with nullcontext() if new and new.has_run else sandbox.attempting("journal the rollback"):
         sandbox.record()
+    if tx.backup_id:
+        stop_guard.release(sandbox, tx.old_id)
     if was_cut_off and tx.state == BEGUN:
         run_state.outlast_stop(sandbox, tx.old_id, tx.before)
     _set_strangers_aside(sandbox, tx)
@@ -79,6 +82,7 @@ def _discard(sandbox: Sandbox, tx: Transaction, new: Container, cause: Failure |
     if now and now.status != "removing" and now.has_run and now.started_at != tx.rescued_run:
         sandbox.engine.stop(new.id)
         rescue.its_writes(sandbox, tx, new.id)
+    discard_image_reader(sandbox.engine, new.id)
     sandbox.engine.remove(new.id)
 
 

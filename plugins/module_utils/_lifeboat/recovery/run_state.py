@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from ..core.errors import Code, Failure
-from ..engine.container import NO_RESTART, PAUSED, STOPPED, Container
+from ..engine import history
+from ..engine.container import NO_RESTART, PAUSED, RUNNING, STOPPED, Container
 from ..openshell.forwards import SSH
 from ..state.scope import Scope
-from . import forwarding, health, revive, saving, shielding
+from . import forwarding, health, neighbours, revive, saving, shielding, stop_guard
 from .journal import Before, Stop
 from .options import Health
 from .sandbox import Sandbox
@@ -20,7 +21,24 @@ def wanted(sandbox: Sandbox, container: Container) -> str:
     """Return the run state that the sandbox is to have again after an outage."""
     if revive.is_needed(sandbox) and is_stopped_on_purpose(sandbox, container):
         return STOPPED
-    return sandbox.owner.run_state(container)
+    return RUNNING if _has_crashed(sandbox, container) else sandbox.owner.run_state(container)
+
+
+def _has_crashed(sandbox: Sandbox, container: Container) -> bool:
+    """Tell a plain container that failed from one that ended well, or that somebody stopped."""
+    if sandbox.owner.gateway() or container.status != "exited" or container.raw["State"]["ExitCode"] == 0:
+        return False
+    if has_stop_record(sandbox, container):
+        return False
+    ending = history.how_it_ended(sandbox.engine, container)
+    return ending != history.BY_STOP and (ending != history.UNKNOWN or container.raw["State"]["ExitCode"] != 143)
+
+
+def may_be_job(sandbox: Sandbox, container: Container) -> bool:
+    """Tell whether a plain container exited with status 0, and nothing says that it is meant to keep running."""
+    has_check = sandbox.health.command or sandbox.health.http or container.engine_health
+    is_service = has_check or container.restart_policy["Name"] in ("always", "unless-stopped")
+    return sandbox.owner.gateway() is None and container.has_exited_well and not is_service
 
 
 def start(sandbox: Sandbox, container_id: str) -> None:
@@ -37,9 +55,16 @@ def start(sandbox: Sandbox, container_id: str) -> None:
 
 
 def take_down(sandbox: Sandbox, container_id: str) -> None:
+    stop_guard.take(sandbox, container := sandbox.engine.get(container_id))
     # With no restart policy, a restart of the daemon cannot bring it up in the middle of the work.
     sandbox.engine.set_restart_policy(container_id, NO_RESTART)
-    saving.saving_on_failure(sandbox, container_id, lambda: sandbox.owner.stop(container_id))
+    saving.saving_on_failure(sandbox, container_id, lambda: _stop(sandbox, container))
+
+
+def _stop(sandbox: Sandbox, container: Container) -> None:
+    sandbox.owner.stop(container.id)
+    if container.run_state != STOPPED and sandbox.engine.get(container.id).was_killed:
+        sandbox.warn("it did not end on its stop signal in time, and was killed, so its files are as after a crash")
 
 
 def outlast_stop(sandbox: Sandbox, container_id: str, before: Before) -> None:
@@ -48,7 +73,7 @@ def outlast_stop(sandbox: Sandbox, container_id: str, before: Before) -> None:
     # Docker's policy is cleared first, and OpenShell shows a stop in its phase.
     may_be_stopping = container.restart_policy == NO_RESTART or sandbox.engine.is_podman
     if before.run_state != STOPPED and may_be_stopping and sandbox.owner.gateway() is None:
-        sandbox.engine.stop(container_id)
+        sandbox.engine.stop(container_id, sandbox.options.timeout)
 
 
 def reach(sandbox: Sandbox, container_id: str, run_state: str) -> None:
@@ -67,6 +92,8 @@ def give_back(sandbox: Sandbox, container_id: str, before: Before) -> None:
     if before.run_state != STOPPED:
         reach(sandbox, container_id, before.run_state)
         forwarding.Forwarding(sandbox, container_id).put_back(before.forwards)
+        stop_guard.release(sandbox, container_id)
+        neighbours.restart_dependents(sandbox, container_id)
 
 
 def start_is_still_owed(sandbox: Sandbox, container_id: str, obstacle: Failure) -> bool:
@@ -84,7 +111,26 @@ def is_stopped_on_purpose(sandbox: Sandbox, container: Container) -> bool:
         return False
     if has_stop_record(sandbox, container) or sandbox.owner.looks_stopped_on_purpose(container):
         return True
-    return revive.has_finished(sandbox, container) or _was_stopped_by_nemoclaw(sandbox, container)
+    if sandbox.owner.gateway():
+        return revive.has_finished(sandbox, container) or _was_stopped_by_nemoclaw(sandbox, container)
+    # Back-off is set where nobody watches. A person who asks for a repair wants the container running.
+    return _has_finished(sandbox, container) or bool(sandbox.options.backoff and _is_held_down(sandbox, container))
+
+
+def _is_held_down(sandbox: Sandbox, container: Container) -> bool:
+    """Tell whether somebody has stopped a container that its restart policy would have kept running."""
+    has_policy = container.status == "exited" and container.restart_policy != NO_RESTART
+    return has_policy and history.how_it_ended(sandbox.engine, container) in (history.BY_STOP, history.BY_KILL)
+
+
+def _has_finished(sandbox: Sandbox, container: Container) -> bool:
+    return may_be_job(sandbox, container) and history.how_it_ended(sandbox.engine, container) == history.BY_ITSELF
+
+
+def remember_if_finished(sandbox: Sandbox, container: Container) -> None:
+    """Journal that a job has run to its end, since the engine soon forgets that nobody stopped it."""
+    if not has_stop_record(sandbox, container) and _has_finished(sandbox, container):
+        record_stop(sandbox, container, {})
 
 
 def _was_stopped_by_nemoclaw(sandbox: Sandbox, container: Container) -> bool:
@@ -124,8 +170,9 @@ def record_stop(sandbox: Sandbox, container: Container, forwards: dict[str, str]
 def stop_and_record(sandbox: Sandbox, container: Container, *, resume: bool = False) -> None:
     earlier = sandbox.journal.stop if has_stop_record(sandbox, container) else None
     forwards = {**(earlier.forwards if earlier else {}), **forwarding.worth_keeping(sandbox)}
+    stop_guard.take(sandbox, container)
     record_stop(sandbox, container, forwards, resume=resume)
-    sandbox.owner.stop(container.id)
+    _stop(sandbox, container)
     # To stop from some phases, OpenShell needs the container started once more.
     record_stop(sandbox, sandbox.engine.get(container.id), forwards, resume=resume)
 
@@ -147,6 +194,8 @@ def save_doomed_agent(sandbox: Sandbox, container: Container, scope: Scope) -> N
 def check_comes_back(sandbox: Sandbox, container: Container) -> None:
     """Refuse a stop and start that the agent would not survive."""
     shielding.check_stop_can_be_undone(sandbox, container)
+    if sandbox.owner.gateway() is None:
+        neighbours.check_dependents_can_follow(sandbox, container)
     if would_lose_agent(sandbox, container):
         message = f"the agent of {sandbox.name} runs beside a keepalive, and would not come back after a stop"
         raise Failure(Code.KEEPALIVE_WOULD_LOSE_AGENT, message)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..core.errors import Code, Failure
-from . import nemoclaw_rebuild, outage, rebuild, rollback, transaction
+from . import nemoclaw_rebuild, outage, rebuild, rollback, transaction, twins
 from .journal import COMMITTED, PROVEN, RESTORED, Transaction
 from .sandbox import Sandbox
 
@@ -27,6 +27,8 @@ def settle(sandbox: Sandbox) -> bool:
     check_not_leased(sandbox)
     journal = sandbox.journal
     if not journal.is_unsettled:
+        if not sandbox.identity.sandbox_id:
+            twins.check_no_foreign_transaction(sandbox.engine, sandbox.name)
         return True
     if journal.rebuild:
         if sandbox.act("settle", "give up or finish a rebuild that was cut off"):

@@ -1,4 +1,4 @@
-"""Explain a sandbox that has several containers, none of them by a transaction of ours."""
+"""Explain a sandbox that has several containers, none of them by a transaction in our journal."""
 
 from __future__ import annotations
 
@@ -7,10 +7,21 @@ import shlex
 from pathlib import Path
 
 from ..core.errors import Code, Failure
+from ..engine.client import Engine
 from ..engine.container import Container
 from .owner import IN_STEPS, Owner
 
 _PARKED_BY_NEMOCLAW = re.compile(r"-nemoclaw-gpu-backup-\d+$")
+
+
+def check_no_foreign_transaction(engine: Engine, name: str) -> None:
+    """Refuse a plain container in the middle of another user's recreate, which is in that user's journal alone."""
+    ours = re.compile(rf"/{re.escape(name)}-lifeboat-[a-z0-9-]+-(old|new)")
+    listed = (each for summary in engine.summaries(name=[f"{name}-lifeboat-"]) for each in summary["Names"] or ())
+    for twin in filter(ours.fullmatch, listed):
+        message = f"container {twin[1:]} shows that a recreate of {name} is open, and this user's journal has none"
+        hint = "Wait for it, or run the recover playbook as the user who began it. Remove neither container."
+        raise Failure(Code.SANDBOX_BUSY, message, hint=hint, reason="foreign-transaction")
 
 
 def explain(owner: Owner, containers: list[Container], folder: Path) -> Failure:

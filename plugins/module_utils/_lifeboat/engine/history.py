@@ -1,0 +1,37 @@
+"""Tell how a container's last run ended."""
+
+from __future__ import annotations
+
+import json
+import time
+from contextlib import suppress
+
+from ..core.errors import Failure
+from .client import Engine
+from .connection import translated
+from .container import Container
+
+BY_ITSELF, BY_STOP, BY_KILL, UNKNOWN = "by-itself", "by-stop", "by-kill", "unknown"
+
+
+def how_it_ended(engine: Engine, container: Container) -> str:
+    """Return what ended an exited container. Docker keeps its last 256 events, and none from before its own start."""
+    state = container.raw["State"]
+    if engine.is_podman:
+        return BY_STOP if state.get("StoppedByUser") else UNKNOWN
+    if container.restart_policy["Name"] in ("always", "unless-stopped") and not state.get("Error"):
+        # Docker would have started it again after anything else, its own restart too.
+        return BY_STOP
+    if "start" not in (actions := _actions(engine, container)):
+        return UNKNOWN
+    since_start = actions[len(actions) - actions[::-1].index("start") :]
+    return BY_STOP if "stop" in since_start else BY_KILL if "kill" in since_start else BY_ITSELF
+
+
+def _actions(engine: Engine, container: Container) -> list[str]:
+    filters = json.dumps({"container": [container.id], "event": ["start", "kill", "stop"]})
+    with suppress(Failure), translated("read the engine's events"):
+        span = {"since": "1", "until": f"{time.time():.9f}", "filters": filters}
+        lines = engine.connection.request("GET", "/events", params=span).content.splitlines()
+        return [str(json.loads(line).get("Action")) for line in lines]
+    return []
