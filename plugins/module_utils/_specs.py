@@ -94,5 +94,6 @@ CHOICE: Spec = {
 SAVING: Spec = {
     **_RULES,
     "consistency": {"type": "str", "choices": ["live", "cold"], "default": "live"},
+    "allow_unproven": {"type": "bool", "default": False},
     "scope": {"type": "str", "choices": ["all", "declared"], "default": "all"},
 }

@@ -122,12 +122,15 @@ def _settings(variables: dict[str, Any]) -> Settings:
     return settings
 
 
-def _install_backup_timer(changes: Changes, variables: dict[str, Any], program: bytes) -> None:
+def _set_backup_timer(changes: Changes, variables: dict[str, Any], program: bytes, *, is_wanted: bool) -> None:
     # A label is taken once, and a pin lapses at the first recreate.
     entries = ({**entry, "label": None, "container_id": None} for entry in _entries(variables))
     targets = [_with_defaults({**_TARGET, **SAVING, "label": {"type": "str"}}, entry) for entry in entries]
-    settings = Settings({"lifeboat_watch_environment": variables["environment"]}, targets, sys.executable, "")
-    backup_timer.install(changes, settings, program, str(variables["schedule"]), int(variables["jitter"]))
+    settings = backup_timer.settings_for(targets, variables["environment"], sys.executable)
+    if is_wanted:
+        backup_timer.install(changes, settings, program, str(variables["schedule"]), int(variables["jitter"]))
+    else:
+        backup_timer.remove(changes, settings, program)
 
 
 def _take_step(params: dict[str, Any], report: Report) -> None:
@@ -138,10 +141,8 @@ def _take_step(params: dict[str, Any], report: Report) -> None:
             requirements.check(_settings(variables).ansible_dir, with_git=bool(variables["lifeboat_watch_repository"]))
         has_system_side = user_side.has_login_manager() and (is_wanted or system_side.unit_file(os.geteuid()).exists())
         report.results.update(owner=account.user_name(), has_system_side=has_system_side)
-    elif params["step"] == "backup" and is_wanted:
-        _install_backup_timer(changes, variables, base64.b64decode(params["program"]))
     elif params["step"] == "backup":
-        backup_timer.remove(changes)
+        _set_backup_timer(changes, variables, base64.b64decode(params["program"]), is_wanted=is_wanted)
     elif params["step"] == "system" and is_wanted:
         system_side.install(changes, params["owner"], int(variables["lifeboat_watch_stop_timeout"]))
     elif params["step"] == "system":

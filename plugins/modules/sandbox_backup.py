@@ -12,7 +12,8 @@ author: The lifeboat.recovery authors (!UNKNOWN)
 description:
   - Saves the state through the engine's archive API, which needs no gateway and works on a dead container. If the
     newest backup holds the same state, none is added.
-  - By default it stops nothing. It takes a consistent copy of each SQLite database, or says that it could not.
+  - By default it stops nothing. If it cannot get a copy of one moment, it keeps the one it got and fails.
+  - It records the sandbox's health, by O(health) if that is given. The newest healthy backup outlives retention.
   - With O(restic), it then sends every backup that the repository lacks, and applies retention there too.
   - If the engine is unreachable, the partial copy is removed and the backup is tried 5 more times, 2 s apart.
 options:
@@ -36,6 +37,7 @@ options:
         A backup stays if any C(keep) option keeps it.
       - A call with none of these options also keeps what the rules that were last given would keep.
       - Retention is applied also when the backup fails for lack of space. It never removes the last good backup.
+      - Copies that repairs make, and backups of an unhealthy sandbox, never displace one that worked.
       - Labelled backups, held ones and safety copies do not count, and go only with O(state=absent).
     type: int
   keep_within:
@@ -58,8 +60,18 @@ options:
     choices: [live, cold]
     default: live
     version_added: 0.3.0
+  allow_unproven:
+    description:
+      - Accept a live copy during which files were rewritten or removed, or that has a database which is not proven.
+      - Without it, a copy that is still such after a few tries is kept, gets no label, and fails the task
+        with V(backup-incomplete).
+    type: bool
+    default: false
+    version_added: 1.1.0
   scope:
-    description: V(declared) saves only what the agent's manifest declares as its state, in place of O(paths).
+    description:
+      - V(declared) saves only what the agent's manifest declares as its state, in place of O(paths).
+      - From NemoClaw v0.0.131 on, all of C(/sandbox) is declared.
     type: str
     choices: [all, declared]
     default: all
@@ -150,9 +162,21 @@ backup:
       type: int
     consistency:
       description:
-        - V(cold) if nothing ran on the state, and V(live) if something did and every database's copy is consistent.
-        - V(unproven) if that could not be shown for some database.
+        - V(cold) if nothing ran on the state, and V(killed) if that is because the container was killed.
+        - V(live) if something ran and the copy is of one moment, and V(unproven) if that could not be shown.
       type: str
+    health:
+      description: Whether the sandbox was V(healthy) or V(unhealthy) when it was taken, or that is V(unknown).
+      type: str
+      version_added: 1.1.0
+    by_repair:
+      description: Whether a repair or a recreate made it, so that it does not count towards O(keep).
+      type: bool
+      version_added: 1.1.0
+    flaw:
+      description: Why it is not a good backup, in words, or null if it is one.
+      type: str
+      version_added: 1.1.0
     paths:
       description: The state paths. Empty means all that the container wrote, and its volumes.
       type: list
@@ -168,7 +192,7 @@ backup:
     not_carried:
       description:
         - What a restore of it cannot put back, as lists of paths under C(xattrs), C(holes), C(hard_links) and
-          C(deletions).
+          C(deletions). C(one_moment) has the files that make it V(unproven).
       type: dict
       version_added: 0.3.0
       sample: {"holes": ["/sandbox/disk.img"]}

@@ -84,8 +84,8 @@ sandboxes:
     findings:
       description:
         - What is odd without being a fault, each with C(msg) and a C(code) of V(unregistered), V(record-missing),
-          V(container-missing), V(agent-unknown), V(manifest-unread), V(shields-timer-lost), V(gpu-unavailable) or
-          V(state-shrunk).
+          V(container-missing), V(agent-unknown), V(manifest-unread), V(shields-timer-lost), V(gpu-unavailable),
+          V(state-shrunk) or V(backup-not-good).
       type: list
       elements: dict
     recreate:
@@ -141,7 +141,7 @@ sandboxes:
       type: dict
       version_added: 0.3.0
     last_backup:
-      description: The C(id) of its newest backup that is not a safety copy, and when it was C(created).
+      description: The C(id) of its newest good backup in the store, and when it was C(created).
       type: dict
       version_added: 0.3.0
     progress:

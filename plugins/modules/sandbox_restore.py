@@ -11,11 +11,13 @@ version_added: 0.1.0
 author: The lifeboat.recovery authors (!UNKNOWN)
 description:
   - Verifies the backup, stops the container, saves what it holds as a safety copy, replaces the state, reads it back,
-    and returns the container to the run state that it had. A failed write is undone from the safety copy.
-  - What the backup lacks is removed from the state paths. Bind mounts are the host's files, and are never written.
+    and starts the container, unless it was stopped on purpose. A failed write is undone from the safety copy.
+  - What the backup lacks is removed from the state paths. A bind mount is written only if O(paths) or O(only) names it.
+  - If V(latest) would put back a state on which a repair has failed, it takes the last healthy backup, and says so.
   - A backup whose files disagree with each other, or reach outside the paths that it declares, is refused first.
   - O(backup_id) can also be the ID of a snapshot of NemoClaw's. Its redaction marker never replaces a working value.
   - Repeating a finished restore of one backup into one container changes nothing, so that newer work survives.
+    That ends when the restore is undone, or another backup is restored whole.
 options:
   container_id:
     description:
@@ -30,10 +32,26 @@ options:
     type: list
     elements: str
     version_added: 0.3.0
+  paths:
+    description:
+      - The bind mounts that the restore may write, by their paths in the container.
+      - Other entries have no effect, since what is put back is what the backup holds.
+    type: list
+    elements: str
+    version_added: 1.1.0
+  excludes:
+    description:
+      - Bind mounts that match are left as they are.
+      - One that differs from the backup, and that none of O(paths), O(only) and O(excludes) names, fails the restore
+        before the stop, with V(restore-conflict).
+    type: list
+    elements: str
+    version_added: 1.1.0
   scope:
     description:
       - V(declared) restores only what the agent's manifest declares, leaves what the image owns, and merges the
         configuration as NemoClaw does. V(all) restores the whole state.
+      - From NemoClaw v0.0.131 on, all of C(/sandbox) is declared.
       - V(auto) is V(declared) for an agent whose image is not the backup's, and for a snapshot of NemoClaw's.
     type: str
     choices: [auto, all, declared]
@@ -46,6 +64,7 @@ options:
   create:
     description:
       - If there is no container of that name, create a plain one with the settings in the backup, fill it and start it.
+      - With V(latest), it gets the image that last ran, if a recreate has changed that since the backup.
       - The settings can grant privileges and mount the host's files, so use it only with a backup that you trust.
       - It needs Docker, and the image, the networks and the sources of bind mounts.
     type: bool
@@ -62,7 +81,7 @@ options:
     type: str
   allow_other_identity:
     description:
-      - Accept a backup of another sandbox, such as this one before a rebuild, or on another host.
+      - Accept a backup of another sandbox, such as one of this name that was deleted, or is on another host.
       - A label, or V(latest), still means one of the sandbox's own if it has any that fits.
     type: bool
     version_added: 0.2.0
@@ -119,8 +138,8 @@ changes:
   returned: success
   version_added: 0.3.0
 left_out:
-  description: What was not restored, each with C(path) and a C(reason) of V(undeclared), V(image-owned) or
-    V(not-in-snapshot).
+  description: What was not restored, each with C(path) and a C(reason) of V(undeclared), V(image-owned),
+    V(not-in-snapshot), V(excluded) or V(not-in-backup).
   type: list
   elements: dict
   returned: success
@@ -130,6 +149,12 @@ safety_backup_id:
   type: str
   returned: success
   version_added: 0.3.0
+passed_over:
+  description: The IDs of the newer backups that V(latest) did not take, because they are not good. A warning says why.
+  type: list
+  elements: str
+  returned: success
+  version_added: 1.1.0
 is_repeat:
   description: Whether nothing was done because this restore had been made before, and O(force) is not set.
   type: bool
@@ -156,7 +181,7 @@ error:
 from ..module_utils import _bytecode  # noqa: F401  # pylint: disable=unused-import
 from ..module_utils._lifeboat.operations import restore
 from ..module_utils._module import run_module
-from ..module_utils._specs import CHOICE, HEALTH
+from ..module_utils._specs import CHOICE, HEALTH, STATE
 
 
 def main() -> None:
@@ -166,6 +191,8 @@ def main() -> None:
             "name": {"type": "str", "required": True},
             "container_id": {"type": "str"},
             "only": {"type": "list", "elements": "str"},
+            "paths": STATE["paths"],
+            "excludes": STATE["excludes"],
             "scope": {"type": "str", "choices": ["auto", "all", "declared"], "default": "auto"},
             "source_name": {"type": "str"},
             "create": {"type": "bool", "default": False},

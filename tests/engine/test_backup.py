@@ -97,7 +97,8 @@ def test_after_a_killed_backup_the_last_whole_one_is_restored(lifeboat, box, old
 
     whole = lifeboat.ok("sandbox_backup", **SANDBOX)["backup"]["id"]
     box.sh("echo newer > /sandbox/a.md; head -c 12000000 /dev/urandom > /sandbox/big")
-    proxy.on(READING, kill_halfway)
+    # The first reading is only compared with the second.
+    proxy.on(READING, kill_halfway, skip=1)
     lifeboat.fails("transaction-abandoned", "sandbox_backup", **SANDBOX)
     assert [file.stat().st_size > 1 << 20 for file in store.glob("*/.partial*/tree-1.tar")] == [True]
     assert listed(lifeboat) == [whole]

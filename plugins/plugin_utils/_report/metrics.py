@@ -16,7 +16,7 @@ _HELP = {
     "sandbox_healthy": "1 if every layer was proven, else 0.",
     "sandbox_outcome": "1 for the outcome of the sandbox, 0 for the others.",
     "sandbox_repairs_total": "Repairs that were attempted, by result.",
-    "sandbox_last_backup_timestamp_seconds": "When the newest backup was made, or 0 if there is none.",
+    "sandbox_last_backup_timestamp_seconds": "When the newest good backup was made, or 0 if there is none.",
 }
 Sample = tuple[str, dict[str, str], float]
 

@@ -34,7 +34,8 @@ argument_specs:
       lifeboat_backup_schedule:
         description:
           - With a calendar event of systemd's, such as V(daily) or V(*-*-* 03:00), each owner gets a timer, and no
-            backup is made now. V(never) removes the timer.
+            backup is made now. Sandboxes that were scheduled before stay on it.
+          - V(never) takes the chosen sandboxes off the timer. With none chosen, or none left, it removes the timer.
         type: str
       lifeboat_backup_jitter:
         description: The most seconds by which each run of the timer is put off at random.

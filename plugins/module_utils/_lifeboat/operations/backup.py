@@ -9,7 +9,21 @@ from typing import Any
 from ..core.errors import Code, Failure
 from ..core.retry import retry
 from ..engine.container import RUNNING, STOPPED, Container
-from ..recovery import health, outage, pruning, run_state, saving, settling, space, staging, standing_rules, transaction
+from ..recovery import (
+    failed_states,
+    fitness,
+    health,
+    outage,
+    pruning,
+    run_state,
+    saving,
+    settling,
+    space,
+    staging,
+    standing_rules,
+    transaction,
+    way_back,
+)
 from ..recovery.discovery import Host
 from ..recovery.journal import SAVED
 from ..recovery.sandbox import Sandbox
@@ -19,8 +33,8 @@ from ..state.backup import Backup, summary
 from ..state.capture import Capture
 from ..state.facts import Facts
 from ..state.layout import Layout
-from ..state.manifest import COLD, REGULAR, TRANSACTION, Manifest
-from ..state.store import LATEST, check_label
+from ..state.manifest import COLD, HEALTHY, REGULAR, TRANSACTION, UNHEALTHY, Manifest
+from ..state.store import LATEST, Occasion, check_label
 from .steps import driving, joined
 
 
@@ -61,12 +75,28 @@ class _Saving:
     def __init__(self, sandbox: Sandbox, params: dict[str, Any]) -> None:
         self._sandbox, self._store, self._label = sandbox, sandbox.store(), params["label"]
         self._wants_cold, self._is_declared = params["consistency"] == COLD, params["scope"] == staging.DECLARED
+        # A timer of release 1.0.0 has no such option.
+        self._allows_unproven = bool(params.get("allow_unproven"))
+        self._rejected: Manifest | None = None
         if self._is_declared and sandbox.options.paths:
             raise Failure(
                 Code.INVALID_INPUT, "`scope: declared` takes the paths from the agent's manifest; omit `paths`"
             )
 
     def run(self, given: Given) -> None:
+        self._save_and_send(given)
+        if rejected := self._rejected:
+            message = (
+                f"no copy of one moment could be taken, because of {saving.unproven_files(rejected)}; "
+                f"backup {rejected.id} is kept, and does not count as good"
+            )
+            hint = (
+                "Set `consistency: cold`, or leave those files out with `excludes`. "
+                "If the workload can start from such a copy, set `allow_unproven: true`."
+            )
+            raise Failure(Code.BACKUP_INCOMPLETE, message, hint=hint, reason="unproven")
+
+    def _save_and_send(self, given: Given) -> None:
         sandbox = self._sandbox
         sending = Sending(sandbox) if sandbox.options.restic else None
         is_label_new = self._label and not self._store.find(self._label)
@@ -127,6 +157,9 @@ class _Saving:
         saving.warn_of_shrink(sandbox, self._store, manifest)
         if sandbox.report.actions:
             saving.warn_of_losses(sandbox, manifest)
+        if sandbox.report.actions and manifest.health == UNHEALTHY:
+            sandbox.warn("it is not healthy, so this backup does not take the place of the last good one")
+        self._rejected = None if manifest.accepted else manifest
         return Facts.of(saved.id, manifest)
 
     def _save(self, container: Container) -> Backup | Manifest:
@@ -136,13 +169,22 @@ class _Saving:
         store.check_writable()
         layout = retry(lambda: Layout(sandbox.files(container.id), scope), saving.WHILE_UNREACHABLE)
         is_in_doubt = needs_stop or sandbox.report.check_mode or not space.surely_fits(sandbox, store, layout)
+        newest = None if self._label else saving.last_asked_for(store)
+        seen: list[str] = []
+
+        def health_of(copied: Container) -> str:
+            # Once we have stopped it, what counts is how it was before.
+            if not (seen and needs_stop):
+                seen.append(fitness.assess(sandbox, copied))
+            return seen[-1]
+
+        occasion = Occasion(REGULAR, self._label, health_of=health_of, needs_one_moment=not self._allows_unproven)
         if is_in_doubt:
             # A dry run, since an unchanged state needs neither room nor a stop.
-            manifest = store.describe(capture := Capture(layout), REGULAR, self._label, None)
+            manifest = store.describe(capture := Capture(layout), occasion)
             manifest.to_json()
-            newest = None if self._label else saving.newest(store)
             if newest and saving.holds_state(newest, manifest, container, as_cold=self._wants_cold):
-                return newest
+                return self._acquitted(newest, manifest.health)
             space.check_backup(sandbox, store, capture)
             if sandbox.report.check_mode:
                 if needs_stop:
@@ -152,13 +194,23 @@ class _Saving:
         made: list[Backup] = []
 
         def save() -> None:
-            fresh, label, as_cold = None if is_in_doubt else layout, self._label, self._wants_cold
-            made.append(saving.save_if_changed(sandbox, container.id, scope, why, label, as_cold=as_cold, fresh=fresh))
+            unread, as_cold = None if is_in_doubt else layout, self._wants_cold
+            backup = saving.save(
+                sandbox, store, container.id, scope, occasion, unless_same_as=newest, as_cold=as_cold, fresh=unread
+            )
+            if backup is not newest:
+                sandbox.act("save", why)
+            made.append(self._acquitted(backup, seen[-1]))
 
-        self._while_stopped(container, save) if needs_stop else save()
+        self._while_stopped(container, save, made) if needs_stop else save()
         return made[0]
 
-    def _while_stopped(self, container: Container, save: Callable[[], None]) -> None:
+    def _acquitted(self, backup: Backup, health_now: str) -> Backup:
+        if health_now == HEALTHY:
+            failed_states.acquit(self._sandbox, backup.manifest.digest)
+        return backup
+
+    def _while_stopped(self, container: Container, save: Callable[[], None], made: list[Backup]) -> None:
         sandbox = self._sandbox
         sandbox.check_owner()
         runs_again = run_state.wanted(sandbox, container) == RUNNING and not sandbox.loses_agent_at_stop(container)
@@ -167,7 +219,10 @@ class _Saving:
             try:
                 health.prove(sandbox, container.id, sandbox.health)
             except Failure as failure:
-                raise failure.about("the backup is made, but after the start") from failure
+                if failure.code is Code.AGENT_UNHEALTHY:
+                    failed_states.note(sandbox, [made[0].manifest.digest])
+                    sandbox.record()
+                raise way_back.offer(sandbox, failure.about("the backup is made, but after the start")) from failure
 
 
 def _save_for_transaction(sandbox: Sandbox) -> None:

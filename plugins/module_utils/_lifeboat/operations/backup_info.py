@@ -23,7 +23,8 @@ def run(host: Host, params: dict[str, Any]) -> None:
     if params["backup_id"]:
         sources.shelf.check_reference(params["backup_id"])
         try:
-            backups = [catalogue.choose(backups, wish_of(params, or_other=True), None, str(sources.shelf.folder))]
+            fitting = catalogue.candidates(backups, wish_of(params, or_other=True), None, str(sources.shelf.folder))
+            backups = [catalogue.first_accepted(fitting)[0]]
         except Failure as failure:
             if failure.code is not Code.BACKUP_NOT_FOUND:
                 raise

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from ..core.errors import Code, Failure
+from ..core.times import is_time
 from ..engine.connection import find_endpoint
 from ..engine.container import STOPPED, Container
 from ..host import account
@@ -94,8 +95,10 @@ def _describe(
         at_work = _at_work(host, name, gateway, may_wait)
         sandbox, shown = at_work or (host.sandbox(name, gateway, discovered=params["name"] is None), None)
         described.update(kind=sandbox.owner.kind, gateway=sandbox.gateway_name, **_records(sandbox))
-        described["findings"] += _backup_findings(sandbox)
-        sandbox.load()
+        try:
+            sandbox.load()
+        finally:
+            described["last_backup"], described["findings"] = _last_good_backup(sandbox)
         if shown:
             found.fault = Failure(Code.SANDBOX_BUSY, f"another run is working on {name}, at the step {shown.step}")
             described["container_id"] = host.listed_container(sandbox)
@@ -138,20 +141,32 @@ def _describe(
 
 
 def _records(sandbox: Sandbox) -> dict[str, Any]:
-    counted, last_backup = tally.read(sandbox.folder), None
-    with suppress(Failure):
-        last_backup = sandbox.store().last_made()
+    counted = tally.read(sandbox.folder)
     repairs = {"succeeded": counted.succeeded, "failed": counted.failed}
-    return {"history": audit.history(sandbox.folder), "repairs": repairs, "last_backup": last_backup}
+    return {"history": audit.history(sandbox.folder), "repairs": repairs}
 
 
-def _backup_findings(sandbox: Sandbox) -> list[dict[str, str]]:
+def _last_good_backup(sandbox: Sandbox) -> tuple[dict[str, str] | None, list[dict[str, str]]]:
+    """Return the newest backup to rely on, and findings about those that are not."""
+    findings, found = [], None
     with suppress(Failure):
-        for backup in sandbox.store().all():
+        store, asked_for = sandbox.store(), []
+        for backup in store.all():
             if backup.held_because == HELD_FOR_SHRINK:
                 message = f"its state shrank suddenly after backup {backup.id}; restore that one, or remove it"
-                return [finding("state-shrunk", message)]
-    return []
+                findings.append(finding("state-shrunk", message))
+                break
+        for backup in store.newest_first():
+            has_failed = backup.manifest.digest in sandbox.journal.failed_states
+            flaw = store.flaw_of(backup) or ("holds a state on which a repair has failed" if has_failed else None)
+            if flaw is None and is_time(backup.manifest.created):
+                found = {"id": backup.id, "created": backup.manifest.created}
+                break
+            asked_for += [f"backup {backup.id} {flaw}"] if flaw and backup.facts.was_asked_for else []
+        if asked_for and not findings:
+            instead = f"the last good one is {found['id']}" if found else "the store has no good one"
+            findings.append(finding("backup-not-good", f"{asked_for[0]}; {instead}"))
+    return found, findings
 
 
 def _progress(sandbox: Sandbox, shown: Progress | None, history: list[dict[str, str]]) -> dict[str, Any] | None:

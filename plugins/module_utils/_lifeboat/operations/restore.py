@@ -11,14 +11,18 @@ from typing import Any
 
 from ..core import paths
 from ..core.errors import Code, Failure
-from ..engine.container import RUNNING, Container
+from ..engine.container import RUNNING, STOPPED, Container
+from ..engine.filesystem import BIND
 from ..nemoclaw import snapshot_import, snapshots
 from ..nemoclaw.carry_over import NOTHING_DECLARED
 from ..recovery import (
     arrival,
     dead_ends,
+    failed_states,
+    fitness,
     forwarding,
     health,
+    last_run,
     outage,
     revive,
     run_state,
@@ -26,15 +30,17 @@ from ..recovery import (
     settling,
     staging,
     transaction,
+    way_back,
 )
 from ..recovery.discovery import Host
-from ..recovery.journal import RESTORED
+from ..recovery.journal import RESTORED, LastRun
 from ..recovery.sandbox import Sandbox
 from ..recovery.sources import Sources, wish_of
 from ..recovery.staging import AUTO, DECLARED
 from ..state import selection
 from ..state.backup import Backup
 from ..state.catalogue import Listed
+from ..state.manifest import HEALTHY, SAFETY, UNHEALTHY
 from ..state.scratch import scratch_folder
 from ..state.store import LATEST
 from .steps import driving, joined
@@ -47,6 +53,7 @@ def run(host: Host, params: dict[str, Any]) -> None:
         raise Failure(Code.INVALID_INPUT, "missing required arguments: container_id")
     sandbox = host.sandbox(params["name"])
     host.report.results.update(backup=None, changes=None, left_out=[], safety_backup_id=None, is_repeat=False)
+    host.report.results["passed_over"] = []
     with sandbox.locked(may_be_new=params["create"]):
         if sandbox.options.transaction_id:
             for name in filter(params.get, _NOT_IN_A_TRANSACTION):
@@ -81,26 +88,36 @@ def _checked_only(params: dict[str, Any]) -> list[str]:
     return paths.topmost(map(paths.tidy, params["only"] or ()))
 
 
+def _variant_of(only: list[str], scope: str, host_mounts: list[list[str]]) -> str:
+    """Return what tells apart the restores of different choices from one backup."""
+    chosen = [only, scope, *(host_mounts if any(host_mounts) else ())]
+    return "" if chosen == [[], AUTO] else hashlib.sha256(json.dumps(chosen).encode()).hexdigest()[:12]
+
+
 class _InPlace:
     def __init__(self, sandbox: Sandbox, params: dict[str, Any]) -> None:
         self._sandbox, self._params, self._results = sandbox, params, sandbox.report.results
         self._only, self._scope = _checked_only(params), params["scope"]
         self._source_name = params["source_name"] or sandbox.name
         self._sources = Sources(sandbox.options, sandbox.report, self._source_name)
-        # Tells apart the restores of different choices from one backup.
-        chosen = json.dumps([self._only, self._scope]).encode()
-        self._variant = hashlib.sha256(chosen).hexdigest()[:12] if self._only or self._scope != AUTO else ""
+        self._variant, self._whole_variants = "", {""}
+        # The states that `latest` was kept from, the newest backup of all, and what has run since that was taken.
+        self._failed: set[str] = set()
+        self._newest_id: str | None = None
+        self._ran_since: LastRun | None = None
 
     def run(self) -> None:
         sandbox, store = self._sandbox, self._sandbox.store()
         is_new = self._params["create"] and not sandbox.options.pin and not sandbox.owner.containers()
         container = None if is_new else sandbox.container(sandbox.options.pin)
-        source = self._choose()
+        source = self._choose(container)
+        if container:
+            self._settle_variant(container)
         backup_id = source.id if isinstance(source, Listed) else snapshot_import.backup_id_of(source)
         self._results.update(backup=source.describe(), container_id=container and container.id)
         if store.has_remains() and sandbox.act("remove-backup", "the remains of a backup that was cut off"):
             store.clear_remains()
-        if container and self._is_repeat(backup_id, container):
+        if container and self._is_repeat(backup_id, container, source):
             return
         with self._staging_folder() as folder:
             if container:
@@ -108,7 +125,17 @@ class _InPlace:
             else:
                 self._create(source, folder)
 
-    def _choose(self) -> Listed | snapshots.Snapshot:
+    def _settle_variant(self, container: Container) -> None:
+        options = self._sandbox.options
+        # These two only choose among the host's folders.
+        has_some = any(mount.get("Type") == BIND and mount.get("RW") for mount in container.mounts)
+        mounts = [sorted(options.paths or ()), sorted(options.excludes or ())] if has_some else []
+        self._variant = _variant_of(self._only, self._scope, mounts)
+        self._whole_variants = {
+            _variant_of([], scope, each) for scope in (AUTO, "all", DECLARED) for each in (mounts, [])
+        }
+
+    def _choose(self, container: Container | None) -> Listed | snapshots.Snapshot:
         sandbox, params = self._sandbox, self._params
         wish = wish_of(params, or_other=params["allow_other_identity"] or self._source_name != sandbox.name)
         source: Listed | snapshots.Snapshot
@@ -116,15 +143,49 @@ class _InPlace:
             source = snapshots.get(sandbox.options.nemoclaw_dir, self._source_name, wish.reference)
             is_own, whose = self._source_name == sandbox.name, self._source_name
         else:
-            source = self._sources.choose(wish, sandbox.identity)
-            is_own, whose = source.is_of(sandbox.identity), f"{source.facts.identity.name} on {source.facts.host}"
+            lineage = sandbox.store().lineage
+            fitting = self._sources.candidates(wish, lineage)
+            source = self._latest(list(fitting), container) if wish.reference == LATEST else next(fitting)
+            is_own, whose = source.is_of(lineage), f"{source.facts.identity.name} on {source.facts.host}"
         if not (is_own or params["allow_other_identity"]):
             raise Failure(Code.BACKUP_IDENTITY_MISMATCH, f"backup {source.id} is of another sandbox: {whose}")
         return source
 
-    def _is_repeat(self, backup_id: str, container: Container) -> bool:
+    def _latest(self, fitting: list[Listed], container: Container | None) -> Listed:
+        """Return the newest, unless it failed its task, or holds a state that has failed or been given up."""
+        sandbox, chosen = self._sandbox, self._sources.first_accepted(iter(fitting))
+        by_id = {each.id: each for each in fitting}
+        older = [each.facts for each in fitting if each.id <= chosen.id]
+        facts, self._failed = failed_states.way_round(sandbox, older, container)
+        why = "holds a state on which a repair has failed"
+        if self._params["before"] is None:
+            self._newest_id, self._ran_since = fitting[0].id, last_run.since(sandbox, chosen.id)
+        last = self._ran_since
+        if container is None and last and last.backup_id in by_id and last.image_id != facts.image_id:
+            facts, why = by_id[last.backup_id].facts, "is of an image and a state that were given up"
+        if facts.id != chosen.id:
+            sandbox.warn(f"backup {facts.id} of {facts.created} is taken, since the newer {chosen.id} {why}")
+        self._results["passed_over"] = [each.id for each in fitting if each.id > facts.id]
+        return by_id[facts.id]
+
+    def _still_stands(self, backup_id: str, container: Container) -> bool:
+        """Tell whether this restore was made, and no later one has undone it or replaced the whole state."""
+        keys = [key for key, container_id in self._sandbox.journal.restores if container_id == container.id]
+        if (own := outage.restore_key(backup_id, self._variant)) not in keys:
+            return False
+        later = [key.partition("+")[::2] for key in keys[keys.index(own) + 1 :]]
+        is_an_undo = backup_id.endswith(SAFETY)
+        return not any(
+            is_an_undo or other.endswith(SAFETY) or (other != backup_id and variant in self._whole_variants)
+            for other, variant in later
+        )
+
+    def _is_repeat(self, backup_id: str, container: Container, source: Listed | snapshots.Snapshot) -> bool:
         sandbox = self._sandbox
-        is_done = [outage.restore_key(backup_id, self._variant), container.id] in sandbox.journal.restores
+        is_done = self._still_stands(backup_id, container)
+        if is_done and isinstance(source, Listed) and source.facts.digest in sandbox.journal.failed_states:
+            # It may be the restore itself that failed its proof, and a repeat must not pass for a success.
+            is_done = not sandbox.options.pin or fitness.assess(sandbox, container) == HEALTHY
         if not sandbox.options.pin and (self._params["force"] or not is_done):
             message = f"{sandbox.name} exists already, as container {container.id}"
             raise Failure(
@@ -133,7 +194,12 @@ class _InPlace:
         self._results["is_repeat"] = is_repeat = is_done and not self._params["force"]
         if is_repeat and self._params["create"] and not container.has_run:
             # The run that created it was cut off.
-            self._start(container.id)
+            self._start(container.id, source)
+        elif is_repeat:
+            sandbox.warn(
+                f"nothing was restored: backup {backup_id} was put into this container before, and what was written "
+                "since then stays. To restore it again, set `force: true`, or lifeboat_force in the playbook"
+            )
         return is_repeat
 
     @contextmanager
@@ -205,8 +271,11 @@ class _InPlace:
         self._hold_if_only_copy(source)
         is_to_run = run_state.wanted(sandbox, container) == RUNNING
         is_to_revive = is_to_run and revive.is_needed(sandbox)
-        with dead_ends.watching(sandbox):
-            if has_written := outage.restore(sandbox, container, backup, variant):
+        # So that it is remembered anew, after the restores that it follows.
+        key = [outage.restore_key(backup.id, variant), container.id]
+        sandbox.journal.restores = [each for each in sandbox.journal.restores if each != key]
+        with dead_ends.watching(sandbox), self._noting(container, backup, key):
+            if has_written := outage.restore(sandbox, container, backup, variant, only=self._only):
                 saving.warn_of_losses(sandbox, backup.manifest)
                 if is_to_revive:
                     revive.show_in_check_mode(sandbox)
@@ -214,28 +283,75 @@ class _InPlace:
                 outage.restart_from_error(sandbox, container, forwarding.worth_keeping(sandbox))
         if not is_to_run or sandbox.loses_agent_at_stop(container):
             return
-        if (has_written or is_to_revive) and not sandbox.report.check_mode:
-            self._prove(container.id)
+        if has_written or is_to_revive:
+            self._prove(container.id, source)
+        elif container.run_state == STOPPED:
+            self._start(container.id, source)
+        elif fitness.assess(sandbox, container) == UNHEALTHY:
+            # Its files are right already, and it may not have read them since.
+            outage.restart(sandbox, container)
+            self._prove(container.id, source)
         if is_to_revive:
             # Its forwards ended with the Error, so the outage had none to put back.
             forwarding.open_up(sandbox, container.id, {}, all_down=sandbox.report.check_mode, to_model=False)
 
+    @contextmanager
+    def _noting(self, container: Container, backup: Backup, key: list[str]) -> Iterator[None]:
+        """Note the restore before it begins, since another run finishes one that is cut off."""
+        journal = self._sandbox.journal
+        earlier = journal.last_run
+        self._note(container, backup)
+        try:
+            yield
+        except Failure:
+            if key not in journal.restores and not journal.outage:
+                journal.last_run = earlier
+                if self._results["safety_backup_id"]:
+                    with self._sandbox.attempting("journal that the restore is undone"):
+                        self._sandbox.record()
+            raise
+
+    def _note(self, container: Container, backup: Backup) -> None:
+        """Add to the journal what this restore gives up, and what will run after it."""
+        sandbox = self._sandbox
+        failed_states.note(sandbox, sorted(self._failed))
+        if not self._only:
+            newest = next((each.id for each in sandbox.store().newest_first()), None)
+            last_run.note(sandbox, container, max(filter(None, (newest, self._newest_id)), default=None), backup.id)
+
     def _create(self, source: Listed | snapshots.Snapshot, folder: Path) -> None:
         if self._only or self._scope == DECLARED or not isinstance(source, Listed):
             raise Failure(Code.INVALID_INPUT, f"{self._sandbox.name} does not exist, and `create` needs a whole backup")
-        backup, variant = self._staged(self._open(source, folder), folder)
-        self._results["container_id"] = new_id = arrival.create_and_fill(self._sandbox, backup, variant)
+        self._settle_variant((backup := self._open(source, folder)).container)
+        backup, variant = self._staged(backup, folder)
+        self._results["container_id"] = new_id = arrival.create_and_fill(
+            self._sandbox, backup, variant, self._ran_since
+        )
         saving.warn_of_losses(self._sandbox, backup.manifest)
-        self._start(new_id)
+        if new_id:
+            self._note(self._sandbox.engine.get(new_id), backup)
+            self._sandbox.record()
+        self._start(new_id, source)
 
-    def _start(self, container_id: str | None) -> None:
+    def _start(self, container_id: str | None, source: Listed | snapshots.Snapshot) -> None:
         if self._sandbox.act("start", f"container {container_id or 'that is created'}") and container_id:
             self._sandbox.owner.start(container_id)
-            self._prove(container_id)
+            self._prove(container_id, source)
 
-    def _prove(self, container_id: str) -> None:
+    def _prove(self, container_id: str, source: Listed | snapshots.Snapshot) -> None:
+        sandbox = self._sandbox
+        if sandbox.report.check_mode:
+            return
+        digests = [source.facts.digest] if isinstance(source, Listed) and not self._only else []
         try:
-            health.prove(self._sandbox, container_id, self._sandbox.health)
+            health.prove(sandbox, container_id, sandbox.health)
         except Failure as failure:
-            hint = f"{failure.hint} To undo the restore, restore the safety copy that the warning names."
-            raise Failure(failure.code, f"the backup is restored, but {failure.message}", hint=hint) from failure
+            if failure.code is Code.AGENT_UNHEALTHY:
+                failed_states.note(sandbox, digests)
+                sandbox.record()
+            undo = " To undo the restore, restore the safety copy that the warning names."
+            hint = failure.hint + (undo if self._results["safety_backup_id"] else "")
+            unproven = Failure(failure.code, f"the backup is restored, but {failure.message}", hint=hint)
+            raise way_back.offer(sandbox, unproven) if digests else unproven from failure
+        for digest in digests:
+            failed_states.acquit(sandbox, digest)

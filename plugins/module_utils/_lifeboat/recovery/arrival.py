@@ -14,6 +14,7 @@ from ..engine.replacement import Replacement
 from ..openshell.containers import is_managed
 from ..state.backup import Backup
 from . import outage
+from .journal import LastRun
 from .sandbox import Sandbox
 
 
@@ -28,17 +29,33 @@ def image_for(engine: Engine, backup: Backup, wanted: str | None = None) -> str:
     )
 
 
-def create_and_fill(sandbox: Sandbox, backup: Backup, variant: str | None) -> str | None:
-    """It gets the sandbox's name only once it is full, so that nothing starts it empty. None in check mode."""
+def _edits(engine: Engine, backup: Backup, last: LastRun | None) -> Edits:
+    old = backup.container
+    if last is None or last.image_id == old.image_id:
+        return Edits(image_for(engine, backup), old.config["Image"], empty_volumes=backup.empty_volumes)
+    # Never the backup's own in its place: that one was given up, and may change the state in ways that last.
+    if found := engine.image(last.image_id) or engine.image(last.image_name):
+        return Edits(str(found["Id"]), last.image_name, empty_volumes=backup.empty_volumes)
+    hint = f"{Code.IMAGE_MISSING.hint} For the image that the backup was taken from, give its ID as `backup_id`."
+    raise Failure(Code.IMAGE_MISSING, f"the engine does not have {last.image_name}, which last ran", hint=hint)
+
+
+def create_and_fill(sandbox: Sandbox, backup: Backup, variant: str | None, last: LastRun | None) -> str | None:
+    """Create it from the image that `last` ran, or else from the backup's. Return its ID, or None in check mode.
+
+    It gets the sandbox's name only once it is full, so that nothing starts it empty.
+    """
     engine, old, name = sandbox.engine, backup.container, f"{sandbox.name}-lifeboat-arriving"
     try:
         _check(sandbox, old)
         _check_host_folders_are_filled(sandbox, backup)
-        edits = Edits(image_for(engine, backup), old.config["Image"], empty_volumes=backup.empty_volumes)
+        edits = _edits(engine, backup, last)
         clone = Replacement(engine, old, edits)
     except (LookupError, TypeError, AttributeError) as error:
         raise Failure(Code.BACKUP_CORRUPT, f"backup {backup.id} lacks the container's settings") from error
-    if edits.image_id != old.image_id:
+    if last and last.image_id == edits.image_id != old.image_id:
+        sandbox.warn(f"it gets the image {edits.image_name}, which last ran, and not that of backup {backup.id}")
+    elif edits.image_id != old.image_id:
         sandbox.warn(f"{edits.image_name} is another build here than the one that the backup was taken from")
     if not sandbox.act("create", f"a container from {edits.image_name}, with the settings in backup {backup.id}"):
         sandbox.act("restore", f"put backup {backup.id} in")
@@ -76,11 +93,16 @@ def _check(sandbox: Sandbox, old: Container) -> None:
 
 
 def _check_host_folders_are_filled(sandbox: Sandbox, backup: Backup) -> None:
-    """A bind mount is never written, and the container is about to be started."""
+    """Refuse to start on an empty bind mount that held state, unless the restore is to fill it."""
     sources = {mount["Destination"]: mount["Source"] for mount in backup.container.mounts if mount["Type"] == BIND}
     for part in (part for part in backup.manifest.parts if part.restored and part.entries > 1):
         with suppress(OSError):
-            if part.top in sources and not os.listdir(sources[part.top]):
+            if (
+                part.top in sources
+                and part.top not in (sandbox.options.paths or ())
+                and not os.listdir(sources[part.top])
+            ):
                 message = f"{sources[part.top]} is empty on this host, and held the state in {part.top}"
-                hint = f"Put its files there first. They are in {outage.place_of(sandbox, backup, part)}."
+                place = outage.place_of(sandbox, backup, part)
+                hint = f"To have it filled, add {part.top} to the option paths. Its files are in {place}."
                 raise Failure(Code.BIND_SOURCE_INVALID, message, hint=hint)

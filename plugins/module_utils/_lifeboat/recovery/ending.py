@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 
 from ..core.text import some_of
-from ..state.manifest import TRANSACTION
-from . import pruning, saving, staging, standing_rules, withheld
-from .journal import COMMITTED, Transaction
+from ..state.manifest import UNHEALTHY, Manifest
+from . import failed_states, pruning, saving, staging, standing_rules, withheld
+from .journal import COMMITTED, LastRun, Transaction
 from .sandbox import Sandbox
 
 
@@ -23,6 +23,8 @@ def end(sandbox: Sandbox, tx: Transaction, state: str, *, hold_because: str | No
             hold_because = staging.ONLY_COPY_OF_UNDECLARED
     if backup and hold_because:
         saving.hold(sandbox, store, backup, hold_because)
+    if backup and backup.is_readable:
+        _note_outcome(sandbox, tx, state, backup.manifest)
     tx.state = state
     sandbox.journal.endings.append(tx.describe())
     sandbox.journal.transaction = None
@@ -36,4 +38,12 @@ def end(sandbox: Sandbox, tx: Transaction, state: str, *, hold_because: str | No
             # The engine does not sync what is written into a container, which is about to be the only copy.
             os.sync()
             store.remove(backup)
-        pruning.prune(sandbox, store, standing_rules.standing(sandbox, store).store, (TRANSACTION,))
+        pruning.prune(sandbox, store, standing_rules.standing(sandbox, store).store, only_of_repairs=True)
+
+
+def _note_outcome(sandbox: Sandbox, tx: Transaction, state: str, saved: Manifest) -> None:
+    if state == COMMITTED and tx.new_id:
+        sandbox.journal.last_run = LastRun(tx.new_id, tx.edits.image_id, tx.edits.image_name, saved.id)
+        sandbox.journal.failed_states = [each for each in sandbox.journal.failed_states if each != saved.digest]
+    elif tx.replacement_started and saved.health == UNHEALTHY:
+        failed_states.note(sandbox, [saved.digest])

@@ -16,7 +16,7 @@ from ..engine.clone import Edits
 from ..host import account
 from ..host.lock import Lease
 from ..openshell.recipe import Recipe
-from ..state.manifest import Identity
+from ..state.manifest import UNKNOWN, Identity
 from ..state.scope import Scope
 from . import journal_values
 from .options import Health
@@ -72,6 +72,8 @@ class Transaction:
     gpus: list[str] = field(default_factory=list)
     # Whether the replacement gets only the state that its agent declares.
     only_declared: bool = False
+    # The original's health before its stop.
+    old_health: str = UNKNOWN
 
     @property
     def is_leased(self) -> bool:
@@ -122,6 +124,8 @@ class Outage:
     written: bool = False
     # Set if what goes in is staged in the store: empty for a whole backup, or else a digest of what was chosen.
     variant: str | None = None
+    # The bind mounts that the restore may write, by their paths in the container.
+    host_mounts: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -160,6 +164,19 @@ class Stop:
 
 
 @dataclass
+class LastRun:
+    """What the last recreate or restore left running. It lapses with the next backup, which then says the same."""
+
+    container_id: str
+    image_id: str
+    image_name: str
+    # The newest backup at that time.
+    after_backup: str | None
+    # The backup that was put in, if it was a restore.
+    backup_id: str | None = None
+
+
+@dataclass
 class Journal:
     transaction: Transaction | None = None
     outage: Outage | None = None
@@ -173,6 +190,9 @@ class Journal:
     endings: list[dict[str, Any]] = field(default_factory=list)
     # [backup ID and any +variant, container ID] of each finished restore in place.
     restores: list[list[str]] = field(default_factory=list)
+    # The digests of the states on which a repair has failed.
+    failed_states: list[str] = field(default_factory=list)
+    last_run: LastRun | None = None
 
     @property
     def is_unsettled(self) -> bool:
@@ -216,7 +236,7 @@ class Journal:
         return journal
 
     def write(self, path: Path) -> None:
-        del self.endings[:-_REMEMBERED], self.restores[:-_REMEMBERED]
+        del self.endings[:-_REMEMBERED], self.restores[:-_REMEMBERED], self.failed_states[:-_REMEMBERED]
         data = {"format": FORMAT, **asdict(self)}
         if self.transaction:
             data["transaction"]["health"] = asdict(self.transaction.health.without_credential())
@@ -229,7 +249,7 @@ def _all_folders() -> Path:
 
 
 def folder_of(identity: Identity) -> Path:
-    return _all_folders() / f"{identity.name}-{identity.key}"
+    return _all_folders() / identity.folder_name
 
 
 def open_rebuilds(name: str | None, engine: str) -> list[Rebuild]:

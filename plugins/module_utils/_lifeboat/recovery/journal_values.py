@@ -9,6 +9,7 @@ from typing import Any
 from ..core import typed
 from ..engine.container import PAUSED, RUNNING, STOPPED
 from ..state.backup import ID_PATTERN
+from ..state.manifest import HEALTHY, UNHEALTHY, UNKNOWN
 
 Test = Callable[[Any], object]
 
@@ -64,7 +65,7 @@ _RUN_STATE, _ENDING = _one_of(RUNNING, PAUSED, STOPPED), _one_of("committed", "r
 # By the name of a field, wherever it stands. Each test is given a value of the declared type, and never null.
 _TESTS: dict[str, Test] = {
     **dict.fromkeys(("old_id", "new_id", "container_id", "restored_id"), _CONTAINER),
-    **dict.fromkeys(("backup_id", "safety_id"), _BACKUP),
+    **dict.fromkeys(("backup_id", "safety_id", "after_backup"), _BACKUP),
     **dict.fromkeys(("id", "name", "container_name", "old_sandbox_id", "new_sandbox_id"), _NAME),
     **dict.fromkeys(("old_image_id", "image_id", "image_name"), _IMAGE),
     **dict.fromkeys(("run_state", "run_state_after"), _RUN_STATE),
@@ -73,9 +74,10 @@ _TESTS: dict[str, Test] = {
     **dict.fromkeys(("stopped_forwards", "listed_forwards"), _each(_is_port)),
     **dict.fromkeys(("gateway", "workspace"), _text("[^\0\ud800-\udfff]*")),
     "ending": _ENDING,
+    "old_health": _one_of(HEALTHY, UNHEALTHY, UNKNOWN),
     "variant": _text("[0-9a-f]*"),
     "store": _PATH,
-    "paths": _each(_PATH),
+    **dict.fromkeys(("paths", "host_mounts"), _each(_PATH)),
     "outside_changes": _one_of("save", "carry", "refuse", "ignore"),
     "restart_policy": _shaped(Name=_text("[a-z-]+"), MaximumRetryCount=_is_count),
     "endings": _each(_shaped(id=_NAME, state=_ENDING, old_id=_CONTAINER, new_id=_or_null(_CONTAINER))),

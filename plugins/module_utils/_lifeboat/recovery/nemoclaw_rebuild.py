@@ -20,7 +20,7 @@ from ..state.item import FILE
 from ..state.layout import Layout
 from ..state.manifest import TRANSACTION
 from ..state.reading import read
-from . import gpu_supply, preflight, rebuild, saving, space
+from . import forwarding, gpu_supply, preflight, rebuild, saving, space
 from .journal import JOURNAL_FILE, Before, Rebuild
 from .rehearsal import gateway_of, owner_of
 from .sandbox import Sandbox
@@ -51,7 +51,8 @@ def run(sandbox: Sandbox, row: Row, old: Container, forwards: dict[str, str]) ->
     sandbox.report.diff(sandbox.name, {"sandbox": sandbox.identity.sandbox_id}, {"sandbox": "a new one"})
     if not sandbox.act("rebuild", "stop it, back it up, run `nemoclaw rebuild`, and compare its files"):
         return
-    job = rebuild.begin(sandbox, old, recipe, Before(RUNNING, old.restart_policy, forwards), by_nemoclaw=True)
+    after = Before(RUNNING, old.restart_policy, rebuild.all_forwards(sandbox, forwards))
+    job = rebuild.begin(sandbox, old, recipe, after, by_nemoclaw=True)
     try:
         sandbox.owner.stop(old.id)
         job.backup_id = saving.save(sandbox, store, old.id, scope, TRANSACTION).id
@@ -89,16 +90,12 @@ def _finish(sandbox: Sandbox, job: Rebuild) -> None:
     saving.hold(sandbox, store, backup, "the sandbox that it came from was deleted for NemoClaw's rebuild")
     successor = _successor(sandbox, job, backup)
     missing, changed = _compare(successor, backup)
-    successor.journal = replace(sandbox.journal, rebuild=None, stop=None)
-    successor.record()
-    if sandbox.logbook:
-        sandbox.logbook.copy_to(successor.folder)
-    rebuild.end(sandbox)
-    sandbox.become(successor)
+    rebuild.hand_over(sandbox, successor)
+    forwarding.put_back_others(sandbox, sandbox.container().id, job.after.forwards)
     if changed:
         sandbox.warn(f"the rebuild, or the agent since then, has changed {some_of(changed)}")
     if missing:
-        hint = f"Run `sandbox_restore` with `backup_id: {backup.id}` and `allow_other_identity: true`."
+        hint = f"Run `sandbox_restore` with `backup_id: {backup.id}`."
         raise Failure(Code.REBUILD_FAILED, f"NemoClaw's rebuild did not carry over {some_of(missing)}", hint=hint)
 
 

@@ -2,31 +2,30 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 from ..state import retention
 from ..state.facts import Facts
-from ..state.manifest import REGULAR, SAFETY, TRANSACTION
+from ..state.manifest import SAFETY
 from ..state.retention import Rules
 from ..state.store import Store
 from .sandbox import Sandbox
 
 
 def prune(
-    sandbox: Sandbox,
-    store: Store,
-    rules: Rules,
-    kinds: tuple[str, ...] = (REGULAR, TRANSACTION),
-    *,
-    verified: Facts | None = None,
+    sandbox: Sandbox, store: Store, rules: Rules, *, verified: Facts | None = None, only_of_repairs: bool = False
 ) -> None:
-    """`verified` is a backup that this call has just verified or, in check mode, would make."""
+    """Remove what the rules let go. `verified` is one that this call has verified or, in check mode, would make."""
     own = {backup.id: backup for backup in store.own() if backup.kind != SAFETY}
     known = {**{backup.id: backup.facts for backup in own.values()}, **({verified.id: verified} if verified else {})}
     newest_first = [known[backup_id] for backup_id in sorted(known, reverse=True)]
     held = {backup.id for backup in own.values() if backup.held_because}
-    ordinary = [each for each in newest_first if each.kind in kinds and not each.label and each.id not in held]
-    if not (surplus := retention.surplus(ordinary, rules)):
+    ordinary = [each for each in newest_first if not each.label and each.id not in held]
+    surplus = [each for each in retention.surplus(ordinary, rules) if not (only_of_repairs and each.was_asked_for)]
+    if not surplus:
         return
-    needed = retention.last_good(newest_first, lambda facts: facts is verified or own[facts.id].is_whole)
+    is_whole = cache(lambda facts: facts is verified or own[facts.id].is_whole)
+    needed = retention.last_good(newest_first, is_whole, sandbox.journal.failed_states)
     for facts in surplus:
         is_needed = facts is verified or facts.id in needed or facts.id in sandbox.journal.backups_in_use
         if not is_needed and sandbox.act("remove-backup", facts.id):

@@ -17,9 +17,10 @@ from ..nemoclaw.start_command import ownership_edits
 from ..openshell import recipe as recipes
 from ..openshell.containers import main_process
 from ..openshell.recipe import Recipe
+from ..state import lineage
 from ..state.backup import Backup
 from ..state.manifest import SAFETY, TRANSACTION
-from . import outage, preflight, rehearsal, saving, shielding
+from . import holds, outage, preflight, rehearsal, saving, shielding
 from .journal import Before, Outage, Rebuild
 from .rehearsal import gateway_of, owner_of
 from .sandbox import Sandbox
@@ -30,7 +31,7 @@ def run(sandbox: Sandbox, old: Container, forwards: dict[str, str], run_state: s
     sandbox.report.diff(sandbox.name, {"sandbox": sandbox.identity.sandbox_id}, {"sandbox": "a new one"})
     if not sandbox.act("rebuild", "back it up, delete it, create it again, and restore it"):
         return
-    job = begin(sandbox, old, recipe, Before(run_state, old.restart_policy, forwards))
+    job = begin(sandbox, old, recipe, Before(run_state, old.restart_policy, all_forwards(sandbox, forwards)))
     try:
         _save_and_delete(sandbox, job)
     except Failure:
@@ -88,7 +89,7 @@ def _save_and_delete(sandbox: Sandbox, job: Rebuild) -> None:
     sandbox.owner.stop(job.old_id)
     saved_run = sandbox.container(job.old_id).started_at
     backup = saving.save(sandbox, store, job.old_id, preflight.scope_for_replacing(sandbox), TRANSACTION)
-    saving.hold(sandbox, store, backup, "the sandbox that it came from was deleted for a rebuild")
+    saving.hold(sandbox, store, backup, holds.DELETED_FOR_REBUILD)
     job.backup_id = backup.id
     sandbox.record()
     # OpenShell deletes by name, so the record and the container must still be the ones that were saved.
@@ -117,13 +118,28 @@ def _finish(sandbox: Sandbox, job: Rebuild) -> None:
         raise Failure(Code.REBUILD_FAILED, message, hint=hint, cause=failure) from error
     # From here on it is a restart that owes its start, in the journal of the new sandbox.
     owed = Outage(new.id, job.after, job.store, written=True)
+    hand_over(sandbox, successor, owed)
+    outage.finish(sandbox, owed)
+    holds.release_earlier_rebuilds(sandbox, sandbox.store(job.store), backup)
+
+
+def hand_over(sandbox: Sandbox, successor: Sandbox, owed: Outage | None = None) -> None:
+    """End the rebuild, and give the new sandbox the journal, the audit trail and the backups of the old one."""
+    lineage.record(successor.identity, sandbox.identity)
     successor.journal = replace(sandbox.journal, rebuild=None, stop=None, outage=owed)
     successor.record()
     if sandbox.logbook:
         sandbox.logbook.copy_to(successor.folder)
     end(sandbox)
     sandbox.become(successor)
-    outage.finish(sandbox, owed)
+
+
+def all_forwards(sandbox: Sandbox, working: dict[str, str]) -> dict[str, str]:
+    """Add the user's forwards that ended with the Error. The deletion would take the last trace of them."""
+    forwarder = sandbox.owner.forwarder()
+    listed = {str(each.port): each.bind for each in (forwarder.tracked().values() if forwarder else ())}
+    known = {**sandbox.journal.binds, **listed, **working}
+    return {port: bind for port, bind in known.items() if int(port) not in sandbox.journal.stopped_forwards}
 
 
 def _idle_command(job: Rebuild) -> list[str]:
@@ -185,7 +201,7 @@ def _keep_what_it_wrote(successor: Sandbox, container: Container, job: Rebuild, 
     """After a run that was cut off, the new sandbox may have been in use for a long time."""
     if container.has_run:
         store = successor.store(job.store)
-        earlier = next(iter(store.own()), backup)
+        earlier = next((each for each in store.own() if each.manifest.identity == successor.identity), backup)
         written = saving.save(successor, store, container.id, backup.manifest.scope, SAFETY, unless_same_as=earlier)
         if written is not earlier:
             saving.hold(successor, store, written, "it is what the new sandbox held before its state was put back")

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from copy import deepcopy
+from dataclasses import replace
+from itertools import takewhile
 
 from ..core.errors import Code, Failure
 from ..core.retry import Policy, retry
@@ -12,13 +14,14 @@ from ..engine.container import Container
 from ..engine.filesystem import LAYER, TMPFS, Filesystem
 from ..state.backup import Backup
 from ..state.databases import DAMAGED, UNPROVEN
-from ..state.gaps import DELETIONS, HARD_LINKS, HOLES, XATTRS, Gaps
+from ..state.gaps import DELETIONS, HARD_LINKS, HOLES, ONE_MOMENT, XATTRS, Gaps
 from ..state.layout import Layout
-from ..state.manifest import COLD, REGULAR, SAFETY, TRANSACTION, Manifest
+from ..state.manifest import COLD, HEALTHY, KILLED, REGULAR, SAFETY, TRANSACTION, UNHEALTHY, UNKNOWN, Manifest
 from ..state.restore import Restoration
 from ..state.scope import Scope
-from ..state.shrink import HELD_FOR_SHRINK, shrunk_places
-from ..state.store import Store
+from ..state.shrink import shrunk_places
+from ..state.store import Occasion, Store
+from . import fitness, holds, pruning, standing_rules
 from .sandbox import Sandbox
 
 # Integrity, permission and space failures do not get better by trying again.
@@ -37,24 +40,28 @@ def save(
     store: Store,
     container_id: str,
     scope: Scope,
-    kind: str,
+    kind: str | Occasion,
     *,
-    label: str | None = None,
     unless_same_as: Backup | None = None,
     as_cold: bool = False,
     fresh: Layout | None = None,
 ) -> Backup:
-    """Returns `unless_same_as` itself, and adds nothing, if that is whole and holds the same state.
+    """Take a backup. If `unless_same_as` is whole and says all that the new one would, return that and add nothing.
 
     A `fresh` layout, which nothing has been read from, serves for the first attempt.
     """
     transaction, unused = sandbox.journal.transaction, [fresh] if fresh else []
+    occasion = kind if isinstance(kind, Occasion) else _in_a_repair(sandbox, kind)
+    transaction_id = transaction.id if transaction else None
+    occasion = replace(occasion, transaction_id=transaction_id, follows_our_stop=sandbox.journal.is_unsettled)
 
     def attempt() -> tuple[Manifest, Container]:
         try:
-            layout = unused.pop() if unused else Layout(sandbox.files(container_id), scope, lenient=kind == SAFETY)
+            layout = (
+                unused.pop() if unused else Layout(sandbox.files(container_id), scope, lenient=occasion.kind == SAFETY)
+            )
             settings = _as_its_owner_set_it(sandbox, layout.fs.container)
-            return store.draft(layout, settings, kind, label, transaction.id if transaction else None), settings
+            return store.draft(layout, settings, occasion), settings
         except Failure as failure:
             try:
                 store.clear_remains()
@@ -69,13 +76,26 @@ def save(
     if unless_same_as and holds_state(unless_same_as, manifest, settings, as_cold=as_cold):
         store.clear_remains()
         return unless_same_as
-    if kind == TRANSACTION:
+    if occasion.kind == TRANSACTION:
         _return_gaps(sandbox, manifest.skipped, manifest.gaps)
         warn_of_losses(sandbox, manifest)
-    if manifest.shrunk_from and not (larger := store.get(manifest.shrunk_from)).held_because:
-        store.hold(larger, HELD_FOR_SHRINK)
+    holds.hold_before_shrink(sandbox, store, manifest)
     warn_of_shrink(sandbox, store, manifest)
     return store.publish(manifest)
+
+
+def _in_a_repair(sandbox: Sandbox, kind: str) -> Occasion:
+    """Describe a copy that a repair makes. It probes nothing, since the repair has looked already."""
+    tx = sandbox.journal.transaction
+
+    def health_of(container: Container) -> str:
+        if kind == TRANSACTION and sandbox.journal.rebuild:
+            return UNHEALTHY
+        if kind == TRANSACTION and tx and tx.old_health != UNKNOWN:
+            return tx.old_health
+        return fitness.at_a_glance(container)
+
+    return Occasion(kind, health_of=health_of, by_repair=kind == REGULAR)
 
 
 def _as_its_owner_set_it(sandbox: Sandbox, container: Container) -> Container:
@@ -87,50 +107,54 @@ def _as_its_owner_set_it(sandbox: Sandbox, container: Container) -> Container:
 
 
 def holds_state(backup: Backup, manifest: Manifest, container: Container, *, as_cold: bool = False) -> bool:
-    if not backup.is_readable or (as_cold and backup.manifest.consistency != COLD):
+    """Tell whether a backup makes the one that `manifest` describes needless."""
+    if not backup.is_readable or (as_cold and backup.manifest.consistency not in (COLD, KILLED)):
         return False
     saved = backup.manifest
+    if (manifest.health == HEALTHY != saved.health) or (manifest.accepted and not saved.accepted):
+        return False
+    if saved.consistency == UNPROVEN and (manifest.consistency != UNPROVEN or saved.accepted != manifest.accepted):
+        return False
     if (saved.digest, saved.scope.selection[1:]) != (manifest.digest, manifest.scope.selection[1:]):
         return False
     # A container that is made again from the backup must be today's.
     return backup.is_whole and backup.container.makeup == container.makeup
 
 
-def newest(store: Store) -> Backup | None:
-    return next((backup for backup in store.own() if backup.kind != SAFETY), None)
+def last_asked_for(store: Store) -> Backup | None:
+    """Return the newest that a user asked for, unless a repair has saved another state since.
+
+    A repair's own copy cannot stand for it, since the rules of retention do not keep those.
+    """
+    if (newest := next(store.newest_first(), None)) is None:
+        return None
+    same = takewhile(lambda backup: backup.manifest.digest == newest.manifest.digest, store.newest_first())
+    return next((backup for backup in same if backup.facts.was_asked_for), None)
 
 
-def save_if_changed(
-    sandbox: Sandbox,
-    container_id: str,
-    scope: Scope,
-    why: str,
-    label: str | None = None,
-    *,
-    as_cold: bool = False,
-    fresh: Layout | None = None,
-) -> Backup:
+def _save_if_changed(sandbox: Sandbox, container_id: str, scope: Scope, why: str | None) -> Backup:
     store = sandbox.store()
-    previous = None if label else newest(store)
-    backup = save(
-        sandbox, store, container_id, scope, REGULAR, label=label, unless_same_as=previous, as_cold=as_cold, fresh=fresh
-    )
+    previous = next(store.newest_first(), None)
+    backup = save(sandbox, store, container_id, scope, REGULAR, unless_same_as=previous)
     if backup is not previous:
-        sandbox.act("save", why)
+        if why:
+            sandbox.act("save", why)
+        with sandbox.attempting("apply retention"):
+            rules = standing_rules.standing(sandbox, store).store
+            pruning.prune(sandbox, store, rules, verified=backup.facts, only_of_repairs=True)
     return backup
 
 
 def save_quietly_if_changed(sandbox: Sandbox, container_id: str, scope: Scope) -> None:
     """Save the state as a part of another action, which is the one that is reported."""
-    store = sandbox.store()
-    save(sandbox, store, container_id, scope, REGULAR, unless_same_as=newest(store))
+    _save_if_changed(sandbox, container_id, scope, None)
 
 
 def save_before_risk(sandbox: Sandbox, container_id: str, scope: Scope, why: str, *, announce: bool = False) -> None:
     if sandbox.report.check_mode:
         sandbox.act("save", why)
         return
-    backup = save_if_changed(sandbox, container_id, scope, why)
+    backup = _save_if_changed(sandbox, container_id, scope, why)
     if announce:
         sandbox.warn(f"its state is saved in {backup.folder}")
 
@@ -169,14 +193,16 @@ def warn_of_losses(sandbox: Sandbox, manifest: Manifest) -> None:
     for aspect, loss in _LOSSES.items():
         if lost := manifest.gaps.not_carried.get(aspect):
             sandbox.warn(f"{loss}: {some_of(lost)}")
-    if unproven := [
-        each.path for each in manifest.databases or () if (each.copy, manifest.consistency) == (UNPROVEN,) * 2
-    ]:
-        sandbox.warn(
-            f"no copy could be proven consistent, which `consistency: cold` would mend, of {some_of(unproven)}"
-        )
+    if manifest.consistency == UNPROVEN:
+        sandbox.warn(f"backup {manifest.id} is not of one moment, because of {unproven_files(manifest)}")
     if damaged := [each.path for each in manifest.databases or () if each.check == DAMAGED]:
         sandbox.warn(f"the saved copy fails SQLite's integrity check: {some_of(damaged)}")
+
+
+def unproven_files(manifest: Manifest) -> str:
+    # Release 1.0.0 named them only here.
+    databases = [each.path for each in manifest.databases or () if each.copy == UNPROVEN]
+    return some_of(sorted({*manifest.gaps.not_carried.get(ONE_MOMENT, ()), *databases}))
 
 
 def warn_of_shrink(sandbox: Sandbox, store: Store, manifest: Manifest) -> None:
@@ -187,7 +213,7 @@ def warn_of_shrink(sandbox: Sandbox, store: Store, manifest: Manifest) -> None:
     )
     if larger and larger.is_readable and (larger.held_because or sandbox.report.check_mode):
         places = some_of(shrunk_places(larger.manifest, manifest))
-        sandbox.warn(f"the state in {places} has shrunk suddenly, so {larger.folder} is kept until you remove it")
+        sandbox.warn(f"the state in {places} has shrunk suddenly, so {larger.folder} is held")
 
 
 def foresee_gaps(sandbox: Sandbox, layout: Layout) -> None:

@@ -30,8 +30,10 @@ class Sending:
         return Sources(self._sandbox.options, self._sandbox.report, self._sandbox.name)
 
     def _ours(self, remotes: list[Remote] | None) -> dict[str, Remote]:
-        whose = this_keeper(), self._sandbox.identity
-        return {each.facts.id: each for each in remotes or () if (each.keeper, each.facts.identity) == whose}
+        keeper, lineage = this_keeper(), self._sandbox.store().lineage
+        return {
+            each.facts.id: each for each in remotes or () if each.keeper == keeper and each.facts.identity in lineage
+        }
 
     def labelled(self, label: str) -> Remote | None:
         """If restic cannot be asked, the sending will say so, after the backup is made."""
@@ -45,31 +47,37 @@ class Sending:
         sandbox = self._sandbox
         upload_lock = lock.hold(sandbox.folder / "restic.lock", f"the upload of {sandbox.name}")
         with upload_lock if self._is_real else nullcontext():
-            if (remotes := self._sources.remotes_if_there()) is None:
-                self._create()
+            if (remotes := self._sources.remotes_if_there(to_create=self._is_real)) is None:
+                remotes = self._create()
             there = self._ours(remotes)
             here = {backup.id: backup for backup in sandbox.store().own() if backup.kind != SAFETY}
             unsent = [*(backup.facts for backup in here.values() if backup.id not in there), *filter(None, [planned])]
             facts = {backup_id: remote.facts for backup_id, remote in there.items()}
             facts.update({each.id: self._flagged_if_shrunk(each, there, here) for each in unsent})
-            held = {backup.id for backup in here.values() if backup.held_because}
-            held |= {backup_id for backup_id, remote in there.items() if remote.is_held}
-            held |= {each.shrunk_from for each in facts.values() if each.shrunk_from and each.shrunk_from not in here}
+            held = _holds(facts, there, here)
             sent: list[str] = []
             try:
-                for backup_id in sorted(facts.keys() - there.keys() - _surplus(facts, held, rules)):
+                for backup_id in sorted(facts.keys() - there.keys() - self._surplus(facts, held, rules)):
                     sent += [backup_id] if self._send(here.get(backup_id), facts[backup_id]) else []
                 there = self._ours(self._sources.offsite.all()) if sent and self._is_real else there
             finally:
                 # Only by what restic really has. Also after a failure, or lower rules could not free a full repository.
                 had = {backup_id: facts[backup_id] for backup_id in facts.keys() & {*there, *sent}}
-                self._tidy(there, held, _surplus(had, held, rules))
+                self._tidy(there, held, self._surplus(had, held, rules))
             return there
 
-    def _create(self) -> None:
-        if self._is_real:
-            self._sources.offsite.create()
+    def _create(self) -> list[Remote] | None:
+        """Return what is in the repository, if it turns out to be there already."""
+        if self._is_real and not self._sources.offsite.create():
+            return self._sources.offsite.all()
         self._sandbox.act("create-repository", "restic init")
+        return None
+
+    def _surplus(self, facts: dict[str, Facts], held: dict[str, bool], rules: Rules) -> set[str]:
+        newest_first = [facts[backup_id] for backup_id in sorted(facts, reverse=True)]
+        ordinary = [each for each in newest_first if not each.label and each.id not in held]
+        good = retention.last_good(newest_first, lambda _facts: True, self._sandbox.journal.failed_states)
+        return {each.id for each in retention.surplus(ordinary, rules) if each.id not in good}
 
     def _flagged_if_shrunk(self, new: Facts, there: dict[str, Remote], here: dict[str, Backup]) -> Facts:
         """The store flags a shrink only against what it holds, and it may have been lost along with the state."""
@@ -91,14 +99,17 @@ class Sending:
         self._sandbox.act("send-backup", backup.id if backup else "the new one")
         return True
 
-    def _tidy(self, there: dict[str, Remote], held: set[str], surplus: set[str]) -> None:
+    def _tidy(self, there: dict[str, Remote], held: dict[str, bool], surplus: set[str]) -> None:
         # A repository may be append-only, or busy with other hosts. That is no reason to fail a backup.
         with self._sandbox.attempting("apply retention in restic"):
-            for backup_id in sorted(held & there.keys()):
+            for backup_id in sorted(held.keys() & there.keys()):
                 if not there[backup_id].is_held:
                     if self._is_real:
-                        self._sources.offsite.hold(there[backup_id])
+                        self._sources.offsite.hold(there[backup_id], for_shrink=held[backup_id])
                     self._sandbox.act("hold-backup", f"{backup_id} in restic")
+            for backup_id in sorted(there.keys() - held.keys() - surplus):
+                if there[backup_id].is_held_for_shrink and self._is_real:
+                    self._sources.offsite.release(there[backup_id])
             self._forget([there[backup_id] for backup_id in sorted(surplus & there.keys())])
 
     def remove(self, reference: str) -> list[Remote]:
@@ -116,8 +127,11 @@ class Sending:
             self._sandbox.act("forget-backup", remote.facts.id)
 
 
-def _surplus(facts: dict[str, Facts], held: set[str], rules: Rules) -> set[str]:
-    newest_first = [facts[backup_id] for backup_id in sorted(facts, reverse=True)]
-    ordinary = [each for each in newest_first if not each.label and each.id not in held]
-    good = retention.last_good(newest_first, lambda _facts: True)
-    return {each.id for each in retention.surplus(ordinary, rules) if each.id not in good}
+def _holds(facts: dict[str, Facts], there: dict[str, Remote], here: dict[str, Backup]) -> dict[str, bool]:
+    """Return the IDs of those to hold, each with whether that is for a shrink. The store decides for what it has."""
+    flagged = [each.shrunk_from for _id, each in sorted(facts.items()) if each.shrunk_from]
+    only_there = {backup_id for backup_id, remote in there.items() if remote.is_held_for_shrink} | set(flagged[-1:])
+    held = dict.fromkeys(sorted(only_there - here.keys())[-shrink.MOST_HELD :], True)
+    held.update({each.id: why == shrink.HELD_FOR_SHRINK for each in here.values() if (why := each.held_because)})
+    held.update({key: False for key, remote in there.items() if remote.is_held and not remote.is_held_for_shrink})
+    return held

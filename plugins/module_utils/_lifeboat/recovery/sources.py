@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,7 @@ from ..core import times
 from ..core.errors import Code, Failure
 from ..core.memo import cached_property
 from ..core.report import Report
+from ..core.text import some_of
 from ..state import catalogue
 from ..state.backup import Backup
 from ..state.catalogue import Listed, Wish
@@ -43,14 +46,26 @@ class Sources:
     def remotes(self) -> list[Remote]:
         return (self.remotes_if_there() or []) if self._options.restic else []
 
-    def remotes_if_there(self) -> list[Remote] | None:
+    def remotes_if_there(self, *, to_create: bool = False) -> list[Remote] | None:
         """None if there is no repository."""
-        remotes = self.offsite.all_if_there()
+        remotes = self.offsite.all_if_there(to_create=to_create)
         if warning := self.offsite.blind_spot:
             self._report.warn(self._name, warning)
         return remotes
 
-    def choose(self, wish: Wish, identity: Identity | None, *, needs_restic: bool = False) -> Listed:
+    def choose(self, wish: Wish, lineage: Sequence[Identity] | None, *, needs_restic: bool = False) -> Listed:
+        return self.first_accepted(self.candidates(wish, lineage, needs_restic=needs_restic))
+
+    def first_accepted(self, fitting: Iterator[Listed]) -> Listed:
+        chosen, passed_over = catalogue.first_accepted(fitting)
+        if passed_over:
+            newer = some_of([each.id for each in passed_over])
+            self._report.warn(self._name, f"backup {chosen.id} is taken, since the newer {newer} is not of one moment")
+        return chosen
+
+    def candidates(
+        self, wish: Wish, lineage: Sequence[Identity] | None, *, needs_restic: bool = False
+    ) -> Iterator[Listed]:
         self.shelf.check_reference(wish.reference)
         where = f"{self.shelf.folder}{', with the restic repository,' if self._options.restic else ''}"
         try:
@@ -64,13 +79,14 @@ class Sources:
                 )
                 raise
             # A network that is down must not stand in the way of a backup that is right here.
+            fitting = catalogue.candidates(catalogue.listed(self.shelf, []), wish, lineage, where)
             try:
-                chosen = catalogue.choose(catalogue.listed(self.shelf, []), wish, identity, where)
+                first = next(fitting)
             except Failure:
                 raise unreachable from unreachable.__cause__
             self._report.warn(self._name, f"only the store was searched: {unreachable.message}")
-            return chosen
-        return catalogue.choose(catalogue.listed(self.shelf, remotes), wish, identity, where)
+            return chain([first], fitting)
+        return catalogue.candidates(catalogue.listed(self.shelf, remotes), wish, lineage, where)
 
     def open(self, chosen: Listed, fetch_into: Path) -> Backup:
         if chosen.local and (chosen.remote is None or chosen.local.is_whole):

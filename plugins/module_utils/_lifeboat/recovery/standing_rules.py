@@ -5,10 +5,11 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
-from ..core import times, typed
-from ..core.durable import replace_file
+from ..core import bounded, times, typed
+from ..core.durable import make_private_folder, replace_file
 from ..core.errors import host_io
 from ..state.retention import Rules
 from ..state.store import Store
@@ -23,6 +24,9 @@ _LEAST = {"keep": 1, "keep_daily": 0, "keep_weekly": 0}
 class Standing:
     store: Rules = field(default_factory=Rules)
     restic: Rules = field(default_factory=Rules)
+
+    def __or__(self, other: Standing) -> Standing:
+        return Standing(self.store | other.store, self.restic | other.restic)
 
 
 @dataclass(frozen=True)
@@ -43,31 +47,41 @@ def _rules_in(options: Mapping[str, Any]) -> dict[str, Any]:
     return {**rules, **({} if within is None else {"keep_within": times.span(within, "keep_within")})}
 
 
-def _read(sandbox: Sandbox) -> dict[str, Standing]:
-    """By store."""
+def _read(sandbox: Sandbox, file: Path) -> dict[str, Standing]:
     try:
-        with host_io(f"read {sandbox.folder / _FILE}"):
-            text = (sandbox.folder / _FILE).read_bytes() if (sandbox.folder / _FILE).exists() else b"{}"
-        return {store: typed.load(Standing, rules, "rules") for store, rules in typed.parse(text).items()}
+        with host_io(f"read {file}"):
+            text = bounded.read_file(file, bounded.SMALL_FILE_BYTES) if file.exists() else b"{}"
+        return {key: typed.load(Standing, rules, "rules") for key, rules in typed.parse(text).items()}
     except (ValueError, AttributeError):
-        sandbox.warn(f"{sandbox.folder / _FILE} is malformed, so the retention rules given earlier are not known")
+        sandbox.warn(f"{file} is malformed, so the retention rules in it are not known")
         return {}
 
 
+def _places(sandbox: Sandbox, store: Store) -> list[tuple[Path, str]]:
+    """Return each file that has the rules, and their key in it. Either may be lost while there are backups to keep."""
+    beside_backups = store.folder / f".retention-{store.lineage[-1].key}.json"
+    return [(sandbox.folder / _FILE, str(store.root)), (beside_backups, "rules")]
+
+
 def standing(sandbox: Sandbox, store: Store) -> Standing:
-    return _read(sandbox).get(str(store.root), Standing())
+    beside_journal, beside_backups = (
+        _read(sandbox, file).get(key, Standing()) for file, key in _places(sandbox, store)
+    )
+    return beside_journal | beside_backups
 
 
 def settle(sandbox: Sandbox, store: Store, given: Given) -> Standing:
-    """The rules for this call, which needs the sandbox's lock. What is remembered never keeps less than the default."""
-    known = _read(sandbox)
-    earlier = known.get(str(store.root), Standing())
+    """Return the rules for this call, which has the lock. What is remembered never keeps less than the default."""
+    earlier = standing(sandbox, store)
     here = Rules(**given.store) if given.store else earlier.store
     there = earlier.restic
     if given.restic is not None:
         there = replace(here, **given.restic) if given.restic or given.store else there | here
-    if (later := Standing(here | Rules(), there | Rules())) != earlier and not sandbox.report.check_mode:
-        text = json.dumps({root: asdict(rules) for root, rules in {**known, str(store.root): later}.items()})
-        with sandbox.attempting("remember the retention rules"), host_io(f"write {sandbox.folder / _FILE}"):
-            replace_file(sandbox.folder / _FILE, text.encode())
+    later = Standing(here, there) | Standing()
+    for file, key in () if sandbox.report.check_mode else _places(sandbox, store):
+        if (known := _read(sandbox, file)).get(key, Standing()) != later:
+            text = json.dumps({each: asdict(rules) for each, rules in {**known, key: later}.items()})
+            with sandbox.attempting("remember the retention rules"), host_io(f"write {file}"):
+                make_private_folder(file.parent)
+                replace_file(file, text.encode())
     return Standing(here, there)

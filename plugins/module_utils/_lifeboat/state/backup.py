@@ -20,7 +20,7 @@ from ..engine.container import Container
 from .claims import Outline, check_manifest
 from .facts import Facts
 from .index import Index
-from .item import Item
+from .item import FILE, Item
 from .manifest import FORMAT, Identity, Manifest, Part, check_size
 from .sink import SUMS_FILE
 from .tarstream import BLOCK_SIZE, Entry, read_entries
@@ -151,6 +151,11 @@ class Backup:
         return [part.volume for part in self.manifest.parts if part.volume and part.entries == 1]
 
     @property
+    def file_sizes(self) -> dict[str, int]:
+        items = (item for part in self.manifest.parts if part.restored for item in self.index(part).values())
+        return {item.path: item.size for item in items if item.type == FILE}
+
+    @property
     def is_readable(self) -> bool:
         try:
             return bool(self.manifest)
@@ -269,6 +274,7 @@ def summary(manifest: Manifest) -> dict[str, Any]:
         "files": sum(part.entries for part in manifest.parts),
         "bytes": sum(part.bytes for part in manifest.parts),
         "consistency": manifest.consistency,
+        **Facts.of(manifest.id, manifest).standing(),
         "paths": list(manifest.scope.paths),
         "outside_changes": manifest.outside,
         "skipped": manifest.skipped,

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta, timezone
 from typing import Any
 
 from ..core import times
@@ -14,7 +15,10 @@ from .backup import ID_PATTERN, Backup
 from .facts import Facts
 from .manifest import SAFETY, Identity
 from .offsite import Remote, this_keeper
-from .store import LATEST, Shelf
+from .store import LATEST, STAMP, Shelf
+
+# A clock that is set back by less than this is only being corrected.
+_CLOCK_SLACK = timedelta(minutes=1)
 
 
 @dataclass
@@ -36,9 +40,9 @@ class Listed:
     def is_readable(self) -> bool:
         return bool(self.remote or (self.local and self.local.is_readable))
 
-    def is_of(self, identity: Identity | None) -> bool:
+    def is_of(self, lineage: Sequence[Identity] | None) -> bool:
         is_from_here = self.local or (self.remote and self.remote.keeper == this_keeper())
-        return bool(is_from_here) and identity in (None, self.facts.identity)
+        return bool(is_from_here) and (lineage is None or self.facts.identity in lineage)
 
     def describe(self) -> dict[str, Any]:
         described = {**(self.remote.describe() if self.remote else {}), **(self.local.describe() if self.local else {})}
@@ -75,29 +79,63 @@ class Wish:
                 fits = not backup.id.endswith(SAFETY) and self._is_early_enough(backup)
             else:
                 fits = backup.is_readable and backup.facts.label == self.reference
-            if fits and (self.host is None or self.host == backup.facts.host):
+            if fits and (self.host is None or not backup.is_readable or self.host == backup.facts.host):
                 yield backup
 
     def _is_early_enough(self, backup: Listed) -> bool:
         if self.before and not backup.is_readable:
             return backup.id < f"{self.before:%Y%m%dT%H%M%S}"
-        return self.before is None or backup.facts.time < self.before
+        if self.before is None:
+            return True
+        made, now = backup.facts.time, datetime.now(timezone.utc)
+        # An ID is never earlier than the one before it, whatever the clock says.
+        earliest = _time_in(backup.id) or made
+        if self.before >= now:
+            return max(made, earliest) < self.before
+        if earliest > now:
+            # The clock was ahead for an earlier backup, and the IDs have stayed ahead.
+            return made < self.before
+        # If the clock was behind for this one, it may have been made at any time up to now.
+        return made < self.before and earliest.replace(microsecond=0) < self.before and earliest - made < _CLOCK_SLACK
 
 
-def choose(backups: list[Listed], wish: Wish, identity: Identity | None, where: str) -> Listed:
-    """With no identity, any that this host has made is one's own."""
-    others = []
+def _time_in(backup_id: str) -> datetime | None:
+    with suppress(ValueError):
+        return datetime.strptime(backup_id.partition("Z")[0], STAMP).replace(tzinfo=timezone.utc)
+    return None
+
+
+def candidates(backups: list[Listed], wish: Wish, lineage: Sequence[Identity] | None, where: str) -> Iterator[Listed]:
+    """Yield those that fit, newest first, or fail if none does. With no lineage, all from this host are one's own."""
+    others, has_own = [], False
     for backup in wish.fitting(backups):
-        if ID_PATTERN.fullmatch(wish.reference) or backup.is_of(identity):
-            return backup
-        others.append(backup)
+        if has_own and not backup.is_readable:
+            continue
+        if ID_PATTERN.fullmatch(wish.reference) or backup.is_of(lineage):
+            has_own = True
+            yield backup
+        else:
+            others.append(backup)
+    if has_own:
+        return
     if not (others and (wish.or_other or wish.host)):
         hint = "Another sandbox of that name has one. To take that, set `allow_other_identity`." if others else ""
-        own = [each for each in backups if each.is_readable and each.is_of(identity) and not each.id.endswith(SAFETY)]
+        own = [each for each in backups if each.is_readable and each.is_of(lineage) and not each.id.endswith(SAFETY)]
         if own and not others:
             oldest, newest = (f"{each.facts.time:{times.FORM}}" for each in (own[-1], own[0]))
             hint = f"Its oldest is from {oldest}, and its newest from {newest}. {Code.BACKUP_NOT_FOUND.hint}"
         raise Failure(Code.BACKUP_NOT_FOUND, f"{where} holds no backup {wish} of this sandbox", hint=hint)
     if len(hosts := sorted({backup.facts.host for backup in others if not backup.local})) > 1:
         raise Failure(Code.BACKUP_AMBIGUOUS, f"there is a backup {wish} from each of {some_of(hosts)}")
-    return others[0]
+    whose = others[0].facts
+    yield from (each for each in others if (each.facts.identity, each.facts.host) == (whose.identity, whose.host))
+
+
+def first_accepted(fitting: Iterator[Listed]) -> tuple[Listed, list[Listed]]:
+    """Return the first that did not fail the task which made it, or else the very first, and those passed over."""
+    passed_over: list[Listed] = []
+    for backup in fitting:
+        if not backup.is_readable or backup.facts.accepted:
+            return backup, passed_over
+        passed_over.append(backup)
+    return passed_over[0], []

@@ -16,7 +16,8 @@ from .scope import Scope
 
 FORMAT = 2
 REGULAR, TRANSACTION, SAFETY = "regular", "transaction", "safety"
-COLD, LIVE = "cold", "live"
+COLD, LIVE, KILLED = "cold", "live", "killed"
+HEALTHY, UNHEALTHY, UNKNOWN = "healthy", "unhealthy", "unknown"
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,10 @@ class Identity:
     @property
     def key(self) -> str:
         return hashlib.sha256(json.dumps([self.name, self.engine, self.sandbox_id]).encode()).hexdigest()[:16]
+
+    @property
+    def folder_name(self) -> str:
+        return f"{self.name}-{self.key}"
 
 
 @dataclass
@@ -97,6 +102,12 @@ class Manifest:
     databases: list[Database] | None = None
     # The earlier backup that held far more, if there is one.
     shrunk_from: str | None = None
+    # Of the sandbox, when this was taken.
+    health: str = UNKNOWN
+    # Whether a repair made it for its own safety, though its kind is regular.
+    by_repair: bool = False
+    # False if the task that made it failed, because it is not of one moment.
+    accepted: bool = True
 
     def to_json(self) -> bytes:
         text = json.dumps({"format": FORMAT, **asdict(self)}, indent=1).encode() + b"\n"

@@ -17,13 +17,16 @@ from ..core.durable import make_private_folder, sync_folder, synced_file
 from ..core.errors import Code, Failure, host_io
 from ..core.text import some_of
 from ..host import account
+from . import founding
 from .backup import ID_PATTERN, Backup
 from .facts import Facts
 from .holes import write_with_holes
-from .restic import NO_REPOSITORY, Restic
+from .restic import NO_REPOSITORY, WRONG_PASSWORD, Restic
+from .shrink import HELD_FOR_SHRINK
 from .tarstream import read_entries
 
 _OURS, _HELD = "lifeboat", "held"
+_FOR_SHRINK = "shrink"
 _FILE_NAME = re.compile(r"/[A-Za-z0-9][\w.-]{0,99}", re.ASCII)
 
 
@@ -42,14 +45,17 @@ class Remote:
     is_held: bool
     # More than one if a run was cut off and repeated. Newest first.
     snapshots: list[str]
+    # Such a hold ends when later ones take its place.
+    is_held_for_shrink: bool = False
 
     def describe(self) -> dict[str, Any]:
         """What only the manifest holds is null."""
-        hidden = ("identity", "is_good", "selection")
+        hidden = ("identity", "is_good", "selection", "accepted", "has_damaged_database")
         shown = {name: value for name, value in vars(self.facts).items() if name not in hidden}
         unknown = dict.fromkeys(
             ("path", "paths", "outside_changes", "skipped", "databases", "not_carried", "not_checked")
         )
+        shown.update(self.facts.standing())
         return {**shown, **unknown, "kind": self.facts.kind, "held": "held in restic" if self.is_held else None}
 
 
@@ -70,12 +76,16 @@ class Offsite:
                     first.snapshots, first.is_held = first.snapshots + remote.snapshots, first.is_held or remote.is_held
         return [found[key] for key in sorted(found, reverse=True)]
 
-    def all_if_there(self) -> list[Remote] | None:
-        """None if there is no repository, and `init` allows making it."""
+    def all_if_there(self, *, to_create: bool = False) -> list[Remote] | None:
+        """Return None if there is no repository, and `init` allows making it.
+
+        With `to_create`, so too if it refuses the password, as one does that another host is just making.
+        """
         try:
             return self.all()
         except Failure as failure:
-            if failure.reason != NO_REPOSITORY or not self._restic.settings.init:
+            may_be_new = (NO_REPOSITORY, WRONG_PASSWORD) if to_create else (NO_REPOSITORY,)
+            if failure.reason not in may_be_new or not self._restic.settings.init:
                 raise
         return None
 
@@ -86,18 +96,15 @@ class Offsite:
             return None
         return f"restic cannot read the snapshots {some_of(unread)}, which may be backups; run `restic check`"
 
-    def create(self) -> None:
-        try:
-            self._restic.run("init")
-        except Failure as failure:
-            # Another host may have been quicker.
-            if self.all_if_there() is None:
-                raise failure
+    def create(self) -> bool:
+        """Return whether it was this call that made the repository."""
+        return founding.found(self._restic)
 
     def add(self, backup: Backup, facts: Facts) -> None:
         packed = base64.urlsafe_b64encode(json.dumps(asdict(facts)).encode()).decode()
         tags = [*self._tags, f"id={backup.id}", f"keeper={this_keeper()}", f"facts={packed}"]
-        words = [f"--tag={tag}" for tag in (*tags, *([_HELD] if backup.held_because else []))]
+        tags += [_hold_tag(backup.held_because == HELD_FOR_SHRINK)] if backup.held_because else []
+        words = [f"--tag={tag}" for tag in tags]
         words += [f"--time={facts.time:%Y-%m-%d %H:%M:%S}"] if times.is_time(facts.created) else []
         try:
             # No snapshot is a parent, as each has its own path. The search for one fails at any that is damaged.
@@ -111,11 +118,18 @@ class Offsite:
                     self.remove(self._sent_by(this_keeper(), backup.id))
             raise
 
-    def hold(self, remote: Remote) -> None:
-        self._restic.run("tag", f"--add={_HELD}", *remote.snapshots)
+    def hold(self, remote: Remote, *, for_shrink: bool = False) -> None:
+        self._retag(remote, f"--add={_hold_tag(for_shrink)}")
+
+    def release(self, remote: Remote) -> None:
+        """End a hold that is for a shrink."""
+        self._retag(remote, f"--remove={_hold_tag(True)}")
+
+    def _retag(self, remote: Remote, change: str) -> None:
+        self._restic.run("tag", change, *remote.snapshots)
         # A snapshot with other tags has another ID.
         for tagged in self._sent_by(remote.keeper, remote.facts.id):
-            remote.snapshots, remote.is_held = tagged.snapshots, tagged.is_held
+            vars(remote).update(vars(tagged))
 
     def _sent_by(self, keeper: str, backup_id: str) -> list[Remote]:
         return [each for each in self.all() if (each.keeper, each.facts.id) == (keeper, backup_id)]
@@ -143,10 +157,16 @@ class Offsite:
         return backup
 
 
+def _hold_tag(for_shrink: bool) -> str:
+    return f"{_HELD}={_FOR_SHRINK}" if for_shrink else _HELD
+
+
 def _described(snapshot: dict[str, Any]) -> Remote:
     tags = dict(tag.partition("=")[::2] for tag in snapshot["tags"])
     known, data = {field.name for field in fields(Facts)}, typed.parse(base64.urlsafe_b64decode(tags["facts"]))
     facts = typed.load(Facts, {key: value for key, value in data.items() if key in known}, "facts")
     if not (ID_PATTERN.fullmatch(facts.id) and re.fullmatch("[0-9a-f]{64}", snapshot["id"])):
         raise ValueError("it is not a backup's")
-    return Remote(facts, tags["keeper"], _HELD in tags, [snapshot["id"]])
+    return Remote(
+        facts, tags["keeper"], _HELD in tags, [snapshot["id"]], _HELD in tags and _HELD not in snapshot["tags"]
+    )

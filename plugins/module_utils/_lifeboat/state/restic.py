@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import codecs
+import copy
 import io
 import os
 import re
 import select
+import shlex
 import shutil
 import signal
 import subprocess
@@ -24,11 +27,18 @@ from ..core.text import REDACTED
 from ..host import account
 
 NO_REPOSITORY, WRONG_PASSWORD, LOCKED, STALLED = "no-repository", "wrong-password", "locked", "stalled"
+MISMATCHED_KEYS = "mismatched-keys"
 # Each backend has its own words for it. S3 also says "does not exist in our records", of a wrong access key.
 _IS_ABSENT = r"(?i:no such file|n.t exist(?! in our)|not ?found|\b404\b)"
 # A pattern of what restic says, and then our reason and hint. Its exit statuses tell these apart only from 0.17 on.
 _KNOWN = (
     ("wrong password", WRONG_PASSWORD, "Check `restic.password_file`."),
+    (
+        "config or key .* is damaged",
+        MISMATCHED_KEYS,
+        "The repository has a key that does not fit its config, as when several hosts ran `restic init` at once. "
+        "Move the key that the message names out of its folder keys/, until restic opens it.",
+    ),
     ("already locked", LOCKED, "Wait for the other restic, or raise `timeout`. `restic list locks` shows it."),
     (
         # Up to 0.18 it asks "Is there a repository at ...?" even of a server that is down, or that refuses the login.
@@ -59,7 +69,7 @@ class Settings:
 
 class Restic:
     def __init__(self, settings: Settings, *, timeout: float, stall_timeout: float, may_cache: bool) -> None:
-        self.settings, self._timeout, self._stall_timeout = settings, timeout, stall_timeout
+        self.settings, self.timeout, self._stall_timeout = settings, timeout, stall_timeout
         # The short IDs of the snapshots that the last listing could not read, and so left out.
         self.unread_snapshots: list[str] = []
         self._said = ""
@@ -79,10 +89,35 @@ class Restic:
         if self._env.keys().isdisjoint(_PASSWORDS):
             raise Failure(Code.INVALID_INPUT, "restic needs `password_file`, or a password in `environment_file`")
 
-    def run(self, *words: str, cwd: Path | None = None) -> bytes:
+    @property
+    def address(self) -> str:
+        return self._env.get("RESTIC_REPOSITORY") or self._env["RESTIC_REPOSITORY_FILE"]
+
+    def password(self) -> bytes:
+        """Return the password, from where restic would take it."""
+        with host_io("read restic's password"):
+            if command := self._env.get("RESTIC_PASSWORD_COMMAND"):
+                text = _output_of(command, self._env, self.timeout)
+            elif file := self._env.get("RESTIC_PASSWORD_FILE"):
+                text = bounded.read_file(Path(file), bounded.SMALL_FILE_BYTES).removeprefix(codecs.BOM_UTF8).strip()
+            else:
+                text = os.fsencode(self._env["RESTIC_PASSWORD"])
+        if not text or b"\n" in text or b"\0" in text:
+            raise Failure(Code.INVALID_INPUT, "the password of a new restic repository must be one line of text")
+        return text
+
+    def with_password_file(self, file: Path) -> Restic:
+        other = copy.copy(self)
+        other._env = {name: value for name, value in self._env.items() if name not in _PASSWORDS}
+        other._env["RESTIC_PASSWORD_FILE"] = str(file)
+        return other
+
+    def run(self, *words: str, cwd: Path | None = None, given: bytes = b"") -> bytes:
+        """Return what restic prints. `given` is its standard input, of a line or so."""
+
         def attempt() -> bytes:
             try:
-                with self.output(*words, cwd=cwd) as output:
+                with self.output(*words, cwd=cwd, given=given) as output:
                     if len(text := output.read(_MOST_LISTED_BYTES + 1)) > _MOST_LISTED_BYTES:
                         raise bounded.too_much("the output of restic", _MOST_LISTED_BYTES)
                     return text
@@ -93,7 +128,7 @@ class Restic:
                         pass
                 raise
 
-        return retry(attempt, _WHILE_LOCKED, seconds=self._timeout)
+        return retry(attempt, _WHILE_LOCKED, seconds=self.timeout)
 
     def snapshots(self, *tags: str) -> list[dict[str, Any]]:
         """Those with all the tags. It takes no lock, so that a repository that is read-only will do."""
@@ -107,9 +142,10 @@ class Restic:
             raise Failure(Code.RESTIC_FAILED, f"restic's list of snapshots cannot be read: {error}") from error
 
     @contextmanager
-    def output(self, *words: str, cwd: Path | None = None) -> Iterator[io.BufferedReader]:
-        with host_io("run restic"), tempfile.TemporaryFile() as errors:
-            streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": errors}
+    def output(self, *words: str, cwd: Path | None = None, given: bytes = b"") -> Iterator[io.BufferedReader]:
+        with host_io("run restic"), tempfile.TemporaryFile() as errors, open(os.memfd_create("given"), "w+b") as stdin:
+            os.pwrite(stdin.fileno(), given, 0)
+            streams: dict[str, Any] = {"stdin": stdin, "stdout": subprocess.PIPE, "stderr": errors}
             # With no terminal, neither restic nor its ssh can ask for anything.
             process = subprocess.Popen([*self._argv, *words], cwd=cwd, env=self._env, start_new_session=True, **streams)
             try:
@@ -134,6 +170,14 @@ class Restic:
         code = Code.NO_SPACE if "no space left on device" in said else Code.RESTIC_FAILED
         message, transient = f"restic {command} {how}: {said[-500:]}", Transient.BUSY if reason == LOCKED else None
         return Failure(code, message, hint=hint, reason=reason, transient=transient)
+
+
+def _output_of(command: str, env: dict[str, str], seconds: float) -> bytes:
+    try:
+        words, nothing = shlex.split(command), subprocess.DEVNULL
+        return subprocess.check_output(words, env=env, timeout=seconds, stdin=nothing, stderr=nothing).strip()
+    except (ValueError, subprocess.SubprocessError):
+        raise Failure(Code.RESTIC_FAILED, "RESTIC_PASSWORD_COMMAND failed") from None
 
 
 def _said_in(errors: IO[bytes]) -> str:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import astuple, dataclass
 from datetime import datetime
 
 from .facts import Facts
+from .manifest import HEALTHY
+
+_MOST_BY_REPAIRS = 7
+_MOST_REJECTED = 3
 
 
 @dataclass(frozen=True)
@@ -24,17 +28,30 @@ class Rules:
 
 
 def surplus(backups: Sequence[Facts], rules: Rules) -> list[Facts]:
-    """Of those that retention may remove, newest first."""
+    """Return those that the rules let go, of backups that are given newest first.
+
+    A backup is displaced only by its like or by a better one. So neither the copies of repairs, nor backups that
+    failed their task, nor those of an unhealthy sandbox push out one that worked.
+    """
+    asked_for = [each for each in backups if each.was_asked_for and each.accepted]
+    kept = _kept(asked_for, rules) | _kept([each for each in asked_for if each.may_have_worked], rules)
+    by_repairs = [each.id for each in backups if not each.was_asked_for][:_MOST_BY_REPAIRS]
+    kept |= _kept([each for each in backups if each.accepted], rules).intersection(by_repairs)
+    rejected = [each.id for each in backups if not each.accepted][:_MOST_REJECTED]
+    kept |= _kept(backups, rules).intersection(rejected)
+    return [backup for backup in backups if backup.id not in kept]
+
+
+def _kept(backups: Sequence[Facts], rules: Rules) -> set[str]:
     if not backups:
-        return []
+        return set()
     # Age counts back from the newest backup, so that time alone removes nothing.
     newest = backups[0].time
     kept = {backup.id for backup in backups[: rules.keep]}
     if rules.keep_within:
         kept |= {backup.id for backup in backups if (newest - backup.time).total_seconds() <= rules.keep_within}
     kept |= _last_of_each(backups, rules.keep_daily, datetime.date)
-    kept |= _last_of_each(backups, rules.keep_weekly, lambda time: time.isocalendar()[:2])
-    return [backup for backup in backups if backup.id not in kept]
+    return kept | _last_of_each(backups, rules.keep_weekly, lambda time: time.isocalendar()[:2])
 
 
 def _last_of_each(backups: Sequence[Facts], periods: int, period_of: Callable[[datetime], Hashable]) -> set[str]:
@@ -44,12 +61,24 @@ def _last_of_each(backups: Sequence[Facts], periods: int, period_of: Callable[[d
     return set(list(last.values())[:periods])
 
 
-def last_good(backups: Sequence[Facts], is_whole: Callable[[Facts], bool]) -> set[str]:
-    """Of each selection of files: the newest that is whole and good, or else the newest that is whole."""
+def last_good(backups: Sequence[Facts], is_whole: Callable[[Facts], bool], failed: Collection[str]) -> set[str]:
+    """Return those that outlive the rules. `failed` has the digests of states on which a repair has failed.
+
+    Each selection of files keeps its newest whole backup by each measure of good. Mostly that is one and the same.
+    """
+    measures: list[Callable[[Facts], bool]] = [
+        lambda each: each.health == HEALTHY,
+        lambda each: each.health == HEALTHY and each.accepted and each.digest not in failed,
+        lambda each: each.health == HEALTHY and each.is_good and each.digest not in failed,
+        lambda each: each.may_have_worked and each.is_good and each.digest not in failed,
+    ]
     kept = set()
     for selection in {backup.selection for backup in backups}:
-        alike = sorted((each for each in backups if each.selection == selection), key=lambda each: not each.is_good)
-        best = next(filter(is_whole, alike), None) if len(alike) > 1 else None
+        alike = [each for each in backups if each.selection == selection]
+        best: Sequence[Facts | None]
+        best = [next(filter(is_whole, filter(is_fit, alike)), None) for is_fit in measures] if alike[1:] else alike
+        if not any(best):
+            best = [next(filter(is_whole, sorted(alike, key=lambda each: not each.is_good)), None)]
         # With none that is whole, any of them may be the best there is.
-        kept |= {backup.id for backup in ([best] if best else alike)}
+        kept |= {backup.id for backup in (best if any(best) else alike) if backup}
     return kept

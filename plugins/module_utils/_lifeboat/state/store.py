@@ -7,26 +7,30 @@ import os
 import re
 import shutil
 import socket
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 from ..core.durable import make_private_folder, sync_folder, synced_file
 from ..core.errors import Code, Failure, host_io
+from ..core.memo import cached_property
 from ..core.text import printable
-from ..core.times import FORM, is_time
+from ..core.times import FORM
 from ..engine.container import Container
 from ..host.account import nearest_existing
-from . import shrink, verification
+from . import lineage, shrink, verification
 from .backup import HOLD_FILE, ID_PATTERN, MANIFEST_FILE, SETTINGS_FILE, Backup
 from .capture import Capture
+from .databases import UNPROVEN
 from .layout import Layout
-from .manifest import REGULAR, SAFETY, Identity, Manifest
+from .manifest import COLD, KILLED, LIVE, REGULAR, SAFETY, UNKNOWN, Identity, Manifest
 from .sink import SummedFolder
 
 LATEST = "latest"
 EXPORT_NAME = re.compile(r"[0-9]{8}T[0-9]{12}Z-export")
-_STAMP = "%Y%m%dT%H%M%S%f"
+STAMP = "%Y%m%dT%H%M%S%f"
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
 
 
@@ -34,6 +38,20 @@ def check_label(label: str) -> None:
     if not _NAME.fullmatch(label) or label == LATEST or ID_PATTERN.fullmatch(label):
         message = f"a label is 1 to 63 of A-Z a-z 0-9 . _ -, and is neither 'latest' nor a backup ID: {label!r}"
         raise Failure(Code.INVALID_INPUT, message)
+
+
+@dataclass(frozen=True)
+class Occasion:
+    """What a backup is taken for, and under which conditions."""
+
+    kind: str
+    label: str | None = None
+    transaction_id: str | None = None
+    # Tells the health of the container that the copy began with. It is asked when the copy is done.
+    health_of: Callable[[Container], str] = lambda _container: UNKNOWN
+    by_repair: bool = False
+    needs_one_moment: bool = False
+    follows_our_stop: bool = False
 
 
 def _link_or_copy(source: str, target: str) -> None:
@@ -70,7 +88,7 @@ class Shelf:
             raise Failure(Code.STORE_UNSAFE, f"{self.folder / reference} is a symlink")
 
     def newest_of_any(self) -> Backup | None:
-        """A safety copy only for want of another, since it holds what was not wanted."""
+        """Return the newest. That is a safety copy only for want of another, since it holds what was not wanted."""
         return min(self.all(), key=lambda backup: backup.kind == SAFETY, default=None)
 
 
@@ -84,16 +102,28 @@ class Store(Shelf):
         # For what a restore puts in, if that is not one of the store's backups as it stands.
         self.staged = self.folder / f".staged-{identity.key}"
 
-    def own(self) -> list[Backup]:
-        return [backup for backup in self.all() if backup.is_readable and backup.manifest.identity == self._identity]
+    @cached_property
+    def lineage(self) -> list[Identity]:
+        return lineage.of(self._identity)
 
-    def last_made(self) -> dict[str, str] | None:
-        """The ID and time of the newest that is not a safety copy."""
+    def own(self) -> list[Backup]:
+        return [backup for backup in self.all() if backup.is_readable and backup.manifest.identity in self.lineage]
+
+    def newest_first(self) -> Iterator[Backup]:
+        """Yield its own, less the safety copies. A manifest can be large, so each is read only when it is reached."""
         for backup in self.all():
             with suppress(Failure):
-                if backup.kind != SAFETY and (origin := backup.origin())[0] == self._identity and is_time(origin[1]):
-                    return {"id": backup.id, "created": origin[1]}
-        return None
+                if backup.kind != SAFETY and backup.origin()[0] in self.lineage and backup.manifest:
+                    yield backup
+
+    def flaw_of(self, backup: Backup) -> str | None:
+        """Return why a backup is not good, unless the user has put up with that."""
+        facts = backup.facts
+        if not any(each.id == facts.shrunk_from and each.held_because for each in self.all()):
+            facts = replace(facts, shrunk_from=None)
+        if facts.accepted and facts.was_asked_for:
+            facts = replace(facts, consistency=LIVE)
+        return facts.flaw
 
     def find(self, reference: str) -> Backup | None:
         """By ID or by label."""
@@ -125,17 +155,15 @@ class Store(Shelf):
             message = f"cannot remove the partial backup {self._partial}: {error}"
             raise Failure(Code.BACKUP_CLEANUP_FAILED, message) from error
 
-    def draft(
-        self, layout: Layout, settings: Container, kind: str, label: str | None, transaction_id: str | None
-    ) -> Manifest:
+    def draft(self, layout: Layout, settings: Container, occasion: Occasion) -> Manifest:
         """Write and verify a backup under a temporary name. `publish` or `clear_remains` must follow."""
         self.clear_remains()
         with host_io(f"write a backup in {self.folder}"):
             make_private_folder(self._partial)
             self.folder.chmod(0o700)
             files = SummedFolder(self._partial)
-            manifest = self.describe(Capture(layout, files.open, self._partial / "spool"), kind, label, transaction_id)
-            if kind == REGULAR:
+            manifest = self.describe(Capture(layout, files.open, self._partial / "spool"), occasion)
+            if occasion.kind == REGULAR:
                 # The other kinds are made in the middle of a repair, whose outage this would lengthen.
                 verification.check_those_at_rest(Backup(self._partial, unwritten=manifest))
             files.add(SETTINGS_FILE, json.dumps(settings.raw, indent=1).encode())
@@ -145,19 +173,22 @@ class Store(Shelf):
         Backup(self._partial).verify(with_tars=False)
         return manifest
 
-    def describe(self, capture: Capture, kind: str, label: str | None, transaction_id: str | None) -> Manifest:
-        layout, now = capture.layout, datetime.now(timezone.utc)
+    def describe(self, capture: Capture, occasion: Occasion) -> Manifest:
+        layout, now, kind = capture.layout, datetime.now(timezone.utc), occasion.kind
+        is_rejected = occasion.needs_one_moment and capture.consistency == UNPROVEN
+        was_killed = occasion.follows_our_stop and capture.consistency == COLD and layout.fs.container.was_killed
         manifest = Manifest(
             id=f"{self._next_stamp(now)}Z-{kind}",
             kind=kind,
-            label=label,
+            # A label is given once, and the next run must be able to give it to a better copy.
+            label=None if is_rejected else occasion.label,
             created=now.strftime(FORM),
             identity=self._identity,
             host=socket.gethostname(),
             container_id=layout.fs.container.id,
             image_id=layout.fs.container.image_id,
-            transaction_id=transaction_id,
-            consistency=capture.consistency,
+            transaction_id=occasion.transaction_id,
+            consistency=KILLED if was_killed else capture.consistency,
             scope=layout.scope,
             parts=layout.parts,
             digest=capture.digest,
@@ -165,6 +196,9 @@ class Store(Shelf):
             skipped=capture.skipped,
             gaps=capture.gaps,
             databases=capture.databases,
+            health=occasion.health_of(layout.fs.container),
+            by_repair=occasion.by_repair,
+            accepted=not is_rejected,
         )
         manifest.shrunk_from = None if kind == SAFETY else self._shrunk_from(manifest)
         return manifest
@@ -174,9 +208,9 @@ class Store(Shelf):
         for newest in self.all():
             # A folder from elsewhere may be named for a day that does not exist.
             with suppress(ValueError, OverflowError):
-                made = datetime.strptime(newest.id.partition("Z")[0], _STAMP).replace(tzinfo=timezone.utc)
-                return max(now, made + timedelta(microseconds=1)).strftime(_STAMP)
-        return now.strftime(_STAMP)
+                made = datetime.strptime(newest.id.partition("Z")[0], STAMP).replace(tzinfo=timezone.utc)
+                return max(now, made + timedelta(microseconds=1)).strftime(STAMP)
+        return now.strftime(STAMP)
 
     def publish(self, manifest: Manifest) -> Backup:
         with host_io(f"publish a backup in {self.folder}"):
@@ -190,6 +224,12 @@ class Store(Shelf):
             # An empty one holds too, so a kill can leave nothing half done.
             with synced_file(backup.folder / HOLD_FILE) as file:
                 file.write(f"{printable(reason)}\n".encode())
+            sync_folder(backup.folder)
+
+    def release(self, backup: Backup) -> None:
+        """Leave a held backup to retention again."""
+        with host_io(f"end the hold on backup {backup.id}"):
+            (backup.folder / HOLD_FILE).unlink(missing_ok=True)
             sync_folder(backup.folder)
 
     def remove(self, backup: Backup) -> None:
@@ -219,10 +259,10 @@ class Store(Shelf):
 
     def _shrunk_from(self, manifest: Manifest) -> str | None:
         """The flag stays up for as long as the state is that small, and the earlier backup is held."""
-        earlier = (backup for backup in self.all() if backup.kind != SAFETY and backup.is_readable)
-        ours = (backup for backup in earlier if backup.manifest.identity == self._identity)
-        previous = next((backup for backup in ours if shrink.are_comparable(backup.manifest, manifest)), None)
+        alike = (backup for backup in self.newest_first() if shrink.are_comparable(backup.manifest, manifest))
+        previous = next(alike, None)
         flagged = previous and previous.manifest.shrunk_from
         first = next((backup for backup in self.all() if backup.id == flagged and backup.held_because), None)
-        larger = (backup for backup in (first, previous) if backup and backup.is_readable)
+        # A second wipe takes what was written since the first, so the backup just before it comes first.
+        larger = (backup for backup in (previous, first) if backup and backup.is_readable)
         return next((backup.id for backup in larger if shrink.shrunk_places(backup.manifest, manifest)), None)

@@ -13,6 +13,7 @@ from ..operations import backup
 from ..recovery.discovery import Host
 from ..recovery.options import Options
 from ..recovery.survey import survey
+from .backup_timer import TAKEN_OFF
 from .log import say, tell
 from .settings import Settings
 
@@ -23,10 +24,14 @@ _WHILE_BUSY = Policy(first_pause=2, longest_pause=30, seconds=900, codes=frozens
 def save_all(settings: Settings) -> list[Failure]:
     require_sdk()
     failures: list[Failure] = []
+    # A sandbox that is scheduled by name has options of its own.
+    not_to_find = {target["name"] for target in settings.targets}.union(settings.variables.get(TAKEN_OFF, ()))
     for target in settings.targets:
         found = survey(Host(Options.from_params(target), Report()), target["name"])
         failures += found.problems
         for name, gateway in found.targets:
+            if target["name"] is None and name in not_to_find:
+                continue
             try:
                 params = {**target, "name": name, "gateway": gateway}
                 retry(partial(_save, params, discovered=target["name"] is None), _WHILE_BUSY)

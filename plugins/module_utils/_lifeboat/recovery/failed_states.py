@@ -1,0 +1,63 @@
+"""Remember the states on which a repair has failed, and keep `latest` from putting one back."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
+
+from ..engine.container import Container
+from ..state.facts import Facts
+from ..state.manifest import HEALTHY
+from . import fitness, last_run, tally
+from .sandbox import Sandbox
+
+
+def note(sandbox: Sandbox, digests: Iterable[str]) -> None:
+    """Add to the journal, which the caller records."""
+    known = sandbox.journal.failed_states
+    known += [digest for digest in dict.fromkeys(digests) if digest not in known]
+
+
+def acquit(sandbox: Sandbox, digest: str) -> None:
+    """Take back the verdict on a state that the sandbox is now healthy on."""
+    if digest in sandbox.journal.failed_states:
+        sandbox.journal.failed_states.remove(digest)
+        sandbox.record()
+
+
+def way_round(sandbox: Sandbox, backups: Sequence[Facts], target: Container | None) -> tuple[Facts, set[str]]:
+    """Return the backup to restore, of those given newest first, and the digests of the states that have failed.
+
+    `target` is the container to fill, or None for one that is yet to be created.
+    """
+    newest, failed = backups[0], set(sandbox.journal.failed_states)
+    is_restored_since = last_run.restored_since(sandbox, newest.id) is not None
+    if not is_restored_since and (target is None or target.id != newest.container_id):
+        # A rescue: the fault may have been the container's, and the newest holds the most.
+        return newest, set()
+    spell = list(takewhile(lambda each: not each.may_have_worked and each.container_id == newest.container_id, backups))
+    if not spell and newest.digest not in failed:
+        return newest, set()
+    is_healthy = target is not None and fitness.assess(sandbox, target) == HEALTHY
+    if any(each.digest in failed for each in spell) or (not is_healthy and _has_failed_since(sandbox, backups)):
+        failed.update(each.digest for each in spell)
+    if newest.digest not in failed:
+        return newest, set()
+    # It works again without a restore, so a state that it was healthy on before was not the cause.
+    is_cleared = is_healthy and not is_restored_since
+    return last_healthy(backups, set() if is_cleared else failed) or newest, failed
+
+
+def last_healthy(backups: Sequence[Facts], failed: set[str]) -> Facts | None:
+    """Return the newest from a healthy sandbox or, for want of one, the newest of which nothing bad is known."""
+    usable = [each for each in backups if each.may_have_worked and each.accepted and each.digest not in failed]
+    return min(usable, key=lambda each: (each.has_damaged_database, each.health != HEALTHY), default=None)
+
+
+def _has_failed_since(sandbox: Sandbox, backups: Sequence[Facts]) -> bool:
+    """Tell whether the last repair failed, and came after the last backup that may have worked."""
+    last_repair = tally.read(sandbox.folder)
+    worked = next((each.time.timestamp() for each in backups if each.may_have_worked), 0)
+    # A time that is still to come says nothing of the order.
+    return last_repair.error is not None and not last_repair.time < worked <= time.time()
