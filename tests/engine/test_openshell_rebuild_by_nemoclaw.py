@@ -39,10 +39,11 @@ def has_its_state(sandbox):
     return (shell(*sandbox.containers(), f"cat {NOTE}"), recalled(sandbox.port)) == ("in the layer", MEMORY)
 
 
-def test_when_the_revive_fails_nemoclaw_rebuilds_it_and_the_state_is_checked(nemo, nemoclaw):
-    old = nemoclaw.sandbox
+def test_when_the_revive_keeps_failing_nemoclaw_rebuilds_it_and_the_state_is_checked(nemo, nemoclaw):
+    old, unattended = nemoclaw.sandbox, {"allow_rebuild": True, "backoff": {"delay": 0}}
+    assert "rebuild" not in nemo.fails("rebuild-required", "sandbox_recover", **unattended).verbs
 
-    result = nemo.ok("sandbox_recover", allow_rebuild=True)
+    result = nemo.ok("sandbox_recover", **unattended)
 
     assert [verb for verb in result.verbs if verb != "save"] == ["revive", "rebuild", "start-forward"]
     assert (nemoclaw.calls, nemoclaw.sandbox.id != old.id) == ([f"{old.name} rebuild --yes"], True)

@@ -65,7 +65,8 @@ def _play(world, watch, scenario, fault_name, point):
     if not watch.struck:
         raise NotReached(f"{result}\n{[point.name for point in watch.points]}")
     watch.thereafter = None
-    if fault_name == "full-disk" and point.target == STORE:
+    # A sandbox in Error was down already, and is not revived without its backup.
+    if fault_name == "full-disk" and point.target == STORE and scenario != "revive":
         _check_is_as_it_was(world, result)
     if fault.is_harmless and "unheard" not in result:
         assert bool(result.get("failed")) == bool(call.code), result

@@ -9,11 +9,12 @@ from ..core.errors import Code, Failure
 from ..engine.container import RUNNING, Container
 from ..nemoclaw.registry import Row
 from ..openshell.database import BUSY
-from . import nemoclaw_rebuild, rebuild, rehearsal, revive, saving, space
+from . import nemoclaw_rebuild, rebuild, rehearsal, revive, saving, space, tally
 from .journal import Transaction
 from .owner import IN_ONE_CALL
 from .sandbox import Sandbox
 
+_REVIVE_FAILED = "revive-failed"
 _FIND_THE_CAUSE = (
     "Read `docker logs` for the container. If its files are at fault, restore a backup from before the damage."
 )
@@ -25,7 +26,7 @@ def find(sandbox: Sandbox, container: Container) -> Failure | None:
     if fault is None and revive.was_tried(sandbox) and revive.is_needed(sandbox):
         message = f"{sandbox.name} fell back into the phase Error after a revive, and {container.describe_run()}"
         hint = f"{_FIND_THE_CAUSE} {Code.REBUILD_REQUIRED.hint.replace('Run', 'Or run')}"
-        fault = Failure(Code.REBUILD_REQUIRED, message, hint=hint, reason="revive-failed")
+        fault = Failure(Code.REBUILD_REQUIRED, message, hint=hint, reason=_REVIVE_FAILED)
     if fault and fault.code is Code.REBUILD_REQUIRED and (row := _tied_row(sandbox)):
         return _with_nemoclaws_advice(sandbox, row, container, fault)
     return fault
@@ -54,6 +55,9 @@ def may_rebuild(sandbox: Sandbox, container: Container, dead_end: Failure) -> bo
         dead_end.reason == BUSY or sandbox.options.gateway_database
     )
     if not (sandbox.options.allow_rebuild and (dead_end.code is Code.REBUILD_REQUIRED or cannot_revive)):
+        return False
+    # An agent can fail one boot from load alone, so an unattended run leaves the first failure to the next revive.
+    if dead_end.reason == _REVIVE_FAILED and sandbox.options.backoff and tally.read(sandbox.folder).in_a_row < 2:
         return False
     if row := _tied_row(sandbox):
         return sandbox.owner.error_is_final() and nemoclaw_rebuild.objection(sandbox, row, container) is None

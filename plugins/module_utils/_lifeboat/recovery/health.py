@@ -17,6 +17,8 @@ from .sandbox import Sandbox
 
 CANNOT_RUN = "check-cannot-run"
 _DEFAULT_SETTLE_SECONDS = 5.0
+# On a loaded host, as after a reboot, real OpenClaw has taken 157 s.
+_DEFAULT_TIMEOUT, _AGENT_BOOT_SECONDS = 120, 300.0
 _WHILE_INCONCLUSIVE = Policy(0.5, 3.0, kinds=frozenset({Transient.BUSY, Transient.NO_ANSWER}))
 _AGENT_CODES = (Code.AGENT_UNHEALTHY, Code.AGENT_SUPERVISOR_ABSENT, Code.AGENT_REFUSED, Code.AGENT_HEALTH_UNKNOWN)
 
@@ -110,6 +112,12 @@ def settle_seconds(sandbox: Sandbox, health: Health) -> float:
     return profiles.SETTLE_SECONDS if sandbox.agent else _DEFAULT_SETTLE_SECONDS
 
 
+def boot_seconds(sandbox: Sandbox) -> float:
+    """Return how long a boot may take. A `timeout` below the default is taken as meant."""
+    timeout = sandbox.options.timeout
+    return max(timeout, _AGENT_BOOT_SECONDS) if sandbox.agent and timeout >= _DEFAULT_TIMEOUT else timeout
+
+
 def watch(sandbox: Sandbox, container_id: str, health: Health, *, seconds: float, settle: float) -> Failure | None:
     """None once one run of the container has passed for `settle` seconds on end; else the last thing wrong."""
     passing_since, run, fault = None, None, None
@@ -145,7 +153,7 @@ def after_start(sandbox: Sandbox, container_id: str, health: Health) -> Failure 
         command = " ".join(sandbox.row.command("start"))
         sandbox.warn(f"NemoClaw's registry still says that it is stopped; `{command}` corrects that")
     settle = settle_seconds(sandbox, health)
-    fault = watch(sandbox, container_id, health, seconds=sandbox.options.timeout, settle=settle)
+    fault = watch(sandbox, container_id, health, seconds=boot_seconds(sandbox), settle=settle)
     return fault if fault or health.command or health.http else agent.await_readiness(sandbox, container_id)
 
 

@@ -272,10 +272,10 @@ def _revive(sandbox: Sandbox, container: Container, remembered: dict[str, str]) 
 
 
 def _await_boot(sandbox: Sandbox, container: Container, fault: Failure) -> Failure | None:
-    """An agent that began less than `timeout` ago may only be slow, and must not be restarted for that."""
+    """An agent that has only just begun may only be slow, and must not be restarted for that."""
     if sandbox.report.check_mode:
         return fault
-    timeout = sandbox.options.timeout
+    timeout = health.boot_seconds(sandbox)
     left = min(timeout, timeout - (time.time() - container.started_time))
     fault_now = health.watch(sandbox, container.id, sandbox.health, seconds=max(left, _SECOND_LOOK_SECONDS), settle=0)
     # One that has only just come up is as unproven as one that we started.

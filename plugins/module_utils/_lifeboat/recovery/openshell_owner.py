@@ -142,7 +142,7 @@ class OpenShellOwner(Owner):
         # Removing a container in any other phase can leave the sandbox in Deleting for good.
         self._phases.stop(good_id)
         # Someone may have started it behind the gateway's back.
-        self.engine.stop(good_id)
+        self.engine.stop(good_id, self.timeout)
         # OpenShell ends only the forwards on its list. The others would hold their ports, with nothing behind them.
         forwarder = self.forwarder()
         for forward in forwarder.running().values():
