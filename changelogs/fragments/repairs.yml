@@ -19,6 +19,8 @@ breaking_changes:
   - A restore into a plain container that had crashed starts it. Stop it with the playbook ``stop`` first to keep it down.
   - A plain container that handles its stop signal, and sets no stop timeout, has ``timeout`` seconds to end in place of 10.
     Set ``--stop-timeout`` for another limit.
+  - A ``health.http.path`` that may hold a credential is no longer put on the command line of ``wget`` in an OpenShell sandbox.
+    Add ``curl`` to the image, or use ``health.command``.
 bugfixes:
   - A working container whose health check calls a missing program is no longer restarted or recreated.
   - A sound replacement is no longer rolled back because its health check has a long interval.

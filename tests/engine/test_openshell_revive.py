@@ -9,7 +9,7 @@ import pytest
 from support import collection, steps
 from support.images import sandbox_image
 from support.plain import docker, inspect, shell, tree
-from support.protos import is_sound, phase_name, sandbox_message
+from support.protos import is_sound, phase_name, phase_number, sandbox_message
 from support.scenes import AT_ONCE, MEMORY, MEMORY_FILE, install, only, recalled, remember, succeeded
 from support.scripted import REAL
 from support.steps import break_into_error
@@ -177,11 +177,11 @@ def test_a_start_that_ends_in_error_is_followed_by_a_revive(nemo, make):
 @pytest.mark.parametrize("module", ["sandbox_recover", "sandbox_recreate"])
 def test_a_sound_start_that_the_gateway_takes_for_a_failure_is_made_again(nemo, make, cli, module):
     old = break_into_error(sandbox := make(), "kill")
-    # A pause has the effect of a reconcile inside the start: the phase is Error, and the workload runs.
-    newest = f"$(docker ps --quiet --latest --filter label=openshell.ai/sandbox-id={sandbox.id})"
-    look = shlex.join(sandbox.gateway.command("sandbox", "get", sandbox.name, "-o", "json"))
-    pause = f"docker pause {newest}; until {look} | grep -qw Error; do sleep 0.2; done; docker unpause {newest}"
-    cli.on("sandbox start", f"export DOCKER_HOST={nemo.env.get('DOCKER_HOST', '')}; {REAL}; {pause}; exit")
+    # This is what a reconcile inside the start leaves: the phase is Error, and the workload runs.
+    error = sandbox_message(status={"phase": phase_number("Error")}).SerializeToString().hex()
+    edit = f"payload = CAST(payload || x'{error}' AS BLOB), resource_version = resource_version + 1"
+    script = f"PRAGMA busy_timeout = 5000; UPDATE objects SET {edit} WHERE id = '{sandbox.id}'"
+    cli.on("sandbox start", f"{REAL}; {shlex.join(['sqlite3', str(sandbox.gateway.database), script])}; exit")
 
     nemo.ok(module, container_id=old, health=AT_ONCE)
 

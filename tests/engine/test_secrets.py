@@ -233,12 +233,12 @@ def test_a_health_path_with_a_credential_goes_to_openshell_on_stdin(nemo, runnin
     health = health_with(secret := Secrets())
     health["http"]["port"] = running.port
     by_wget = nemo.ok("sandbox_info", health=health)
-    assert (layer(only(by_wget), "agent")["status"], "wget's command line" in by_wget.warned) == ("ok", True)
+    assert (layer(only(by_wget), "agent")["status"], "only curl" in only(by_wget)["error"]["msg"]) == ("unknown", True)
 
     install(
         container := running.containers()[0], "/usr/bin/curl", 'echo "$@" >/tmp/argv; cat >/tmp/fed; echo HTTP/1.1 200'
     )
     by_curl = nemo.ok("sandbox_info", health=health)
-    assert (layer(only(by_curl), "agent")["status"], "wget" in by_curl.warned) == ("ok", False)
+    assert layer(only(by_curl), "agent")["status"] == "ok"
     assert shell(container, "cat /tmp/fed") == f'url = "http://127.0.0.1:{running.port}{health["http"]["path"]}"'
     assert not secret.found_in(shell(container, "cat /tmp/argv") + json.dumps([by_wget, by_curl]))

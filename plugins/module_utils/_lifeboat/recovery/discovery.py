@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
 from ..core.errors import Code, Failure
 from ..core.memo import cached_property
@@ -217,5 +216,4 @@ class Host:
             return self.openshell.gateway(gateway_name)
 
         owner = OpenShellOwner(self.engine, name, self.options.timeout, sandbox_id, find_gateway)
-        owner.warn = partial(self.report.warn, name)
         return Sandbox(Identity(name, self.engine.root, sandbox_id), owner, find_row, self.options, self.report)

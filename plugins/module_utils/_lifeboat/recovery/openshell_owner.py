@@ -30,12 +30,10 @@ if command -v curl >/dev/null; then curl --noproxy '*' -s -o /dev/null -m 5 -w '
 elif command -v wget >/dev/null; then http_proxy= wget -S -O /dev/null "$1" 2>&1
 else exit 127; fi
 """
-# The URL comes on stdin, as it is and then as a setting of curl's. Not every wget can read one from there.
+# The URL comes on stdin, as a setting of curl's. wget would need it on its command line, which any user can read.
 _DISCREET_HTTP_STATUS_SCRIPT = """
-read -r url
-if command -v curl >/dev/null; then curl --noproxy '*' -g -s -o /dev/null -m 5 -w 'HTTP/1.1 %{http_code}' -K -
-elif command -v wget >/dev/null; then echo by-wget; http_proxy= wget -S -O /dev/null "$url" 2>&1
-else exit 127; fi
+command -v curl >/dev/null || exit 127
+curl --noproxy '*' -g -s -o /dev/null -m 5 -w 'HTTP/1.1 %{http_code}' -K -
 """
 
 
@@ -50,7 +48,6 @@ class OpenShellOwner(Owner):
         super().__init__(engine, name, timeout)
         self.sandbox_id = sandbox_id
         self._find_gateway = find_gateway
-        self.warn: Callable[[str], None] = lambda _message: None
         self._is_glancing = False
 
     @cached_property
@@ -203,12 +200,13 @@ class OpenShellOwner(Owner):
         return int(found[1]) if found else None
 
     def _ask_discreetly(self, container_id: str, url: str) -> Output:
-        argv, stdin = ["sh", "-c", _DISCREET_HTTP_STATUS_SCRIPT], f"{url}\nurl = {json.dumps(url)}\n"
+        argv, stdin = ["sh", "-c", _DISCREET_HTTP_STATUS_SCRIPT], f"url = {json.dumps(url)}\n"
         output = self._exec(container_id, argv, PROBE_SECONDS, stdin=stdin)
         if is_clis_own(output):
             raise error_of(output, "run a command")
-        if output.stdout.startswith("by-wget"):
-            self.warn("its health path may hold a credential, and is on wget's command line since it has no curl")
+        if output.status == 127:
+            message = "its health path may hold a credential, and only curl in the sandbox can take that unseen"
+            raise Failure(Code.AGENT_HEALTH_UNKNOWN, message, hint="Use `health.command`, which can read it inside.")
         return output
 
     def forwarder(self) -> Forwarder:
