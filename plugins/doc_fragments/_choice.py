@@ -8,7 +8,9 @@ class ModuleDocFragment:
     DOCUMENTATION = r"""
 options:
   backup_id:
-    description: The backup to take, as an ID, a label, or V(latest), which never means a safety copy.
+    description:
+      - The backup to take, as an ID, a label, or V(latest).
+      - V(latest) never means a safety copy, nor a backup that failed its task if there is another.
     type: str
     default: latest
   before:

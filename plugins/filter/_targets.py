@@ -54,6 +54,7 @@ from ..module_utils._specs import BACKOFF, CHOICE, CONNECTION, HEALTH, SAVING, S
 from ..plugin_utils._inert import settled
 from ..plugin_utils._invocation import cut_at_a_blank
 
+_NAMED = ("paths", "excludes")
 _OWN_OPTIONS = {
     "sandbox": ("container_id", "allow_recreate", "allow_rebuild", *STATE, *HEALTH),
     "sandbox_info": ("container_id", "image", "allow_recreate", "allow_rebuild", *HEALTH, *BACKOFF),
@@ -64,7 +65,7 @@ _OWN_OPTIONS = {
     "sandbox_forward": (),
     # Those two modules again, outside a transaction.
     "backup": ("container_id", "label", *SAVING.keys() - {"scope"}, *STATE, *HEALTH),
-    "restore": ("container_id", "only", "source_name", "allow_other_identity", "create", *CHOICE, *HEALTH),
+    "restore": ("container_id", "only", "source_name", "allow_other_identity", "create", *_NAMED, *CHOICE, *HEALTH),
 }
 _SHARED = ("name", *CONNECTION)
 # One `scope` for all three would let a wish for small backups make a recreate drop state.

@@ -78,6 +78,11 @@ sandboxes:
       description: After a recreate, RV(lifeboat.recovery.sandbox_recreate#module:gaps). Otherwise null.
       type: dict
       version_added: 0.3.0
+    left_out:
+      description: After a recreate or its rollback, RV(lifeboat.recovery.sandbox_recreate#module:left_out).
+      type: list
+      elements: dict
+      version_added: 1.1.0
     seconds:
       description: Seconds spent on it.
       type: float

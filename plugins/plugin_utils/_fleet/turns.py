@@ -75,13 +75,13 @@ def _add_news_of_backups(host: Host, run: Run, calls: list[Result]) -> None:
         sandbox, backup = host.sandboxes[key_of(item["subject"], item["address"])], call.get("backup") or {}
         if sandbox["outcome"] == "healthy" or (run.goal, sandbox["outcome"]) == ("backup", "repaired"):
             sandbox.update(sandbox["as_seen"])
+        taken, newer, safety = backup.get("id"), call.get("passed_over") or (), call.get("safety_backup_id")
+        repeat = f"nothing was restored: backup {taken} was put in before; to do it again, set lifeboat_force"
         news = {
-            "a database in its backup could not be proven consistent": backup.get("consistency") == "unproven",
-            "a database in its backup is damaged": any(
-                each["check"] == "damaged" for each in backup.get("databases") or ()
-            ),
-            f"backup {backup.get('id')} was restored before; to do it again, set lifeboat_force": call.get("is_repeat"),
-            f"to undo the restore, restore backup {call.get('safety_backup_id')}": call.get("safety_backup_id"),
+            f"its backup is not good: it {backup.get('flaw')}": run.goal == "backup" and backup.get("flaw"),
+            f"the newer {some_of(newer)} is not good, so backup {taken} was taken": newer,
+            repeat: call.get("is_repeat"),
+            f"to undo the restore, restore backup {safety} with the same `paths`": safety,
             f"not restored: {some_of([each['path'] for each in call.get('left_out') or ()])}": call.get("left_out"),
         }
         sandbox["notes"] += [note for note, applies in news.items() if applies]
@@ -94,6 +94,7 @@ def _is_down(host: Host, key: Key, layers: tuple[str, ...] = ("phase", "containe
 def _settle(host: Host, key: Key, facts: dict[str, Any], *, is_seen_after_repair: bool) -> None:
     sandbox = host.sandboxes.setdefault(key, described(facts))
     host.tried.add(key)
+    sandbox["notes"] += _notes_on_left_out(facts.pop("left_out", None) or [])
     if is_seen_after_repair and (fault := sandbox["error"]):
         relapse = {**fault, "msg": f"right after the change: {fault['msg']}"}
         if _is_down(host, key, ("phase", "container", "agent")) and fault["code"] != "sandbox-busy":
@@ -105,6 +106,16 @@ def _settle(host: Host, key: Key, facts: dict[str, Any], *, is_seen_after_repair
     elif facts["outcome"] != "deferred":
         sandbox["plan"] = []
     sandbox.update({name: value for name, value in facts.items() if name not in ("name", "user")})
+
+
+def _notes_on_left_out(left_out: list[Result]) -> list[str]:
+    stayed = [each["path"] for each in left_out if each["reason"] == "not-put-back"]
+    left = [each["path"] for each in left_out if each["reason"] != "not-put-back"]
+    notes = {
+        f"the new container lacks {some_of(left)}": left,
+        f"the rollback did not put back {some_of(stayed)}, whose earlier files are in the held backup": stayed,
+    }
+    return [note for note, applies in notes.items() if applies]
 
 
 def _explain(host: Host, failure: Result, *, has_begun: bool) -> None:
@@ -124,6 +135,7 @@ def _recovered(calls: list[Result]) -> Iterator[Done]:
         for found in call.get("sandboxes", ()):
             facts = {key: found[key] for key in ("name", "outcome", "actions", "gaps", "seconds", "error")}
             known = {key: found[key] for key in ("container_id",) if found[key]}
+            known["left_out"] = found.get("left_out")
             yield key_of(subject, found), {**facts, **known, "user": subject["user"]}
         if call.get("failed") and not call.get("sandboxes") and subject["name"] is not None:
             yield key_of(subject, {}), _facts(subject, list(call.get("actions", ())), "needs_operator", error_of(call))
@@ -166,4 +178,7 @@ def _recreated(run: Run, records: list[Result], failure: Result) -> Iterator[Don
                 fault = record["sandbox"]["error"] if record["sandbox"]["container_id"] is None else fault
         facts = _facts({**record["subject"], "name": record["sandbox"]["name"]}, actions, _success(run, actions), fault)
         facts["gaps"] = next((step["gaps"] for step in reversed(steps) if step.get("gaps")), None)
+        is_undone = any(action["action"] == "roll-back" for action in actions)
+        left_out = (each for step in steps for each in step.get("left_out") or ())
+        facts["left_out"] = [each for each in left_out if (each["reason"] == "not-put-back") == is_undone]
         yield key_of(record["subject"], record["sandbox"]), {**facts, "seconds": round(float(record["seconds"]), 2)}

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from ..core.errors import Code, Failure
-from ..recovery import ladder
+from ..recovery import ladder, way_back
 from ..recovery.backoff import Brake
 from ..recovery.discovery import Host
 from ..recovery.journal import ROLLED_BACK
@@ -42,6 +42,7 @@ def _recover(host: Host, name: str, gateway: str | None, *, discovered: bool) ->
         outcome = "stopped" if stays_stopped else done if actions else "healthy"
     except Exception as error:
         failure = Failure.of(error).for_sandbox(name)
+        failure = way_back.offer(sandbox, failure) if sandbox else failure
         outcome = (
             "deferred" if failure.code in _COME_BACK_LATER else ROLLED_BACK if failure.undone else "needs_operator"
         )
@@ -54,6 +55,7 @@ def _recover(host: Host, name: str, gateway: str | None, *, discovered: bool) ->
         "container_id": container_id,
         "actions": actions,
         "gaps": host.report.results.get("gaps"),
+        "left_out": host.report.results.get("left_out") or [],
         "seconds": round(time.monotonic() - began, 2),
         "error": failure and failure.describe(),
     }, failure

@@ -7,8 +7,10 @@ import secrets
 from ..core.errors import Code, Failure
 from ..engine.container import RUNNING, STOPPED, Container
 from ..state.layout import Layout
+from ..state.manifest import UNHEALTHY
 from . import (
     dead_ends,
+    fitness,
     gpu_supply,
     gpus,
     health,
@@ -33,6 +35,7 @@ def begin(
     needs_approval: bool = False,
     run_state_after: str | None = None,
     forwards: dict[str, str] | None = None,
+    carries_all: bool = False,
 ) -> Transaction:
     described = sandbox.check_owner()
     recreation = revive.recreation(sandbox)
@@ -49,7 +52,7 @@ def begin(
         gpu_supply.check_available(sandbox, old)
     shielding.drifted(sandbox, old.id)
     is_repair = run_state_after is not None
-    scope = preflight.scope_for_replacing(sandbox, is_repair=is_repair and edits.image_id == old.image_id)
+    scope = preflight.scope_for_replacing(sandbox, is_repair=carries_all)
     layout = Layout(files, scope)
     space.check(sandbox, sandbox.store(), layout, for_recreate=True)
     saving.foresee_gaps(sandbox, layout)
@@ -79,6 +82,7 @@ def begin(
         named=sandbox.options.transaction_id is not None,
         needs_approval=needs_approval,
         gpus=usable_gpus,
+        old_health=UNHEALTHY if is_repair else fitness.assess(sandbox, old),
         only_declared=sandbox.options.only_declared,
     )
     sandbox.record()

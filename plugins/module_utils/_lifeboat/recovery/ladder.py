@@ -9,6 +9,7 @@ from dataclasses import replace
 from ..core.errors import Code, Failure
 from ..engine.container import RUNNING, STOPPED, Container
 from ..openshell.containers import is_keepalive, is_managed
+from ..state.layout import Layout
 from ..state.manifest import Identity
 from . import (
     agent,
@@ -304,13 +305,32 @@ def _recreate_can_help(sandbox: Sandbox, container: Container, fault: Failure) -
 
 
 def _recreate(sandbox: Sandbox, container: Container, remembered: dict[str, str]) -> None:
+    """Recreate it with all that it has changed and, only if that fails, with no more than its state paths."""
+    for carries_all in (True, False):
+        try:
+            _recreate_once(sandbox, container.id, remembered, carries_all=carries_all)
+            return
+        except Failure as failure:
+            if not (failure.undone and failure.code.layer in ("agent", "phase")):
+                raise
+            if not (carries_all and _has_changes_to_leave(sandbox, container.id)):
+                failed_recreate.note(sandbox, container)
+                raise
+            sandbox.warn(f"a recreate with its changes outside the state paths failed: {failure.message}")
+
+
+def _has_changes_to_leave(sandbox: Sandbox, container_id: str) -> bool:
+    if sandbox.scope.outside_changes != "save" or sandbox.options.only_declared or dead_ends.is_left_in_error(sandbox):
+        return False
+    return sandbox.engine.inspect(container_id) is not None and bool(
+        Layout(sandbox.files(container_id), sandbox.scope).outside
+    )
+
+
+def _recreate_once(sandbox: Sandbox, container_id: str, remembered: dict[str, str], *, carries_all: bool) -> None:
     with space.ONE_COPY_AT_A_TIME:
-        tx = beginning.begin(sandbox, sandbox.container(container.id), run_state_after=RUNNING, forwards=remembered)
+        old = sandbox.container(container_id)
+        tx = beginning.begin(sandbox, old, run_state_after=RUNNING, forwards=remembered, carries_all=carries_all)
         transaction.advance(sandbox, tx, RESTORED)
-    try:
-        with dead_ends.as_way_back(sandbox, tx):
-            transaction.advance(sandbox, tx, COMMITTED, to_model=True)
-    except Failure as failure:
-        if failure.undone and failure.code.layer in ("agent", "phase"):
-            failed_recreate.note(sandbox, container)
-        raise
+    with dead_ends.as_way_back(sandbox, tx):
+        transaction.advance(sandbox, tx, COMMITTED, to_model=True)

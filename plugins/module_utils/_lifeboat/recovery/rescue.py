@@ -97,6 +97,13 @@ def _put_back_mounts(sandbox: Sandbox, tx: Transaction, backup: Backup | None, s
     for part in backup.manifest.parts:
         if part.storage != LAYER and (obstacle := _put_back_mount(sandbox, tx, backup, part, save_first)):
             saving.hold(sandbox, store, backup, f"{part.root} {obstacle}")
+            _report_not_put_back(sandbox, part.top)
+
+
+def _report_not_put_back(sandbox: Sandbox, path: str) -> None:
+    entry, left_out = {"path": path, "reason": "not-put-back"}, sandbox.report.results.setdefault("left_out", [])
+    if entry not in left_out:
+        left_out.append(entry)
 
 
 def _put_back_mount(

@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from ..core.errors import Code, Failure
 from ..core.retry import wait_until
+from ..core.text import some_of
 from ..engine.container import PAUSED, STOPPED, Container
 from ..state.upload import discard_image_reader
 from . import ending, replacement_log, rescue, revive, run_state, stop_guard
@@ -17,12 +18,16 @@ from .sandbox import Sandbox
 
 def after_failure(sandbox: Sandbox, tx: Transaction, cause: Failure) -> NoReturn:
     roll_back(sandbox, tx, cause)
+    if stayed := [each["path"] for each in sandbox.report.results["left_out"]]:
+        cause.message += f"; {some_of(stayed)} is not put back, and its earlier files are in backup {tx.backup_id}"
     cause.undone = True
     raise cause
 
 
 def roll_back(sandbox: Sandbox, tx: Transaction, cause: Failure | None = None) -> None:
     sandbox.report.diff(sandbox.name, {"transaction": tx.state}, {"transaction": ROLLED_BACK})
+    # What the replacement lacked is of no interest any more.
+    sandbox.report.results["left_out"] = []
     if not sandbox.act("roll-back", f"put the original container {tx.old_id} back as it was"):
         tx.state = ROLLED_BACK
         return
