@@ -137,10 +137,14 @@ transaction:
       description: How the sandbox is left at the end, which is V(running), V(paused) or V(stopped).
       type: str
 left_out:
-  description: What O(scope=declared) did not carry over, as M(lifeboat.recovery.sandbox_restore) returns it.
+  description:
+    - What the replacement did not get, each with C(path) and C(reason).
+    - The reason is V(outside-paths) for a change outside O(paths), which is in the backup, and V(tmpfs) for a tmpfs.
+      With O(scope=declared) there are also those that M(lifeboat.recovery.sandbox_restore) returns.
+    - After a rollback, V(not-put-back) names a mount that the replacement changed, and that stays so.
   type: list
   elements: dict
-  returned: when this call fills the replacement with O(scope=declared)
+  returned: when this call leaves something out, or fills the replacement with O(scope=declared)
   version_added: 0.3.0
 gaps:
   description: What the transaction's backup left out (C(skipped)), cannot put back (C(not_carried)) or could not look

@@ -40,6 +40,12 @@ def observed(box):
         if mount["Type"] == "image":
             mount["Source"] = "mounted for each container"
     found["Mounts"] = {mount["Destination"]: mount for mount in found["Mounts"]}
+    # The host name that the first container got from its ID stays, and the engine makes an alias of it.
+    if re.fullmatch("[0-9a-f]{12}", first := found["Config"]["Hostname"]):
+        found["Config"]["Hostname"] = f"generated for {first[:11]}"
+        for network in found["NetworkSettings"]["Networks"].values():
+            for key in network.keys() & {"Aliases", "DNSNames"}:
+                network[key] = [name for name in network[key] or [] if name not in (first, found["Id"][:12])]
     return settings(found, found["Id"], GENERATED, unordered=".*/(Aliases|DNSNames)")
 
 

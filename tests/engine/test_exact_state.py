@@ -193,7 +193,7 @@ def test_what_was_on_a_volume_is_restored_where_there_is_none(lifeboat, box):
 def test_two_names_of_a_file_that_changes_between_their_reads_can_be_restored(lifeboat, box, proxy):
     box.run()
     box.sh("echo one > /aa; ln /aa /bb")
-    proxy.on(r"GET .*archive\?path=/bb", lambda call: (box.sh("echo two >> /aa"), call.relay()))
+    proxy.on(r"GET .*archive\?path=/bb", lambda call: (box.sh("echo two >> /aa"), call.relay()), skip=1)
     lifeboat.ok("sandbox_backup")
     box.sh("rm /aa /bb")
     restore(lifeboat, box)

@@ -61,7 +61,7 @@ def test_a_live_backup_holds_sound_databases_while_files_churn(lifeboat, box, cl
     started = inspect(box.name)["State"]
     for run in range(backups):
         acknowledged = {mode: int(box.sh(f"grep -c '^[0-9]' /tmp/{mode}")) for mode in MODES}
-        result = lifeboat.ok("sandbox_backup", outside_changes="ignore", **SANDBOX)
+        result = lifeboat.ok("sandbox_backup", outside_changes="ignore", allow_unproven=True, **SANDBOX)
         found = {database["path"]: database for database in result["backup"]["databases"]}
         for mode in MODES:
             if found[path := f"/sandbox/{mode}.db"]["copy"] == "unproven":
@@ -108,7 +108,7 @@ def unprivileged(lifeboat, proxy, account):
 
 
 def save(lifeboat, **options):
-    return lifeboat.ok("sandbox_backup", paths=["/data"], outside_changes="ignore", **options)
+    return lifeboat.ok("sandbox_backup", paths=["/data"], outside_changes="ignore", allow_unproven=True, **options)
 
 
 def how(result):
@@ -174,8 +174,10 @@ def test_nor_is_one_with_no_journal_file_taken_for_sound(lifeboat, box, ledger, 
     )
 
 
-def test_an_idle_database_needs_no_lock(unprivileged, box, ledger):
-    box.run("--network=none", ledger.mount)
+def test_an_idle_database_needs_no_lock_whatever_else_the_host_has_locked(unprivileged, box, ledger):
+    box.run("--network=none", "--volume=/data")
+    docker("cp", ledger.folder / "a.db", f"{box.name}:/data")
+    ledger.connection.execute("BEGIN EXCLUSIVE")
     assert how(save(unprivileged)) == ("live", "quiet", "ok")
 
 

@@ -19,8 +19,9 @@ def before_each_reading(proxy, box, script, times=math.inf):
     proxy.on(READING, act, times=times)
 
 
-def verdict(lifeboat, **options):
-    backup = lifeboat.attempt("sandbox_backup", **options)["backup"]
+def verdict(lifeboat):
+    backup = (result := lifeboat.attempt("sandbox_backup"))["backup"]
+    assert result.code == ("backup-incomplete" if backup["consistency"] == "unproven" else None)
     return backup["consistency"], backup["not_carried"].get("one_moment", [])
 
 

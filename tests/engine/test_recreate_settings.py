@@ -35,7 +35,7 @@ def test_chosen_mac_addresses_stay_and_the_others_are_generated_again(lifeboat, 
     assert {*chosen.values()} < {*box.sh("cat /sys/class/net/*/address").split()}
 
 
-def test_networks_and_aliases_stay_and_the_host_name_is_generated_again(lifeboat, box):
+def test_networks_and_aliases_stay_and_so_does_the_host_name(lifeboat, box):
     first, second = f"{box.name}-a", f"{box.name}-b"
     for network in (first, second):
         docker("network", "create", network)
@@ -43,11 +43,11 @@ def test_networks_and_aliases_stay_and_the_host_name_is_generated_again(lifeboat
     docker("network", "connect", "--alias", "backend", second, old)
     after = recreate(lifeboat, box)
     networks = after["NetworkSettings"]["Networks"]
-    assert {name: set(found["Aliases"]) - {after["Id"][:12]} for name, found in networks.items()} == {
+    assert {name: set(found["Aliases"]) - {after["Id"][:12], old[:12]} for name, found in networks.items()} == {
         first: {"web"},
         second: {"backend"},
     }
-    assert after["Config"]["Hostname"] == after["Id"][:12]
+    assert after["Config"]["Hostname"] == old[:12]
 
 
 @pytest.mark.parametrize(
@@ -120,6 +120,14 @@ def test_a_container_run_with_rm_is_never_stopped(lifeboat, box, proxy):
     lifeboat.fails("container-auto-remove", "sandbox_restore", container_id=old, backup_id=backup["id"])
     lifeboat.fails("container-auto-remove", "sandbox_recover", health={"command": ["false"]}, timeout=1)
     assert "--rm" in refused(lifeboat, box, proxy, "container-auto-remove")
+
+
+def test_another_image_is_refused_once_the_old_ones_record_is_gone(lifeboat, box, proxy, client, image_tag):
+    first = build_image(client, image_tag("gone"), changes=["ENV VERSION=1"])
+    docker("stop", old := box.run(image=first))
+    docker("rmi", "--force", first)
+    docker("start", old)
+    assert first in refused(lifeboat, box, proxy, "image-missing", image=box.image)
 
 
 def test_a_missing_image_is_refused(lifeboat, box, proxy):

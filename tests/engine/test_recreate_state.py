@@ -118,6 +118,7 @@ def test_outside_changes_are_saved_listed_and_held(lifeboat, box, with_outside_c
     (backup,) = lifeboat.ok("sandbox_backup_info")["backups"]
     assert backup["outside_changes"] == ["/etc/app.conf", "/sandbox/USER.md"]
     assert "/etc/app.conf" in result.warned
+    assert result["left_out"] == [{"path": path, "reason": "outside-paths"} for path in backup["outside_changes"]]
     assert backup["id"] in result.warned
     with tarfile.open(Path(backup["path"], "outside.tar")) as outside:
         assert outside.extractfile("etc/app.conf").read() == b"conf\n"
@@ -152,7 +153,7 @@ def test_a_host_folder_below_a_state_path_is_never_touched(lifeboat, box, paths,
     on_host = {file.name: (file.stat().st_ino, file.read_text()) for file in host.iterdir()}
     box.sh("for i in $(seq 12); do echo x > /sandbox/.openclaw/junk$i; done; echo changed > /sandbox/a.md")
 
-    assert lifeboat.ok("sandbox_restore", container_id=box.id, health=AT_ONCE)["changed"]
+    assert lifeboat.ok("sandbox_restore", container_id=box.id, health=AT_ONCE, excludes=["host"])["changed"]
 
     assert len(on_host) == 2
     assert {file.name: (file.stat().st_ino, file.read_text()) for file in host.iterdir()} == on_host
@@ -169,7 +170,7 @@ def test_a_host_folder_mounted_through_a_symlink_is_safe_too(lifeboat, box, tmp_
     lifeboat.ok("sandbox_backup", paths=["/run"])
     box.sh("for i in $(seq 12); do echo x > /run/app/junk$i; done")
     (host / "later").write_text("also the host's")
-    lifeboat.ok("sandbox_restore", container_id=box.id, health=AT_ONCE)
+    lifeboat.ok("sandbox_restore", container_id=box.id, health=AT_ONCE, excludes=["host"])
     assert sorted(file.name for file in host.iterdir()) == ["file", "later"]
     assert box.sh("ls /run/app") == "host"
 
@@ -184,11 +185,22 @@ def test_later_changes_beside_a_link_to_a_mount_are_undone(lifeboat, box, tmp_pa
     assert box.sh("ls /var /var/run/host").split() == ["/var:", "log", "run", "/var/run/host:", "file"]
 
 
-def test_excluded_files_are_left_out_and_their_other_names_keep_their_content(lifeboat, box):
+def test_excluded_files_are_in_no_backup_and_reach_the_replacement(lifeboat, box, paths):
     box.run()
     box.sh("cd /sandbox; mkdir cache; echo big > cache/blob; ln cache/blob kept; ln kept twin; echo x > a.tmp")
-    recreate(lifeboat, box, paths=["/sandbox"], excludes=["/sandbox/cache", "*.tmp"])
-    assert box.sh("cd /sandbox; ls; cat kept; stat -c %h twin").split() == ["SHIPPED.md", "kept", "twin", "big", "2"]
+    box.sh("mkdir -m 750 /srv; echo upload > /srv/b.tmp; chown 7:8 /srv/b.tmp; rm /sandbox/SHIPPED.md")
+    recreate(lifeboat, box, paths=paths, excludes=["/sandbox/cache", "*.tmp", "SHIPPED.md"])
+    found = box.sh("cd /sandbox; ls; cat kept cache/blob /srv/b.tmp; stat -c %h twin; stat -c %u:%a /srv /srv/b.tmp")
+    assert found.split() == ["a.tmp", "cache", "kept", "twin", "big", "big", "upload", "2", "0:750", "7:644"]
+    (backup,) = lifeboat.ok("sandbox_backup_info")["backups"]
+    assert not any(b".tmp" in tar.read_bytes() for tar in Path(backup["path"]).glob("*.tar"))
+
+
+def test_a_state_path_may_be_a_folder_inside_a_volume(lifeboat, box):
+    box.run("--volume=/data")
+    box.sh("mkdir /data/state; echo kept | tee /data/state/a /data/b")
+    recreate(lifeboat, box, paths=["/data/state"])
+    assert box.sh("cat /data/state/a /data/b").split() == ["kept", "kept"]
 
 
 def test_a_new_image_that_puts_a_volume_over_the_state_still_gets_the_state(lifeboat, box, paths, client, image_tag):

@@ -3,7 +3,6 @@
 import hashlib
 import math
 import re
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -128,17 +127,6 @@ def test_a_volume_that_another_container_is_using_is_not_rewritten(lifeboat, box
     assert box.sh("ls /db") == "theirs"
 
 
-def test_a_declared_host_folder_is_saved_but_never_written(lifeboat, box, tmp_path):
-    (host := tmp_path / "host").mkdir()
-    (host / "f").write_text("saved")
-    box.run("--volume", f"{host}:/data")
-    folder = lifeboat.ok("sandbox_backup", paths=["/data"])["backup"]["path"]
-    (host / "f").write_text("newer")
-    assert "/data is the host's own" in restore(lifeboat, box).warned
-    with tarfile.open(Path(folder, "tree-1.tar")) as saved:
-        assert (saved.extractfile("data/f").read(), (host / "f").read_text()) == (b"saved", "newer")
-
-
 def test_a_failed_write_is_undone(lifeboat, box, backup, proxy):
     before = box.outline(), tree(box.name, "/sandbox")
     # The first request deletes b.md, and the second would write the rest.
@@ -211,5 +199,6 @@ def test_a_volume_that_is_a_host_folder_is_the_hosts_own(lifeboat, box, tmp_path
     box.run("--volume", f"{box.name}-project:/sandbox/project")
     lifeboat.ok("sandbox_backup", **SANDBOX)
     box.sh("echo final > /sandbox/project/thesis.tex; touch /sandbox/project/new /sandbox/junk")
-    assert restore(lifeboat, box)["changed"]
+    lifeboat.fails("restore-conflict", "sandbox_restore", container_id=box.id)
+    assert restore(lifeboat, box, excludes=["/sandbox/project"])["changed"]
     assert ((host / "thesis.tex").read_text(), (host / "new").exists()) == ("final\n", True)

@@ -76,6 +76,16 @@ def test_a_restore_needs_room_for_the_holes_that_the_engine_fills(lifeboat, box,
     assert proxy.changes == []
 
 
+def test_a_host_folder_that_is_too_large_for_the_store_is_refused_by_name(lifeboat, box, store, tmp_path):
+    (media := tmp_path / "media").mkdir()
+    (media / "film").write_bytes(os.urandom(8 * MIB))
+    box.run("--network=none", f"--volume={media}:/media")
+    with small_disk(store, 20):
+        error = lifeboat.fails("no-space", "sandbox_backup")["error"]
+        assert ("/media" in error["msg"], "`store`" in error["hint"], "`excludes`" in error["hint"]) == (True,) * 3
+        lifeboat.ok("sandbox_backup", excludes=["/media"])
+
+
 def test_a_user_who_cannot_read_a_volume_still_has_its_size_judged(lifeboat, box, account):
     unprivileged.become(lifeboat, account)
     old = box.run("--volume", "/data")

@@ -11,12 +11,16 @@ from support.waiting import wait_until
 
 
 class PrivateEngine:
-    def __init__(self):
+    def __init__(self, *flags, setup="true"):
+        """`setup` is a shell command that runs in the engine's own mount namespace, with its folder as $0."""
+        self._flags, self._setup = flags, setup
         if os.geteuid() != 0:
             pytest.skip("an engine of the test's own needs root")
         self._dockerd = shutil.which("dockerd", path=f"{os.environ['PATH']}:/usr/sbin")
         assert self._dockerd, "these tests need dockerd"
         self._folder = tempfile.mkdtemp(prefix="lifeboat-engine.", dir="/var/tmp")
+        # A remapped root must be able to reach the data folder.
+        os.chmod(self._folder, 0o711)
         self.url = f"unix://{self._folder}/docker.sock"
         self.start()
         self.client = docker.APIClient(self.url, version="auto")
@@ -31,9 +35,19 @@ class PrivateEngine:
             f"--exec-root={folder}/exec",
             f"--containerd-namespace=lifeboat-own-{os.getpid()}-{id(self)}",
         ]
+        within = [
+            "unshare",
+            "--net",
+            "--mount",
+            "--propagation=private",
+            "sh",
+            "-ec",
+            f'{self._setup}; exec "$@"',
+            folder,
+        ]
         with open(f"{folder}/log", "ab") as log:
             self._daemon = subprocess.Popen(
-                ["unshare", "--net", "--mount", "--propagation=private", self._dockerd, *flags],
+                [*within, self._dockerd, *flags, *self._flags],
                 env={**os.environ, "GOGC": "400", "PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin"},
                 stdin=subprocess.DEVNULL,
                 stdout=log,

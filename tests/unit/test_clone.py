@@ -31,7 +31,7 @@ def clone():
 def as_created(body):
     config = {key: value for key, value in body.items() if key not in ("HostConfig", "NetworkingConfig")}
     networks = {"Networks": body["NetworkingConfig"]["EndpointsConfig"]}
-    created = {"Id": "b" * 64, "Config": {**config, "Hostname": "b" * 12}, "HostConfig": body["HostConfig"]}
+    created = {"Id": "b" * 64, "Config": config, "HostConfig": body["HostConfig"]}
     return copy.deepcopy({**ORIGINAL, **created, "NetworkSettings": networks})
 
 

@@ -18,9 +18,9 @@ from support.collection import journal_folders
 from support.create_options import EXAMPLES, Example, Surroundings, options_in, settings
 from support.images import build_image
 from support.plain import IDLE
-from support.scenes import WEDGED
 
 HEALTH = {"command": ["true"], "settle": 0}
+WEDGED = {"command": ["test", "!", "-e", "/run/app.lock"], "settle": 0}
 GENERATED = r"""
     /Created | /State/.* | /ExecIDs | /GraphDriver/Data/.* | /lockNumber | .*/io.kubernetes.cri-o.Created
     | /NetworkSettings/SandboxKey | /NetworkSettings(/Networks/[^/]+)?/(IPAddress | GlobalIPv6Address | MacAddress)
@@ -100,6 +100,9 @@ def observed(podman, box):
     linux["namespaces"] = {namespace["type"]: namespace.get("path") for namespace in linux["namespaces"]}
     # An image is mounted in a folder with a random name, and systemd is told a UUID.
     found = json.loads(re.sub(r"(?<=/userdata/overlay/)\d+|(?<=container_uuid=)\w+", "", json.dumps(found)))
+    # The host name that the first container got from its ID stays.
+    if re.fullmatch("[0-9a-f]{12}", first := found["Config"]["Hostname"]) and first != found["Id"][:12]:
+        found = json.loads(json.dumps(found).replace(first, found["Id"][:12]))
     return settings(found, found["Id"], GENERATED, UNORDERED)
 
 
@@ -162,10 +165,14 @@ def test_state_is_exact_after_a_restore_and_a_recreate(podman, lifeboat, box, tm
         "for top in /sandbox /data; do cd $top; rm -r own dangling; ln -s /sandbox/sub/host own; mkdir -p new/deep;"
         " chown 0 .; echo later > hard; done; echo back > /sandbox/SHIPPED.md; rm -r /sandbox/.openclaw /usr/local/bin"
     )
-    lifeboat.ok("sandbox_restore", container_id=box.id, backup_id=backup["id"], health=HEALTH)
+    if not flags:
+        (host / "mine").rename(host / "renamed")
+    named = ["/sandbox/sub/host"]
+    lifeboat.ok("sandbox_restore", container_id=box.id, backup_id=backup["id"], paths=named, health=HEALTH)
     assert listing(box, "/sandbox", "/data") == before
-    lifeboat.ok("sandbox_recreate", container_id=box.id, paths=paths, health=HEALTH)
-    assert listing(box, "/sandbox", "/data") == before
+    hostname = box.sh("hostname")
+    lifeboat.ok("sandbox_recreate", container_id=box.id, paths=paths, excludes=["workspace"], health=HEALTH)
+    assert (listing(box, "/sandbox", "/data"), box.sh("hostname")) == (before, hostname)
     assert [file.name for file in host.iterdir()] == ["mine"]
 
 
@@ -184,7 +191,7 @@ def test_recover_starts_a_killed_container_and_recreates_a_wedged_one(podman, li
     podman("kill", old)
     podman("wait", old)
     assert lifeboat.ok("sandbox_recover", health=WEDGED)["sandboxes"][0]["container_id"] == old
-    box.sh("touch /etc/wedged")
+    box.sh("touch /run/app.lock")
     assert lifeboat.ok("sandbox_recover", health=WEDGED, paths=["/sandbox"], timeout=1)["changed"]
     assert box.all() == [box.id] != [old]
     assert box.sh("cat /sandbox/f; stat -c %u /sandbox/f").split() == ["kept", "5"]
@@ -224,7 +231,9 @@ def test_on_podman_what_cannot_be_carried_is_refused_by_name(podman, lifeboat, b
 def test_the_networks_and_gpus_of_podman_6_are_carried_and_compared(podman, box, surroundings):
     """A real record, with the fields that the source of 6.0 adds and renames."""
     flags = surroundings.flags(Example("--network {network}:alias=web --network {network2}"))
-    old = (engine := Engine(Connection(podman.url, 30))).get(podman("create", *flags, box.image, *IDLE))
+    old = (engine := Engine(Connection(podman.url, 30))).get(
+        podman("create", "--hostname=web", *flags, box.image, *IDLE)
+    )
     earlier = record_of(engine, old.id)
 
     def as_of_6(*names, **more):

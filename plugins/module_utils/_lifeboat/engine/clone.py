@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import posixpath
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -65,7 +66,8 @@ class Clone:
 
     def _edited_config(self, old_image: Mapping[str, Any]) -> dict[str, Any]:
         config = copy.deepcopy(self._old.config)
-        if _hostname_is_generated(self._old):
+        # One that the engine made up is kept, because workloads name their data after it.
+        if _hostname_is_borrowed(self._old):
             config["Hostname"] = ""
         if not config.get("Entrypoint") and old_image.get("Entrypoint"):
             # It was cleared on purpose, and only this spelling keeps the image's from coming back.
@@ -109,10 +111,13 @@ def _platform(container: Container) -> str | None:
     return "/".join(platform[key] for key in ("os", "architecture", "variant") if platform.get(key)) or None
 
 
-def _hostname_is_generated(container: Container) -> bool:
+def _hostname_is_borrowed(container: Container) -> bool:
     host_config = container.host_config
-    borrowed = str(host_config.get("NetworkMode")).startswith("container:") or host_config.get("UTSMode") == "host"
-    return borrowed or container.config.get("Hostname") == container.id[:12]
+    return str(host_config.get("NetworkMode")).startswith("container:") or host_config.get("UTSMode") == "host"
+
+
+def is_generated_hostname(name: str) -> bool:
+    return bool(re.fullmatch("[0-9a-f]{12}", name))
 
 
 def env_map(entries: list[str] | None) -> dict[str, str]:
@@ -183,10 +188,12 @@ def _keep_empty(host_config: dict[str, Any], volumes: Sequence[str]) -> None:
 
 
 def _chosen_endpoints(container: Container) -> dict[str, dict[str, Any]]:
-    endpoints = {}
+    endpoints, hostname = {}, str(container.config.get("Hostname"))
+    # The engine adds these aliases itself. The second is the ID of the first container in a line of replacements.
+    added = {container.id[:12], *([hostname] if is_generated_hostname(hostname) else [])}
     for name, attached in container.networks.items():
         chosen = {key: value for key, value in attached.items() if key not in _ASSIGNED_TO_ENDPOINT}
-        chosen["Aliases"] = [alias for alias in attached.get("Aliases") or [] if alias != container.id[:12]]
+        chosen["Aliases"] = [alias for alias in attached.get("Aliases") or [] if alias not in added]
         if container.has_run:
             # Until then it is what was asked for, and from then on whatever is in use.
             chosen["MacAddress"] = None

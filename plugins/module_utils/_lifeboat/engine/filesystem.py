@@ -10,23 +10,26 @@ import posixpath
 import re
 import sys
 import tarfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from stat import S_ISDIR, S_ISLNK, S_ISSOCK
 from typing import Any
 
 from ..core import paths
-from ..core.errors import Code, Failure
+from ..core.errors import Code, Failure, host_io
 from ..core.memo import cached_property
 from ..core.retry import Policy, attempts
-from . import overlay
+from . import disks, host_folders, overlay
 from .client import SILENT_WORK_SECONDS, Engine
 from .connection import translated
 from .container import Container
 from .podman_files import PodmanFiles
+from .remapping import remapping_of
 
 LAYER, VOLUME, BIND, TMPFS, SYSTEM = "layer", "volume", "bind", "tmpfs", "system"
+# Where a mount shows our own folders, or the engine's. As a mount, it is never saved, written or deleted.
+STORE = "store"
 CHANGED, ADDED, DELETED = overlay.CHANGED, overlay.ADDED, overlay.DELETED
 
 _SYSTEM_MOUNTS = ("/dev", "/proc", "/sys", "/etc/hosts", "/etc/hostname", "/etc/resolv.conf")
@@ -43,6 +46,8 @@ class Mount:
     writable: bool
     source: str = ""
     volume: str = ""
+    # Whether it holds the workload's data, and so is saved without being named.
+    is_data: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,7 +66,14 @@ def _kind_of_volume(options: dict[str, str]) -> str:
 
 
 class Filesystem:
-    def __init__(self, engine: Engine, container: Container) -> None:
+    """`own_folders` are the host's folders that hold backups and journals."""
+
+    def __init__(
+        self, engine: Engine, container: Container, *, own_folders: Sequence[str] = (), binds_are_data: bool = False
+    ) -> None:
+        self._own_folders, self._binds_are_data = own_folders, binds_are_data
+        self._allowed_binds: set[str] = set()
+        self.remapping = remapping_of(engine, container)
         self.engine = engine
         self.container = container
         self._connection = engine.connection
@@ -102,11 +114,40 @@ class Filesystem:
         found["/"] = Mount("/", LAYER, not self.container.host_config.get("ReadonlyRootfs"))
         tmpfs = [{"Type": TMPFS, "Destination": path} for path in self.container.host_config.get("Tmpfs") or {}]
         for mount in [*tmpfs, *self.container.mounts]:
-            path, kind, volume = self.resolve(mount["Destination"]), mount["Type"], mount.get("Name") or ""
-            if kind == VOLUME:
-                kind = _kind_of_volume(self.engine.volume_options(volume))
-            found[path] = Mount(path, kind, bool(mount.get("RW")), self._source_of(mount), volume)
+            made = self._mount_of(mount)
+            found[made.path] = made
+        real = sorted(found.values(), key=lambda mount: mount.path, reverse=True)
+        found.update((own.path, own) for own in self._own_places(real))
         return sorted(found.values(), key=lambda mount: mount.path, reverse=True)
+
+    def _mount_of(self, mount: dict[str, Any]) -> Mount:
+        path, kind, volume = self.resolve(mount["Destination"]), mount["Type"], mount.get("Name") or ""
+        source, writable, is_data = self._source_of(mount), bool(mount.get("RW")), False
+        if kind == VOLUME:
+            kind = _kind_of_volume(options := self.engine.volume_options(volume))
+            source = options["device"] if kind == BIND and options.get("device", "").startswith("/") else source
+            is_data = writable and kind != TMPFS
+        elif kind == BIND and writable and self._binds_are_data:
+            is_data = not host_folders.is_of_the_system(source, self.engine.root) and self._shows_files(mount, path)
+        return Mount(path, kind, writable, source, volume, is_data)
+
+    def _shows_files(self, bind: dict[str, Any], path: str) -> bool:
+        """Ask the engine about a source that this user cannot look at."""
+        if self._podman:
+            return not self._podman.is_made_at_start(bind)
+        return os.path.exists(bind["Source"]) or not ((stat := self.stat(path)) and stat.is_socket)
+
+    def _own_places(self, mounts: list[Mount]) -> Iterator[Mount]:
+        for mount in (mount for mount in mounts if mount.source and mount.kind in (BIND, VOLUME)):
+            source = os.path.realpath(mount.source)
+            engines = [self.engine.root] if paths.is_below(self.engine.root, source) else []
+            for own in paths.topmost(map(os.path.realpath, [*self._own_folders, *engines])):
+                if paths.is_within(source, own):
+                    yield replace(mount, kind=STORE, writable=False, is_data=False)
+                elif paths.is_below(own, source):
+                    place = posixpath.join(mount.path, posixpath.relpath(own, source))
+                    if next(other for other in mounts if paths.is_within(place, other.path)) is mount:
+                        yield Mount(place, STORE, False)
 
     def _source_of(self, mount: dict[str, Any]) -> str:
         """The engine names a volume's root, even where only a folder of it is mounted."""
@@ -123,9 +164,37 @@ class Filesystem:
         return [mount for mount in self.mounts if paths.is_below(mount.path, path)]
 
     def can_write(self, path: str) -> bool:
-        """A bind mount is the host's own files, which are never written."""
+        """Tell whether we may write there. A bind mount is the host's own files, which need `allow_host_writes`."""
         holder = self.holder(path)
-        return holder.writable and holder.kind in (LAYER, VOLUME)
+        return holder.writable and (holder.kind in (LAYER, VOLUME) or holder.path in self._allowed_binds)
+
+    def allow_host_writes(self, named: Iterable[str]) -> None:
+        """Let the bind mounts be written that these paths lie in. Only the user may name them, and never a backup."""
+        holders = map(self.holder, named)
+        self._allowed_binds.update(mount.path for mount in holders if mount.kind == BIND and mount.is_data)
+
+    def other_users(self, mount: Mount) -> dict[str, str]:
+        """Return the ID and status of each other container that mounts this volume, or may write this host folder."""
+        users = self.engine.volume_users(mount.volume) if mount.volume else {}
+        for summary in self.engine.summaries() if mount.kind == BIND else ():
+            binds = (each for each in summary.get("Mounts") or () if each.get("Type") == BIND and each.get("RW"))
+            shared = (each["Source"] for each in binds if host_folders.overlap(each["Source"], mount.source))
+            if not all(host_folders.is_of_the_system(source, self.engine.root) for source in shared):
+                users[summary["Id"]] = summary["State"]
+        users.pop(self.container.id, None)
+        return users
+
+    def sync(self) -> None:
+        """Return once all that was written into the container is on its disks."""
+        upper = ((self.container.raw.get("GraphDriver") or {}).get("Data") or {}).get("UpperDir") or ""
+
+        def folder_of(mount: Mount) -> str:
+            """Return "" where other disks can be mounted at or below the source, so that all are synced."""
+            is_plain = mount.kind == VOLUME and not self.engine.volume_options(mount.volume)
+            return upper if mount.kind == LAYER else mount.source if is_plain else ""
+
+        with host_io(f"sync the disks of container {self.container.id}"):
+            disks.sync([folder_of(mount) for mount in self.mounts if self.can_write(mount.path)])
 
     @contextmanager
     def _unless_absent(self, path: str, doing: str) -> Iterator[None]:
@@ -222,7 +291,8 @@ class Filesystem:
         if path == mount.path:
             # The engine ignores the owner and mode of an entry called ".". From 29.7 on, it refuses this name.
             return f"../{posixpath.basename(path)}"
-        return path[len(mount.path) :].lstrip("/")
+        # With a bare name, a tar could begin like a compressed file, and the engine would take it for one.
+        return "./" + path[len(mount.path) :].lstrip("/")
 
     def remove(self, path: str) -> None:
         """Delete a path and all below it; a volume's own root is emptied instead.

@@ -114,7 +114,16 @@ class PodmanClone:
         self._left_to_image: list[str] = []
         if self._upgrade:
             self._swap_image_defaults(old_image, new_image)
-        self._process["env"] = edited_env(self._process.get("env"), edits.env)
+        self._process["env"] = edited_env(self._process.get("env"), {**self._keep_hostname(), **edits.env})
+
+    def _keep_hostname(self) -> dict[str, str]:
+        """Keep one that Podman made up, since workloads name their data after it. Return the variable that follows."""
+        record = self._record
+        modes = _namespace(record, "uts")["nsmode"], _namespace(record, "net")["nsmode"]
+        if record["spec"].get("hostname") or modes[0] != "private" or modes[1] == "host":
+            return {}
+        record["spec"]["hostname"] = name = record["id"][:12]
+        return {} if "HOSTNAME" in env_map(self._process.get("env")) else {"HOSTNAME": name}
 
     def _swap_image_defaults(self, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
         record, process = self._record, self._process

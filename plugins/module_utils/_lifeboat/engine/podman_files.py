@@ -108,7 +108,7 @@ class PodmanFiles:
             tree.unpack(folder, source, *self._ids)
 
         doing = f"write to {folder} in container {self._id}"
-        with self._child(doing, None, work, seconds) as child, _reported(doing):
+        with self._child(doing, folder, work, seconds) as child, _reported(doing):
             # A child that has stopped reading says why when it is waited for.
             with suppress(ConnectionError):
                 for block in tar:
@@ -118,7 +118,7 @@ class PodmanFiles:
 
     def remove(self, path: str, *, keep_top: bool) -> None:
         doing = f"delete {path} from container {self._id}"
-        with self._child(doing, None, lambda *_: tree.clear(path, keep_top=keep_top)) as child, _reported(doing):
+        with self._child(doing, path, lambda *_: tree.clear(path, keep_top=keep_top)) as child, _reported(doing):
             child.finish()
 
     def _ask(self, doing: str, path: str, work: chroot.Work) -> Any:
@@ -130,19 +130,19 @@ class PodmanFiles:
     def _child(
         self,
         doing: str,
-        reading: str | None,
+        aim: str,
         work: chroot.Work,
         seconds: float | None = None,
         *,
         needs_content: bool = False,
     ) -> Iterator[chroot.Child]:
-        """It sees the volumes. It sees the host's own files only to read them, and only if it is aimed at them."""
+        """It sees the volumes. It sees the host's own files only if it is aimed at them."""
 
         def shown() -> list[tuple[str, str, str]]:
             mounts = []
             for mount in self._mounts:
                 target = os.path.realpath(mount["Destination"])
-                is_aimed_at = reading is not None and paths.is_within(reading, target)
+                is_aimed_at = paths.is_within(aim, target)
                 if mount["Type"] == "on demand" and is_aimed_at and needs_content:
                     raise OSError(errno.ENODEV, "Podman mounts this volume on demand, so add it to `excludes`", target)
                 if mount["Type"] == "volume" or (mount["Type"] == "bind" and is_aimed_at):

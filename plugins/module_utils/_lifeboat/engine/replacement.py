@@ -19,6 +19,17 @@ def check_can_carry(engine: Engine, old: Container) -> None:
         raise Failure(Code.SETTINGS_DIFFER, message, hint="Back it up, create it again yourself, and restore it.")
 
 
+def check_defaults_are_known(engine: Engine, old: Container, image_id: str) -> None:
+    """Refuse another image if the old one's record is gone, since its defaults would then pass for choices."""
+    if image_id != old.image_id and engine.image(old.image_id) is None:
+        message = (
+            f"the engine no longer has {old.image_id}, the image of {old.name}, "
+            "so the container's own variables, command and files cannot be told from that image's"
+        )
+        hint = "Load or pull that image again. Or back it up, create it from the new image yourself, and restore it."
+        raise Failure(Code.IMAGE_MISSING, message, hint=hint)
+
+
 class Replacement:
     """`old` is the stopped original."""
 

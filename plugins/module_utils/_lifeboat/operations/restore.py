@@ -36,7 +36,7 @@ from ..recovery.discovery import Host
 from ..recovery.journal import RESTORED, LastRun
 from ..recovery.sandbox import Sandbox
 from ..recovery.sources import Sources, wish_of
-from ..recovery.staging import AUTO, DECLARED
+from ..recovery.staging import ALL, AUTO, DECLARED
 from ..state import selection
 from ..state.backup import Backup
 from ..state.catalogue import Listed
@@ -275,7 +275,10 @@ class _InPlace:
         key = [outage.restore_key(backup.id, variant), container.id]
         sandbox.journal.restores = [each for each in sandbox.journal.restores if each != key]
         with dead_ends.watching(sandbox), self._noting(container, backup, key):
-            if has_written := outage.restore(sandbox, container, backup, variant, only=self._only):
+            has_written = outage.restore(
+                sandbox, container, backup, variant, only=self._only, everything=self._scope == ALL
+            )
+            if has_written:
                 saving.warn_of_losses(sandbox, backup.manifest)
                 if is_to_revive:
                     revive.show_in_check_mode(sandbox)

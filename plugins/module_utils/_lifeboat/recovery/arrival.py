@@ -66,7 +66,7 @@ def create_and_fill(sandbox: Sandbox, backup: Backup, variant: str | None, last:
     new_id = clone.create(name)
     with sandbox.attempting("give it all its settings"):
         clone.complete(new_id)
-    outage.restore(sandbox, engine.get(new_id), backup, variant)
+    outage.restore(sandbox, engine.get(new_id), backup, variant, everything=True)
     engine.set_restart_policy(new_id, old.restart_policy)
     engine.rename(new_id, sandbox.name)
     return new_id

@@ -7,9 +7,11 @@ from contextlib import nullcontext
 from dataclasses import replace
 
 from ..core.errors import Code, Failure
+from ..core.paths import is_within
 from ..core.text import some_of
 from ..engine.container import RUNNING, STOPPED, Container
-from ..engine.filesystem import BIND, VOLUME, Filesystem, Mount
+from ..engine.filesystem import BIND, Filesystem
+from ..state import misfits
 from ..state.backup import Backup
 from ..state.layout import Layout
 from ..state.manifest import SAFETY, Part
@@ -17,7 +19,7 @@ from ..state.restore import Restoration
 from ..state.scope import Scope
 from ..state.stray_logs import scope_with, stray_logs
 from ..state.upload import discard_image_reader
-from . import gpu_supply, preflight, revive, run_state, saving, shielding, space
+from . import gpu_supply, host_mounts, preflight, revive, run_state, saving, shielding, space
 from .journal import Before, Outage
 from .sandbox import Sandbox
 
@@ -69,27 +71,43 @@ def restore_key(backup_id: str, variant: str | None) -> str:
 
 
 def restore(
-    sandbox: Sandbox, container: Container, backup: Backup, variant: str | None = None, *, only: Sequence[str] = ()
+    sandbox: Sandbox,
+    container: Container,
+    backup: Backup,
+    variant: str | None = None,
+    *,
+    only: Sequence[str] = (),
+    everything: bool = False,
 ) -> bool:
-    """Whether anything had to be written."""
+    """Put a backup in, and return whether anything had to be written.
+
+    `only` is what the user chose of it. With `everything` the user wants it as it was saved, however ill it fits.
+    """
     backup.verify()
     files = preflight.check_restartable(sandbox, container)
+    files.allow_host_writes(named := host_mounts.named(sandbox, files, backup, only))
+    host_mounts.check_others_are_as_saved(sandbox, files, backup)
     pending = _restorations(sandbox, files, backup)
+    if pending and not (only or everything):
+        misfits.check(files, backup, pending)
+    _report_left_alone(sandbox, files, backup)
     logs = stray_logs(files, backup)
     _report_changes(sandbox, pending, logs)
     if not (pending or logs):
+        if not sandbox.report.check_mode:
+            files.sync()
         _remember(sandbox, restore_key(backup.id, variant), container.id)
         return False
     shielding.check_no_timer(sandbox)
     run_state.check_comes_back(sandbox, container)
     gpu_supply.check_before_stop(sandbox, container)
-    layout = Layout(files, scope_with(_safety_scope(backup), logs), lenient=True)
+    layout = Layout(files, _safety_scope(files, backup, logs), lenient=True)
     space.check(sandbox, sandbox.store(), layout, for_recreate=False, restoring=pending)
     _report_diff(sandbox, pending, logs)
     _warn_of_new_roots(sandbox, pending, layout.scope)
     if sandbox.act("restore", f"stop container {container.id}, save its state, and put backup {backup.id} in"):
         before = run_state.note(sandbox, container)
-        outage = Outage(container.id, before, str(sandbox.options.store), backup.id, variant=variant)
+        outage = Outage(container.id, before, str(sandbox.options.store), backup.id, variant=variant, host_mounts=named)
         # They are of the running container, and take as much memory as those that are to come.
         del pending, layout
         try:
@@ -99,15 +117,15 @@ def restore(
     return True
 
 
-def _safety_scope(backup: Backup) -> Scope:
-    """Only what a restore of this backup can overwrite."""
-    scope = backup.manifest.scope
-    if scope.only and scope.outside_changes == "carry":
+def _safety_scope(files: Filesystem, backup: Backup, logs: list[str]) -> Scope:
+    """Return a scope of only what a restore of this backup can overwrite."""
+    scope = replace(backup.manifest.scope, other_volumes=False)
+    if scope.outside_changes != "carry":
+        scope = replace(scope, outside_changes="ignore")
+    elif scope.only:
         # With no paths it also says what is absent, so that restoring it takes away what this restore adds.
-        return replace(scope, paths=(), other_volumes=False)
-    return replace(
-        scope, outside_changes="carry" if scope.outside_changes == "carry" else "ignore", other_volumes=False
-    )
+        scope = replace(scope, paths=())
+    return host_mounts.sparing_the_others(files, scope_with(scope, logs))
 
 
 def place_of(sandbox: Sandbox, backup: Backup, part: Part) -> str:
@@ -120,26 +138,34 @@ def place_of(sandbox: Sandbox, backup: Backup, part: Part) -> str:
 def _restorations(sandbox: Sandbox, files: Filesystem, backup: Backup) -> list[Restoration]:
     pending = []
     for part in backup.manifest.parts:
-        mount = files.holder(part.root or "/")
-        if part.restored and part.storage == BIND:
-            sandbox.warn(f"{part.root} is the host's own and is left alone; see {place_of(sandbox, backup, part)}")
-        elif part.restored:
-            restoration = Restoration.of(files, backup, part)
+        if part.restored and (files.holder(part.top).kind != BIND or files.can_write(part.top)):
+            restoration = Restoration.of(files, backup, part, only_looks=sandbox.report.check_mode)
             for text in restoration.warnings:
                 sandbox.warn(text)
-            if restoration.differences:
+            if differences := restoration.differences:
                 restoration.check_writable()
-                _check_not_in_use(sandbox, mount, files.container.id)
+                _check_not_in_use(files, differences)
                 pending.append(restoration)
     return pending
 
 
-def _check_not_in_use(sandbox: Sandbox, mount: Mount, own_id: str) -> None:
-    users = sandbox.engine.volume_users(mount.volume) if mount.kind == VOLUME else {}
-    users.pop(own_id, None)
-    if running := [user for user, status in users.items() if status in ("running", "paused", "restarting")]:
-        message = f"volume {mount.volume} is in use by {some_of(running)}"
-        raise Failure(Code.RESTORE_CONFLICT, message, hint="Stop those containers, then run again.")
+def _check_not_in_use(files: Filesystem, written: list[str]) -> None:
+    for mount in set(map(files.holder, written)):
+        users = files.other_users(mount)
+        if running := [user for user, status in users.items() if status in ("running", "paused", "restarting")]:
+            message = f"{f'volume {mount.volume}' if mount.volume else mount.source} is in use by {some_of(running)}"
+            raise Failure(Code.RESTORE_CONFLICT, message, hint="Stop those containers, then run again.")
+
+
+def _report_left_alone(sandbox: Sandbox, files: Filesystem, backup: Backup) -> None:
+    scope, parts = backup.manifest.scope, [part for part in backup.manifest.parts if part.restored]
+    left = [{"path": part.top, "reason": "excluded"} for part in host_mounts.declined(sandbox, files, backup)]
+    for path in sorted(mount.path for mount in files.mounts if mount.is_data and not scope.is_excluded(mount.path)):
+        is_state = not scope.paths or any(is_within(path, top) for top in scope.paths)
+        if is_state and not any(path in backup.index(part) for part in parts):
+            sandbox.warn(f"the backup holds nothing of the mount at {path}, which is left as it is")
+            left.append({"path": path, "reason": "not-in-backup"})
+    sandbox.report.results.setdefault("left_out", []).extend(left)
 
 
 def _warn_of_new_roots(sandbox: Sandbox, pending: list[Restoration], safety: Scope) -> None:
@@ -184,8 +210,11 @@ def finish(
     if abandoned and outage.safety_id:
         discard_image_reader(sandbox.engine, outage.container_id)
     if sandbox.engine.inspect(outage.container_id) is None:
-        sandbox.warn(f"container {outage.container_id} was removed in the middle of a restart or restore")
+        message = f"container {outage.container_id} was removed in the middle of a restart or restore"
         _end(sandbox)
+        if not abandoned:
+            raise Failure(Code.CONTAINER_IDENTITY_CHANGED, message)
+        sandbox.warn(message)
         return
     failure = None
     if not outage.written and (outage.safety_id or not abandoned):
@@ -226,8 +255,17 @@ def _start_again(sandbox: Sandbox, outage: Outage) -> None:
 
 def _overwrite(sandbox: Sandbox, outage: Outage, opened: Backup | None = None) -> None:
     if outage.backup_id:
+        if opened:
+            # The workload may have written there as it stopped. A later run lacks the user's choices.
+            host_mounts.check_others_are_as_saved(sandbox, _files(sandbox, outage), opened)
         _write(sandbox, outage, opened or _stored(sandbox, outage, outage.backup_id))
         _remember(sandbox, restore_key(outage.backup_id, outage.variant), outage.container_id)
+
+
+def _files(sandbox: Sandbox, outage: Outage) -> Filesystem:
+    files = sandbox.files(outage.container_id)
+    files.allow_host_writes(outage.host_mounts)
+    return files
 
 
 def _stored(sandbox: Sandbox, outage: Outage, backup_id: str) -> Backup:
@@ -237,9 +275,9 @@ def _stored(sandbox: Sandbox, outage: Outage, backup_id: str) -> Backup:
 
 def _write(sandbox: Sandbox, outage: Outage, backup: Backup) -> None:
     backup.verify()
-    files = sandbox.files(outage.container_id)
+    files = _files(sandbox, outage)
     logs = stray_logs(files, backup)
-    _keep_safe(sandbox, outage, scope_with(_safety_scope(backup), logs))
+    _keep_safe(sandbox, outage, _safety_scope(files, backup, logs))
     restorations = _restorations(sandbox, files, backup)
     for log in logs:
         _check_at_rest(sandbox, outage)
@@ -247,6 +285,9 @@ def _write(sandbox: Sandbox, outage: Outage, backup: Backup) -> None:
     for restoration in restorations:
         _check_at_rest(sandbox, outage)
         restoration.apply()
+    if not restorations:
+        # A run that was killed may have written it all.
+        files.sync()
     _check_at_rest(sandbox, outage)
 
 

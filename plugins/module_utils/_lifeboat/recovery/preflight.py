@@ -31,7 +31,7 @@ def check_startable(sandbox: Sandbox, container: Container) -> Filesystem:
     for network in container.networks:
         if not sandbox.engine.has_network(network):
             raise Failure(Code.DEPENDENCY_MISSING, f"the network {network} of {container.name} no longer exists")
-    return Filesystem(sandbox.engine, container)
+    return sandbox.files_of(container)
 
 
 def check_restartable(sandbox: Sandbox, container: Container) -> Filesystem:
@@ -87,6 +87,7 @@ def plan_edits(sandbox: Sandbox, container: Container, image: str | None) -> Edi
     found = sandbox.engine.image(image or container.image_id)
     if found is None:
         raise Failure(Code.IMAGE_MISSING, f"the engine does not have the image {image or container.image_id}")
+    replacement.check_defaults_are_known(sandbox.engine, container, found["Id"])
     env = {}
     if sandbox.profile and sandbox.needs_start_command(container):
         env = environment_edits(sandbox.name, sandbox.profile, container)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import cache
@@ -10,10 +11,11 @@ from pathlib import Path
 from ..core.durable import discard_draft, sync_folder
 from ..core.errors import Code, Failure, host_io
 from ..core.memo import cached_property
+from ..core.paths import is_within
 from ..core.report import Report
 from ..engine.container import Container
 from ..engine.filesystem import Filesystem
-from ..host import lock
+from ..host import account, lock
 from ..nemoclaw.lock import MutationLock
 from ..nemoclaw.package import Package, find_package
 from ..nemoclaw.profiles import Profile, profile_of
@@ -21,6 +23,7 @@ from ..nemoclaw.registry import Row
 from ..nemoclaw.shields import Shields
 from ..openshell.containers import is_keepalive
 from ..openshell.database import Database
+from ..state.backup import ID_PATTERN
 from ..state.manifest import Identity
 from ..state.scope import Scope
 from ..state.store import Store
@@ -246,7 +249,26 @@ class Sandbox:
         return Failure(Code.SANDBOX_NOT_FOUND, message, hint=hint)
 
     def files(self, container_id: str) -> Filesystem:
-        return Filesystem(self.engine, self.engine.get(container_id))
+        return self.files_of(self.engine.get(container_id))
+
+    def files_of(self, container: Container) -> Filesystem:
+        # What OpenShell binds into a sandbox is its own.
+        is_plain = not self.identity.sandbox_id
+        return Filesystem(self.engine, container, own_folders=self._own_folders(container), binds_are_data=is_plain)
+
+    def _own_folders(self, container: Container) -> list[str]:
+        """Return the folders that hold backups and journals. Of a store that also holds its data, only the shelves."""
+        works = (self.journal.transaction, self.journal.outage, self.journal.rebuild)
+        sources = [os.path.realpath(source) for source in container.writable_sources]
+        repository = ((self.options.restic and self.options.restic.repository) or "").removeprefix("local:")
+        own = [str(account.state_folder()), *([repository] if repository.startswith("/") else [])]
+        for root in {self.options.store, *(Path(work.store) for work in works if work)}:
+            if any(is_within(source, os.path.realpath(root)) for source in sources):
+                shelves = (found.parent for found in root.glob("*/*Z-*") if ID_PATTERN.fullmatch(found.name))
+                own += map(str, {root / self.name, *shelves})
+            else:
+                own.append(str(root))
+        return own
 
     def loses_agent_at_stop(self, container: Container) -> bool:
         return is_keepalive(container) and self.agent is not None

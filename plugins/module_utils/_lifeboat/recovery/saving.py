@@ -21,7 +21,7 @@ from ..state.restore import Restoration
 from ..state.scope import Scope
 from ..state.shrink import shrunk_places
 from ..state.store import Occasion, Store
-from . import fitness, holds, pruning, standing_rules
+from . import fitness, holds, host_mounts, pruning, standing_rules
 from .sandbox import Sandbox
 
 # Integrity, permission and space failures do not get better by trying again.
@@ -73,6 +73,8 @@ def save(
 
     with sandbox.showing("save"):
         manifest, settings = retry(attempt, WHILE_UNREACHABLE)
+    if occasion.kind != SAFETY:
+        host_mounts.remember(sandbox, container_id)
     if unless_same_as and holds_state(unless_same_as, manifest, settings, as_cold=as_cold):
         store.clear_remains()
         return unless_same_as

@@ -43,8 +43,10 @@ def check(
         to_store = Capture(layout).bytes_to_store
         filled = (part for part in layout.parts if part.storage == LAYER and part.restored)
         to_layer = sum(part.bytes + BYTES_PER_ENTRY * part.entries for part in filled)
+        # Excluded files are in no backup, and go into the replacement all the same.
+        to_layer = max(to_layer, in_layer) if layout.scope.excludes else to_layer
         if shortage := _shortage(sandbox, store, to_store * in_store, to_layer * in_engine + growth):
-            raise Failure(Code.NO_SPACE, shortage)
+            raise _no_room(shortage, layout)
 
 
 def surely_fits(sandbox: Sandbox, store: Store, layout: Layout) -> bool:
@@ -65,7 +67,17 @@ def check_engine(engine: Engine, backup: Backup) -> None:
 def check_backup(sandbox: Sandbox, store: Store, dry_run: Capture) -> None:
     store.check_writable()
     if shortage := _shortage(sandbox, store, dry_run.bytes_to_store, 0):
-        raise Failure(Code.NO_SPACE, shortage)
+        raise _no_room(shortage, dry_run.layout)
+
+
+def _no_room(shortage: str, measured: Layout) -> Failure:
+    """Name the mount that takes most of the room, if one does."""
+    largest = max(measured.parts, key=lambda part: part.bytes, default=None)
+    if largest is None or largest.storage == LAYER or 2 * largest.bytes <= sum(part.bytes for part in measured.parts):
+        return Failure(Code.NO_SPACE, shortage)
+    message = f"{shortage}; the mount at {largest.top} holds {largest.bytes >> 20} MiB"
+    hint = f"To save {largest.top}, make room or choose a larger `store`. To do without it, name it in `excludes`."
+    return Failure(Code.NO_SPACE, message, hint=hint)
 
 
 def _shortage(sandbox: Sandbox, store: Store, to_store: int, to_engine: int) -> str | None:

@@ -13,7 +13,9 @@ from ..core.errors import Code, Failure
 from ..core.retry import retry
 from ..core.text import some_of
 from ..engine.container import STOPPED, Container
-from ..engine.replacement import Replacement
+from ..engine.filesystem import TMPFS
+from ..engine.replacement import Replacement, check_defaults_are_known
+from ..state import excluded
 from ..state.backup import Backup
 from ..state.manifest import SAFETY, TRANSACTION
 from . import (
@@ -78,6 +80,8 @@ def _stage(sandbox: Sandbox, tx: Transaction) -> None:
     backup = backup_of(sandbox, tx)
     # If someone has removed the original, a replacement that exists is the sandbox's only way back.
     old = engine.inspect(tx.old_id) if tx.new_id else engine.get(tx.old_id)
+    if old and tx.new_id is None:
+        check_defaults_are_known(engine, old, tx.edits.image_id)
     sandbox.owner.clear_for_swap(old.id if old else str(tx.new_id))
     clone = Replacement(engine, old or backup.container, replace(tx.edits, empty_volumes=backup.empty_volumes))
     if tx.new_id is None:
@@ -94,12 +98,25 @@ def _stage(sandbox: Sandbox, tx: Transaction) -> None:
 def _restore(sandbox: Sandbox, tx: Transaction) -> None:
     _check_replacement_unstarted(sandbox, tx)
     backup, files = backup_of(sandbox, tx), sandbox.files(replacement(sandbox, tx).id)
+    _report_left_behind(sandbox, backup)
     with backup.verified_meanwhile():
         if tx.only_declared:
             (store := sandbox.store(tx.store)).clear_staged()
             backup = staging.carried_over(sandbox, backup, files, store.staged)
         saving.fill_layer(files, backup)
+    if tx.scope.excludes and (old := sandbox.engine.inspect(tx.old_id)):
+        excluded.carry(sandbox.files_of(old), files, tx.scope)
+    elif tx.scope.excludes:
+        sandbox.warn("someone removed the original, and with it the files that `excludes` kept out of the backup")
     _check_replacement_unstarted(sandbox, tx)
+
+
+def _report_left_behind(sandbox: Sandbox, backup: Backup) -> None:
+    manifest = backup.manifest
+    outside = manifest.outside if manifest.scope.outside_changes == "save" else []
+    left = [{"path": path, "reason": "outside-paths"} for path in outside]
+    if left := left + [skipped for skipped in manifest.skipped if skipped["reason"] == TMPFS]:
+        sandbox.report.results.setdefault("left_out", []).extend(left)
 
 
 def _prove(sandbox: Sandbox, tx: Transaction) -> None:

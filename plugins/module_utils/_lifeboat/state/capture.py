@@ -12,7 +12,7 @@ from pathlib import Path
 from ..core.errors import Code, Failure
 from ..core.text import some_of
 from ..engine.container import STOPPED
-from ..engine.filesystem import VOLUME
+from ..engine.filesystem import LAYER
 from . import databases, gaps
 from .databases import AT_REST, COPY, JOURNAL, UNCHECKED, UNPROVEN, WAL, Database
 from .hostview import HostView
@@ -73,8 +73,8 @@ class Capture:
 
     def _shares_a_mount_in_use(self) -> bool:
         fs = self.layout.fs
-        volumes = {fs.holder(part.top).volume for part in self.layout.parts if part.storage == VOLUME}
-        return any("running" in fs.engine.volume_users(volume).values() for volume in volumes)
+        mounts = {fs.holder(part.top) for part in self.layout.parts if part.storage != LAYER}
+        return any("running" in fs.other_users(mount).values() for mount in mounts)
 
     def _unproven_databases(self) -> list[str]:
         return [database.path for database in self.databases if database.copy == UNPROVEN]

@@ -122,6 +122,10 @@ class HostView:
         with os.scandir(_place(layers[0])) as children:
             yield from children
 
+    def paths_in(self, folder: str) -> list[str]:
+        """Return what a folder holds; in an overlay, in the uppermost layer. Raises OSError."""
+        return [_path_of(child, folder) for child in self._children(folder)]
+
     def sockets_in(self, folder: str) -> list[str]:
         """Raises OSError."""
         found = []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 
 from .item import FILE, NO_XATTRS, Item
 
@@ -40,6 +40,12 @@ class Index(Mapping[str, Item]):
 
     def __len__(self) -> int:
         return len(self._rows)
+
+    def without(self, left_out: Container[str]) -> Index:
+        index = Index()
+        index._rows = {path: row for path, row in self._rows.items() if path not in left_out}
+        index.size = self.size - sum(self[path].size for path in self._rows if path in left_out)
+        return index
 
     def special(self) -> Iterator[Item]:
         """At least all that is not a file, or has extended attributes or an earlier name."""

@@ -9,12 +9,12 @@ from contextlib import suppress
 from ..core import limits, paths
 from ..core.errors import Code, Failure
 from ..core.text import some_of
-from ..engine.filesystem import ADDED, CHANGED, DELETED, LAYER, SYSTEM, TMPFS, VOLUME, Filesystem
+from ..engine.filesystem import ADDED, CHANGED, DELETED, LAYER, STORE, SYSTEM, TMPFS, VOLUME, Filesystem
 from . import gaps
 from .databases import WAL
 from .hostview import HostView
 from .manifest import Part
-from .reading import Wanted, as_listed, odd_folder_of, outside_of, read
+from .reading import Wanted, as_listed, names_in_root, odd_folder_of, outside_of, read
 from .scope import Scope
 from .sight import unlisted_changes
 from .tarstream import Entry
@@ -53,13 +53,20 @@ class Layout:
         if scope.paths:
             self._add_changes_beside(roots)
         else:
-            self._add_changes("layer", self.changes)
+            self._add_changes("layer", self.changes, even_if_empty=True)
         self._add_trees(roots)
         self._check_limits()
 
     def again(self) -> Layout:
         """Return the layout of the same state as it is now."""
         return Layout(self.fs, self.scope, lenient=self._lenient)
+
+    def changes_among(self, chosen: Wanted) -> Part:
+        """Return a further part, of some of the changes and the folders that lead to them."""
+        changes = {path: kind for path, kind in self.changes.items() if chosen(path)}
+        above = paths.ancestors_of_all(changes) - changes.keys()
+        self._add_changes("chosen", {**dict.fromkeys(above, CHANGED), **changes}, shallow=above, even_if_empty=True)
+        return self.parts[-1]
 
     def entries(self, part: Part) -> Iterator[Entry]:
         return read(self.fs, [(part.root, True)] if part.root else part.reads, self._wanted[part.name])
@@ -108,6 +115,8 @@ class Layout:
     def _can_be_saved(self, path: str) -> bool:
         if self.fs.holder(path).kind in (TMPFS, SYSTEM):
             raise _on_tmpfs(path)
+        if self.fs.holder(path).kind == STORE:
+            raise Failure(Code.STATE_PATH_INVALID, f"the state path {path} is in the store, which is never saved")
         # A safety copy keeps a link that has taken the place of a state path, since the restore replaces it.
         way = paths.parent(path) if self._lenient else path
         if (real := self.fs.resolve(way)) != way:
@@ -128,30 +137,30 @@ class Layout:
                 continue
             if mount.kind == TMPFS and self.scope.paths:
                 raise _on_tmpfs(mount.path)
-            if mount.volume and mount.writable and mount.kind != TMPFS:
+            if mount.is_data:
                 roots.add(mount.path)
             elif mount.path not in roots:
                 self.skipped.append({"path": mount.path, "reason": "read-only" if mount.kind == VOLUME else mount.kind})
         for root in sorted(roots):
             holder = self.fs.holder(root)
             if not any(paths.is_below(root, other) and self.fs.holder(other) == holder for other in roots):
-                self._add_tree(root)
+                self._add_tree(root, self._in_tree(root))
         for mount in sorted(self.fs.mounts, key=lambda mount: mount.path) if self.scope.other_volumes else ():
-            is_other = mount.path not in roots and not self.scope.is_excluded(mount.path)
-            if is_other and mount.kind == VOLUME and mount.writable:
-                self._add_tree(mount.path, restored=False)
+            if mount.is_data and mount.path not in roots and not self.scope.is_excluded(mount.path):
+                self._add_tree(mount.path, self._in_tree(mount.path, beside=roots), restored=False)
 
-    def _add_tree(self, root: str, *, restored: bool = True) -> None:
+    def _add_tree(self, root: str, wanted: Wanted, *, restored: bool = True) -> None:
         holder, number = self.fs.holder(root), sum(bool(part.root) for part in self.parts) + 1
         volume = holder.volume if holder.volume and holder.path == root else None
         part = Part(f"tree-{number}", root, holder.kind, restored, volume=volume)
         self.parts.append(part)
-        self._wanted[part.name] = self._in_tree(root)
+        self._wanted[part.name] = wanted
         listed = (path for path, kind in self.changes.items() if kind != DELETED and paths.is_below(path, root))
         self._expected[part.name] = [as_listed(root), *listed]
 
-    def _in_tree(self, root: str) -> Wanted:
-        unmounted = outside_of(mount.path for mount in self.fs.mounts_below(root))
+    def _in_tree(self, root: str, beside: Collection[str] = ()) -> Wanted:
+        others = (other for other in beside if paths.is_below(other, root))
+        unmounted = outside_of([*others, *(mount.path for mount in self.fs.mounts_below(root))])
         # No closure holds the layout, so that its lists go as soon as it does, and not at some collection.
         is_excluded = self.scope.is_excluded
         return lambda path: unmounted(path) and not is_excluded(path)
@@ -178,9 +187,15 @@ class Layout:
         return not (stat and stat.is_folder)
 
     def _add_changes(
-        self, name: str, changes: dict[str, int], *, restored: bool = True, shallow: Collection[str] = ()
+        self,
+        name: str,
+        changes: dict[str, int],
+        *,
+        restored: bool = True,
+        shallow: Collection[str] = (),
+        even_if_empty: bool = False,
     ) -> None:
-        if not changes and name != "layer":
+        if not changes and not even_if_empty:
             return
         present = sorted(path for path, kind in changes.items() if kind != DELETED)
         # A name that the list has mangled cannot be asked for, and may stand for several. So all such names in
@@ -198,6 +213,10 @@ class Layout:
             return path in odd or (path not in never_deep and (path in crowded or changes.get(path) == ADDED))
 
         reads = [(path, is_deep(path)) for path in present if not any(map(is_deep, paths.ancestors(path)))]
+        if any(odd_folder_of(path) == "/" for path, _deep in reads):
+            # To save all such names in `/` would be to read the whole container each time, so they are looked up.
+            spelt = (path for path in names_in_root(self.fs) if odd_folder_of(path) and as_listed(path) in present)
+            reads = [each for each in reads if odd_folder_of(each[0]) != "/"] + [(path, True) for path in sorted(spelt)]
         self.parts.append(Part(name, None, LAYER, restored, reads, deleted, odd_folders=sorted(odd)))
         beside_trees, in_layer = outside_of(self.scope.paths if odd else ()), self._in_layer
 

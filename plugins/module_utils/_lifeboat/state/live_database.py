@@ -14,7 +14,7 @@ from typing import IO, Any
 from ..core import paths
 from ..core.errors import Code, Failure
 from ..core.retry import Policy, attempts
-from ..engine.filesystem import Filesystem
+from ..engine.filesystem import BIND, LAYER, Filesystem
 from . import databases, sqlite_locks
 from .databases import BY_LOG, COPY, JOURNAL, JOURNAL_MAGIC, LOCKED, QUIET, UNPROVEN, WAL
 from .hostview import HostView
@@ -110,8 +110,21 @@ class LiveCopy:
 
     def _has_no_writer(self) -> bool:
         with HostView(self._fs) as view, suppress(OSError):
-            return view.process is not None and not sqlite_locks.is_any_being_written()
+            return view.process is not None and not self._may_be_locked(view)
         return False
+
+    def _may_be_locked(self, view: HostView) -> bool:
+        """Pass over the locks on other databases, of which a browser on the host holds some all day."""
+        if not (locks := sqlite_locks.exclusive_locks()):
+            return False
+        mount = self._fs.holder(self._path)
+        # An overlay locks under an inode of its own.
+        for _place, status in view.copies(self._path) if mount.kind != LAYER else ():
+            return any(inode == status.st_ino for _process, inode in locks)
+        if mount.kind == BIND:
+            return True
+        users = [self._fs.container.id, *self._fs.other_users(mount)]
+        return any(user in Path("/proc", process, "cgroup").read_text() for process, _inode in locks for user in users)
 
     def _spool(self, reading: Reading, suffix: str) -> None:
         spooled = self._folder / (COPY + suffix)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 
 from ..core import metered, paths
 from ..engine.filesystem import Filesystem
+from .hostview import HostView
 from .tarstream import Entry, read_entries
 
 MANGLED = "\ufffd"
@@ -56,7 +58,28 @@ def read(fs: Filesystem, reads: Iterable[tuple[str, bool]], wanted: Wanted) -> I
                     yield other
 
 
+def names_in_root(fs: Filesystem) -> list[str]:
+    """Return the paths directly in `/`, at least those that were written. Without the host's help this reads all."""
+    with HostView(fs) as view, suppress(OSError):
+        return view.paths_in("/")
+    return [entry.path for entry in _read_path(fs, "/", deep=True) if paths.parent(entry.path) == "/"]
+
+
+def _read_by_way_of_root(fs: Filesystem, path: str, deep: bool) -> Iterator[Entry]:
+    """Docker spells a name that is not UTF-8 right only in the archive of a folder above it."""
+    has_begun = False
+    for entry in _read_path(fs, "/", deep=True):
+        if entry.path == path or (deep and paths.is_below(entry.path, path)):
+            has_begun = True
+            yield entry
+        elif has_begun:
+            return
+
+
 def _read_path(fs: Filesystem, path: str, deep: bool) -> Iterator[Entry]:
+    if paths.parent(path) == "/" and as_listed(path) != path:
+        yield from _read_by_way_of_root(fs, path, deep)
+        return
     # A read of more than this passes the buffer by.
     buffer_size = 1 << 17 if deep else 1 << 15
     archive = fs.read(path, buffer_size)
@@ -64,6 +87,8 @@ def _read_path(fs: Filesystem, path: str, deep: bool) -> Iterator[Entry]:
         return
     with metered.reader(archive, buffer_size, fs.engine.meter) as stream:
         for entry in read_entries(stream, paths.parent(path), path):
+            if fs.remapping:
+                entry.info.uid, entry.info.gid = fs.remapping.inside(entry.info.uid, entry.info.gid)
             yield entry
             if not deep:
                 return

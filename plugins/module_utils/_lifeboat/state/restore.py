@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 
 from ..core import paths
-from ..core.errors import Code, Failure
+from ..core.errors import Code, Failure, host_io
 from ..core.text import some_of
-from ..engine.filesystem import DELETED, LAYER, Filesystem
-from . import guards, upload
+from ..engine.filesystem import BIND, DELETED, LAYER, Filesystem
+from . import guards, inherited, upload
 from .backup import Backup
 from .capture import BYTES_PER_ENTRY
 from .comparison import Comparison
-from .item import DEFAULT_ACL, FOLDER
+from .index import Index
+from .item import DEFAULT_ACL, FILE, FOLDER, Item
 from .later import LaterChanges
 from .layout import list_changes
 from .manifest import Part
+from .new_volumes import NewVolumes
 from .reading import odd_folder_of, outside_of, read
+from .scraps import scraps_in
+from .source import Source
 from .tarstream import Entry
 
 # Each deletion is a request of its own, which takes about as long as writing this much. When there are many,
@@ -25,33 +30,54 @@ _FEW_DELETIONS = 8
 _BYTES_PER_DELETION = 4 << 20
 
 
+def _as_seen_inside(fs: Filesystem, saved: Index) -> Index:
+    """Release 1.0.0 saved the owners of a remapped container as they are on the disk."""
+    if not fs.remapping:
+        return saved
+    index = Index()
+    for item in saved.values():
+        uid, gid = fs.remapping.inside(item.uid, item.gid)
+        index.add(item._replace(uid=uid, gid=gid))
+    return index
+
+
 class Restoration:
     """Building one reads the target, and refuses what could not be written. Only `apply` changes it."""
 
-    def __init__(self, fs: Filesystem, backup: Backup, part: Part) -> None:
-        self.fs, self.part = fs, part
-        self._backup = backup
-        self._index = backup.index(part)
-        self._scope = backup.manifest.scope
-        # Other parts answer for these, also where this container has no mount there.
-        roots = (other.root for other in backup.manifest.parts if other.root and other.restored)
-        self._other_trees = [root for root in roots if paths.is_below(root, part.top)]
+    def __init__(self, fs: Filesystem, source: Source, of_image: dict[str, Item]) -> None:
+        self.fs, self.part = fs, source.part
+        self._source, self._scope, self._other_trees = source, source.scope, source.other_trees
+        self._of_image = of_image
+        # In a folder of the host they may be those of a process that still runs.
+        self._scraps = set() if fs.holder(self.part.top).kind == BIND else scraps_in(source)
+        self._index = _as_seen_inside(fs, source.index)
+        if self._scraps or of_image:
+            self._index = self._index.without({*self._scraps, *of_image})
         # Paths of the target that the backup lacks, or has otherwise, or has alone.
         self.surplus: list[str] = []
         self.differing: list[str] = []
         self.lacking: list[str] = []
         self._clears_acls = any(DEFAULT_ACL in item.all_xattrs for item in self._index.special())
-        guards.check_mounts(fs, part, self._index)
+        guards.check_mounts(fs, self.part, self._index)
         self._ways_to_mounts = guards.ways_to_mounts(fs) - {"/"}
         self._compare()
 
     @staticmethod
-    def of(fs: Filesystem, backup: Backup, part: Part) -> Restoration:
-        return (_Tree if part.root else _Changes)(fs, backup, part)
+    def of(fs: Filesystem, backup: Backup, part: Part, *, only_looks: bool = False) -> Restoration:
+        return Restoration.from_source(fs, Source.of(backup, part), only_looks=only_looks)
+
+    @staticmethod
+    def from_source(fs: Filesystem, source: Source, *, only_looks: bool = False) -> Restoration:
+        """Choose the kind. With `only_looks` no container is made to read an image, so more may seem to differ."""
+        if not (root := source.part.root):
+            return _Changes(fs, source, {} if only_looks else inherited.find(fs, source))
+        is_mounted_file = fs.holder(root).path == root and source.index[root].type == FILE
+        return (_HostFile if is_mounted_file and fs.holder(root).kind == BIND else _Tree)(fs, source, {})
 
     @property
     def differences(self) -> list[str]:
-        return sorted([*self.surplus, *self.differing, *self.lacking])
+        """Return the paths that differ. A running container has its own scraps, which are no reason to stop it."""
+        return sorted(path for path in (*self.surplus, *self.differing, *self.lacking) if path not in self._scraps)
 
     @property
     def growth(self) -> int:
@@ -69,6 +95,9 @@ class Restoration:
         if not self.fs.can_write(self.part.top):
             message = f"{self.part.top} is read-only or belongs to the host in this container"
             raise Failure(Code.RESTORE_CONFLICT, message)
+        is_mount = (top := self.part.top) != "/" and self.fs.holder(top).path == top
+        if is_mount and self._index[top].type != (FOLDER if self._found.found.get(top) else FILE):
+            raise Failure(Code.RESTORE_CONFLICT, f"the mount at {top} is not of the type that the backup has there")
         if self._ways_to_mounts:
             stays = outside_of([*self.surplus, *filter(self._replaces_all_at, [*self.differing, *self.lacking])])
             for place in sorted(self._ways_to_mounts):
@@ -90,6 +119,9 @@ class Restoration:
         if self.differences:
             message = f"after the restore, the container differs from the backup in {some_of(self.differences)}"
             raise Failure(Code.RESTORE_MISMATCH, message)
+        if self._of_image:
+            inherited.give_owners_and_modes(self.fs, self._source, self._of_image)
+        self.fs.sync()
 
     def _is_saved_folder(self, path: str) -> bool:
         return path in self._index and self._index[path].type == FOLDER
@@ -128,7 +160,7 @@ class Restoration:
                 # They differ only in their times, or `check_writable` would have refused.
                 written -= outward
         if written:
-            saved = (entry for entry in self._backup.entries(self.part) if entry.path in written)
+            saved = (entry for entry in self._source.entries() if entry.path in written)
             upload.upload(self.fs, mount, map(self._as_saved, saved))
 
     def _as_saved(self, entry: Entry) -> Entry:
@@ -177,7 +209,9 @@ class _Tree(Restoration):
 
     def _clearings(self) -> list[str]:
         to_refill = self.part.bytes + 8 * BYTES_PER_ENTRY * self.part.entries
-        if len(self.surplus) <= max(_FEW_DELETIONS, to_refill // _BYTES_PER_DELETION):
+        # The host's files are deleted one by one, since a folder may hold what the archive does not show.
+        is_hosts = self.fs.holder(self.part.top).kind == BIND
+        if is_hosts or len(self.surplus) <= max(_FEW_DELETIONS, to_refill // _BYTES_PER_DELETION):
             return [path for path in self.surplus if path in self._index]
         return paths.topmost(map(self._widest_removable, self.surplus))
 
@@ -193,6 +227,8 @@ class _Tree(Restoration):
 
     def _stale_sockets(self) -> list[str]:
         """A running container has live ones, so they are no difference. But a restore leaves none that it knows of."""
+        if self.fs.holder(self.part.top).kind == BIND:
+            return []
         if self._found.saw_all or not self.fs.container.has_run or self.fs.holder(self.part.top).kind != LAYER:
             return self._sockets
         listed = (path for path, kind in list_changes(self.fs).items() if kind != DELETED)
@@ -212,12 +248,40 @@ class _Tree(Restoration):
         self._write_saved()
 
 
+class _HostFile(_Tree):
+    """A single file that is bound from the host. The engine can only replace a file, which a mount point forbids."""
+
+    def check_writable(self) -> None:
+        super().check_writable()
+        if not os.access(source := self.fs.holder(self.part.top).source, os.W_OK):
+            message = f"this user cannot write {source}, which is mounted at {self.part.top}"
+            raise Failure(
+                Code.PERMISSION_DENIED, message, hint="Run as its owner or as root, or name it in `excludes`."
+            )
+
+    def _write(self) -> None:
+        if not self.differences:
+            return
+        source, item = self.fs.holder(self.part.top).source, self._index[self.part.top]
+        with host_io(f"write {source}"), open(source, "r+b") as file:
+            for entry in self._source.entries():
+                file.writelines(entry.blocks)
+            file.truncate()
+            file.flush()
+            (now,) = (entry.info for entry in read(self.fs, [(item.path, False)], lambda _path: True))
+            if (now.uid, now.gid, now.mode) != (item.uid, item.gid, item.mode):
+                os.fchown(file.fileno(), item.uid, item.gid)
+                os.fchmod(file.fileno(), item.mode)
+            os.fsync(file.fileno())
+
+
 class _Changes(Restoration):
     """Changes to the image's files. Where they are the whole state, later changes to the target are undone."""
 
-    def __init__(self, fs: Filesystem, backup: Backup, part: Part) -> None:
+    def __init__(self, fs: Filesystem, source: Source, of_image: dict[str, Item]) -> None:
         self._later: LaterChanges | None = None
-        super().__init__(fs, backup, part)
+        self._volumes: NewVolumes | None = None
+        super().__init__(fs, source, of_image)
 
     def _compare(self) -> None:
         self._check_folders_are_not_links()
@@ -246,7 +310,7 @@ class _Changes(Restoration):
         self._protected = above_excluded | paths.ancestors_of_all(mount.path for mount in self.fs.mounts)
         surplus = [path for path in found.found if path not in self._index and path not in self._protected]
         surplus += [path for path in self.part.deleted if is_reachable(path) and self.fs.stat(path)]
-        if self._scope.leaves_out_some or not self._scope.paths:
+        if self._scope.leaves_out_some or self._source.is_whole_layer:
             self._look_at_changes(surplus)
         self.surplus = paths.topmost(surplus)
 
@@ -254,7 +318,9 @@ class _Changes(Restoration):
         listed = list_changes(self.fs)
         excluded = (path for path, kind in listed.items() if kind != DELETED and self._scope.is_excluded(path))
         self._check_spared(paths.ancestors_of_all(excluded))
-        if not self._scope.paths:
+        if self._source.is_whole_layer:
+            self._volumes = self._volumes or NewVolumes(self.fs, self._source, self._index)
+            surplus += self._volumes.surplus()
             self._later = self._later or LaterChanges(self.fs, self._scope, self.part, self._index, self._other_trees)
             self._later.find(listed)
             surplus += self._later.added
@@ -262,7 +328,7 @@ class _Changes(Restoration):
 
     def _check_folders_are_not_links(self) -> None:
         """A folder unpacked over one of another image's symlinks, such as /lib, would break that image."""
-        if self.fs.container.image_id != self._backup.manifest.image_id:
+        if self.fs.container.image_id != self._source.image_id:
             for path, _deep in self.part.reads:
                 if self._is_saved_folder(path) and (stat := self.fs.stat(path)) and stat.link_target:
                     raise Failure(Code.RESTORE_CONFLICT, f"{path} is a folder in the backup and a symlink in the image")
@@ -282,4 +348,6 @@ class _Changes(Restoration):
             self.fs.remove(path)
         if self._later:
             self._later.copy_from_image()
+        if self._volumes:
+            self._volumes.fill()
         self._write_saved()

@@ -7,6 +7,8 @@ import re
 from ..core import paths
 from .index import Index
 from .item import FILE, FOLDER, Item
+from .reading import outside_of
+from .source import Source
 
 _RUNTIME_FOLDERS = r"(?:/var)?/(?:run|tmp|lock)/(?:.*/)?"
 _LOCK = re.compile(rf"{_RUNTIME_FOLDERS}(?:[^/]*[.-])?(?:pid|lock|lck)|(?:/run|/var)/lock/.+", re.DOTALL)
@@ -24,13 +26,25 @@ def _is_scrap_file(item: Item) -> bool:
     return item.type == FILE and 0 < item.size <= _MOST_PID_BYTES
 
 
-def scraps_in(index: Index) -> set[str]:
-    """Return the process ID files, and the lock files and empty lock folders of /run, /tmp and their like."""
-    named = [index[path] for path in index if has_scrap_name(path)]
-    found = {item.path for item in named if _is_scrap_file(item)}
+def scraps_in(source: Source) -> set[str]:
+    """Return what is not put back, unless the user has chosen that very path."""
+    index, scope = source.index, source.scope
+    found = _marks_of_processes(index)
+    if source.has_foreign_scratch:
+        found.update(filter(scope.is_scratch, index))
     if found:
-        found -= {item.first_name for item in index.special()}
-    folders = {item.path for item in named if item.type == FOLDER and re.search(r"[.-](?:lock|lck)\Z", item.path)}
-    if folders:
-        folders -= {paths.parent(path) for path in index if path not in found}
-    return found | folders
+        chosen = outside_of(scope.only if source.has_foreign_scratch else ())
+        found = set(filter(chosen, found)) - {*scope.only, *scope.paths}
+        found -= {item.first_name for item in index.special() if item.path not in found}
+        found -= paths.ancestors_of_all(path for path in index if path not in found)
+    return found
+
+
+def _marks_of_processes(index: Index) -> set[str]:
+    """Return the process ID files, and the lock files and lock folders of /run, /tmp and their like."""
+    named = (index[path] for path in index if has_scrap_name(path))
+    return {item.path for item in named if _is_scrap_file(item) or _is_lock_folder(item)}
+
+
+def _is_lock_folder(item: Item) -> bool:
+    return item.type == FOLDER and item.path.endswith((".lock", "-lock", ".lck"))

@@ -59,11 +59,12 @@ def _marks(database: int, wal: int | None) -> tuple[object, ...]:
     return status.st_size, status.st_mtime_ns, os.pread(database, 100, 0), header
 
 
-def is_any_being_written() -> bool:
-    """Whether some database on this host is under SQLite's exclusive lock. Any user can see that. Raises OSError."""
+def exclusive_locks() -> list[tuple[str, int]]:
+    """Return the process and the inode of each exclusive lock of SQLite's. Any user can see them. Raises OSError."""
     length, start = _SHARED
     with open("/proc/locks") as table:
-        return any("WRITE" in row and row[-1] == str(start + length - 1) for row in map(str.split, table))
+        rows = [row for row in map(str.split, table) if "WRITE" in row and row[-1] == str(start + length - 1)]
+    return [(row[-4], int(row[-3].rpartition(":")[2])) for row in rows]
 
 
 def frames(root: str, path: bytes) -> Iterator[tuple[int, bytes]]:

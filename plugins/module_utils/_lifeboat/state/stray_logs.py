@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..engine.filesystem import BIND, Filesystem
+from ..engine.filesystem import Filesystem
 from .backup import Backup
 from .databases import SIDE_FILES
 from .reading import outside_of
@@ -16,7 +16,7 @@ def stray_logs(fs: Filesystem, backup: Backup) -> list[str]:
     scope, parts = backup.manifest.scope, [part for part in backup.manifest.parts if part.restored]
 
     def is_written(path: str) -> bool:
-        return any(path in backup.index(part) for part in parts if part.storage != BIND)
+        return fs.can_write(path) and any(path in backup.index(part) for part in parts)
 
     found = []
     for database in (each.path for each in backup.manifest.databases or () if is_written(each.path)):

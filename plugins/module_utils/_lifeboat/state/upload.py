@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import IO
 
@@ -51,6 +51,7 @@ def _send(fs: Filesystem, mount: Mount, entries: Iterable[Entry]) -> None:
 
 def as_saved(entry: Entry, item: Item, *, clear_acls: bool) -> Entry:
     """A new entry inherits its folder's default ACL, and a folder that stays keeps its own."""
+    entry.info.uid, entry.info.gid = item.uid, item.gid
     if clear_acls and item.seen and not (item.first_name or entry.info.issym()):
         names = (ACCESS_ACL, DEFAULT_ACL) if entry.info.isdir() else (ACCESS_ACL,)
         entry.xattrs = {**dict.fromkeys(names, _NO_ACL), **entry.xattrs}
@@ -69,27 +70,47 @@ def discard_image_reader(engine: Engine, container_id: str) -> None:
 
 
 @contextmanager
-def from_image(fs: Filesystem, reads: list[tuple[str, bool]], wanted: Wanted) -> Iterator[tuple[IO[bytes], Index]]:
-    """A tar and an index of an image's files, which can only be read through a container.
+def image_reader(fs: Filesystem, image_id: str) -> Iterator[Filesystem]:
+    """Yield an image's files, which can only be read through a container.
 
     That one never runs, and is gone before the files are used. So if a kill leaves it, the next run comes here too.
     """
-    engine, index = fs.engine, Index()
-    body = {"Image": fs.container.image_id, "Entrypoint": ["/"], "NetworkDisabled": True}
+    engine, body = fs.engine, {"Image": image_id, "Entrypoint": ["/"], "NetworkDisabled": True}
     discard_image_reader(engine, fs.container.id)
+    try:
+        yield Filesystem(engine, engine.get(engine.create(_reader_name(fs.container.id), body)))
+    except Exception:
+        with suppress(Failure):
+            discard_image_reader(engine, fs.container.id)
+        raise
+    discard_image_reader(engine, fs.container.id)
+
+
+def seen(fs: Filesystem, entries: Iterable[Entry]) -> Iterator[Entry]:
+    """Yield a container's entries with what the host shows of them."""
+    with HostView(fs) as view:
+        sight = Sight(view)
+        for entry in entries:
+            sight.complete(entry)
+            yield entry
+
+
+@contextmanager
+def spooled(entries: Iterable[Entry]) -> Iterator[tuple[IO[bytes], Index]]:
+    """Yield a tar and an index of entries that come from a container which cannot be written while it is read."""
+    index = Index()
     with host_io("keep an image's files in a temporary file"), tempfile.TemporaryFile() as spool:
-        try:
-            image = Filesystem(engine, engine.get(engine.create(_reader_name(fs.container.id), body)))
-            with HostView(image) as view:
-                sight = Sight(view)
-                for entry in read(image, reads, wanted):
-                    sight.complete(entry)
-                    spool.writelines(entry.packed(lambda path: path[1:], hashing=True))
-                    index.add(entry.item())
-        except Exception:
-            with suppress(Failure):
-                discard_image_reader(engine, fs.container.id)
-            raise
-        discard_image_reader(engine, fs.container.id)
+        for entry in entries:
+            spool.writelines(entry.packed(lambda path: path[1:], hashing=True))
+            index.add(entry.item())
         spool.write(END_OF_ARCHIVE)
         yield spool, index
+
+
+@contextmanager
+def from_image(fs: Filesystem, reads: list[tuple[str, bool]], wanted: Wanted) -> Iterator[tuple[IO[bytes], Index]]:
+    """Yield a tar and an index of files of the container's image."""
+    with ExitStack() as kept:
+        with image_reader(fs, fs.container.image_id) as image:
+            found = kept.enter_context(spooled(seen(image, read(image, reads, wanted))))
+        yield found

@@ -1,0 +1,77 @@
+"""Refuse a restore that would succeed, and after which the workload would not find its data or its code."""
+
+from __future__ import annotations
+
+import time
+
+from ..core import paths
+from ..core.errors import Code, Failure
+from ..core.text import some_of
+from ..engine.clone import is_generated_hostname
+from ..engine.container import Container
+from ..engine.filesystem import ADDED, LAYER, Filesystem
+from .backup import Backup
+from .item import FILE, FOLDER
+from .layout import list_changes
+from .restore import Restoration
+
+_OVERRIDE = "Or choose paths with `only`, or set `scope: all` to put everything back as it was saved."
+
+
+def check(fs: Filesystem, backup: Backup, pending: list[Restoration]) -> None:
+    _check_mounts_have_not_moved(fs, backup)
+    _check_hostname(fs, backup)
+    if fs.container.image_id != backup.manifest.image_id and fs.engine.image(backup.manifest.image_id) is None:
+        _check_holds_no_old_code(fs, backup, pending)
+
+
+def _refusal(message: str, hint: str) -> Failure:
+    return Failure(Code.RESTORE_CONFLICT, message, hint=f"{hint} {_OVERRIDE}")
+
+
+def _data_mounts(container: Container) -> set[str]:
+    return {paths.tidy(str(mount.get("Destination"))) for mount in container.mounts if mount.get("RW")}
+
+
+def _check_mounts_have_not_moved(fs: Filesystem, backup: Backup) -> None:
+    parts = (part for part in backup.manifest.parts if part.restored and part.storage != LAYER and part.entries > 1)
+    if unmounted := [part.top for part in parts if fs.holder(part.top).kind == LAYER]:
+        new = _data_mounts(fs.container) - _data_mounts(backup.container)
+        if new := {path for path in new if fs.holder(fs.resolve(path)).is_data}:
+            message = (
+                f"{some_of(unmounted)} was on a mount, and this container has one at {some_of(sorted(new))} instead"
+            )
+            raise _refusal(message, "Create the container with its mounts where they were.")
+
+
+def _check_hostname(fs: Filesystem, backup: Backup) -> None:
+    name = str((backup.container.raw.get("Config") or {}).get("Hostname"))
+    # Only OpenShell makes a sandbox's container, so nobody can choose that one's name.
+    if (
+        not is_generated_hostname(name)
+        or name == fs.container.config.get("Hostname")
+        or backup.manifest.identity.sandbox_id
+    ):
+        return
+    for part in (part for part in backup.manifest.parts if part.restored):
+        for item in backup.index(part).special():
+            if item.type == FOLDER and name in item.path and not backup.manifest.scope.is_scratch(item.path):
+                message = f"{item.path} is named after the host name {name}, and this container has another"
+                raise _refusal(message, f"Create the container with `--hostname {name}`.")
+
+
+def _check_holds_no_old_code(fs: Filesystem, backup: Backup, pending: list[Restoration]) -> None:
+    """Without the old image, only its age shows that a file may have come with it."""
+    born = str(backup.container.raw.get("Created"))[:19]
+    for restoration in (each for each in pending if each.part.root is None):
+        index = backup.index(restoration.part)
+        files = (index[path] for path in restoration.differing if path in index and index[path].type == FILE)
+        if old := [item.path for item in files if _as_time(item.mtime_ns or 0) < born]:
+            changes = list_changes(fs)
+            if shipped := [path for path in old if changes.get(path) != ADDED and fs.holder(path).kind == LAYER]:
+                message = f"the backup may hold an old image's {some_of(shipped)}, and that image is gone"
+                raise _refusal(message, f"Load or pull the image {backup.manifest.image_id}, to tell its files apart.")
+
+
+def _as_time(nanoseconds: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(min(max(nanoseconds // 10**9, 0), 1 << 33)))
