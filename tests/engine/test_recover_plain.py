@@ -56,10 +56,10 @@ def test_what_a_restart_does_not_cure_is_recreated(lifeboat, box):
     box.sh("echo memory > /sandbox/a.md; touch /etc/wedged")
     options = {"paths": ["/sandbox"], "health": WEDGED, "timeout": 1}
     assert lifeboat.fails("agent-unhealthy", "sandbox_recover", allow_recreate=False, **options).verbs == ["restart"]
-    assert recover(lifeboat, **options) == (
-        "repaired",
-        ["restart", "stop", "save", "stage", "restore", "prove", "commit"],
-    )
+    result, attempt = lifeboat.ok("sandbox_recover", **options), ["stop", "save", "stage", "restore", "prove"]
+    # The first replacement has all that the original had changed, and so its sickness too.
+    assert result.verbs == ["restart", *attempt, "roll-back", *attempt, "commit"]
+    assert result["sandboxes"][0]["left_out"] == [{"path": "/etc/wedged", "reason": "outside-paths"}]
     assert (box.id != old, box.sh("cat /sandbox/a.md"), recover(lifeboat, **options)) == (
         True,
         "memory",

@@ -21,6 +21,9 @@ class Recorded:
     def __init__(self, version):
         self.said = json.loads((CHECKOUT / f"tests/samples/docker-api-{version}.json").read_text())
         self.api_version = tuple(map(int, version.split(".")))
+        # They were recorded with a host name that the engine generated anew.
+        kept = self.said["stopped"]["Config"]["Hostname"]
+        self.said["request"]["Hostname"] = self.said["created"]["Config"]["Hostname"] = kept
 
     def image(self, _reference):
         return self.said["image"]

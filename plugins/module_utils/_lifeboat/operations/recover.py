@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from ..core.errors import Code, Failure
-from ..recovery import ladder, way_back
+from ..recovery import failed_recreate, ladder, way_back
 from ..recovery.backoff import Brake
 from ..recovery.discovery import Host
 from ..recovery.journal import ROLLED_BACK
@@ -41,8 +41,8 @@ def _recover(host: Host, name: str, gateway: str | None, *, discovered: bool) ->
         done = "planned" if host.report.check_mode else "repaired"
         outcome = "stopped" if stays_stopped else done if actions else "healthy"
     except Exception as error:
-        failure = Failure.of(error).for_sandbox(name)
-        failure = way_back.offer(sandbox, failure) if sandbox else failure
+        failure = way_back.offer(sandbox, Failure.of(error)) if sandbox else Failure.of(error)
+        failure = failed_recreate.offer_again(failure).for_sandbox(name)
         outcome = (
             "deferred" if failure.code in _COME_BACK_LATER else ROLLED_BACK if failure.undone else "needs_operator"
         )

@@ -15,7 +15,8 @@ from ..host import processes
 from .sandbox import Sandbox
 
 _FILE = "failed-recreate"
-_AGAIN = "`ansible-playbook lifeboat.recovery.recreate -e lifeboat_names=NAME -e lifeboat_force=true`"
+_REASON = "recreate-failed-before"
+_AGAIN = "`ansible-playbook lifeboat.recovery.recreate -e lifeboat_force=true -e lifeboat_names=NAME`"
 
 
 def note(sandbox: Sandbox, container: Container) -> None:
@@ -38,8 +39,16 @@ def would_repeat(sandbox: Sandbox, container: Container) -> bool:
 
 def refusal(fault: Failure) -> Failure:
     message = f"{fault.message}; a recreate did not cure that, and nothing has changed since"
-    hint = f"Read `docker logs` for the container, and mend the cause or restore a backup. To try again, run {_AGAIN}."
-    return Failure(fault.code, message, hint=hint, reason="recreate-failed-before")
+    return Failure(
+        fault.code, message, hint="Read `docker logs` for the container, and mend the cause.", reason=_REASON
+    )
+
+
+def offer_again(failure: Failure) -> Failure:
+    """Say how to insist on the recreate, unless the hint has a more promising command."""
+    if failure.reason == _REASON and "`ansible-playbook" not in failure.hint:
+        failure.hint += f" To try the recreate again, run {_AGAIN}."
+    return failure
 
 
 def _circumstances(sandbox: Sandbox, container: Container) -> bytes:

@@ -11,6 +11,7 @@ from functools import cache
 
 from ..core.errors import Code, Failure
 from ..engine.filesystem import LAYER
+from ..state import excluded
 from ..state.backup import Backup
 from ..state.item import FOLDER
 from ..state.manifest import SAFETY, Part
@@ -56,6 +57,7 @@ def _carry_forward(sandbox: Sandbox, tx: Transaction, written: Backup, backup: B
     try:
         if written is not backup:
             saving.fill_layer(sandbox.files(tx.old_id), written)
+        excluded.carry(sandbox.files(str(tx.new_id)), sandbox.files(tx.old_id), tx.scope)
     except Failure as refusal:
         # After any other failure the original may be half written, and the next run must finish it.
         if refusal.code not in (Code.RESTORE_CONFLICT, Code.LIMIT_EXCEEDED):
@@ -127,13 +129,18 @@ def _refill(
     sandbox: Sandbox, tx: Transaction, backup: Backup, part: Part, save_first: Callable[[], None]
 ) -> str | None:
     files = sandbox.files(tx.old_id)
+    files.allow_host_writes(tx.scope.paths)
     restoration, mount = Restoration.of(files, backup, part), files.holder(str(part.root))
     if not restoration.differences:
+        # A run that was killed may have written them.
+        files.sync()
         return None
     if sandbox.engine.get(tx.old_id).started_at != tx.saved_run:
         return "changed, and is not put back because the original has run since and may have written to it"
-    if not files.can_write(mount.path) or sandbox.engine.volume_users(mount.volume).keys() - {tx.old_id, tx.new_id}:
-        return "changed, and is not put back because it is shared or the host's own"
+    if not files.can_write(part.top):
+        return "changed, and is not put back because it is the host's own and `paths` does not name it"
+    if files.other_users(mount).keys() - {tx.new_id}:
+        return "changed, and is not put back because another container uses it"
     save_first()
     restoration.apply()
     return None
