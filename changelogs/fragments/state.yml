@@ -19,6 +19,7 @@ bugfixes:
   - A restore makes a volume that has been added over saved files equal to the backup, and fills a volume or folder that was a bind
     mount. It is refused if a mount has moved, or if the data lies under another container's generated host name.
   - A recreate works when ``paths`` names a folder inside a volume.
+  - On Podman, a backup no longer fails after the workload has written in ``/run``.
   - Backups made under ``dockerd --userns-remap`` can be restored, those of release 1.0.0 too.
   - A name in ``/`` that is not UTF-8 is saved, and a file whose name begins like a compressed file, such as ``BZh``, is restored.
   - A live backup no longer fails when a folder goes while the engine lists the container's changes.

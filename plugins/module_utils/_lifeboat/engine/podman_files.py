@@ -84,8 +84,12 @@ class PodmanFiles:
 
         with self._mounted(doing) as root, self._child_beside(doing, root, work, SILENT_WORK_SECONDS) as child:
             found = json.loads(_Output(child, doing, ExitStack()).readall())
+        found = {path: kind for path, kind in found.items() if path not in _ITS_OWN}
+        # Podman's own /run is a change too, once the workload has written there.
+        if any(path.startswith("/run/") for path in found):
+            found["/run"] = overlay.CHANGED
         # Bytes that are not UTF-8 are spelt as the engines spell them.
-        return {re.sub("[\udc80-\udcff]", "\ufffd", path): kind for path, kind in found.items() if path not in _ITS_OWN}
+        return {re.sub("[\udc80-\udcff]", "\ufffd", path): kind for path, kind in found.items()}
 
     def read(self, path: str, buffer_size: int) -> io.BufferedReader | None:
         def work(_source: IO[bytes], out: IO[bytes]) -> None:

@@ -89,7 +89,7 @@ def restore(
     host_mounts.check_others_are_as_saved(sandbox, files, backup)
     pending = _restorations(sandbox, files, backup)
     if pending and not (only or everything):
-        misfits.check(files, backup, pending)
+        misfits.check(files, backup, pending, only_looks=sandbox.report.check_mode)
     _report_left_alone(sandbox, files, backup)
     logs = stray_logs(files, backup)
     _report_changes(sandbox, pending, logs)

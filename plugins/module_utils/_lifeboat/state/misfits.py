@@ -3,26 +3,29 @@
 from __future__ import annotations
 
 import time
+from contextlib import nullcontext
 
 from ..core import paths
 from ..core.errors import Code, Failure
 from ..core.text import some_of
 from ..engine.clone import is_generated_hostname
 from ..engine.container import Container
-from ..engine.filesystem import ADDED, LAYER, Filesystem
+from ..engine.filesystem import LAYER, Filesystem
 from .backup import Backup
-from .item import FILE, FOLDER
-from .layout import list_changes
+from .item import FILE, FOLDER, Item
+from .reading import read
 from .restore import Restoration
+from .upload import image_reader
 
 _OVERRIDE = "Or choose paths with `only`, or set `scope: all` to put everything back as it was saved."
 
 
-def check(fs: Filesystem, backup: Backup, pending: list[Restoration]) -> None:
+def check(fs: Filesystem, backup: Backup, pending: list[Restoration], *, only_looks: bool) -> None:
+    """Refuse a misfit. With `only_looks` no container is made, and the target's files stand in for its image's."""
     _check_mounts_have_not_moved(fs, backup)
     _check_hostname(fs, backup)
     if fs.container.image_id != backup.manifest.image_id and fs.engine.image(backup.manifest.image_id) is None:
-        _check_holds_no_old_code(fs, backup, pending)
+        _check_holds_no_old_code(fs, backup, pending, only_looks)
 
 
 def _refusal(message: str, hint: str) -> Failure:
@@ -60,17 +63,24 @@ def _check_hostname(fs: Filesystem, backup: Backup) -> None:
                 raise _refusal(message, f"Create the container with `--hostname {name}`.")
 
 
-def _check_holds_no_old_code(fs: Filesystem, backup: Backup, pending: list[Restoration]) -> None:
-    """Without the old image, only its age shows that a file may have come with it."""
+def _check_holds_no_old_code(fs: Filesystem, backup: Backup, pending: list[Restoration], only_looks: bool) -> None:
+    """Without the old image, one of its files shows only by its age and its changed owner or mode."""
     born = str(backup.container.raw.get("Created"))[:19]
     for restoration in (each for each in pending if each.part.root is None):
         index = backup.index(restoration.part)
         files = (index[path] for path in restoration.differing if path in index and index[path].type == FILE)
-        if old := [item.path for item in files if _as_time(item.mtime_ns or 0) < born]:
-            changes = list_changes(fs)
-            if shipped := [path for path in old if changes.get(path) != ADDED and fs.holder(path).kind == LAYER]:
-                message = f"the backup may hold an old image's {some_of(shipped)}, and that image is gone"
+        if old := {item.path for item in files if _as_time(item.mtime_ns or 0) < born}:
+            with nullcontext(fs) if only_looks else image_reader(fs, fs.container.image_id) as image:
+                shipped = (entry.item() for entry in read(image, restoration.part.reads, old.__contains__))
+                doubtful = [item.path for item in shipped if _may_be_older_version(index[item.path], item)]
+            if doubtful:
+                message = f"the backup may hold an old image's {some_of(doubtful)}, and that image is gone"
                 raise _refusal(message, f"Load or pull the image {backup.manifest.image_id}, to tell its files apart.")
+
+
+def _may_be_older_version(saved: Item, shipped: Item) -> bool:
+    is_reowned = (saved.uid, saved.gid, saved.mode) != (shipped.uid, shipped.gid, shipped.mode)
+    return is_reowned and saved.sha256 != shipped.sha256
 
 
 def _as_time(nanoseconds: int) -> str:
