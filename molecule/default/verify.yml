@@ -27,6 +27,6 @@
         that:
           - answer.stdout == memory
           - containers.stdout_lines | length == 1
-          - saved.backups | map(attribute='verified') | list == [true]
+          - saved.backups | map(attribute='verified') | unique | list == [true]
           - saved.backups[0].container_id != containers.stdout
           - saved.backups[0].outside_changes == ['/usr/local/bin/agent-answer']

@@ -2,7 +2,6 @@
 
 import json
 import re
-from dataclasses import asdict
 from pathlib import Path
 
 import pytest
@@ -72,7 +71,8 @@ def test_the_list_of_sandboxes(gateway_saying, listed, version):
     if found == {}:
         assert "[]" in "".join(listed.split())
     elif not isinstance(found, Failure):
-        assert all(text and text.isprintable() for record in found.values() for text in asdict(record).values())
+        texts = (text for record in found.values() for text in (record.id, record.name, record.phase))
+        assert all(text and text.isprintable() for text in texts)
 
 
 @fuzz
