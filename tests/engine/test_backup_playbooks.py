@@ -1,10 +1,12 @@
 """The playbooks `backup` and `restore`, the role `backup`, and its timer."""
 
 import json
+import shutil
 
 import pytest
 from support.backups import SANDBOX, Repository, listed, remember_and_save
-from support.plain import shell
+from support.collection import forget
+from support.plain import Box, shell
 from support.scenes import AT_ONCE, MEMORY, MEMORY_FILE, lose_agent, remember, succeeded
 from support.waiting import wait_until
 from support.watched import verify, workstation
@@ -103,6 +105,35 @@ def test_a_sandbox_that_needs_a_repair_is_saved_and_not_repaired(nemo, sandbox, 
     succeeded(run)
     assert (len(listed(nemo, name=name)), sandbox.containers()) == (1, before)
     assert "lifeboat.recovery.recover" in run.stdout
+
+
+def test_sandboxes_are_put_on_the_timer_and_taken_off_by_name(lifeboat, box, store, tmp_path):
+    boxes = [Box(f"{box.name}-{letter}", box.image) for letter in "abcd"]
+    names = [each.name for each in boxes]
+    with workstation(tmp_path, lifeboat) as station:
+        own = [{"hosts": "all", "gather_facts": False, "roles": ["lifeboat.recovery.backup"]}]
+        (tmp_path / "own.yml").write_text(json.dumps(own))
+
+        def schedule(when, chosen, **variables):
+            given = {"lifeboat_backup_schedule": when, "lifeboat_names": chosen, "lifeboat_options": SANDBOX}
+            succeeded(lifeboat.playbook(tmp_path / "own.yml", **given, **variables))
+
+        def saved_by_a_run():
+            shutil.rmtree(store, ignore_errors=True)
+            station.manager.systemctl("start", SERVICE)
+            return sorted(folder.name for folder in store.iterdir())
+
+        try:
+            for each in boxes:
+                each.run("--network=none")
+            schedule("yearly", names[:3], lifeboat_backup_environment=station.variables["lifeboat_watch_environment"])
+            schedule("yearly", names[3:])
+            assert saved_by_a_run() == names
+            schedule("never", names[:1])
+            assert saved_by_a_run() == names[1:]
+        finally:
+            for name in names:
+                forget(name)
 
 
 @pytest.mark.long

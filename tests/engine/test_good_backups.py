@@ -1,9 +1,13 @@
 """Which backup is good: for retention, for `latest`, in restic, and in reports."""
 
+import contextlib
 import itertools
 import json
 import math
+import re
+import shlex
 import shutil
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta, timezone
 
@@ -12,9 +16,9 @@ from support.backups import SANDBOX, Repository, listed, remember_and_save, rest
 from support.collection import Lifeboat, forget, journal_folders
 from support.fragile import CHECKED, FRAGILE, corrupt, is_running
 from support.images import build_image
-from support.plain import Box, inspect
+from support.plain import Box, docker, inspect
 from support.quick_restic import quick_repository
-from support.scenes import AT_ONCE, only
+from support.scenes import AT_ONCE, only, succeeded
 from support.shifted_clock import shift
 
 
@@ -76,6 +80,18 @@ def test_latest_passes_over_the_state_on_which_a_repair_failed(lifeboat, workloa
     assert restore_latest(lifeboat, workload)["is_repeat"]
     workload.remove()
     assert lifeboat.ok("sandbox_restore", create=True, health=CHECKED)["backup"]["id"] == good["id"]
+
+
+def test_the_restore_that_a_failed_repair_offers_brings_it_back(lifeboat, workload):
+    remember_and_save(lifeboat, workload, "memory")
+    workload.sh("echo other > /sandbox/a.md")
+    # A plain repeat of this would change nothing.
+    restore(lifeboat, workload)
+    corrupt(workload)
+    (offered,) = re.findall(r"`ansible-playbook lifeboat.recovery.(.*?)`", fail_to_recover(lifeboat)["error"]["hint"])
+    del lifeboat.options["name"]
+    succeeded(lifeboat.playbook(*shlex.split(offered), lifeboat_options={"health": CHECKED}))
+    assert workload.sh("cat /sandbox/a.md") == "memory"
 
 
 def test_a_restore_that_leaves_it_broken_fails_and_the_next_goes_further_back(lifeboat, workload):
@@ -140,6 +156,28 @@ def test_rotations_of_a_log_hold_little_and_never_displace_what_a_wipe_took(life
             lifeboat.ok("sandbox_backup", keep=1, **SANDBOX)
     left = listed(lifeboat, restic=None)
     assert (len(left), left[-1], repository.backup_ids()) == (3, before_wipe, left)
+
+
+def test_a_restore_after_a_backup_of_the_wipe_does_not_pass_for_a_success(lifeboat, workload):
+    workload.sh("cd /sandbox; touch $(seq 20)")
+    before_wipe = remember_and_save(lifeboat, workload, "memory")["id"]
+    workload.sh("rm /sandbox/[0-9]*")
+    lifeboat.ok("sandbox_backup", **SANDBOX)
+    for _again in range(2):
+        hint = lifeboat.fails("backup-ambiguous", "sandbox_restore", container_id=workload.id)["error"]["hint"]
+        assert f"`backup_id: {before_wipe}`" in hint
+
+
+def test_latest_passes_over_a_damaged_database(lifeboat, workload, tmp_path):
+    with contextlib.closing(sqlite3.connect(file := tmp_path / "a.db")) as database:
+        database.execute("CREATE TABLE rows (token)")
+    made = []
+    for content in (file.read_bytes(), file.read_bytes()[:4096] + b"x" * 4096):
+        file.write_bytes(content)
+        docker("cp", file, f"{workload.name}:/sandbox")
+        made.append(lifeboat.ok("sandbox_backup", keep=1, **SANDBOX)["backup"]["id"])
+    result = restore(lifeboat, workload)
+    assert ([result["backup"]["id"], *result["passed_over"]], "damaged database" in result.warned) == (made, True)
 
 
 def test_a_container_is_made_again_from_the_image_that_last_ran(lifeboat, workload, next_image):

@@ -49,6 +49,29 @@ def no_rehearsal_is_left(gateway):
     return "lifeboat-" not in gateway.run("sandbox", "list", "-o", "json").stdout
 
 
+def test_a_rebuilt_sandbox_keeps_its_backups_its_excluded_files_and_its_users_forwards(nemo, make, final_gateway):
+    sandbox, port = make(), free_port()
+    earlier = nemo.ok("sandbox_backup")["backup"]["id"]
+    final_gateway.run("forward", "start", "--background", str(port), sandbox.name)
+    shell(sandbox.containers()[0], f"echo later > {MEMORY_FILE}")
+    shell(sandbox.containers()[0], "echo upload > /sandbox/a.upload")
+    break_into_error(sandbox)
+
+    assert "rebuild" in rebuild(nemo, excludes=["*.upload"]).verbs
+
+    assert [
+        line
+        for line in final_gateway.run("forward", "list").stdout.splitlines()
+        if f" {port} " in line and "running" in line
+    ]
+    (new,) = containers_called(sandbox)
+    assert shell(new, "cat /sandbox/a.upload") == "upload"
+    assert only(nemo.ok("sandbox_info"))["last_backup"]["id"] == earlier
+    assert nemo.ok("sandbox_restore", container_id=new, check=True)["backup"]["kind"] == "transaction"
+    nemo.ok("sandbox_restore", container_id=new, backup_id=earlier, health=AT_ONCE)
+    assert shell(new, f"cat {MEMORY_FILE}") == MEMORY
+
+
 def test_a_sandbox_in_error_is_saved_and_then_needs_a_rebuild(nemo, make):
     sandbox = make()
     docker("start", container := break_into_error(sandbox))

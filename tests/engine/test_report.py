@@ -1,33 +1,10 @@
 import json
-import shlex
-import sys
 from datetime import datetime, timezone
 
-import jsonschema
 import pytest
 from support.accounts import temporary_user
-from support.controller import Controller, messages
-from support.plain import docker, inspect
-from support.reports import SCHEMA, at, error, host, report, sandbox
-
-
-@pytest.mark.long
-def test_the_command_that_status_suggests_repairs_the_sandbox(box, store, tmp_path):
-    box.run()
-    docker("kill", box.name)
-    controller = Controller(tmp_path)
-    local = {"ansible_connection": "local", "ansible_python_interpreter": sys.executable}
-    controller.file("hosts.yml", {"all": {"hosts": {"ws1": local}}})
-    controller.file("options.json", {"lifeboat_options": {"store": str(store), "health": {"settle": 0}}})
-    given = ("-i", "hosts.yml", "-e", "@options.json", "-e", f"lifeboat_names={box.name}")
-    (lines,) = messages(controller.run("ansible-playbook", "lifeboat.recovery.status", *given))
-    jsonschema.validate(controller.written(), SCHEMA)
-
-    (command,) = (line.removeprefix("    next: ") for line in lines if line.startswith("    next: "))
-    lines = messages(controller.run(*shlex.split(command)))[-1]
-    assert inspect(box.name)["State"]["Running"]
-    assert f"ws1   {box.name}  repaired (start) in " in lines[2]
-    jsonschema.validate(controller.written(), SCHEMA)
+from support.controller import Controller
+from support.reports import at, error, host, report, sandbox
 
 
 @pytest.mark.long

@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from ..core import paths
 from ..core.errors import Code, Failure
@@ -37,7 +37,7 @@ from ..recovery.journal import RESTORED, LastRun
 from ..recovery.sandbox import Sandbox
 from ..recovery.sources import Sources, wish_of
 from ..recovery.staging import ALL, AUTO, DECLARED
-from ..state import selection
+from ..state import selection, shrink
 from ..state.backup import Backup
 from ..state.catalogue import Listed
 from ..state.manifest import HEALTHY, SAFETY, UNHEALTHY
@@ -105,6 +105,8 @@ class _InPlace:
         self._failed: set[str] = set()
         self._newest_id: str | None = None
         self._ran_since: LastRun | None = None
+        # If `latest` is of a state that was wiped, the backup from before that.
+        self._before_wipe: str | None = None
 
     def run(self) -> None:
         sandbox, store = self._sandbox, self._sandbox.store()
@@ -132,7 +134,7 @@ class _InPlace:
         mounts = [sorted(options.paths or ()), sorted(options.excludes or ())] if has_some else []
         self._variant = _variant_of(self._only, self._scope, mounts)
         self._whole_variants = {
-            _variant_of([], scope, each) for scope in (AUTO, "all", DECLARED) for each in (mounts, [])
+            _variant_of([], scope, each) for scope in (AUTO, ALL, DECLARED) for each in (mounts, [])
         }
 
     def _choose(self, container: Container | None) -> Listed | snapshots.Snapshot:
@@ -157,7 +159,7 @@ class _InPlace:
         by_id = {each.id: each for each in fitting}
         older = [each.facts for each in fitting if each.id <= chosen.id]
         facts, self._failed = failed_states.way_round(sandbox, older, container)
-        why = "holds a state on which a repair has failed"
+        why = "holds a state on which a repair has failed" if self._failed else chosen.facts.flaw
         if self._params["before"] is None:
             self._newest_id, self._ran_since = fitting[0].id, last_run.since(sandbox, chosen.id)
         last = self._ran_since
@@ -166,6 +168,9 @@ class _InPlace:
         if facts.id != chosen.id:
             sandbox.warn(f"backup {facts.id} of {facts.created} is taken, since the newer {chosen.id} {why}")
         self._results["passed_over"] = [each.id for each in fitting if each.id > facts.id]
+        larger = by_id.get(facts.shrunk_from or "")
+        if larger and larger.is_held and shrink.is_wipe(larger.facts, facts):
+            self._before_wipe = larger.id
         return by_id[facts.id]
 
     def _still_stands(self, backup_id: str, container: Container) -> bool:
@@ -282,6 +287,8 @@ class _InPlace:
                 saving.warn_of_losses(sandbox, backup.manifest)
                 if is_to_revive:
                     revive.show_in_check_mode(sandbox)
+            elif self._before_wipe:
+                self._refuse_the_wiped(key, backup)
             elif is_to_revive:
                 outage.restart_from_error(sandbox, container, forwarding.worth_keeping(sandbox))
         if not is_to_run or sandbox.loses_agent_at_stop(container):
@@ -298,6 +305,16 @@ class _InPlace:
             # Its forwards ended with the Error, so the outage had none to put back.
             forwarding.open_up(sandbox, container.id, {}, all_down=sandbox.report.check_mode, to_model=False)
 
+    def _refuse_the_wiped(self, key: list[str], backup: Backup) -> NoReturn:
+        """Fail a restore that would change nothing, where the user is likely to want what a wipe took."""
+        self._sandbox.journal.restores = [each for each in self._sandbox.journal.restores if each != key]
+        message = (
+            f"nothing was restored: the latest backup, {backup.id}, holds just what the container does, "
+            f"and far less than the earlier {self._before_wipe}"
+        )
+        hint = f"To get the larger state back, set `backup_id: {self._before_wipe}`."
+        raise Failure(Code.BACKUP_AMBIGUOUS, message, hint=hint, reason="wiped")
+
     @contextmanager
     def _noting(self, container: Container, backup: Backup, key: list[str]) -> Iterator[None]:
         """Note the restore before it begins, since another run finishes one that is cut off."""
@@ -309,8 +326,8 @@ class _InPlace:
         except Failure:
             if key not in journal.restores and not journal.outage:
                 journal.last_run = earlier
-                if self._results["safety_backup_id"]:
-                    with self._sandbox.attempting("journal that the restore is undone"):
+                if self._results["safety_backup_id"] or self._before_wipe:
+                    with self._sandbox.attempting("journal that nothing was restored"):
                         self._sandbox.record()
             raise
 

@@ -1,4 +1,4 @@
-"""Remember the states on which a repair has failed, and keep `latest` from putting one back."""
+"""Remember the states on which a repair has failed, and keep `latest` from those and from damaged databases."""
 
 from __future__ import annotations
 
@@ -37,13 +37,14 @@ def way_round(sandbox: Sandbox, backups: Sequence[Facts], target: Container | No
         # A rescue: the fault may have been the container's, and the newest holds the most.
         return newest, set()
     spell = list(takewhile(lambda each: not each.may_have_worked and each.container_id == newest.container_id, backups))
-    if not spell and newest.digest not in failed:
+    if not spell and newest.digest not in failed and not newest.has_damaged_database:
         return newest, set()
     is_healthy = target is not None and fitness.assess(sandbox, target) == HEALTHY
     if any(each.digest in failed for each in spell) or (not is_healthy and _has_failed_since(sandbox, backups)):
         failed.update(each.digest for each in spell)
     if newest.digest not in failed:
-        return newest, set()
+        sound = last_healthy(backups, failed) if newest.has_damaged_database else None
+        return sound if sound and not sound.has_damaged_database else newest, set()
     # It works again without a restore, so a state that it was healthy on before was not the cause.
     is_cleared = is_healthy and not is_restored_since
     return last_healthy(backups, set() if is_cleared else failed) or newest, failed

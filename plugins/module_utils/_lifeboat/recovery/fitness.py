@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import re
 import time
-from datetime import datetime
 
 from ..core.errors import Code, Failure
 from ..engine.container import Container
@@ -42,16 +40,9 @@ def assess(sandbox: Sandbox, earlier: Container) -> str:
 
 
 def _merely_running(sandbox: Sandbox, container: Container) -> str:
-    began, last_repair = _start_of(container), tally.read(sandbox.folder)
+    began, last_repair = container.started_time, tally.read(sandbox.folder)
     # A repair, which may have had a check that this call lacks, gave up on this very run.
     if last_repair.error == Code.AGENT_UNHEALTHY.public_name and began <= last_repair.time <= time.time():
         return UNHEALTHY
     is_fresh_from_a_crash = container.raw.get("RestartCount") and time.time() - began < _SECONDS_TO_OUTLIVE_A_RESTART
     return UNKNOWN if is_fresh_from_a_crash else HEALTHY
-
-
-def _start_of(container: Container) -> float:
-    found = re.fullmatch(r"([^.]{19})(\.[0-9]+)?(Z|[+-][0-9:]{5})", container.started_at)
-    if found is None:
-        return 0
-    return datetime.strptime(found[1] + found[3], "%Y-%m-%dT%H:%M:%S%z").timestamp() + float(found[2] or 0)

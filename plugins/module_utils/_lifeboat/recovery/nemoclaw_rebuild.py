@@ -20,7 +20,7 @@ from ..state.item import FILE
 from ..state.layout import Layout
 from ..state.manifest import TRANSACTION
 from ..state.reading import read
-from . import forwarding, gpu_supply, preflight, rebuild, saving, space
+from . import forwarding, gpu_supply, rebuild, saving, space
 from .journal import JOURNAL_FILE, Before, Rebuild
 from .rehearsal import gateway_of, owner_of
 from .sandbox import Sandbox
@@ -44,7 +44,7 @@ def commands(sandbox: Sandbox, row: Row, container: Container) -> list[str]:
 
 
 def run(sandbox: Sandbox, row: Row, old: Container, forwards: dict[str, str]) -> None:
-    gateway, scope, store = gateway_of(sandbox), preflight.scope_for_replacing(sandbox), sandbox.store()
+    gateway, scope, store = gateway_of(sandbox), rebuild.scope_to_save(sandbox), sandbox.store()
     gpu_supply.check_available(sandbox, old)
     space.check(sandbox, store, Layout(sandbox.files(old.id), scope), for_recreate=True)
     recipe = recipes.read_recipe(gateway, sandbox.name)

@@ -20,6 +20,7 @@ from ..openshell.recipe import Recipe
 from ..state import lineage
 from ..state.backup import Backup
 from ..state.manifest import SAFETY, TRANSACTION
+from ..state.scope import Scope
 from . import holds, outage, preflight, rehearsal, saving, shielding
 from .journal import Before, Outage, Rebuild
 from .rehearsal import gateway_of, owner_of
@@ -88,7 +89,7 @@ def _save_and_delete(sandbox: Sandbox, job: Rebuild) -> None:
     store = sandbox.store(job.store)
     sandbox.owner.stop(job.old_id)
     saved_run = sandbox.container(job.old_id).started_at
-    backup = saving.save(sandbox, store, job.old_id, preflight.scope_for_replacing(sandbox), TRANSACTION)
+    backup = saving.save(sandbox, store, job.old_id, scope_to_save(sandbox), TRANSACTION)
     saving.hold(sandbox, store, backup, holds.DELETED_FOR_REBUILD)
     job.backup_id = backup.id
     sandbox.record()
@@ -132,6 +133,11 @@ def hand_over(sandbox: Sandbox, successor: Sandbox, owed: Outage | None = None) 
         sandbox.logbook.copy_to(successor.folder)
     end(sandbox)
     sandbox.become(successor)
+
+
+def scope_to_save(sandbox: Sandbox) -> Scope:
+    """Return what a rebuild saves. That takes in the excluded files, which the deletion would destroy."""
+    return replace(preflight.scope_for_replacing(sandbox), excludes=())
 
 
 def all_forwards(sandbox: Sandbox, working: dict[str, str]) -> dict[str, str]:

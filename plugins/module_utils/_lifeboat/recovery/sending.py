@@ -87,7 +87,7 @@ class Sending:
             return new
         if not shrink.has_halved((old.files, new.files), (old.bytes, new.bytes)):
             return new
-        self._sandbox.warn(f"the state has shrunk suddenly, so backup {old.id} is kept in restic until you remove it")
+        self._sandbox.warn(f"the state has shrunk suddenly, so backup {old.id} is held in restic")
         return replace(new, shrunk_from=old.id, is_good=False)
 
     def _send(self, backup: Backup | None, facts: Facts) -> bool:

@@ -40,6 +40,10 @@ class Listed:
     def is_readable(self) -> bool:
         return bool(self.remote or (self.local and self.local.is_readable))
 
+    @property
+    def is_held(self) -> bool:
+        return bool((self.local and self.local.held_because) or (self.remote and self.remote.is_held))
+
     def is_of(self, lineage: Sequence[Identity] | None) -> bool:
         is_from_here = self.local or (self.remote and self.remote.keeper == this_keeper())
         return bool(is_from_here) and (lineage is None or self.facts.identity in lineage)

@@ -27,10 +27,10 @@ _LEAST_SECONDS = 20
 def found(restic: Restic) -> bool:
     """Return, once the real password opens the repository, whether it was this call that made it."""
     stem = account.state_folder() / "restic" / hashlib.sha256(restic.address.encode()).hexdigest()[:16]
-    password_file, seconds = stem.with_suffix(".password"), max(restic.timeout, _LEAST_SECONDS)
-    with lock.hold(stem.with_suffix(".lock"), "the creation of the restic repository", 3 * seconds):
+    password_file, patience = stem.with_suffix(".password"), 3 * max(restic.timeout, _LEAST_SECONDS)
+    with lock.hold(stem.with_suffix(".lock"), "the creation of the restic repository", patience):
         try:
-            return _create(restic, password_file, seconds)
+            return _create(restic, password_file)
         except Failure as failure:
             # After any other failure, that password may be the only one that opens the repository.
             if failure.reason in (WRONG_PASSWORD, NO_REPOSITORY):
@@ -38,7 +38,7 @@ def found(restic: Restic) -> bool:
             raise
 
 
-def _create(restic: Restic, password_file: Path, seconds: float) -> bool:
+def _create(restic: Restic, password_file: Path) -> bool:
     real, refusal = restic.password(), _refusal(restic)
     obstacle, provisional = None, restic.with_password_file(password_file)
     if refusal and refusal.reason == NO_REPOSITORY:
@@ -51,7 +51,7 @@ def _create(restic: Restic, password_file: Path, seconds: float) -> bool:
         except Failure as failure:
             # Another host may have been quicker.
             obstacle = failure
-    has_won = False
+    has_won, seconds = False, max(restic.timeout, _LEAST_SECONDS if password_file.exists() else 0)
     for _attempt in attempts(_WHILE_ANOTHER_CREATES, seconds=seconds) if refusal else ():
         has_won = password_file.exists() and _claim(provisional, real)
         refusal = None if has_won else _refusal(restic)

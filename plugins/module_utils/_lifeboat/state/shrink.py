@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from ..core import paths
+from .facts import Facts
 from .manifest import Manifest
 
 HELD_FOR_SHRINK = "the state shrank suddenly after it"
@@ -22,6 +23,11 @@ def has_halved(entries: tuple[int, int], size: tuple[int, int]) -> bool:
         after * 2 < before and before - after >= least
         for (before, after), least in ((entries, _LEAST_ENTRIES), (size, _LEAST_BYTES))
     )
+
+
+def is_wipe(before: Facts, after: Facts) -> bool:
+    """Tell a shrink that took most files, or came with a new container, from one of a few large files."""
+    return has_halved((before.files, after.files), (0, 0)) or before.container_id != after.container_id
 
 
 def are_comparable(one: Manifest, other: Manifest) -> bool:
