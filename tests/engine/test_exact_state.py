@@ -213,10 +213,11 @@ def test_a_mount_point_that_a_read_only_container_has_gained_is_no_obstacle(life
     assert box.sh("cat /v/a") == "saved"
 
 
-def test_a_volume_that_cannot_be_put_back_does_not_keep_the_original_down(lifeboat, box):
+def test_a_volume_that_cannot_be_put_back_does_not_keep_the_original_down(lifeboat, box, client, image_tag):
     old = box.run("--read-only", "--volume=/v")
     box.sh("ln -s ../bin/sh /v/link")
-    lifeboat.ok("sandbox_recreate", container_id=old, state="proven", health=AT_ONCE)
+    upgrade = build_image(client, image_tag("upgrade"))
+    lifeboat.ok("sandbox_recreate", container_id=old, state="proven", image=upgrade, health=AT_ONCE)
     box.sh("rm /v/link")
     assert "/v is not put back" in lifeboat.ok("sandbox_recreate", container_id=old, state="rolled_back").warned
     assert box.outline()[:3] == ([old], old, "running")

@@ -178,9 +178,11 @@ def test_state_is_exact_after_a_restore_and_a_recreate(podman, lifeboat, box, tm
 
 def test_a_rollback_brings_back_the_original_and_its_volume(podman, lifeboat, box):
     before, outline = with_state(podman, box), box.outline()
-    lifeboat.ok("sandbox_recreate", container_id=outline[1], state="proven", transaction_id="mine", health=HEALTH)
+    build_image(podman.client, upgrade := f"localhost/{box.name}:2", changes=["ENV VERSION=2"])
+    mine = {"container_id": outline[1], "transaction_id": "mine"}
+    lifeboat.ok("sandbox_recreate", state="proven", image=upgrade, health=HEALTH, **mine)
     box.sh("rm -r /data/own; touch /data/migrated; echo migrating > /proc/1/fd/1")
-    lifeboat.ok("sandbox_recreate", container_id=outline[1], state="rolled_back", transaction_id="mine")
+    lifeboat.ok("sandbox_recreate", state="rolled_back", **mine)
     assert (box.outline(), listing(box, "/sandbox", "/data")) == (outline, before)
     assert [(folder / "rolled-back.log").read_text() for folder in journal_folders(box.name)] == ["migrating\n"]
 
