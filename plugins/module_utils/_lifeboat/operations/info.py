@@ -24,7 +24,9 @@ from ..recovery.progress import Progress
 from ..recovery.sandbox import Sandbox
 from ..recovery.shielding import start_would_break_seal
 from ..recovery.survey import disagreements, finding, side_by_side, sources_of, survey
+from ..state.backup import Backup
 from ..state.shrink import HELD_FOR_SHRINK
+from ..state.store import Store
 
 _CALLERS_MISTAKES = (Code.SANDBOX_NOT_FOUND, Code.INVALID_INPUT, Code.CONTAINER_IDENTITY_CHANGED)
 _UNKNOWN_AT_FIRST = (
@@ -156,17 +158,23 @@ def _last_good_backup(sandbox: Sandbox) -> tuple[dict[str, str] | None, list[dic
                 message = f"its state shrank suddenly after backup {backup.id}; restore that one, or remove it"
                 findings.append(finding("state-shrunk", message))
                 break
-        for backup in store.newest_first():
-            has_failed = backup.manifest.digest in sandbox.journal.failed_states
-            flaw = store.flaw_of(backup) or ("holds a state on which a repair has failed" if has_failed else None)
-            if flaw is None and is_time(backup.manifest.created):
-                found = {"id": backup.id, "created": backup.manifest.created}
+        for backup, headline in store.headlines():
+            is_plainly_good = headline.good_digest not in (None, *sandbox.journal.failed_states)
+            if not (is_time(headline.created) and (is_plainly_good or backup.is_readable)):
+                continue
+            if is_plainly_good or not (flaw := _flaw_of(sandbox, store, backup)):
+                found = {"id": backup.id, "created": headline.created}
                 break
-            asked_for += [f"backup {backup.id} {flaw}"] if flaw and backup.facts.was_asked_for else []
+            asked_for += [f"backup {backup.id} {flaw}"] if backup.facts.was_asked_for else []
         if asked_for and not findings:
             instead = f"the last good one is {found['id']}" if found else "the store has no good one"
             findings.append(finding("backup-not-good", f"{asked_for[0]}; {instead}"))
     return found, findings
+
+
+def _flaw_of(sandbox: Sandbox, store: Store, backup: Backup) -> str | None:
+    has_failed = backup.manifest.digest in sandbox.journal.failed_states
+    return store.flaw_of(backup) or ("holds a state on which a repair has failed" if has_failed else None)
 
 
 def _progress(sandbox: Sandbox, shown: Progress | None, history: list[dict[str, str]]) -> dict[str, Any] | None:

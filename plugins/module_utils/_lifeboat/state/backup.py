@@ -9,6 +9,7 @@ import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -21,7 +22,7 @@ from .claims import Outline, check_manifest
 from .facts import Facts
 from .index import Index
 from .item import FILE, Item
-from .manifest import FORMAT, Identity, Manifest, Part, check_size
+from .manifest import FORMAT, GOOD_DIGEST, Identity, Manifest, Part, check_size
 from .sink import SUMS_FILE
 from .tarstream import BLOCK_SIZE, Entry, read_entries
 
@@ -32,6 +33,14 @@ _MOST_HOLD_BYTES = 4096
 _HEAD_BYTES = 16 << 10
 # The large files that this process has read, by all that a change to one would alter.
 _summed: dict[tuple[int, ...], str] = {}
+
+
+@dataclass(frozen=True)
+class Headline:
+    identity: Identity
+    created: str
+    # None if only the whole manifest can tell whether it is good.
+    good_digest: str | None
 
 
 class Backup:
@@ -131,14 +140,15 @@ class Backup:
     def facts(self) -> Facts:
         return Facts.of(self.id, self.manifest)
 
-    def origin(self) -> tuple[Identity, str]:
-        """Whose it is, and when it was made. Unverified: a manifest can be large, and these are at its top."""
+    def headline(self) -> Headline:
+        """Return what the top of its manifest says, unverified, since a manifest can be large."""
         with self._open(MANIFEST_FILE) as file:
             head = file.read(_HEAD_BYTES).partition(b',\n "host": ')[0]
         with suppress(ValueError, KeyError, RecursionError):
             top = json.loads(head + b"}")
-            return typed.load(Identity, top["identity"], "identity"), typed.load(str, top["created"], "created")
-        return self.manifest.identity, self.manifest.created
+            known = {"identity": top["identity"], "created": top["created"], GOOD_DIGEST: top.get(GOOD_DIGEST)}
+            return typed.load(Headline, known, "manifest")
+        return Headline(self.manifest.identity, self.manifest.created, None)
 
     @property
     def container(self) -> Container:

@@ -17,6 +17,8 @@ from .scope import Scope
 FORMAT = 2
 REGULAR, TRANSACTION, SAFETY = "regular", "transaction", "safety"
 COLD, LIVE, KILLED = "cold", "live", "killed"
+# At the top of a good backup's manifest, so that a status need not read the rest.
+GOOD_DIGEST = "good_digest"
 HEALTHY, UNHEALTHY, UNKNOWN = "healthy", "unhealthy", "unknown"
 
 
@@ -109,8 +111,9 @@ class Manifest:
     # False if the task that made it failed, because it is not of one moment.
     accepted: bool = True
 
-    def to_json(self) -> bytes:
-        text = json.dumps({"format": FORMAT, **asdict(self)}, indent=1).encode() + b"\n"
+    def to_json(self, *, is_good: bool = False) -> bytes:
+        top = {"format": FORMAT, **({GOOD_DIGEST: self.digest} if is_good else {})}
+        text = json.dumps({**top, **asdict(self)}, indent=1).encode() + b"\n"
         check_size(text, "the backup's manifest")
         return text
 

@@ -26,8 +26,9 @@ def has_halved(entries: tuple[int, int], size: tuple[int, int]) -> bool:
 
 
 def is_wipe(before: Facts, after: Facts) -> bool:
-    """Tell a shrink that took most files, or came with a new container, from one of a few large files."""
-    return has_halved((before.files, after.files), (0, 0)) or before.container_id != after.container_id
+    """Tell a shrink that took most files, or some in a new container, from one of a few large files."""
+    has_lost_some_in_a_move = before.container_id != after.container_id and after.files < before.files
+    return has_lost_some_in_a_move or has_halved((before.files, after.files), (0, 0))
 
 
 def are_comparable(one: Manifest, other: Manifest) -> bool:

@@ -21,9 +21,10 @@ from ..core.times import FORM
 from ..engine.container import Container
 from ..host.account import nearest_existing
 from . import lineage, shrink, verification
-from .backup import HOLD_FILE, ID_PATTERN, MANIFEST_FILE, SETTINGS_FILE, Backup
+from .backup import HOLD_FILE, ID_PATTERN, MANIFEST_FILE, SETTINGS_FILE, Backup, Headline
 from .capture import Capture
 from .databases import UNPROVEN
+from .facts import Facts
 from .layout import Layout
 from .manifest import COLD, KILLED, LIVE, REGULAR, SAFETY, UNKNOWN, Identity, Manifest
 from .sink import SummedFolder
@@ -109,12 +110,16 @@ class Store(Shelf):
     def own(self) -> list[Backup]:
         return [backup for backup in self.all() if backup.is_readable and backup.manifest.identity in self.lineage]
 
-    def newest_first(self) -> Iterator[Backup]:
-        """Yield its own, less the safety copies. A manifest can be large, so each is read only when it is reached."""
+    def headlines(self) -> Iterator[tuple[Backup, Headline]]:
+        """Yield its own, newest first and less the safety copies, by the tops of their manifests."""
         for backup in self.all():
             with suppress(Failure):
-                if backup.kind != SAFETY and backup.origin()[0] in self.lineage and backup.manifest:
-                    yield backup
+                if backup.kind != SAFETY and (headline := backup.headline()).identity in self.lineage:
+                    yield backup, headline
+
+    def newest_first(self) -> Iterator[Backup]:
+        """Yield those of them that are readable. A manifest can be large, so each is read only when it is reached."""
+        return (backup for backup, _headline in self.headlines() if backup.is_readable)
 
     def flaw_of(self, backup: Backup) -> str | None:
         """Return why a backup is not good, unless the user has put up with that."""
@@ -167,7 +172,7 @@ class Store(Shelf):
                 # The other kinds are made in the middle of a repair, whose outage this would lengthen.
                 verification.check_those_at_rest(Backup(self._partial, unwritten=manifest))
             files.add(SETTINGS_FILE, json.dumps(settings.raw, indent=1).encode())
-            files.add(MANIFEST_FILE, manifest.to_json())
+            files.add(MANIFEST_FILE, manifest.to_json(is_good=not Facts.of(manifest.id, manifest).flaw))
             files.seal()
         # The tars were read back as they were written.
         Backup(self._partial).verify(with_tars=False)
