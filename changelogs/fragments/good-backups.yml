@@ -25,6 +25,7 @@ breaking_changes:
   - Copies that repairs and recreates make no longer count towards ``keep``, so a store can hold more backups than before.
     Where space is short, lower ``keep``.
 bugfixes:
+  - A restore with ``create`` fails if the container cannot join one of its networks.
   - A restore that was undone can be made again without ``force``. A repeat that restores nothing says so.
   - A restore that had nothing to write starts a crashed container, and fails if it does not become healthy.
   - Hosts that create one restic repository at the same moment leave one key. A repository with keys that do not fit is

@@ -109,10 +109,13 @@ def _result(report: Report, failure: Failure | None) -> dict[str, Any]:
     return dict(_fit_to_show(result))
 
 
-def _fit_to_show(value: Any, exact: bool = False) -> Any:
-    """A file's name, too, can hold a token, or bytes that are not UTF-8."""
+def _fit_to_show(value: Any, key: str = "", exact_keys: frozenset[str] = _EXACT) -> Any:
+    """Redact a result and make it printable. A file's name, too, can hold a token, or bytes that are not UTF-8."""
+    if key == "left_out":
+        # Its paths are the names of the sandbox's own files.
+        exact_keys = frozenset()
     if isinstance(value, dict):
-        return {_fit_to_show(key): _fit_to_show(item, key in _EXACT) for key, item in value.items()}
+        return {_fit_to_show(name): _fit_to_show(item, name, exact_keys) for name, item in value.items()}
     if isinstance(value, list):
-        return [_fit_to_show(item, exact) for item in value]
-    return printable(value if exact else redact(value)) if isinstance(value, str) else value
+        return [_fit_to_show(item, key, exact_keys) for item in value]
+    return printable(value if key in exact_keys else redact(value)) if isinstance(value, str) else value

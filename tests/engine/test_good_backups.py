@@ -17,6 +17,7 @@ from support.collection import Lifeboat, forget, journal_folders
 from support.fragile import CHECKED, FRAGILE, corrupt, is_running
 from support.images import build_image
 from support.plain import Box, docker, inspect
+from support.proxy import refuse
 from support.quick_restic import quick_repository
 from support.scenes import AT_ONCE, only, succeeded
 from support.shifted_clock import shift
@@ -195,6 +196,23 @@ def test_a_container_is_made_again_from_the_image_that_last_ran(lifeboat, worklo
     workload.remove()
     assert next_image in lifeboat.ok("sandbox_restore", create=True, health=AT_ONCE).warned
     assert workload.sh("cat /etc/version /sandbox/a.md").split() == ["2", "memory"]
+
+
+def test_a_container_that_cannot_join_one_of_its_networks_is_not_made(lifeboat, box, proxy, client):
+    box.run()
+    network = client.create_network(f"{box.name}-second")["Id"]
+    try:
+        docker("network", "connect", network, box.name)
+        remember_and_save(lifeboat, box, "memory")
+        box.remove()
+        proxy.on(r"POST /networks/.*/connect", refuse("no address is left"), times=math.inf)
+        result = lifeboat.attempt("sandbox_restore", create=True, health=AT_ONCE)
+        assert result["failed"]
+        assert "no address is left" in result["msg"]
+        assert docker("ps", "--all", "--quiet", "--filter", f"name={box.name}") == ""
+    finally:
+        box.remove()
+        client.remove_network(network)
 
 
 def test_before_goes_by_the_order_of_making_when_the_clock_was_wrong(lifeboat, workload):

@@ -64,12 +64,24 @@ def create_and_fill(sandbox: Sandbox, backup: Backup, variant: str | None, last:
         # That run may have been of another backup.
         engine.remove(left.id)
     new_id = clone.create(name)
-    with sandbox.attempting("give it all its settings"):
-        clone.complete(new_id)
+    _complete(sandbox, clone, new_id)
     outage.restore(sandbox, engine.get(new_id), backup, variant, everything=True)
     engine.set_restart_policy(new_id, old.restart_policy)
     engine.rename(new_id, sandbox.name)
     return new_id
+
+
+def _complete(sandbox: Sandbox, clone: Replacement, new_id: str) -> None:
+    """Join the container to its other networks, or remove it and fail."""
+    try:
+        clone.complete(new_id)
+    except Failure as failure:
+        if failure.code is not Code.SETTINGS_DIFFER:
+            with sandbox.attempting("remove the empty container"):
+                sandbox.engine.remove(new_id)
+            raise
+        # The new host's engine is often of another version, with other defaults, and that must not keep the state away.
+        sandbox.warn(f"could not give it all its settings: {failure.message}")
 
 
 def _check(sandbox: Sandbox, old: Container) -> None:
