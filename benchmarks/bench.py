@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 from support.collection import COLLECTIONS
-from support.images import build_image
+from support.containers.images import build_image
 
 _HERE = Path(__file__).parent
 

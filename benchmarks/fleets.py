@@ -7,7 +7,7 @@ import resource
 import shlex
 import sys
 
-from support.fleet import open_fleet, outcomes
+from support.hosts.fleet import open_fleet, outcomes
 
 from benchmarks.figures import alone, compared, not_run
 from benchmarks.workloads import Shape, workload

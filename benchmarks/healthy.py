@@ -5,8 +5,8 @@ import os
 import shutil
 
 from support import collection
-from support.images import live_binaries
-from support.steps import forward
+from support.containers.images import live_binaries
+from support.openshell.steps import forward
 
 from benchmarks.figures import compared, not_run
 from benchmarks.keepalive import NEEDS_OPENSHELL, real_gateway, where

@@ -7,10 +7,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from support import collection, steps
-from support.clones import create_clone
-from support.gateways import open_gateway
-from support.images import live_binaries, sandbox_image
+from support import collection
+from support.containers.clones import create_clone
+from support.containers.images import live_binaries, sandbox_image
+from support.openshell import steps
+from support.openshell.gateways import open_gateway
 from support.scenes import MEMORY, lose_agent, recalled
 
 from benchmarks.figures import alone, compared, not_run

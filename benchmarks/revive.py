@@ -5,11 +5,12 @@ import os
 import random
 import time
 
-from support import collection, steps
-from support.gateways import FINAL, can_behave_as
-from support.images import live_binaries
-from support.plain import shell
-from support.protos import connect, phase_number, sandbox_message, stored_row
+from support import collection
+from support.containers.images import live_binaries
+from support.containers.plain import shell
+from support.openshell import steps
+from support.openshell.gateways import FINAL, can_behave_as
+from support.openshell.protos import connect, phase_number, sandbox_message, stored_row
 from support.scenes import AT_ONCE, MEMORY, recalled, remember
 
 from benchmarks.figures import alone, at_most_longer, not_run

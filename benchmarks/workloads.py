@@ -10,9 +10,9 @@ import time
 from typing import NamedTuple
 
 from support import collection
-from support.images import SANDBOX_UID
-from support.plain import Box, docker
-from support.steps import fetch
+from support.containers.images import SANDBOX_UID
+from support.containers.plain import Box, docker
+from support.openshell.steps import fetch
 from support.waiting import free_port, wait_until
 
 MIB = 1 << 20

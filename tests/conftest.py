@@ -4,16 +4,16 @@ import shutil
 import pytest
 
 pytest.register_assert_rewrite(
-    "support.collection", "support.plain", "support.scenes", "support.backups", "support.crash.case"
+    "support.collection", "support.containers.plain", "support.scenes", "support.storage.backups", "support.crash.case"
 )
-pytest_plugins = ["support.fixtures", "support.sweeps", "support.crash.stage", "support.redis"]
+pytest_plugins = ["support.fixtures", "support.sweeps", "support.crash.stage", "support.containers.redis"]
 
 from support import collection  # noqa: E402
-from support.accounts import temporary_user  # noqa: E402
-from support.images import build_image  # noqa: E402
-from support.plain import Box  # noqa: E402
-from support.proxy import Proxy  # noqa: E402
-from support.scripted import Scripted  # noqa: E402
+from support.containers.images import build_image  # noqa: E402
+from support.containers.plain import Box  # noqa: E402
+from support.containers.proxy import Proxy  # noqa: E402
+from support.hosts.accounts import temporary_user  # noqa: E402
+from support.openshell.scripted import Scripted  # noqa: E402
 
 
 @pytest.fixture

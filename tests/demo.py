@@ -7,11 +7,12 @@ import tempfile
 from pathlib import Path
 
 import docker
-from support import collection, steps
+from support import collection
+from support.containers.images import sandbox_image
+from support.containers.plain import tree
 from support.controller import messages
-from support.gateways import FINAL, open_gateway
-from support.images import sandbox_image
-from support.plain import tree
+from support.openshell import steps
+from support.openshell.gateways import FINAL, open_gateway
 from support.scenes import MEMORY, recalled, remember, succeeded
 
 

@@ -1,4 +1,4 @@
-"""Record what a real engine says around one recreate, for tests/unit/test_recorded_engines.py.
+"""Record what a real engine says around one recreate, for tests/unit/engine/test_recorded_engines.py.
 
 Run it as `pytest tests/record_replies.py`, on an engine with API 1.44 or later. A runtime called `nvidia` and a CDI
 device called `nvidia.com/gpu=0` are used if the engine has them.
@@ -8,9 +8,9 @@ import json
 import re
 from pathlib import Path
 
-from support.create_options import Example, Surroundings
-from support.images import build_image
-from support.rewriting import rewriting
+from support.containers.create_options import Example, Surroundings
+from support.containers.images import build_image
+from support.containers.rewriting import rewriting
 from support.scenes import AT_ONCE
 
 NEWER_SETTINGS = """

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from support.plain import docker, shell
+from support.containers.plain import docker, shell
 from support.scenes import remember
 from support.worlds import image, workstation
 

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from support.fleet import STATION, open_fleet
+from support.hosts.fleet import STATION, open_fleet
 from support.scenes import MEMORY, MEMORY_FILE
 from support.worlds import image
 

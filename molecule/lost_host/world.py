@@ -2,10 +2,10 @@
 
 import contextlib
 
-from support.backups import Repository
-from support.fleet import open_fleet
-from support.plain import Box
+from support.containers.plain import Box
+from support.hosts.fleet import open_fleet
 from support.scenes import AT_ONCE, MEMORY, remember
+from support.storage.backups import Repository
 from support.worlds import image
 
 _STATE = """

@@ -2,8 +2,8 @@
 
 import contextlib
 
-from support.gateways import open_gateway
-from support.images import sandbox_image
+from support.containers.images import sandbox_image
+from support.openshell.gateways import open_gateway
 from support.scenes import lose_agent
 from support.worlds import image, workstation
 

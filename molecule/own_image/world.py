@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 import yaml
-from support.plain import Box, docker, inspect
+from support.containers.plain import Box, docker, inspect
 from support.worlds import image, workstation
 
 STAND_IN = {"folder": "/sandbox", "health": {"http": {"port": 18789, "path": "/health"}, "settle": 0}}

@@ -9,7 +9,7 @@
   tasks:
     - name: Change a unit in the repository
       ansible.builtin.replace:
-        path: "{{ repository }}/plugins/module_utils/_lifeboat/watch/units.py"
+        path: "{{ repository }}/plugins/module_utils/_lifeboat/watch/install/unit_files.py"
         regexp: Description=Heal sandboxes at intervals
         replace: Description=From the new commit
 

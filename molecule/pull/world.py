@@ -6,9 +6,9 @@ import os
 
 from support import worlds
 from support.collection import PYTHON, Lifeboat
-from support.plain import docker
+from support.containers.plain import docker
+from support.hosts.watched import Repository, one_liner, workstation
 from support.scenes import MEMORY, remember
-from support.watched import Repository, one_liner, workstation
 
 HEALTH = {"command": ["wget", "-q", "-O", "/dev/null", "http://127.0.0.1:18789/health"], "settle": 0}
 

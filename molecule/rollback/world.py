@@ -2,7 +2,7 @@
 
 import contextlib
 
-from support.plain import Box
+from support.containers.plain import Box
 from support.scenes import AT_ONCE, remember
 from support.worlds import image, workstation
 

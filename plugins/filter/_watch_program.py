@@ -37,7 +37,7 @@ _PARTS = ("meta", "playbooks", "plugins", "roles")
 _INSIDE = PurePosixPath("ansible_collections/lifeboat/recovery")
 _MAIN = """import sys
 
-from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.watch.program import main
+from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.watch.run.main import main
 
 sys.exit(main(sys.argv))
 """

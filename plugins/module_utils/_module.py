@@ -10,18 +10,18 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule
 
 from . import _bytecode
-from ._lifeboat.core.concealed import quoted
+from ._lifeboat.core.call_result import CallResult
 from ._lifeboat.core.errors import Code, Failure
-from ._lifeboat.core.report import Report
+from ._lifeboat.core.known_secrets import quoted
 from ._lifeboat.core.text import REDACTED, may_hold_credential, printable, redact
 from ._lifeboat.engine.connection import require_sdk
 from ._lifeboat.host.account import shed_inherited_home
 from ._lifeboat.host.worker import run_detached
-from ._lifeboat.recovery.discovery import Host
-from ._lifeboat.recovery.options import Options
+from ._lifeboat.sandbox.discovery import SandboxFinder
+from ._lifeboat.sandbox.options import Options
 from ._specs import CONNECTION, Spec
 
-Operation = Callable[[Host, dict[str, Any]], None]
+Operation = Callable[[SandboxFinder, dict[str, Any]], None]
 
 # Later tasks and people act on these, so they must stay exact even if they look like a token.
 _EXACT = frozenset({"name", "sandbox", "gateway", "user", "label", "id", "transaction_id", "path", "store", "commands"})
@@ -71,13 +71,13 @@ def _spare_the_allocators() -> None:
 def run_module(operation: Operation, spec: Spec, *, read_only: bool = False, **rules: Any) -> None:
     _spare_the_allocators()
     module = _Module(argument_spec={**CONNECTION, **spec}, supports_check_mode=True, **rules)
-    report = Report(check_mode=module.check_mode)
+    report = CallResult(check_mode=module.check_mode)
 
     def work() -> dict[str, Any]:
         try:
             require_sdk()
             shed_inherited_home()
-            operation(Host(Options.from_params(module.params), report), module.params)
+            operation(SandboxFinder(Options.from_params(module.params), report), module.params)
         except Exception as error:
             failure = Failure.of(error)
             return _result(report, failure.for_sandbox(name) if (name := module.params["name"]) else failure)
@@ -99,7 +99,7 @@ def run_module(operation: Operation, spec: Spec, *, read_only: bool = False, **r
     module.exit_json(**result)
 
 
-def _result(report: Report, failure: Failure | None) -> dict[str, Any]:
+def _result(report: CallResult, failure: Failure | None) -> dict[str, Any]:
     result = {**report.results, "changed": bool(report.actions), "actions": report.actions}
     result.update(warnings=report.warnings, diff=report.diffs)
     if failure:

@@ -75,11 +75,11 @@ from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 
 from ..module_utils import _bytecode  # noqa: F401  # pylint: disable=unused-import
+from ..module_utils._lifeboat.core.call_result import CallResult
 from ..module_utils._lifeboat.core.errors import Code, Failure
-from ..module_utils._lifeboat.core.report import Report
 from ..module_utils._lifeboat.host import account
-from ..module_utils._lifeboat.watch import backup_timer, requirements, system_side, user_side
-from ..module_utils._lifeboat.watch.changes import Changes
+from ..module_utils._lifeboat.watch.install import backup_timer, requirements, system_unit, user_units
+from ..module_utils._lifeboat.watch.install.file_changes import Changes
 from ..module_utils._lifeboat.watch.settings import Settings
 from ..module_utils._specs import BACKOFF, CONNECTION, HEALTH, SAVING, STATE, Spec
 
@@ -133,24 +133,24 @@ def _set_backup_timer(changes: Changes, variables: dict[str, Any], program: byte
         backup_timer.remove(changes, settings, program)
 
 
-def _take_step(params: dict[str, Any], report: Report) -> None:
+def _take_step(params: dict[str, Any], report: CallResult) -> None:
     variables, is_wanted = json.loads(base64.b64decode(params["variables"])), params["state"] == "present"
     changes = Changes(report, params["owner"] or account.user_name())
     if params["step"] == "check":
         if is_wanted:
             requirements.check(_settings(variables).ansible_dir, with_git=bool(variables["lifeboat_watch_repository"]))
-        has_system_side = user_side.has_login_manager() and (is_wanted or system_side.unit_file(os.geteuid()).exists())
+        has_system_side = user_units.has_login_manager() and (is_wanted or system_unit.unit_file(os.geteuid()).exists())
         report.results.update(owner=account.user_name(), has_system_side=has_system_side)
     elif params["step"] == "backup":
         _set_backup_timer(changes, variables, base64.b64decode(params["program"]), is_wanted=is_wanted)
     elif params["step"] == "system" and is_wanted:
-        system_side.install(changes, params["owner"], int(variables["lifeboat_watch_stop_timeout"]))
+        system_unit.install(changes, params["owner"], int(variables["lifeboat_watch_stop_timeout"]))
     elif params["step"] == "system":
-        system_side.remove(changes, params["owner"])
+        system_unit.remove(changes, params["owner"])
     elif is_wanted:
-        user_side.install(changes, _settings(variables), base64.b64decode(params["program"]))
+        user_units.install(changes, _settings(variables), base64.b64decode(params["program"]))
     else:
-        user_side.remove(changes)
+        user_units.remove(changes)
 
 
 def main() -> None:
@@ -164,7 +164,7 @@ def main() -> None:
         },
         supports_check_mode=True,
     )
-    report = Report(check_mode=module.check_mode)
+    report = CallResult(check_mode=module.check_mode)
     try:
         account.shed_inherited_home()
         _take_step(module.params, report)

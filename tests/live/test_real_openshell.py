@@ -5,12 +5,13 @@ import os
 import time
 
 import pytest
-from support import collection, steps
+from support import collection
+from support.containers.images import FAULTS, live_binaries, sandbox_image
+from support.containers.plain import inspect, shell, tree
 from support.fixtures import skip_unless_available
-from support.gateways import FINAL
-from support.images import FAULTS, live_binaries, sandbox_image
-from support.live_gateway import LiveGateway
-from support.plain import inspect, shell, tree
+from support.openshell import steps
+from support.openshell.gateways import FINAL
+from support.openshell.live_gateway import LiveGateway
 from support.scenes import AT_ONCE, MEMORY, add_small_files, lose_agent, recalled, remember, succeeded
 
 MANY = 150_000

@@ -7,9 +7,9 @@ import docker
 import docker.errors
 import pytest
 from support.collection import forget
-from support.gateway_base import error_is_final_in
-from support.gateways import FINAL, HEALING, can_behave_as, default_version, open_gateway
-from support.images import sandbox_image
+from support.containers.images import sandbox_image
+from support.openshell.gateway_base import error_is_final_in
+from support.openshell.gateways import FINAL, HEALING, can_behave_as, default_version, open_gateway
 
 
 def pytest_configure(config):

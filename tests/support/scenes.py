@@ -6,9 +6,9 @@ import re
 import shlex
 import tarfile
 
-from support.images import SANDBOX_UID
-from support.plain import shell
-from support.steps import fetch, start, stop
+from support.containers.images import SANDBOX_UID
+from support.containers.plain import shell
+from support.openshell.steps import fetch, start, stop
 
 HELPER = "/usr/local/bin/nemoclaw-gateway-control"
 AT_ONCE = {"settle": 0}

@@ -3,8 +3,8 @@
 import contextlib
 
 from support.collection import PYTHON
+from support.containers.images import build_image
 from support.fixtures import image_tags
-from support.images import build_image
 from support.scenes import MEMORY
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ...module_utils._lifeboat.core.durable import make_private_folder, private_opener, replace_file
+from ...module_utils._lifeboat.core.io.durable import make_private_folder, private_opener, replace_file
 from . import page
 from .advice import NO_OPTIONS, Invocation
 from .merging import merge

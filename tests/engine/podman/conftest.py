@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from support.podman import Podman, PodmanBox
+from support.containers.podman import Podman, PodmanBox
 
 
 @pytest.fixture(scope="session")

@@ -9,15 +9,15 @@ import pytest
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.engine.client import Engine
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.engine.clone import Edits
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.engine.connection import Connection
-from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.engine.podman_clone import (
+from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.engine.podman.clone import (
     PodmanClone,
     uncarried,
 )
-from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.engine.podman_records import record_of
+from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.engine.podman.records import record_of
 from support.collection import journal_folders
-from support.create_options import EXAMPLES, Example, Surroundings, options_in, settings
-from support.images import build_image
-from support.plain import IDLE
+from support.containers.create_options import EXAMPLES, Example, Surroundings, options_in, settings
+from support.containers.images import build_image
+from support.containers.plain import IDLE
 
 HEALTH = {"command": ["true"], "settle": 0}
 WEDGED = {"command": ["test", "!", "-e", "/run/app.lock"], "settle": 0}

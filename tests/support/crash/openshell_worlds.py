@@ -3,11 +3,11 @@
 import re
 
 from support import collection
+from support.containers.images import sandbox_image
 from support.crash.worlds import BROKEN_APP, World
-from support.images import sandbox_image
-from support.protos import is_sound
+from support.openshell.protos import is_sound
+from support.openshell.steps import fetch
 from support.scenes import AT_ONCE
-from support.steps import fetch
 from support.waiting import free_port, is_listening
 
 _START = "/usr/local/bin/nemoclaw-start"

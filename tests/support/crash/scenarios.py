@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from support.crash import faults
-from support.steps import break_into_error
+from support.openshell.steps import break_into_error
 
 
 class Call(NamedTuple):

@@ -10,14 +10,14 @@ from unittest import mock
 
 import pytest
 from support.collection import JOURNALS
+from support.containers.private_engine import PrivateEngine
 from support.crash import case
 from support.crash.openshell_worlds import NemoClawWorld, OpenShellWorld
 from support.crash.points import Point
 from support.crash.watch import Watch
 from support.crash.worlds import PlainWorld
 from support.fixtures import image_tags
-from support.gateways import FINAL, HEALING, open_gateway
-from support.private_engine import PrivateEngine
+from support.openshell.gateways import FINAL, HEALING, open_gateway
 
 
 def pytest_addoption(parser):

@@ -14,10 +14,10 @@ import threading
 from pathlib import Path
 
 from support.collection import JOURNALS
+from support.containers.proxy import Proxy
 from support.crash.acts import EngineAct, GatewayAct, StoreAct
 from support.crash.invariants import Invariants
 from support.crash.points import Point
-from support.proxy import Proxy
 
 _CLI = """#!/bin/sh
 case " $* " in *" list "* | *" status "* | *" get "* | *" exec "* | *" --version "*) exec {real} "$@";; esac

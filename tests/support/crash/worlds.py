@@ -11,8 +11,8 @@ import tarfile
 
 import docker.errors
 from support import collection
-from support.images import build_image
-from support.plain import entries_of
+from support.containers.images import build_image
+from support.containers.plain import entries_of
 
 # It takes a moment to stop, as real programs do, so that a stop can still be under way when the next run begins.
 _APP = "#!/bin/sh\ntrap 'sleep 0.4; exit 0' TERM\nwhile :; do sleep 3600 & wait; done\n"

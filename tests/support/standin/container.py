@@ -5,7 +5,7 @@ import json
 import os
 import time
 
-from support.clones import command_variable
+from support.containers.clones import command_variable
 
 SUPERVISOR = "/opt/openshell/bin/openshell-sandbox"
 _TOKEN = "/etc/openshell/auth/sandbox.jwt"

@@ -5,7 +5,7 @@ import sqlite3
 import threading
 import time
 
-from support.protos import phase_name, phase_number, sandbox_message
+from support.openshell.protos import phase_name, phase_number, sandbox_message
 
 _TABLE = """
 CREATE TABLE objects (

@@ -6,7 +6,7 @@ import sys
 import threading
 from pathlib import Path
 
-from support.gateway_base import HEALING, Gateway, ServerCommand, error_is_final_in
+from support.openshell.gateway_base import HEALING, Gateway, ServerCommand, error_is_final_in
 from support.standin.driver import Driver
 from support.standin.process import Switch
 from support.standin.records import Records

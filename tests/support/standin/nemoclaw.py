@@ -7,8 +7,8 @@ import sys
 import threading
 from unittest import mock
 
-from support.gateway_base import NEMOCLAW_RELEASE
-from support.plain import inspect
+from support.containers.plain import inspect
+from support.openshell.gateway_base import NEMOCLAW_RELEASE
 from support.scenes import install_nemoclaw
 from support.waiting import wait_until
 
@@ -76,7 +76,7 @@ class StandInNemoClaw:
             wait_until(lambda: gateway.phase(name) is None, "the deletion")
             if complaint := self.after_deletion():
                 return complaint
-        with mock.patch("support.gateway_base.free_port", return_value=port):
+        with mock.patch("support.openshell.gateway_base.free_port", return_value=port):
             self.sandbox = gateway.create_sandbox(name, self._image)
         gateway.client.put_archive(*self.sandbox.containers(), "/", self._state)
         self.after_creation()

@@ -3,8 +3,8 @@ import re
 
 import pytest
 from ansible_collections.lifeboat.recovery.plugins.plugin_utils._report.files import write
-from support.browser import ENTER, TAB, chromium
-from support.reports import fleet, hostile_report
+from support.documents.browser import ENTER, TAB, chromium
+from support.documents.reports import fleet, hostile_report
 
 pytestmark = pytest.mark.sweep("browser", share=0)
 FIRST_ROW = "tbody tr:not([hidden])"

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 from ansible import context
-from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.watch.places import Places
+from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.watch.watch_paths import Places
 from ansible_collections.lifeboat.recovery.plugins.plugin_utils._invocation import repeated_options
 from ansible_collections.lifeboat.recovery.plugins.plugin_utils._report import table
 from ansible_collections.lifeboat.recovery.plugins.plugin_utils._report.advice import Invocation
 from ansible_collections.lifeboat.recovery.plugins.plugin_utils._report.merging import merge
-from support.reports import OFFLINE, host, report, sandbox
+from support.documents.reports import OFFLINE, host, report, sandbox
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from html.parser import HTMLParser
 
 from ansible_collections.lifeboat.recovery.plugins.plugin_utils._report.files import write
-from support.reports import at, fleet, host, hostile_report, report, sandbox, steps
+from support.documents.reports import at, fleet, host, hostile_report, report, sandbox, steps
 
 
 class Page(HTMLParser):

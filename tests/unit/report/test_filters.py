@@ -5,7 +5,7 @@ import pytest
 from ansible.errors import AnsibleFilterError
 from ansible_collections.lifeboat.recovery.plugins.filter.lifeboat_metrics import lifeboat_metrics as metrics
 from ansible_collections.lifeboat.recovery.plugins.filter.lifeboat_select import lifeboat_select as select
-from support.reports import at, host, hostile_report, report, sandbox
+from support.documents.reports import at, host, hostile_report, report, sandbox
 
 FLEET = report(
     host("a", sandbox("planned", "one", agent="hermes"), sandbox(name="two", seconds=9), platform="station"),

@@ -3,7 +3,7 @@
 import pytest
 from ansible_collections.lifeboat.recovery.plugins.plugin_utils._report import table
 from ansible_collections.lifeboat.recovery.plugins.plugin_utils._report.advice import Invocation
-from support.reports import error, host, report, sandbox, steps
+from support.documents.reports import error, host, report, sandbox, steps
 
 
 def shown(*hosts, **run):

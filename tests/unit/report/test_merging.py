@@ -7,7 +7,7 @@ import pytest
 from ansible.errors import AnsibleFilterError
 from ansible_collections.lifeboat.recovery.plugins.filter.lifeboat_merge import lifeboat_merge as merge
 from ansible_collections.lifeboat.recovery.plugins.filter.lifeboat_summary import lifeboat_summary
-from support.reports import OFFLINE, SCHEMA, error, fleet, host, hostile_report, report, run, sandbox
+from support.documents.reports import OFFLINE, SCHEMA, error, fleet, host, hostile_report, report, run, sandbox
 
 BROKEN = sandbox("needs_operator", error=error("agent-refused"))
 

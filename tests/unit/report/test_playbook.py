@@ -8,7 +8,7 @@ from datetime import datetime, timezone
 import jsonschema
 import pytest
 from support.controller import Controller, messages, stats
-from support.reports import HOSTILE, OFFLINE, SCHEMA, error, host, hostile_report, report, sandbox
+from support.documents.reports import HOSTILE, OFFLINE, SCHEMA, error, host, hostile_report, report, sandbox
 from support.waiting import free_port
 
 REPORT = ("ansible-playbook", "lifeboat.recovery.report")

@@ -8,7 +8,7 @@ from ansible_collections.lifeboat.recovery.plugins.plugin_utils._fleet.entries i
 from ansible_collections.lifeboat.recovery.plugins.plugin_utils._fleet.variables import read_host
 from ansible_collections.lifeboat.recovery.plugins.plugin_utils._report.collecting import reports_of
 from ansible_collections.lifeboat.recovery.plugins.plugin_utils._report.merging import merge
-from support.reports import host, report, run, sandbox
+from support.documents.reports import host, report, run, sandbox
 
 RUN = Run(run()["id"], "recover", check_mode=False)
 

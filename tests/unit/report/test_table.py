@@ -3,7 +3,7 @@ import shlex
 import pytest
 from ansible_collections.lifeboat.recovery.plugins.filter.lifeboat_summary import lifeboat_summary as summary
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.core.errors import Code
-from support.reports import HALTED, OFFLINE, at, error, fleet, host, hostile_report, report, sandbox, steps
+from support.documents.reports import HALTED, OFFLINE, at, error, fleet, host, hostile_report, report, sandbox, steps
 
 RECOVER = "ansible-playbook lifeboat.recovery.recover"
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from enum import Enum, auto, unique
 from typing import Any
 
-from .concealed import quoted
+from .known_secrets import quoted
 from .text import one_line
 
 _STATUS = "Run `ansible-playbook lifeboat.recovery.status`"

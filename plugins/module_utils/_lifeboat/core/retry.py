@@ -3,22 +3,14 @@
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
+from .clock import CLOCK, Clock
 from .errors import Code, Failure, Transient
 
 T = TypeVar("T")
-
-
-class Clock:
-    def now(self) -> float:
-        return time.monotonic()
-
-    def sleep(self, seconds: float) -> None:
-        time.sleep(seconds)
 
 
 @dataclass(frozen=True)
@@ -35,7 +27,6 @@ class Policy:
         return failure.code in self.codes or failure.transient in self.kinds
 
 
-CLOCK = Clock()
 POLL = Policy(first_pause=0.02, longest_pause=1.0)
 
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..core.errors import Code, Failure
-from ..core.metered import Meter
+from ..core.io.metered import Meter
 from ..core.retry import attempts, wait_until
 from ..host import processes
 from .connection import Connection, translated
@@ -54,6 +54,8 @@ class Engine:
         self.version = str(info["ServerVersion"])
         self.api_version = tuple(int(part) for part in self._api.api_version.split("."))
         self.is_podman = "BuildahVersion" in info
+        self.can_change_restart_policy = self.can_create_from_backup = not self.is_podman
+        self.runs_nvidia_toolkit = not self.is_podman
         self.info: dict[str, Any] = info
         # Is told of the bytes that are copied out of a container, or into one.
         self.meter: Meter | None = None
@@ -118,6 +120,30 @@ class Engine:
         with self.connection.unless_missing(f"inspect network {name}"):
             return bool(self._api.inspect_network(name))
         return False
+
+    def client_command(self, *arguments: str) -> list[str]:
+        """Return the command line with which a person runs `docker ARGUMENTS` against this engine."""
+        client = ("podman", "--url") if self.is_podman else ("docker", "--host")
+        return [*client, self.connection.endpoint, *arguments]
+
+    def containers_requiring(self, container_id: str) -> set[str]:
+        """Return the names of the containers that keep this one from being removed, as Podman's `--requires` does."""
+        if not self.is_podman:
+            return set()
+        from .podman.records import records_of
+
+        records = records_of(self, {summary["Id"] for summary in self.summaries()}).values()
+        return {record["name"] for record in records if container_id in (record.get("Dependencies") or [])}
+
+    def cdi_devices(self, container_id: str) -> list[str]:
+        """Return the CDI devices of a container that its inspect reply does not show."""
+        if self.is_podman:
+            from .podman.records import record_of
+
+            # Whatever needs the record more reports its faults.
+            with suppress(Failure):
+                return list(record_of(self, container_id).get("cdiDevices") or [])
+        return []
 
     def volume_options(self, name: str) -> dict[str, str]:
         with translated(f"inspect volume {name}"):

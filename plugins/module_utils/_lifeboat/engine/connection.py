@@ -14,8 +14,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ..core import private_packages
-from ..core.concealed import quoted
 from ..core.errors import Code, Failure
+from ..core.known_secrets import quoted
 from . import replies
 
 try:
@@ -59,12 +59,26 @@ def _context_endpoint() -> str | None:
     return None
 
 
+NAME_IN_USE, NAME_TOO_LONG, INVALID_ENTRY = "name-in-use", "file-name-too-long", "invalid-entry-name"
+NO_SUCH_FILE, NOT_A_DIRECTORY = "no-such-file", "not-a-directory"
+# The engine has no error codes, so its wording is matched here and nowhere else.
+_REASONS = {
+    "already in use": NAME_IN_USE,
+    "file name too long": NAME_TOO_LONG,
+    "invalid entry name": INVALID_ENTRY,
+    "not a directory": NOT_A_DIRECTORY,
+    "no such file or directory": NO_SUCH_FILE,
+}
+
+
 @contextmanager
 def translated(doing: str) -> Iterator[None]:
     try:
         yield
     except docker.errors.APIError as error:
-        raise Failure(_code_of_reply(error), f"cannot {doing}: {quoted(str(error.explanation or error))}") from error
+        explanation = str(error.explanation or error)
+        reason = next((reason for words, reason in _REASONS.items() if words in explanation), "")
+        raise Failure(_code_of_reply(error), f"cannot {doing}: {quoted(explanation)}", reason=reason) from error
     except (json.JSONDecodeError, RecursionError) as error:
         raise Failure(Code.ENGINE_UNREACHABLE, f"cannot {doing}: the reply is not JSON") from error
     except (docker.errors.DockerException, urllib3.exceptions.HTTPError, http.client.HTTPException, OSError) as error:

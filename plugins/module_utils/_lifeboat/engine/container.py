@@ -81,7 +81,7 @@ class Container:
         return next(by_id, None)
 
     @property
-    def makeup(self) -> list[Any]:
+    def config_fingerprint(self) -> list[Any]:
         """What it runs, and with what. A clone has the same."""
         config, host = self.raw.get("Config") or {}, self.raw.get("HostConfig") or {}
         command = [config.get(key) or None for key in ("Cmd", "Entrypoint", "User", "WorkingDir")]

@@ -7,8 +7,8 @@ import struct
 import time
 from typing import Any
 
-from ..core import bounded
 from ..core.errors import Code, Failure
+from ..core.io import bounded
 
 _HEADER = struct.Struct(">BxxxL")
 # Nothing in a sandbox's environment may load code into what we run there as root.

@@ -6,15 +6,15 @@ from dataclasses import replace
 
 from ..core.errors import Code, Failure
 from ..core.text import some_of
-from . import podman_clone
 from .client import PER_NETWORK_SETTINGS, Engine
 from .clone import Clone, Edits
 from .container import Container
-from .podman_records import record_of
+from .podman import clone
+from .podman.records import record_of
 
 
 def check_can_carry(engine: Engine, old: Container) -> None:
-    if engine.is_podman and (names := podman_clone.uncarried(record_of(engine, old.id))):
+    if engine.is_podman and (names := clone.uncarried(record_of(engine, old.id))):
         message = f"{old.name} has settings that a replacement cannot be given on Podman: {some_of(names, 12)}"
         raise Failure(Code.SETTINGS_DIFFER, message, hint="Back it up, create it again yourself, and restore it.")
 
@@ -42,7 +42,7 @@ class Replacement:
             edits = replace(edits, image_name=edits.image_id)
         images = old_image.get("Config") or {}, new_image.get("Config") or {}
         self._clone = (
-            podman_clone.PodmanClone(old, record_of(engine, old.id), edits, *images)
+            clone.PodmanClone(old, record_of(engine, old.id), edits, *images)
             if engine.is_podman
             else Clone(old, edits, *images)
         )
@@ -71,3 +71,8 @@ class Replacement:
             self._engine.disconnect(new_id, network)
         for network in sorted(clone.endpoints.keys() - attached.keys()):
             self._engine.connect(new_id, network, clone.endpoints[network])
+
+
+def plan_replacement(engine: Engine, old: Container, edits: Edits) -> Replacement:
+    """Work out the settings of a container that replaces `old`."""
+    return Replacement(engine, old, edits)

@@ -7,8 +7,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from ..core import bounded, typed
-from ..core.concealed import conceal
+from ..core.io import bounded
+from ..core.known_secrets import conceal
+from ..core.parsing import typed
 
 # They say where things are, and an error without them would name nothing.
 _PUBLIC_VARIABLES = ("PATH", "HOME", "TERM", "LANG")

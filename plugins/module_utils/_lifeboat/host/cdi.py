@@ -10,8 +10,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..core import bounded, typed, yaml_text
 from ..core.errors import Failure
+from ..core.io import bounded
+from ..core.parsing import typed, yaml_text
 from ..core.text import some_of
 from .gpu import Gpus
 

@@ -9,7 +9,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from ..core import bounded
+from ..core.io import bounded
 
 _SECONDS_TO_DIE = 2.0
 

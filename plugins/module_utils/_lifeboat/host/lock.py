@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from ..core.durable import make_private_folder, private_opener
 from ..core.errors import Code, Failure, host_io
+from ..core.io.durable import make_private_folder, private_opener
 from ..core.retry import wait_until
 from . import processes
 

@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ..core import typed
 from ..core.errors import host_io
+from ..core.parsing import typed
 from ..core.retry import wait_until
 
 _GRACE_SECONDS = 2.0

@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from ..core import bounded
+from ..core.io import bounded
 from . import processes
 
 _LISTEN = "0A"

@@ -9,8 +9,8 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-from ..core.concealed import quoted
 from ..core.errors import Code, Failure
+from ..core.known_secrets import quoted
 from . import account, commands, processes
 
 _CALL_SECONDS = 15.0

@@ -7,13 +7,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from .registry import Row
+from .registry import RegistryEntry
 
 HOME = "/sandbox"
 
 
 @dataclass(frozen=True)
-class Manifest:
+class AgentManifest:
     """What the installed NemoClaw's manifest, and then the user's own profile, can overrule."""
 
     source: str = "built in"
@@ -48,9 +48,9 @@ class Startup:
 
 @dataclass(frozen=True)
 class Agent:
-    manifest: Manifest | None = None
+    manifest: AgentManifest | None = None
     # Only for one that NemoClaw's own start script supervises, and whose control helper may therefore be there.
-    startup: Callable[[Row], Startup] | None = None
+    startup: Callable[[RegistryEntry], Startup] | None = None
     # For a port of the manifest's other than the primary one, the registry's key for the one allotted in its place.
     port_keys: Mapping[int, str] = field(default_factory=dict)
     # Where NemoClaw itself asks, if the manifest's probe names only the page of the UI.
@@ -60,7 +60,7 @@ class Agent:
     # Whether its built-in restart is known to end the sandbox's main process on some images.
     restart_is_risky: bool = False
     # Folders below config.dir that come with the image, though the manifest does not say so.
-    image_folders: Callable[[Row | None], list[str]] | None = None
+    image_folders: Callable[[RegistryEntry | None], list[str]] | None = None
     # What a command needs before it to reach the inference route.
     launcher: tuple[str, ...] = ()
     has_mcp_inspector: bool = False
@@ -76,7 +76,7 @@ def _keys(kind: str, names: str, **bounds: Any) -> list[dict[str, Any]]:
     return [{"key": name, "type": kind, **bounds} for name in names.split()]
 
 
-def _openclaw_startup(_row: Row) -> Startup:
+def _openclaw_startup(_row: RegistryEntry) -> Startup:
     pairing = "DEADLINE_SECS FAST_DEADLINE_SECS FAST_REENTRY_INTERVAL_SECS FAST_REENTRY_POLLS RUN_TIMEOUT_SECS"
     return Startup(
         variables={
@@ -92,7 +92,7 @@ def _openclaw_startup(_row: Row) -> Startup:
     )
 
 
-def _openclaw_extensions(row: Row | None) -> list[str]:
+def _openclaw_extensions(row: RegistryEntry | None) -> list[str]:
     shipped = "nemoclaw diagnostics-otel brave discord googlechat slack msteams openclaw-weixin whatsapp"
     installs = row.fields.get("openclawImagePluginInstalls") if row else None
     listed = installs if isinstance(installs, list) else ()
@@ -106,7 +106,7 @@ _OPENCLAW_RESTART = (
     "openclaw gateway restart --safe --skip-deferral --json"
 )
 _OPENCLAW = Agent(
-    Manifest(
+    AgentManifest(
         state_dirs=(
             *_folders(
                 "agents extensions workspace skills hooks canvas cron memory telegram wechat whatsapp credentials",
@@ -128,7 +128,7 @@ _HERMES_API_PORT, _HERMES_API_KEY = 8642, "hermesApiPort"
 _HERMES_DATABASES = "runtime/state.db runtime/cron-executions.db gateway/discord_message_recovery.db kanban.db"
 
 
-def _hermes_startup(row: Row) -> Startup:
+def _hermes_startup(row: RegistryEntry) -> Startup:
     variables, forwards = {}, {}
     if row.flag("hermesDashboardEnabled"):
         forwards[row.port("hermesDashboardPort")] = "dashboard"
@@ -142,7 +142,7 @@ def _hermes_startup(row: Row) -> Startup:
 
 
 _HERMES = Agent(
-    Manifest(
+    AgentManifest(
         forward_ports=(18789, _HERMES_API_PORT),
         health_port=_HERMES_API_PORT,
         config_dir="/sandbox/.hermes",
@@ -178,7 +178,7 @@ _DEEP_AGENTS_CONFIG = {
     ],
 }
 _DEEP_AGENTS = Agent(
-    Manifest(
+    AgentManifest(
         is_terminal=True,
         forward_ports=(),
         config_dir="/sandbox/.deepagents",
@@ -195,7 +195,7 @@ _PI_KEYS = [
     *_keys("enum", "defaultThinkingLevel", values=["off", "minimal", "low", "medium", "high", "xhigh"]),
 ]
 _PI = Agent(
-    Manifest(
+    AgentManifest(
         is_terminal=True,
         forward_ports=(),
         config_dir="/sandbox/.pi/agent",
@@ -207,6 +207,6 @@ _PI = Agent(
 BUILT_IN = {"openclaw": _OPENCLAW, "hermes": _HERMES, "langchain-deepagents-code": _DEEP_AGENTS, "pi": _PI}
 
 
-def called(name: str) -> Agent:
+def get_agent(name: str) -> Agent:
     """Of an unknown one, only its manifest can say anything."""
     return BUILT_IN.get(name, Agent())

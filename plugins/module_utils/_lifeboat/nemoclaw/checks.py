@@ -8,14 +8,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from ..core import typed
 from ..core.errors import Code, Failure, Transient
+from ..core.parsing import typed
 from ..core.retry import Policy, retry
 from ..core.text import may_hold_credential
 from ..engine.client import Output
 from . import agents
 from .control import MCP_REFUSAL
-from .registry import Row
+from .registry import RegistryEntry
 
 Run = Callable[[list[str], float], Output]
 
@@ -29,7 +29,7 @@ curl -q -s -o /dev/null -m 8 ${bundle:+--cacert "$bundle"} -w 'status=%{http_cod
 """
 
 
-def _mcp_intent(row: Row) -> dict[str, Any]:
+def _mcp_intent(row: RegistryEntry) -> dict[str, Any]:
     try:
         mcp, present = row.fields["mcp"], {}
         for bridge in (mcp.get("bridges") or {}).values():
@@ -48,9 +48,9 @@ def _mcp_intent(row: Row) -> dict[str, Any]:
         raise row.invalid("mcp", "a set of MCP servers") from None
 
 
-def check_mcp(row: Row, run: Run) -> str | None:
+def check_mcp(row: RegistryEntry, run: Run) -> str | None:
     """Hermes must hold the servers that the registry lists. Returns why that could not be checked, if so."""
-    if not agents.called(row.agent).has_mcp_inspector or row.fields.get("mcp") is None:
+    if not agents.get_agent(row.agent).has_mcp_inspector or row.fields.get("mcp") is None:
         return None
     intent = _mcp_intent(row)
     if any(may_hold_credential(server["url"]) for server in intent["present"].values()):
@@ -77,15 +77,15 @@ def check_mcp(row: Row, run: Run) -> str | None:
     return None
 
 
-def has_inference_route(row: Row) -> bool:
+def has_inference_route(row: RegistryEntry) -> bool:
     """A provider that is attached natively is reached without the route."""
     is_native = any(value and re.fullmatch("native.*ProviderAttachment", key) for key, value in row.fields.items())
     return bool(row.fields.get("provider") and row.fields.get("model")) and not is_native
 
 
-def check_inference(row: Row, run: Run) -> int | None:
+def check_inference(row: RegistryEntry, run: Run) -> int | None:
     """The route's HTTP status, or None if the image has nothing to ask with. No tokens are spent."""
-    output = run([*agents.called(row.agent).launcher, "/bin/sh", "-c", _ASK_ROUTE], 15)
+    output = run([*agents.get_agent(row.agent).launcher, "/bin/sh", "-c", _ASK_ROUTE], 15)
     if output.status == 127:
         return None
     status = int(found[1]) if (found := re.search(r"status=([0-9]{3})(?![0-9])", output.stdout)) else 0

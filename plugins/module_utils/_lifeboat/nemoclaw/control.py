@@ -7,8 +7,9 @@ import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from ..core.clock import CLOCK, Clock
 from ..core.errors import Code, Failure, Transient
-from ..core.retry import CLOCK, Clock, Policy, retry
+from ..core.retry import Policy, retry
 from ..engine.client import Engine, Output
 from ..engine.container import full_id
 from ..engine.exec_stream import ROOT_ENV

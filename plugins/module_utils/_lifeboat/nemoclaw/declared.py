@@ -8,12 +8,12 @@ from typing import Any
 
 from ..core import paths
 from ..core.errors import Code, Failure
-from ..state.databases import with_side_files
-from ..state.scope import Scope
+from ..state.format.scope import Scope
+from ..state.sqlite.databases import with_side_files
 from . import agents
 from .agents import HOME
 from .profiles import Profile
-from .registry import Row
+from .registry import RegistryEntry
 
 OPENCLAW_CONFIG, KEY_ALLOWLIST = "openclaw-config", "key-allowlist"
 # What NemoClaw leaves out of a whole home: the image makes it anew, or it names a process of one container.
@@ -56,18 +56,18 @@ class Declared:
         return replace(whole, spared=tuple(self.image_owned), **narrowed)  # type: ignore[arg-type]
 
 
-def declared_by(profile: Profile, row: Row | None, saved: Scope | None = None) -> Declared | None:
+def declared_by(profile: Profile, row: RegistryEntry | None, saved: Scope | None = None) -> Declared | None:
     """Work out the agent's state. A backup that was `saved` by the rules of another release is read by those."""
-    listed, is_whole = _listed(profile, row), profile.manifest.keeps_whole_home
+    listed, is_intact = _listed(profile, row), profile.manifest.keeps_whole_home
     if saved and saved.is_narrowed:
-        is_whole = HOME in saved.only or (is_whole and listed is None)
-    if not is_whole:
+        is_intact = HOME in saved.only or (is_intact and listed is None)
+    if not is_intact:
         return listed
     folders, configs = [HOME, *profile.manifest.extra_paths], listed.configs if listed else []
     return Declared(profile.manifest.config_dir, folders, image_owned=list(NEMOCLAWS_OWN), configs=configs)
 
 
-def _listed(profile: Profile, row: Row | None) -> Declared | None:
+def _listed(profile: Profile, row: RegistryEntry | None) -> Declared | None:
     manifest = profile.manifest
     found = Declared(manifest.config_dir)
     try:
@@ -85,7 +85,7 @@ def _listed(profile: Profile, row: Row | None) -> Declared | None:
         message = f"{manifest.source}: each of state_dirs and state_files must be, or have, a path below config.dir"
         raise Failure(Code.INVALID_INPUT, message) from error
     found.configs = [file.path for file in found.files if file.rules.get("merge") == OPENCLAW_CONFIG]
-    if image_folders := agents.called(profile.agent).image_folders:
+    if image_folders := agents.get_agent(profile.agent).image_folders:
         found.image_owned += [f"{found.config_dir}/{folder}" for folder in image_folders(row)]
     return found if found.folders or found.prefixes or found.files else None
 

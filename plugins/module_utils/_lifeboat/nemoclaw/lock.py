@@ -15,11 +15,11 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from ..core.durable import synced_file
 from ..core.errors import Code, Failure, host_io
+from ..core.io.durable import synced_file
 from ..core.retry import Policy, retry
 from ..host import processes
-from .registry import Row
+from .registry import RegistryEntry
 from .shields import Shields, read_record
 
 _WHILE_BUSY = Policy(0.1, 0.1, codes=frozenset({Code.SANDBOX_BUSY}))
@@ -62,7 +62,7 @@ def _is_left_by_us(owner: dict[str, Any]) -> bool:
 
 
 class MutationLock:
-    def __init__(self, row: Row) -> None:
+    def __init__(self, row: RegistryEntry) -> None:
         self._row, self._shields = row, Shields(row)
         self._path = row.state_folder / "mcp-lifecycle-locks" / f"{hashlib.sha256(row.name.encode()).hexdigest()}.lock"
         self._token = _OUR_MARK + str(uuid.uuid4())[len(_OUR_MARK) :]
@@ -131,7 +131,7 @@ class MutationLock:
             with suppress(OSError, Failure):
                 self._remove(self._path, self._token)
 
-    def clear_our_remains(self) -> None:
+    def remove_own_leftovers(self) -> None:
         """Remove what a killed run of ours left, and a lock of an earlier boot, which can block NemoClaw for good.
 
         The caller holds the sandbox's own lock, so no other run of ours is at work on these files.
@@ -149,7 +149,7 @@ class MutationLock:
 
     def _take(self) -> None:
         self.check_gates()
-        self.clear_our_remains()
+        self.remove_own_leftovers()
         if os.path.lexists(self._path):
             self._reap()
         timer = self._shields.timer

@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from ..core import bounded, paths, typed, yaml_text
+from ..core import paths
 from ..core.errors import Code, Failure, host_io
-from .agents import Manifest
+from ..core.io import bounded
+from ..core.parsing import typed, yaml_text
+from .agents import AgentManifest
 from .registry import as_port
 
 
@@ -30,7 +32,7 @@ def read(file: Path) -> Any:
         raise Failure(Code.INVALID_INPUT, str(error)) from error
 
 
-def overlaid(base: Manifest, data: Any, source: str) -> Manifest:
+def overlaid(base: AgentManifest, data: Any, source: str) -> AgentManifest:
     """What `data` leaves out stays as in `base`. Keys that mean nothing here are passed over."""
     if not isinstance(data, Mapping):
         raise Failure(Code.INVALID_INPUT, f"{source} must be a dictionary of an agent's settings")

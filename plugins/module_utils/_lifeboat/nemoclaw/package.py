@@ -9,11 +9,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..core import bounded, typed
 from ..core.errors import Failure
+from ..core.io import bounded
 from ..core.memo import cached_property
+from ..core.parsing import typed
 from ..host import account
-from ..openshell.forwards import SERVICE, SERVICE_WITH_ENDPOINT, SSH
+from ..openshell.forwards.forwarder import SERVICE, SERVICE_WITH_ENDPOINT, SSH
 
 _FORWARD_SOURCES = ("forward-service", "forward-cli", "forward-cli-args")
 _LONGEST_SHIM = 1 << 14

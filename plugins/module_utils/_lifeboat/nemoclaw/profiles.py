@@ -9,9 +9,9 @@ from typing import Any
 
 from ..core.errors import Code, Failure
 from . import agents, manifests
-from .agents import Manifest, Startup
+from .agents import AgentManifest, Startup
 from .package import Package
-from .registry import Row, as_port
+from .registry import RegistryEntry, as_port
 
 # A fresh agent can serve for about 20 s and then lose its listener.
 SETTLE_SECONDS = 25.0
@@ -22,7 +22,7 @@ _WHOLE_HOME_SINCE = (0, 0, 131)
 @dataclass
 class Profile:
     agent: str
-    manifest: Manifest
+    manifest: AgentManifest
     # What each port is for. The primary one comes first.
     forwards: dict[int, str] = field(default_factory=dict)
     health_port: int | None = None
@@ -48,21 +48,21 @@ class Profile:
 
 
 def profile_of(
-    row: Row | None, package: Package | None = None, own: Mapping[str, Any] | Path | None = None
+    row: RegistryEntry | None, package: Package | None = None, own: Mapping[str, Any] | Path | None = None
 ) -> Profile | None:
     """None for a sandbox whose agent nobody describes."""
     agent = row.agent if row else "custom"
-    manifest, unread = agents.called(agent).manifest, None
+    manifest, unread = agents.get_agent(agent).manifest, None
     if row and package and (file := package.manifest(agent)):
         try:
-            manifest = manifests.overlaid(manifest or Manifest(), manifests.read(file), str(file))
+            manifest = manifests.overlaid(manifest or AgentManifest(), manifests.read(file), str(file))
         except Failure as failure:
             unread = failure.message
     if row and manifest and row.is_run_by(_WHOLE_HOME_SINCE):
         manifest = replace(manifest, keeps_whole_home=True)
     if own is not None:
         data, source = (manifests.read(own), str(own)) if isinstance(own, Path) else (own, "the option `profile`")
-        manifest = manifests.overlaid(manifest or Manifest(forward_ports=()), data, source)
+        manifest = manifests.overlaid(manifest or AgentManifest(forward_ports=()), data, source)
         if any(data.get(key) is not None for key in ("state_dirs", "state_files")):
             manifest = replace(manifest, keeps_whole_home=False)
     if manifest is None:
@@ -75,23 +75,23 @@ def profile_of(
     return profile
 
 
-def _place_ports(profile: Profile, row: Row | None) -> None:
+def _place_ports(profile: Profile, row: RegistryEntry | None) -> None:
     """A manifest gives the default ports, and the registry those that this sandbox was allotted."""
     declared = profile.manifest.forward_ports
     allotted: dict[int | None, int] = {}
     if row and declared:
         allotted[declared[0]] = row.port("dashboardPort", declared[0])
     if row:
-        allotted.update({port: row.port(key, port) for port, key in agents.called(profile.agent).port_keys.items()})
+        allotted.update({port: row.port(key, port) for port, key in agents.get_agent(profile.agent).port_keys.items()})
     for number, port in enumerate(declared):
         profile.forwards.setdefault(allotted.get(port, port), "api" if number else "primary")
     health_port = profile.manifest.health_port or next(iter(declared), None)
     profile.health_port = allotted.get(health_port, health_port)
 
 
-def _adapt(profile: Profile, row: Row) -> None:
+def _adapt(profile: Profile, row: RegistryEntry) -> None:
     """To what is known of its agent beyond any manifest."""
-    agent = agents.called(profile.agent)
+    agent = agents.get_agent(profile.agent)
     if profile.health_path == "/":
         profile.health_path = agent.health_path_for_ui
     if profile.health_path == agent.health_path_for_ui:
@@ -106,7 +106,7 @@ def _adapt(profile: Profile, row: Row) -> None:
         profile.forwards.setdefault(webhook, "webhook")
 
 
-def _webhook_port(row: Row) -> int | None:
+def _webhook_port(row: RegistryEntry) -> int | None:
     """Of all channels, only Teams is called from outside. The registry holds the inputs that its port comes from."""
     try:
         plan = (row.fields.get("messaging") or {}).get("plan") or {}

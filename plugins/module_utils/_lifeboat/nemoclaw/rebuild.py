@@ -8,11 +8,11 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
-from ..core.durable import private_opener
 from ..core.errors import Code, Failure, host_io
+from ..core.io.durable import private_opener
 from ..host import account
 from .package import Package
-from .registry import Row
+from .registry import RegistryEntry
 
 # Before this release, and for other agents, its backup needs a sandbox in which commands run.
 _FIRST_RELEASE = (0, 0, 130)
@@ -23,11 +23,11 @@ _SECONDS = 3000
 _NOT_CARRIED = re.compile(r"^/sandbox/\.openclaw/(identity|devices)/|(-wal|-shm|-journal|\.lock|\.pid|\.tmp)$")
 
 
-def is_tied_to(row: Row, sandbox_id: str) -> bool:
+def is_tied_to(row: RegistryEntry, sandbox_id: str) -> bool:
     return row.fingerprint == hashlib.sha256(sandbox_id.encode()).hexdigest()
 
 
-def objection(row: Row, package: Package | None, sandbox_id: str) -> str | None:
+def objection(row: RegistryEntry, package: Package | None, sandbox_id: str) -> str | None:
     """Return why NemoClaw could not rebuild this sandbox from Error with its state."""
     if not is_tied_to(row, sandbox_id):
         return "its registry has the fingerprint of another sandbox"
@@ -44,12 +44,12 @@ def should_carry(path: str) -> bool:
     return not _NOT_CARRIED.search(path)
 
 
-def command(row: Row) -> list[str]:
+def command(row: RegistryEntry) -> list[str]:
     """Return the command. It never has `--force`, with which NemoClaw would go on without the state."""
     return row.command("rebuild", "--yes")
 
 
-def run(row: Row, variables: Mapping[str, str], log: Path) -> int:
+def run(row: RegistryEntry, variables: Mapping[str, str], log: Path) -> int:
     """Return its exit status. It is never killed, and outlives us, since it deletes the sandbox on its way."""
     environment = {**account.environment(), **variables, "NEMOCLAW_NON_INTERACTIVE": "1"}
     with host_io("run nemoclaw"), open(log, "wb", opener=private_opener) as output:

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..core import bounded, typed
 from ..core.errors import Code, Failure, host_io
+from ..core.io import bounded
+from ..core.parsing import typed
 from ..host import account
 from .package import Package, find_package, release_in
 
@@ -23,7 +24,7 @@ def is_nemoclaw_gateway(name: str | None) -> bool:
 
 
 @dataclass(frozen=True)
-class Row:
+class RegistryEntry:
     name: str
     fields: dict[str, Any]
     file: Path
@@ -129,7 +130,7 @@ def as_port(value: Any) -> int | None:
 class Registry:
     """A damaged file or row hides only itself."""
 
-    rows: list[Row] = field(default_factory=list)
+    rows: list[RegistryEntry] = field(default_factory=list)
     # Each fault, with the name of the sandbox that it hides, or None if it may hide any.
     faults: list[tuple[str | None, Failure]] = field(default_factory=list)
 
@@ -138,7 +139,7 @@ class Registry:
         registry = cls()
         with host_io(f"read NemoClaw's registry in {root}"):
             files = [root / "sandboxes.json", *sorted(root.glob("gateways/[0-9]*/sandboxes.json"))]
-        found: dict[tuple[str, str], Row] = {}
+        found: dict[tuple[str, str], RegistryEntry] = {}
         package = find_package(root)
         for file in files:
             try:
@@ -149,17 +150,17 @@ class Registry:
         registry.rows = list(found.values())
         return registry
 
-    def _sound_rows(self, file: Path, package: Package | None) -> Iterator[tuple[tuple[str, str], Row]]:
+    def _sound_rows(self, file: Path, package: Package | None) -> Iterator[tuple[tuple[str, str], RegistryEntry]]:
         for name, fields in _entries_of(file).items():
             try:
                 if not isinstance(fields, dict) or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,199}", name):
                     raise Failure(Code.REGISTRY_INVALID, f"{file}: the entry {name!r} is not a sandbox's")
-                row = Row(name, fields, file, package)
+                row = RegistryEntry(name, fields, file, package)
                 yield (name, row.gateway), row
             except Failure as failure:
                 self.faults.append((name, failure))
 
-    def find(self, name: str, gateway: str | None) -> Row | None:
+    def find(self, name: str, gateway: str | None) -> RegistryEntry | None:
         rows = [row for row in self.rows if row.name == name and gateway in (None, row.gateway)]
         if len(rows) > 1:
             listed = ", ".join(sorted(row.gateway for row in rows))

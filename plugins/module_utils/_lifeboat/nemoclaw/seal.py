@@ -9,8 +9,8 @@ import tarfile
 
 from ..core import paths
 from ..core.errors import Code, Failure
-from ..engine.filesystem import Filesystem
-from ..state.reading import read
+from ..engine.files.filesystem import Filesystem
+from ..state.files.reading import read
 
 _SEALED_HOME, _PASSABLE, _ROOT_ONLY = 0o1775, 0o710, 0o700
 

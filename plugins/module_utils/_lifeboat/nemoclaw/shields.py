@@ -11,10 +11,11 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from ..core import bounded, typed
 from ..core.errors import Code, Failure, host_io
+from ..core.io import bounded
+from ..core.parsing import typed
 from ..host import processes
-from .registry import Row
+from .registry import RegistryEntry
 
 _RETIRED_IN = (0, 0, 120)
 _CENTURY = 100 * 365 * 86400
@@ -59,7 +60,7 @@ class Timer:
 
 @dataclass(frozen=True)
 class Shields:
-    row: Row
+    row: RegistryEntry
 
     @property
     def are_retired(self) -> bool:

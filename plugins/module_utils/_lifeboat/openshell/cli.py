@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, Any
 
-from ..core import typed
 from ..core.errors import Code, Failure, Transient, host_io
+from ..core.parsing import typed
 from ..core.text import without_colour
 from ..engine.client import Output
 from ..host import account, commands

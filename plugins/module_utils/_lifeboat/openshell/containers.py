@@ -10,8 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from ..core import bounded, typed
 from ..core.errors import Code, Failure
+from ..core.io import bounded
+from ..core.parsing import typed
 from ..engine.container import Container
 
 ID_LABEL, NAME_LABEL, WORKSPACE_LABEL = (f"openshell.ai/sandbox-{key}" for key in ("id", "name", "workspace"))

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from ..core.concealed import quoted
 from ..core.errors import Code, Failure
+from ..core.known_secrets import quoted
 from ..core.text import head, without_colour
 from ..engine.client import Output
 
@@ -44,7 +44,7 @@ def _squashed(text: str) -> str:
     return "".join(text.replace("\\", "").split())
 
 
-class Complaint:
+class CliError:
     """One error, in a form that phrases can be looked for in. Statuses read `status: NAME` in either envelope."""
 
     def __init__(self, stderr: str) -> None:
@@ -71,7 +71,7 @@ def is_clis_own(output: Output) -> bool:
 
 
 def error_of(output: Output, doing: str) -> Failure:
-    complaint, code = Complaint(output.stderr), Code.OPENSHELL_FAILED
+    complaint, code = CliError(output.stderr), Code.OPENSHELL_FAILED
     if complaint.has(*_GATEWAY_DOWN):
         code = Code.GATEWAY_UNREACHABLE
     elif complaint.has(*_NOT_READY):

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-from ..core import bounded, typed
-from ..core.concealed import quoted
 from ..core.errors import Code, Failure
+from ..core.io import bounded
+from ..core.known_secrets import quoted
 from ..core.memo import Recent, cached_property
+from ..core.parsing import typed
 from .cli import Cli, find_executable
 from .containers import port_of
-from .versions import Regime, Version
+from .versions import Generation, Version
 
 T = TypeVar("T")
 
@@ -100,7 +101,7 @@ class Gateway:
     def version(self) -> Version:
         version, own = self.shared("version", self._ask_version), self.installation.version
         # An old CLI cannot stop a sandbox, and a stop by the engine can be the end of one on a newer gateway.
-        if own.regime is Regime.ENGINE_DRIVEN and version.regime is not Regime.ENGINE_DRIVEN:
+        if own.generation is Generation.ENGINE_DRIVEN and version.generation is not Generation.ENGINE_DRIVEN:
             message = f"the OpenShell CLI is {own.text}, which cannot drive gateway {self.name} at {version.text}"
             raise Failure(Code.OPENSHELL_VERSION_UNSUPPORTED, message, hint="Install the CLI of the gateway's release.")
         return version

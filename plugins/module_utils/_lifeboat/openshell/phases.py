@@ -10,13 +10,14 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from ..core.clock import CLOCK
 from ..core.errors import Code, Failure
 from ..core.retry import Policy, attempts, retry
 from ..engine.client import Engine
 from ..engine.container import RUNNING, STOPPED, Container
 from .errors import error_of
 from .gateway import Gateway
-from .versions import Regime
+from .versions import Generation
 
 ONE_POLL_SECONDS = 2.5
 _UNTIL_REACHABLE = Policy(0.5, 2.0, codes=frozenset({Code.GATEWAY_UNREACHABLE}))
@@ -128,7 +129,7 @@ class Phases:
                 # container corrects that. But Provisioning may also be a slow start, which must be let finish.
                 misled.discard("Provisioning")
                 self._engine.stop(container_id)
-                time.sleep(ONE_POLL_SECONDS)
+                CLOCK.sleep(ONE_POLL_SECONDS)
                 self._engine.start(container_id)
                 nudge_at = time.monotonic() + 3 * ONE_POLL_SECONDS
         message = f"sandbox {self._name} is still in phase {phase} after {self._timeout:g} s"
@@ -198,9 +199,9 @@ class _Later(Phases):
                 raise Failure(Code.REBUILD_REQUIRED, message, hint=hint)
 
 
-PHASES_BY_REGIME: dict[Regime, type[Phases]] = {
-    Regime.ENGINE_DRIVEN: _EngineDriven,
-    Regime.HEALING: Phases,
-    Regime.ERROR_IS_FINAL: _ErrorIsFinal,
-    Regime.LATER: _Later,
+PHASES_BY_GENERATION: dict[Generation, type[Phases]] = {
+    Generation.ENGINE_DRIVEN: _EngineDriven,
+    Generation.ERROR_RECOVERS: Phases,
+    Generation.ERROR_IS_FINAL: _ErrorIsFinal,
+    Generation.LATER: _Later,
 }

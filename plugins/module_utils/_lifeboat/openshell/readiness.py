@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from ..core.clock import CLOCK, Clock
 from ..core.errors import Code, Failure, Transient
-from ..core.retry import CLOCK, Clock, Policy, retry
+from ..core.retry import Policy, retry
 from ..engine.client import Output
-from .errors import Complaint, error_of, unwrapped
+from .errors import CliError, error_of, unwrapped
 
 _WHILE_TRANSIENT = Policy(0.1, 3.0, kinds=frozenset({Transient.RELAY, Transient.NO_ANSWER, Transient.BUSY}))
 _UNAVAILABLE = "status: Unavailable"
@@ -24,7 +25,7 @@ _TRANSIENT = (
 
 
 def is_transient(output: Output, name: str) -> bool:
-    complaint = Complaint(output.stderr)
+    complaint = CliError(output.stderr)
     if output.status != 1:
         return False
     if complaint.is_exactly(f"sandbox '{name}' is not ready (phase: Error); wait for it to reach Ready state"):

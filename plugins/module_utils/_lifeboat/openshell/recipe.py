@@ -8,9 +8,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from ..core import typed
-from ..core.durable import replace_file
 from ..core.errors import Code, Failure, host_io
+from ..core.io.durable import replace_file
+from ..core.parsing import typed
 from ..core.paths import is_within
 from ..core.retry import wait_until
 from ..core.text import redact

@@ -9,8 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..core import bounded
 from ..core.errors import Failure
+from ..core.io import bounded
 from ..host import account, systemd
 
 # NemoClaw uses the packaged one where both exist.

@@ -9,11 +9,11 @@ from enum import Enum
 _UNKNOWN = (1 << 31, 0, 0)
 
 
-class Regime(Enum):
+class Generation(Enum):
     # There is no `sandbox stop`, so the engine stops and starts the container.
     ENGINE_DRIVEN = (0, 0, 0)
     # The phase Error lasts only as long as its cause.
-    HEALING = (0, 0, 105)
+    ERROR_RECOVERS = (0, 0, 105)
     # Nothing leaves the phase Error.
     ERROR_IS_FINAL = (0, 0, 111)
     # Two containers from 0.1.0 on. Some releases leave Error by a stop and a start, so that is tried.
@@ -33,8 +33,8 @@ class Version:
         return cls(found[0] if found else "of an unknown version", numbers if any(numbers) else _UNKNOWN)
 
     @property
-    def regime(self) -> Regime:
-        return next(regime for regime in reversed(Regime) if self.numbers >= regime.value)
+    def generation(self) -> Generation:
+        return next(generation for generation in reversed(Generation) if self.numbers >= generation.value)
 
     @property
     def has_workspaces(self) -> bool:

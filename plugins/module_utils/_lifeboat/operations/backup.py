@@ -6,40 +6,31 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from ..backups import failed_states, pruning, restore_hint, retention_rules, saving, space
+from ..backups.restic_upload import Sending
+from ..backups.retention_rules import EffectiveRetention, RequestedRetention
 from ..core.errors import Code, Failure
 from ..core.retry import retry
 from ..engine.container import RUNNING, STOPPED, Container
-from ..recovery import (
-    failed_states,
-    fitness,
-    health,
-    outage,
-    pruning,
-    run_state,
-    saving,
-    settling,
-    space,
-    staging,
-    standing_rules,
-    transaction,
-    way_back,
-)
-from ..recovery.discovery import Host
-from ..recovery.journal import SAVED
-from ..recovery.sandbox import Sandbox
-from ..recovery.sending import Sending
-from ..recovery.standing_rules import Given, Standing
-from ..state.backup import Backup, summary
-from ..state.capture import Capture
-from ..state.facts import Facts
-from ..state.layout import Layout
-from ..state.manifest import COLD, HEALTHY, REGULAR, TRANSACTION, UNHEALTHY, Manifest
-from ..state.store import LATEST, Occasion, check_label
-from .steps import driving, joined
+from ..health import backup_health, probes
+from ..lifecycle import in_place, run_state
+from ..recreate import transaction
+from ..repair import interrupted
+from ..restore import source_backup
+from ..sandbox.discovery import SandboxFinder
+from ..sandbox.journal import SAVED
+from ..sandbox.sandbox import Sandbox
+from ..state.capture.capture import capture_state
+from ..state.capture.plan import plan_capture
+from ..state.format.backup_summary import BackupSummary
+from ..state.format.manifest import COLD, HEALTHY, REGULAR, TRANSACTION, UNHEALTHY, Manifest
+from ..state.format.reader import Backup, summary
+from ..state.store.store import LATEST, Occasion, check_label
+from .transaction_steps import driving, joined
 
 
-def run(host: Host, params: dict[str, Any], *, discovered: bool = False) -> None:
-    given, label = Given.checked(params), params["label"]
+def run(host: SandboxFinder, params: dict[str, Any], *, discovered: bool = False) -> None:
+    given, label = RequestedRetention.checked(params), params["label"]
     if label is not None:
         check_label(label)
     if params["state"] == "present" and params["backup_id"]:
@@ -74,7 +65,7 @@ def _report_diff(sandbox: Sandbox, before: list[str]) -> None:
 class _Saving:
     def __init__(self, sandbox: Sandbox, params: dict[str, Any]) -> None:
         self._sandbox, self._store, self._label = sandbox, sandbox.store(), params["label"]
-        self._wants_cold, self._is_declared = params["consistency"] == COLD, params["scope"] == staging.DECLARED
+        self._wants_cold, self._is_declared = params["consistency"] == COLD, params["scope"] == source_backup.DECLARED
         # A timer of release 1.0.0 has no such option.
         self._allows_unproven = bool(params.get("allow_unproven"))
         self._rejected: Manifest | None = None
@@ -83,7 +74,7 @@ class _Saving:
                 Code.INVALID_INPUT, "`scope: declared` takes the paths from the agent's manifest; omit `paths`"
             )
 
-    def run(self, given: Given) -> None:
+    def run(self, given: RequestedRetention) -> None:
         self._save_and_send(given)
         if rejected := self._rejected:
             message = (
@@ -96,7 +87,7 @@ class _Saving:
             )
             raise Failure(Code.BACKUP_INCOMPLETE, message, hint=hint, reason="unproven")
 
-    def _save_and_send(self, given: Given) -> None:
+    def _save_and_send(self, given: RequestedRetention) -> None:
         sandbox = self._sandbox
         sending = Sending(sandbox) if sandbox.options.restic else None
         is_label_new = self._label and not self._store.find(self._label)
@@ -104,7 +95,7 @@ class _Saving:
         # A live backup changes nothing that NemoClaw guards, and must work while NemoClaw's gates are shut.
         with sandbox.locked(claim=self._wants_cold):
             container = self._settled_container()
-            rules = standing_rules.settle(sandbox, self._store, given)
+            rules = retention_rules.settle(sandbox, self._store, given)
             if labelled_there:
                 sandbox.report.results["backup"], verified = labelled_there.describe(), None
             else:
@@ -117,14 +108,14 @@ class _Saving:
     def _settled_container(self) -> Container:
         sandbox = self._sandbox
         if self._wants_cold:
-            settling.check_not_leased(sandbox)
+            interrupted.check_not_leased(sandbox)
         # A cold one finishes what a cold one that was cut off has begun. Any other work is for `recover`.
-        if not (self._wants_cold and outage.is_only_a_stop(sandbox) and settling.settle(sandbox)):
-            settling.check_settled(sandbox)
+        if not (self._wants_cold and in_place.is_only_a_stop(sandbox) and interrupted.settle(sandbox)):
+            interrupted.check_settled(sandbox)
         pinned = (container for container in sandbox.owner.containers() if container.id == sandbox.options.pin)
         return next(pinned, None) or sandbox.container(sandbox.options.pin)
 
-    def _find_or_save(self, container: Container, rules: Standing) -> Facts | None:
+    def _find_or_save(self, container: Container, rules: EffectiveRetention) -> BackupSummary | None:
         """Returns the backup if this call has verified it or, in check mode, would make it."""
         if self._label and (labelled := self._store.find(self._label)):
             self._describe(labelled)
@@ -134,11 +125,11 @@ class _Saving:
         except Failure as failure:
             if failure.code is Code.NO_SPACE:
                 # Otherwise a lower `keep` could never make room, because retention comes after the backup.
-                with self._sandbox.attempting("apply retention"):
+                with self._sandbox.warn_on_failure("apply retention"):
                     pruning.prune(self._sandbox, self._store, rules.store)
             raise
 
-    def _send(self, sending: Sending, rules: Standing, verified: Facts | None) -> None:
+    def _send(self, sending: Sending, rules: EffectiveRetention, verified: BackupSummary | None) -> None:
         sandbox, result = self._sandbox, self._sandbox.report.results["backup"]
         # Until restic has them, the store also keeps the backups that restic's rules would.
         keeping = rules.store | rules.restic
@@ -146,10 +137,10 @@ class _Saving:
             remote = sending.run(rules.restic, None if result["id"] else verified).get(result["id"])
             result["snapshot"], keeping = remote and remote.snapshots[0], rules.store
         finally:
-            with sandbox.attempting("apply retention"), sandbox.locked(claim=False):
+            with sandbox.warn_on_failure("apply retention"), sandbox.locked(claim=False):
                 pruning.prune(sandbox, self._store, keeping, verified=verified)
 
-    def _describe(self, saved: Backup | Manifest) -> Facts:
+    def _describe(self, saved: Backup | Manifest) -> BackupSummary:
         sandbox, manifest = self._sandbox, saved.manifest if isinstance(saved, Backup) else saved
         planned = {"id": None, "kind": REGULAR, "path": None, "held": None, **summary(manifest)}
         sandbox.report.results["backup"] = saved.describe() if isinstance(saved, Backup) else planned
@@ -160,14 +151,16 @@ class _Saving:
         if sandbox.report.actions and manifest.health == UNHEALTHY:
             sandbox.warn("it is not healthy, so this backup does not take the place of the last good one")
         self._rejected = None if manifest.accepted else manifest
-        return Facts.of(saved.id, manifest)
+        return BackupSummary.of(saved.id, manifest)
 
     def _save(self, container: Container) -> Backup | Manifest:
         sandbox, store = self._sandbox, self._store
-        scope = staging.require_declared(sandbox).for_backup(sandbox.scope) if self._is_declared else sandbox.scope
+        scope = (
+            source_backup.require_declared(sandbox).for_backup(sandbox.scope) if self._is_declared else sandbox.scope
+        )
         needs_stop, why = self._wants_cold and container.run_state != STOPPED, f"container {container.id}"
         store.check_writable()
-        layout = retry(lambda: Layout(sandbox.files(container.id), scope), saving.WHILE_UNREACHABLE)
+        layout = retry(lambda: plan_capture(sandbox.files(container.id), scope), saving.WHILE_UNREACHABLE)
         is_in_doubt = needs_stop or sandbox.report.check_mode or not space.surely_fits(sandbox, store, layout)
         newest = None if self._label else saving.last_asked_for(store)
         seen: list[str] = []
@@ -175,21 +168,21 @@ class _Saving:
         def health_of(copied: Container) -> str:
             # Once we have stopped it, what counts is how it was before.
             if not (seen and needs_stop):
-                seen.append(fitness.assess(sandbox, copied))
+                seen.append(backup_health.assess(sandbox, copied))
             return seen[-1]
 
         occasion = Occasion(REGULAR, self._label, health_of=health_of, needs_one_moment=not self._allows_unproven)
         if is_in_doubt:
             # A dry run, since an unchanged state needs neither room nor a stop.
-            manifest = store.describe(capture := Capture(layout), occasion)
+            manifest = store.describe(capture := capture_state(layout), occasion)
             manifest.to_json()
             if newest and saving.holds_state(newest, manifest, container, as_cold=self._wants_cold):
                 return self._acquitted(newest, manifest.health)
             space.check_backup(sandbox, store, capture)
             if sandbox.report.check_mode:
                 if needs_stop:
-                    outage.while_stopped(sandbox, container, lambda: None)
-                sandbox.act("save", why)
+                    in_place.while_stopped(sandbox, container, lambda: None)
+                sandbox.record_action("save", why)
                 return replace(manifest, consistency=COLD) if needs_stop else manifest
         made: list[Backup] = []
 
@@ -199,7 +192,7 @@ class _Saving:
                 sandbox, store, container.id, scope, occasion, unless_same_as=newest, as_cold=as_cold, fresh=unread
             )
             if backup is not newest:
-                sandbox.act("save", why)
+                sandbox.record_action("save", why)
             made.append(self._acquitted(backup, seen[-1]))
 
         self._while_stopped(container, save, made) if needs_stop else save()
@@ -214,15 +207,15 @@ class _Saving:
         sandbox = self._sandbox
         sandbox.check_owner()
         runs_again = run_state.wanted(sandbox, container) == RUNNING and not sandbox.loses_agent_at_stop(container)
-        outage.while_stopped(sandbox, container, save)
+        in_place.while_stopped(sandbox, container, save)
         if runs_again:
             try:
-                health.prove(sandbox, container.id, sandbox.health)
+                probes.prove(sandbox, container.id, sandbox.health)
             except Failure as failure:
                 if failure.code is Code.AGENT_UNHEALTHY:
                     failed_states.note(sandbox, [made[0].manifest.digest])
-                    sandbox.record()
-                raise way_back.offer(sandbox, failure.about("the backup is made, but after the start")) from failure
+                    sandbox.save_journal()
+                raise restore_hint.offer(sandbox, failure.about("the backup is made, but after the start")) from failure
 
 
 def _save_for_transaction(sandbox: Sandbox) -> None:
@@ -246,7 +239,7 @@ def _remove(sandbox: Sandbox, reference: str) -> None:
             if backup.id in sandbox.journal.backups_in_use:
                 raise Failure(Code.BACKUP_IN_USE, f"backup {backup.id} belongs to work that is not finished")
             results["backup"] = backup.describe()
-            if sandbox.act("remove-backup", backup.id):
+            if sandbox.record_action("remove-backup", backup.id):
                 store.remove(backup)
     for remote in Sending(sandbox).remove(reference) if sandbox.options.restic else ():
         results["backup"] = results["backup"] or remote.describe()

@@ -4,27 +4,27 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..backups.sources import Sources, wish_of
 from ..core.errors import Code, Failure
-from ..nemoclaw import snapshots
-from ..recovery.discovery import Host
-from ..recovery.sources import Sources, wish_of
-from ..state import catalogue, verification
-from ..state.backup import Backup
-from ..state.catalogue import Listed
-from ..state.scratch import scratch_folder
+from ..nemoclaw.migrate import snapshots
+from ..sandbox.discovery import SandboxFinder
+from ..state.format.reader import Backup
+from ..state.store import catalog, verification
+from ..state.store.catalog import CatalogEntry
+from ..state.store.tempdir import scratch_folder
 
 
-def run(host: Host, params: dict[str, Any]) -> None:
+def run(host: SandboxFinder, params: dict[str, Any]) -> None:
     sources, results = Sources(host.options, host.report, params["name"]), host.report.results
     results["nemoclaw_snapshots"] = list(snapshots.listed(host.options.nemoclaw_dir, params["name"]))
     # If restic cannot be asked, the failure still carries the store's own.
-    results["backups"] = [_listed(sources, each, verify=False) for each in catalogue.listed(sources.shelf, [])]
-    backups = catalogue.listed(sources.shelf, sources.remotes())
+    results["backups"] = [_listed(sources, each, verify=False) for each in catalog.listed(sources.shelf, [])]
+    backups = catalog.listed(sources.shelf, sources.remotes())
     if params["backup_id"]:
         sources.shelf.check_reference(params["backup_id"])
         try:
-            fitting = catalogue.candidates(backups, wish_of(params, or_other=True), None, str(sources.shelf.folder))
-            backups = [catalogue.first_accepted(fitting)[0]]
+            fitting = catalog.candidates(backups, wish_of(params, or_other=True), None, str(sources.shelf.folder))
+            backups = [catalog.first_accepted(fitting)[0]]
         except Failure as failure:
             if failure.code is not Code.BACKUP_NOT_FOUND:
                 raise
@@ -34,7 +34,7 @@ def run(host: Host, params: dict[str, Any]) -> None:
     results["backups"] = [_listed(sources, each, verify=params["verify"]) for each in backups]
 
 
-def _listed(sources: Sources, listed: Listed, *, verify: bool) -> dict[str, Any]:
+def _listed(sources: Sources, listed: CatalogEntry, *, verify: bool) -> dict[str, Any]:
     described, store = listed.describe(), sources.shelf.root
 
     def check(backup: Backup) -> None:

@@ -8,17 +8,19 @@ import time
 from contextlib import nullcontext
 from typing import Any
 
+from ..backups import space
+from ..backups.sources import Sources, wish_of
 from ..core.errors import Code, Failure
 from ..host import account, lock
 from ..openshell.containers import NAME_LABEL, is_managed
-from ..recovery import arrival, space
-from ..recovery.discovery import Host
-from ..recovery.sources import Sources, wish_of
-from ..state import drill, verification
-from ..state.scratch import scratch_folder
+from ..restore import new_container
+from ..sandbox.discovery import SandboxFinder
+from ..state.restore import drill
+from ..state.store import verification
+from ..state.store.tempdir import scratch_folder
 
 
-def run(host: Host, params: dict[str, Any]) -> None:
+def run(host: SandboxFinder, params: dict[str, Any]) -> None:
     """It does not take the sandbox's lock, so that a long drill keeps no repair waiting."""
     sources, results, began = Sources(host.options, host.report, params["name"]), host.report.results, time.monotonic()
     results.update(backup=None, drill=None)
@@ -35,7 +37,7 @@ def run(host: Host, params: dict[str, Any]) -> None:
     with nullcontext() if host.report.check_mode else one_at_a_time, scratch_folder(host.options.store) as scratch:
         backup = sources.open(chosen, scratch)
         verdicts = verification.verify(backup, host.options.store)
-        image_id = arrival.image_for(host.engine, backup, params["image"])
+        image_id = new_container.image_for(host.engine, backup, params["image"])
         labels = ((host.engine.image(image_id) or {}).get("Config") or {}).get("Labels") or {}
         if is_managed(labels) or NAME_LABEL in labels:
             message = "the image has OpenShell's labels, so a gateway would take the drill's container for a sandbox"
@@ -44,7 +46,7 @@ def run(host: Host, params: dict[str, Any]) -> None:
             )
         compared = None
         if not host.report.check_mode:
-            drill.clear_remains(host.engine, key)
+            drill.remove_leftovers(host.engine, key)
         space.check_engine(host.engine, backup)
         if not host.report.check_mode:
             compared = drill.run(host.engine, backup, image_id, key)

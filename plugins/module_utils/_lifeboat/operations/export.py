@@ -9,16 +9,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ..core.durable import sync_folder, synced_file
+from ..backups.sources import Sources, wish_of
 from ..core.errors import Code, Failure, host_io
-from ..recovery.discovery import Host
-from ..recovery.sources import Sources, wish_of
-from ..state.backup import MANIFEST_FILE
-from ..state.export import Export
-from ..state.scratch import scratch_folder
+from ..core.io.durable import sync_folder, synced_file
+from ..sandbox.discovery import SandboxFinder
+from ..state.format.reader import MANIFEST_FILE
+from ..state.store.export import Export, prepare_export
+from ..state.store.tempdir import scratch_folder
 
 
-def run(host: Host, params: dict[str, Any]) -> None:
+def run(host: SandboxFinder, params: dict[str, Any]) -> None:
     sources, results, dest = (
         Sources(host.options, host.report, params["name"]),
         host.report.results,
@@ -37,7 +37,7 @@ def run(host: Host, params: dict[str, Any]) -> None:
         return
     with scratch_folder(host.options.store) as scratch:
         (backup := sources.open(chosen, scratch)).audit()
-        export = Export(backup)
+        export = prepare_export(backup)
         if host.report.check_mode:
             with open(os.devnull, "wb") as nowhere:
                 export.write(nowhere)

@@ -5,20 +5,21 @@ from __future__ import annotations
 from typing import Any
 
 from ..core.errors import Code, Failure
-from ..openshell.forwards import Forwarder
-from ..recovery import forwarding, settling
-from ..recovery.discovery import Host
-from ..recovery.options import check_bind, check_port
-from ..recovery.sandbox import Sandbox
+from ..lifecycle import forwarding
+from ..openshell.forwards.forwarder import Forwarder
+from ..repair import interrupted
+from ..sandbox.discovery import SandboxFinder
+from ..sandbox.options import check_bind, check_port
+from ..sandbox.sandbox import Sandbox
 
 
-def run(host: Host, params: dict[str, Any]) -> None:
+def run(host: SandboxFinder, params: dict[str, Any]) -> None:
     named = None if params["ports"] is None else [check_port(port) for port in params["ports"]]
     bind = check_bind(params["bind"]) if params["bind"] else None
     sandbox = host.sandbox(params["name"])
     host.report.results["forwards"] = []
     with sandbox.locked():
-        settling.check_settled(sandbox)
+        interrupted.check_settled(sandbox)
         container = sandbox.container(sandbox.options.pin)
         sandbox.check_owner()
         forwarder = sandbox.owner.forwarder()
@@ -45,11 +46,11 @@ def _stop(sandbox: Sandbox, forwarder: Forwarder, ports: list[int]) -> None:
     for port in ports:
         # Its next start is a new forward, and so on loopback.
         if sandbox.journal.binds.pop(str(port), None):
-            sandbox.record()
+            sandbox.save_journal()
         row = tracked.get(port)
         if row or port in still_wanted:
             sandbox.report.diff(sandbox.name, {f"forward {port}": "wanted"}, {f"forward {port}": "stopped on purpose"})
-            if sandbox.act("stop-forward", str(port)) and row:
+            if sandbox.record_action("stop-forward", str(port)) and row:
                 forwarder.stop(row)
         sandbox.report.results["forwards"].append({"port": port, "bind": row and row.bind, "state": "stopped"})
 
@@ -57,4 +58,4 @@ def _stop(sandbox: Sandbox, forwarder: Forwarder, ports: list[int]) -> None:
 def _record_intent(sandbox: Sandbox, stopped: set[int]) -> None:
     if stopped != set(sandbox.journal.stopped_forwards):
         sandbox.journal.stopped_forwards = sorted(stopped)
-        sandbox.record()
+        sandbox.save_journal()

@@ -9,24 +9,25 @@ from functools import partial
 from typing import Any
 
 from ..core.errors import Code, Failure
-from ..core.times import is_time
+from ..core.parsing.times import is_time
 from ..engine.connection import find_endpoint
 from ..engine.container import STOPPED, Container
 from ..host import account
+from ..lifecycle import revive
+from ..lifecycle.forwarding import agent_ports
+from ..lifecycle.host_gpus import HostGpus
+from ..lifecycle.shield_access import start_would_break_seal
 from ..nemoclaw.package import find_package
-from ..recovery import audit, progress, revive, tally
-from ..recovery.backoff import Brake
-from ..recovery.diagnosis import Diagnosis, diagnose
-from ..recovery.discovery import Host
-from ..recovery.forwarding import agent_ports
-from ..recovery.gpu_supply import Supply
-from ..recovery.progress import Progress
-from ..recovery.sandbox import Sandbox
-from ..recovery.shielding import start_would_break_seal
-from ..recovery.survey import disagreements, finding, side_by_side, sources_of, survey
-from ..state.backup import Backup
-from ..state.shrink import HELD_FOR_SHRINK
-from ..state.store import Store
+from ..repair.backoff import RepairBackoff
+from ..repair.diagnosis import Diagnosis, diagnose
+from ..sandbox import audit, progress, repair_counts
+from ..sandbox.discovery import SandboxFinder
+from ..sandbox.inventory import disagreements, finding, run_parallel, sources_of, survey
+from ..sandbox.progress import Progress
+from ..sandbox.sandbox import Sandbox
+from ..state.format.reader import Backup
+from ..state.store.shrink import HELD_FOR_SHRINK
+from ..state.store.store import Store
 
 _CALLERS_MISTAKES = (Code.SANDBOX_NOT_FOUND, Code.INVALID_INPUT, Code.CONTAINER_IDENTITY_CHANGED)
 _UNKNOWN_AT_FIRST = (
@@ -36,13 +37,13 @@ _UNKNOWN_AT_FIRST = (
 OnSound = Callable[[Sandbox, Diagnosis], None]
 
 
-def run(host: Host, params: dict[str, Any], *, may_wait: bool = True, on_sound: OnSound | None = None) -> None:
+def run(host: SandboxFinder, params: dict[str, Any], *, may_wait: bool = True, on_sound: OnSound | None = None) -> None:
     """`on_sound` is called, from several threads, for each sandbox that is healthy or stopped on purpose."""
     found, results = survey(host, params["name"]), host.report.results
-    supply = Supply(host.options.timeout)
+    supply = HostGpus(host.options.timeout)
     gpu = supply.describe(_engine_info(host)) if supply.gpus else None
     describe = partial(_describe, params=params, supply=supply, may_wait=may_wait, on_sound=on_sound)
-    results["sandboxes"] = side_by_side(host, found.targets, describe)
+    results["sandboxes"] = run_parallel(host, found.targets, describe)
     package = find_package(host.options.nemoclaw_dir)
     results["host"] = {
         "user": account.user_name(),
@@ -64,29 +65,29 @@ def run(host: Host, params: dict[str, Any], *, may_wait: bool = True, on_sound: 
         results["host"]["openshell"] = host.openshell.executable
 
 
-def _engine_info(host: Host) -> dict[str, Any]:
+def _engine_info(host: SandboxFinder) -> dict[str, Any]:
     try:
         return host.engine.info
     except Failure:
         return {}
 
 
-def _at_work(host: Host, name: str, gateway: str | None, may_wait: bool) -> tuple[Sandbox, Progress] | None:
+def _at_work(host: SandboxFinder, name: str, gateway: str | None, may_wait: bool) -> tuple[Sandbox, Progress] | None:
     """A sandbox that is only being backed up can still be diagnosed, but Docker answers only between two copies."""
     found = host.at_work(name, gateway)
     if found and may_wait:
         found[0].load()
-        return found if found[0].journal.is_unsettled else None
+        return found if found[0].journal.has_open_work else None
     return found
 
 
 def _describe(
-    host: Host,
+    host: SandboxFinder,
     name: str,
     gateway: str | None,
     *,
     params: dict[str, Any],
-    supply: Supply,
+    supply: HostGpus,
     may_wait: bool,
     on_sound: OnSound | None,
 ) -> dict[str, Any]:
@@ -107,7 +108,7 @@ def _describe(
         else:
             found = diagnose(sandbox, is_first=True)
         described.update(_transaction(sandbox, found), progress=_progress(sandbox, shown, described["history"]))
-        if not (found.healthy or shown) and (objection := Brake(sandbox).objection(found)):
+        if not (found.healthy or shown) and (objection := RepairBackoff(sandbox).objection(found)):
             found.fault, found.plan, found.may_pass, found.gateway_is_starting = objection, [], False, False
         if container := found.container:
             described.update(container_id=container.id, image_id=container.image_id)
@@ -143,7 +144,7 @@ def _describe(
 
 
 def _records(sandbox: Sandbox) -> dict[str, Any]:
-    counted = tally.read(sandbox.folder)
+    counted = repair_counts.read(sandbox.folder)
     repairs = {"succeeded": counted.succeeded, "failed": counted.failed}
     return {"history": audit.history(sandbox.folder), "repairs": repairs}
 
@@ -212,7 +213,7 @@ def _agent(sandbox: Sandbox) -> dict[str, Any]:
     return {"agent": agent, "profile": described, "ports": agent_ports(sandbox)}
 
 
-def _gpu_findings(sandbox: Sandbox, container: Container | None, supply: Supply) -> list[dict[str, str]]:
+def _gpu_findings(sandbox: Sandbox, container: Container | None, supply: HostGpus) -> list[dict[str, str]]:
     is_at_risk = container is not None and container.run_state != STOPPED and sandbox.options.check_gpu
     obstacle = supply.obstacle(sandbox, container) if container and is_at_risk else None
     return [finding(obstacle.code.public_name, obstacle.message)] if obstacle else []
@@ -220,7 +221,7 @@ def _gpu_findings(sandbox: Sandbox, container: Container | None, supply: Supply)
 
 def _transaction(sandbox: Sandbox, found: Diagnosis) -> dict[str, Any]:
     tx = sandbox.journal.transaction
-    if not sandbox.journal.is_unsettled:
+    if not sandbox.journal.has_open_work:
         return {}
     abandoned = not sandbox.is_locked() and not (tx and tx.is_leased)
     if not abandoned and not (found.fault and found.fault.code is Code.SANDBOX_BUSY):

@@ -7,20 +7,21 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from ..backups import restore_hint
 from ..core.errors import Code, Failure
-from ..recovery import failed_recreate, ladder, way_back
-from ..recovery.backoff import Brake
-from ..recovery.discovery import Host
-from ..recovery.journal import ROLLED_BACK
-from ..recovery.survey import side_by_side, survey
+from ..repair import failed_recreate, runner
+from ..repair.backoff import RepairBackoff
+from ..sandbox.discovery import SandboxFinder
+from ..sandbox.inventory import run_parallel, survey
+from ..sandbox.journal import ROLLED_BACK
 
 _FAILED_OUTCOMES = (ROLLED_BACK, "needs_operator")
 _COME_BACK_LATER = (Code.SANDBOX_BUSY, Code.SHIELDS_TIMER_RUNNING, Code.BACKING_OFF)
 
 
-def run(host: Host, params: dict[str, Any]) -> None:
+def run(host: SandboxFinder, params: dict[str, Any]) -> None:
     found = survey(host, params["name"])
-    done = side_by_side(host, found.targets, partial(_recover, discovered=params["name"] is None))
+    done = run_parallel(host, found.targets, partial(_recover, discovered=params["name"] is None))
     host.report.results["sandboxes"] = [result for result, _failure in done]
     for finding in found.findings:
         host.report.warn("not looked at", finding["msg"])
@@ -31,17 +32,19 @@ def run(host: Host, params: dict[str, Any]) -> None:
         raise problem
 
 
-def _recover(host: Host, name: str, gateway: str | None, *, discovered: bool) -> tuple[dict[str, Any], Failure | None]:
+def _recover(
+    host: SandboxFinder, name: str, gateway: str | None, *, discovered: bool
+) -> tuple[dict[str, Any], Failure | None]:
     began, actions = time.monotonic(), host.report.actions
     sandbox, failure, container_id = None, None, None
     try:
         sandbox = host.sandbox(name, gateway, discovered=discovered)
-        with sandbox.locked(claim=False), (brake := Brake(sandbox)).counting():
-            stays_stopped = ladder.repair(sandbox, wake=False, brake=brake)
+        with sandbox.locked(claim=False), (repair_backoff := RepairBackoff(sandbox)).counting():
+            stays_stopped = runner.repair(sandbox, wake=False, repair_backoff=repair_backoff)
         done = "planned" if host.report.check_mode else "repaired"
         outcome = "stopped" if stays_stopped else done if actions else "healthy"
     except Exception as error:
-        failure = way_back.offer(sandbox, Failure.of(error)) if sandbox else Failure.of(error)
+        failure = restore_hint.offer(sandbox, Failure.of(error)) if sandbox else Failure.of(error)
         failure = failed_recreate.offer_again(failure).for_sandbox(name)
         outcome = (
             "deferred" if failure.code in _COME_BACK_LATER else ROLLED_BACK if failure.undone else "needs_operator"

@@ -5,16 +5,18 @@ from __future__ import annotations
 from typing import Any
 
 from ..core.errors import Code, Failure
-from ..recovery import beginning, dead_ends, gpu_supply, revive, rollback, settling, transaction
-from ..recovery.discovery import Host
-from ..recovery.journal import COMMITTED, ROLLED_BACK, Transaction
-from ..recovery.options import at_least
-from ..recovery.owner import IN_ONE_CALL
-from ..recovery.sandbox import Sandbox
-from .steps import driving, ended
+from ..lifecycle import host_gpus, revive
+from ..owners.base import IN_ONE_CALL
+from ..recreate import beginning, rollback, terminal_error, transaction
+from ..repair import interrupted
+from ..sandbox.discovery import SandboxFinder
+from ..sandbox.journal import COMMITTED, ROLLED_BACK, Transaction
+from ..sandbox.options import at_least
+from ..sandbox.sandbox import Sandbox
+from .transaction_steps import driving, ended
 
 
-def run(host: Host, params: dict[str, Any]) -> None:
+def run(host: SandboxFinder, params: dict[str, Any]) -> None:
     at_least(1, params, "lease")
     sandbox, target = host.sandbox(params["name"]), params["state"]
     host.report.results["transaction"] = None
@@ -25,21 +27,21 @@ def run(host: Host, params: dict[str, Any]) -> None:
                 return
             if target == ROLLED_BACK:
                 # There is nothing of this caller's to undo, and settling could commit somebody else's.
-                settling.check_not_leased(sandbox)
+                interrupted.check_not_leased(sandbox)
                 return
-            if not settling.settle(sandbox) or _has_ended(sandbox, target):
+            if not interrupted.settle(sandbox) or _has_ended(sandbox, target):
                 return
             old = sandbox.container(sandbox.options.pin)
             if target != COMMITTED and sandbox.options.allow_rebuild and revive.recreation(sandbox) == IN_ONE_CALL:
                 message = "where only a rebuild can undo a recreate, it must be one call with `state: committed`"
                 raise Failure(Code.INVALID_INPUT, message)
             if not params["allow_busy_gpu"]:
-                gpu_supply.check_idle(sandbox, old)
-            with dead_ends.watching(sandbox):
+                host_gpus.check_idle(sandbox, old)
+            with terminal_error.watching(sandbox):
                 tx = beginning.begin(sandbox, old, image=params["image"], needs_approval=params["needs_approval"])
         _check_request(sandbox, tx, params)
         tx.lease_seconds, tx.keep_backup = params["lease"], tx.keep_backup and params["keep_backup"]
-        with dead_ends.as_way_back(sandbox, tx), driving(sandbox, tx):
+        with terminal_error.rebuild_after_failed_rollback(sandbox, tx), driving(sandbox, tx):
             if target == ROLLED_BACK:
                 rollback.roll_back(sandbox, tx)
             else:

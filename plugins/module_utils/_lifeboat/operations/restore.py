@@ -9,46 +9,36 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
+from ..backups import failed_states, last_run, restore_hint, saving
+from ..backups.sources import Sources, wish_of
 from ..core import paths
 from ..core.errors import Code, Failure
 from ..engine.container import RUNNING, STOPPED, Container
-from ..engine.filesystem import BIND
-from ..nemoclaw import snapshot_import, snapshots
-from ..nemoclaw.carry_over import NOTHING_DECLARED
-from ..recovery import (
-    arrival,
-    dead_ends,
-    failed_states,
-    fitness,
-    forwarding,
-    health,
-    last_run,
-    outage,
-    revive,
-    run_state,
-    saving,
-    settling,
-    staging,
-    transaction,
-    way_back,
-)
-from ..recovery.discovery import Host
-from ..recovery.journal import RESTORED, LastRun
-from ..recovery.sandbox import Sandbox
-from ..recovery.sources import Sources, wish_of
-from ..recovery.staging import ALL, AUTO, DECLARED
-from ..state import selection, shrink
-from ..state.backup import Backup
-from ..state.catalogue import Listed
-from ..state.manifest import HEALTHY, SAFETY, UNHEALTHY
-from ..state.scratch import scratch_folder
-from ..state.store import LATEST
-from .steps import driving, joined
+from ..engine.files.filesystem import BIND
+from ..health import backup_health, probes
+from ..lifecycle import forwarding, in_place, revive, run_state
+from ..nemoclaw.migrate import snapshot_import, snapshots
+from ..nemoclaw.migrate.carry_over import NOTHING_DECLARED
+from ..recreate import terminal_error, transaction
+from ..repair import interrupted
+from ..restore import new_container, source_backup
+from ..restore.source_backup import ALL, AUTO, DECLARED
+from ..sandbox.discovery import SandboxFinder
+from ..sandbox.journal import RESTORED, LastRun
+from ..sandbox.sandbox import Sandbox
+from ..state.format.manifest import HEALTHY, SAFETY, UNHEALTHY
+from ..state.format.reader import Backup
+from ..state.restore import subset
+from ..state.store import shrink
+from ..state.store.catalog import CatalogEntry
+from ..state.store.store import LATEST
+from ..state.store.tempdir import scratch_folder
+from .transaction_steps import driving, joined
 
 _NOT_IN_A_TRANSACTION = ("before", "only", "source_host", "source_name", "create")
 
 
-def run(host: Host, params: dict[str, Any]) -> None:
+def run(host: SandboxFinder, params: dict[str, Any]) -> None:
     if not (params["container_id"] or params["create"]):
         raise Failure(Code.INVALID_INPUT, "missing required arguments: container_id")
     sandbox = host.sandbox(params["name"])
@@ -59,7 +49,7 @@ def run(host: Host, params: dict[str, Any]) -> None:
             for name in filter(params.get, _NOT_IN_A_TRANSACTION):
                 raise Failure(Code.INVALID_INPUT, f"`{name}` does not go with `transaction_id`")
             _fill_replacement(sandbox, params["backup_id"])
-        elif settling.settle(sandbox):
+        elif interrupted.settle(sandbox):
             _InPlace(sandbox, params).run()
 
 
@@ -115,10 +105,10 @@ class _InPlace:
         source = self._choose(container)
         if container:
             self._settle_variant(container)
-        backup_id = source.id if isinstance(source, Listed) else snapshot_import.backup_id_of(source)
+        backup_id = source.id if isinstance(source, CatalogEntry) else snapshot_import.backup_id_of(source)
         self._results.update(backup=source.describe(), container_id=container and container.id)
-        if store.has_remains() and sandbox.act("remove-backup", "the remains of a backup that was cut off"):
-            store.clear_remains()
+        if store.has_remains() and sandbox.record_action("remove-backup", "the remains of a backup that was cut off"):
+            store.remove_leftovers()
         if container and self._is_repeat(backup_id, container, source):
             return
         with self._staging_folder() as folder:
@@ -137,23 +127,23 @@ class _InPlace:
             _variant_of([], scope, each) for scope in (AUTO, ALL, DECLARED) for each in (mounts, [])
         }
 
-    def _choose(self, container: Container | None) -> Listed | snapshots.Snapshot:
+    def _choose(self, container: Container | None) -> CatalogEntry | snapshots.Snapshot:
         sandbox, params = self._sandbox, self._params
-        wish = wish_of(params, or_other=params["allow_other_identity"] or self._source_name != sandbox.name)
-        source: Listed | snapshots.Snapshot
-        if snapshots.is_id(wish.reference):
-            source = snapshots.get(sandbox.options.nemoclaw_dir, self._source_name, wish.reference)
+        query = wish_of(params, or_other=params["allow_other_identity"] or self._source_name != sandbox.name)
+        source: CatalogEntry | snapshots.Snapshot
+        if snapshots.is_id(query.reference):
+            source = snapshots.get(sandbox.options.nemoclaw_dir, self._source_name, query.reference)
             is_own, whose = self._source_name == sandbox.name, self._source_name
         else:
             lineage = sandbox.store().lineage
-            fitting = self._sources.candidates(wish, lineage)
-            source = self._latest(list(fitting), container) if wish.reference == LATEST else next(fitting)
+            fitting = self._sources.candidates(query, lineage)
+            source = self._latest(list(fitting), container) if query.reference == LATEST else next(fitting)
             is_own, whose = source.is_of(lineage), f"{source.facts.identity.name} on {source.facts.host}"
         if not (is_own or params["allow_other_identity"]):
             raise Failure(Code.BACKUP_IDENTITY_MISMATCH, f"backup {source.id} is of another sandbox: {whose}")
         return source
 
-    def _latest(self, fitting: list[Listed], container: Container | None) -> Listed:
+    def _latest(self, fitting: list[CatalogEntry], container: Container | None) -> CatalogEntry:
         """Return the newest, unless it failed its task, or holds a state that has failed or been given up."""
         sandbox, chosen = self._sandbox, self._sources.first_accepted(iter(fitting))
         by_id = {each.id: each for each in fitting}
@@ -176,7 +166,7 @@ class _InPlace:
     def _still_stands(self, backup_id: str, container: Container) -> bool:
         """Tell whether this restore was made, and no later one has undone it or replaced the whole state."""
         keys = [key for key, container_id in self._sandbox.journal.restores if container_id == container.id]
-        if (own := outage.restore_key(backup_id, self._variant)) not in keys:
+        if (own := in_place.restore_key(backup_id, self._variant)) not in keys:
             return False
         later = [key.partition("+")[::2] for key in keys[keys.index(own) + 1 :]]
         is_an_undo = backup_id.endswith(SAFETY)
@@ -185,12 +175,12 @@ class _InPlace:
             for other, variant in later
         )
 
-    def _is_repeat(self, backup_id: str, container: Container, source: Listed | snapshots.Snapshot) -> bool:
+    def _is_repeat(self, backup_id: str, container: Container, source: CatalogEntry | snapshots.Snapshot) -> bool:
         sandbox = self._sandbox
         is_done = self._still_stands(backup_id, container)
-        if is_done and isinstance(source, Listed) and source.facts.digest in sandbox.journal.failed_states:
+        if is_done and isinstance(source, CatalogEntry) and source.facts.digest in sandbox.journal.failed_states:
             # It may be the restore itself that failed its proof, and a repeat must not pass for a success.
-            is_done = not sandbox.options.pin or fitness.assess(sandbox, container) == HEALTHY
+            is_done = not sandbox.options.pin or backup_health.assess(sandbox, container) == HEALTHY
         if not sandbox.options.pin and (self._params["force"] or not is_done):
             message = f"{sandbox.name} exists already, as container {container.id}"
             raise Failure(
@@ -220,7 +210,7 @@ class _InPlace:
         finally:
             sandbox.clear_staged(store)
 
-    def _open(self, source: Listed, folder: Path) -> Backup:
+    def _open(self, source: CatalogEntry, folder: Path) -> Backup:
         with self._sandbox.showing("fetch"):
             backup = self._sources.open(source, folder / "source")
         backup.audit()
@@ -230,35 +220,35 @@ class _InPlace:
         self._results["backup"].update(backup.describe(), **place)
         return backup
 
-    def _prepare(self, container: Container, source: Listed | snapshots.Snapshot, folder: Path) -> Backup:
+    def _prepare(self, container: Container, source: CatalogEntry | snapshots.Snapshot, folder: Path) -> Backup:
         sandbox, files = self._sandbox, self._sandbox.files(container.id)
-        if isinstance(source, Listed):
+        if isinstance(source, CatalogEntry):
             backup = self._open(source, folder)
         else:
-            backup = staging.imported(sandbox, source, files, folder / "source")
+            backup = source_backup.imported(sandbox, source, files, folder / "source")
         is_upgrade = backup.manifest.image_id != container.image_id
         if self._only:
-            backup = selection.of_paths(backup, self._only, files, folder / "chosen")
-        elif self._scope == DECLARED or (self._scope == AUTO and not isinstance(source, Listed)):
-            return staging.carried_over(sandbox, backup, files, folder)
-        elif self._scope == AUTO and is_upgrade and staging.declared_state(sandbox):
+            backup = subset.of_paths(backup, self._only, files, folder / "chosen")
+        elif self._scope == DECLARED or (self._scope == AUTO and not isinstance(source, CatalogEntry)):
+            return source_backup.carried_over(sandbox, backup, files, folder)
+        elif self._scope == AUTO and is_upgrade and source_backup.declared_state(sandbox):
             try:
-                return staging.carried_over(sandbox, backup, files, folder)
+                return source_backup.carried_over(sandbox, backup, files, folder)
             except Failure as failure:
                 # Its owner chose to save other paths, and wants those back.
                 if failure.reason != NOTHING_DECLARED:
                     raise
-        return staging.as_saved(sandbox, backup, files, folder)
+        return source_backup.as_saved(sandbox, backup, files, folder)
 
-    def _hold_if_only_copy(self, source: Listed | snapshots.Snapshot) -> None:
+    def _hold_if_only_copy(self, source: CatalogEntry | snapshots.Snapshot) -> None:
         """Later backups will lack what is left out now, and retention would soon remove the last that has it."""
         sandbox, is_lossy = self._sandbox, any(each["reason"] == "undeclared" for each in self._results["left_out"])
-        if sandbox.report.check_mode or not (is_lossy and isinstance(source, Listed)):
+        if sandbox.report.check_mode or not (is_lossy and isinstance(source, CatalogEntry)):
             return
         if source.local and not source.local.held_because:
-            saving.hold(sandbox, sandbox.store(), source.local, staging.ONLY_COPY_OF_UNDECLARED)
+            saving.hold(sandbox, sandbox.store(), source.local, source_backup.ONLY_COPY_OF_UNDECLARED)
         elif source.remote and not (source.local or source.remote.is_held):
-            with sandbox.attempting(f"keep backup {source.id} from retention in restic"):
+            with sandbox.warn_on_failure(f"keep backup {source.id} from retention in restic"):
                 self._sources.offsite.hold(source.remote)
 
     def _staged(self, backup: Backup, folder: Path) -> tuple[Backup, str | None]:
@@ -269,7 +259,7 @@ class _InPlace:
             return backup, self._variant
         return self._sandbox.store().stage(backup), self._variant
 
-    def _restore(self, container: Container, source: Listed | snapshots.Snapshot, folder: Path) -> None:
+    def _restore(self, container: Container, source: CatalogEntry | snapshots.Snapshot, folder: Path) -> None:
         sandbox = self._sandbox
         backup, variant = self._staged(self._prepare(container, source, folder), folder)
         sandbox.check_owner()
@@ -277,10 +267,10 @@ class _InPlace:
         is_to_run = run_state.wanted(sandbox, container) == RUNNING
         is_to_revive = is_to_run and revive.is_needed(sandbox)
         # So that it is remembered anew, after the restores that it follows.
-        key = [outage.restore_key(backup.id, variant), container.id]
+        key = [in_place.restore_key(backup.id, variant), container.id]
         sandbox.journal.restores = [each for each in sandbox.journal.restores if each != key]
-        with dead_ends.watching(sandbox), self._noting(container, backup, key):
-            has_written = outage.restore(
+        with terminal_error.watching(sandbox), self._noting(container, backup, key):
+            has_written = in_place.restore(
                 sandbox, container, backup, variant, only=self._only, everything=self._scope == ALL
             )
             if has_written:
@@ -290,20 +280,22 @@ class _InPlace:
             elif self._before_wipe:
                 self._refuse_the_wiped(key, backup)
             elif is_to_revive:
-                outage.restart_from_error(sandbox, container, forwarding.worth_keeping(sandbox))
+                in_place.restart_from_error(sandbox, container, forwarding.current_binds(sandbox))
         if not is_to_run or sandbox.loses_agent_at_stop(container):
             return
         if has_written or is_to_revive:
             self._prove(container.id, source)
         elif container.run_state == STOPPED:
             self._start(container.id, source)
-        elif fitness.assess(sandbox, container) == UNHEALTHY:
+        elif backup_health.assess(sandbox, container) == UNHEALTHY:
             # Its files are right already, and it may not have read them since.
-            outage.restart(sandbox, container)
+            in_place.restart(sandbox, container)
             self._prove(container.id, source)
         if is_to_revive:
             # Its forwards ended with the Error, so the outage had none to put back.
-            forwarding.open_up(sandbox, container.id, {}, all_down=sandbox.report.check_mode, to_model=False)
+            forwarding.finish_startup(
+                sandbox, container.id, {}, all_down=sandbox.report.check_mode, check_inference=False
+            )
 
     def _refuse_the_wiped(self, key: list[str], backup: Backup) -> NoReturn:
         """Fail a restore that would change nothing, where the user is likely to want what a wipe took."""
@@ -327,8 +319,8 @@ class _InPlace:
             if key not in journal.restores and not journal.outage:
                 journal.last_run = earlier
                 if self._results["safety_backup_id"] or self._before_wipe:
-                    with self._sandbox.attempting("journal that nothing was restored"):
-                        self._sandbox.record()
+                    with self._sandbox.warn_on_failure("journal that nothing was restored"):
+                        self._sandbox.save_journal()
             raise
 
     def _note(self, container: Container, backup: Backup) -> None:
@@ -339,39 +331,39 @@ class _InPlace:
             newest = next((each.id for each in sandbox.store().newest_first()), None)
             last_run.note(sandbox, container, max(filter(None, (newest, self._newest_id)), default=None), backup.id)
 
-    def _create(self, source: Listed | snapshots.Snapshot, folder: Path) -> None:
-        if self._only or self._scope == DECLARED or not isinstance(source, Listed):
+    def _create(self, source: CatalogEntry | snapshots.Snapshot, folder: Path) -> None:
+        if self._only or self._scope == DECLARED or not isinstance(source, CatalogEntry):
             raise Failure(Code.INVALID_INPUT, f"{self._sandbox.name} does not exist, and `create` needs a whole backup")
         self._settle_variant((backup := self._open(source, folder)).container)
         backup, variant = self._staged(backup, folder)
-        self._results["container_id"] = new_id = arrival.create_and_fill(
+        self._results["container_id"] = new_id = new_container.create_and_fill(
             self._sandbox, backup, variant, self._ran_since
         )
         saving.warn_of_losses(self._sandbox, backup.manifest)
         if new_id:
             self._note(self._sandbox.engine.get(new_id), backup)
-            self._sandbox.record()
+            self._sandbox.save_journal()
         self._start(new_id, source)
 
-    def _start(self, container_id: str | None, source: Listed | snapshots.Snapshot) -> None:
-        if self._sandbox.act("start", f"container {container_id or 'that is created'}") and container_id:
+    def _start(self, container_id: str | None, source: CatalogEntry | snapshots.Snapshot) -> None:
+        if self._sandbox.record_action("start", f"container {container_id or 'that is created'}") and container_id:
             self._sandbox.owner.start(container_id)
             self._prove(container_id, source)
 
-    def _prove(self, container_id: str, source: Listed | snapshots.Snapshot) -> None:
+    def _prove(self, container_id: str, source: CatalogEntry | snapshots.Snapshot) -> None:
         sandbox = self._sandbox
         if sandbox.report.check_mode:
             return
-        digests = [source.facts.digest] if isinstance(source, Listed) and not self._only else []
+        digests = [source.facts.digest] if isinstance(source, CatalogEntry) and not self._only else []
         try:
-            health.prove(sandbox, container_id, sandbox.health)
+            probes.prove(sandbox, container_id, sandbox.health)
         except Failure as failure:
             if failure.code is Code.AGENT_UNHEALTHY:
                 failed_states.note(sandbox, digests)
-                sandbox.record()
+                sandbox.save_journal()
             undo = " To undo the restore, restore the safety copy that the warning names."
             hint = failure.hint + (undo if self._results["safety_backup_id"] else "")
             unproven = Failure(failure.code, f"the backup is restored, but {failure.message}", hint=hint)
-            raise way_back.offer(sandbox, unproven) if digests else unproven from failure
+            raise restore_hint.offer(sandbox, unproven) if digests else unproven from failure
         for digest in digests:
             failed_states.acquit(sandbox, digest)

@@ -6,14 +6,14 @@ from contextlib import suppress
 from typing import Any
 
 from ..core.errors import Failure
-from ..recovery import backoff, ladder
-from ..recovery.diagnosis import Diagnosis
-from ..recovery.discovery import Host
-from ..recovery.sandbox import Sandbox
+from ..repair import backoff, runner
+from ..repair.diagnosis import Diagnosis
+from ..sandbox.discovery import SandboxFinder
+from ..sandbox.sandbox import Sandbox
 from . import info
 
 
-def run(host: Host, params: dict[str, Any]) -> None:
+def run(host: SandboxFinder, params: dict[str, Any]) -> None:
     goal = params["goal"]
     still_forwarded: set[tuple[str, str | None]] = set()
 
@@ -36,11 +36,11 @@ def _keep_house(sandbox: Sandbox, found: Diagnosis) -> None:
     """What `sandbox_recover` does for a sandbox that needs no repair."""
     seen = sandbox.journal
     with sandbox.locked(claim=False):
-        sandbox.clear_remains()
+        sandbox.remove_leftovers()
         backoff.note_sound(sandbox)
         # The diagnosis was made without the lock.
         if sandbox.journal == seen:
-            ladder.note_what_is_sound(sandbox, found)
+            runner.note_what_is_sound(sandbox, found)
 
 
 def _due(sandbox: dict[str, Any], goal: str, *, force: bool) -> list[str]:

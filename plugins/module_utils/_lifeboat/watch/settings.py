@@ -8,9 +8,9 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from ..core import typed
 from ..core.errors import Code, Failure, host_io
-from ..recovery.options import Options, check_name
+from ..core.parsing import typed
+from ..sandbox.options import Options, check_name
 
 _PREFIX = "lifeboat_watch_"
 _LEAST_SECONDS = {"interval": 1, "jitter": 0, "fetch_timeout": 1, "heal_timeout": 1, "stop_timeout": 1}

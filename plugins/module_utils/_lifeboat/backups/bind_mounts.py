@@ -1,0 +1,89 @@
+"""Decide which folders of the host a restore may write: those that this user named, and none on a backup's word."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from ..core import limits, paths
+from ..core.errors import Code, Failure, host_io
+from ..core.io import bounded
+from ..core.io.durable import replace_file
+from ..core.parsing import typed
+from ..core.text import some_of
+from ..engine.files.filesystem import BIND, Filesystem
+from ..sandbox.sandbox import Sandbox
+from ..state.format.manifest import Part
+from ..state.format.reader import Backup
+from ..state.format.scope import Scope
+from ..state.restore.restore import Restoration
+
+HOST_MOUNT_DIFFERS = "host-mount-differs"
+_FILE, _FORMAT = "named-mounts.json", 1
+
+
+def remember(sandbox: Sandbox, container_id: str) -> None:
+    """Note the bind mounts that a backup's `paths` name. Its manifest says so too, but anyone can write one."""
+    if sandbox.options.paths and sandbox.activity_log:
+        known, holders = _remembered(sandbox), map(sandbox.files(container_id).holder, sandbox.scope.paths)
+        named = {**known, **{mount.path: mount.source for mount in holders if mount.kind == BIND}}
+        if named != known:
+            with sandbox.warn_on_failure("note its bind mounts"), host_io(f"write {_FILE}"):
+                replace_file(sandbox.folder / _FILE, json.dumps({"format": _FORMAT, "mounts": named}).encode())
+
+
+def _remembered(sandbox: Sandbox) -> dict[str, str]:
+    with suppress(OSError, ValueError, LookupError, TypeError, Failure):
+        data = typed.parse(bounded.read_file(sandbox.folder / _FILE, limits.JOURNAL_BYTES))
+        if data["format"] == _FORMAT:
+            return typed.load(dict[str, str], data["mounts"], _FILE)
+    return {}
+
+
+def _parts_on_host(files: Filesystem, backup: Backup) -> list[Part]:
+    return [part for part in backup.manifest.parts if part.restored and files.holder(part.top).kind == BIND]
+
+
+def _is_declined(sandbox: Sandbox, part: Part) -> bool:
+    return Scope(excludes=tuple(sandbox.options.excludes or ())).is_excluded(part.top)
+
+
+def named(sandbox: Sandbox, files: Filesystem, backup: Backup, only: Sequence[str]) -> list[str]:
+    """Return the mounts that may be written. To name a folder above one is not to name it."""
+    given, found = [paths.tidy(path) for path in sandbox.options.paths or ()], set()
+    known = _remembered(sandbox) if backup.manifest.identity == sandbox.identity else {}
+    for part in (part for part in _parts_on_host(files, backup) if not _is_declined(sandbox, part)):
+        mount = files.holder(part.top)
+        saved_as = backup.manifest.scope.paths if known.get(mount.path) == mount.source else ()
+        whole = [path for path in (*given, *saved_as) if paths.is_within(part.top, path)]
+        if any(files.holder(path) == mount for path in (*whole, *only)):
+            found.add(mount.path)
+    return sorted(found)
+
+
+def check_others_are_as_saved(sandbox: Sandbox, files: Filesystem, backup: Backup) -> None:
+    """Refuse unless each bind mount that will not be written is as it was saved, or is to be left alone."""
+    unnamed = (part for part in _parts_on_host(files, backup) if not files.can_write(part.top))
+    for part in (part for part in unnamed if not _is_declined(sandbox, part)):
+        if differences := Restoration.of(files, backup, part).differences:
+            mount = files.holder(part.top)
+            message = f"{part.top} is the host's {mount.source}, and differs from the backup in {some_of(differences)}"
+            choice = "To put it back, name it in `paths` or `only`." if mount.is_data else "It is never written."
+            hint = f"{choice} To leave it as it is, name it in `excludes`."
+            raise Failure(Code.RESTORE_CONFLICT, message, hint=hint, reason=HOST_MOUNT_DIFFERS)
+
+
+def declined(sandbox: Sandbox, files: Filesystem, backup: Backup) -> list[Part]:
+    return [part for part in _parts_on_host(files, backup) if _is_declined(sandbox, part)]
+
+
+def sparing_the_others(files: Filesystem, scope: Scope) -> Scope:
+    """Return the scope of a safety copy, less the bind mounts in which the restore writes nothing."""
+
+    def is_untouched(path: str) -> bool:
+        return not any(map(files.can_write, (path, *(mount.path for mount in files.mounts_below(path)))))
+
+    others = [mount.path for mount in files.mounts if mount.kind == BIND and mount.is_data and is_untouched(mount.path)]
+    return replace(scope, spared=tuple(sorted({*scope.spared, *others})))

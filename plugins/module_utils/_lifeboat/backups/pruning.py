@@ -1,0 +1,37 @@
+"""Apply retention to the store."""
+
+from __future__ import annotations
+
+from functools import cache
+
+from ..sandbox.sandbox import Sandbox
+from ..state.format.backup_summary import BackupSummary
+from ..state.format.manifest import SAFETY
+from ..state.store import retention
+from ..state.store.retention import Rules
+from ..state.store.store import Store
+
+
+def prune(
+    sandbox: Sandbox,
+    store: Store,
+    rules: Rules,
+    *,
+    verified: BackupSummary | None = None,
+    only_of_repairs: bool = False,
+) -> None:
+    """Remove what the rules let go. `verified` is one that this call has verified or, in check mode, would make."""
+    own = {backup.id: backup for backup in store.own() if backup.kind != SAFETY}
+    known = {**{backup.id: backup.facts for backup in own.values()}, **({verified.id: verified} if verified else {})}
+    newest_first = [known[backup_id] for backup_id in sorted(known, reverse=True)]
+    held = {backup.id for backup in own.values() if backup.held_because}
+    ordinary = [each for each in newest_first if not each.label and each.id not in held]
+    surplus = [each for each in retention.surplus(ordinary, rules) if not (only_of_repairs and each.was_asked_for)]
+    if not surplus:
+        return
+    is_intact = cache(lambda facts: facts is verified or own[facts.id].is_intact)
+    needed = retention.last_good(newest_first, is_intact, sandbox.journal.failed_states)
+    for facts in surplus:
+        is_needed = facts is verified or facts.id in needed or facts.id in sandbox.journal.backups_in_use
+        if not is_needed and sandbox.record_action("remove-backup", facts.id):
+            store.remove(own[facts.id])

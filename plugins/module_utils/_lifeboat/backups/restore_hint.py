@@ -1,0 +1,32 @@
+"""Offer the restore of the last healthy backup, when the state may be what keeps a sandbox from working."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from ..core.errors import Code, Failure
+from ..sandbox.sandbox import Sandbox
+from . import failed_states
+
+_MAY_BE_THE_STATE = (Code.AGENT_UNHEALTHY, Code.CONTAINER_NOT_RUNNING, Code.SANDBOX_NOT_READY)
+
+
+def offer(sandbox: Sandbox, failure: Failure) -> Failure:
+    """Add that restore to the hint of a failure, if the store has such a backup. It only reads."""
+    if failure.code not in _MAY_BE_THE_STATE and not (failure.cause and failure.cause.code in _MAY_BE_THE_STATE):
+        return failure
+    with suppress(Failure):
+        backups = [backup.facts for backup in sandbox.store().newest_first()]
+        good = failed_states.last_healthy(backups, set(sandbox.journal.failed_states))
+        # Another command of ours in the hint is the lighter cure.
+        if good and "`ansible-playbook" not in failure.hint and not sandbox.journal.has_open_work:
+            is_repeat = any(key == good.id for key, _container_id in sandbox.journal.restores)
+            command = (
+                f"ansible-playbook lifeboat.recovery.restore -e lifeboat_names={sandbox.name}"
+                f" -e lifeboat_backup_id={good.id}{' -e lifeboat_force=true' if is_repeat else ''}"
+            )
+            failure.hint += (
+                f" If its files are at fault, go back to the backup of {good.created} with `{command}`,"
+                " which keeps the present ones in a safety copy."
+            )
+    return failure

@@ -1,0 +1,234 @@
+"""Take backups, with the retry rule, and say what they lack."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import replace
+from itertools import takewhile
+
+from ..core.errors import Code, Failure
+from ..core.retry import Policy, retry
+from ..core.text import some_of
+from ..engine.container import Container
+from ..engine.files.filesystem import LAYER, TMPFS, Filesystem
+from ..health import backup_health
+from ..sandbox.sandbox import Sandbox
+from ..state.capture.plan import CapturePlan, plan_capture
+from ..state.format.gaps import DELETIONS, HARD_LINKS, HOLES, ONE_MOMENT, XATTRS, Gaps
+from ..state.format.manifest import COLD, HEALTHY, KILLED, REGULAR, SAFETY, TRANSACTION, UNHEALTHY, UNKNOWN, Manifest
+from ..state.format.reader import Backup
+from ..state.format.scope import Scope
+from ..state.restore.restore import Restoration
+from ..state.sqlite.databases import DAMAGED, UNPROVEN
+from ..state.store.shrink import shrunk_places
+from ..state.store.store import Occasion, Store
+from . import bind_mounts, holds, pruning, retention_rules
+
+# Integrity, permission and space failures do not get better by trying again.
+WHILE_UNREACHABLE = Policy(first_pause=2.0, longest_pause=2.0, retries=5, codes=frozenset({Code.ENGINE_UNREACHABLE}))
+
+_LOSSES = {
+    XATTRS: "some extended attributes are not saved",
+    HOLES: "a restore fills in the holes of sparse files",
+    HARD_LINKS: "a restore makes separate files of hard links between state paths",
+    DELETIONS: "a restore does not delete again what has a name that is not UTF-8",
+}
+
+
+def save(
+    sandbox: Sandbox,
+    store: Store,
+    container_id: str,
+    scope: Scope,
+    kind: str | Occasion,
+    *,
+    unless_same_as: Backup | None = None,
+    as_cold: bool = False,
+    fresh: CapturePlan | None = None,
+) -> Backup:
+    """Take a backup. If `unless_same_as` is whole and says all that the new one would, return that and add nothing.
+
+    A `fresh` layout, which nothing has been read from, serves for the first attempt.
+    """
+    transaction, unused = sandbox.journal.transaction, [fresh] if fresh else []
+    occasion = kind if isinstance(kind, Occasion) else _in_a_repair(sandbox, kind)
+    transaction_id = transaction.id if transaction else None
+    occasion = replace(occasion, transaction_id=transaction_id, follows_our_stop=sandbox.journal.has_open_work)
+
+    def attempt() -> tuple[Manifest, Container]:
+        try:
+            layout = (
+                unused.pop()
+                if unused
+                else plan_capture(sandbox.files(container_id), scope, lenient=occasion.kind == SAFETY)
+            )
+            settings = _as_its_owner_set_it(sandbox, layout.fs.container)
+            return store.draft(layout, settings, occasion), settings
+        except Failure as failure:
+            try:
+                store.remove_leftovers()
+            except Failure as cleanup:
+                if failure.code in WHILE_UNREACHABLE.codes:
+                    raise Failure(cleanup.code, f"{failure.message}; not tried again: {cleanup.message}") from failure
+                sandbox.warn(cleanup.message)
+            raise
+
+    with sandbox.showing("save"):
+        manifest, settings = retry(attempt, WHILE_UNREACHABLE)
+    if occasion.kind != SAFETY:
+        bind_mounts.remember(sandbox, container_id)
+    if unless_same_as and holds_state(unless_same_as, manifest, settings, as_cold=as_cold):
+        store.remove_leftovers()
+        return unless_same_as
+    if occasion.kind == TRANSACTION:
+        _return_gaps(sandbox, manifest.skipped, manifest.gaps)
+        warn_of_losses(sandbox, manifest)
+    holds.hold_before_shrink(sandbox, store, manifest)
+    warn_of_shrink(sandbox, store, manifest)
+    return store.publish(manifest)
+
+
+def _in_a_repair(sandbox: Sandbox, kind: str) -> Occasion:
+    """Describe a copy that a repair makes. It probes nothing, since the repair has looked already."""
+    tx = sandbox.journal.transaction
+
+    def health_of(container: Container) -> str:
+        if kind == TRANSACTION and sandbox.journal.rebuild:
+            return UNHEALTHY
+        if kind == TRANSACTION and tx and tx.old_health != UNKNOWN:
+            return tx.old_health
+        return backup_health.at_a_glance(container)
+
+    return Occasion(kind, health_of=health_of, by_repair=kind == REGULAR)
+
+
+def _as_its_owner_set_it(sandbox: Sandbox, container: Container) -> Container:
+    """While we keep it stopped, only the journal has its restart policy."""
+    tx, outage = sandbox.journal.transaction, sandbox.journal.outage
+    if tx and tx.old_id == container.id:
+        return container.with_restart_policy(tx.before.restart_policy)
+    return container.with_restart_policy(outage.before.restart_policy) if outage else container
+
+
+def holds_state(backup: Backup, manifest: Manifest, container: Container, *, as_cold: bool = False) -> bool:
+    """Tell whether a backup makes the one that `manifest` describes needless."""
+    if not backup.is_readable or (as_cold and backup.manifest.consistency not in (COLD, KILLED)):
+        return False
+    saved = backup.manifest
+    if (manifest.health == HEALTHY != saved.health) or (manifest.accepted and not saved.accepted):
+        return False
+    if saved.consistency == UNPROVEN and (manifest.consistency != UNPROVEN or saved.accepted != manifest.accepted):
+        return False
+    if (saved.digest, saved.scope.selection[1:]) != (manifest.digest, manifest.scope.selection[1:]):
+        return False
+    # A container that is made again from the backup must be today's.
+    return backup.is_intact and backup.container.config_fingerprint == container.config_fingerprint
+
+
+def last_asked_for(store: Store) -> Backup | None:
+    """Return the newest that a user asked for, unless a repair has saved another state since.
+
+    A repair's own copy cannot stand for it, since the rules of retention do not keep those.
+    """
+    if (newest := next(store.newest_first(), None)) is None:
+        return None
+    same = takewhile(lambda backup: backup.manifest.digest == newest.manifest.digest, store.newest_first())
+    return next((backup for backup in same if backup.facts.was_asked_for), None)
+
+
+def _save_if_changed(sandbox: Sandbox, container_id: str, scope: Scope, why: str | None) -> Backup:
+    store = sandbox.store()
+    previous = next(store.newest_first(), None)
+    backup = save(sandbox, store, container_id, scope, REGULAR, unless_same_as=previous)
+    if backup is not previous:
+        if why:
+            sandbox.record_action("save", why)
+        with sandbox.warn_on_failure("apply retention"):
+            rules = retention_rules.standing(sandbox, store).store
+            pruning.prune(sandbox, store, rules, verified=backup.facts, only_of_repairs=True)
+    return backup
+
+
+def save_quietly_if_changed(sandbox: Sandbox, container_id: str, scope: Scope) -> None:
+    """Save the state as a part of another action, which is the one that is reported."""
+    _save_if_changed(sandbox, container_id, scope, None)
+
+
+def save_before_risk(sandbox: Sandbox, container_id: str, scope: Scope, why: str, *, announce: bool = False) -> None:
+    if sandbox.report.check_mode:
+        sandbox.record_action("save", why)
+        return
+    backup = _save_if_changed(sandbox, container_id, scope, why)
+    if announce:
+        sandbox.warn(f"its state is saved in {backup.folder}")
+
+
+def fill_layer(files: Filesystem, backup: Backup) -> None:
+    """For a replacement. Its mounts are the original's, and are left alone."""
+    for part in backup.manifest.parts:
+        if part.restored and part.storage == LAYER and files.can_write(part.root or "/"):
+            Restoration.of(files, backup, part).apply()
+
+
+def saving_on_failure(sandbox: Sandbox, container_id: str, work: Callable[[], None]) -> None:
+    """A sandbox that cannot be brought to Ready may be rebuilt next, so its state is put somewhere safe."""
+    try:
+        work()
+    except Failure as failure:
+        if failure.code in (Code.SANDBOX_NOT_READY, Code.SANDBOX_RECORD_MISSING, Code.REBUILD_REQUIRED):
+            with sandbox.warn_on_failure("save the state"):
+                why = "the sandbox does not become Ready"
+                save_before_risk(sandbox, container_id, sandbox.scope, why, announce=True)
+        raise
+
+
+def hold(sandbox: Sandbox, store: Store, backup: Backup, reason: str) -> None:
+    store.hold(backup, reason)
+    sandbox.warn(f"backup {backup.folder} is kept until you remove it: {reason}")
+
+
+def warn_of_gaps(sandbox: Sandbox, skipped: list[dict[str, str]]) -> None:
+    if lost := [gap["path"] for gap in skipped if gap["reason"] == TMPFS]:
+        sandbox.warn(f"what is on a tmpfs is not saved: {some_of(lost)}")
+
+
+def warn_of_losses(sandbox: Sandbox, manifest: Manifest) -> None:
+    """Only of what is known. What could not be checked is no news at each run, and is in the result alone."""
+    for aspect, loss in _LOSSES.items():
+        if lost := manifest.gaps.not_carried.get(aspect):
+            sandbox.warn(f"{loss}: {some_of(lost)}")
+    if manifest.consistency == UNPROVEN:
+        sandbox.warn(f"backup {manifest.id} is not of one moment, because of {unproven_files(manifest)}")
+    if damaged := [each.path for each in manifest.databases or () if each.check == DAMAGED]:
+        sandbox.warn(f"the saved copy fails SQLite's integrity check: {some_of(damaged)}")
+
+
+def unproven_files(manifest: Manifest) -> str:
+    # Release 1.0.0 named them only here.
+    databases = [each.path for each in manifest.databases or () if each.copy == UNPROVEN]
+    return some_of(sorted({*manifest.gaps.not_carried.get(ONE_MOMENT, ()), *databases}))
+
+
+def warn_of_shrink(sandbox: Sandbox, store: Store, manifest: Manifest) -> None:
+    larger = (
+        next((backup for backup in store.all() if backup.id == manifest.shrunk_from), None)
+        if manifest.shrunk_from
+        else None
+    )
+    if larger and larger.is_readable and (larger.held_because or sandbox.report.check_mode):
+        places = some_of(shrunk_places(larger.manifest, manifest))
+        sandbox.warn(f"the state in {places} has shrunk suddenly, so {larger.folder} is held")
+
+
+def foresee_gaps(sandbox: Sandbox, layout: CapturePlan) -> None:
+    """Before an outage, when no file has been looked at. The backup then replaces this with what it found."""
+    warn_of_gaps(sandbox, layout.skipped)
+    gaps = deepcopy(layout.gaps)
+    for part in layout.parts:
+        gaps.doubt(part.top, *part.blind_spots)
+    _return_gaps(sandbox, layout.skipped, gaps)
+
+
+def _return_gaps(sandbox: Sandbox, skipped: list[dict[str, str]], gaps: Gaps) -> None:
+    sandbox.report.results["gaps"] = {"skipped": skipped, **vars(gaps)}

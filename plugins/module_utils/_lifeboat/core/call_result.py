@@ -1,0 +1,38 @@
+"""What one module call did, or in check mode would do. It is returned on failure too."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from .text import one_line
+
+
+@dataclass
+class CallResult:
+    check_mode: bool = False
+    actions: list[dict[str, str]] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    diffs: list[dict[str, Any]] = field(default_factory=list)
+    results: dict[str, Any] = field(default_factory=dict)
+    # Until it has taken a sandbox's lock, a call has written nothing on the host.
+    took_a_lock: bool = False
+
+    def act(self, sandbox: str, action: str, detail: str) -> bool:
+        """Record a change before it is made, and say whether to really make it."""
+        self.actions.append({"sandbox": sandbox, "action": action, "detail": one_line(detail)})
+        return not self.check_mode
+
+    def warn(self, sandbox: str, message: str) -> None:
+        line = one_line(f"{sandbox}: {message}")
+        if line not in self.warnings:
+            self.warnings.append(line)
+
+    def absorb(self, other: CallResult) -> None:
+        self.actions += other.actions
+        self.warnings += other.warnings
+        self.diffs += other.diffs
+        self.took_a_lock |= other.took_a_lock
+
+    def diff(self, sandbox: str, before: dict[str, Any], after: dict[str, Any]) -> None:
+        self.diffs.append({"before_header": sandbox, "after_header": sandbox, "before": before, "after": after})

@@ -1,0 +1,39 @@
+"""Tell the folders of the host that hold a workload's data from those that are the system's own."""
+
+from __future__ import annotations
+
+import os
+import stat
+from contextlib import suppress
+
+from ...core import paths
+
+# Data may lie below these.
+_SYSTEM_TOPS = frozenset(
+    ("/", "/etc", "/tmp", "/usr", "/usr/local", "/usr/share", "/var", "/var/cache", "/var/lib", "/var/log", "/var/tmp")
+)
+_SYSTEM_TREES = (
+    *("/boot", "/dev", "/proc", "/run", "/sys", "/tmp/.X11-unix", "/var/log/journal", "/var/run"),
+    *(top + name for top in ("/", "/usr/") for name in ("bin", "sbin", "lib", "lib32", "lib64")),
+    *(f"/etc/{name}" for name in ("group", "hostname", "hosts", "localtime", "machine-id", "passwd", "resolv.conf")),
+    *("/etc/shadow", "/etc/ssl/certs", "/etc/timezone", "/usr/share/zoneinfo"),
+    *(f"/var/lib/{name}" for name in ("containerd", "containers", "docker", "kubelet")),
+)
+_REMOVABLE_DISKS = "/run/media"
+
+
+def is_of_the_system(source: str, engine_root: str) -> bool:
+    """Tell whether a bind's source is a socket, a device, a system folder or the engine's own."""
+    real = os.path.realpath(source)
+    with suppress(OSError):
+        if not stat.S_ISDIR(mode := os.stat(real).st_mode) and not stat.S_ISREG(mode):
+            return True
+    if paths.is_within(real, _REMOVABLE_DISKS) or "/_data/" in f"{real}/":
+        # The latter is how the engines name a volume's folder.
+        return False
+    return real in _SYSTEM_TOPS or any(paths.is_within(real, tree) for tree in (*_SYSTEM_TREES, engine_root))
+
+
+def overlap(one: str, other: str) -> bool:
+    one, other = os.path.realpath(one), os.path.realpath(other)
+    return paths.is_within(one, other) or paths.is_within(other, one)

@@ -1,0 +1,56 @@
+"""Translate owners on a Docker that runs with `--userns-remap`.
+
+Its archives show the IDs on the disk, while it takes those of an upload for the container's.
+"""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..client import Engine
+from ..container import Container
+
+# Each is a first ID on the disk, and a count. In the container they follow one another from 0.
+Ranges = list[tuple[int, int]]
+_ALL_IDS = 1 << 32
+
+
+@dataclass(frozen=True)
+class Remapping:
+    users: Ranges
+    groups: Ranges
+
+    def inside(self, uid: int, gid: int) -> tuple[int, int]:
+        """Return an owner as the container sees it. An ID that is outside the ranges stays as it is."""
+        return _inside(uid, self.users), _inside(gid, self.groups)
+
+
+def remapping_of(engine: Engine, container: Container) -> Remapping | None:
+    is_remapped = "name=userns" in (engine.info.get("SecurityOptions") or ())
+    # The engine names its data folder after the IDs that root has on the disk.
+    root = re.search(r"/([0-9]+)\.([0-9]+)\Z", engine.root)
+    if not (is_remapped and root) or container.host_config.get("UsernsMode") == "host":
+        return None
+    return Remapping(_ranges("/etc/subuid", int(root[1])), _ranges("/etc/subgid", int(root[2])))
+
+
+def _ranges(file: str, first: int) -> Ranges:
+    """Return the ranges of the user whose first one begins there, or one without end if the file has none."""
+    by_user: dict[str, Ranges] = {}
+    with suppress(OSError, UnicodeError):
+        for user, start, count in re.findall(r"(?m)^([^:#\s]+):([0-9]+):([0-9]+)$", Path(file).read_text()):
+            by_user.setdefault(user, []).append((int(start), int(count)))
+    ordered = (ranges for found in by_user.values() for ranges in (found, sorted(found)))
+    return next((ranges for ranges in ordered if ranges[0][0] == first), [(first, _ALL_IDS)])
+
+
+def _inside(number: int, ranges: Ranges) -> int:
+    below = 0
+    for start, count in ranges:
+        if start <= number < start + count:
+            return below + number - start
+        below += count
+    return number

@@ -1,0 +1,89 @@
+"""How an overlay's writable layer differs from its image.
+
+Podman's own list calls a folder deleted if it was removed and made again, and leaves out what went with it.
+"""
+
+from __future__ import annotations
+
+import filecmp
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+
+from .archive_api import IdMap, look, xattrs
+
+CHANGED, ADDED, DELETED = 0, 1, 2
+
+_WHITEOUT, _OPAQUE_FILE = ".wh.", ".wh..wh..opq"
+_OPAQUE_XATTRS = ("trusted.overlay.opaque", "user.overlay.opaque", "user.fuseoverlayfs.opaque")
+
+
+def changes(merged: str, upper: str, lowers: list[str], users: IdMap, groups: IdMap) -> Iterator[tuple[str, int]]:
+    """`lowers` are the image's layers, topmost first."""
+    pending = [("", lowers)]
+    while pending:
+        folder, layers = pending.pop()
+        # A running container may have removed it since.
+        with suppress(FileNotFoundError, NotADirectoryError):
+            in_image, present = _stacked(layers), set(os.listdir(merged + folder))
+            written = present.intersection(os.listdir(upper + folder))
+            yield from ((f"{folder}/{name}", DELETED) for name in in_image.keys() - present)
+            for name in written:
+                path, originals = f"{folder}/{name}", in_image.get(name, [])
+                is_folder = _is_folder(upper + path)
+                if is_folder:
+                    pending.append((path, [*filter(_is_folder, originals)]))
+                if not originals:
+                    yield path, ADDED
+                elif is_folder or not _is_same(merged + path, originals[0], users, groups):
+                    yield path, CHANGED
+
+
+def _is_folder(path: str) -> bool:
+    found = look(path)
+    return found is not None and stat.S_ISDIR(found.st_mode)
+
+
+def _is_same(path: str, original: str, users: IdMap, groups: IdMap) -> bool:
+    """A file is in the writable layer once it has been opened for writing, or put back by a restore."""
+    new, old = look(path), os.lstat(original)
+    if new is None or (new.st_mode, int(new.st_mtime), new.st_rdev) != (old.st_mode, int(old.st_mtime), old.st_rdev):
+        return False
+    owner, old_owner = (new.st_uid, new.st_gid), (old.st_uid, old.st_gid)
+    # Where the kernel can map IDs as it mounts, the image's files lie on the disk unmapped.
+    if old_owner not in (owner, (users.inside(new.st_uid, path), groups.inside(new.st_gid, path))):
+        return False
+    if stat.S_ISLNK(old.st_mode):
+        return os.readlink(path) == os.readlink(original)
+    is_file = stat.S_ISREG(old.st_mode)
+    return xattrs(path) == xattrs(original) and (not is_file or filecmp.cmp(path, original, shallow=False))
+
+
+def _stacked(layers: list[str]) -> dict[str, list[str]]:
+    """The names in one folder of an image, each with the file that it is or the folders that make it up."""
+    names: dict[str, list[str]] = {}
+    covered: set[str] = set()
+    for layer in layers:
+        listed = os.listdir(layer)
+        for name in set(listed) - covered:
+            found = os.lstat(path := f"{layer}/{name}")
+            if name.startswith(_WHITEOUT) or (stat.S_ISCHR(found.st_mode) and not found.st_rdev):
+                covered.add(name)
+            elif stat.S_ISDIR(found.st_mode):
+                names.setdefault(name, []).append(path)
+            else:
+                names.setdefault(name, [path])
+                covered.add(name)
+        if _OPAQUE_FILE in listed or _is_opaque(layer):
+            break
+        covered.update(name.removeprefix(_WHITEOUT) for name in listed if name.startswith(_WHITEOUT))
+    return names
+
+
+def _is_opaque(folder: str) -> bool:
+    for name in _OPAQUE_XATTRS:
+        with suppress(OSError):
+            if os.getxattr(folder, name) == b"y":
+                return True
+    return False

@@ -1,0 +1,191 @@
+"""Probe a sandbox's agent once, or prove it through a settle window."""
+
+from __future__ import annotations
+
+import time
+
+from ..core.errors import Code, Failure, Transient
+from ..core.retry import Policy, attempts, retry
+from ..engine import healthcheck
+from ..engine.client import TIMED_OUT, Output
+from ..engine.container import STOPPED, Container
+from ..lifecycle import dependents
+from ..nemoclaw import control, profiles
+from ..owners.base import PROBE_SECONDS
+from ..sandbox.options import Health
+from ..sandbox.sandbox import Sandbox
+from . import agent
+
+CANNOT_RUN = "check-cannot-run"
+_DEFAULT_SETTLE_SECONDS = 5.0
+# On a loaded host, as after a reboot, real OpenClaw has taken 157 s.
+_DEFAULT_TIMEOUT, _AGENT_BOOT_SECONDS = 120, 300.0
+_WHILE_INCONCLUSIVE = Policy(0.5, 3.0, kinds=frozenset({Transient.BUSY, Transient.NO_ANSWER}))
+_AGENT_CODES = (Code.AGENT_UNHEALTHY, Code.AGENT_SUPERVISOR_ABSENT, Code.AGENT_REFUSED, Code.AGENT_HEALTH_UNKNOWN)
+
+
+def probe(sandbox: Sandbox, container: Container, health: Health) -> Failure | None:
+    """None means healthy. Whatever keeps the question from being answered is `agent-health-unknown`."""
+    if container.status != "running":
+        return Failure(Code.AGENT_UNHEALTHY, container.describe_run())
+    try:
+        _ask(sandbox, container, health)
+    except Failure as failure:
+        if failure.code is Code.CONTAINER_IDENTITY_CHANGED:
+            raise
+        if failure.reason == TIMED_OUT and sandbox.owner.gateway() is None:
+            return Failure(Code.AGENT_UNHEALTHY, "its health check gave no answer in time", reason="silent")
+        return failure if failure.code in _AGENT_CODES else Failure(Code.AGENT_HEALTH_UNKNOWN, failure.message)
+    return None
+
+
+def _ask(sandbox: Sandbox, container: Container, health: Health) -> None:
+    # A check's output is never quoted: it can hold anything.
+    problem, seconds = None, health.timeout or PROBE_SECONDS
+    if health.lacks_credential:
+        health = _given_again(sandbox)
+    if sandbox.owner.gateway() is None and (left_by := dependents.is_cut_off(sandbox.engine, container)):
+        problem = f"it shares a namespace with {left_by.name}, which has stopped since this container started"
+    elif health.command:
+        if status := _status_of("health.command", sandbox.owner.run(container.id, health.command, seconds)):
+            problem = f"health.command exited with status {status}"
+    elif health.http:
+        answer = sandbox.owner.http_status(container, health.http["port"], health.http["path"], seconds)
+        if answer not in health.http["status"]:
+            problem = f"port {health.http['port']} " + (
+                f"answered with status {answer}" if answer else "did not answer"
+            )
+    elif sandbox.agent:
+        agent.ask(sandbox, container, sandbox.agent)
+    else:
+        problem = _by_own_check(sandbox, container)
+    if problem and agent.has_helper(sandbox, container.id):
+        # The helper can tell why, and the cause chooses the repair.
+        supervisor = probe(sandbox, container, Health())
+        if supervisor and supervisor.code in (Code.AGENT_SUPERVISOR_ABSENT, Code.AGENT_REFUSED):
+            raise supervisor
+    if problem:
+        raise Failure(Code.AGENT_UNHEALTHY, problem)
+
+
+def _by_own_check(sandbox: Sandbox, container: Container) -> str | None:
+    """Return what the container's HEALTHCHECK finds wrong. It is run anew, since the engine may not for minutes."""
+    if container.engine_health in (None, "healthy"):
+        return None
+    if check := healthcheck.of(container):
+        try:
+            output = sandbox.engine.run(container.id, check.command, seconds=check.seconds)
+            if not _status_of("the container's health check", output):
+                return None
+        except Failure as failure:
+            if failure.reason != TIMED_OUT:
+                raise
+    if container.engine_health == "starting":
+        raise Failure(Code.AGENT_HEALTH_UNKNOWN, "the container's health check has not passed yet")
+    return f"the container's health check says {container.engine_health}"
+
+
+def _status_of(check: str, output: Output) -> int:
+    if healthcheck.could_not_run(output):
+        message = f"{check} cannot run, since it calls a program that the container lacks or cannot start"
+        raise Failure(Code.AGENT_HEALTH_UNKNOWN, message, hint="Correct the check, or set `health`.", reason=CANNOT_RUN)
+    return output.status
+
+
+def check_can_be_proven(sandbox: Sandbox, container: Container) -> None:
+    """Refuse to replace a running container by one of the same image, if its check cannot run there."""
+    has_command = sandbox.health.command or container.engine_health not in (None, "healthy")
+    fault = probe(sandbox, container, sandbox.health) if has_command else None
+    if fault and fault.reason == CANNOT_RUN:
+        raise fault
+
+
+def _given_again(sandbox: Sandbox) -> Health:
+    if sandbox.options.health is None:
+        message = "the journal does not keep a health.http.path that holds a credential, and this call has no `health`"
+        raise Failure(Code.AGENT_HEALTH_UNKNOWN, message, hint="Give the same `health` to every task.")
+    return sandbox.options.health
+
+
+def settle_seconds(sandbox: Sandbox, health: Health) -> float:
+    if health.settle is not None:
+        return health.settle
+    return profiles.SETTLE_SECONDS if sandbox.agent else _DEFAULT_SETTLE_SECONDS
+
+
+def boot_seconds(sandbox: Sandbox) -> float:
+    """Return how long a boot may take. A `timeout` below the default is taken as meant."""
+    timeout = sandbox.options.timeout
+    return max(timeout, _AGENT_BOOT_SECONDS) if sandbox.agent and timeout >= _DEFAULT_TIMEOUT else timeout
+
+
+def watch(sandbox: Sandbox, container_id: str, health: Health, *, seconds: float, settle: float) -> Failure | None:
+    """None once one run of the container has passed for `settle` seconds on end; else the last thing wrong."""
+    passing_since, run, fault = None, None, None
+    for _attempt in attempts(seconds=seconds + settle):
+        container = sandbox.engine.get(container_id)
+        reading = probe(sandbox, container, health)
+        if reading is None:
+            if run not in (None, container.started_at):
+                passing_since, fault = None, Failure(Code.AGENT_UNHEALTHY, "the container keeps restarting")
+            passing_since, run = passing_since or time.monotonic(), container.started_at
+            if time.monotonic() - passing_since >= settle:
+                return None
+            continue
+        if _waiting_is_useless(sandbox, container, reading):
+            return reading
+        passing_since, fault = None, reading
+    return fault or Failure(Code.AGENT_HEALTH_UNKNOWN, f"the agent did not pass for {settle:g} s on end in time")
+
+
+def may_pass(fault: Failure) -> bool:
+    """Whether a fault that no repair is tried for can also be seen in a boot that ends well."""
+    return fault.code is Code.AGENT_HEALTH_UNKNOWN or fault.reason == control.UNSAFE_CONFIG
+
+
+def _waiting_is_useless(sandbox: Sandbox, container: Container, fault: Failure) -> bool:
+    never_comes = fault.code is Code.AGENT_SUPERVISOR_ABSENT and sandbox.loses_agent_at_stop(container)
+    return never_comes or (fault.code is Code.AGENT_REFUSED and not may_pass(fault)) or container.run_state == STOPPED
+
+
+def after_start(sandbox: Sandbox, container_id: str, health: Health) -> Failure | None:
+    """Prove an agent that has just been started. Returns what is wrong with it, if anything."""
+    if sandbox.row and sandbox.row.fields.get("stopped") is True:
+        command = " ".join(sandbox.row.command("start"))
+        sandbox.warn(f"NemoClaw's registry still says that it is stopped; `{command}` corrects that")
+    settle = settle_seconds(sandbox, health)
+    fault = watch(sandbox, container_id, health, seconds=boot_seconds(sandbox), settle=settle)
+    return fault if fault or health.command or health.http else agent.await_readiness(sandbox, container_id)
+
+
+def prove(sandbox: Sandbox, container_id: str, health: Health) -> None:
+    if fault := after_start(sandbox, container_id, health):
+        raise fault
+    await_ready(sandbox, container_id, with_agent=not (health.command or health.http))
+
+
+def _ask_helper_once(sandbox: Sandbox, container_id: str) -> None:
+    # A check of the user's own has the last word on what is healthy.
+    if not (sandbox.health.command or sandbox.health.http):
+        agent.ask_helper(sandbox, container_id)
+
+
+def await_ready(sandbox: Sandbox, container_id: str, *, with_agent: bool) -> None:
+    """Exec readiness. It goes by name, so the agent is asked by ID before each probe."""
+
+    def guard() -> None:
+        if with_agent:
+            _ask_helper_once(sandbox, container_id)
+
+    sandbox.owner.await_ready(container_id, guard, sandbox.options.timeout)
+
+
+def confirm_managed(sandbox: Sandbox, container_id: str) -> None:
+    """One answer of NemoClaw's helper decides. Only the lack of one is waited out."""
+    retry(lambda: _ask_helper_once(sandbox, container_id), _WHILE_INCONCLUSIVE, seconds=sandbox.options.timeout)
+
+
+def confirm(sandbox: Sandbox, container_id: str, health: Health) -> None:
+    """For a run of the container that has already been through its settle window."""
+    if fault := watch(sandbox, container_id, health, seconds=sandbox.options.timeout, settle=0):
+        raise fault

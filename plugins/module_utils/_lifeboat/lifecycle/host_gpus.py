@@ -1,0 +1,149 @@
+"""A running container keeps its GPU through a broken driver or toolkit, and would not get it again after a stop."""
+
+from __future__ import annotations
+
+import shlex
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ..core.errors import Code, Failure
+from ..core.memo import cached_property
+from ..engine import gpu_request
+from ..engine.client import Engine
+from ..engine.container import STOPPED, Container
+from ..engine.gpu_request import GpuRequest
+from ..host import account, cdi, gpu, machine, processes
+from ..host.gpu import Gpus
+from ..sandbox.sandbox import Sandbox
+
+_TOOLKIT = ("nvidia-container-runtime-hook", "nvidia-cdi-hook")
+_AMDS_TOOLKIT = "amd-container-runtime"
+
+
+class HostGpus:
+    """The host's side, looked at once."""
+
+    def __init__(self, seconds: float, root: Path = machine.ROOT) -> None:
+        self.machine, self._seconds = machine.identify(root), seconds
+        self._specs: dict[tuple[str, ...], cdi.Specs] = {}
+
+    @cached_property
+    def gpus(self) -> Gpus | None:
+        return gpu.look(self.machine, self._seconds)
+
+    def specs(self, engine_info: dict[str, Any]) -> cdi.Specs:
+        folders = tuple(engine_info.get("CDISpecDirs") or cdi.DEFAULT_FOLDERS)
+        if folders not in self._specs:
+            self._specs[folders] = cdi.Specs(self.machine.root, folders)
+        return self._specs[folders]
+
+    def describe(self, engine_info: dict[str, Any]) -> dict[str, Any] | None:
+        if self.gpus is None:
+            return None
+        verdict = (specs := self.specs(engine_info)).judge(self.gpus)
+        return {**self.gpus.describe(), "cdi": {"state": verdict.state, "detail": verdict.detail, "files": specs.files}}
+
+    def obstacle(self, sandbox: Sandbox, container: Container) -> Failure | None:
+        """What would keep the container from its GPU at its next start."""
+        request = _request(sandbox.engine, container)
+        if request.needs_toolkit and _is_installed(_AMDS_TOOLKIT) and self.gpus is None:
+            return None
+        for reason, why, commands in self._obstacles(sandbox, request) if request else ():
+            when = "if it were started" if container.run_state == STOPPED else "back after a stop"
+            message = f"{sandbox.name} would not get its GPU {when}: {why}"
+            return Failure(Code.GPU_UNAVAILABLE, message, reason=reason, commands=commands)
+        return None
+
+    def _obstacles(self, sandbox: Sandbox, request: GpuRequest) -> Iterator[tuple[str, str, list[str]]]:
+        engine = sandbox.engine
+        if request.gpus:
+            if self.gpus is None or self.gpus.fault:
+                yield "no-driver", (self.gpus and self.gpus.fault) or "the host has no NVIDIA GPU or driver", []
+            else:
+                yield from (("gpu-missing", why, []) for why in _missing_gpus(self.gpus, request))
+        if _has_own_files(engine):
+            return
+        for node in request.nodes:
+            if cdi.is_missing(self.machine.root / node.lstrip("/")):
+                yield "gpu-missing", f"{node} is gone", []
+        yield from (("runtime-missing", why, []) for why in _missing_runtimes(engine, request))
+        if request.cdi_devices:
+            verdict = self.specs(engine.info).judge(self.gpus, request.cdi_devices)
+            if verdict.state == cdi.UNKNOWN:
+                sandbox.warn(f"could not check that it can be given its GPU again: {verdict.detail}")
+            elif verdict.state != cdi.OK:
+                output = f"--output={verdict.file or '/etc/cdi/nvidia.yaml'}"
+                generate = [shlex.join(["sudo", "nvidia-ctk", "cdi", "generate", output])]
+                is_cure = verdict.file or verdict.state == cdi.ABSENT
+                yield f"cdi-{verdict.state}", str(verdict.detail), generate if is_cure else []
+
+
+def _request(engine: Engine, container: Container) -> GpuRequest:
+    request = gpu_request.of(container)
+    request.add_cdi(engine.cdi_devices(container.id))
+    return request
+
+
+def _has_own_files(engine: Engine) -> bool:
+    """These bring a toolkit of their own, which this host's folders do not show."""
+    return str(engine.info.get("OperatingSystem")).startswith("Docker Desktop") or engine.root.startswith("/var/snap/")
+
+
+def _is_installed(program: str) -> bool:
+    return shutil.which(program, path=account.search_path()) is not None
+
+
+def _missing_gpus(gpus: Gpus, request: GpuRequest) -> Iterator[str]:
+    if gpus.is_listed:
+        for name in request.gpus:
+            if (name.isdigit() or name.startswith("GPU-")) and not gpus.called(name):
+                yield f"nvidia-smi no longer lists GPU {name}"
+        if request.at_least > len(gpus.devices):
+            yield f"it asks for {request.at_least} GPUs, and nvidia-smi lists {len(gpus.devices)}"
+
+
+def _missing_runtimes(engine: Engine, request: GpuRequest) -> Iterator[str]:
+    if not engine.runs_nvidia_toolkit:
+        return
+    if request.runtime:
+        known = (engine.info.get("Runtimes") or {}).get(request.runtime)
+        if known is None:
+            yield f"the engine no longer has the runtime {request.runtime}"
+        elif known.get("path") and not _is_installed(known["path"]):
+            yield f"{known['path']}, the program of the runtime {request.runtime}, is not installed"
+    if request.needs_toolkit and not any(map(_is_installed, _TOOLKIT)):
+        yield "the NVIDIA Container Toolkit is not installed"
+    if request.needs_engine_cdi and not engine.info.get("CDISpecDirs"):
+        yield "CDI is turned off in the engine"
+
+
+def check_available(sandbox: Sandbox, container: Container) -> None:
+    if sandbox.options.check_gpu and (obstacle := HostGpus(sandbox.options.timeout).obstacle(sandbox, container)):
+        raise obstacle
+
+
+def check_before_stop(sandbox: Sandbox, container: Container) -> None:
+    if container.run_state != STOPPED:
+        check_available(sandbox, container)
+
+
+def check_before_start(sandbox: Sandbox, container: Container) -> None:
+    """Where a failed start can be tried again, the engine is the better judge."""
+    if container.run_state == STOPPED and sandbox.owner.failure_can_be_final():
+        check_available(sandbox, container)
+
+
+def check_idle(sandbox: Sandbox, container: Container) -> None:
+    """Before planned work. One that does not run has nothing on its GPU to lose."""
+    request = _request(sandbox.engine, container)
+    if container.run_state == STOPPED or not request.gpus or not (gpus := HostGpus(sandbox.options.timeout).gpus):
+        return
+    named = [gpus.called(name) for name in request.gpus]
+    work = gpus.work_on([device for device in named if device] if all(named) else gpus.devices)
+    for _uuid, pid in gpus.processes:
+        if processes.is_in_container(pid, container.id):
+            work = work or f"its own process {pid} computes on it"
+    if work:
+        raise Failure(Code.GPU_BUSY, f"the GPU of {sandbox.name} is busy: {work}")

@@ -1,0 +1,110 @@
+"""All that can be foreseen is refused here, before the outage starts. Nothing in this file writes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from ..core.errors import Code, Failure
+from ..core.text import some_of
+from ..engine import mac_addresses, replacement
+from ..engine.clone import Edits
+from ..engine.container import Container
+from ..engine.files.filesystem import Filesystem
+from ..nemoclaw.start_command import environment_edits, ownership_edits
+from ..sandbox.sandbox import Sandbox
+from ..state.format.scope import Scope
+from . import revive, shield_access
+
+_STRANGER_SECONDS = 10.0
+
+
+def check_stoppable(container: Container) -> None:
+    if container.host_config.get("AutoRemove"):
+        raise Failure(Code.CONTAINER_AUTO_REMOVE, f"{container.name} was run with --rm, so a stop would destroy it")
+
+
+def check_startable(sandbox: Sandbox, container: Container) -> Filesystem:
+    sandbox.owner.check_can_start(container)
+    for network in container.networks:
+        if not sandbox.engine.has_network(network):
+            raise Failure(Code.DEPENDENCY_MISSING, f"the network {network} of {container.name} no longer exists")
+    return sandbox.files_of(container)
+
+
+def check_restartable(sandbox: Sandbox, container: Container) -> Filesystem:
+    check_stoppable(container)
+    if dead_end := revive.dead_end(sandbox, container):
+        raise dead_end
+    if revive.is_needed(sandbox):
+        revive.check_database_is_free(sandbox)
+    return check_startable(sandbox, container)
+
+
+def _needed_containers(host_config: dict[str, Any]) -> set[str]:
+    modes = (str(host_config.get(key)) for key in ("NetworkMode", "PidMode", "IpcMode", "UTSMode", "UsernsMode"))
+    joined = {mode.removeprefix("container:") for mode in modes if mode.startswith("container:")}
+    borrowed = [*(host_config.get("VolumesFrom") or []), *(host_config.get("Links") or [])]
+    return joined | {reference.partition(":")[0].lstrip("/") for reference in borrowed}
+
+
+def check_replaceable(sandbox: Sandbox, container: Container) -> None:
+    replacement.check_can_carry(sandbox.engine, container)
+    for reference in _needed_containers(container.host_config):
+        if sandbox.engine.inspect(reference) is None:
+            raise Failure(Code.DEPENDENCY_MISSING, f"{container.name} uses container {reference}, which is gone")
+
+    def means_it(reference: str) -> bool:
+        may_be_id = container.id.startswith(reference) and sandbox.engine.named(reference) is None
+        return reference == container.name or may_be_id
+
+    linked = {name for name, other in _all_host_configs(sandbox) if any(map(means_it, _needed_containers(other)))}
+    if dependents := sorted(linked | sandbox.engine.containers_requiring(container.id)):
+        message = f"replacing {container.name} would cut off those that share its namespaces or volumes or link to it"
+        raise Failure(Code.CONTAINER_HAS_DEPENDENTS, f"{message}: {some_of(dependents)}")
+
+
+def _all_host_configs(sandbox: Sandbox) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The engine locks a container while its files are copied, and a busy stranger must not hold up a recovery."""
+    for summary in sandbox.engine.summaries():
+        name, other = min(summary["Names"] or [summary["Id"]], key=len).lstrip("/"), None
+        with sandbox.warn_on_failure(f"fully check whether {name} depends on it"):
+            other = sandbox.engine.inspect(summary["Id"], _STRANGER_SECONDS)
+        yield (other.name, other.host_config) if other else (name, summary.get("HostConfig") or {})
+
+
+def plan_edits(sandbox: Sandbox, container: Container, image: str | None) -> Edits:
+    found = sandbox.engine.image(image or container.image_id)
+    if found is None:
+        raise Failure(Code.IMAGE_MISSING, f"the engine does not have the image {image or container.image_id}")
+    replacement.check_defaults_are_known(sandbox.engine, container, found["Id"])
+    env = {}
+    if sandbox.profile and sandbox.needs_start_command(container):
+        env = environment_edits(sandbox.name, sandbox.profile, container)
+    elif shield_access.is_locked(sandbox):
+        env = ownership_edits(sandbox.name, container)
+    name, addresses = image or container.config["Image"], _chosen_mac_addresses(sandbox, container)
+    return Edits(found["Id"], name, env, sandbox.owner.chosen_settings, mac_addresses=addresses)
+
+
+def _chosen_mac_addresses(sandbox: Sandbox, container: Container) -> dict[str, str]:
+    addresses = mac_addresses.chosen(sandbox.engine, container)
+    if unseen := sorted(network for network, address in addresses.items() if address is None):
+        # A refusal would hit every stopped container with two networks, and few of them chose one.
+        sandbox.warn(
+            f"the engine does not show whether it has a chosen MacAddress on {some_of(unseen)}, so none is kept there; "
+            "to keep one, start the container first, or run as root"
+        )
+    return {network: address for network, address in addresses.items() if address}
+
+
+def scope_for_replacing(sandbox: Sandbox, *, is_repair: bool = False) -> Scope:
+    """Return the scope of a recreate, which takes every mount that a rollback may have to put back.
+
+    A repair keeps the image, and nobody asked for it, so it also carries what was changed outside the state paths.
+    """
+    scope = sandbox.scope
+    if is_repair and scope.paths and scope.outside_changes == "save" and not sandbox.options.only_declared:
+        scope = replace(scope, outside_changes="carry")
+    return replace(scope, other_volumes=scope.outside_changes != "ignore")

@@ -1,0 +1,203 @@
+"""Note what a stop takes away, take it, and give it back."""
+
+from __future__ import annotations
+
+from ..backups import saving, stop_guard
+from ..core.errors import Code, Failure
+from ..engine import history
+from ..engine.container import NO_RESTART, PAUSED, RUNNING, STOPPED, Container
+from ..health import probes
+from ..openshell.forwards.forwarder import SSH
+from ..sandbox.journal import PriorState, Stop
+from ..sandbox.options import Health
+from ..sandbox.sandbox import Sandbox
+from ..state.format.scope import Scope
+from . import dependents, forwarding, revive, shield_access
+
+
+def note(sandbox: Sandbox, container: Container) -> PriorState:
+    return PriorState(wanted(sandbox, container), container.restart_policy, forwarding.current_binds(sandbox))
+
+
+def wanted(sandbox: Sandbox, container: Container) -> str:
+    """Return the run state that the sandbox is to have again after an outage."""
+    if revive.is_needed(sandbox) and is_stopped_on_purpose(sandbox, container):
+        return STOPPED
+    return RUNNING if _has_crashed(sandbox, container) else sandbox.owner.run_state(container)
+
+
+def _has_crashed(sandbox: Sandbox, container: Container) -> bool:
+    """Tell a plain container that failed from one that ended well, or that somebody stopped."""
+    if sandbox.owner.gateway() or container.status != "exited" or container.raw["State"]["ExitCode"] == 0:
+        return False
+    if has_stop_record(sandbox, container):
+        return False
+    ending = history.how_it_ended(sandbox.engine, container)
+    return ending != history.BY_STOP and (ending != history.UNKNOWN or container.raw["State"]["ExitCode"] != 143)
+
+
+def may_be_job(sandbox: Sandbox, container: Container) -> bool:
+    """Tell whether a plain container exited with status 0, and nothing says that it is meant to keep running."""
+    has_check = sandbox.health.command or sandbox.health.http or container.engine_health
+    is_service = has_check or container.restart_policy["Name"] in ("always", "unless-stopped")
+    return sandbox.owner.gateway() is None and container.has_exited_well and not is_service
+
+
+def start(sandbox: Sandbox, container_id: str) -> None:
+    """Start a container for work that is open in the journal, by way of a revive if the sandbox is in Error."""
+    if revive.is_needed(sandbox):
+        revive.leave_error(sandbox, container_id)
+    try:
+        sandbox.owner.start(container_id)
+    except Failure as failure:
+        if failure.code is not Code.REBUILD_REQUIRED or not revive.was_misjudged(sandbox, container_id):
+            raise
+        revive.leave_error(sandbox, container_id)
+        sandbox.owner.start(container_id)
+
+
+def stop_for_work(sandbox: Sandbox, container_id: str) -> None:
+    stop_guard.take(sandbox, container := sandbox.engine.get(container_id))
+    # With no restart policy, a restart of the daemon cannot bring it up in the middle of the work.
+    sandbox.engine.set_restart_policy(container_id, NO_RESTART)
+    saving.saving_on_failure(sandbox, container_id, lambda: _stop(sandbox, container))
+
+
+def _stop(sandbox: Sandbox, container: Container) -> None:
+    sandbox.owner.stop(container.id)
+    if container.run_state != STOPPED and sandbox.engine.get(container.id).was_killed:
+        sandbox.warn("it did not end on its stop signal in time, and was killed, so its files are as after a crash")
+
+
+def wait_for_pending_stop(sandbox: Sandbox, container_id: str, before: PriorState) -> None:
+    """The engine goes on with a stop whose caller is gone, and would finish it after we had found it running."""
+    container = sandbox.engine.get(container_id)
+    # Docker's policy is cleared first, and OpenShell shows a stop in its phase.
+    may_be_stopping = container.restart_policy == NO_RESTART or not sandbox.engine.can_change_restart_policy
+    if before.run_state != STOPPED and may_be_stopping and sandbox.owner.gateway() is None:
+        sandbox.engine.stop(container_id, sandbox.options.timeout)
+
+
+def reach(sandbox: Sandbox, container_id: str, run_state: str) -> None:
+    container = sandbox.engine.get(container_id)
+    if run_state == STOPPED:
+        sandbox.owner.stop(container_id)
+    elif (run_state, container.run_state) != (PAUSED, PAUSED):
+        start(sandbox, container_id)
+        if run_state == PAUSED:
+            sandbox.engine.pause(container_id)
+
+
+def restore_run_state(sandbox: Sandbox, container_id: str, before: PriorState) -> None:
+    sandbox.engine.set_restart_policy(container_id, before.restart_policy)
+    # One that someone has started meanwhile is left running.
+    if before.run_state != STOPPED:
+        reach(sandbox, container_id, before.run_state)
+        forwarding.Forwarding(sandbox, container_id).put_back(before.forwards)
+        stop_guard.release(sandbox, container_id)
+        dependents.restart_dependents(sandbox, container_id)
+
+
+def start_is_still_owed(sandbox: Sandbox, container_id: str, obstacle: Failure) -> bool:
+    """Whether the journal must stay open after a failed start, lest our own stop pass for a deliberate one."""
+    if obstacle.code in (Code.ENGINE_UNREACHABLE, Code.GATEWAY_UNREACHABLE):
+        return True
+    try:
+        return sandbox.owner.looks_stopped_on_purpose(sandbox.engine.get(container_id))
+    except Failure as failure:
+        return failure.code in (Code.ENGINE_UNREACHABLE, Code.GATEWAY_UNREACHABLE)
+
+
+def is_stopped_on_purpose(sandbox: Sandbox, container: Container) -> bool:
+    if awaits_resume(sandbox, container):
+        return False
+    if has_stop_record(sandbox, container) or sandbox.owner.looks_stopped_on_purpose(container):
+        return True
+    if sandbox.owner.gateway():
+        return revive.has_finished(sandbox, container) or _was_stopped_by_nemoclaw(sandbox, container)
+    # Back-off is set where nobody watches. A person who asks for a repair wants the container running.
+    return _has_finished(sandbox, container) or bool(sandbox.options.backoff and _is_held_down(sandbox, container))
+
+
+def _is_held_down(sandbox: Sandbox, container: Container) -> bool:
+    """Tell whether somebody has stopped a container that its restart policy would have kept running."""
+    has_policy = container.status == "exited" and container.restart_policy != NO_RESTART
+    return has_policy and history.how_it_ended(sandbox.engine, container) in (history.BY_STOP, history.BY_KILL)
+
+
+def _has_finished(sandbox: Sandbox, container: Container) -> bool:
+    return may_be_job(sandbox, container) and history.how_it_ended(sandbox.engine, container) == history.BY_ITSELF
+
+
+def remember_if_finished(sandbox: Sandbox, container: Container) -> None:
+    """Journal that a job has run to its end, since the engine soon forgets that nobody stopped it."""
+    if not has_stop_record(sandbox, container) and _has_finished(sandbox, container):
+        record_stop(sandbox, container, {})
+
+
+def _was_stopped_by_nemoclaw(sandbox: Sandbox, container: Container) -> bool:
+    """Up to OpenShell 0.0.110, `nemoclaw stop` goes through the engine, and leaves the phase Error as a crash does.
+
+    Later releases note it in the registry. Earlier ones take the primary forward off OpenShell's list, where a
+    crash, a reboot or a bare `docker stop` leaves it.
+    """
+    forwarder = sandbox.owner.forwarder()
+    if not (sandbox.row and forwarder and container.was_stopped_gracefully) or sandbox.owner.failure_can_be_final():
+        return False
+    if sandbox.row.fields.get("stopped") is True:
+        return True
+    primary = set(sandbox.profile.ports[:1] if sandbox.profile else ()) & set(forwarding.agent_ports(sandbox))
+    # Such a NemoClaw lists one for every sandbox. Where none is found, an earlier run must have seen it listed.
+    is_always_listed = sandbox.package is not None and forwarding.demanded_shape(sandbox, forwarder) == SSH
+    once_listed = primary if is_always_listed else primary & set(sandbox.journal.listed_forwards)
+    return bool(once_listed and once_listed - forwarder.tracked().keys())
+
+
+def has_stop_record(sandbox: Sandbox, container: Container) -> bool:
+    stop = sandbox.journal.stop
+    is_current = stop is not None and (stop.container_id, stop.started_at) == (container.id, container.started_at)
+    return is_current and container.run_state == STOPPED
+
+
+def awaits_resume(sandbox: Sandbox, container: Container) -> bool:
+    stop = sandbox.journal.stop
+    return stop is not None and stop.resume and has_stop_record(sandbox, container)
+
+
+def record_stop(sandbox: Sandbox, container: Container, forwards: dict[str, str], *, resume: bool = False) -> None:
+    sandbox.journal.stop = Stop(container.id, container.started_at, forwards, resume)
+    sandbox.save_journal()
+
+
+def stop_and_record(sandbox: Sandbox, container: Container, *, resume: bool = False) -> None:
+    earlier = sandbox.journal.stop if has_stop_record(sandbox, container) else None
+    forwards = {**(earlier.forwards if earlier else {}), **forwarding.current_binds(sandbox)}
+    stop_guard.take(sandbox, container)
+    record_stop(sandbox, container, forwards, resume=resume)
+    _stop(sandbox, container)
+    # To stop from some phases, OpenShell needs the container started once more.
+    record_stop(sandbox, sandbox.engine.get(container.id), forwards, resume=resume)
+
+
+def would_lose_agent(sandbox: Sandbox, container: Container) -> bool:
+    """An agent that runs beside a keepalive does not come back after a stop. In doubt, one does run."""
+    if not sandbox.loses_agent_at_stop(container) or container.run_state == STOPPED:
+        return False
+    fault = probes.probe(sandbox, container, Health())
+    return fault is None or fault.code is not Code.AGENT_SUPERVISOR_ABSENT
+
+
+def backup_before_losing_agent(sandbox: Sandbox, container: Container, scope: Scope) -> None:
+    if would_lose_agent(sandbox, container):
+        sandbox.warn("its agent runs beside a keepalive, so after this stop only a recreate can bring the agent back")
+        saving.save_before_risk(sandbox, container.id, scope, "a live backup, before its agent is stopped")
+
+
+def check_comes_back(sandbox: Sandbox, container: Container) -> None:
+    """Refuse a stop and start that the agent would not survive."""
+    shield_access.check_stop_can_be_undone(sandbox, container)
+    if sandbox.owner.gateway() is None:
+        dependents.check_dependents_can_follow(sandbox, container)
+    if would_lose_agent(sandbox, container):
+        message = f"the agent of {sandbox.name} runs beside a keepalive, and would not come back after a stop"
+        raise Failure(Code.KEEPALIVE_WOULD_LOSE_AGENT, message)

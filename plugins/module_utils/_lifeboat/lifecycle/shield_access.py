@@ -1,0 +1,75 @@
+"""Keep a Shields-locked sandbox locked, and able to start."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ..core.errors import Code, Failure
+from ..engine.container import STOPPED, Container
+from ..nemoclaw import agents, seal
+from ..nemoclaw.start_command import ownership_edits
+from ..openshell.containers import is_keepalive
+from ..sandbox.sandbox import Sandbox
+
+RESTORE_ACCESS = "restore-shields-access"
+
+
+def is_locked(sandbox: Sandbox) -> bool:
+    return sandbox.shields is not None and sandbox.shields.is_locked
+
+
+def _sealed_folder(sandbox: Sandbox) -> str | None:
+    profile = sandbox.profile
+    is_needed = profile and agents.get_agent(profile.agent).boot_needs_seal and is_locked(sandbox)
+    return profile.manifest.config_dir if profile and is_needed else None
+
+
+@contextmanager
+def advising(sandbox: Sandbox) -> Iterator[None]:
+    """Replace the advice to raise or lower the Shields, where NemoClaw no longer has those commands."""
+    try:
+        yield
+    except Failure as failure:
+        if failure.code is Code.SHIELDS_ACCESS_FAILED and sandbox.shields and sandbox.shields.are_retired:
+            failure.hint = "NemoClaw has retired Shields. Take a backup, then run `nemoclaw NAME rebuild` to unlock it."
+        raise
+
+
+def drifted(sandbox: Sandbox, container_id: str) -> list[str]:
+    folder = _sealed_folder(sandbox)
+    with advising(sandbox):
+        return list(seal.amendments(sandbox.files(container_id), folder)) if folder else []
+
+
+def restore_access(sandbox: Sandbox, container_id: str) -> None:
+    if folders := drifted(sandbox, container_id):
+        sandbox.report.diff(sandbox.name, dict.fromkeys(folders, "drifted"), dict.fromkeys(folders, "as Shields want"))
+        if sandbox.record_action(RESTORE_ACCESS, f"set the owner and mode of {' and '.join(folders)}"):
+            with advising(sandbox):
+                seal.amend(sandbox.files(container_id), str(_sealed_folder(sandbox)))
+
+
+def start_would_break_seal(sandbox: Sandbox, container: Container) -> bool:
+    """OpenShell would give /sandbox away just before the agent looks at it. A keepalive starts no agent."""
+    return bool(_sealed_folder(sandbox) and not is_keepalive(container) and ownership_edits(sandbox.name, container))
+
+
+def check_start_keeps_seal(sandbox: Sandbox, container: Container) -> None:
+    if start_would_break_seal(sandbox, container):
+        message = f"{sandbox.name} is locked, and its agent would not boot, since a start takes /sandbox from root"
+        hint = (
+            "Run `ansible-playbook lifeboat.recovery.recreate` for it or, while it runs, `nemoclaw NAME shields down`."
+        )
+        with advising(sandbox):
+            raise Failure(Code.SHIELDS_ACCESS_FAILED, message, hint=hint)
+
+
+def check_stop_can_be_undone(sandbox: Sandbox, container: Container) -> None:
+    if container.run_state != STOPPED:
+        check_start_keeps_seal(sandbox, container)
+
+
+def check_no_timer(sandbox: Sandbox) -> None:
+    if sandbox.shields:
+        sandbox.shields.check_no_timer()

@@ -1,0 +1,132 @@
+"""Start one forward, with the rules for what is tried again."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO
+
+from ...core.errors import Code, Failure, Transient
+from ...core.io.durable import private_opener
+from ...core.retry import Policy, retry, wait_until
+from ...engine.client import Output
+from ..cli import CALL_SECONDS, Cli
+from ..errors import CliError, error_of
+from .forwarder import LOOPBACK, SERVICE_WITH_ENDPOINT, SSH, Forward, Forwarder
+
+# The CLI can exit with an error this long before its listener opens.
+_LATE_LISTENER_SECONDS = 2.0
+_MOST_OUTPUT = 1 << 16
+_LISTENER_FAILURES = (
+    *("before local forward listener opened", "local forward listener did not open"),
+    "local forward listener was not reachable",
+    # By the time these are read, nobody holds the port.
+    *("already in use", "is already forwarded to sandbox", "failed to bind local forward"),
+)
+
+
+@dataclass(frozen=True)
+class ForwardTimeouts:
+    handoff_timeout: float = 60
+    listener_retries: int = 3
+    list_timeout: float = 15
+
+
+@dataclass
+class Launch:
+    forwarder: Forwarder
+    wanted: Forward
+    patience: ForwardTimeouts
+    log: Path
+    # What takes the process out of the caller's systemd service.
+    prefix: Callable[[], Sequence[str]]
+
+    def run(self, guard: Callable[[], None]) -> Forward:
+        """Returns once a process of this sandbox holds the port. `guard` runs before each attempt."""
+        policies = [
+            Policy(0.5, 5.0, seconds=self.patience.handoff_timeout, kinds=frozenset({Transient.HANDOFF})),
+            Policy(0.2, 1.0, retries=self.patience.listener_retries, kinds=frozenset({Transient.LISTENER})),
+        ]
+        retry(lambda: self._attempt(guard), *policies)
+        return self._await_listing()
+
+    def _is_up(self) -> bool:
+        return self.forwarder.check_port(self.wanted.port) is not None
+
+    def _attempt(self, guard: Callable[[], None]) -> None:
+        if self._is_up():
+            return
+        guard()
+        if remains := self.forwarder.tracked().get(self.wanted.port):
+            if remains.listening:
+                return
+            self.forwarder.stop(remains)
+        with self._output_file() as file:
+            status = self._await_end(self._cli().spawn(*self._words(), output=file, prefix=self.prefix()))
+            said = os.pread(file.fileno(), _MOST_OUTPUT, 0).decode(errors="replace") if file else ""
+        complaint = CliError(said)
+        if wait_until(self._is_up, 0 if complaint.is_handoff else _LATE_LISTENER_SECONDS):
+            return
+        failure = error_of(Output(status, "", said), f"forward port {self.wanted.port}")
+        if complaint.is_handoff:
+            raise Failure(Code.SANDBOX_NOT_READY, failure.message, transient=Transient.HANDOFF)
+        if complaint.has(*_LISTENER_FAILURES):
+            raise Failure(Code.FORWARD_FAILED, failure.message, transient=Transient.LISTENER)
+        lost = "" if file else f"; its output is lost, because {self.log} cannot be written"
+        raise Failure(Code.FORWARD_FAILED, failure.message + lost)
+
+    @contextmanager
+    def _output_file(self) -> Iterator[IO[bytes] | None]:
+        file = None
+        with suppress(OSError):
+            # A new file, since an earlier forwarder may still write to the old one.
+            self.log.unlink(missing_ok=True)
+            file = open(self.log, "a+b", opener=private_opener)  # noqa: SIM115
+        try:
+            yield file
+        finally:
+            if file:
+                file.close()
+
+    def _cli(self) -> Cli:
+        gateway = self.forwarder.gateway
+        if self.wanted.shape == SERVICE_WITH_ENDPOINT and gateway.registration:
+            return replace(gateway.cli, endpoint=gateway.registration.endpoint)
+        return gateway.cli
+
+    def _words(self) -> list[str]:
+        name, port, bind = self.forwarder.name, str(self.wanted.port), self.wanted.bind
+        if self.wanted.shape == SSH:
+            return ["forward", "start", "--background", port if bind == LOOPBACK else f"{bind}:{port}", name]
+        target = ["--target-port", port, "--target-host", LOOPBACK]
+        return ["forward", "service", name, *target, "--local", f"{bind}:{port}"]
+
+    def _await_end(self, process: subprocess.Popen[bytes]) -> int:
+        """The CLI's exit status. A service that listens has none."""
+        stays = self.wanted.shape != SSH
+        try:
+            if wait_until(lambda: process.poll() is not None or (stays and self._is_up()), CALL_SECONDS):
+                return process.returncode or 0
+        except Failure:
+            process.kill()
+            raise
+        process.kill()
+        return process.wait()
+
+    def _await_listing(self) -> Forward:
+        found = self.wanted
+
+        def is_listed() -> bool:
+            nonlocal found
+            found = self.forwarder.tracked().get(self.wanted.port) or replace(found, listening=False)
+            return found.listed or not found.listening or found.shape != SSH
+
+        wait_until(is_listed, self.patience.list_timeout)
+        if not found.listening:
+            self.forwarder.check_port(found.port)
+            raise Failure(Code.FORWARD_FAILED, f"the forward of port {found.port} ended as soon as it had begun")
+        return found

@@ -1,0 +1,135 @@
+"""One sandbox's host forwards, judged by the socket and the process that holds it. OpenShell's list can be wrong."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, replace
+from functools import partial
+
+from ...core.errors import Code, Failure
+from ...core.retry import wait_until
+from ...host import processes, sockets
+from ..gateway import Gateway
+from .forward_list import listed_forwards
+
+LOOPBACK = "127.0.0.1"
+# `forward start` leaves an ssh behind. `forward service` stays itself, and may also name its gateway's address.
+SSH, SERVICE, SERVICE_WITH_ENDPOINT = "ssh", "service", "service-with-endpoint"
+_RELEASE_SECONDS = 5.0
+
+
+@dataclass(frozen=True)
+class Forward:
+    port: int
+    bind: str
+    shape: str = SSH
+    # Only of a process that provably serves this sandbox.
+    pid: int | None = None
+    listening: bool = False
+    listed: bool = False
+
+
+def _value_of(flag: str, argv: list[str]) -> str | None:
+    for word, following in zip(argv, [*argv[1:], None]):
+        if word == flag or word.startswith(f"{flag}="):
+            return following if word == flag else word.partition("=")[2]
+    return None
+
+
+def _served_by(argv: list[str]) -> str | None:
+    """The sandbox that a `forward service` names."""
+    return next((name for *verb, name in zip(argv, argv[1:], argv[2:]) if verb == ["forward", "service"]), None)
+
+
+def _address(text: str) -> tuple[str, int]:
+    bind, _separator, port = text.rpartition(":")
+    return bind or LOOPBACK, int(port) if port.isdecimal() and len(port) <= 5 else 0
+
+
+class Forwarder:
+    def __init__(self, gateway: Gateway, name: str, sandbox_id: str, *, may_share: bool = False) -> None:
+        self.gateway, self.name, self._sandbox_id, self._may_share = gateway, name, sandbox_id, may_share
+
+    def running(self) -> dict[int, Forward]:
+        """This user's processes that forward for this sandbox, listed or not."""
+        found: dict[int, Forward] = {}
+        for pid in processes.own_pids():
+            if forward := self._recognise(pid):
+                listening = sockets.is_listener(pid, forward.port)
+                if listening or (forward.port not in found and self._is_forwarder(pid)):
+                    found[forward.port] = replace(forward, pid=pid, listening=listening)
+        return found
+
+    def _is_forwarder(self, pid: int) -> bool:
+        """Someone's wrapper can carry the same arguments. An interpreter may come before the program."""
+        programs = {os.path.basename(word) for word in processes.arguments(pid)[:3]}
+        return bool(programs & {"ssh", os.path.basename(self.gateway.cli.executable)})
+
+    def _recognise(self, pid: int) -> Forward | None:
+        argv, cli = processes.arguments(pid), self.gateway.cli
+        if argv and argv[0].rpartition("/")[2] == "ssh" and any(self._sandbox_id in word for word in argv):
+            bind, port = _address((_value_of("-L", argv) or "").rsplit(":", 2)[0])
+            return Forward(port, bind) if port and "-N" in argv else None
+        where = _value_of("--gateway", argv) or _value_of("-g", argv), _value_of("--workspace", argv) or "default"
+        if _served_by(argv) != self.name or where != (cli.gateway, cli.workspace or "default"):
+            return None
+        bind, port = _address(_value_of("--local", argv) or _value_of("--target-port", argv) or "")
+        shape = SERVICE_WITH_ENDPOINT if _value_of("--gateway-endpoint", argv) else SERVICE
+        target = _value_of("--target-host", argv) or LOOPBACK, _value_of("--target-port", argv)
+        # One that leads anywhere else is somebody's own arrangement.
+        return Forward(port, bind, shape) if target == (LOOPBACK, str(port)) else None
+
+    def tracked(self) -> dict[int, Forward]:
+        """Those that run, and those that only OpenShell's list remembers."""
+        ask = partial(listed_forwards, self.gateway)
+        listed = self.gateway.shared("forwards", ask) if self._may_share else ask()
+        rows = [row for row in listed if row.sandbox == self.name]
+        found = self.running()
+        for row in rows:
+            forward = found.get(row.port)
+            # The list goes by name alone, so a live row that is not ours is a namesake's on another gateway.
+            if not row.alive or (forward and forward.pid == row.pid):
+                found[row.port] = replace(forward or Forward(row.port, row.bind), listed=True)
+        return found
+
+    def check_port(self, port: int) -> Forward | None:
+        """Our own listener on the port, if there is one. Anyone else's is a conflict."""
+        held = sockets.listeners(port)
+        ours = self.running().get(port)
+        if ours and ours.listening:
+            return ours
+        # Only a socket that outlasts the look at our processes is someone else's.
+        if held & sockets.listeners(port):
+            raise Failure(Code.PORT_OWNERSHIP_CONFLICT, f"port {port} is held by {self._describe_holder(port)}")
+        return None
+
+    def _describe_holder(self, port: int) -> str:
+        pid = sockets.holder(port)
+        if pid is None:
+            return "a process of another user"
+        other = _served_by(processes.arguments(pid))
+        if other is None and processes.program_name(pid) == "ssh":
+            other = next((row.sandbox for row in listed_forwards(self.gateway) if row.pid == pid), None)
+        return f"{f'a forward of sandbox {other}' if other else processes.program_name(pid)} (pid {pid})"
+
+    def stop(self, forward: Forward) -> None:
+        """Returns once the port is free of it."""
+        if forward.listed:
+            # Always with the name: without it, the CLI stops whichever sandbox has the port.
+            doing = f"stop the forward of port {forward.port}"
+            self.gateway.cli.must(doing, "forward", "stop", str(forward.port), self.name)
+
+        def is_gone() -> bool:
+            if (left := self.running().get(forward.port)) and left.pid:
+                processes.end(left.pid)
+            return left is None
+
+        if not wait_until(is_gone, _RELEASE_SECONDS):
+            raise Failure(Code.FORWARD_FAILED, f"port {forward.port} is still open after its forward was stopped")
+
+    def release(self, port: int) -> None:
+        """Stop whatever forwards this port for the sandbox, even while the list cannot be read."""
+        if forward := self.running().get(port):
+            self.stop(forward)
+        if remains := self.tracked().get(port):
+            self.stop(remains)

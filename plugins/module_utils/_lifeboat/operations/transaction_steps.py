@@ -1,0 +1,55 @@
+"""Let separate module calls drive one transaction."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ..backups import stop_guard
+from ..core.errors import Code, Failure
+from ..host.lock import Lease
+from ..repair import interrupted
+from ..sandbox.journal import Transaction
+from ..sandbox.sandbox import Sandbox
+
+
+def joined(sandbox: Sandbox) -> Transaction:
+    """The open transaction that `transaction_id` names."""
+    wanted, tx = sandbox.options.transaction_id, sandbox.journal.transaction
+    if tx and tx.id == wanted and tx.ending is None:
+        return tx
+    if (tx and tx.id == wanted) or ended(sandbox, "id", wanted):
+        raise Failure(Code.TRANSACTION_ENDED, f"transaction {wanted} on {sandbox.name} is ending or has ended")
+    interrupted.check_not_leased(sandbox)
+    raise Failure(Code.TRANSACTION_UNKNOWN, f"{sandbox.name} has no transaction {wanted}")
+
+
+def ended(sandbox: Sandbox, key: str, value: str | None) -> dict[str, Any] | None:
+    return next((ending for ending in reversed(sandbox.journal.endings) if ending[key] == value), None)
+
+
+@contextmanager
+def driving(sandbox: Sandbox, tx: Transaction) -> Iterator[None]:
+    """The kernel lock stands for the lease during a call, so a call that is killed leaves no lease behind."""
+    sandbox.owner.check()
+    _check_same_workload(sandbox, tx)
+    if tx.lease:
+        tx.lease = None
+        sandbox.save_journal()
+    try:
+        yield
+    finally:
+        sandbox.report.results["transaction"] = tx.describe()
+    if sandbox.journal.transaction is tx:
+        if tx.backup_id:
+            stop_guard.release(sandbox, tx.old_id)
+        tx.lease = Lease.lasting(tx.lease_seconds)
+        sandbox.save_journal()
+
+
+def _check_same_workload(sandbox: Sandbox, tx: Transaction) -> None:
+    for name in ("paths", "excludes", "outside_changes"):
+        if getattr(sandbox.options, name) is not None and getattr(sandbox.scope, name) != getattr(tx.scope, name):
+            raise Failure(Code.INVALID_INPUT, f"transaction {tx.id} began with other {name}, which cannot change")
+    tx.health = sandbox.options.health or tx.health

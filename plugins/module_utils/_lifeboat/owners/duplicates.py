@@ -1,0 +1,52 @@
+"""Explain a sandbox that has several containers, none of them by a transaction in our journal."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from pathlib import Path
+
+from ..core.errors import Code, Failure
+from ..engine.client import Engine
+from ..engine.container import Container
+from .base import IN_STEPS, Owner
+
+_PARKED_BY_NEMOCLAW = re.compile(r"-nemoclaw-gpu-backup-\d+$")
+
+
+def check_no_foreign_transaction(engine: Engine, name: str) -> None:
+    """Refuse a plain container in the middle of another user's recreate, which is in that user's journal alone."""
+    ours = re.compile(rf"/{re.escape(name)}-lifeboat-[a-z0-9-]+-(old|new)")
+    listed = (each for summary in engine.summaries(name=[f"{name}-lifeboat-"]) for each in summary["Names"] or ())
+    for twin in filter(ours.fullmatch, listed):
+        message = f"container {twin[1:]} shows that a recreate of {name} is open, and this user's journal has none"
+        hint = "Wait for it, or run the recover playbook as the user who began it. Remove neither container."
+        raise Failure(Code.SANDBOX_BUSY, message, hint=hint, reason="foreign-transaction")
+
+
+def explain(owner: Owner, containers: list[Container], folder: Path) -> Failure:
+    listed = " and ".join(f"{container.name} ({container.id})" for container in containers)
+    newer, parked = containers[0], containers[-1]
+    if len(containers) > 2 or not _PARKED_BY_NEMOCLAW.search(parked.name):
+        message = f"more than one container claims to be {owner.name}: {listed}"
+        hint = f"{Code.SANDBOX_AMBIGUOUS.hint} `sandbox_backup` saves the one that `container_id` names."
+        return Failure(Code.SANDBOX_AMBIGUOUS, message, hint=hint)
+    message = (
+        f"a relaunch of {owner.name} by NemoClaw is unfinished: it parked the original, which holds the state, as "
+        f"{parked.name} ({parked.id}), and its replacement {newer.id} may never have been filled"
+    )
+    commands = [owner.copy_by_hand(container.id, folder) for container in containers]
+    hint = "Remove neither while the sandbox runs. If no `nemoclaw` is at work, `error.commands` copy both out"
+    if _can_go_back(owner):
+        commands += owner.discard_by_hand([newer.id], parked.id)
+        commands += [owner.docker_command("rename", parked.id, newer.name), *owner.start_by_hand(parked.id)]
+        hint += ", and go back to the original. Then run the recover playbook"
+    shown = [shlex.join(command) for command in commands]
+    return Failure(Code.SANDBOX_AMBIGUOUS, message, hint=f"{hint}.", commands=shown, reason="parked-by-nemoclaw")
+
+
+def _can_go_back(owner: Owner) -> bool:
+    try:
+        return owner.recreation() == IN_STEPS
+    except Failure:
+        return False

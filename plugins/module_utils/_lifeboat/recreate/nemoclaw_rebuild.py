@@ -1,0 +1,136 @@
+"""Have NemoClaw rebuild a sandbox that it has tied to its ID, and check the state that it carried over.
+
+NemoClaw reads the policy from the gateway's record and the state from the stopped container, so neither is deleted
+here. The journal keeps the policy and names a backup, in case it fails after its own deletion.
+"""
+
+from __future__ import annotations
+
+import shlex
+from dataclasses import replace
+
+from ..backups import saving, space
+from ..core.errors import Code, Failure
+from ..core.text import some_of
+from ..engine.container import RUNNING, Container
+from ..lifecycle import forwarding, host_gpus
+from ..nemoclaw import rebuild as upstream
+from ..nemoclaw.registry import Registry, RegistryEntry
+from ..openshell import recipe as recipes
+from ..sandbox.journal import JOURNAL_FILE, PriorState, Rebuild
+from ..sandbox.sandbox import Sandbox
+from ..state.capture.plan import plan_capture
+from ..state.files.reading import read
+from ..state.format.manifest import TRANSACTION
+from ..state.format.reader import Backup
+from ..state.tar.item import FILE
+from . import rebuild
+from .rebuild_preflight import gateway_of, owner_of
+
+_LOG = "nemoclaw-rebuild.log"
+_CARRIED = "/sandbox/"
+
+
+def objection(sandbox: Sandbox, row: RegistryEntry, container: Container) -> str | None:
+    """Return why NemoClaw would refuse, or would lose the state."""
+    for mount in container.mounts:
+        is_state = mount.get("Type") == "volume" and str(mount["Destination"]).startswith(_CARRIED)
+        if is_state and sandbox.engine.volume_users(mount["Name"]).keys() - {container.id}:
+            return f"another container uses the state volume {mount['Name']}"
+    return upstream.objection(row, sandbox.package, sandbox.identity.sandbox_id)
+
+
+def commands(sandbox: Sandbox, row: RegistryEntry, container: Container) -> list[str]:
+    """Return the steps for a person."""
+    return [shlex.join(sandbox.owner.docker_command("stop", container.id)), shlex.join(upstream.command(row))]
+
+
+def run(sandbox: Sandbox, row: RegistryEntry, old: Container, forwards: dict[str, str]) -> None:
+    gateway, scope, store = gateway_of(sandbox), rebuild.scope_to_save(sandbox), sandbox.store()
+    host_gpus.check_available(sandbox, old)
+    space.check(sandbox, store, plan_capture(sandbox.files(old.id), scope), for_recreate=True)
+    recipe = recipes.read_recipe(gateway, sandbox.name)
+    sandbox.report.diff(sandbox.name, {"sandbox": sandbox.identity.sandbox_id}, {"sandbox": "a new one"})
+    if not sandbox.record_action("rebuild", "stop it, back it up, run `nemoclaw rebuild`, and compare its files"):
+        return
+    after = PriorState(RUNNING, old.restart_policy, rebuild.all_forwards(sandbox, forwards))
+    job = rebuild.begin(sandbox, old, recipe, after, by_nemoclaw=True)
+    try:
+        sandbox.owner.stop(old.id)
+        job.backup_id = saving.save(sandbox, store, old.id, scope, TRANSACTION).id
+        sandbox.save_journal()
+    except Failure:
+        with sandbox.warn_on_failure("give up the rebuild"):
+            rebuild.end(sandbox)
+        raise
+    log = sandbox.folder / _LOG
+    variables = {"DOCKER_HOST": sandbox.engine.connection.endpoint, "NEMOCLAW_OPENSHELL_BIN": gateway.cli.executable}
+    sandbox.release_claim()
+    status = upstream.run(row, variables, log)
+    sandbox.claim()
+    # Its output is never quoted, since it can hold the dashboard's token.
+    ended = f"`nemoclaw {sandbox.name} rebuild` exited with status {status}"
+    if rebuild.old_one_stands(sandbox, job):
+        rebuild.end(sandbox)
+        raise Failure(Code.REBUILD_REFUSED, f"{ended}, and the sandbox is as it was", hint=f"Read {log}.")
+    _finish(sandbox, job)
+    if status:
+        raise Failure(Code.REBUILD_FAILED, f"{ended}, though the new sandbox has the files", hint=f"Read {log}.")
+
+
+def settle(sandbox: Sandbox, job: Rebuild) -> None:
+    """Check what NemoClaw did after we were cut off. The caller has waited for its lock."""
+    if rebuild.old_one_stands(sandbox, job):
+        rebuild.end(sandbox)
+    else:
+        _finish(sandbox, job)
+
+
+def _finish(sandbox: Sandbox, job: Rebuild) -> None:
+    store = sandbox.store(job.store)
+    backup = store.get(str(job.backup_id))
+    saving.hold(sandbox, store, backup, "the sandbox that it came from was deleted for NemoClaw's rebuild")
+    successor = _successor(sandbox, job, backup)
+    missing, changed = _compare(successor, backup)
+    rebuild.hand_over(sandbox, successor)
+    forwarding.put_back_others(sandbox, sandbox.container().id, job.after.forwards)
+    if changed:
+        sandbox.warn(f"the rebuild, or the agent since then, has changed {some_of(changed)}")
+    if missing:
+        hint = f"Run `sandbox_restore` with `backup_id: {backup.id}`."
+        raise Failure(Code.REBUILD_FAILED, f"NemoClaw's rebuild did not carry over {some_of(missing)}", hint=hint)
+
+
+def _successor(sandbox: Sandbox, job: Rebuild, backup: Backup) -> Sandbox:
+    """Return the sandbox that NemoClaw has made. While there is none, the journal stays open."""
+    record = gateway_of(sandbox).records().get(job.name)
+    row = Registry.read(sandbox.options.nemoclaw_dir).find(job.name, job.gateway)
+    if record and record.id != job.old_sandbox_id:
+        owner = owner_of(sandbox, job.name)
+        if owner.containers():
+            if not (row and upstream.is_tied_to(row, record.id)):
+                sandbox.warn("NemoClaw's registry does not have the fingerprint of the new sandbox")
+            return sandbox.successor(replace(sandbox.identity, sandbox_id=record.id), owner)
+    hint = (
+        f"Its state is safe in {backup.folder}, and its policy in {sandbox.folder / JOURNAL_FILE}. Read "
+        f"{sandbox.folder / _LOG}. `error.commands` has NemoClaw go on; then run the recover playbook."
+    )
+    again = [shlex.join(upstream.command(row))] if row else []
+    message = f"NemoClaw deleted {job.name} for its rebuild, and has not created it again"
+    raise Failure(Code.REBUILD_FAILED, message, hint=hint, commands=again)
+
+
+def _compare(successor: Sandbox, backup: Backup) -> tuple[list[str], list[str]]:
+    """Return the saved files that the new sandbox lacks, and those that it has with other content."""
+    saved = {
+        item.path: item.sha256
+        for part in backup.manifest.parts
+        for item in backup.index(part).values()
+        if item.type == FILE and item.path.startswith(_CARRIED) and upstream.should_carry(item.path)
+    }
+    files, changed = successor.files(successor.container().id), []
+    for entry in read(files, [(_CARRIED.rstrip("/"), True)], saved.__contains__):
+        item = entry.item()
+        if saved.pop(item.path) != item.sha256 and item.type == FILE:
+            changed.append(item.path)
+    return sorted(saved), sorted(changed)

@@ -1,0 +1,247 @@
+"""Get out of an Error that no revive cures: delete the sandbox, create it again, and put its state back.
+
+This is the one repair that removes a container before its replacement is proven. So it is opt-in, it is rehearsed,
+and the backup that it rests on is held. Every step may be cut off and run again.
+"""
+
+from __future__ import annotations
+
+import secrets
+from dataclasses import replace
+
+from ..backups import holds, saving
+from ..core.errors import Code, Failure
+from ..core.text import some_of
+from ..engine.clone import Clone, Edits
+from ..engine.container import STOPPED, Container
+from ..lifecycle import in_place, preflight, shield_access
+from ..nemoclaw.start_command import ownership_edits
+from ..openshell import recipe as recipes
+from ..openshell.containers import main_process
+from ..openshell.recipe import Recipe
+from ..sandbox.journal import InPlaceOperation, PriorState, Rebuild
+from ..sandbox.sandbox import Sandbox
+from ..state.format.manifest import SAFETY, TRANSACTION
+from ..state.format.reader import Backup
+from ..state.format.scope import Scope
+from ..state.store import lineage
+from . import rebuild_preflight
+from .rebuild_preflight import gateway_of, owner_of
+
+
+def run(sandbox: Sandbox, old: Container, forwards: dict[str, str], run_state: str) -> None:
+    recipe = rebuild_preflight.check_prerequisites(sandbox, old)
+    sandbox.report.diff(sandbox.name, {"sandbox": sandbox.identity.sandbox_id}, {"sandbox": "a new one"})
+    if not sandbox.record_action("rebuild", "back it up, delete it, create it again, and restore it"):
+        return
+    job = begin(sandbox, old, recipe, PriorState(run_state, old.restart_policy, all_forwards(sandbox, forwards)))
+    try:
+        _save_and_delete(sandbox, job)
+    except Failure:
+        with sandbox.warn_on_failure("give up the rebuild"):
+            if old_one_stands(sandbox, job):
+                _give_up(sandbox, job)
+        raise
+    _finish(sandbox, job)
+
+
+def settle(sandbox: Sandbox, job: Rebuild) -> None:
+    """Up to the deletion, a rebuild that was cut off is given up. After it, the only way is on."""
+    if old_one_stands(sandbox, job):
+        _give_up(sandbox, job)
+    else:
+        _finish(sandbox, job)
+
+
+def begin(sandbox: Sandbox, old: Container, recipe: Recipe, after: PriorState, *, by_nemoclaw: bool = False) -> Rebuild:
+    sandbox.journal.rebuild = Rebuild(
+        id=secrets.token_hex(6),
+        name=sandbox.name,
+        gateway=gateway_of(sandbox).name,
+        workspace=sandbox.options.workspace,
+        old_sandbox_id=sandbox.identity.sandbox_id,
+        old_id=old.id,
+        was_running=old.run_state != STOPPED,
+        after=after,
+        recipe=recipe,
+        store=str(sandbox.options.store),
+        by_nemoclaw=by_nemoclaw,
+    )
+    sandbox.save_journal()
+    return sandbox.journal.rebuild
+
+
+def end(sandbox: Sandbox) -> None:
+    sandbox.journal.rebuild = None
+    sandbox.save_journal()
+
+
+def old_one_stands(sandbox: Sandbox, job: Rebuild) -> bool:
+    record = gateway_of(sandbox).records().get(job.name)
+    return not job.backup_id or (record is not None and record.id == job.old_sandbox_id and record.phase != "Deleting")
+
+
+def _give_up(sandbox: Sandbox, job: Rebuild) -> None:
+    if job.was_running and sandbox.engine.inspect(job.old_id):
+        sandbox.engine.start(job.old_id)
+    end(sandbox)
+
+
+def _save_and_delete(sandbox: Sandbox, job: Rebuild) -> None:
+    store = sandbox.store(job.store)
+    sandbox.owner.stop(job.old_id)
+    saved_run = sandbox.container(job.old_id).started_at
+    backup = saving.save(sandbox, store, job.old_id, scope_to_save(sandbox), TRANSACTION)
+    saving.hold(sandbox, store, backup, holds.DELETED_FOR_REBUILD)
+    job.backup_id = backup.id
+    sandbox.save_journal()
+    # OpenShell deletes by name, so the record and the container must still be the ones that were saved.
+    sandbox.owner.phase()
+    old = sandbox.container(job.old_id)
+    if (old.run_state, old.started_at) != (STOPPED, saved_run):
+        message = f"someone started container {old.id}, so the backup may lack its last writes"
+        raise Failure(Code.ORIGINAL_RAN_SINCE_SAVE, message)
+    recipes.delete(gateway_of(sandbox), job.name)
+
+
+def _finish(sandbox: Sandbox, job: Rebuild) -> None:
+    backup = sandbox.store(job.store).get(str(job.backup_id))
+    try:
+        backup.verify()
+        successor = _resume(sandbox, job, backup) or _create(sandbox, job, backup)
+        if job.restored_id is None:
+            job.restored_id, job.container_name = _stage(successor, job, backup)
+            sandbox.save_journal()
+        new = _swap(successor, job)
+    except Exception as error:
+        failure = Failure.of(error)
+        message = f"{job.name} was deleted for a rebuild, and then: {failure.message}"
+        next_step = Code.REBUILD_FAILED.hint if sandbox.journal.rebuild else failure.hint
+        hint = f"Its state is safe in {backup.folder}. {next_step}"
+        raise Failure(Code.REBUILD_FAILED, message, hint=hint, cause=failure) from error
+    # From here on it is a restart that owes its start, in the journal of the new sandbox.
+    owed = InPlaceOperation(new.id, job.after, job.store, written=True)
+    hand_over(sandbox, successor, owed)
+    in_place.finish(sandbox, owed)
+    holds.release_earlier_rebuilds(sandbox, sandbox.store(job.store), backup)
+
+
+def hand_over(sandbox: Sandbox, successor: Sandbox, owed: InPlaceOperation | None = None) -> None:
+    """End the rebuild, and give the new sandbox the journal, the audit trail and the backups of the old one."""
+    lineage.record(successor.identity, sandbox.identity)
+    successor.journal = replace(sandbox.journal, rebuild=None, stop=None, outage=owed)
+    successor.save_journal()
+    if sandbox.activity_log:
+        sandbox.activity_log.copy_to(successor.folder)
+    end(sandbox)
+    sandbox.become(successor)
+
+
+def scope_to_save(sandbox: Sandbox) -> Scope:
+    """Return what a rebuild saves. That takes in the excluded files, which the deletion would destroy."""
+    return replace(preflight.scope_for_replacing(sandbox), excludes=())
+
+
+def all_forwards(sandbox: Sandbox, working: dict[str, str]) -> dict[str, str]:
+    """Add the user's forwards that ended with the Error. The deletion would take the last trace of them."""
+    forwarder = sandbox.owner.forwarder()
+    listed = {str(each.port): each.bind for each in (forwarder.tracked().values() if forwarder else ())}
+    known = {**sandbox.journal.binds, **listed, **working}
+    return {port: bind for port, bind in known.items() if int(port) not in sandbox.journal.stopped_forwards}
+
+
+def _idle_command(job: Rebuild) -> list[str]:
+    """OpenShell cannot create a sandbox without starting it, and no agent may run on empty state."""
+    return ["env", f"LIFEBOAT_REBUILD={job.id}", *rebuild_preflight.IDLE]
+
+
+def _resume(sandbox: Sandbox, job: Rebuild, backup: Backup) -> Sandbox | None:
+    """The sandbox that an earlier run created, at rest, if it can still be used."""
+    gateway = gateway_of(sandbox)
+    record = gateway.records().get(job.name)
+    if record is None:
+        return None
+    if record.id != job.old_sandbox_id:
+        successor = _adopt(sandbox, job)
+        containers = successor.owner.containers()
+        for newest in containers[:1]:
+            successor.owner.halt(newest.id)
+            successor.owner.prepare_container_swap(containers[-1].id)
+        for container in containers:
+            _keep_what_it_wrote(successor, container, job, backup)
+        is_usable = bool(containers) and successor.owner.dead_end() is None
+        if is_usable and any(container.id == job.restored_id for container in containers):
+            return successor
+        # A clone that was not filled starts afresh. OpenShell's delete would remove only one container.
+        for clone in containers[:-1]:
+            sandbox.engine.remove(clone.id)
+        if is_usable and job.restored_id is None:
+            return successor
+    recipes.delete(gateway, job.name)
+    return None
+
+
+def _create(sandbox: Sandbox, job: Rebuild, backup: Backup) -> Sandbox:
+    job.new_sandbox_id = job.restored_id = None
+    sandbox.save_journal()
+    arguments = recipes.arguments_of(backup.container, _idle_command(job))
+    recipes.create(gateway_of(sandbox), job.name, job.recipe, arguments, sandbox.folder, sandbox.options.timeout)
+    successor = _adopt(sandbox, job)
+    successor.owner.stop(successor.container().id)
+    return successor
+
+
+def _adopt(sandbox: Sandbox, job: Rebuild) -> Sandbox:
+    """Only a sandbox that this rebuild created is ever touched. Someone else's of that name ends the rebuild."""
+    owner = owner_of(sandbox, job.name)
+    if owner.sandbox_id != job.new_sandbox_id and _idle_command(job) not in map(main_process, owner.containers()):
+        end(sandbox)
+        hint = (
+            f"To put it in, run `sandbox_restore` with `backup_id: {job.backup_id}` and `allow_other_identity: true`."
+        )
+        raise Failure(Code.SANDBOX_AMBIGUOUS, f"someone else created a sandbox called {job.name}", hint=hint)
+    job.new_sandbox_id = owner.sandbox_id
+    sandbox.save_journal()
+    return sandbox.successor(replace(sandbox.identity, sandbox_id=owner.sandbox_id), owner)
+
+
+def _keep_what_it_wrote(successor: Sandbox, container: Container, job: Rebuild, backup: Backup) -> None:
+    """After a run that was cut off, the new sandbox may have been in use for a long time."""
+    if container.has_run:
+        store = successor.store(job.store)
+        earlier = next((each for each in store.own() if each.manifest.identity == successor.identity), backup)
+        written = saving.save(successor, store, container.id, backup.manifest.scope, SAFETY, unless_same_as=earlier)
+        if written is not earlier:
+            saving.hold(successor, store, written, "it is what the new sandbox held before its state was put back")
+
+
+def _stage(successor: Sandbox, job: Rebuild, backup: Backup) -> tuple[str, str]:
+    """Clone the idle container with the old one's command and variables, and fill that before its first start."""
+    engine, old, idle = successor.engine, backup.container, successor.container()
+    recipes.apply_rest(gateway_of(successor), job.name, job.recipe)
+    variables = recipes.workload_variables(old, idle)
+    if shield_access.is_locked(successor):
+        variables.update(ownership_edits(job.name, old))
+    edits = Edits(idle.image_id, idle.config["Image"], variables, empty_volumes=backup.empty_volumes)
+    image = (engine.image(idle.image_id) or {}).get("Config") or {}
+    clone = Clone(idle, edits, image, image)
+    new_id = engine.create(f"{idle.name}-lifeboat-{job.id}-new", clone.create_body())
+    if differences := clone.differences(engine.get(new_id)):
+        raise Failure(Code.SETTINGS_DIFFER, f"the new container differs in {some_of(differences, 12)}")
+    rebuild_preflight.check_like(owner_of(successor, job.name), old, job.recipe)
+    saving.fill_layer(successor.files(new_id), backup)
+    shield_access.restore_access(successor, new_id)
+    if engine.get(new_id).has_run:
+        raise Failure(Code.REPLACEMENT_STARTED_EARLY, "someone started the new sandbox in the middle of the restore")
+    return new_id, idle.name
+
+
+def _swap(successor: Sandbox, job: Rebuild) -> Container:
+    engine, new_id = successor.engine, str(job.restored_id)
+    for idle in successor.owner.containers():
+        if idle.id != new_id:
+            successor.owner.prepare_removal(new_id)
+            engine.remove(idle.id)
+    engine.rename(new_id, str(job.container_name))
+    successor.owner.wait_for_gateway_poll()
+    return successor.container(new_id)

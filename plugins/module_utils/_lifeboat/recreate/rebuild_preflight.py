@@ -1,0 +1,86 @@
+"""All that a rebuild needs is checked here, before anything is deleted."""
+
+from __future__ import annotations
+
+import re
+
+from ..backups import space
+from ..core.errors import Code, Failure
+from ..core.text import some_of
+from ..engine.container import Container
+from ..lifecycle import host_gpus, preflight, shield_access
+from ..openshell import recipe as recipes
+from ..openshell.gateway import Gateway
+from ..openshell.recipe import Recipe
+from ..owners.openshell import OpenShellOwner
+from ..sandbox.sandbox import Sandbox
+from ..state.capture.plan import plan_capture
+
+IDLE = ["sleep", "infinity"]
+
+
+def is_rehearsal(name: str) -> bool:
+    return bool(re.fullmatch("lifeboat-[0-9a-f]{10}", name))
+
+
+def gateway_of(sandbox: Sandbox) -> Gateway:
+    gateway = sandbox.owner.gateway()
+    if gateway is None:
+        raise AssertionError("only an OpenShell sandbox is rebuilt")
+    return gateway
+
+
+def owner_of(sandbox: Sandbox, name: str) -> OpenShellOwner:
+    """Of whichever sandbox has that name now, on the same gateway."""
+    gateway = gateway_of(sandbox)
+    if (record := gateway.records().get(name)) is None:
+        raise Failure(Code.SANDBOX_RECORD_MISSING, f"gateway {gateway.name} does not list the new sandbox {name}")
+    return OpenShellOwner(sandbox.engine, name, sandbox.options.timeout, record.id, lambda: gateway)
+
+
+def check_prerequisites(sandbox: Sandbox, old: Container) -> Recipe:
+    shield_access.check_no_timer(sandbox)
+    shield_access.drifted(sandbox, old.id)
+    preflight.plan_edits(sandbox, old, None)
+    preflight.check_replaceable(sandbox, old)
+    host_gpus.check_available(sandbox, old)
+    layout = plan_capture(sandbox.files(old.id), preflight.scope_for_replacing(sandbox))
+    space.check(sandbox, sandbox.store(), layout, for_recreate=True)
+    recipe, arguments = (
+        recipes.read_recipe(gateway_of(sandbox), sandbox.name, sandbox.warn),
+        recipes.arguments_of(old, IDLE),
+    )
+    if sandbox.record_action("rehearse", "create an idle sandbox with the same settings, compare it, and delete it"):
+        _rehearse(sandbox, old, recipe, arguments)
+    return recipe
+
+
+def _rehearse(sandbox: Sandbox, old: Container, recipe: Recipe, arguments: list[str]) -> None:
+    """Only the gateway can say whether it would take the image, policy, providers, mounts and GPU today."""
+    # The name is the same each time, so that what a killed run left is found.
+    gateway, name = gateway_of(sandbox), f"lifeboat-{sandbox.identity.key[:10]}"
+
+    def clear() -> None:
+        if name in gateway.records():
+            recipes.delete(gateway, name)
+
+    try:
+        clear()
+        recipes.create(gateway, name, recipe, arguments, sandbox.folder, sandbox.options.timeout)
+        recipes.apply_rest(gateway, name, recipe)
+        check_like(owner_of(sandbox, name), old, recipe)
+    except Failure as failure:
+        raise Failure(Code.REBUILD_REFUSED, f"a rehearsal of the rebuild failed: {failure.message}") from failure
+    finally:
+        with sandbox.warn_on_failure(f"delete the rehearsal's sandbox {name}"):
+            clear()
+
+
+def check_like(owner: OpenShellOwner, old: Container, recipe: Recipe) -> None:
+    found = recipes.read_recipe(owner.gateway(), owner.name)
+    # A policy is not compared: the gateway adds to it at a first start.
+    differing = [key for key in ("labels", "settings", "services") if getattr(found, key) != getattr(recipe, key)]
+    differing += ["providers"] if set(found.providers) != set(recipe.providers) else []
+    differing += [name for newest in owner.containers()[:1] for name in recipes.differences(old, newest)]
+    if differing:
+        raise Failure(Code.SETTINGS_DIFFER, f"the new sandbox differs from the old in {some_of(differing, 12)}")

@@ -1,0 +1,146 @@
+"""Deal with what a replacement that is to be discarded wrote.
+
+If it ran the original's image and command, its writes are the workload's own and go forward into the original.
+Otherwise they may be a migration that the original cannot read, so they are saved and the volumes are put back.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+
+from ..backups import saving, stop_guard
+from ..core.errors import Code, Failure
+from ..engine.files.filesystem import LAYER
+from ..sandbox.journal import Transaction
+from ..sandbox.sandbox import Sandbox
+from ..state.format.manifest import SAFETY, Part
+from ..state.format.reader import Backup
+from ..state.restore import excluded
+from ..state.restore.restore import Restoration
+from ..state.store.store import Store
+from ..state.tar.item import FOLDER
+
+
+def save_replacement_writes(sandbox: Sandbox, tx: Transaction, new_id: str) -> None:
+    store, new = sandbox.store(tx.store), sandbox.engine.get(new_id)
+    if not new.has_run:
+        return
+    backup = store.find(tx.backup_id) if tx.backup_id else None
+    if tx.rescued_run != new.started_at:
+        written = saving.save(
+            sandbox, store, new_id, tx.scope, SAFETY, unless_same_as=_last_rescue(store, tx) or backup
+        )
+        is_carried = _goes_forward(tx) and _carry_forward(sandbox, tx, written, backup)
+        if written is not backup and not (
+            is_carried and backup and written.manifest.outside == backup.manifest.outside
+        ):
+            saving.hold(sandbox, store, written, "it is what the discarded replacement wrote")
+        tx.rescued_run = new.started_at
+        sandbox.save_journal()
+    if not _goes_forward(tx):
+        _put_back_mounts(sandbox, tx, backup, lambda: None)
+
+
+def _goes_forward(tx: Transaction) -> bool:
+    # A replacement that was given only the declared state would take the rest away from the original.
+    return tx.edits.image_id == tx.old_image_id and not tx.edits.env and not tx.only_declared
+
+
+def _carry_forward(sandbox: Sandbox, tx: Transaction, written: Backup, backup: Backup | None) -> bool:
+    """Give the original the replacement's files, unless it has run meanwhile and has writes of its own."""
+    if not (backup and backup.is_readable) or sandbox.engine.get(tx.old_id).started_at != tx.saved_run:
+        return False
+    if not _state_folders(backup) <= _state_folders(written):
+        # The replacement has moved or removed one, and the original would lose all that it holds.
+        return False
+    try:
+        if written is not backup:
+            saving.fill_layer(sandbox.files(tx.old_id), written)
+        excluded.carry(sandbox.files(str(tx.new_id)), sandbox.files(tx.old_id), tx.scope)
+    except Failure as refusal:
+        # After any other failure the original may be half written, and the next run must finish it.
+        if refusal.code not in (Code.RESTORE_CONFLICT, Code.LIMIT_EXCEEDED):
+            raise
+        return False
+    return True
+
+
+def _state_folders(backup: Backup) -> set[str]:
+    trees = (part for part in backup.manifest.parts if part.root and part.restored and part.storage == LAYER)
+    return {part.top for part in trees if (item := backup.index(part).get(part.top)) and item.type == FOLDER}
+
+
+def volumes(sandbox: Sandbox, tx: Transaction) -> None:
+    """The replacement is gone. Someone else may have removed it, or run it once more just before we did."""
+    store, old = sandbox.store(tx.store), sandbox.engine.get(tx.old_id)
+    if _goes_forward(tx) or (tx.rescued_run and old.started_at != tx.saved_run) or not old.writable_sources:
+        return
+
+    @cache
+    def save_first() -> None:
+        written = saving.save(sandbox, store, tx.old_id, tx.scope, SAFETY, unless_same_as=_last_rescue(store, tx))
+        saving.hold(sandbox, store, written, "its volumes are as a replacement that was removed left them")
+
+    _put_back_mounts(sandbox, tx, store.find(tx.backup_id) if tx.backup_id else None, save_first)
+
+
+def _last_rescue(store: Store, tx: Transaction) -> Backup | None:
+    """A run that was killed may have saved the same writes, and not finished marking them as held."""
+    ours = (each for each in store.own() if each.kind == SAFETY and each.manifest.transaction_id == tx.id)
+    return next((each for each in ours if not stop_guard.is_guard(each)), None)
+
+
+def _put_back_mounts(sandbox: Sandbox, tx: Transaction, backup: Backup | None, save_first: Callable[[], None]) -> None:
+    store = sandbox.store(tx.store)
+    if backup is None or not backup.is_readable:
+        sandbox.warn(f"backup {tx.backup_id} is damaged or gone, so volumes stay as the replacement left them")
+        return
+    for part in backup.manifest.parts:
+        if part.storage != LAYER and (obstacle := _put_back_mount(sandbox, tx, backup, part, save_first)):
+            saving.hold(sandbox, store, backup, f"{part.root} {obstacle}")
+            _report_not_put_back(sandbox, part.top)
+
+
+def _report_not_put_back(sandbox: Sandbox, path: str) -> None:
+    entry, left_out = {"path": path, "reason": "not-put-back"}, sandbox.report.results.setdefault("left_out", [])
+    if entry not in left_out:
+        left_out.append(entry)
+
+
+def _put_back_mount(
+    sandbox: Sandbox, tx: Transaction, backup: Backup, part: Part, save_first: Callable[[], None]
+) -> str | None:
+    """Why it could not be done. That must not keep the original down."""
+    try:
+        backup.verify_part(part)
+    except Failure as damage:
+        return f"is not put back, because {damage.message}"
+    try:
+        return _refill(sandbox, tx, backup, part, save_first)
+    except Failure as refusal:
+        # After any other failure the volume may be half written, and the next run must finish it.
+        if refusal.code not in (Code.RESTORE_CONFLICT, Code.BACKUP_CORRUPT, Code.LIMIT_EXCEEDED):
+            raise
+        return f"is not put back, because {refusal.message}"
+
+
+def _refill(
+    sandbox: Sandbox, tx: Transaction, backup: Backup, part: Part, save_first: Callable[[], None]
+) -> str | None:
+    files = sandbox.files(tx.old_id)
+    files.allow_host_writes(tx.scope.paths)
+    restoration, mount = Restoration.of(files, backup, part), files.holder(str(part.root))
+    if not restoration.differences:
+        # A run that was killed may have written them.
+        files.sync()
+        return None
+    if sandbox.engine.get(tx.old_id).started_at != tx.saved_run:
+        return "changed, and is not put back because the original has run since and may have written to it"
+    if not files.can_write(part.top):
+        return "changed, and is not put back because it is the host's own and `paths` does not name it"
+    if files.other_users(mount).keys() - {tx.new_id}:
+        return "changed, and is not put back because another container uses it"
+    save_first()
+    restoration.apply()
+    return None

@@ -1,0 +1,166 @@
+"""The recreate transaction, backwards: the original as it was, and nothing that the replacement wrote lost."""
+
+from __future__ import annotations
+
+import shlex
+from contextlib import nullcontext
+from typing import NoReturn
+
+from ..backups import stop_guard
+from ..core.errors import Code, Failure
+from ..core.retry import wait_until
+from ..core.text import some_of
+from ..engine.connection import NAME_IN_USE
+from ..engine.container import PAUSED, STOPPED, Container
+from ..lifecycle import revive, run_state
+from ..sandbox.journal import BEGUN, ROLLED_BACK, SAVED, Transaction
+from ..sandbox.sandbox import Sandbox
+from ..state.files.writing import discard_image_reader
+from . import ending, replacement_log, replacement_writes
+
+
+def after_failure(sandbox: Sandbox, tx: Transaction, cause: Failure) -> NoReturn:
+    roll_back(sandbox, tx, cause)
+    if stayed := [each["path"] for each in sandbox.report.results["left_out"]]:
+        cause.message += f"; {some_of(stayed)} is not put back, and its earlier files are in backup {tx.backup_id}"
+    cause.undone = True
+    raise cause
+
+
+def roll_back(sandbox: Sandbox, tx: Transaction, cause: Failure | None = None) -> None:
+    sandbox.report.diff(sandbox.name, {"transaction": tx.state}, {"transaction": ROLLED_BACK})
+    # What the replacement lacked is of no interest any more.
+    sandbox.report.results["left_out"] = []
+    if not sandbox.record_action("roll-back", f"put the original container {tx.old_id} back as it was"):
+        tx.state = ROLLED_BACK
+        return
+    try:
+        _undo(sandbox, tx, cause)
+    except Exception as error:
+        raise _stranded(sandbox, tx, Failure.of(error), cause) from error
+
+
+def _undo(sandbox: Sandbox, tx: Transaction, cause: Failure | None) -> None:
+    engine = sandbox.engine
+    was_cut_off = cause is None or cause.code is Code.ENGINE_UNREACHABLE
+    if was_cut_off and (tx.state, tx.new_id, tx.ending) == (SAVED, None, None):
+        _outlast_creation(sandbox, tx)
+    new = engine.inspect(tx.new_id) if tx.new_id else engine.named(tx.staging_name)
+    if engine.inspect(tx.old_id) is None:
+        _give_up_on_original(sandbox, tx, new)
+    tx.ending, tx.new_id = ROLLED_BACK, new.id if new else tx.new_id
+    # A full disk must not keep the original down. Until the replacement has run, any journal leads the same way.
+    with nullcontext() if new and new.has_run else sandbox.warn_on_failure("journal the rollback"):
+        sandbox.save_journal()
+    if tx.backup_id:
+        stop_guard.release(sandbox, tx.old_id)
+    if was_cut_off and tx.state == BEGUN:
+        run_state.wait_for_pending_stop(sandbox, tx.old_id, tx.before)
+    _set_strangers_aside(sandbox, tx)
+    if new:
+        _discard(sandbox, tx, new, cause)
+    if tx.replacement_started:
+        replacement_writes.volumes(sandbox, tx)
+    if new or engine.get(tx.old_id).name != tx.container_name:
+        sandbox.owner.prepare_container_swap(tx.old_id)
+        engine.rename(tx.old_id, tx.container_name)
+        sandbox.owner.wait_for_gateway_poll()
+    try:
+        if tx.before.run_state == STOPPED and tx.replacement_started and revive.is_needed(sandbox):
+            revive.leave_error(sandbox, tx.old_id)
+        run_state.restore_run_state(sandbox, tx.old_id, tx.before)
+    except Failure as obstacle:
+        # The original is back, with its state. The phase is the next repair's to deal with.
+        if obstacle.code not in (Code.REBUILD_REQUIRED, Code.REVIVE_REFUSED):
+            raise
+        sandbox.warn(f"the original is back, but is not running: {obstacle.message}")
+    with sandbox.warn_on_failure("journal the rollback"):
+        ending.end(sandbox, tx, ROLLED_BACK)
+
+
+def _discard(sandbox: Sandbox, tx: Transaction, new: Container, cause: Failure | None) -> None:
+    if new.status != "removing":
+        sandbox.owner.halt(new.id)
+        if new.has_run and (log := replacement_log.keep(sandbox, new)) and cause:
+            replacement_log.point_to(log, cause)
+        replacement_writes.save_replacement_writes(sandbox, tx, new.id)
+    sandbox.owner.prepare_container_swap(tx.old_id)
+    # Those steps take a while, in which someone may have started it again.
+    now = sandbox.engine.inspect(new.id)
+    if now and now.status != "removing" and now.has_run and now.started_at != tx.rescued_run:
+        sandbox.engine.stop(new.id)
+        replacement_writes.save_replacement_writes(sandbox, tx, new.id)
+    discard_image_reader(sandbox.engine, new.id)
+    sandbox.engine.remove(new.id)
+
+
+def _outlast_creation(sandbox: Sandbox, tx: Transaction) -> None:
+    """The engine goes on with a creation whose caller is gone. Until it is done, only its name shows: it is taken."""
+    engine = sandbox.engine
+    if engine.named(tx.staging_name):
+        return
+    try:
+        fence = engine.create(tx.staging_name, {"Image": tx.old_image_id, "Entrypoint": ["/"], "NetworkDisabled": True})
+    except Failure as refusal:
+        if refusal.reason == NAME_IN_USE:
+            wait_until(lambda: engine.named(tx.staging_name) is not None, sandbox.options.timeout)
+    else:
+        engine.remove(fence, anonymous_volumes=True)
+
+
+def _give_up_on_original(sandbox: Sandbox, tx: Transaction, new: Container | None) -> NoReturn:
+    message = f"someone removed the original container {tx.old_id}"
+    if new is None:
+        ending.end(sandbox, tx, ROLLED_BACK, hold_because="its container is gone")
+        raise Failure(Code.CONTAINER_IDENTITY_CHANGED, message)
+    tx.ending, tx.new_id = None, new.id
+    sandbox.save_journal()
+    raise Failure(Code.CONTAINER_IDENTITY_CHANGED, f"{message}, so the replacement {new.id} stays")
+
+
+def _set_strangers_aside(sandbox: Sandbox, tx: Transaction) -> None:
+    """A container that someone else put in the sandbox's place is theirs: it is never stopped or removed."""
+    for stranger in sandbox.owner.containers():
+        if stranger.id in (tx.old_id, tx.new_id):
+            continue
+        if stranger.run_state != STOPPED and stranger.writable_sources & sandbox.engine.get(tx.old_id).writable_sources:
+            message = f"container {stranger.id}, which is not ours, runs in its place and writes to its mounts"
+            raise Failure(Code.SANDBOX_AMBIGUOUS, message)
+        aside = f"{tx.container_name}-lifeboat-{tx.id}-stranger"
+        sandbox.owner.set_aside(stranger.id, aside)
+        sandbox.warn(f"container {stranger.id} had taken the sandbox's name, and is now called {aside}")
+
+
+def _stranded(sandbox: Sandbox, tx: Transaction, obstacle: Failure, cause: Failure | None) -> Failure:
+    """Everything is kept, the journal too, so that the next run tries again."""
+    first = f"{cause.message}; then " if cause else ""
+    kept = f"backup {sandbox.store(tx.store).folder / tx.backup_id}" if tx.backup_id else "the original's files"
+    message = f"{first}undoing transaction {tx.id} failed: {obstacle.message}"
+    if tx.ending is None and obstacle.code is Code.CONTAINER_IDENTITY_CHANGED:
+        hint = f"The state is in {kept}. If the replacement is still there, run the recover playbook to finish with it."
+        return Failure(Code.ROLLBACK_FAILED, message, hint=hint, cause=cause)
+    commands = [shlex.join(command) for command in _by_hand(sandbox, tx)]
+    hint = f"Nothing else was removed, and {kept} is kept. {Code.ROLLBACK_FAILED.hint}"
+    return Failure(Code.ROLLBACK_FAILED, message, hint=hint, commands=commands, cause=cause)
+
+
+def _by_hand(sandbox: Sandbox, tx: Transaction) -> list[list[str]]:
+    docker = sandbox.owner.docker_command
+    # If the engine cannot be asked, assume the most that may be left to do.
+    new_id, parked, strangers = tx.new_id, tx.new_id is not None, []
+    with sandbox.warn_on_failure("look at the containers"):
+        new_id = tx.new_id if tx.new_id and sandbox.engine.inspect(tx.new_id) else None
+        parked = sandbox.engine.get(tx.old_id).name != tx.container_name
+        strangers = [other.id for other in sandbox.owner.containers() if other.id not in (tx.old_id, tx.new_id)]
+    policy = tx.before.restart_policy
+    restart = policy["Name"] + (f":{policy['MaximumRetryCount']}" if policy["MaximumRetryCount"] else "")
+    commands = sandbox.owner.discard_by_hand([*strangers, *filter(None, [new_id])], tx.old_id)
+    if parked:
+        commands.append(docker("rename", tx.old_id, tx.container_name))
+    if sandbox.engine.can_change_restart_policy:
+        commands.append(docker("update", f"--restart={restart}", tx.old_id))
+    if tx.before.run_state != STOPPED:
+        commands += sandbox.owner.start_by_hand(tx.old_id)
+    if tx.before.run_state == PAUSED:
+        commands.append(docker("pause", tx.old_id))
+    return commands

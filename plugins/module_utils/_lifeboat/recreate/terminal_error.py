@@ -1,0 +1,148 @@
+"""A sandbox that neither a start nor a revive brings back: save it, and then rebuild it or say what is left."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from ..backups import saving, space
+from ..core.errors import Code, Failure
+from ..engine.container import RUNNING, Container
+from ..lifecycle import revive
+from ..nemoclaw.registry import RegistryEntry
+from ..openshell.database.sqlite_file import BUSY
+from ..owners.base import IN_ONE_CALL
+from ..sandbox import repair_counts
+from ..sandbox.journal import Transaction
+from ..sandbox.sandbox import Sandbox
+from . import nemoclaw_rebuild, rebuild, rebuild_preflight
+
+_REVIVE_FAILED = "revive-failed"
+_FIND_THE_CAUSE = (
+    "Read `docker logs` for the container. If its files are at fault, restore a backup from before the damage."
+)
+
+
+def find(sandbox: Sandbox, container: Container) -> Failure | None:
+    """Return why this run cannot bring the sandbox up as it is, with the advice that fits. A run revives only once."""
+    fault = revive.dead_end(sandbox, container)
+    if fault is None and revive.was_tried(sandbox) and revive.is_needed(sandbox):
+        message = f"{sandbox.name} fell back into the phase Error after a revive, and {container.describe_run()}"
+        hint = f"{_FIND_THE_CAUSE} {Code.REBUILD_REQUIRED.hint.replace('Run', 'Or run')}"
+        fault = Failure(Code.REBUILD_REQUIRED, message, hint=hint, reason=_REVIVE_FAILED)
+    if fault and fault.code is Code.REBUILD_REQUIRED and (row := _tied_row(sandbox)):
+        return _with_nemoclaws_advice(sandbox, row, container, fault)
+    return fault
+
+
+def _tied_row(sandbox: Sandbox) -> RegistryEntry | None:
+    """Return its row if NemoClaw accepts only this sandbox ID, which a rebuild of ours would change."""
+    return sandbox.row if sandbox.row and sandbox.row.fingerprint else None
+
+
+def _with_nemoclaws_advice(sandbox: Sandbox, row: RegistryEntry, container: Container, fault: Failure) -> Failure:
+    objection = nemoclaw_rebuild.objection(sandbox, row, container)
+    if objection is None:
+        commands = nemoclaw_rebuild.commands(sandbox, row, container)
+        hint = f"{fault.hint} That has NemoClaw rebuild and upgrade it, as `error.commands` does by hand."
+        return Failure(fault.code, fault.message, hint=hint, commands=commands, cause=fault.cause, reason=fault.reason)
+    first = "Allow the revive, and run again." if fault.reason == revive.FORBIDDEN else _FIND_THE_CAUSE
+    hint = f"{first} Do not delete or destroy the sandbox: its policy and its state volume would be lost."
+    message = f"{fault.message}; NemoClaw cannot rebuild it, since {objection}"
+    return Failure(fault.code, message, hint=hint, cause=fault.cause, reason=fault.reason)
+
+
+def may_rebuild(sandbox: Sandbox, container: Container, dead_end: Failure) -> bool:
+    # A lock that will pass, or a mistyped path, is no reason to delete a sandbox.
+    cannot_revive = dead_end.code is Code.REVIVE_REFUSED and not (
+        dead_end.reason == BUSY or sandbox.options.gateway_database
+    )
+    if not (sandbox.options.allow_rebuild and (dead_end.code is Code.REBUILD_REQUIRED or cannot_revive)):
+        return False
+    # An agent can fail one boot from load alone, so an unattended run leaves the first failure to the next revive.
+    if (
+        dead_end.reason == _REVIVE_FAILED
+        and sandbox.options.backoff
+        and repair_counts.read(sandbox.folder).in_a_row < 2
+    ):
+        return False
+    if row := _tied_row(sandbox):
+        return sandbox.owner.error_is_final() and nemoclaw_rebuild.objection(sandbox, row, container) is None
+    return sandbox.owner.recreation() == IN_ONE_CALL
+
+
+def save_or_rebuild(sandbox: Sandbox, container: Container, dead_end: Failure, forwards: dict[str, str]) -> None:
+    """Rebuild it if that is allowed, and otherwise fail. The state is saved whatever else happens."""
+    with sandbox.warn_on_failure("save the state"):
+        saving.save_before_risk(sandbox, container.id, sandbox.scope, "the sandbox cannot be started", announce=True)
+    if not may_rebuild(sandbox, container, dead_end):
+        raise dead_end
+    sandbox.warn(f"it needs a rebuild: {dead_end.message}")
+    with space.ONE_COPY_AT_A_TIME:
+        if row := _tied_row(sandbox):
+            nemoclaw_rebuild.run(sandbox, row, container, forwards)
+        else:
+            rebuild.run(sandbox, container, forwards, RUNNING)
+
+
+def is_left_in_error(sandbox: Sandbox) -> bool:
+    """Tell whether failed work has ended in Error. A failure to find out must not hide that of the work."""
+    with suppress(Failure):
+        return not sandbox.journal.has_open_work and revive.is_needed(sandbox)
+    return False
+
+
+@contextmanager
+def watching(sandbox: Sandbox) -> Iterator[None]:
+    """Save a sandbox that failed work leaves at a dead end, and report that, since it is the thing to know."""
+    try:
+        yield
+    except Failure as failure:
+        dead_end = find(sandbox, sandbox.container()) if is_left_in_error(sandbox) else None
+        if dead_end is None or failure.code in (Code.REBUILD_REFUSED, Code.REBUILD_FAILED):
+            raise
+        with sandbox.warn_on_failure("save the state"):
+            why = "the sandbox is in Error"
+            saving.save_before_risk(sandbox, sandbox.container().id, sandbox.scope, why, announce=True)
+        raise following(failure, dead_end) from failure
+
+
+def following(failure: Failure, dead_end: Failure) -> Failure:
+    """Return the dead end, with the failure that led to it."""
+    if failure.code in (dead_end.code, Code.REBUILD_REQUIRED):
+        return dead_end
+    message = f"{failure.message}; now {dead_end.message}"
+    return Failure(
+        dead_end.code, message, hint=dead_end.hint, commands=dead_end.commands, cause=failure, reason=dead_end.reason
+    )
+
+
+def check_way_back(sandbox: Sandbox, container: Container) -> None:
+    """Refuse a recreate whose failure only a rebuild could undo, unless that rebuild would work."""
+    if _tied_row(sandbox):
+        message = f"a failed replacement of {sandbox.name} could not be undone, since {revive.obstacle(sandbox)}"
+        hint = "Make a revive possible, or have NemoClaw do it: `nemoclaw NAME rebuild`."
+        raise Failure(Code.REBUILD_REFUSED, message, hint=hint)
+    rebuild_preflight.check_prerequisites(sandbox, container)
+
+
+@contextmanager
+def rebuild_after_failed_rollback(sandbox: Sandbox, tx: Transaction) -> Iterator[None]:
+    """Finish a rollback that got the original container back, but not the phase."""
+    try:
+        yield
+    except Failure as failure:
+        if failure.undone and is_left_in_error(sandbox) and not _tied_row(sandbox):
+            old = sandbox.container(tx.old_id)
+            if (dead_end := revive.dead_end(sandbox, old)) and may_rebuild(sandbox, old, dead_end):
+                _rebuild_as_it_was(sandbox, tx, old, failure)
+        raise
+
+
+def _rebuild_as_it_was(sandbox: Sandbox, tx: Transaction, old: Container, failure: Failure) -> None:
+    try:
+        rebuild.run(sandbox, old, tx.before.forwards, tx.before.run_state)
+    except Failure as obstacle:
+        message = f"{failure.message}; that left the sandbox in Error, and then: {obstacle.message}"
+        raise Failure(obstacle.code, message, hint=obstacle.hint, cause=failure) from obstacle
+    sandbox.warn("the failed replacement left it in Error, so it was rebuilt as it was before")

@@ -1,0 +1,219 @@
+"""The recreate transaction, forwards: prepare, save, stage, restore, prove and commit, in the order of this file.
+
+Every step may be cut off and run again. `beginning` comes before them, `closing` after, and `rollback` is the way back.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from ..backups import saving
+from ..core.errors import Code, Failure
+from ..core.retry import retry
+from ..core.text import some_of
+from ..engine.container import STOPPED, Container
+from ..engine.files.filesystem import TMPFS
+from ..engine.replacement import check_defaults_are_known, plan_replacement
+from ..health import gpu_access, probes
+from ..lifecycle import revive, run_state, shield_access
+from ..restore import source_backup
+from ..sandbox.journal import BEGUN, COMMITTED, PREPARED, PROVEN, RESTORED, SAVED, STAGED, Transaction
+from ..sandbox.sandbox import Sandbox
+from ..state.format.manifest import SAFETY, TRANSACTION
+from ..state.format.reader import Backup
+from ..state.restore import excluded
+from . import closing, rollback
+
+ORDER = (BEGUN, PREPARED, SAVED, STAGED, RESTORED, PROVEN, COMMITTED)
+
+
+def advance(sandbox: Sandbox, tx: Transaction, target: str, *, check_inference: bool = False) -> None:
+    """Take the missing steps up to `target`. A failure before the commit is journalled rolls back.
+
+    With `to_model`, a commit ends with a check of the inference route.
+    """
+    start = tx.describe()
+    try:
+        for state in ORDER[ORDER.index(tx.state) + 1 : ORDER.index(target) + 1]:
+            action, detail, step = _STEPS[state]
+            if sandbox.record_action(action, detail):
+                step(sandbox, tx)
+            elif state == PROVEN:
+                revive.show_in_check_mode(sandbox)
+            tx.state = state
+            if state != COMMITTED:
+                sandbox.save_journal()
+    except Exception as error:
+        if tx.ending == COMMITTED and sandbox.engine.inspect(str(tx.new_id)):
+            raise
+        rollback.after_failure(sandbox, tx, Failure.of(error))
+    finally:
+        _report_diff(sandbox, tx, start)
+    if tx.state == COMMITTED:
+        closing.close(sandbox, tx, check_inference)
+
+
+def _prepare(sandbox: Sandbox, tx: Transaction) -> None:
+    sandbox.container(tx.old_id)
+    run_state.stop_for_work(sandbox, tx.old_id)
+    shield_access.restore_access(sandbox, tx.old_id)
+
+
+def _save(sandbox: Sandbox, tx: Transaction) -> None:
+    old = retry(lambda: sandbox.container(tx.old_id), saving.WHILE_UNREACHABLE)
+    tx.saved_run = old.started_at
+    _check_original_at_rest(sandbox, tx)
+    tx.backup_id = saving.save(sandbox, sandbox.store(tx.store), tx.old_id, tx.scope, TRANSACTION).id
+
+
+def _stage(sandbox: Sandbox, tx: Transaction) -> None:
+    engine = sandbox.engine
+    _check_original_at_rest(sandbox, tx)
+    backup = backup_of(sandbox, tx)
+    # If someone has removed the original, a replacement that exists is the sandbox's only way back.
+    old = engine.inspect(tx.old_id) if tx.new_id else engine.get(tx.old_id)
+    if old and tx.new_id is None:
+        check_defaults_are_known(engine, old, tx.edits.image_id)
+    sandbox.owner.prepare_container_swap(old.id if old else str(tx.new_id))
+    clone = plan_replacement(engine, old or backup.container, replace(tx.edits, empty_volumes=backup.empty_volumes))
+    if tx.new_id is None:
+        # It is born under a name that holds the transaction's ID, so that it is known even if this run dies now.
+        found = engine.named(tx.staging_name)
+        tx.new_id = found.id if found else clone.create(tx.staging_name)
+        sandbox.save_journal()
+    clone.complete(tx.new_id)
+    if old:
+        engine.rename(old.id, tx.parked_name)
+    engine.rename(tx.new_id, tx.container_name)
+
+
+def _restore(sandbox: Sandbox, tx: Transaction) -> None:
+    _check_replacement_unstarted(sandbox, tx)
+    backup, files = backup_of(sandbox, tx), sandbox.files(replacement(sandbox, tx).id)
+    _report_left_behind(sandbox, backup)
+    with backup.verified_meanwhile():
+        if tx.only_declared:
+            (store := sandbox.store(tx.store)).clear_staged()
+            backup = source_backup.carried_over(sandbox, backup, files, store.staged)
+        saving.fill_layer(files, backup)
+    if tx.scope.excludes and (old := sandbox.engine.inspect(tx.old_id)):
+        excluded.carry(sandbox.files_of(old), files, tx.scope)
+    elif tx.scope.excludes:
+        sandbox.warn("someone removed the original, and with it the files that `excludes` kept out of the backup")
+    _check_replacement_unstarted(sandbox, tx)
+
+
+def _report_left_behind(sandbox: Sandbox, backup: Backup) -> None:
+    manifest = backup.manifest
+    outside = manifest.outside if manifest.scope.outside_changes == "save" else []
+    left = [{"path": path, "reason": "outside-paths"} for path in outside]
+    if left := left + [skipped for skipped in manifest.skipped if skipped["reason"] == TMPFS]:
+        sandbox.report.results.setdefault("left_out", []).extend(left)
+
+
+def _prove(sandbox: Sandbox, tx: Transaction) -> None:
+    if not tx.replacement_started:
+        sandbox.owner.wait_for_gateway_poll()
+        _check_replacement_unstarted(sandbox, tx)
+    _check_original_at_rest(sandbox, tx)
+    new = replacement(sandbox, tx)
+    tx.replacement_started = True
+    sandbox.save_journal()
+    try:
+        run_state.start(sandbox, new.id)
+        probes.prove(sandbox, new.id, tx.health)
+    except Failure as failure:
+        if failure.code is not Code.REBUILD_REQUIRED or failure.reason:
+            raise
+        # The rollback deals with the phase, so that is not the news.
+        message = f"the replacement fell into the phase Error: {sandbox.engine.get(new.id).describe_run()}"
+        raise Failure(Code.SANDBOX_NOT_READY, message, hint=Code.AGENT_UNHEALTHY.hint) from failure
+    gpu_access.prove(sandbox, new.id, tx.gpus)
+    if drifted := shield_access.drifted(sandbox, new.id):
+        raise Failure(Code.SHIELDS_ACCESS_FAILED, f"in the replacement, {some_of(drifted)} is not as Shields left it")
+
+
+def _commit(sandbox: Sandbox, tx: Transaction) -> None:
+    owner = sandbox.owner
+    if tx.ending is None:
+        new = replacement(sandbox, tx)
+        backup_of(sandbox, tx).verify()
+        # A user's tasks may have run since the proof.
+        probes.confirm(sandbox, new.id, tx.health)
+        _check_original_at_rest(sandbox, tx)
+        owner.prepare_removal(new.id)
+        _check_original_at_rest(sandbox, tx)
+        tx.ending = COMMITTED
+        sandbox.save_journal()
+    new = replacement(sandbox, tx)
+    if old := sandbox.engine.inspect(tx.old_id):
+        if old.started_at != tx.saved_run:
+            _save_late_writes(sandbox, tx)
+        owner.prepare_removal(new.id)
+        sandbox.engine.remove(tx.old_id)
+    if new.name != tx.container_name:
+        owner.prepare_removal(new.id)
+        sandbox.engine.rename(new.id, tx.container_name)
+    sandbox.engine.set_restart_policy(new.id, tx.before.restart_policy)
+
+
+def _save_late_writes(sandbox: Sandbox, tx: Transaction) -> None:
+    sandbox.engine.stop(tx.old_id)
+    store = sandbox.store(tx.store)
+    late = saving.save(sandbox, store, tx.old_id, tx.scope, SAFETY)
+    saving.hold(sandbox, store, late, "someone ran the original after the commit, and this is what it held")
+
+
+_STEPS: dict[str, tuple[str, str, Callable[[Sandbox, Transaction], None]]] = {
+    PREPARED: ("stop", "clear the original's restart policy and stop it", _prepare),
+    SAVED: ("save", "back up the stopped original", _save),
+    STAGED: ("stage", "create the replacement, compare its settings, and park the original", _stage),
+    RESTORED: ("restore", "fill the replacement and read it back", _restore),
+    PROVEN: ("prove", "start the replacement and prove its health", _prove),
+    COMMITTED: ("commit", "remove the original", _commit),
+}
+
+
+def backup_of(sandbox: Sandbox, tx: Transaction) -> Backup:
+    return sandbox.store(tx.store).get(str(tx.backup_id))
+
+
+def replacement(sandbox: Sandbox, tx: Transaction) -> Container:
+    """The pinned replacement, provided that no stranger claims to be the sandbox."""
+    for container in sandbox.owner.containers():
+        if container.id not in (tx.old_id, tx.new_id):
+            message = f"container {container.id} now claims to be {sandbox.name}, in place of {tx.new_id}"
+            raise Failure(Code.CONTAINER_IDENTITY_CHANGED, message)
+    new = sandbox.engine.get(str(tx.new_id))
+    # After the commit there is no way back, so it gets its name again.
+    if new.name != tx.container_name and tx.ending != COMMITTED:
+        raise Failure(Code.CONTAINER_IDENTITY_CHANGED, f"someone renamed the replacement to {new.name}")
+    return new
+
+
+def _check_original_at_rest(sandbox: Sandbox, tx: Transaction) -> None:
+    old = sandbox.engine.inspect(tx.old_id)
+    if old and (old.run_state != STOPPED or old.started_at != tx.saved_run):
+        message = f"someone started the original container {old.id}, so the backup may lack its last writes"
+        raise Failure(Code.ORIGINAL_RAN_SINCE_SAVE, message)
+
+
+def _check_replacement_unstarted(sandbox: Sandbox, tx: Transaction) -> None:
+    if replacement(sandbox, tx).has_run:
+        message = f"someone started the replacement {tx.new_id} before its state was known to be whole"
+        raise Failure(Code.REPLACEMENT_STARTED_EARLY, message)
+
+
+def _report_diff(sandbox: Sandbox, tx: Transaction, start: dict[str, Any]) -> None:
+    """Variables are shown by name only."""
+    if start["state"] == tx.state:
+        return
+    before, after = {"transaction": start["state"]}, {"transaction": tx.state}
+    if ORDER.index(start["state"]) < ORDER.index(STAGED) and tx.state in ORDER[ORDER.index(STAGED) :]:
+        before["container"], after["container"] = tx.old_id, tx.new_id or "a new one"
+        before["image"], after["image"] = tx.old_image_id, tx.edits.image_id
+        for name, value in tx.edits.env.items():
+            before[f"variable {name}"], after[f"variable {name}"] = "set", "changed" if value else "removed"
+    sandbox.report.diff(sandbox.name, before, after)

@@ -1,0 +1,61 @@
+"""Start the existing service of a gateway that is down. No gateway is ever made, stopped or restarted."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from ..core.errors import Code, Failure
+from ..core.retry import Policy, retry
+from ..host import sockets, systemd
+from ..openshell.service import Service, find_service
+from ..sandbox.sandbox import Sandbox
+
+START_GATEWAY = "start-gateway"
+_UNTIL_REACHABLE = Policy(0.2, 2.0, codes=frozenset({Code.GATEWAY_UNREACHABLE}))
+
+
+def service_of(sandbox: Sandbox) -> Service | None:
+    """None too if something else holds the gateway's port, since the service could not start then."""
+    with suppress(Failure):
+        gateway = sandbox.owner.gateway()
+        if gateway and (known := gateway.registration) and known.is_local and known.port:
+            service = find_service(known.port, sandbox.options.gateway_service)
+            return service if service and (service.is_running or not sockets.listeners(known.port)) else None
+    return None
+
+
+def with_advice(sandbox: Sandbox, fault: Failure) -> Failure:
+    """For a gateway that has no service to start."""
+    if sandbox.options.gateway_service:
+        fault.hint = f"Check that `systemctl --user status {sandbox.options.gateway_service}` finds that unit."
+    elif sandbox.row:
+        fault.hint = f"It has no systemd user unit to start. Run `{' '.join(sandbox.row.command('doctor', '--fix'))}`."
+    return fault
+
+
+def ensure(sandbox: Sandbox) -> bool:
+    """Whether the caller may go on. In check mode it may not after a start, since it cannot see what follows."""
+    gateway = sandbox.owner.gateway()
+    try:
+        return gateway is None or bool(gateway.version)
+    except Failure as fault:
+        if gateway is None or fault.code is not Code.GATEWAY_UNREACHABLE:
+            raise
+        service = service_of(sandbox)
+        if service is None:
+            raise with_advice(sandbox, fault) from None
+        if service.is_running and sandbox.report.check_mode:
+            raise
+    # One that already runs may only be slow, as after a boot.
+    if not service.is_running:
+        sandbox.report.diff(sandbox.name, {"gateway": "down"}, {"gateway": "running"})
+        if not sandbox.record_action(START_GATEWAY, f"systemd user unit {service.unit}"):
+            sandbox.warn("what follows the start of the gateway cannot be checked")
+            return False
+        systemd.start_unit(service.unit, sandbox.options.timeout, Code.GATEWAY_UNREACHABLE)
+    try:
+        retry(lambda: gateway.version, _UNTIL_REACHABLE, seconds=sandbox.options.timeout)
+    except Failure as fault:
+        fault.hint = f"Read `journalctl --user -u {service.unit}`."
+        raise
+    return True

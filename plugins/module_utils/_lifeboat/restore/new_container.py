@@ -1,0 +1,122 @@
+"""Create a plain container from the settings in a backup, on a host that has none of that name."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+
+from ..core.errors import Code, Failure
+from ..engine.client import Engine
+from ..engine.clone import Edits
+from ..engine.container import Container
+from ..engine.files.filesystem import BIND
+from ..engine.replacement import Replacement, plan_replacement
+from ..lifecycle import in_place
+from ..openshell.containers import is_managed
+from ..sandbox.journal import LastRun
+from ..sandbox.sandbox import Sandbox
+from ..state.format.reader import Backup
+
+
+def image_for(engine: Engine, backup: Backup, wanted: str | None = None) -> str:
+    """The ID of the backup's own image or else, since a pull can give another ID, of the one under its name."""
+    name = (backup.container.raw.get("Config") or {}).get("Image")
+    for reference in [wanted] if wanted else filter(None, [backup.manifest.image_id, name]):
+        if found := engine.image(reference):
+            return str(found["Id"])
+    raise Failure(
+        Code.IMAGE_MISSING, f"the engine does not have the image {wanted or name or backup.manifest.image_id}"
+    )
+
+
+def _edits(engine: Engine, backup: Backup, last: LastRun | None) -> Edits:
+    old = backup.container
+    if last is None or last.image_id == old.image_id:
+        return Edits(image_for(engine, backup), old.config["Image"], empty_volumes=backup.empty_volumes)
+    # Never the backup's own in its place: that one was given up, and may change the state in ways that last.
+    if found := engine.image(last.image_id) or engine.image(last.image_name):
+        return Edits(str(found["Id"]), last.image_name, empty_volumes=backup.empty_volumes)
+    hint = f"{Code.IMAGE_MISSING.hint} For the image that the backup was taken from, give its ID as `backup_id`."
+    raise Failure(Code.IMAGE_MISSING, f"the engine does not have {last.image_name}, which last ran", hint=hint)
+
+
+def create_and_fill(sandbox: Sandbox, backup: Backup, variant: str | None, last: LastRun | None) -> str | None:
+    """Create it from the image that `last` ran, or else from the backup's. Return its ID, or None in check mode.
+
+    It gets the sandbox's name only once it is full, so that nothing starts it empty.
+    """
+    engine, old, name = sandbox.engine, backup.container, f"{sandbox.name}-lifeboat-arriving"
+    try:
+        _check(sandbox, old)
+        _check_host_folders_are_filled(sandbox, backup)
+        edits = _edits(engine, backup, last)
+        clone = plan_replacement(engine, old, edits)
+    except (LookupError, TypeError, AttributeError) as error:
+        raise Failure(Code.BACKUP_CORRUPT, f"backup {backup.id} lacks the container's settings") from error
+    if last and last.image_id == edits.image_id != old.image_id:
+        sandbox.warn(f"it gets the image {edits.image_name}, which last ran, and not that of backup {backup.id}")
+    elif edits.image_id != old.image_id:
+        sandbox.warn(f"{edits.image_name} is another build here than the one that the backup was taken from")
+    if not sandbox.record_action(
+        "create", f"a container from {edits.image_name}, with the settings in backup {backup.id}"
+    ):
+        sandbox.record_action("restore", f"put backup {backup.id} in")
+        return None
+    if (left := engine.named(name)) and not left.has_run:
+        # That run may have been of another backup.
+        engine.remove(left.id)
+    new_id = clone.create(name)
+    _complete(sandbox, clone, new_id)
+    in_place.restore(sandbox, engine.get(new_id), backup, variant, everything=True)
+    engine.set_restart_policy(new_id, old.restart_policy)
+    engine.rename(new_id, sandbox.name)
+    return new_id
+
+
+def _complete(sandbox: Sandbox, clone: Replacement, new_id: str) -> None:
+    """Join the container to its other networks, or remove it and fail."""
+    try:
+        clone.complete(new_id)
+    except Failure as failure:
+        if failure.code is not Code.SETTINGS_DIFFER:
+            with sandbox.warn_on_failure("remove the empty container"):
+                sandbox.engine.remove(new_id)
+            raise
+        # The new host's engine is often of another version, with other defaults, and that must not keep the state away.
+        sandbox.warn(f"could not give it all its settings: {failure.message}")
+
+
+def _check(sandbox: Sandbox, old: Container) -> None:
+    if is_managed(old.labels) or sandbox.identity.sandbox_id:
+        hint = f"Create {sandbox.name} with `nemoclaw onboard` or `openshell sandbox create`, then restore into it."
+        raise Failure(
+            Code.INVALID_INPUT, "`create` is for plain containers, and only OpenShell can make a sandbox", hint=hint
+        )
+    if not sandbox.engine.can_create_from_backup:
+        hint = "Create the container yourself, then restore into it."
+        raise Failure(
+            Code.INVALID_INPUT, "`create` needs Docker, since a backup lacks some of Podman's settings", hint=hint
+        )
+    for network in old.networks:
+        if not sandbox.engine.has_network(network):
+            raise Failure(Code.DEPENDENCY_MISSING, f"this engine has no network {network}")
+    for mount in old.mounts:
+        if mount["Type"] == BIND and not os.path.lexists(mount["Source"]):
+            message = f"{mount['Source']}, which is mounted at {mount['Destination']}, is missing on the host"
+            raise Failure(Code.BIND_SOURCE_INVALID, message)
+
+
+def _check_host_folders_are_filled(sandbox: Sandbox, backup: Backup) -> None:
+    """Refuse to start on an empty bind mount that held state, unless the restore is to fill it."""
+    sources = {mount["Destination"]: mount["Source"] for mount in backup.container.mounts if mount["Type"] == BIND}
+    for part in (part for part in backup.manifest.parts if part.restored and part.entries > 1):
+        with suppress(OSError):
+            if (
+                part.top in sources
+                and part.top not in (sandbox.options.paths or ())
+                and not os.listdir(sources[part.top])
+            ):
+                message = f"{sources[part.top]} is empty on this host, and held the state in {part.top}"
+                place = in_place.place_of(sandbox, backup, part)
+                hint = f"To have it filled, add {part.top} to the option paths. Its files are in {place}."
+                raise Failure(Code.BIND_SOURCE_INVALID, message, hint=hint)

@@ -1,0 +1,86 @@
+"""Work out what a restore is to put in, where that is not a whole backup as it stands."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from ..core.errors import Code, Failure
+from ..core.text import some_of
+from ..engine.files.filesystem import Filesystem
+from ..lifecycle import shield_access
+from ..nemoclaw.agents import HOME
+from ..nemoclaw.declared import Declared, declared_by
+from ..nemoclaw.migrate import home_archive
+from ..nemoclaw.migrate.carry_over import CarryOver, with_companions
+from ..nemoclaw.migrate.home_import import HomeImport
+from ..nemoclaw.migrate.snapshot_import import Import
+from ..nemoclaw.migrate.snapshots import Snapshot
+from ..sandbox.sandbox import Sandbox
+from ..state.format.reader import Backup
+
+AUTO, ALL, DECLARED = "auto", "all", "declared"
+ONLY_COPY_OF_UNDECLARED = "it is the only copy of the state that the agent does not declare"
+
+
+def declared_state(sandbox: Sandbox, backup: Backup | None = None) -> Declared | None:
+    return (
+        declared_by(sandbox.profile, sandbox.row, backup.manifest.scope if backup else None)
+        if sandbox.profile
+        else None
+    )
+
+
+def require_declared(sandbox: Sandbox, why: str = "`scope: declared`", backup: Backup | None = None) -> Declared:
+    if (declared := declared_state(sandbox, backup)) is None:
+        message = f"{why} needs an agent whose manifest declares its state, and {sandbox.name} has none"
+        raise Failure(
+            Code.INVALID_INPUT, message, hint="Give `profile` its `state_dirs`, or choose the paths yourself."
+        )
+    return declared
+
+
+def carried_over(sandbox: Sandbox, backup: Backup, files: Filesystem, parent: Path) -> Backup:
+    carry_over = CarryOver(backup, require_declared(sandbox, backup=backup), files)
+    if carry_over.merged and shield_access.is_locked(sandbox):
+        message = f"merging {some_of(carry_over.merged)} would break the seal that its Shields have put on it"
+        with shield_access.advising(sandbox):
+            raise Failure(Code.SHIELDS_ACCESS_FAILED, message, hint="Lower its Shields for good, or set `scope: all`.")
+    sandbox.report.results.setdefault("left_out", []).extend(left_out := carry_over.left_out)
+    if undeclared := [each["path"] for each in left_out if each["reason"] == "undeclared"]:
+        sandbox.warn(f"its agent does not declare these, so they stay only in the backup: {some_of(undeclared)}")
+    return carry_over.write(parent)
+
+
+def as_saved(sandbox: Sandbox, backup: Backup, files: Filesystem, parent: Path) -> Backup:
+    declared = declared_state(sandbox) if backup.manifest.scope.is_narrowed else None
+    return with_companions(backup, declared, files, parent) if declared else backup
+
+
+def imported(sandbox: Sandbox, snapshot: Snapshot, files: Filesystem, parent: Path) -> Backup:
+    """Make a backup for this container of a snapshot of NemoClaw's, and report what it cannot put back."""
+    profile = sandbox.profile
+    top = HOME if snapshot.sha256 else require_declared(sandbox, "a snapshot of NemoClaw's").config_dir
+    if profile is None or (snapshot.agent, snapshot.top) != (profile.agent, top):
+        message = f"{snapshot.id} is of {snapshot.agent} in {snapshot.top}, which {sandbox.name} does not run"
+        raise Failure(Code.BACKUP_IDENTITY_MISMATCH, message, hint="Restore it into a sandbox of that agent.")
+    reading: Import | HomeImport
+    left_out, missing = sandbox.report.results["left_out"], [f"{top}/{name}" for name in snapshot.failed]
+    if snapshot.sha256:
+        with home_archive.opened(snapshot.archive, snapshot.sha256, HOME) as archive:
+            reading = HomeImport(archive, files)
+            backup, kept = reading.write(snapshot, sandbox.identity, parent), []
+        left_out += [{"path": path, "reason": "image-owned"} for path in reading.image_owned]
+    else:
+        reading = Import(snapshot, files, sandbox.identity)
+        backup, kept = reading.write(parent), reading.kept
+    left_out += [{"path": path, "reason": "not-in-snapshot"} for path in missing + kept + reading.unmatched]
+    if missing:
+        sandbox.warn(f"NemoClaw could not save these, and they are left as they are: {some_of(missing)}")
+    if reading.unmatched:
+        files_named = some_of(reading.unmatched)
+        sandbox.warn(f"what NemoClaw stripped has no match in the container, so its settings stay in {files_named}")
+    if reading.stripped:
+        sandbox.warn(
+            f"NemoClaw stripped credentials that the container lacks too; enter them in {some_of(reading.stripped)}"
+        )
+    return backup

@@ -1,0 +1,210 @@
+"""A module call's options, checked."""
+
+from __future__ import annotations
+
+import ipaddress
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ..core.errors import Code, Failure
+from ..core.text import may_hold_credential
+from ..host import account
+from ..openshell.forwards.forward_start import ForwardTimeouts
+from ..state.restic.restic_cli import Settings as ResticSettings
+
+_WITHHELD_PATH = "/<withheld>"
+_LONGEST_SECONDS = 1e9
+
+
+def _invalid(message: str) -> Failure:
+    return Failure(Code.INVALID_INPUT, message)
+
+
+def check_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,199}", name):
+        raise _invalid(f"name must be a sandbox's or a container's name, not {name!r}")
+    return name
+
+
+def check_port(port: int) -> int:
+    if not 0 < port < 65536:
+        raise _invalid(f"{port} is not a port")
+    return port
+
+
+def check_bind(bind: str) -> str:
+    try:
+        return str(ipaddress.IPv4Address(bind))
+    except ValueError:
+        raise _invalid(f"bind must be an IPv4 address, not {bind!r}") from None
+
+
+def at_least(least: float, params: dict[str, Any], name: str) -> Any:
+    if params[name] < least:
+        raise _invalid(f"{name} must be at least {least}, not {params[name]}")
+    return params[name]
+
+
+def _checked_pin(text: str) -> str:
+    if not re.fullmatch(r"[0-9a-f]{12,64}", pin := text.strip().lower()):
+        message = f"container_id must be an ID of 64 hex digits, or at least its first 12, not {text!r}"
+        hint = "Take it from `sandbox_info` or `docker ps`. In YAML, quote it: an ID can look like a number."
+        raise Failure(Code.INVALID_INPUT, message, hint=hint)
+    return pin
+
+
+def _checked_profile(profile: Any) -> Mapping[str, Any] | Path | None:
+    if profile is None or isinstance(profile, Mapping):
+        return profile
+    if not isinstance(profile, str) or not profile.startswith(("/", "~/")):
+        raise _invalid("profile must be a dictionary, or the absolute path of a file on the target")
+    return account.home() / profile[2:] if profile.startswith("~") else Path(profile)
+
+
+def _checked_restic(given: Mapping[str, Any] | None) -> ResticSettings | None:
+    if not given:
+        return None
+    repository = given["repository"] or ""
+    if re.search(r"://[^/]*:[^/]*@", repository):
+        raise _invalid("restic.repository holds a password; give it as RESTIC_REPOSITORY in `restic.environment_file`")
+    if repository and not re.match(r"/|local:/|(?!local:)\w+:.", repository):
+        raise _invalid(f"restic.repository must be an absolute path, or begin as sftp: and s3: do, not {repository!r}")
+    for name in ("password_file", "environment_file"):
+        if given[name] and not os.path.isabs(given[name]):
+            raise _invalid(f"restic.{name} must be the absolute path of a file on the target")
+    same = {name: given[name] for name in ("repository", "password_file", "environment_file", "executable", "init")}
+    return ResticSettings(options=tuple(given["options"] or ()), **same)
+
+
+@dataclass(frozen=True)
+class Health:
+    command: list[str] | None = None
+    http: dict[str, Any] | None = None
+    settle: float | None = None
+    timeout: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.command == []:
+            raise _invalid("health.command is empty")
+        if self.settle is not None and not 0 <= self.settle < _LONGEST_SECONDS:
+            raise _invalid("health.settle must be a number of seconds, and not negative")
+        if self.timeout is not None and not 0 < self.timeout < _LONGEST_SECONDS:
+            raise _invalid("health.timeout must be a number of seconds, and more than 0")
+        if self.http is not None:
+            port, path, statuses = map(self.http.get, ("port", "path", "status"))
+            if not isinstance(port, int) or not 0 < port < 65536:
+                raise _invalid(f"health.http.port is {port!r}, which is not a port")
+            if not isinstance(path, str) or not re.fullmatch(r"/[!-~]*", path):
+                raise _invalid("health.http.path must begin with / and hold only printable ASCII without blanks")
+            if not isinstance(statuses, list) or not all(isinstance(status, int) for status in statuses):
+                raise _invalid("health.http.status must be a list of status codes")
+
+    @property
+    def has_credential(self) -> bool:
+        return self.http is not None and may_hold_credential(self.http["path"])
+
+    @property
+    def lacks_credential(self) -> bool:
+        return self.http is not None and self.http["path"] == _WITHHELD_PATH
+
+    def without_credential(self) -> Health:
+        """For the journal."""
+        return replace(self, http={**self.http, "path": _WITHHELD_PATH}) if self.http and self.has_credential else self
+
+
+@dataclass(frozen=True)
+class Backoff:
+    delay: int
+    limit: int
+    reset_after: int
+
+    def __post_init__(self) -> None:
+        for name, least in (("delay", 0), ("limit", 1), ("reset_after", 1)):
+            if (value := getattr(self, name)) is None or not least <= value < _LONGEST_SECONDS:
+                raise _invalid(f"backoff.{name} must be at least {least} and less than a billion, not {value}")
+
+
+@dataclass(frozen=True)
+class Options:
+    """Those that all modules share, and those that describe the workload."""
+
+    docker_host: str | None
+    gateway: str | None
+    workspace: str
+    openshell: str | None
+    nemoclaw_dir: Path
+    store: Path
+    timeout: float
+    stall_timeout: float
+    # As given, it may be the start of an ID. A sandbox has it in full, unless it is none of that sandbox's.
+    pin: str | None
+    transaction_id: str | None
+    paths: list[str] | None
+    excludes: list[str] | None
+    outside_changes: str | None
+    health: Health | None
+    profile: Mapping[str, Any] | Path | None
+    gateway_service: str | None
+    gateway_database: Path | None
+    # None leaves it to the installed NemoClaw.
+    forward_shape: str | None
+    patience: ForwardTimeouts
+    allow_revive: bool
+    allow_recreate: bool
+    allow_rebuild: bool
+    backoff: Backoff | None
+    check_gpu: bool
+    restic: ResticSettings | None
+    # Whether a recreate carries over only what the agent declares.
+    only_declared: bool
+
+    @classmethod
+    def from_params(cls, params: dict[str, Any]) -> Options:
+        transaction_id, pin = params.get("transaction_id"), params.get("container_id")
+        if transaction_id is not None and not re.fullmatch(r"[a-z0-9][a-z0-9-]{3,39}", transaction_id):
+            raise _invalid(f"transaction_id must be 4 to 40 of a-z, 0-9 and '-', not {transaction_id!r}")
+        if params.get("paths") == []:
+            raise _invalid("paths is empty, so nothing would be saved; omit it to take the default")
+        store = Path(params["store"] or account.state_folder() / "backups")
+        if not store.is_absolute():
+            raise _invalid(f"store must be an absolute path, not {str(store)!r}")
+        # The settings of a watch that release 1.0.0 installed lack this option, and `allow_revive`.
+        database = Path(params["gateway_database"]) if params.get("gateway_database") else None
+        if database and not database.is_absolute():
+            raise _invalid("gateway_database must be the absolute path of a SQLite file on the target, and not a URL")
+        forwarding = dict(params["forwarding"] or {})
+        shape = forwarding.pop("shape", None)
+        patience = {name: at_least(0, forwarding, name) for name, value in forwarding.items() if value is not None}
+        return cls(
+            docker_host=params["docker_host"],
+            gateway=params["gateway"] or None,
+            workspace=params["workspace"],
+            openshell=params["openshell"],
+            nemoclaw_dir=Path(params["nemoclaw_dir"] or account.home() / ".nemoclaw"),
+            store=store,
+            timeout=at_least(1, params, "timeout"),
+            stall_timeout=at_least(1, params, "stall_timeout"),
+            pin=None if pin is None else _checked_pin(pin),
+            transaction_id=transaction_id,
+            paths=params.get("paths"),
+            excludes=params.get("excludes"),
+            outside_changes=params.get("outside_changes"),
+            health=Health(**params["health"]) if params.get("health") else None,
+            profile=_checked_profile(params["profile"]),
+            gateway_service=params["gateway_service"] or None,
+            gateway_database=database,
+            forward_shape=None if shape == "auto" else shape,
+            patience=ForwardTimeouts(**patience),
+            allow_revive=params.get("allow_revive", True),
+            allow_recreate=params.get("allow_recreate", True)
+            and os.environ.get("NEMOCLAW_DISABLE_SUPERVISOR_RELAUNCH") != "1",
+            allow_rebuild=params.get("allow_rebuild", False),
+            backoff=None if params.get("backoff") is None else Backoff(**params["backoff"]),
+            check_gpu=params["check_gpu"],
+            restic=_checked_restic(params.get("restic")),
+            only_declared=params.get("scope") == "declared",
+        )

@@ -1,0 +1,268 @@
+"""Stream a container's state into a folder, or only measure it."""
+
+from __future__ import annotations
+
+import shutil
+import tarfile
+import time
+from collections.abc import Callable
+from copy import deepcopy
+from pathlib import Path
+
+from ...core.errors import Code, Failure
+from ...core.text import some_of
+from ...engine.container import STOPPED
+from ...engine.files.filesystem import LAYER
+from ..files.host_metadata import HostMetadata
+from ..files.host_view import HostView
+from ..files.reading import as_listed, outside_of
+from ..format import gaps
+from ..format.manifest import COLD, LIVE, Part
+from ..format.runtime_files import has_scrap_name
+from ..format.sink import OpenSink, discard
+from ..format.writer import Packer, PartWriter
+from ..sqlite import databases
+from ..sqlite.databases import AT_REST, COPY, JOURNAL, UNCHECKED, UNPROVEN, WAL, Database
+from ..sqlite.live_copy import LiveCopy, Reading, is_cut_by_a_change
+from ..tar.item import FOLDER
+from ..tar.tarstream import Entry
+from .one_moment import Fingerprints
+from .plan import CapturePlan
+
+# What an entry costs in the store beyond its content: two headers, padding and a line in the index.
+BYTES_PER_ENTRY = 5 * tarfile.BLOCKSIZE
+_MOST_READINGS = 30
+_MOST_CUTS_AT_ONE_FILE = 10
+# A copy that is not of one moment is made again, unless that would take long.
+_MOST_COPIES, _SECONDS_FOR_COPIES = 3, 30
+_MOST_NAMED = 1000
+
+
+class Capture:
+    """Reads every part of a layout, and fills in the parts' counts. Live databases are copied in `spool`.
+
+    Without a spool it is a dry run, which does not ask whether the copy would be of one moment.
+    """
+
+    def __init__(self, layout: CapturePlan, open_sink: OpenSink = discard, spool: Path | None = None) -> None:
+        self.layout, self._open_sink, self._spool = layout, open_sink, spool
+        self._has_writers = layout.fs.container.run_state != STOPPED or self._shares_a_mount_in_use()
+        self._prints: Fingerprints | None = None
+        unsettled: list[str] = []
+        if self._has_writers and spool:
+            unsettled = self._copy_until_settled()
+        else:
+            self._copy_all()
+        before, after = layout.fs.container, layout.fs.engine.get(layout.fs.container.id)
+        at_rest = not self._has_writers and after.run_state == STOPPED and before.started_at == after.started_at
+        for database in self.databases:
+            if database.copy == AT_REST and not at_rest:
+                database.copy = UNPROVEN
+        unproven = sorted({*unsettled, *self._unproven_databases()}) if spool else []
+        for path in unproven[:_MOST_NAMED]:
+            self.gaps.lose(gaps.ONE_MOMENT, path)
+        # Someone started it in the middle of a copy that had no reading before it.
+        is_unchecked = spool is not None and not self._has_writers
+        self.consistency = COLD if at_rest else UNPROVEN if unproven or is_unchecked else LIVE
+        if at_rest and self._unaccounted:
+            # The engine logs a file that it cannot read, leaves it out, and reports success.
+            raise Failure(Code.BACKUP_INCOMPLETE, f"the engine's archive lacks {some_of(self._unaccounted)}")
+
+    @property
+    def bytes_to_store(self) -> int:
+        return sum(part.bytes + BYTES_PER_ENTRY * part.entries for part in self.layout.parts) - self._packer.zeros
+
+    def _shares_a_mount_in_use(self) -> bool:
+        fs = self.layout.fs
+        mounts = {fs.holder(part.top) for part in self.layout.parts if part.storage != LAYER}
+        return any("running" in fs.other_users(mount).values() for mount in mounts)
+
+    def _unproven_databases(self) -> list[str]:
+        return [database.path for database in self.databases if database.copy == UNPROVEN]
+
+    def _copy_until_settled(self) -> list[str]:
+        """Return the files that were rewritten or removed during the last copy."""
+        deadline, earlier = time.monotonic() + _SECONDS_FOR_COPIES, self._first_reading()
+        for _copy in range(_MOST_COPIES):
+            self.layout = self.layout.again()
+            self._prints = earlier = Fingerprints(self.layout, earlier)
+            self._copy_all()
+            unsettled = self._that_count(earlier.unsettled())
+            if not unsettled or self._unproven_databases() or time.monotonic() > deadline:
+                break
+        self._prints = None
+        return unsettled
+
+    def _first_reading(self) -> Fingerprints:
+        prints = Fingerprints(self.layout)
+
+        def take(entry: Entry, _is_repeat: bool) -> None:
+            if entry.path not in prints:
+                prints.take(entry)
+
+        for part in self.layout.parts:
+            if part.restored:
+                self._read_through(part, take)
+        return prints
+
+    def _that_count(self, moved: list[str]) -> list[str]:
+        """Leave out runtime scraps, and the databases, which have proofs of their own."""
+        copied, scope = {database.path for database in self.databases}, self.layout.scope
+        beside_trees = outside_of(part.root for part in self.layout.parts if part.root and part.restored)
+
+        def counts(path: str) -> bool:
+            is_scrap = has_scrap_name(path) or (scope.is_scratch(path) and beside_trees(path))
+            return not is_scrap and copied.isdisjoint((path, databases.owner_of(path)[0]))
+
+        return [path for path in moved if counts(path) and path not in self._links_to_databases]
+
+    def _copy_all(self) -> None:
+        layout = self.layout
+        self.skipped, self.gaps = list(layout.skipped), deepcopy(layout.gaps)
+        self.databases: list[Database] = []
+        self._packer = Packer(layout.scope, layout.parts, self._open_sink)
+        self._unaccounted: list[str] = []
+        self._links_to_databases: set[str] = set()
+        self._first_names: dict[tuple[int, int], str] = {}
+        with HostView(layout.fs) as view:
+            for part in layout.parts:
+                try:
+                    self._copy(part, HostMetadata(view))
+                except ValueError as error:
+                    message = f"the engine's archive of {part.top} could not be restored: {error}"
+                    raise Failure(Code.BACKUP_INCOMPLETE, message) from error
+        self.skipped.sort(key=lambda skipped: skipped["path"])
+        self.digest = self._packer.digest
+
+    def _copy(self, part: Part, metadata: HostMetadata) -> None:
+        with self._packer.part(part, metadata) as writer:
+            if self._has_writers:
+                self._copy_live(part, writer)
+            else:
+                for entry in self.layout.entries(part):
+                    writer.add(entry)
+                self.databases += [Database(path, AT_REST, UNCHECKED, size) for path, size in writer.logs.items()]
+        for path in writer.with_holes if part.restored else ():
+            self.gaps.lose(gaps.HOLES, path)
+        self._note_gaps(part, metadata)
+        unseen = {path for path in self.layout.expected(part) if path not in writer.types}
+        self._account_for(part, unseen.difference(map(as_listed, writer.types) if unseen else ()), metadata)
+
+    def _copy_live(self, part: Part, writer: PartWriter) -> None:
+        later, prints = _Later(hold_back=self._spool is not None), self._prints if part.restored else None
+        writer.awaited = later.readings
+
+        def take(entry: Entry, is_repeat: bool) -> None:
+            if is_repeat and _has_no_place(entry, part, writer):
+                return
+            if prints:
+                prints.watch(entry)
+            if not later.takes(entry):
+                writer.add(entry, may_be_cut=True)
+            if prints:
+                prints.take(entry)
+
+        self._read_through(part, take)
+        self.databases += [Database(path, UNPROVEN, UNCHECKED, size) for path, size in writer.logs.items()]
+        for path, reading in later.readings.items():
+            self._copy_database(part, writer, path, reading)
+        self._links_to_databases.update(later.links)
+        for link in later.links.values():
+            if link.info.linkname in writer.types:
+                writer.add(link)
+
+    def _read_through(self, part: Part, take: Callable[[Entry, bool], None]) -> None:
+        """Give each entry to `take`. Where a change cuts the archive short, begin again and tell it so."""
+        cuts: list[str] = []
+        while True:
+            path = part.top
+            try:
+                for entry in self.layout.entries(part):
+                    path = entry.path
+                    take(entry, bool(cuts))
+                return
+            except Failure as failure:
+                if not is_cut_by_a_change(failure):
+                    raise
+                cuts.append(path)
+                if len(cuts) == _MOST_READINGS or cuts.count(path) == _MOST_CUTS_AT_ONE_FILE:
+                    hint = "Leave out with `excludes` what changes there, or take a backup with `consistency: cold`."
+                    message = f"{failure.message}, in {len(cuts)} readings, and last at {path}"
+                    raise Failure(Code.BACKUP_INCOMPLETE, message, hint=hint) from failure
+
+    def _copy_database(self, part: Part, writer: PartWriter, path: str, first: Reading) -> None:
+        if self._spool is None:
+            raise AssertionError("a live database needs a spool")
+        copy = LiveCopy(self.layout.fs, path, first, self._spool)
+        if proof := copy.take():
+            logs = [suffix for suffix in (WAL, JOURNAL) if (self._spool / (COPY + suffix)).exists()]
+            verdict = None
+            if path == part.root or not all(writer.may_add(path + suffix) for suffix in logs):
+                # The check plays the logs into the database, which then stands alone.
+                verdict = databases.check(self._spool)
+                proof = UNPROVEN if verdict == UNCHECKED else proof
+            for entry in copy.entries():
+                if entry.path == path or verdict is None:
+                    writer.declare(entry.path)
+                    writer.add(entry)
+            self.databases.append(
+                Database(path, proof, verdict or databases.check(self._spool), writer.logs.get(path, 0))
+            )
+        shutil.rmtree(self._spool)
+
+    def _note_gaps(self, part: Part, metadata: HostMetadata) -> None:
+        if not metadata.saw_all:
+            self.gaps.doubt(part.top, *part.blind_spots)
+        for path in metadata.losing_xattrs:
+            self.gaps.lose(gaps.XATTRS, path)
+        # Each part is restored by itself, so a link from one to another is not made again.
+        for file, path in metadata.first_names.items() if part.restored else ():
+            if self._first_names.setdefault(file, path) != path:
+                self.gaps.lose(gaps.HARD_LINKS, path)
+
+    def _account_for(self, part: Part, unseen: set[str], metadata: HostMetadata) -> None:
+        sockets = list(filter(self.layout.wanted(part), dict.fromkeys(metadata.sockets)))
+        for path in sorted(unseen - set(map(as_listed, sockets))):
+            stat = self.layout.fs.stat(path)
+            (sockets if stat and stat.is_socket else self._unaccounted).append(path)
+        self.skipped += [{"path": path, "reason": "socket"} for path in sockets]
+
+
+def _has_no_place(entry: Entry, part: Part, writer: PartWriter) -> bool:
+    """It is saved already, or what an earlier reading saved above it was no folder then."""
+    folder = entry.path.rpartition("/")[0]
+    return entry.path in writer.types or not (
+        entry.path == part.root or not folder or writer.types.get(folder) == FOLDER
+    )
+
+
+class _Later:
+    """Databases go last, once there is a sound copy of each. The first reading is kept to compare the next with."""
+
+    def __init__(self, *, hold_back: bool) -> None:
+        self._holds_back = hold_back
+        self.readings: dict[str, Reading] = {}
+        self.links: dict[str, Entry] = {}
+
+    def takes(self, entry: Entry) -> bool:
+        if not self._holds_back:
+            return False
+        if entry.info.islnk() and entry.info.linkname in self.readings:
+            self.links[entry.path] = entry
+            return True
+        if not entry.info.isreg():
+            return False
+        path, suffix = databases.owner_of(entry.path)
+        if suffix in (WAL, JOURNAL) and path in self.readings:
+            self.readings[path].take(suffix, entry)
+        elif databases.is_database(databases.head_of(entry)):
+            (reading := Reading()).take("", entry)
+            self.readings[entry.path] = reading
+        else:
+            return False
+        return True
+
+
+def capture_state(layout: CapturePlan, open_sink: OpenSink = discard, spool: Path | None = None) -> Capture:
+    """Copy the state that a plan describes."""
+    return Capture(layout, open_sink, spool)

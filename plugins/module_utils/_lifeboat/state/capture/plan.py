@@ -1,0 +1,253 @@
+"""Divide a container's state into parts, and read the entries of each."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+
+from ...core import limits, paths
+from ...core.errors import Code, Failure
+from ...core.text import some_of
+from ...engine.connection import NAME_TOO_LONG
+from ...engine.files.filesystem import ADDED, CHANGED, DELETED, LAYER, STORE, SYSTEM, TMPFS, VOLUME, Filesystem
+from ..files.host_metadata import unlisted_changes
+from ..files.host_view import HostView
+from ..files.reading import Wanted, as_listed, names_in_root, odd_folder_of, outside_of, read
+from ..format import gaps
+from ..format.manifest import Part
+from ..format.scope import Scope
+from ..sqlite.databases import WAL
+from ..tar.tarstream import Entry
+
+# Past this many changes directly in one folder, reading all of it beats asking for each.
+_CROWDED = 64
+
+
+class CapturePlan:
+    """Building one only reads, and refuses all that a backup would refuse.
+
+    A lenient one is for a safety copy, which must take the container as it finds it. It takes `listed` over.
+    """
+
+    def __init__(
+        self, fs: Filesystem, scope: Scope, *, lenient: bool = False, listed: dict[str, int] | None = None
+    ) -> None:
+        self.fs, self.scope, self._lenient = fs, scope, lenient
+        self.parts: list[Part] = []
+        self.outside: list[str] = []
+        self.skipped: list[dict[str, str]] = []
+        self.gaps = gaps.Gaps()
+        self._wanted: dict[str, Wanted] = {}
+        self._expected: dict[str, list[str]] = {}
+        mounts = [mount.path for mount in fs.mounts_below("/")]
+        self._above_mounts = paths.ancestors_of_all(mounts)
+        self._in_layer = self._in_tree("/")
+        self.changes = list_changes(fs) if listed is None else listed
+        unwanted = [path for path in self.changes if not self._in_layer(path)]
+        for path in unwanted:
+            del self.changes[path]
+        self.left_out = [*mounts, *unwanted]
+        roots = [path for path in scope.paths if not scope.is_excluded(path) and self._can_be_saved(path)]
+        self._add_unlisted_changes(roots)
+        self._add_databases_of_logs()
+        if scope.paths:
+            self._add_changes_beside(roots)
+        else:
+            self._add_changes("layer", self.changes, even_if_empty=True)
+        self._add_trees(roots)
+        self._check_limits()
+
+    def again(self) -> CapturePlan:
+        """Return the layout of the same state as it is now."""
+        return CapturePlan(self.fs, self.scope, lenient=self._lenient)
+
+    def changes_among(self, chosen: Wanted) -> Part:
+        """Return a further part, of some of the changes and the folders that lead to them."""
+        changes = {path: kind for path, kind in self.changes.items() if chosen(path)}
+        above = paths.ancestors_of_all(changes) - changes.keys()
+        self._add_changes("chosen", {**dict.fromkeys(above, CHANGED), **changes}, shallow=above, even_if_empty=True)
+        return self.parts[-1]
+
+    def entries(self, part: Part) -> Iterator[Entry]:
+        return read(self.fs, [(part.root, True)] if part.root else part.reads, self._wanted[part.name])
+
+    def wanted(self, part: Part) -> Wanted:
+        return self._wanted[part.name]
+
+    def expected(self, part: Part) -> list[str]:
+        """Paths that the engine says exist, and that the part's archive should therefore hold."""
+        return self._expected[part.name]
+
+    def _check_limits(self) -> None:
+        if len(self.parts) > limits.PARTS:
+            raise limits.exceeded("the state", limits.PARTS, "paths and volumes")
+        limits.check_entries(sum(map(len, self._expected.values())))
+        for part in self.parts:
+            for path in (*self.expected(part), *part.deleted):
+                limits.check_path(path)
+
+    def _add_unlisted_changes(self, roots: Collection[str]) -> None:
+        """The state paths are read whole, so only elsewhere does the engine's list decide."""
+        if self.scope.paths and self.scope.outside_changes == "ignore":
+            return
+        beside, unlisted = outside_of(roots), None
+
+        def is_listed(path: str) -> bool:
+            return as_listed(path) in self.changes
+
+        with HostView(self.fs) as view, suppress(OSError):
+            if view.overlay:
+                unlisted = list(unlisted_changes(view, lambda path: beside(path) and self._in_layer(path), is_listed))
+        if unlisted is None:
+            self.gaps.doubt("/", gaps.EDITS)
+        for path in map(as_listed, unlisted or ()):
+            for changed in (path, *paths.ancestors(path)):
+                self.changes.setdefault(changed, CHANGED)
+
+    def _add_databases_of_logs(self) -> None:
+        """An image's database counts as unchanged until its log is played into it, which may be at any moment."""
+        logs = (path for path, kind in self.changes.items() if kind != DELETED and path.endswith(WAL))
+        for path in [log.removesuffix(WAL) for log in logs]:
+            stat = self.fs.stat(path) if path not in self.changes and self._in_layer(path) else None
+            if stat and not stat.is_folder:
+                self.changes[path] = CHANGED
+
+    def _can_be_saved(self, path: str) -> bool:
+        if self.fs.holder(path).kind in (TMPFS, SYSTEM):
+            raise _on_tmpfs(path)
+        if self.fs.holder(path).kind == STORE:
+            raise Failure(Code.STATE_PATH_INVALID, f"the state path {path} is in the store, which is never saved")
+        # A safety copy keeps a link that has taken the place of a state path, since the restore replaces it.
+        way = paths.parent(path) if self._lenient else path
+        if (real := self.fs.resolve(way)) != way:
+            problem = f"goes through a symlink; name {real} instead"
+        elif self.fs.stat(path) is None:
+            problem = "does not exist in the container"
+        else:
+            return True
+        if self._lenient:
+            return False
+        raise Failure(Code.STATE_PATH_INVALID, f"the state path {path} {problem}")
+
+    def _add_trees(self, declared: list[str]) -> None:
+        roots = set(declared)
+        tops = declared if self.scope.paths else ["/"]
+        for mount in {mount for top in tops for mount in self.fs.mounts_below(top)}:
+            if mount.kind == SYSTEM or self.scope.is_excluded(mount.path):
+                continue
+            if mount.kind == TMPFS and self.scope.paths:
+                raise _on_tmpfs(mount.path)
+            if mount.is_data:
+                roots.add(mount.path)
+            elif mount.path not in roots:
+                self.skipped.append({"path": mount.path, "reason": "read-only" if mount.kind == VOLUME else mount.kind})
+        for root in sorted(roots):
+            holder = self.fs.holder(root)
+            if not any(paths.is_below(root, other) and self.fs.holder(other) == holder for other in roots):
+                self._add_tree(root, self._in_tree(root))
+        for mount in sorted(self.fs.mounts, key=lambda mount: mount.path) if self.scope.other_volumes else ():
+            if mount.is_data and mount.path not in roots and not self.scope.is_excluded(mount.path):
+                self._add_tree(mount.path, self._in_tree(mount.path, beside=roots), restored=False)
+
+    def _add_tree(self, root: str, wanted: Wanted, *, restored: bool = True) -> None:
+        holder, number = self.fs.holder(root), sum(bool(part.root) for part in self.parts) + 1
+        volume = holder.volume if holder.volume and holder.path == root else None
+        part = Part(f"tree-{number}", root, holder.kind, restored, volume=volume)
+        self.parts.append(part)
+        self._wanted[part.name] = wanted
+        listed = (path for path, kind in self.changes.items() if kind != DELETED and paths.is_below(path, root))
+        self._expected[part.name] = [as_listed(root), *listed]
+
+    def _in_tree(self, root: str, beside: Collection[str] = ()) -> Wanted:
+        others = (other for other in beside if paths.is_below(other, root))
+        unmounted = outside_of([*others, *(mount.path for mount in self.fs.mounts_below(root))])
+        # No closure holds the layout, so that its lists go as soon as it does, and not at some collection.
+        is_excluded = self.scope.is_excluded
+        return lambda path: unmounted(path) and not is_excluded(path)
+
+    def _add_changes_beside(self, roots: Collection[str]) -> None:
+        above, beside = paths.ancestors_of_all(roots), outside_of(roots)
+        changes = {path: kind for path, kind in self.changes.items() if beside(path)}
+        # The folders that lead to the state keep their owners and modes.
+        self._add_changes(
+            "parents", {path: CHANGED for path, kind in changes.items() if path in above and kind != DELETED}
+        )
+        if self.scope.outside_changes == "ignore":
+            return
+        parents = {paths.parent(path) for path in [*changes, *self.left_out]} | above | self._above_mounts
+        leaves = (path for path in changes if path not in parents and not self.scope.is_scratch(path))
+        self.outside = sorted(path for path in leaves if self._holds_something(path, changes[path]))
+        if self.outside and self.scope.outside_changes == "refuse" and not self._lenient:
+            raise Failure(Code.OUTSIDE_CHANGES_REFUSED, f"changed outside the state paths: {some_of(self.outside)}")
+        self._add_changes("outside", changes, restored=self.scope.outside_changes == "carry", shallow=above)
+
+    def _holds_something(self, leaf: str, kind: int) -> bool:
+        """A folder counts as changed after a temporary file has come and gone in it."""
+        stat = self.fs.stat(leaf) if kind == CHANGED else None
+        return not (stat and stat.is_folder)
+
+    def _add_changes(
+        self,
+        name: str,
+        changes: dict[str, int],
+        *,
+        restored: bool = True,
+        shallow: Collection[str] = (),
+        even_if_empty: bool = False,
+    ) -> None:
+        if not changes and not even_if_empty:
+            return
+        present = sorted(path for path, kind in changes.items() if kind != DELETED)
+        # A name that the list has mangled cannot be asked for, and may stand for several. So all such names in
+        # its folder are saved, and a restore deletes the others.
+        odd = {folder for folder in map(odd_folder_of, changes) if folder and folder != "/"}
+        deleted = paths.topmost(
+            path for path, kind in changes.items() if kind == DELETED and odd_folder_of(path) not in odd
+        )
+        for path in filter(odd_folder_of, deleted):
+            self.gaps.lose(gaps.DELETIONS, path)
+        crowded = {folder for folder, count in Counter(map(paths.parent, present)).items() if count > _CROWDED}
+        never_deep = {"/", *self._above_mounts, *shallow}
+
+        def is_deep(path: str) -> bool:
+            return path in odd or (path not in never_deep and (path in crowded or changes.get(path) == ADDED))
+
+        reads = [(path, is_deep(path)) for path in present if not any(map(is_deep, paths.ancestors(path)))]
+        if any(odd_folder_of(path) == "/" for path, _deep in reads):
+            # To save all such names in `/` would be to read the whole container each time, so they are looked up.
+            spelt = (path for path in names_in_root(self.fs) if odd_folder_of(path) and as_listed(path) in present)
+            reads = [each for each in reads if odd_folder_of(each[0]) != "/"] + [(path, True) for path in sorted(spelt)]
+        self.parts.append(Part(name, None, LAYER, restored, reads, deleted, odd_folders=sorted(odd)))
+        beside_trees, in_layer = outside_of(self.scope.paths if odd else ()), self._in_layer
+
+        def wanted(path: str) -> bool:
+            if odd and odd_folder_of(path) in odd:
+                return in_layer(path) and beside_trees(path)
+            return changes.get(as_listed(path), DELETED) != DELETED
+
+        self._wanted[name] = wanted
+        self._expected[name] = present
+
+
+def list_changes(fs: Filesystem) -> dict[str, int]:
+    try:
+        return fs.changes()
+    except Failure as failure:
+        if failure.reason != NAME_TOO_LONG:
+            raise
+        hint = "Nothing was changed. Find it with `find / -xdev -type d` in the container, and shorten or delete it."
+        message = limits.exceeded("a path in the writable layer", limits.PATH_BYTES, "bytes").message
+        raise Failure(Code.LIMIT_EXCEEDED, f"{message}, and the engine cannot list its changes", hint=hint) from failure
+
+
+def _on_tmpfs(path: str) -> Failure:
+    message = f"{path} is a tmpfs or a kernel mount: the engine cannot read it, and a stop wipes it"
+    return Failure(Code.STATE_PATH_INVALID, message)
+
+
+def plan_capture(
+    fs: Filesystem, scope: Scope, *, lenient: bool = False, listed: dict[str, int] | None = None
+) -> CapturePlan:
+    """Divide a container's state into the parts of a backup."""
+    return CapturePlan(fs, scope, lenient=lenient, listed=listed)

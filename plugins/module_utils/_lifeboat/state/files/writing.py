@@ -1,0 +1,117 @@
+"""Write entries into a container."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from typing import IO
+
+from ...core.errors import Failure, host_io
+from ...core.io import metered
+from ...engine.client import Engine
+from ...engine.connection import INVALID_ENTRY
+from ...engine.files.filesystem import Filesystem, Mount, open_filesystem
+from ..tar.index import Index
+from ..tar.item import ACCESS_ACL, DEFAULT_ACL, Item
+from ..tar.tarstream import END_OF_ARCHIVE, Entry, in_large_blocks
+from .host_metadata import HostMetadata
+from .host_view import HostView
+from .reading import Wanted, read
+
+# The kernel's encoding of an ACL with no entries. Setting it removes the one that is there.
+_NO_ACL = "\2\0\0\0"
+
+
+def upload(fs: Filesystem, mount: Mount, entries: Iterable[Entry]) -> None:
+    """The mount's own entry goes by itself, and last: an engine may refuse it, which the reading back then judges."""
+    tops: list[Entry] = []
+
+    def below_top() -> Iterator[Entry]:
+        for entry in entries:
+            if entry.path == mount.path:
+                tops.append(entry)
+            else:
+                yield entry
+
+    _send(fs, mount, below_top())
+    try:
+        if tops:
+            _send(fs, fs.aim_for_top(mount), tops)
+    except Failure as failure:
+        if failure.reason != INVALID_ENTRY:
+            raise
+
+
+def _send(fs: Filesystem, mount: Mount, entries: Iterable[Entry]) -> None:
+    name_of = partial(fs.name_in, mount)
+    tar = in_large_blocks(piece for entry in entries for piece in entry.packed(name_of))
+    fs.write(mount, metered.blocks(tar, fs.engine.meter))
+
+
+def as_saved(entry: Entry, item: Item, *, clear_acls: bool) -> Entry:
+    """A new entry inherits its folder's default ACL, and a folder that stays keeps its own."""
+    entry.info.uid, entry.info.gid = item.uid, item.gid
+    if clear_acls and item.seen and not (item.first_name or entry.info.issym()):
+        names = (ACCESS_ACL, DEFAULT_ACL) if entry.info.isdir() else (ACCESS_ACL,)
+        entry.xattrs = {**dict.fromkeys(names, _NO_ACL), **entry.xattrs}
+    if item.linked_to:
+        entry.become_link_to(item.linked_to)
+    return entry
+
+
+def _reader_name(container_id: str) -> str:
+    return f"lifeboat-image-reader-{container_id[:12]}"
+
+
+def discard_image_reader(engine: Engine, container_id: str) -> None:
+    if left_behind := engine.named(_reader_name(container_id)):
+        engine.remove(left_behind.id, anonymous_volumes=True)
+
+
+@contextmanager
+def image_reader(fs: Filesystem, image_id: str) -> Iterator[Filesystem]:
+    """Yield an image's files, which can only be read through a container.
+
+    That one never runs, and is gone before the files are used. So if a kill leaves it, the next run comes here too.
+    """
+    engine, body = fs.engine, {"Image": image_id, "Entrypoint": ["/"], "NetworkDisabled": True}
+    discard_image_reader(engine, fs.container.id)
+    try:
+        yield open_filesystem(engine, engine.get(engine.create(_reader_name(fs.container.id), body)))
+    except Exception:
+        with suppress(Failure):
+            discard_image_reader(engine, fs.container.id)
+        raise
+    discard_image_reader(engine, fs.container.id)
+
+
+def seen(fs: Filesystem, entries: Iterable[Entry]) -> Iterator[Entry]:
+    """Yield a container's entries with what the host shows of them."""
+    with HostView(fs) as view:
+        metadata = HostMetadata(view)
+        for entry in entries:
+            metadata.complete(entry)
+            yield entry
+
+
+@contextmanager
+def spooled(entries: Iterable[Entry]) -> Iterator[tuple[IO[bytes], Index]]:
+    """Yield a tar and an index of entries that come from a container which cannot be written while it is read."""
+    index = Index()
+    with host_io("keep an image's files in a temporary file"), tempfile.TemporaryFile() as spool:
+        for entry in entries:
+            spool.writelines(entry.packed(lambda path: path[1:], hashing=True))
+            index.add(entry.item())
+        spool.write(END_OF_ARCHIVE)
+        yield spool, index
+
+
+@contextmanager
+def from_image(fs: Filesystem, reads: list[tuple[str, bool]], wanted: Wanted) -> Iterator[tuple[IO[bytes], Index]]:
+    """Yield a tar and an index of files of the container's image."""
+    with ExitStack() as kept:
+        with image_reader(fs, fs.container.image_id) as image:
+            found = kept.enter_context(spooled(seen(image, read(image, reads, wanted))))
+        yield found

@@ -1,0 +1,173 @@
+"""Backups in a restic repository: each is one snapshot of its folder. docs/formats.md describes the tags."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import json
+import re
+import socket
+from contextlib import suppress
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from ...core import limits
+from ...core.errors import Code, Failure, host_io
+from ...core.io.durable import make_private_folder, sync_folder, synced_file
+from ...core.parsing import times, typed
+from ...core.text import some_of
+from ...host import account
+from ..format.backup_summary import BackupSummary
+from ..format.reader import ID_PATTERN, Backup
+from ..store.shrink import HELD_FOR_SHRINK
+from ..tar.holes import write_with_holes
+from ..tar.tarstream import read_entries
+from . import initialization
+from .restic_cli import NO_REPOSITORY, WRONG_PASSWORD, Restic
+
+_OURS, _HELD = "lifeboat", "held"
+_FOR_SHRINK = "shrink"
+_FILE_NAME = re.compile(r"/[A-Za-z0-9][\w.-]{0,99}", re.ASCII)
+
+
+def this_keeper() -> str:
+    """Plain containers of one name have one identity on every host, so this tells whose a snapshot is."""
+    machine = b""
+    with suppress(OSError):
+        machine = Path("/etc/machine-id").read_bytes()
+    return hashlib.sha256(f"{_OURS} {socket.gethostname()} {account.user_name()} ".encode() + machine).hexdigest()[:16]
+
+
+@dataclass
+class Remote:
+    facts: BackupSummary
+    keeper: str
+    is_held: bool
+    # More than one if a run was cut off and repeated. Newest first.
+    snapshots: list[str]
+    # Such a hold ends when later ones take its place.
+    is_held_for_shrink: bool = False
+
+    def describe(self) -> dict[str, Any]:
+        """What only the manifest holds is null."""
+        hidden = ("identity", "is_good", "selection", "accepted", "has_damaged_database")
+        shown = {name: value for name, value in vars(self.facts).items() if name not in hidden}
+        unknown = dict.fromkeys(
+            ("path", "paths", "outside_changes", "skipped", "databases", "not_carried", "not_checked")
+        )
+        shown.update(self.facts.standing())
+        return {**shown, **unknown, "kind": self.facts.kind, "held": "held in restic" if self.is_held else None}
+
+
+class Offsite:
+    """The snapshots of one name."""
+
+    def __init__(self, restic: Restic, name: str) -> None:
+        self._restic, self._tags = restic, (_OURS, f"name={name}")
+
+    def all(self) -> list[Remote]:
+        """Newest first."""
+        found: dict[tuple[str, str], Remote] = {}
+        for snapshot in reversed(self._restic.snapshots(*self._tags)):
+            # Anyone who has the password can write tags.
+            with suppress(ValueError, LookupError, TypeError, AttributeError):
+                remote = _described(snapshot)
+                if (first := found.setdefault((remote.facts.id, remote.keeper), remote)) is not remote:
+                    first.snapshots, first.is_held = first.snapshots + remote.snapshots, first.is_held or remote.is_held
+        return [found[key] for key in sorted(found, reverse=True)]
+
+    def all_if_there(self, *, to_create: bool = False) -> list[Remote] | None:
+        """Return None if there is no repository, and `init` allows making it.
+
+        With `to_create`, so too if it refuses the password, as one does that another host is just making.
+        """
+        try:
+            return self.all()
+        except Failure as failure:
+            may_be_new = (NO_REPOSITORY, WRONG_PASSWORD) if to_create else (NO_REPOSITORY,)
+            if failure.reason not in may_be_new or not self._restic.settings.init:
+                raise
+        return None
+
+    @property
+    def blind_spot(self) -> str | None:
+        """A warning, if the last listing may lack backups."""
+        if not (unread := self._restic.unread_snapshots):
+            return None
+        return f"restic cannot read the snapshots {some_of(unread)}, which may be backups; run `restic check`"
+
+    def create(self) -> bool:
+        """Return whether it was this call that made the repository."""
+        return initialization.found(self._restic)
+
+    def add(self, backup: Backup, facts: BackupSummary) -> None:
+        packed = base64.urlsafe_b64encode(json.dumps(asdict(facts)).encode()).decode()
+        tags = [*self._tags, f"id={backup.id}", f"keeper={this_keeper()}", f"facts={packed}"]
+        tags += [_hold_tag(backup.held_because == HELD_FOR_SHRINK)] if backup.held_because else []
+        words = [f"--tag={tag}" for tag in tags]
+        words += [f"--time={facts.time:%Y-%m-%d %H:%M:%S}"] if times.is_time(facts.created) else []
+        try:
+            # No snapshot is a parent, as each has its own path. The search for one fails at any that is damaged.
+            self._restic.run("backup", "--quiet", "--force", *words, ".", cwd=backup.folder)
+            if not backup.folder.exists():
+                raise Failure(Code.BACKUP_NOT_FOUND, f"backup {backup.id} was removed while it was being sent")
+        except Failure as failure:
+            # Restic keeps a snapshot that lacks the files which it could not read.
+            with suppress(Failure):
+                if not failure.reason:
+                    self.remove(self._sent_by(this_keeper(), backup.id))
+            raise
+
+    def hold(self, remote: Remote, *, for_shrink: bool = False) -> None:
+        self._retag(remote, f"--add={_hold_tag(for_shrink)}")
+
+    def release(self, remote: Remote) -> None:
+        """End a hold that is for a shrink."""
+        self._retag(remote, f"--remove={_hold_tag(True)}")
+
+    def _retag(self, remote: Remote, change: str) -> None:
+        self._restic.run("tag", change, *remote.snapshots)
+        # A snapshot with other tags has another ID.
+        for tagged in self._sent_by(remote.keeper, remote.facts.id):
+            vars(remote).update(vars(tagged))
+
+    def _sent_by(self, keeper: str, backup_id: str) -> list[Remote]:
+        return [each for each in self.all() if (each.keeper, each.facts.id) == (keeper, backup_id)]
+
+    def remove(self, remotes: list[Remote]) -> None:
+        if remotes:
+            self._restic.run("forget", "--quiet", "--prune", *(each for remote in remotes for each in remote.snapshots))
+
+    def fetch(self, remote: Remote, parent: Path) -> Backup:
+        """Only plain files come in, and are then trusted as little as any backup."""
+        folder, subject = parent / remote.facts.id, f"snapshot {remote.snapshots[0][:8]}"
+        with host_io(f"fetch backup {remote.facts.id}"):
+            make_private_folder(folder)
+            with self._restic.output("dump", "--no-lock", remote.snapshots[0], "/") as tar:
+                for count, entry in enumerate(read_entries(tar, "/", subject, Code.BACKUP_CORRUPT)):
+                    if not (entry.info.isreg() and _FILE_NAME.fullmatch(entry.path)) or count > 3 * limits.PARTS:
+                        raise Failure(Code.BACKUP_CORRUPT, f"{subject} holds {entry.path}, which no backup does")
+                    with synced_file(folder / entry.path[1:]) as file:
+                        for block in entry.blocks:
+                            write_with_holes(file, block)
+                        file.truncate()
+            sync_folder(folder)
+        if (backup := Backup(folder)).facts.identity != remote.facts.identity:
+            raise Failure(Code.BACKUP_CORRUPT, f"{subject} is of another sandbox than its tags say")
+        return backup
+
+
+def _hold_tag(for_shrink: bool) -> str:
+    return f"{_HELD}={_FOR_SHRINK}" if for_shrink else _HELD
+
+
+def _described(snapshot: dict[str, Any]) -> Remote:
+    tags = dict(tag.partition("=")[::2] for tag in snapshot["tags"])
+    known, data = {field.name for field in fields(BackupSummary)}, typed.parse(base64.urlsafe_b64decode(tags["facts"]))
+    facts = typed.load(BackupSummary, {key: value for key, value in data.items() if key in known}, "facts")
+    if not (ID_PATTERN.fullmatch(facts.id) and re.fullmatch("[0-9a-f]{64}", snapshot["id"])):
+        raise ValueError("it is not a backup's")
+    return Remote(
+        facts, tags["keeper"], _HELD in tags, [snapshot["id"]], _HELD in tags and _HELD not in snapshot["tags"]
+    )

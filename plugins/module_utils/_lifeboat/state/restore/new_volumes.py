@@ -1,0 +1,54 @@
+"""Restore into volumes that lie where the backup's container had its writable layer."""
+
+from __future__ import annotations
+
+from ...core import paths
+from ...engine.files.filesystem import VOLUME, Filesystem
+from ..files import writing
+from ..files.reading import outside_of, read
+from ..tar.index import Index
+from ..tar.item import FOLDER
+from ..tar.tarstream import read_entries
+from .comparison import Comparison
+from .source import Source
+
+
+class NewVolumes:
+    """Each is to hold the image's files with the backup's changes. The engine lists no changes of a volume."""
+
+    def __init__(self, fs: Filesystem, source: Source, index: Index) -> None:
+        self._fs, self._source, self._index = fs, source, index
+        found = [mount for mount in fs.mounts if mount.kind == VOLUME and mount.path in source.index]
+        known = {mount.get("Name") for mount in source.container().mounts} if found else set()
+        tops = [mount.path for mount in found if mount.volume not in known]
+        self._reads = [(top, True) for top in paths.topmost(tops)]
+        others = (mount.path for top in tops for mount in fs.mounts_below(top) if mount.path not in tops)
+        self._foreign = [*others, *source.other_trees]
+        self._is_ours, self._tops = outside_of(self._foreign), tops
+        self._shipped = Index()
+
+    def surplus(self) -> list[str]:
+        """Return what they hold beyond the backup. That takes in the image's files, until `fill` has written those."""
+        staying = {*self._tops, *paths.ancestors_of_all([*self._foreign, *self._tops])}
+
+        def wanted(path: str) -> bool:
+            if self._source.scope.is_excluded(path):
+                staying.update(paths.ancestors(path))
+                return False
+            return self._is_ours(path) and path not in self._index
+
+        found = Comparison(self._shipped)
+        found.take(self._fs, read(self._fs, self._reads, wanted))
+        return [path for path in found.found if path not in staying and path not in self._shipped]
+
+    def fill(self) -> None:
+        """Write the image's files that the backup neither replaces nor deletes."""
+        index, stays = self._index, outside_of([*self._source.part.deleted, *self._foreign])
+
+        def wanted(path: str) -> bool:
+            is_covered = any(above in index and index[above].type != FOLDER for above in paths.ancestors(path))
+            return stays(path) and not (path in index or is_covered or self._source.scope.is_excluded(path))
+
+        if self._reads:
+            with writing.from_image(self._fs, self._reads, wanted) as (tar, self._shipped):
+                writing.upload(self._fs, self._fs.holder("/"), read_entries(tar, "/", "the image"))

@@ -1,0 +1,356 @@
+"""Make a stopped container hold exactly what a part of a backup holds, and prove it by reading back."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+
+from ...core import paths
+from ...core.errors import Code, Failure, host_io
+from ...core.text import some_of
+from ...engine.files.filesystem import BIND, DELETED, LAYER, Filesystem
+from ..capture.capture import BYTES_PER_ENTRY
+from ..capture.plan import list_changes
+from ..files import writing
+from ..files.reading import odd_folder_of, outside_of, read
+from ..format.manifest import Part
+from ..format.reader import Backup
+from ..format.runtime_files import scraps_in
+from ..tar.index import Index
+from ..tar.item import DEFAULT_ACL, FILE, FOLDER, Item
+from ..tar.tarstream import Entry
+from . import mount_checks, old_image_files
+from .comparison import Comparison
+from .image_changes import ImageFileChanges
+from .new_volumes import NewVolumes
+from .source import Source
+
+# Each deletion is a request of its own, which takes about as long as writing this much. When there are many,
+# whole folders are cleared and filled again.
+_FEW_DELETIONS = 8
+_BYTES_PER_DELETION = 4 << 20
+
+
+def _as_seen_inside(fs: Filesystem, saved: Index) -> Index:
+    """Release 1.0.0 saved the owners of a remapped container as they are on the disk."""
+    if not fs.remapping:
+        return saved
+    index = Index()
+    for item in saved.values():
+        uid, gid = fs.remapping.inside(item.uid, item.gid)
+        index.add(item._replace(uid=uid, gid=gid))
+    return index
+
+
+class Restoration:
+    """Building one reads the target, and refuses what could not be written. Only `apply` changes it."""
+
+    def __init__(self, fs: Filesystem, source: Source, of_image: dict[str, Item]) -> None:
+        self.fs, self.part = fs, source.part
+        self._source, self._scope, self._other_trees = source, source.scope, source.other_trees
+        self._of_image = of_image
+        # In a folder of the host they may be those of a process that still runs.
+        self._scraps = set() if fs.holder(self.part.top).kind == BIND else scraps_in(source)
+        self._index = _as_seen_inside(fs, source.index)
+        if self._scraps or of_image:
+            self._index = self._index.without({*self._scraps, *of_image})
+        # Paths of the target that the backup lacks, or has otherwise, or has alone.
+        self.surplus: list[str] = []
+        self.differing: list[str] = []
+        self.lacking: list[str] = []
+        self._clears_acls = any(DEFAULT_ACL in item.all_xattrs for item in self._index.special())
+        mount_checks.check_mounts(fs, self.part, self._index)
+        self._ways_to_mounts = mount_checks.ways_to_mounts(fs) - {"/"}
+        self._compare()
+
+    @staticmethod
+    def of(fs: Filesystem, backup: Backup, part: Part, *, only_looks: bool = False) -> Restoration:
+        return Restoration.from_source(fs, Source.of(backup, part), only_looks=only_looks)
+
+    @staticmethod
+    def from_source(fs: Filesystem, source: Source, *, only_looks: bool = False) -> Restoration:
+        """Choose the kind. With `only_looks` no container is made to read an image, so more may seem to differ."""
+        if not (root := source.part.root):
+            return _Changes(fs, source, {} if only_looks else old_image_files.find(fs, source))
+        is_mounted_file = fs.holder(root).path == root and source.index[root].type == FILE
+        return (_HostFile if is_mounted_file and fs.holder(root).kind == BIND else _Tree)(fs, source, {})
+
+    @property
+    def differences(self) -> list[str]:
+        """Return the paths that differ. A running container has its own scraps, which are no reason to stop it."""
+        return sorted(path for path in (*self.surplus, *self.differing, *self.lacking) if path not in self._scraps)
+
+    @property
+    def growth(self) -> int:
+        """The bytes that writing adds to the engine's disk. It fills in every hole."""
+        written = self._to_write()
+        added = sum(self._index[path].size for path in written) + BYTES_PER_ENTRY * len(self.lacking)
+        return max(0, added - self._found.bytes_freed(written))
+
+    @property
+    def warnings(self) -> list[str]:
+        marked = [path for path in self._marked() if path not in self.surplus]
+        return [f"extended attributes added since the backup stay on {some_of(marked)}"] if marked else []
+
+    def check_writable(self) -> None:
+        if not self.fs.can_write(self.part.top):
+            message = f"{self.part.top} is read-only or belongs to the host in this container"
+            raise Failure(Code.RESTORE_CONFLICT, message)
+        is_mount = (top := self.part.top) != "/" and self.fs.holder(top).path == top
+        if is_mount and self._index[top].type != (FOLDER if self._found.found.get(top) else FILE):
+            raise Failure(Code.RESTORE_CONFLICT, f"the mount at {top} is not of the type that the backup has there")
+        if self._ways_to_mounts:
+            stays = outside_of([*self.surplus, *filter(self._replaces_all_at, [*self.differing, *self.lacking])])
+            for place in sorted(self._ways_to_mounts):
+                if not stays(place):
+                    raise Failure(Code.RESTORE_CONFLICT, f"the restore would change {place}, which leads to a mount")
+        if not self.fs.can_write("/"):
+            for path in self._links_out_of_mount() & {*self.differing, *self.lacking}:
+                message = f"the engine cannot make {path}, a relative link out of its volume, under a read-only root"
+                raise Failure(Code.RESTORE_CONFLICT, message, hint="Make that link in the container, then run again.")
+
+    def apply(self) -> None:
+        self.check_writable()
+        cleared_acls = self._clears_acls
+        self._write()
+        self._compare()
+        if self.differences and (self._clears_acls != cleared_acls or self._has_more_to_write()):
+            self._write()
+            self._compare()
+        if self.differences:
+            message = f"after the restore, the container differs from the backup in {some_of(self.differences)}"
+            raise Failure(Code.RESTORE_MISMATCH, message)
+        if self._of_image:
+            old_image_files.give_owners_and_modes(self.fs, self._source, self._of_image)
+        self.fs.sync()
+
+    def _is_saved_folder(self, path: str) -> bool:
+        return path in self._index and self._index[path].type == FOLDER
+
+    def _replaces_all_at(self, path: str) -> bool:
+        return not (self._is_saved_folder(path) and self._found.found.get(path, True))
+
+    def _note(self, found: Comparison) -> None:
+        self._found, self.differing, self.lacking = found, list(found.differing), found.lacking
+        self._clears_acls |= found.has_acls
+
+    def _check_spared(self, protected: set[str]) -> None:
+        """Excluded files are in no safety copy."""
+        for path in protected:
+            if path in self.part.deleted or (path in self._index and not self._is_saved_folder(path)):
+                message = f"the backup has no folder at {path}, where this container has one with excluded files"
+                raise Failure(Code.RESTORE_CONFLICT, message, hint="Move those files away, then run again.")
+
+    def _to_write(self) -> set[str]:
+        return self._found.to_write()
+
+    def _marked(self) -> list[str]:
+        return self._found.marked
+
+    def _links_out_of_mount(self) -> set[str]:
+        if self.fs.holder(self.part.top).path == "/" or self.fs.can_link_out_of_mounts:
+            return set()
+        return {item.path for item in self._index.special() if mount_checks.leaves_its_mount(self.fs, item)}
+
+    def _write_saved(self) -> None:
+        written, mount = self._found.to_write(), self.fs.holder(self.part.top)
+        if outward := written & self._links_out_of_mount():
+            if self.fs.can_write("/"):
+                mount = self.fs.holder("/")
+            else:
+                # They differ only in their times, or `check_writable` would have refused.
+                written -= outward
+        if written:
+            saved = (entry for entry in self._source.entries() if entry.path in written)
+            writing.upload(self.fs, mount, map(self._as_saved, saved))
+
+    def _as_saved(self, entry: Entry) -> Entry:
+        return writing.as_saved(entry, self._index[entry.path], clear_acls=self._clears_acls)
+
+    def _has_more_to_write(self) -> bool:
+        return False
+
+    def _compare(self) -> None:
+        raise NotImplementedError
+
+    def _write(self) -> None:
+        raise NotImplementedError
+
+
+class _Tree(Restoration):
+    def _compare(self) -> None:
+        top = self.part.top
+        mount_checks.check_way_to(self.fs, top)
+        mounts = [mount.path for mount in self.fs.mounts_below(top)]
+        is_ours = outside_of([*self._other_trees, *(path for path in mounts if path not in self._index)])
+        # Mounts and excluded files are not state, so neither they nor the folders above them may go.
+        self._protected = {*mounts, *self._ways_to_mounts, *paths.ancestors_of_all([*mounts, *self._other_trees])}
+        above_excluded: set[str] = set()
+
+        def wanted(path: str) -> bool:
+            if self._scope.is_excluded(path):
+                if is_ours(path) and not self._scope.is_excluded(paths.parent(path)):
+                    above_excluded.update(paths.ancestors(path))
+                return False
+            return is_ours(path)
+
+        found = Comparison(self._index)
+        found.take(self.fs, read(self.fs, [(top, True)], wanted))
+        self._note(found)
+        self._sockets = [path for path in found.sockets if wanted(path)]
+        self._check_spared(above_excluded)
+        self._protected |= above_excluded
+        if not self.fs.can_write("/"):
+            self._protected |= paths.ancestors_of_all(self._links_out_of_mount())
+            # From Docker 29.7 on, a volume cannot be emptied at one stroke there.
+            self._protected.add(self.fs.holder(top).path)
+        surplus = [path for path in found.found if path not in self._index]
+        surplus += [path for path in found.marked if self.fs.holder(path).path != path]
+        self.surplus = paths.topmost(path for path in surplus if path not in self._protected)
+
+    def _clearings(self) -> list[str]:
+        to_refill = self.part.bytes + 8 * BYTES_PER_ENTRY * self.part.entries
+        # The host's files are deleted one by one, since a folder may hold what the archive does not show.
+        is_hosts = self.fs.holder(self.part.top).kind == BIND
+        if is_hosts or len(self.surplus) <= max(_FEW_DELETIONS, to_refill // _BYTES_PER_DELETION):
+            return [path for path in self.surplus if path in self._index]
+        return paths.topmost(map(self._widest_removable, self.surplus))
+
+    def _widest_removable(self, path: str) -> str:
+        while path != self.part.top and paths.parent(path) not in self._protected:
+            path = paths.parent(path)
+        return path
+
+    def _to_write(self) -> set[str]:
+        stays = outside_of(self._clearings())
+        (written := self._found.to_write()).update(path for path in self._index if not stays(path))
+        return written
+
+    def _stale_sockets(self) -> list[str]:
+        """A running container has live ones, so they are no difference. But a restore leaves none that it knows of."""
+        if self.fs.holder(self.part.top).kind == BIND:
+            return []
+        if self._found.saw_all or not self.fs.container.has_run or self.fs.holder(self.part.top).kind != LAYER:
+            return self._sockets
+        listed = (path for path, kind in list_changes(self.fs).items() if kind != DELETED)
+        unseen = (
+            path for path in listed if path not in self._found.found and self._found.found.get(paths.parent(path))
+        )
+        ours = (path for path in unseen if not self._scope.is_excluded(path) and self.fs.holder(path).kind == LAYER)
+        return [path for path in ours if (stat := self.fs.stat(path)) and stat.is_socket]
+
+    def _write(self) -> None:
+        if clearings := self._clearings():
+            for folder in clearings:
+                self.fs.remove(folder)
+            self._compare()
+        for path in paths.topmost([*self.surplus, *self._stale_sockets()]):
+            self.fs.remove(path)
+        self._write_saved()
+
+
+class _HostFile(_Tree):
+    """A single file that is bound from the host. The engine can only replace a file, which a mount point forbids."""
+
+    def check_writable(self) -> None:
+        super().check_writable()
+        if not os.access(source := self.fs.holder(self.part.top).source, os.W_OK):
+            message = f"this user cannot write {source}, which is mounted at {self.part.top}"
+            raise Failure(
+                Code.PERMISSION_DENIED, message, hint="Run as its owner or as root, or name it in `excludes`."
+            )
+
+    def _write(self) -> None:
+        if not self.differences:
+            return
+        source, item = self.fs.holder(self.part.top).source, self._index[self.part.top]
+        with host_io(f"write {source}"), open(source, "r+b") as file:
+            for entry in self._source.entries():
+                file.writelines(entry.blocks)
+            file.truncate()
+            file.flush()
+            (now,) = (entry.info for entry in read(self.fs, [(item.path, False)], lambda _path: True))
+            if (now.uid, now.gid, now.mode) != (item.uid, item.gid, item.mode):
+                os.fchown(file.fileno(), item.uid, item.gid)
+                os.fchmod(file.fileno(), item.mode)
+            os.fsync(file.fileno())
+
+
+class _Changes(Restoration):
+    """Changes to the image's files. Where they are the whole state, later changes to the target are undone."""
+
+    def __init__(self, fs: Filesystem, source: Source, of_image: dict[str, Item]) -> None:
+        self._later: ImageFileChanges | None = None
+        self._volumes: NewVolumes | None = None
+        super().__init__(fs, source, of_image)
+
+    def _compare(self) -> None:
+        self._check_folders_are_not_links()
+        found, odd = Comparison(self._index), set(self.part.odd_folders)
+        is_ours = outside_of([*self._other_trees, *(mount.path for mount in self.fs.mounts_below("/"))])
+
+        def is_reachable(path: str) -> bool:
+            """The engine would follow a link that has taken the place of a folder above it."""
+            return paths.parent(path) == "/" or found.found.get(paths.parent(path), False)
+
+        def reads() -> Iterator[tuple[str, bool]]:
+            return (each for each in self.part.reads if is_reachable(each[0]))
+
+        above_excluded: set[str] = set()
+
+        def wanted(path: str) -> bool:
+            if path in self._index or not odd or odd_folder_of(path) not in odd:
+                return path in self._index
+            if self._scope.is_excluded(path):
+                above_excluded.update(paths.ancestors(path))
+                return False
+            return is_ours(path)
+
+        found.take(self.fs, read(self.fs, reads(), wanted))
+        self._note(found)
+        self._protected = above_excluded | paths.ancestors_of_all(mount.path for mount in self.fs.mounts)
+        surplus = [path for path in found.found if path not in self._index and path not in self._protected]
+        surplus += [path for path in self.part.deleted if is_reachable(path) and self.fs.stat(path)]
+        if self._scope.leaves_out_some or self._source.is_whole_layer:
+            self._look_at_changes(surplus)
+        self.surplus = paths.topmost(surplus)
+
+    def _look_at_changes(self, surplus: list[str]) -> None:
+        listed = list_changes(self.fs)
+        excluded = (path for path, kind in listed.items() if kind != DELETED and self._scope.is_excluded(path))
+        self._check_spared(paths.ancestors_of_all(excluded))
+        if self._source.is_whole_layer:
+            self._volumes = self._volumes or NewVolumes(self.fs, self._source, self._index)
+            surplus += self._volumes.surplus()
+            self._later = self._later or ImageFileChanges(
+                self.fs, self._scope, self.part, self._index, self._other_trees
+            )
+            self._later.find(listed)
+            surplus += self._later.added
+            self.differing += self._later.altered
+
+    def _check_folders_are_not_links(self) -> None:
+        """A folder unpacked over one of another image's symlinks, such as /lib, would break that image."""
+        if self.fs.container.image_id != self._source.image_id:
+            for path, _deep in self.part.reads:
+                if self._is_saved_folder(path) and (stat := self.fs.stat(path)) and stat.link_target:
+                    raise Failure(Code.RESTORE_CONFLICT, f"{path} is a folder in the backup and a symlink in the image")
+
+    def _replaces_all_at(self, path: str) -> bool:
+        return not (self._later and self._later.keeps_folder(path)) and super()._replaces_all_at(path)
+
+    def _marked(self) -> list[str]:
+        return self._found.marked + (self._later.marked if self._later else [])
+
+    def _has_more_to_write(self) -> bool:
+        """Making a folder again shows what of the image's it has lost."""
+        return bool(self._later and self._later.altered)
+
+    def _write(self) -> None:
+        for path in paths.topmost([*self.surplus, *(self._later.sockets() if self._later else ())]):
+            self.fs.remove(path)
+        if self._later:
+            self._later.copy_from_image()
+        if self._volumes:
+            self._volumes.fill()
+        self._write_saved()

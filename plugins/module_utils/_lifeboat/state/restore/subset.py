@@ -1,0 +1,188 @@
+"""Make, of a backup, another that holds just what is to be restored. It is then restored like any other."""
+
+from __future__ import annotations
+
+import copy
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from ...core import paths
+from ...core.errors import Code, Failure, host_io
+from ...core.io.durable import make_private_folder
+from ...engine.files.filesystem import Filesystem
+from ..files.host_metadata import HostMetadata
+from ..files.host_view import HostView
+from ..files.reading import outside_of, read
+from ..format.manifest import Manifest, Part
+from ..format.reader import MANIFEST_FILE, SETTINGS_FILE, Backup
+from ..format.scope import Scope
+from ..format.sink import SummedFolder
+from ..format.writer import Packer
+from ..sqlite import databases
+from ..tar.tarstream import Entry
+from . import mount_checks
+
+MOST_EDITED_BYTES = 16 << 20
+
+
+def write(folder: Path, manifest: Manifest, contents: list[Iterable[Entry]], settings: object) -> Backup:
+    """`contents` has the entries of each of the manifest's parts."""
+    with host_io(f"write {folder}"):
+        make_private_folder(folder)
+        files = SummedFolder(folder)
+        packer = Packer(manifest.scope, manifest.parts, files.open)
+        try:
+            for part, entries in zip(manifest.parts, contents):
+                with packer.part(part) as writer:
+                    for entry in entries:
+                        writer.add(entry)
+        except ValueError as error:
+            raise Failure(Code.RESTORE_CONFLICT, f"what was chosen cannot be restored: {error}") from error
+        files.add(SETTINGS_FILE, json.dumps(settings).encode())
+        files.add(MANIFEST_FILE, replace(manifest, digest=packer.digest).to_json())
+        files.seal()
+    return Backup(folder)
+
+
+def found_in(fs: Filesystem, path: str) -> Entry | None:
+    """As the container has it now, with its content in memory unless that is too large to edit."""
+    with HostView(fs) as view:
+        for entry in read(fs, [(path, False)], lambda _path: True):
+            HostMetadata(view).complete(entry)
+            entry.blocks = list(entry.blocks) if entry.info.size <= MOST_EDITED_BYTES else []
+            return entry
+    return None
+
+
+def content_of(entry: Entry | None) -> bytes | None:
+    if entry is None or not entry.info.isreg() or entry.info.size > MOST_EDITED_BYTES:
+        return None
+    entry.blocks = [content := b"".join(entry.blocks)]
+    return content
+
+
+def with_content(model: Entry, path: str, content: bytes) -> Entry:
+    info = copy.copy(model.info)
+    info.size = len(content)
+    return replace(model, path=path, info=info, blocks=[content], sha256="", linked_to="")
+
+
+def saved_entry(backup: Backup, path: str) -> Entry | None:
+    for part in (part for part in backup.manifest.parts if path in backup.index(part)):
+        for entry in backup.entries(part):
+            if entry.path == path:
+                content_of(entry)
+                return entry
+    return None
+
+
+def holds(backup: Backup, path: str) -> bool:
+    return any(path in backup.index(part) for part in backup.manifest.parts)
+
+
+def of_paths(backup: Backup, chosen: list[str], fs: Filesystem, parent: Path) -> Backup:
+    """Also what was saved and is not state, such as a change outside the state paths."""
+    scope, parts = backup.manifest.scope, backup.manifest.parts
+    for path in chosen:
+        if not (holds(backup, path) or any(paths.is_below(part.top, path) for part in parts)):
+            hint = "Check the path. `tar -tf` lists each of the backup's tar files."
+            raise Failure(Code.STATE_PATH_INVALID, f"backup {backup.id} holds nothing at {path}", hint=hint)
+    # A database beside a log of another time would be damaged at its next use.
+    scope = scope.narrowed_to([*chosen, *databases.with_side_files(filter(lambda p: _is_database(backup, p), chosen))])
+    is_beside = outside_of(chosen)
+    asked = [part for part in parts if not part.restored and not all(map(is_beside, backup.index(part)))]
+    scope = replace(scope, paths=tuple(sorted({*scope.paths, *(part.root for part in asked if part.root)})))
+    if any(not part.root for part in asked):
+        scope = replace(scope, outside_changes="carry")
+    return narrowed(backup, scope, fs, parent, also=asked)
+
+
+def _is_database(backup: Backup, path: str) -> bool:
+    for part in (part for part in backup.manifest.parts if path in backup.index(part)):
+        for entry in backup.entries(part):
+            if entry.path == path:
+                return databases.is_database(databases.head_of(entry))
+    return False
+
+
+def narrowed(
+    backup: Backup,
+    scope: Scope,
+    fs: Filesystem,
+    parent: Path,
+    *,
+    edits: Mapping[str, Entry] | None = None,
+    also: Iterable[Part] = (),
+) -> Backup:
+    """`edits` take the place of the backup's entries, or are added to them."""
+    names = {part.name for part in also}
+    parts = [part for part in backup.manifest.parts if part.restored or part.name in names]
+    parts = [part for part in parts if not (part.root and scope.is_excluded(part.root))]
+    edits = dict(edits or {})
+    for folder in sorted({paths.parent(path) for path in scope.only}):
+        mount_checks.check_way_to(fs, f"{folder}/_")
+    # What only leads to the chosen paths stays as the container has it.
+    for folder in sorted(filter(outside_of(scope.only), paths.ancestors_of_all(scope.only))):
+        if (holds(backup, folder) or any(paths.is_below(path, folder) for path in edits)) and (
+            now := found_in(fs, folder)
+        ):
+            edits[folder] = now
+    chosen = [(part, _entries(backup, part, scope, _edits_of(part, parts, backup, edits))) for part in parts]
+    chosen = [
+        (part, entries) for part, entries in chosen if part.root or not all(map(scope.is_excluded, backup.index(part)))
+    ]
+    manifest = replace(backup.manifest, scope=scope, parts=[_narrowed_part(part, scope) for part, _entries in chosen])
+    return write(parent / backup.id, manifest, [entries for _part, entries in chosen], backup.container.raw)
+
+
+def _edits_of(part: Part, parts: list[Part], backup: Backup, edits: dict[str, Entry]) -> dict[str, Entry]:
+    def is_its(path: str) -> bool:
+        holders = [other for other in parts if other.root and paths.is_within(path, other.root)]
+        return path in backup.index(part) or max(holders, key=lambda other: len(other.top), default=None) is part
+
+    return {path: entry for path, entry in edits.items() if is_its(path)}
+
+
+def _narrowed_part(part: Part, scope: Scope) -> Part:
+    return replace(
+        part,
+        restored=True,
+        reads=[(path, deep) for path, deep in part.reads if not scope.is_excluded(path)],
+        deleted=[path for path in part.deleted if not scope.is_excluded(path)],
+        odd_folders=[path for path in part.odd_folders if not scope.is_excluded(path)],
+    )
+
+
+def _entries(backup: Backup, part: Part, scope: Scope, edits: dict[str, Entry]) -> Iterator[Entry]:
+    index = backup.index(part)
+    # The other names of files that are themselves left out or edited.
+    orphans: dict[str, list[str]] = {}
+
+    def stays(path: str) -> bool:
+        return not scope.is_excluded(path) and path not in edits
+
+    for entry in _described(backup, part):
+        if entry.path in edits:
+            yield edits[entry.path]
+        elif stays(entry.path) and entry.info.islnk() and not stays(entry.info.linkname):
+            orphans.setdefault(entry.info.linkname, []).append(entry.path)
+        elif stays(entry.path):
+            yield entry if not entry.linked_to or stays(entry.linked_to) else replace(entry, linked_to="")
+    yield from (edits[path] for path in sorted(edits.keys() - index.keys()))
+    for entry in (entry for entry in _described(backup, part) if entry.path in orphans) if orphans else ():
+        first, *others = orphans[entry.path]
+        yield replace(entry, path=first, linked_to="")
+        for other in others:
+            link = replace(entry, path=other, linked_to="", seen_xattrs=None)
+            link.become_link_to(first)
+            yield link
+
+
+def _described(backup: Backup, part: Part) -> Iterator[Entry]:
+    """With what only the index knows."""
+    for entry, item in zip(backup.entries(part), backup.index(part).values()):
+        entry.xattrs, entry.seen, entry.seen_xattrs = item.xattrs, item.seen, item.seen_xattrs
+        entry.linked_to = item.linked_to
+        yield entry

@@ -1,0 +1,107 @@
+"""Know a SQLite database, and check a copy of one."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Iterable
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..tar.tarstream import Entry
+
+try:
+    import sqlite3
+except ImportError:
+    _CAN_CHECK = False
+else:
+    _CAN_CHECK = True
+
+WAL, JOURNAL, WAL_INDEX = "-wal", "-journal", "-shm"
+SIDE_FILES = (WAL, JOURNAL, WAL_INDEX)
+JOURNAL_MAGIC = bytes.fromhex("d9d505f920a163d7")
+# Why a copy is one state of its database, if it is.
+AT_REST, QUIET, BY_LOG, LOCKED, UNPROVEN = "at-rest", "quiet", "by-log", "locked", "unproven"
+OK, DAMAGED, UNCHECKED = "ok", "damaged", "unchecked"
+# The name of a copy, in a folder of its own.
+COPY = "database"
+
+_MAGIC = b"SQLite format 3\0"
+
+
+@dataclass
+class Database:
+    path: str
+    copy: str
+    check: str = UNCHECKED
+    # Of its write-ahead log and journal, which swell and shrink by themselves.
+    log_bytes: int = 0
+
+    def describe(self) -> dict[str, str]:
+        return {"path": self.path, "copy": self.copy, "check": self.check}
+
+
+def head_of(entry: Entry) -> bytes:
+    """The start of a file's content, which can still be read whole."""
+    blocks = iter(entry.blocks)
+    first = next(blocks, b"")
+    entry.blocks = itertools.chain([first], blocks) if first else ()
+    return first[:100]
+
+
+def is_database(head: bytes) -> bool:
+    return head.startswith(_MAGIC)
+
+
+def uses_wal(head: bytes) -> bool:
+    return head[18:19] == b"\2"
+
+
+def owner_of(path: str) -> tuple[str, str]:
+    """The database that this would be a side file of, and the suffix. For any other name, itself and ''."""
+    if path.endswith(SIDE_FILES):
+        base, dash, kind = path.rpartition("-")
+        return base, dash + kind
+    return path, ""
+
+
+def with_side_files(paths: Iterable[str]) -> list[str]:
+    return [path + suffix for path in paths for suffix in ("", *SIDE_FILES)]
+
+
+def check(folder: Path) -> str:
+    """This plays the logs into the copy, as the first open after a restore would."""
+    if not _CAN_CHECK or _names_another_file(folder / (COPY + JOURNAL)):
+        return UNCHECKED
+    # The full check needs the program's own collations and functions, and the quick one does not.
+    for pragma in ("integrity_check", "quick_check"):
+        try:
+            with closing(sqlite3.connect(folder / COPY)) as database:
+                database.text_factory = bytes
+                for setting in ("trusted_schema=OFF", "cell_size_check=ON", "ignore_check_constraints=ON"):
+                    database.execute(f"PRAGMA {setting}")
+                return OK if database.execute(f"PRAGMA {pragma}(1)").fetchall() == [(b"ok",)] else DAMAGED
+        except (sqlite3.Error, UnicodeError, MemoryError) as error:
+            if _shows_damage(error, folder / COPY):
+                return DAMAGED
+    return UNCHECKED
+
+
+def _shows_damage(error: Exception, file: Path) -> bool:
+    if "malformed database schema" not in str(error):
+        return "image is malformed" in str(error) or "not a database" in str(error)
+    # A schema that this SQLite cannot load may be a later one's, or need the program's own functions.
+    with open(file, "rb") as database:
+        its_version = int.from_bytes(database.read(100)[96:], "big")
+    major, minor, patch = sqlite3.sqlite_version_info
+    is_foreign = any(words in str(error) for words in ("unsafe use", "no such function", "no such collation"))
+    return its_version <= major * 1_000_000 + minor * 1000 + patch and not is_foreign
+
+
+def _names_another_file(journal: Path) -> bool:
+    """A journal that ends like this names a super-journal, and SQLite would delete that file from this host."""
+    with suppress(FileNotFoundError), open(journal, "rb") as file:
+        file.seek(max(0, os.fstat(file.fileno()).st_size - len(JOURNAL_MAGIC)))
+        return file.read() == JOURNAL_MAGIC
+    return False

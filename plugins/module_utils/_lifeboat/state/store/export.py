@@ -1,0 +1,130 @@
+"""A copy of a backup to share: one tar.gz, with no credential that could be found and nothing that was not read."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import json
+import re
+import tarfile
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import IO, Any
+
+from ...core.credentials import Cleaner, is_secret_name
+from ...core.text import REDACTED, printable
+from ..format.manifest import FORMAT
+from ..format.reader import MANIFEST_FILE, SETTINGS_FILE, Backup
+from ..format.sink import SUMS_FILE
+from ..restore.subset import content_of
+from ..sqlite import databases
+from ..tar.tarstream import Entry
+
+# These hold little else, in shapes that no pattern knows.
+_OF_CREDENTIALS = re.compile(
+    r"/(?:credentials?|secrets?|identity|devices|pairing|whatsapp|weixin|\.ssh|\.gnupg|\.aws|\.kube|openshell/auth)/"
+    r"|/(?:(?:chatgpt-)?auth(?:-profiles)?\.json|\.netrc|\.pgpass|\.git-credentials|\.htpasswd|g?shadow-?|id_\w+)"
+    r"(?:\.(?:bak|old|orig|[0-9]+)|~)?$"
+    r"|\.(?:key|pem|p12|pfx|jks|jwt|keystore)$",
+    re.IGNORECASE,
+)
+_OF_VARIABLES = re.compile(r"\.env(?:\.[^/]*)?$")
+# A module or a note may be about tokens, and hold none.
+_CODE_AND_PROSE = re.compile(r"(?:.*\.)?(?:[cm]?js|tsx?|py|go|rs|sh|map|md|html|css)")
+_SETTINGS_SHOWN = ("Image", "Name", "Created", "State", "RestartCount", "Driver", "Platform", "Mounts")
+
+
+class Export:
+    """Building one reads the backup, to learn the credentials that are then removed everywhere."""
+
+    def __init__(self, backup: Backup) -> None:
+        self._backup, self._cleaner = backup, Cleaner()
+        self.name = f"{backup.id.partition('Z')[0]}Z-export"
+        self.lists: dict[str, list[Any]] = {"removed": [], "redacted": [], "not_inspected": []}
+        settings = backup.container.raw.get("Config") or {}
+        variables = (entry.partition("=") for entry in settings.get("Env") or ())
+        self._cleaner.learn(value for name, _separator, value in variables if is_secret_name(name))
+        for entry in self._entries():
+            if (text := _text_of(entry)) is not None:
+                self._cleaner.file(text)
+                self._cleaner.learn([text.strip()] if _is_credential(entry.path) and len(text.split()) == 1 else [])
+
+    def _entries(self) -> Iterator[Entry]:
+        return (entry for part in self._backup.manifest.parts for entry in self._backup.entries(part))
+
+    def write(self, file: IO[bytes]) -> None:
+        with tarfile.open(fileobj=file, mode="w|gz") as tar:
+            for entry in self._entries():
+                path = printable(self._cleaner.text(entry.path))
+                if entry.info.isreg() and (content := self._cleaned(entry, path)) is not None:
+                    self._add(tar, f"files{path}", content, entry.info)
+                elif entry.info.isdir() or entry.info.issym():
+                    self._add(tar, f"files{path}", b"", entry.info)
+                elif not entry.info.isreg():
+                    self.lists["not_inspected"].append({"path": path, "reason": "hard-link-or-special"})
+            self._add(tar, SETTINGS_FILE, _as_json(self._settings()))
+            known = {key: getattr(self._backup.manifest, key) for key in ("id", "created", "image_id", "consistency")}
+            manifest = _as_json({"format": FORMAT, "redacted": True, **known, "export": self.lists})
+            self._add(tar, MANIFEST_FILE, manifest)
+            self._add(tar, SUMS_FILE, f"{hashlib.sha256(manifest).hexdigest()}  {MANIFEST_FILE}\n".encode())
+
+    def _cleaned(self, entry: Entry, path: str) -> bytes | None:
+        if _is_credential(entry.path):
+            self.lists["removed"].append(path)
+            return None
+        is_database = databases.is_database(databases.head_of(entry))
+        if (text := _text_of(entry)) is None:
+            reason = "database" if is_database else "too-large" if content_of(entry) is None else "binary"
+            self.lists["not_inspected"].append({"path": path, "reason": reason})
+            return None
+        cleaning = self._cleaner.variables if _OF_VARIABLES.search(entry.path) else self._cleaner.file
+        if (clean := cleaning(text)) != text:
+            self.lists["redacted"].append(path)
+        return clean.encode(errors="replace")
+
+    def _settings(self) -> Any:
+        """Any variable, argument or label can be a password, so only their names go."""
+        raw = self._backup.container.raw
+        config, state = raw.get("Config") or {}, raw.get("State") or {}
+        names = {
+            "Env": [entry.partition("=")[0] for entry in config.get("Env") or ()],
+            "Labels": config.get("Labels") or (),
+        }
+        shown = {key: raw.get(key) for key in _SETTINGS_SHOWN}
+        shown["State"] = {key: value for key, value in state.items() if key != "Health"}
+        return self._cleaner.data(
+            {**shown, "Config": {key: dict.fromkeys(each, REDACTED) for key, each in names.items()}}
+        )
+
+    def _add(self, tar: tarfile.TarFile, name: str, content: bytes, model: tarfile.TarInfo | None = None) -> None:
+        info = tarfile.TarInfo(f"{self.name}/{name}")
+        if model and model.issym():
+            # A link could lead whoever unpacks this to write elsewhere.
+            content, info.name = self._cleaner.text(model.linkname).encode(errors="replace"), f"{info.name}.symlink"
+        elif model:
+            info.type, info.mode, info.uid, info.gid = model.type, model.mode & 0o777, model.uid, model.gid
+            info.mtime = max(0, model.mtime)
+        info.size = len(content)
+        tar.addfile(info, io.BytesIO(content))
+
+
+def _is_credential(path: str) -> bool:
+    name = path.rpartition("/")[2]
+    stem, _separator, ending = name.lstrip(".").partition(".")
+    return bool(_OF_CREDENTIALS.search(path)) or (is_secret_name(stem) and not _CODE_AND_PROSE.fullmatch(ending))
+
+
+def _text_of(entry: Entry) -> str | None:
+    with suppress(UnicodeError):
+        if (content := content_of(entry)) is not None and b"\0" not in content:
+            return content.decode("utf-8-sig")
+    return None
+
+
+def _as_json(value: Any) -> bytes:
+    return json.dumps(value, indent=1).encode() + b"\n"
+
+
+def prepare_export(backup: Backup) -> Export:
+    """Read a backup to find the credentials that its export must not hold."""
+    return Export(backup)

@@ -1,0 +1,37 @@
+"""The sandboxes that rebuilds have turned into this one. Their backups are its own."""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from ...core.errors import Failure, host_io
+from ...core.io import bounded
+from ...core.io.durable import make_private_folder, replace_file
+from ...core.parsing import typed
+from ...host import account
+from ..format.manifest import Identity
+
+_FILE = "predecessors.json"
+
+
+def _file_of(identity: Identity) -> Path:
+    return account.state_folder() / "sandboxes" / identity.folder_name / _FILE
+
+
+def of(identity: Identity) -> list[Identity]:
+    """Return the identity itself, then its predecessors, newest first. Unread, they are strangers, and left alone."""
+    earlier: list[str] = []
+    if identity.sandbox_id:
+        with suppress(OSError, ValueError, Failure):
+            text = bounded.read_file(_file_of(identity), bounded.SMALL_FILE_BYTES)
+            earlier = typed.load(list[str], typed.parse(text), _FILE)
+    return [identity, *(replace(identity, sandbox_id=sandbox_id) for sandbox_id in earlier)]
+
+
+def record(successor: Identity, predecessor: Identity) -> None:
+    with host_io(f"write {_file_of(successor)}"):
+        make_private_folder(_file_of(successor).parent)
+        replace_file(_file_of(successor), json.dumps([each.sandbox_id for each in of(predecessor)]).encode())

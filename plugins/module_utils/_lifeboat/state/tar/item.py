@@ -1,0 +1,161 @@
+"""What is known of one entry: a line of an index."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from ...core import paths
+from ...core.parsing import typed
+
+FILE, FOLDER, SYMLINK, HARDLINK, FIFO = "file", "folder", "symlink", "hardlink", "fifo"
+CHARACTER_DEVICE, BLOCK_DEVICE = "character-device", "block-device"
+ACCESS_ACL, DEFAULT_ACL = "system.posix_acl_access", "system.posix_acl_default"
+NO_XATTRS: Mapping[str, str] = MappingProxyType({})
+
+# Overlay's own attributes would redirect a folder to another, so they are never written.
+_CARRIED_XATTR = re.compile(
+    r"security\.(?:capability|ima)|system\.posix_acl_(?:access|default)|user\.(?!overlay\.)[^=\0\ud800-\udfff]+"
+)
+_OF_ALL = frozenset(("path", "type", "mode", "uid", "gid"))
+_REQUIRED = {
+    FILE: _OF_ALL | {"size", "sha256"},
+    FOLDER: _OF_ALL,
+    FIFO: _OF_ALL,
+    SYMLINK: _OF_ALL | {"target"},
+    HARDLINK: _OF_ALL | {"target"},
+    CHARACTER_DEVICE: _OF_ALL | {"device"},
+    BLOCK_DEVICE: _OF_ALL | {"device"},
+}
+_OPTIONAL = frozenset(("xattrs", "mtime_ns", "seen", "seen_xattrs", "linked_to"))
+_SHA256 = re.compile("[0-9a-f]{64}")
+
+# What the encoder makes of a bare file, and such a line where every value is surely valid and nothing is escaped.
+_BARE_FILE = '{"gid":%d,"mode":%d,"path":%s,"sha256":"%s","size":%d,"type":"file","uid":%d}'
+_BARE_LINE = re.compile(
+    rb'\{"gid":(0|[1-9]\d{0,8}),"mode":(0|[1-9]\d{0,3}),"path":"(/[ !#-\[\]-~]+)","sha256":"([0-9a-f]{64})",'
+    rb'"size":(0|[1-9]\d{0,17}),"type":"file","uid":(0|[1-9]\d{0,8}),"mtime_ns":(0|[1-9]\d{0,18})(,"seen":true)?\}\n'
+)
+
+
+def can_carry(xattr: str) -> bool:
+    return bool(_CARRIED_XATTR.fullmatch(xattr))
+
+
+class Item(NamedTuple):
+    path: str
+    type: str
+    mode: int
+    uid: int
+    gid: int
+    size: int = 0
+    sha256: str = ""
+    target: str = ""
+    device: tuple[int, ...] = ()
+    xattrs: Mapping[str, str] = NO_XATTRS
+    # None in format 1.
+    mtime_ns: int | None = None
+    # Whether the host showed the entry. Only then are the next two, and the fraction of a second, known.
+    seen: bool = False
+    seen_xattrs: Mapping[str, str] = NO_XATTRS
+    # An earlier file of the part, of which this is a hard link that the engine's archive did not show as one.
+    linked_to: str = ""
+
+    @property
+    def all_xattrs(self) -> Mapping[str, str]:
+        return {**self.xattrs, **self.seen_xattrs} if self.seen_xattrs else self.xattrs
+
+    @property
+    def first_name(self) -> str:
+        """The earlier entry that this is another name of, if any."""
+        return self.target if self.type == HARDLINK else self.linked_to
+
+    @property
+    def is_bare_file(self) -> bool:
+        """Most entries are, so they get the short ways."""
+        return self.type == FILE and not (self.xattrs or self.seen_xattrs or self.linked_to)
+
+    def is_like(self, other: Item) -> bool:
+        """Equal as far as both are known, times aside."""
+        if self[:9] != other[:9]:
+            return False
+        if self.seen and other.seen:
+            return (self.all_xattrs, self.linked_to) == (other.all_xattrs, other.linked_to)
+        return self.xattrs == other.xattrs
+
+    def is_as_old_as(self, other: Item) -> bool:
+        if self.mtime_ns is None or other.mtime_ns is None:
+            return False
+        unit = 1 if self.seen and other.seen else 10**9
+        return self.mtime_ns // unit == other.mtime_ns // unit
+
+    def _state(self) -> dict[str, Any]:
+        required = _REQUIRED[self.type]
+        record = {key: value for key, value in zip(self._fields, self) if key in required}
+        for key in ("xattrs", "seen_xattrs", "linked_to"):
+            if value := getattr(self, key):
+                record[key] = value
+        return record
+
+    def lines(self) -> tuple[bytes, bytes]:
+        """For the index, and for the digest, which leaves out times and who was looking."""
+        if self.is_bare_file:
+            facts = self.gid, self.mode, _ENCODE(self.path), self.sha256, self.size, self.uid
+            state = (_BARE_FILE % facts).encode()
+        else:
+            state = _ENCODE(self._state()).encode()
+        seen = b',"seen":true' if self.seen else b""
+        return b'%s,"mtime_ns":%d%s}\n' % (state[:-1], self.mtime_ns or 0, seen), state + b"\n"
+
+    @classmethod
+    def from_line(cls, line: bytes) -> Item:
+        """Raises ValueError. This is written out because `typed.load` is too slow for a million lines."""
+        if (bare := _BARE_LINE.fullmatch(line)) and paths.is_tidy(path := bare[3].decode()) and int(bare[2]) <= 0o7777:
+            gid, mode, _path, checksum, size, uid, time, seen = bare.groups()
+            facts = int(mode), int(uid), int(gid), int(size), checksum.decode()
+            return cls(path, FILE, *facts, mtime_ns=int(time), seen=bool(seen))
+        record = typed.parse(line)
+        kind = record.get("type") if isinstance(record, dict) else None
+        if not isinstance(kind, str) or record.keys() - _OPTIONAL != _REQUIRED.get(kind):
+            raise ValueError("it lacks a key, or has an unknown key or type")
+        if "mtime_ns" not in record and isinstance(xattrs := record.get("xattrs"), dict):
+            # Format 1 spelt the names as a tar's headers do.
+            record["xattrs"] = {name.removeprefix("SCHILY.xattr."): text for name, text in xattrs.items()}
+        for key, value in record.items():
+            if not _IS_VALID[key](value):
+                raise ValueError(f"its {key} is not valid")
+        return cls(**{**record, "device": tuple(record["device"])}) if "device" in record else cls(**record)
+
+
+def _number(least: int, most: int) -> Any:
+    return lambda value: typed.is_int(value) and least <= value <= most
+
+
+def _is_target(value: Any) -> bool:
+    return isinstance(value, str) and 0 < len(value) < 4096 and "\0" not in value
+
+
+def _are_xattrs(value: Any) -> bool:
+    return isinstance(value, dict) and all(can_carry(key) and isinstance(text, str) for key, text in value.items())
+
+
+_ENCODE = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+_IS_VALID = {
+    "path": lambda value: isinstance(value, str) and value != "/" and paths.is_tidy(value),
+    "type": lambda _value: True,
+    "mode": _number(0, 0o7777),
+    "uid": _number(0, 2**32 - 2),
+    "gid": _number(0, 2**32 - 2),
+    "size": _number(0, 2**63 - 1),
+    "sha256": lambda value: isinstance(value, str) and _SHA256.fullmatch(value),
+    "target": _is_target,
+    "device": lambda value: isinstance(value, list) and len(value) == 2 and all(map(_number(0, 2**21 - 1), value)),
+    "xattrs": _are_xattrs,
+    "mtime_ns": typed.is_int,
+    "seen": lambda value: isinstance(value, bool),
+    "seen_xattrs": _are_xattrs,
+    "linked_to": _is_target,
+}

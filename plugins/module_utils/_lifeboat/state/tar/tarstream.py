@@ -1,0 +1,193 @@
+"""Tar streams as entries with absolute paths, one at a time, in constant memory."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import posixpath
+import sys
+import tarfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import IO
+
+from ...core.errors import Code, Failure
+from ...core.io.background import Background
+from . import holes, item
+from .item import NO_XATTRS, Item
+from .tarheader import RECORD, read_header, write_header
+
+BLOCK_SIZE = 1 << 20
+END_OF_ARCHIVE = bytes(2 * RECORD)
+CUT_SHORT = "cut-short"
+_XATTR = "SCHILY.xattr."
+_TYPES = {
+    tarfile.REGTYPE: item.FILE,
+    tarfile.DIRTYPE: item.FOLDER,
+    tarfile.SYMTYPE: item.SYMLINK,
+    tarfile.LNKTYPE: item.HARDLINK,
+    tarfile.FIFOTYPE: item.FIFO,
+    tarfile.CHRTYPE: item.CHARACTER_DEVICE,
+    tarfile.BLKTYPE: item.BLOCK_DEVICE,
+}
+
+
+@dataclass
+class Entry:
+    """A hard link's `info.linkname` is absolute, like `path`. `blocks` must be read before the next entry."""
+
+    path: str
+    info: tarfile.TarInfo
+    blocks: Iterable[bytes]
+    nanoseconds: int
+    # By their names in the file system.
+    xattrs: Mapping[str, str]
+    # What the host showed, as in Item.
+    seen: bool = False
+    seen_xattrs: Mapping[str, str] | None = None
+    linked_to: str = ""
+    # Once the content is read: its checksum, and how much of it can be left as holes.
+    sha256: str = ""
+    zeros: int = 0
+
+    def content(self) -> Iterator[bytes]:
+        checksum, in_hole = hashlib.sha256(), False
+        summed = _summed_in_background if self.info.size > 4 * BLOCK_SIZE else _summed
+        for block in summed(self.blocks, checksum.update):
+            for is_zero in holes.zero_grains(block) if len(block) >= holes.GRAIN else ():
+                if is_zero:
+                    self.zeros += holes.GRAIN if in_hole else holes.GRAIN - holes.EDGES
+                in_hole = is_zero
+            yield block
+        self.sha256 = checksum.hexdigest()
+
+    def packed(self, name_of: Callable[[str], str], *, hashing: bool = False) -> Iterator[bytes]:
+        """The entry's bytes in a tar that spells paths with `name_of`."""
+        info, link = self.info, self.info.linkname
+        info.name = name_of(self.path)
+        info.pax_headers = {}
+        if self.xattrs or self.seen_xattrs:
+            xattrs = {**self.xattrs, **(self.seen_xattrs or {})}
+            info.pax_headers = {_XATTR + key: xattrs[key] for key in sorted(xattrs)}
+        if self.nanoseconds:
+            info.pax_headers["mtime"] = f"{info.mtime}.{self.nanoseconds:09d}"
+        if info.islnk():
+            info.linkname = name_of(link)
+        header = write_header(info)
+        info.linkname = link
+        yield header
+        yield from self.content() if hashing else self.blocks
+        if info.size % RECORD:
+            yield bytes(-info.size % RECORD)
+
+    def item(self) -> Item:
+        """This reads the content, unless `sha256` is known."""
+        info = self.info
+        kind = _TYPES[info.type]
+        if kind == item.FILE and not self.sha256:
+            for _block in self.content():
+                pass
+        return Item(
+            self.path,
+            kind,
+            info.mode,
+            info.uid,
+            info.gid,
+            info.size,
+            self.sha256 if kind == item.FILE else "",
+            info.linkname if kind in (item.SYMLINK, item.HARDLINK) else "",
+            (info.devmajor, info.devminor) if kind in (item.CHARACTER_DEVICE, item.BLOCK_DEVICE) else (),
+            self.xattrs,
+            int(info.mtime) * 10**9 + self.nanoseconds,
+            self.seen,
+            self.seen_xattrs or NO_XATTRS,
+            self.linked_to,
+        )
+
+    def become_link_to(self, path: str) -> None:
+        self.info.type, self.info.linkname, self.info.size, self.blocks = tarfile.LNKTYPE, path, 0, ()
+
+
+def _summed(blocks: Iterable[bytes], update: Callable[[bytes], None]) -> Iterator[bytes]:
+    for block in blocks:
+        update(block)
+        yield block
+
+
+def _summed_in_background(blocks: Iterable[bytes], update: Callable[[bytes], None]) -> Iterator[bytes]:
+    """The engine stands still whenever nobody reads, since its socket holds only a fifth of a block."""
+    with Background() as background:
+        yield from _summed(blocks, partial(background.do, update))
+        background.catch_up()
+
+
+class _Source:
+    def __init__(self, stream: IO[bytes], subject: str, code: Code) -> None:
+        self._stream, self._subject, self._code = stream, subject, code
+        self._position = 0
+        self._length = None
+        if stream.seekable():
+            self._length = stream.seek(0, os.SEEK_END)
+            stream.seek(0)
+
+    def malformed(self, why: object, reason: str = "") -> Failure:
+        return Failure(self._code, f"the archive of {self._subject} is cut short or malformed: {why}", reason=reason)
+
+    def read(self, size: int) -> bytes:
+        block = self._stream.read(size)
+        if len(block) < size:
+            raise self.malformed("it ends too soon", CUT_SHORT if self._position else "")
+        self._position += size
+        return block
+
+    def blocks_until(self, end: int) -> Iterator[bytes]:
+        while self._position < end:
+            yield self.read(min(end - self._position, BLOCK_SIZE))
+
+    def pass_on_to(self, end: int) -> None:
+        if self._length is not None and self._position < end <= self._length:
+            self._position = self._stream.seek(end)
+        for _block in self.blocks_until(end):
+            pass
+
+    def entries(self, folder: str) -> Iterator[Entry]:
+        above = posixpath.join(folder, "")
+        while True:
+            try:
+                header = read_header(self.read)
+            except ValueError as error:
+                raise self.malformed(error) from error
+            if header is None:
+                return
+            info, nanoseconds = header
+            if info.islnk():
+                info.linkname = posixpath.join(folder, info.linkname)
+            xattrs = _xattrs_in(info.pax_headers) if len(info.pax_headers) > bool(nanoseconds) else NO_XATTRS
+            end = self._position + info.size
+            # The index and the engine's list of changes hold the same paths.
+            path = sys.intern(info.name if info.name.startswith("/") else above + info.name)
+            yield Entry(path, info, self.blocks_until(end), nanoseconds, xattrs)
+            if self._position != (end := end + -end % RECORD):
+                self.pass_on_to(end)
+
+
+def _xattrs_in(extended: Mapping[str, str]) -> Mapping[str, str]:
+    return {key[len(_XATTR) :]: text for key, text in extended.items() if key.startswith(_XATTR)} or NO_XATTRS
+
+
+def read_entries(stream: IO[bytes], folder: str, subject: str, code: Code = Code.BACKUP_INCOMPLETE) -> Iterator[Entry]:
+    """The entries of a tar whose names are relative to `folder`. Damage is a failure with that code."""
+    return _Source(stream, subject, code).entries(folder)
+
+
+def in_large_blocks(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """A whole tar from the pieces of its entries, in blocks worth a system call."""
+    gathered: list[bytes] = []
+    size = 0
+    for piece in pieces:
+        gathered.append(piece)
+        if (size := size + len(piece)) >= BLOCK_SIZE:
+            yield b"".join(gathered)
+            gathered, size = [], 0
+    yield b"".join([*gathered, END_OF_ARCHIVE])

@@ -1,0 +1,41 @@
+"""What only root can do for an owner: linger, and the unit that is ordered against the engine."""
+
+from __future__ import annotations
+
+import pwd
+from pathlib import Path
+
+from ...core.errors import Code, Failure
+from ...host import systemd
+from . import unit_files
+from .file_changes import Changes, wants_link
+
+_FOLDER = Path("/etc/systemd/system")
+
+
+def unit_file(uid: int) -> Path:
+    return _FOLDER / unit_files.system_unit_name(uid)
+
+
+def install(changes: Changes, user: str, stop_seconds: int) -> None:
+    uid = pwd.getpwnam(user).pw_uid
+    if not systemd.lingers(user) and changes.act("enable-linger", user) and not systemd.enable_linger(user):
+        raise Failure(Code.HOST_IO_FAILED, f"`loginctl enable-linger {user}` failed", hint="Run it to see why.")
+    file = unit_file(uid)
+    changed = [changes.write_unit(file, unit_files.system_unit(uid, stop_seconds))]
+    changed += [changes.enable(file, wanted_by) for wanted_by in unit_files.SYSTEM_WANTED_BY]
+    if any(changed) and not changes.report.check_mode:
+        systemd.control("daemon-reload", system=True)
+    for name in (f"user@{uid}.service", file.name):
+        if not systemd.is_active(name, system=True) and changes.act("start", name):
+            systemd.control("start", name, system=True)
+
+
+def remove(changes: Changes, user: str) -> None:
+    """Linger stays: without it, the next logout would end the owner's gateway."""
+    file = unit_file(pwd.getpwnam(user).pw_uid)
+    files = [*(wants_link(file, wanted_by) for wanted_by in unit_files.SYSTEM_WANTED_BY), file]
+    if [each for each in files if changes.remove(each)] and not changes.report.check_mode:
+        systemd.control("daemon-reload", system=True)
+        if systemd.is_active(file.name, system=True):
+            systemd.control("stop", file.name, system=True)

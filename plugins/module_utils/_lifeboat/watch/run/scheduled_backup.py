@@ -1,0 +1,50 @@
+"""One run of the backup timer: each sandbox in turn, without Ansible."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from ...core.call_result import CallResult
+from ...core.errors import Code, Failure
+from ...core.retry import Policy, retry
+from ...engine.connection import require_sdk
+from ...operations import backup
+from ...sandbox.discovery import SandboxFinder
+from ...sandbox.inventory import survey
+from ...sandbox.options import Options
+from ..install.backup_timer import TAKEN_OFF
+from ..settings import Settings
+from .log import say, tell
+
+# The next chance may be a day away, so a repair that is under way is waited for.
+_WHILE_BUSY = Policy(first_pause=2, longest_pause=30, seconds=900, codes=frozenset({Code.SANDBOX_BUSY}))
+
+
+def save_all(settings: Settings) -> list[Failure]:
+    require_sdk()
+    failures: list[Failure] = []
+    # A sandbox that is scheduled by name has options of its own.
+    not_to_find = {target["name"] for target in settings.targets}.union(settings.variables.get(TAKEN_OFF, ()))
+    for target in settings.targets:
+        found = survey(SandboxFinder(Options.from_params(target), CallResult()), target["name"])
+        failures += found.problems
+        for name, gateway in found.targets:
+            if target["name"] is None and name in not_to_find:
+                continue
+            try:
+                params = {**target, "name": name, "gateway": gateway}
+                retry(partial(_save, params, discovered=target["name"] is None), _WHILE_BUSY)
+            except Exception as error:
+                failures.append(Failure.of(error).about(name))
+    return failures
+
+
+def _save(params: dict[str, Any], *, discovered: bool) -> None:
+    host = SandboxFinder(Options.from_params(params), CallResult())
+    try:
+        backup.run(host, {**params, "state": "present", "backup_id": None, "label": None}, discovered=discovered)
+    finally:
+        tell(host.report)
+    saved = host.report.results["backup"]
+    say(f"{params['name']}: its state is in backup {saved['id']} ({saved['consistency']})")

@@ -1,0 +1,78 @@
+"""Stop sandboxes through OpenShell before the engine goes down, and start those again afterwards."""
+
+from __future__ import annotations
+
+from ...core.errors import Code, Failure
+from ...core.retry import Policy, attempts, retry
+from ...engine.container import STOPPED
+from ...lifecycle import run_state
+from ...repair import interrupted, runner
+from ...sandbox.sandbox import Sandbox
+from ..settings import Settings
+from .each_sandbox import each_sandbox
+
+_WHILE_BUSY = Policy(0.5, 2.0, codes=frozenset({Code.SANDBOX_BUSY}))
+_NO_JOURNAL = (
+    Code.NO_SPACE,
+    Code.HOST_IO_FAILED,
+    Code.PERMISSION_DENIED,
+    Code.JOURNAL_CORRUPT,
+    Code.FORMAT_UNSUPPORTED,
+)
+_WHILE_THE_ENGINE_STARTS = Policy(1.0, 5.0, seconds=120)
+
+
+def stop_all(settings: Settings) -> list[Failure]:
+    patience = settings.seconds("stop_timeout") / 2
+    return each_sandbox(settings, lambda sandbox: retry(lambda: _stop(sandbox), _WHILE_BUSY, seconds=patience))
+
+
+def _stop(sandbox: Sandbox) -> None:
+    """The one stop that may go without its journal: Stopped can be mended by hand, and Error cannot."""
+    try:
+        _stop_with_record(sandbox)
+    except Failure as failure:
+        if failure.code not in _NO_JOURNAL or (container := sandbox.container()).run_state == STOPPED:
+            raise
+        sandbox.record_action("stop", f"container {container.id}, with no record")
+        sandbox.owner.stop(container.id)
+        message = f"it is stopped, and stays so until you run the playbook `start`, because {failure.message}"
+        raise Failure(failure.code, message) from failure
+
+
+def _stop_with_record(sandbox: Sandbox) -> None:
+    """It refuses nothing that `sandbox` would, since the engine is about to end the container anyway."""
+    with sandbox.locked(claim=False):
+        if sandbox.journal.has_open_work:
+            sandbox.claim()
+            interrupted.settle(sandbox)
+        if sandbox.container().run_state == STOPPED:
+            return
+        with sandbox.warn_on_failure("take NemoClaw's lock"):
+            sandbox.claim()
+        container = sandbox.container()
+        if container.run_state == STOPPED or sandbox.owner.dead_end():
+            return
+        sandbox.record_action("stop", f"container {container.id}, until the next boot")
+        try:
+            run_state.stop_and_record(sandbox, container, resume=True)
+        except Failure:
+            # The record would make a later, deliberate stop of this same run look like ours.
+            if sandbox.engine.get(container.id).run_state != STOPPED and sandbox.owner.phase() == "Ready":
+                sandbox.journal.stop = None
+                sandbox.save_journal()
+            raise
+
+
+def resume_all(settings: Settings) -> list[Failure]:
+    for _attempt in attempts(_WHILE_THE_ENGINE_STARTS):
+        failures = each_sandbox(settings, _resume)
+        if not any(failure.code is Code.ENGINE_UNREACHABLE for failure in failures):
+            break
+    return failures
+
+
+def _resume(sandbox: Sandbox) -> None:
+    with sandbox.locked(claim=False):
+        if not sandbox.journal.has_open_work and run_state.awaits_resume(sandbox, sandbox.container()):
+            runner.repair(sandbox, wake=False)

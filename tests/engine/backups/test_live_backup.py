@@ -1,0 +1,243 @@
+"""Backups of SQLite databases that are being written."""
+
+import contextlib
+import math
+import shutil
+import sqlite3
+import subprocess
+import tarfile
+from pathlib import Path
+
+import pytest
+from support.containers.images import build_image, program_files
+from support.containers.plain import docker, inspect
+from support.hosts.unprivileged import become
+from support.openshell import steps
+from support.scenes import AT_ONCE, MEMORY, recalled, remember
+from support.storage.backups import SANDBOX, listed
+
+MODES = ("wal", "delete", "truncate", "persist")
+# Each commit moves money between far pages, so a copy of two moments has the wrong total.
+LEDGER = """CREATE TABLE accounts (money, filler); CREATE TABLE commits (token);
+WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 400)
+INSERT INTO accounts SELECT 0, randomblob(3000) FROM n;"""
+TRANSFER = """BEGIN; UPDATE accounts SET money = money + 1 WHERE rowid = 1;
+UPDATE accounts SET money = money - 1 WHERE rowid = 400; INSERT INTO commits VALUES (randomblob(500)); COMMIT;"""
+WORKLOAD = f"""#!/bin/sh
+trap 'exit 0' TERM
+cd /sandbox
+for mode in {" ".join(MODES)}; do
+    {{
+        echo ".timeout 20000"; echo "PRAGMA journal_mode=$mode; PRAGMA wal_autocheckpoint=20; {LEDGER}"
+        while usleep 20000; do echo "{TRANSFER} SELECT count(*) FROM commits;"; done
+    }} | sqlite3 -bail "$mode.db" > "/tmp/$mode" &
+done
+while usleep 20000; do
+    echo line >> growing.log; n=$((n + 1)); echo churn > "/tmp/$n"; rm -f "/tmp/$((n - 3))"
+done &
+wait
+"""
+
+
+def commits_in(backup, path, folder):
+    """Fails unless the saved database is sound, and of one moment."""
+    with tarfile.open(Path(backup["path"], "tree-1.tar")) as tar:
+        folder.mkdir()
+        for member in tar:
+            if member.name.startswith(path[1:]) and member.isreg():
+                (folder / Path(member.name).name).write_bytes(tar.extractfile(member).read())
+    with contextlib.closing(sqlite3.connect(folder / Path(path).name)) as database:
+        assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+        (count,) = database.execute("SELECT count(*) FROM commits").fetchone()
+        assert database.execute("SELECT max(money), sum(money) FROM accounts").fetchone() == (count, 0)
+    return count
+
+
+@pytest.mark.parametrize("backups", [2, pytest.param(40, marks=pytest.mark.sweep("live-backups", share=0))])
+def test_a_live_backup_holds_sound_databases_while_files_churn(lifeboat, box, client, image_tag, tmp_path, backups):
+    files = {"/app": (WORKLOAD, 0o755), **program_files(shutil.which("sqlite3"), "/usr/bin/sqlite3")}
+    box.run("--network=none", image=build_image(client, image_tag("ledger"), files=files), command=["/app"])
+    box.sh(f"for mode in {' '.join(MODES)}; do until grep -qs 1 /tmp/$mode; do sleep 0.05; done; done")
+    started = inspect(box.name)["State"]
+    for run in range(backups):
+        acknowledged = {mode: int(box.sh(f"grep -c '^[0-9]' /tmp/{mode}")) for mode in MODES}
+        result = lifeboat.ok("sandbox_backup", outside_changes="ignore", allow_unproven=True, **SANDBOX)
+        found = {database["path"]: database for database in result["backup"]["databases"]}
+        for mode in MODES:
+            if found[path := f"/sandbox/{mode}.db"]["copy"] == "unproven":
+                # Only a user who cannot reach the container's files from the host has no lock to take.
+                assert (result["backup"]["consistency"], path in result.warned) == ("unproven", True)
+                assert not Path(f"/proc/{started['Pid']}/root/app").exists()
+            else:
+                assert commits_in(result["backup"], path, tmp_path / f"{run}-{mode}") >= acknowledged[mode]
+    assert inspect(box.name)["State"] == started
+    assert box.sh("pidof sqlite3 | wc -w") == str(len(MODES)), "a writer was locked out"
+
+
+class Ledger:
+    """A database in a folder of the host, which is the container's state, and whose writer is the test."""
+
+    def __init__(self, folder, mode):
+        self.folder, self.mount, self.commits = folder, f"--volume={folder}:/data", 0
+        folder.mkdir()
+        self.connection = sqlite3.connect(folder / "a.db", check_same_thread=False, isolation_level=None)
+        self.connection.executescript(f"PRAGMA synchronous=OFF; PRAGMA journal_mode={mode}; {LEDGER}")
+
+    def write_before_each_reading(self, proxy, then=""):
+        def write(call):
+            self.connection.executescript(TRANSFER + then)
+            self.commits += 1
+            call.relay()
+
+        proxy.on(r"GET .*/archive\?path=/data", write, times=math.inf)
+
+
+@pytest.fixture
+def ledger(request, tmp_path):
+    made = Ledger(tmp_path / "data", getattr(request, "param", "delete"))
+    yield made
+    made.connection.close()
+
+
+@pytest.fixture
+def unprivileged(lifeboat, proxy, account):
+    become(lifeboat, account)
+    proxy.hand_over(account.uid)
+    lifeboat.options["docker_host"] = proxy.url
+    return lifeboat
+
+
+def save(lifeboat, **options):
+    return lifeboat.ok("sandbox_backup", paths=["/data"], outside_changes="ignore", allow_unproven=True, **options)
+
+
+def how(result):
+    (database,) = result["backup"]["databases"]
+    return result["backup"]["consistency"], database["copy"], database["check"]
+
+
+@pytest.mark.parametrize("ledger", ["wal"], indirect=True)
+def test_a_log_that_only_grows_needs_no_lock(unprivileged, box, proxy, ledger, tmp_path):
+    box.run("--network=none", ledger.mount)
+    ledger.write_before_each_reading(proxy)
+    assert how(result := save(unprivileged)) == ("live", "by-log", "ok")
+    assert commits_in(result["backup"], "/data/a.db", tmp_path / "out") > 1
+
+
+@pytest.mark.usefixtures("account")
+@pytest.mark.parametrize(
+    ("ledger", "then"), [("delete", ""), ("wal", "PRAGMA wal_checkpoint(TRUNCATE);")], indirect=["ledger"]
+)
+def test_root_copies_a_restless_database_under_a_readers_lock(lifeboat, box, proxy, ledger, then, tmp_path):
+    box.run("--network=none", ledger.mount)
+    ledger.write_before_each_reading(proxy, then)
+    assert how(result := save(lifeboat)) == ("live", "locked", "ok")
+    assert commits_in(result["backup"], "/data/a.db", tmp_path / "out") == ledger.commits
+    assert not any("/exec" in request for request in proxy.requests)
+
+
+def test_another_user_takes_the_lock_with_the_containers_python(
+    unprivileged, box, proxy, ledger, client, image_tag, tmp_path
+):
+    python = "/usr/bin/python3"
+    library = subprocess.check_output([python, "-c", "import os; print(os.__file__[:-6])"], text=True).strip()
+    image = build_image(client, image_tag("python"), files=program_files(python, python))
+    box.run("--network=none", ledger.mount, f"--volume={library}:{library}:ro", image=image)
+    ledger.write_before_each_reading(proxy)
+    assert how(result := save(unprivileged)) == ("live", "locked", "ok")
+    assert commits_in(result["backup"], "/data/a.db", tmp_path / "out") == ledger.commits
+
+
+def test_with_no_way_to_lock_it_says_so(unprivileged, box, proxy, ledger):
+    box.run("--network=none", ledger.mount)
+    ledger.write_before_each_reading(proxy)
+    result = save(unprivileged)
+    assert (how(result)[:2], "/data/a.db" in result.warned) == (("unproven", "unproven"), True)
+
+
+def test_a_transaction_that_is_half_written_is_not_in_the_copy(lifeboat, box, ledger, tmp_path):
+    box.run("--network=none", ledger.mount)
+    ledger.connection.executescript(f"{TRANSFER} PRAGMA cache_size=2; BEGIN; UPDATE accounts SET money = 99;")
+    assert how(result := save(lifeboat)) == ("live", "quiet", "ok")
+    assert commits_in(result["backup"], "/data/a.db", tmp_path / "out") == 1
+
+
+@pytest.mark.parametrize("ledger", ["memory"], indirect=True)
+def test_nor_is_one_with_no_journal_file_taken_for_sound(lifeboat, box, ledger, tmp_path):
+    box.run("--network=none", ledger.mount)
+    ledger.connection.executescript(f"{TRANSFER} PRAGMA cache_size=2; BEGIN; UPDATE accounts SET money = 99;")
+    assert how(save(lifeboat))[:2] == ("unproven", "unproven")
+    ledger.connection.execute("ROLLBACK")
+    assert (how(result := save(lifeboat))[0], commits_in(result["backup"], "/data/a.db", tmp_path / "out")) == (
+        "live",
+        1,
+    )
+
+
+def test_an_idle_database_needs_no_lock_whatever_else_the_host_has_locked(unprivileged, box, ledger):
+    box.run("--network=none", "--volume=/data")
+    docker("cp", ledger.folder / "a.db", f"{box.name}:/data")
+    ledger.connection.execute("BEGIN EXCLUSIVE")
+    assert how(save(unprivileged)) == ("live", "quiet", "ok")
+
+
+@pytest.mark.parametrize("ledger", ["wal"], indirect=True)
+def test_reading_a_database_is_no_change_and_writing_it_is(lifeboat, box, ledger):
+    box.run("--network=none", ledger.mount)
+    assert save(lifeboat)["changed"]
+    ledger.connection.execute("SELECT * FROM accounts").fetchall()
+    assert not save(lifeboat)["changed"]
+    ledger.connection.executescript(TRANSFER)
+    assert save(lifeboat)["changed"]
+
+
+@pytest.mark.parametrize("is_stopped", [False, True], ids=["a page, live", "the schema, cold"])
+def test_a_damaged_database_is_saved_with_a_warning_and_never_displaces_a_sound_one(lifeboat, box, ledger, is_stopped):
+    box.run("--network=none", ledger.mount)
+    good, content = save(lifeboat)["backup"]["id"], (ledger.folder / "a.db").read_bytes()
+    if is_stopped:
+        docker("kill", box.name)
+        (ledger.folder / "a.db").write_bytes(content.replace(b"CREATE TABLE", b"CREATE TEBLA"))
+    else:
+        (ledger.folder / "a.db").write_bytes(content[:4096] + b"\xff" * 4096 + content[8192:])
+    result = save(lifeboat, keep=1)
+    assert (how(result)[2], "integrity check" in result.warned) == ("damaged", True)
+    assert listed(lifeboat) == [result["backup"]["id"], good]
+    assert listed(lifeboat, "verified", verify=True) == [False, True]
+    lifeboat.fails("database-damaged", "sandbox_drill")
+
+
+def test_a_cold_backup_stops_the_container_only_for_a_changed_state(lifeboat, box, proxy):
+    box.run("--network=none", "--restart=always")
+    before, cold = box.outline(), {"consistency": "cold", "health": AT_ONCE, **SANDBOX}
+    assert lifeboat.ok("sandbox_backup", **SANDBOX)["backup"]["consistency"] == "live"
+    planned = lifeboat.ok("sandbox_backup", check=True, **cold)
+    assert (planned.verbs, proxy.changes) == (["restart", "save"], [])
+    done = lifeboat.ok("sandbox_backup", **cold)
+    assert (done.verbs, done["backup"]["consistency"], box.outline()) == (planned.verbs, "cold", before)
+    proxy.requests.clear()
+    assert (lifeboat.ok("sandbox_backup", **cold)["changed"], proxy.changes) == (False, [])
+    box.remove()
+    lifeboat.ok("sandbox_restore", create=True, health=AT_ONCE)
+    assert inspect(box.name)["HostConfig"]["RestartPolicy"]["Name"] == "always"
+
+
+@pytest.mark.long
+def test_a_sandbox_is_stopped_only_for_a_cold_backup_and_only_by_openshell(nemo, running, gateway, proxy):
+    (container,) = running.containers()
+    remember(container)
+    nemo.options["docker_host"] = proxy.url
+    nemo.ok("sandbox_forward")
+    assert (nemo.ok("sandbox_backup")["backup"]["consistency"], proxy.changes) == ("live", [])
+    with gateway.watch(running.name) as history:
+        assert nemo.ok("sandbox_backup", consistency="cold", health=AT_ONCE)["backup"]["consistency"] == "cold"
+    assert ("Stopped" in history.phases, "Error" in history.phases, steps.phase(running)) == (True, False, "Ready")
+    assert [request for request in proxy.changes if "/update" not in request] == []
+    assert recalled(running.port) == MEMORY
+
+
+@pytest.mark.august
+def test_a_cold_backup_that_would_cost_a_keepalive_its_agent_is_refused(nemo, sandbox):
+    sandbox.start_agent_beside()
+    nemo.fails("keepalive-would-lose-agent", "sandbox_backup", consistency="cold")
+    sandbox.await_agent()

@@ -1,0 +1,333 @@
+"""All that release 1.0.0 stored must open in every later one. The samples never change."""
+
+import base64
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import jsonschema
+import pytest
+from ansible_collections.lifeboat.recovery.plugins.filter._watch_program import watch_program
+from support import collection
+from support.containers.images import build_image
+from support.containers.plain import IDLE, docker, inspect, shell
+from support.containers.trees import inside
+from support.controller import Controller, messages
+from support.documents.reports import SCHEMA
+from support.scenes import AT_ONCE, MEMORY, only, recalled
+from support.storage.backups import restore
+from support.storage.release_samples import (
+    RELEASE,
+    THEIR_FOLDER,
+    Sample,
+    copy_private,
+    pass_for_their_engine,
+    reserved,
+    substitute,
+    substitute_in_backup,
+)
+from support.waiting import wait_until
+
+ALWAYS = {"Name": "always", "MaximumRetryCount": 0}
+GOLDEN, COLD = "20261230T045541766341Z-regular", "20261230T045548948464Z-regular"
+# Newest first, with the word that each holds in the layer and in the volume.
+STORED = {
+    "20261230T045609258819Z-transaction": "first",
+    "20261230T045600968011Z-safety": "fourth",
+    "20261230T045555151611Z-transaction": "third",
+    COLD: "second",
+    GOLDEN: "first",
+}
+
+
+@pytest.fixture
+def sample(request):
+    return Sample(getattr(request, "param", "store"))
+
+
+@pytest.fixture
+def name(sample):
+    with reserved(sample.name):
+        yield sample.name
+
+
+@pytest.fixture
+def their_engine(proxy, client):
+    pass_for_their_engine(proxy, client)
+
+
+def with_sample(*titles):
+    return pytest.mark.parametrize("sample", titles, indirect=True)
+
+
+def flags_of(box):
+    return "--network=none", f"--volume={box.name}-data:/data"
+
+
+def write(box, in_layer, in_volume):
+    box.sh(f"echo {in_layer} > /sandbox/a.md; echo {in_volume} > /data/db")
+
+
+def words(box):
+    return box.sh("cat /sandbox/a.md /data/db").split()
+
+
+def verified(lifeboat, **options):
+    backups = lifeboat.ok("sandbox_backup_info", verify=True, **options)["backups"]
+    assert [(backup["verified"], backup["error"]) for backup in backups] == [(True, None)] * len(backups)
+    return backups
+
+
+def check_is_settled(lifeboat, box, container):
+    assert box.outline() == ([container], container, "running", ALWAYS)
+    assert not lifeboat.ok("sandbox_recover", health=AT_ONCE)["changed"]
+
+
+def test_the_store_is_listed_and_each_backup_restores(lifeboat, box, store, sample, their_engine):
+    sample.install(store)
+    box.run(*flags_of(box))
+
+    backups = verified(lifeboat)
+
+    assert [(each["id"], each["kind"]) for each in backups] == [(each, each.rpartition("-")[2]) for each in STORED]
+    *_, cold, golden = backups
+    assert (golden["label"], golden["created"], golden["host"]) == ("golden", "2026-12-30T04:55:41Z", "sample-host")
+    assert (cold["consistency"], sorted(cold["paths"])) == ("cold", ["/data", "/sandbox"])
+    assert cold["outside_changes"] == ["/etc/motd"]
+    for backup_id, word in STORED.items():
+        restore(lifeboat, box, backup_id=backup_id)
+        assert words(box) == [word, word], backup_id
+
+
+def test_a_backup_restores_exactly_on_another_engine(lifeboat, box, store, sample, client, image_tag):
+    sample.install(store)
+    image = build_image(client, image_tag("odd"), files={"/sandbox/n\udcff": "deleted in the sample"})
+    box.run(*flags_of(box), image=image)
+
+    restore(lifeboat, box, backup_id="golden", allow_other_identity=True)
+
+    file = inside(box.name, "/sandbox/note.md")
+    found = file.stat()
+    assert (file.read_text(), found.st_mtime_ns) == ("note\n", 1_700_000_000_123_456_789)
+    assert (found.st_mode & 0o7777, found.st_uid, found.st_gid) == (0o640, 998, 5)
+    assert (os.getxattr(file, "user.note"), file.samefile(file.parent / ".openclaw/same.md")) == (b"\0\xff", True)
+    assert sorted(os.listdir(file.parent)) == [".openclaw", "SHIPPED.md", "a.md", "link", "note.md"]
+    assert box.sh("readlink /sandbox/link; cat /etc/motd /data/db").split() == ["a.md", "changed", "first"]
+
+
+def test_the_restic_repository_is_listed_and_each_backup_restores(lifeboat, box, tmp_path):
+    folder = copy_private(RELEASE / "restic", tmp_path / "restic")
+    (folder / "repository/locks").mkdir(exist_ok=True)
+    (variables := folder / "restic.env").write_text(f"RESTIC_CACHE_DIR={tmp_path / 'cache'}\n")
+    files = {"password_file": folder / "password", "environment_file": variables}
+    lifeboat.options["restic"] = {"repository": folder / "repository", **files}
+    box.run(*flags_of(box))
+
+    backups = verified(lifeboat)
+
+    assert [(each["id"], each["label"], each["path"], each["snapshot"][:8]) for each in backups] == [
+        (COLD, None, None, "aaaf535f"),
+        (GOLDEN, "golden", None, "f4d67bee"),
+    ]
+    for backup_id in (COLD, GOLDEN):
+        # Another host sent them.
+        restore(lifeboat, box, backup_id=backup_id, source_host="sample-host", allow_other_identity=True)
+        assert words(box) == [STORED[backup_id]] * 2
+
+
+def test_the_audit_trail_and_the_counters_are_read_and_go_on(lifeboat, box, store, sample, their_engine):
+    sample.install(store)
+    box.run(*flags_of(box))
+    failure = {
+        "time": "2026-12-30T04:56:15Z",
+        "action": "failed",
+        "detail": "agent-unhealthy: health.command exited with status 1",
+    }
+
+    found = only(lifeboat.ok("sandbox_info"))
+
+    assert found["repairs"] == {"succeeded": 1, "failed": 1}
+    assert [event["action"] for event in found["history"][-4:]] == ["roll-back", "failed", "start", "finished"]
+    assert failure.items() <= found["history"][-3].items()
+
+    docker("kill", box.name)
+    lifeboat.ok("sandbox_recover", health=AT_ONCE)
+    later = only(lifeboat.ok("sandbox_info"))
+    assert (later["repairs"], found["history"][-3] in later["history"]) == ({"succeeded": 2, "failed": 1}, True)
+
+
+def leave_a_swap(box, store, sample):
+    """Parks an original beside a filled replacement, as the sample's recreate did. Returns their IDs."""
+    transaction = sample.journal["transaction"]
+    old = box.run(*flags_of(box))
+    write(box, "first", "first")
+    docker("stop", old)
+    docker("rename", old, f"{box.name}-lifeboat-{transaction['id']}-old")
+    new = docker("create", "--name", box.name, *flags_of(box), box.image, *IDLE)
+    (saved := store.with_name("a.md")).write_text("first\n")
+    docker("cp", saved, f"{new}:/sandbox")
+    found = inspect(old)
+    ours = {"old_id": old, "new_id": new, "old_image_id": found["Image"], "saved_run": found["State"]["StartedAt"]}
+    replacements = {transaction[key]: value for key, value in ours.items()}
+    sample.install(store, {**replacements, transaction["edits"]["image_name"]: box.image})
+    return old, new
+
+
+@with_sample("open-recreate")
+def test_a_recreate_that_had_not_started_its_replacement_is_undone(lifeboat, box, store, sample, their_engine):
+    old, _new = leave_a_swap(box, store, sample)
+
+    assert "settle" in lifeboat.ok("sandbox_recover", health=AT_ONCE).verbs
+
+    check_is_settled(lifeboat, box, old)
+    assert words(box) == ["first", "first"]
+    write(box, "later", "later")
+    (backup,) = verified(lifeboat)
+    restore(lifeboat, box, backup_id=backup["id"])
+    assert (backup["transaction_id"], words(box)) == (sample.journal["transaction"]["id"], ["first", "first"])
+
+
+@with_sample("open-recreate-started")
+def test_a_recreate_whose_replacement_runs_is_committed(lifeboat, box, store, sample, their_engine):
+    _old, new = leave_a_swap(box, store, sample)
+    docker("start", new)
+    write(box, "later", "later")
+
+    assert "settle" in lifeboat.ok("sandbox_recover", health=AT_ONCE).verbs
+
+    check_is_settled(lifeboat, box, new)
+    assert words(box) == ["later", "later"]
+    (backup,) = verified(lifeboat)
+    restore(lifeboat, box, backup_id=backup["id"])
+    assert words(box) == ["first", "first"]
+
+
+@pytest.mark.parametrize(
+    ("sample", "in_volume"), [("open-restore", "first"), ("open-restore-chosen", "second")], indirect=["sample"]
+)
+def test_a_restore_is_finished(lifeboat, box, store, sample, their_engine, in_volume):
+    outage, container = sample.journal["outage"], box.run(*flags_of(box))
+    write(box, "torn", "second")
+    docker("stop", container)
+    started = inspect(container)["State"]["StartedAt"]
+    sample.install(store, {outage["container_id"]: container, outage["saved_run"]: started})
+
+    assert "settle" in lifeboat.ok("sandbox_recover", health=AT_ONCE).verbs
+
+    check_is_settled(lifeboat, box, container)
+    assert (words(box), list(store.glob("*/.staged-*"))) == (["first", in_volume], [])
+    assert [backup["id"] for backup in verified(lifeboat)] == [outage["safety_id"], outage["backup_id"]]
+    restore(lifeboat, box, backup_id=outage["safety_id"])
+    assert words(box) == ["second", "second"]
+
+
+@pytest.fixture
+def deleted(final_gateway, agent_image, name):
+    """A sandbox that OpenShell has deleted, and that NemoClaw still knows."""
+    sandbox = final_gateway.create_sandbox(name, agent_image)
+    final_gateway.run("sandbox", "delete", name)
+    wait_until(lambda: final_gateway.phase(name) is None, "the deletion")
+    yield sandbox
+    final_gateway.delete_sandbox(name)
+
+
+@with_sample("open-rebuild")
+def test_a_rebuild_is_finished(deleted, agent_image, store, sample, proxy, their_engine):
+    gateway, name, job = deleted.gateway, sample.name, sample.journal["rebuild"]
+    nemo = collection.for_gateway(gateway, store)
+    nemo.options.update(name=name, docker_host=proxy.url)
+    port = dict.fromkeys(sample.journal["binds"], deleted.port)
+    sample.install(store, {job["gateway"]: gateway.name, **port})
+    held, earlier = verified(nemo)
+    assert (held["id"], "deleted for a rebuild" in held["held"], earlier["held"]) == (job["backup_id"], True, None)
+    substitute_in_backup(Path(held["path"]), {held["image_id"]: agent_image, **port})
+
+    assert "settle" in nemo.ok("sandbox_recover", health=AT_ONCE).verbs
+
+    (container,) = gateway.containers(f"openshell.ai/sandbox-name={name}")
+    assert (gateway.phase(name), recalled(deleted.port)) == ("Ready", MEMORY)
+    found = inspect(container)
+    assert ("COLOUR=green" in found["Config"]["Env"], found["HostConfig"]["Memory"]) == (True, 256 * 2**20)
+    assert json.loads(gateway.run("sandbox", "get", name, "-o", "json").stdout)["labels"] == {"team": "a"}
+    settings = json.loads(gateway.run("settings", "get", name, "--json").stdout)["settings"]
+    assert str(settings["ocsf_json_enabled"]["value"]).lower() == "true"
+    assert re.search(r"web\s.*8080", gateway.run("service", "list", name).stdout)
+    assert not nemo.ok("sandbox_recover", health=AT_ONCE)["changed"]
+
+    shell(container, "rm -r /sandbox/.openclaw/workspace/memory")
+    nemo.ok(
+        "sandbox_restore", container_id=container, backup_id=earlier["id"], allow_other_identity=True, health=AT_ONCE
+    )
+    assert recalled(deleted.port) == MEMORY
+
+
+def test_the_report_is_shown_and_written_again(tmp_path):
+    controller = Controller(tmp_path)
+    given = json.dumps({"lifeboat_reports": [str(RELEASE / "report/report.json")]})
+
+    (lines,) = messages(controller.run("ansible-playbook", "lifeboat.recovery.report", "-e", given))
+
+    assert re.search(r"sample-store +repaired \(start\)", "\n".join(lines)), lines
+    jsonschema.validate(written := controller.written(), SCHEMA)
+    (host,) = written["hosts"]
+    (sandbox,) = host["sandboxes"]
+    assert (host["hostname"], host["outcome"], written["runs"][0]["id"]) == ("sample-host", "repaired", "c4c586dfb603")
+    assert (sandbox["repairs"], sandbox["last_backup"]["id"]) == ({"succeeded": 1, "failed": 1}, next(iter(STORED)))
+
+
+class TestAnInstalledWatch:
+    """The release's units, launchers and settings, with the present program, as in the middle of an upgrade."""
+
+    @pytest.fixture
+    def name(self):
+        with reserved("sample-watch") as name:
+            yield name
+
+    @pytest.fixture
+    def run_unit(self, tmp_path, store):
+        home, program = tmp_path / "home", base64.b64decode(watch_program(str(collection.CHECKOUT / "roles/watch")))
+        folder = copy_private(RELEASE / "watch", home / ".local/share/lifeboat")
+        here = {
+            f"unix://{THEIR_FOLDER}/docker.sock": os.environ.get("DOCKER_HOST", "unix:///var/run/docker.sock"),
+            f"{THEIR_FOLDER}/venv/bin/python": sys.executable,
+            f"{THEIR_FOLDER}/venv/bin": Path(shutil.which("ansible-pull")).parent,
+            f"{THEIR_FOLDER}/backups": store,
+            THEIR_FOLDER: tmp_path,
+        }
+        for file in folder.glob("*/*"):
+            substitute(file, here)
+        for purpose in ("watch", "backup"):
+            (folder / purpose / "watch.pyz").write_bytes(program)
+
+        def run(unit, key="ExecStart"):
+            (command,) = re.findall(rf"(?m)^{key}=(.*)$", (folder / f"units/lifeboat-{unit}.service").read_text())
+            env = {"HOME": str(home), "PATH": os.environ["PATH"]}
+            done = subprocess.run(
+                ["sh", "-c", command], env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=600
+            )
+            assert done.returncode == 0, done.stdout + done.stderr
+
+        return run
+
+    def test_it_heals(self, box, run_unit, tmp_path):
+        docker("kill", container := box.run("--network=none"))
+
+        run_unit("shutdown", "ExecStop")
+        run_unit("heal")
+
+        (host,) = json.loads((tmp_path / "home/.local/state/lifeboat/reports/report.json").read_text())["hosts"]
+        assert [(each["name"], each["outcome"]) for each in host["sandboxes"]] == [(box.name, "repaired")]
+        assert inspect(container)["State"]["Running"]
+
+    def test_its_timer_backs_up(self, lifeboat, box, run_unit):
+        box.run("--network=none")
+        box.sh("echo memory > /sandbox/a.md")
+
+        run_unit("backup")
+
+        (backup,) = verified(lifeboat)
+        assert (backup["kind"], backup["paths"]) == ("regular", ["/sandbox"])

@@ -1,0 +1,130 @@
+"""Each kind of command that a report suggests is run as it is printed, and does what its hint says."""
+
+import re
+import shlex
+import subprocess
+import sys
+
+import jsonschema
+import pytest
+from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.core.errors import Code
+from support.containers.plain import docker, inspect, shell
+from support.controller import Controller, messages
+from support.documents.reports import SCHEMA
+from support.openshell import steps
+from support.scenes import AT_ONCE, MEMORY, MEMORY_FILE, remember
+
+NEEDS_SOUND_FILE = (
+    "sh",
+    "-c",
+    "trap 'exit 0' TERM; grep -q sound /sandbox/db || { echo bad db; exit 3; }; sleep 999 & wait",
+)
+
+
+class Operator:
+    """Runs playbooks from a folder with an inventory, and reads their reports."""
+
+    def __init__(self, folder, lifeboat, **options):
+        self.controller = Controller(folder)
+        self.controller.env.update({name: value for name, value in lifeboat.env.items() if name.startswith("XDG_")})
+        local = {"ansible_connection": "local", "ansible_python_interpreter": sys.executable}
+        shared = {name: value if name == "timeout" else str(value) for name, value in lifeboat.options.items()}
+        self.name = shared.pop("name")
+        variables = {"lifeboat_options": {**shared, "health": AT_ONCE, **options}}
+        self.controller.file("hosts.yml", {"all": {"hosts": {"ws1": {**local, **variables}}}})
+
+    def play(self, playbook, status=0):
+        command = f"ansible-playbook lifeboat.recovery.{playbook} -i hosts.yml -e lifeboat_names={self.name}"
+        return self._run(command, status)
+
+    def follow(self, status=0):
+        """Run the playbook that the last report suggests, and return the sandbox's outcome."""
+        (command,) = re.findall(r"(?m)^    (?:next|run|from here): (ansible-playbook .*)$", self.table)
+        return self._run(command, status)
+
+    def _run(self, command, status):
+        done = self.controller.run(*shlex.split(command), status=status)
+        self.table = "\n".join([lines for lines in messages(done) if isinstance(lines, list)][-1])
+        jsonschema.validate(report := self.controller.written(), SCHEMA)
+        return report["hosts"][0]["sandboxes"][0]["outcome"]
+
+
+def test_the_repair_that_status_plans(lifeboat, box, tmp_path):
+    docker("kill", box.run())
+    operator = Operator(tmp_path, lifeboat)
+    assert (operator.play("status"), operator.follow()) == ("planned", "repaired")
+    assert inspect(box.name)["State"]["Running"]
+
+
+def test_the_log_and_the_restore_after_a_failed_repair(lifeboat, box, tmp_path):
+    old = docker("create", "--name", box.name, box.image, *NEEDS_SOUND_FILE)
+    (file := tmp_path / "db").write_text("sound")
+    docker("cp", file, f"{old}:/sandbox")
+    docker("start", old)
+    lifeboat.ok("sandbox_backup")
+    box.sh("echo rotten > /sandbox/db")
+    docker("kill", old)
+    operator = Operator(tmp_path, lifeboat, health={"settle": 1})
+
+    assert operator.play("recover", status=2) == "rolled_back"
+
+    (pager,) = re.findall(r"`less ([^`]+)`", operator.table)
+    assert subprocess.check_output(f"cat {pager}", shell=True, text=True) == "bad db\n"
+    assert (operator.follow(), box.sh("cat /sandbox/db")) == ("repaired", "sound")
+
+
+def test_the_recreate_that_a_repair_does_not_repeat(lifeboat, box, tmp_path):
+    old = box.run(f"--volume={box.name}:/outside")
+    options = {"health": {"command": ["test", "-e", "/outside/mended"], "settle": 0}, "timeout": 1}
+    lifeboat.fails("agent-unhealthy", "sandbox_recover", **options)
+    operator = Operator(tmp_path, lifeboat, **options)
+    assert operator.play("recover", status=2) == "needs_operator"
+    box.sh("touch /outside/mended")
+    assert (operator.follow(), box.id != old) == ("repaired", True)
+
+
+@pytest.fixture
+def aimed_at(final_gateway):
+    return final_gateway
+
+
+@pytest.mark.august
+def test_the_rebuild_of_a_sandbox_that_may_not_be_revived(nemo, final_gateway, agent_image, name, tmp_path):
+    sandbox = final_gateway.create_sandbox(name, agent_image, started=True)
+    try:
+        remember(*sandbox.containers())
+        steps.break_into_error(sandbox)
+        operator = Operator(tmp_path, nemo, allow_revive=False)
+        assert (operator.play("status"), operator.follow()) == ("needs_operator", "repaired")
+        (new,) = final_gateway.containers(f"openshell.ai/sandbox-name={name}")
+        assert shell(new, f"cat {MEMORY_FILE}") == MEMORY
+    finally:
+        final_gateway.delete_sandbox(name)
+
+
+def test_the_commands_of_docker_and_openshell_that_the_hints_give_for_a_closer_look(final_gateway, new_sandbox):
+    sandbox = new_sandbox(final_gateway)
+    (container,) = sandbox.containers()
+    suggested = {command for code in Code for command in re.findall(r"`((?:docker|openshell) [^`]+)`", code.hint)}
+    shows = {
+        "docker inspect": sandbox.name,
+        "docker logs": "Starting sandbox",
+        "docker ps --all": container[:12],
+        "docker ps --all --no-trunc": container,
+        "openshell forward start --background PORT NAME": str(sandbox.port),
+        "openshell forward list": str(sandbox.port),
+        "openshell sandbox list": sandbox.name,
+        "openshell status": final_gateway.name,
+    }
+    # No registry can be reached from the tests' engine.
+    assert suggested - {"docker pull"} == shows.keys()
+    for command, expected in shows.items():
+        program, *words = command.replace("PORT", str(sandbox.port)).replace("NAME", sandbox.name).split()
+        if program == "docker":
+            target = [] if words[0] == "ps" else [container]
+            done = subprocess.run([program, *words, *target], capture_output=True, text=True, check=True)
+        else:
+            # The stand-in prints these two only as JSON.
+            as_json = ["-o", "json"] if words[0] != "forward" and not final_gateway.live else []
+            done = final_gateway.run(*words, *as_json)
+        assert expected in done.stdout + done.stderr, command

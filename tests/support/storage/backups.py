@@ -1,0 +1,81 @@
+"""Backups as a user finds them on disk, and restic repositories to send them to."""
+
+import hashlib
+import json
+import os
+import re
+import shlex
+import subprocess
+from datetime import datetime
+from pathlib import Path
+
+from support.collection import CHECKOUT
+from support.hosts.sshd import SSH_ARGS
+from support.scenes import AT_ONCE
+
+SANDBOX = {"paths": ["/sandbox"]}
+
+
+def listed(lifeboat, key="id", **options):
+    return [backup[key] for backup in lifeboat.ok("sandbox_backup_info", **options)["backups"]]
+
+
+def restore(lifeboat, box, **options):
+    return lifeboat.ok("sandbox_restore", container_id=box.id, health=AT_ONCE, **options)
+
+
+def remember_and_save(lifeboat, box, text, **options):
+    box.sh(f"echo {text} > /sandbox/a.md")
+    return lifeboat.ok("sandbox_backup", **SANDBOX, **options)["backup"]
+
+
+def rewrite_manifest(folder, **fields):
+    manifest, sums = Path(folder, "manifest.json"), Path(folder, "SHA256SUMS")
+    before = manifest.read_bytes()
+    manifest.write_text(json.dumps({**json.loads(before), **fields}, indent=1))
+    old, new = (hashlib.sha256(text).hexdigest() for text in (before, manifest.read_bytes()))
+    sums.write_text(sums.read_text().replace(old, new))
+
+
+def backdate(backup, time):
+    """As if it had been made then. Returns its new ID."""
+    moment, folder = datetime.fromisoformat(time), Path(backup["path"])
+    backup_id = f"{moment:%Y%m%dT%H%M%S%f}Z-{backup['kind']}"
+    rewrite_manifest(folder, id=backup_id, created=f"{moment:%Y-%m-%dT%H:%M:%S}Z")
+    folder.rename(folder.with_name(backup_id))
+    return backup_id
+
+
+def documented_commands(page, heading):
+    """The shell blocks under a heading of the manual."""
+    section = (CHECKOUT / "docs" / page).read_text().partition(f"## {heading}\n")[2].partition("\n## ")[0]
+    return re.findall(r"(?s)```sh\n(.*?)```", section)
+
+
+class Repository:
+    """`option` is the modules' `restic`. With the variables of an SSH host, it reaches the folder over SFTP."""
+
+    def __init__(self, parent, ssh=None):
+        self.folder, self.password = parent / "repository", os.urandom(12).hex()
+        (password_file := parent / "password").write_text(f"{self.password}\n")
+        self.option = {"repository": str(self.folder), "password_file": str(password_file), "init": True}
+        self.env = {**os.environ, "RESTIC_REPOSITORY": str(self.folder), "RESTIC_PASSWORD": self.password}
+        self.env["RESTIC_CACHE_DIR"] = str(parent / "cache")
+        (variables := parent / "restic.env").write_text(f"RESTIC_CACHE_DIR={parent / 'cache'}\n")
+        self.option["environment_file"] = str(variables)
+        if ssh:
+            login = f"{ssh['ansible_user']}@{ssh['ansible_host']}"
+            key = shlex.quote(str(ssh["ansible_ssh_private_key_file"]))
+            self.option["repository"] = f"sftp:{login}:{self.folder}"
+            self.option["options"] = [f"sftp.command=ssh {SSH_ARGS} -i {key} -p {ssh['ansible_port']} {login} -s sftp"]
+
+    def run(self, *words):
+        return subprocess.run(["restic", *words], env=self.env, capture_output=True, text=True, check=True).stdout
+
+    def backup_ids(self):
+        """Newest first."""
+        tags = (tag for snapshot in json.loads(self.run("snapshots", "--json")) for tag in snapshot.get("tags", ()))
+        return sorted((tag.removeprefix("id=") for tag in tags if tag.startswith("id=")), reverse=True)
+
+    def content(self):
+        return b"".join(file.read_bytes() for file in self.folder.rglob("*") if file.is_file())

@@ -1,0 +1,64 @@
+"""The short ways that ordinary files take give what the general ways give."""
+
+import hashlib
+import json
+import tarfile
+
+from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.state.format.sink import SummedFolder
+from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.state.tar.index import Index
+from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.state.tar.item import Item
+from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.state.tar.tarheader import write_header
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
+
+
+def around(*edges):
+    return st.sampled_from([edge + step for edge in edges for step in (-1, 0, 1) if edge + step >= 0])
+
+
+LONG_NAMES = st.builds(lambda length: "n" * length, around(88, 91, 100, 989, 992))
+NAMES = st.text('ab "\\\n\x7fé\udcff', min_size=1, max_size=4) | LONG_NAMES
+IDS = around(0, 8**7, 10**9, 2**32 - 3)
+
+
+@seeded
+@given(NAMES, IDS, IDS, around(0, 8**11), around(0, 8**11) | st.just(-5), st.sampled_from([{}, {"mtime": "1.5"}]))
+def test_a_header_is_the_one_that_tarfile_writes(name, uid, gid, size, mtime, extended):
+    info = tarfile.TarInfo(name)
+    info.uid, info.gid, info.size, info.mtime, info.mode, info.pax_headers = uid, gid, size, mtime, 0o4751, extended
+    assert write_header(info) == info.tobuf(tarfile.PAX_FORMAT, "utf-8", "surrogateescape")
+
+
+@seeded
+@given(NAMES, IDS, IDS, around(0, 10**18), around(0, 2**63) | st.just(-5), st.booleans())
+def test_a_file_comes_back_from_its_line_and_from_the_index(name, uid, gid, size, mtime, seen):
+    item = Item(f"/top/{name}", "file", 0o7777, uid, gid, size, "0a" * 32, mtime_ns=mtime, seen=seen)
+    line, state = item.lines()
+    record = {key: getattr(item, key) for key in ("path", "type", "mode", "uid", "gid", "size", "sha256")}
+    # The digests of earlier releases are of this spelling.
+    assert state.decode() == json.dumps(record, sort_keys=True, separators=(",", ":")) + "\n"
+    (index := Index()).add(Item.from_line(line))
+    assert dict(index) == {item.path: item}
+
+
+PIECES = st.builds(bytes.__mul__, st.sampled_from([b"\0", b"x"]), st.sampled_from([1, 700, 70_000, 1 << 20]))
+
+
+@settings(seeded, max_examples=40)
+@given(st.lists(st.tuples(st.lists(PIECES, max_size=4), st.booleans()), max_size=5))
+def test_a_file_and_its_checksum_hold_only_what_was_not_taken_back(tmp_path_factory, entries):
+    files = SummedFolder(folder := tmp_path_factory.mktemp("sink"))
+    with files.open("part") as sink:
+        for pieces, is_cut in entries:
+            sink.mark()
+            for piece in pieces:
+                sink.write(piece)
+            if is_cut:
+                sink.rewind()
+    files.seal()
+    kept = b"".join(piece for pieces, is_cut in entries if not is_cut for piece in pieces)
+    assert hashlib.sha256((folder / "part").read_bytes()).digest() == hashlib.sha256(kept).digest()
+    assert (folder / "SHA256SUMS").read_text() == f"{hashlib.sha256(kept).hexdigest()}  part\n"
+    (folder / "part").unlink()
