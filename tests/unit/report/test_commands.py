@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from ansible import context
-from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.watch.watch_paths import Places
+from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.watch.watch_paths import WatchPaths
 from ansible_collections.lifeboat.recovery.plugins.plugin_utils._invocation import repeated_options
 from ansible_collections.lifeboat.recovery.plugins.plugin_utils._report import table
 from ansible_collections.lifeboat.recovery.plugins.plugin_utils._report.advice import Invocation
@@ -18,7 +18,7 @@ from support.documents.reports import OFFLINE, host, report, sandbox
         "lifeboat_watch_repository=https://u:hunter2@git.example/r",
         '{"lifeboat_watch_environment": {"A": "hunter2"}}',
         "lifeboat_notes=https://u:hunter2@git.example/r",
-        f"@{Places(Path('/data/lifeboat/watch')).scratch}/variables.json",
+        f"@{WatchPaths(Path('/data/lifeboat/watch')).scratch}/variables.json",
     ],
     ids=["repository", "environment", "secret", "file of a unit"],
 )
