@@ -17,11 +17,10 @@ from ._lifeboat.core.text import REDACTED, may_hold_credential, printable, redac
 from ._lifeboat.engine.connection import require_sdk
 from ._lifeboat.host.account import shed_inherited_home
 from ._lifeboat.host.worker import run_detached
-from ._lifeboat.sandbox.discovery import SandboxFinder
 from ._lifeboat.sandbox.options import Options
 from ._specs import CONNECTION, Spec
 
-Operation = Callable[[SandboxFinder, dict[str, Any]], None]
+Operation = Callable[[Options, CallResult, dict[str, Any]], None]
 
 # Later tasks and people act on these, so they must stay exact even if they look like a token.
 _EXACT = frozenset({"name", "sandbox", "gateway", "user", "label", "id", "transaction_id", "path", "store", "commands"})
@@ -77,7 +76,7 @@ def run_module(operation: Operation, spec: Spec, *, read_only: bool = False, **r
         try:
             require_sdk()
             shed_inherited_home()
-            operation(SandboxFinder(Options.from_params(module.params), report), module.params)
+            operation(Options.from_params(module.params), report, module.params)
         except Exception as error:
             failure = Failure.of(error)
             return _result(report, failure.for_sandbox(name) if (name := module.params["name"]) else failure)

@@ -9,6 +9,7 @@ from typing import Any
 from ..backups import failed_states, pruning, restore_hint, retention_rules, saving, space
 from ..backups.restic_upload import Sending
 from ..backups.retention_rules import EffectiveRetention, RequestedRetention
+from ..core.call_result import CallResult
 from ..core.errors import Code, Failure
 from ..core.retry import retry
 from ..engine.container import RUNNING, STOPPED, Container
@@ -19,6 +20,7 @@ from ..repair import interrupted
 from ..restore import source_backup
 from ..sandbox.discovery import SandboxFinder
 from ..sandbox.journal import SAVED
+from ..sandbox.options import Options
 from ..sandbox.sandbox import Sandbox
 from ..state.capture.capture import capture_state
 from ..state.capture.plan import plan_capture
@@ -29,7 +31,8 @@ from ..state.store.store import LATEST, Occasion, check_label
 from .transaction_steps import driving, joined
 
 
-def run(host: SandboxFinder, params: dict[str, Any], *, discovered: bool = False) -> None:
+def run(options: Options, report: CallResult, params: dict[str, Any], *, discovered: bool = False) -> None:
+    host = SandboxFinder(options, report)
     given, label = RequestedRetention.checked(params), params["label"]
     if label is not None:
         check_label(label)

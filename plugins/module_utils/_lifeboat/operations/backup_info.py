@@ -5,18 +5,19 @@ from __future__ import annotations
 from typing import Any
 
 from ..backups.sources import Sources, wish_of
+from ..core.call_result import CallResult
 from ..core.errors import Code, Failure
 from ..nemoclaw.migrate import snapshots
-from ..sandbox.discovery import SandboxFinder
+from ..sandbox.options import Options
 from ..state.format.reader import Backup
 from ..state.store import catalog, verification
 from ..state.store.catalog import CatalogEntry
 from ..state.store.tempdir import scratch_folder
 
 
-def run(host: SandboxFinder, params: dict[str, Any]) -> None:
-    sources, results = Sources(host.options, host.report, params["name"]), host.report.results
-    results["nemoclaw_snapshots"] = list(snapshots.listed(host.options.nemoclaw_dir, params["name"]))
+def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
+    sources, results = Sources(options, report, params["name"]), report.results
+    results["nemoclaw_snapshots"] = list(snapshots.listed(options.nemoclaw_dir, params["name"]))
     # If restic cannot be asked, the failure still carries the store's own.
     results["backups"] = [_listed(sources, each, verify=False) for each in catalog.listed(sources.shelf, [])]
     backups = catalog.listed(sources.shelf, sources.remotes())

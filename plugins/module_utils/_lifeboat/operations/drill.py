@@ -10,18 +10,21 @@ from typing import Any
 
 from ..backups import space
 from ..backups.sources import Sources, wish_of
+from ..core.call_result import CallResult
 from ..core.errors import Code, Failure
 from ..host import account, lock
 from ..openshell.containers import NAME_LABEL, is_managed
 from ..restore import new_container
 from ..sandbox.discovery import SandboxFinder
+from ..sandbox.options import Options
 from ..state.restore import drill
 from ..state.store import verification
 from ..state.store.tempdir import scratch_folder
 
 
-def run(host: SandboxFinder, params: dict[str, Any]) -> None:
+def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
     """It does not take the sandbox's lock, so that a long drill keeps no repair waiting."""
+    host = SandboxFinder(options, report)
     sources, results, began = Sources(host.options, host.report, params["name"]), host.report.results, time.monotonic()
     results.update(backup=None, drill=None)
     chosen = sources.choose(wish_of(params, or_other=True), None, needs_restic=params["from_restic"])

@@ -10,18 +10,19 @@ from pathlib import Path
 from typing import Any
 
 from ..backups.sources import Sources, wish_of
+from ..core.call_result import CallResult
 from ..core.errors import Code, Failure, host_io
 from ..core.io.durable import sync_folder, synced_file
-from ..sandbox.discovery import SandboxFinder
+from ..sandbox.options import Options
 from ..state.format.reader import MANIFEST_FILE
 from ..state.store.export import Export, prepare_export
 from ..state.store.tempdir import scratch_folder
 
 
-def run(host: SandboxFinder, params: dict[str, Any]) -> None:
+def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
     sources, results, dest = (
-        Sources(host.options, host.report, params["name"]),
-        host.report.results,
+        Sources(options, report, params["name"]),
+        report.results,
         Path(params["dest"]),
     )
     results.update(backup=None, export=None)
@@ -35,16 +36,16 @@ def run(host: SandboxFinder, params: dict[str, Any]) -> None:
             raise Failure(Code.INVALID_INPUT, f"{dest} exists, and is not an export of backup {chosen.id}")
         results["export"] = {**earlier["export"], "path": str(dest)}
         return
-    with scratch_folder(host.options.store) as scratch:
+    with scratch_folder(options.store) as scratch:
         (backup := sources.open(chosen, scratch)).audit()
         export = prepare_export(backup)
-        if host.report.check_mode:
+        if report.check_mode:
             with open(os.devnull, "wb") as nowhere:
                 export.write(nowhere)
         else:
             _write(export, dest)
-    host.report.act(params["name"], "export", f"backup {chosen.id} to {dest}")
-    host.report.diff(params["name"], {str(dest): "absent"}, {str(dest): "present"})
+    report.act(params["name"], "export", f"backup {chosen.id} to {dest}")
+    report.diff(params["name"], {str(dest): "absent"}, {str(dest): "present"})
     results["export"] = {**export.lists, "path": str(dest)}
 
 

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..core.call_result import CallResult
 from ..core.errors import Code, Failure
 from ..lifecycle import forwarding
 from ..openshell.forwards.forwarder import Forwarder
 from ..repair import interrupted
 from ..sandbox.discovery import SandboxFinder
-from ..sandbox.options import check_bind, check_port
+from ..sandbox.options import Options, check_bind, check_port
 from ..sandbox.sandbox import Sandbox
 
 
-def run(host: SandboxFinder, params: dict[str, Any]) -> None:
+def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
+    host = SandboxFinder(options, report)
     named = None if params["ports"] is None else [check_port(port) for port in params["ports"]]
     bind = check_bind(params["bind"]) if params["bind"] else None
     sandbox = host.sandbox(params["name"])

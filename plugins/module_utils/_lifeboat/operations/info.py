@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from ..core.call_result import CallResult
 from ..core.errors import Code, Failure
 from ..core.parsing.times import is_time
 from ..engine.connection import find_endpoint
@@ -23,6 +24,7 @@ from ..repair.diagnosis import Diagnosis, diagnose
 from ..sandbox import audit, progress, repair_counts
 from ..sandbox.discovery import SandboxFinder
 from ..sandbox.inventory import disagreements, finding, run_parallel, sources_of, survey
+from ..sandbox.options import Options
 from ..sandbox.progress import Progress
 from ..sandbox.sandbox import Sandbox
 from ..state.format.reader import Backup
@@ -37,8 +39,16 @@ _UNKNOWN_AT_FIRST = (
 OnSound = Callable[[Sandbox, Diagnosis], None]
 
 
-def run(host: SandboxFinder, params: dict[str, Any], *, may_wait: bool = True, on_sound: OnSound | None = None) -> None:
+def run(
+    options: Options,
+    report: CallResult,
+    params: dict[str, Any],
+    *,
+    may_wait: bool = True,
+    on_sound: OnSound | None = None,
+) -> None:
     """`on_sound` is called, from several threads, for each sandbox that is healthy or stopped on purpose."""
+    host = SandboxFinder(options, report)
     found, results = survey(host, params["name"]), host.report.results
     supply = HostGpus(host.options.timeout)
     gpu = supply.describe(_engine_info(host)) if supply.gpus else None

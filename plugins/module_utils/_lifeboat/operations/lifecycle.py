@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any
 
+from ..core.call_result import CallResult
 from ..core.errors import Failure
 from ..engine.container import STOPPED, Container
 from ..health import probes
@@ -12,10 +13,12 @@ from ..lifecycle import forwarding, host_gpus, in_place, preflight, run_state, s
 from ..recreate import terminal_error
 from ..repair import gateway_service, interrupted, runner
 from ..sandbox.discovery import SandboxFinder
+from ..sandbox.options import Options
 from ..sandbox.sandbox import Sandbox
 
 
-def run(host: SandboxFinder, params: dict[str, Any]) -> None:
+def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
+    host = SandboxFinder(options, report)
     sandbox, results = host.sandbox(params["name"]), host.report.results
     results["container_id"] = None
     with sandbox.locked(claim=False):

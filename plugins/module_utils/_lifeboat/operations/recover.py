@@ -8,18 +8,21 @@ from functools import partial
 from typing import Any
 
 from ..backups import restore_hint
+from ..core.call_result import CallResult
 from ..core.errors import Code, Failure
 from ..repair import failed_recreate, runner
 from ..repair.backoff import RepairBackoff
 from ..sandbox.discovery import SandboxFinder
 from ..sandbox.inventory import run_parallel, survey
 from ..sandbox.journal import ROLLED_BACK
+from ..sandbox.options import Options
 
 _FAILED_OUTCOMES = (ROLLED_BACK, "needs_operator")
 _COME_BACK_LATER = (Code.SANDBOX_BUSY, Code.SHIELDS_TIMER_RUNNING, Code.BACKING_OFF)
 
 
-def run(host: SandboxFinder, params: dict[str, Any]) -> None:
+def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
+    host = SandboxFinder(options, report)
     found = survey(host, params["name"])
     done = run_parallel(host, found.targets, partial(_recover, discovered=params["name"] is None))
     host.report.results["sandboxes"] = [result for result, _failure in done]

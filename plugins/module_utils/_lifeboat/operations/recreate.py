@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..core.call_result import CallResult
 from ..core.errors import Code, Failure
 from ..lifecycle import host_gpus, revive
 from ..owners.base import IN_ONE_CALL
@@ -11,12 +12,13 @@ from ..recreate import beginning, rollback, terminal_error, transaction
 from ..repair import interrupted
 from ..sandbox.discovery import SandboxFinder
 from ..sandbox.journal import COMMITTED, ROLLED_BACK, Transaction
-from ..sandbox.options import at_least
+from ..sandbox.options import Options, at_least
 from ..sandbox.sandbox import Sandbox
 from .transaction_steps import driving, ended
 
 
-def run(host: SandboxFinder, params: dict[str, Any]) -> None:
+def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
+    host = SandboxFinder(options, report)
     at_least(1, params, "lease")
     sandbox, target = host.sandbox(params["name"]), params["state"]
     host.report.results["transaction"] = None

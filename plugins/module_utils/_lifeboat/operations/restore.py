@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 from ..backups import failed_states, last_run, restore_hint, saving
 from ..backups.sources import Sources, wish_of
 from ..core import paths
+from ..core.call_result import CallResult
 from ..core.errors import Code, Failure
 from ..engine.container import RUNNING, STOPPED, Container
 from ..engine.files.filesystem import BIND
@@ -25,6 +26,7 @@ from ..restore import new_container, source_backup
 from ..restore.source_backup import ALL, AUTO, DECLARED
 from ..sandbox.discovery import SandboxFinder
 from ..sandbox.journal import RESTORED, LastRun
+from ..sandbox.options import Options
 from ..sandbox.sandbox import Sandbox
 from ..state.format.manifest import HEALTHY, SAFETY, UNHEALTHY
 from ..state.format.reader import Backup
@@ -38,7 +40,8 @@ from .transaction_steps import driving, joined
 _NOT_IN_A_TRANSACTION = ("before", "only", "source_host", "source_name", "create")
 
 
-def run(host: SandboxFinder, params: dict[str, Any]) -> None:
+def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
+    host = SandboxFinder(options, report)
     if not (params["container_id"] or params["create"]):
         raise Failure(Code.INVALID_INPUT, "missing required arguments: container_id")
     sandbox = host.sandbox(params["name"])

@@ -5,27 +5,28 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any
 
+from ..core.call_result import CallResult
 from ..core.errors import Failure
 from ..repair import backoff, runner
 from ..repair.diagnosis import Diagnosis
-from ..sandbox.discovery import SandboxFinder
+from ..sandbox.options import Options
 from ..sandbox.sandbox import Sandbox
 from . import info
 
 
-def run(host: SandboxFinder, params: dict[str, Any]) -> None:
+def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
     goal = params["goal"]
     still_forwarded: set[tuple[str, str | None]] = set()
 
     def on_sound(sandbox: Sandbox, found: Diagnosis) -> None:
         with suppress(Failure):
-            if goal in ("recover", "start") and not host.report.check_mode:
+            if goal in ("recover", "start") and not report.check_mode:
                 _keep_house(sandbox, found)
             elif goal == "stop" and (forwarder := sandbox.owner.forwarder()) and forwarder.running():
                 still_forwarded.add((sandbox.name, sandbox.gateway_name))
 
-    info.run(host, params, may_wait=False, on_sound=on_sound)
-    for sandbox in host.report.results["sandboxes"]:
+    info.run(options, report, params, may_wait=False, on_sound=on_sound)
+    for sandbox in report.results["sandboxes"]:
         is_forwarded = (sandbox["name"], sandbox["gateway"]) in still_forwarded
         sandbox["due"] = _due(sandbox, goal, force=params["force"] if goal == "recreate" else is_forwarded)
         if goal == "backup" and params["consistency"] == "cold":

@@ -41,10 +41,12 @@ def save_all(settings: Settings) -> list[Failure]:
 
 
 def _save(params: dict[str, Any], *, discovered: bool) -> None:
-    host = SandboxFinder(Options.from_params(params), CallResult())
+    options, report = Options.from_params(params), CallResult()
     try:
-        backup.run(host, {**params, "state": "present", "backup_id": None, "label": None}, discovered=discovered)
+        backup.run(
+            options, report, {**params, "state": "present", "backup_id": None, "label": None}, discovered=discovered
+        )
     finally:
-        tell(host.report)
-    saved = host.report.results["backup"]
+        tell(report)
+    saved = report.results["backup"]
     say(f"{params['name']}: its state is in backup {saved['id']} ({saved['consistency']})")
