@@ -24,8 +24,8 @@ from . import journal_validation
 from .options import Health
 
 FORMAT = 4
-# Earlier formats lack only keys whose defaults say the same.
-_READABLE = (1, 2, 3, FORMAT)
+# Format 3, which release 1.0.0 writes, lacks only keys that have a default.
+_READABLE = (3, FORMAT)
 JOURNAL_FILE = "journal.json"
 BEGUN, PREPARED, SAVED, STAGED, RESTORED, PROVEN = "begun", "prepared", "saved", "staged", "restored", "proven"
 COMMITTED, ROLLED_BACK = "committed", "rolled_back"
@@ -225,7 +225,7 @@ class Journal:
         try:
             data = typed.load(dict[str, Any], typed.parse(text), "it")
             if (written_as := typed.load(int, data.pop("format", None), "format")) not in _READABLE:
-                message = f"{path} has format {written_as}, and this release reads up to {FORMAT}; nothing was touched"
+                message = f"{path} has format {written_as}, and this release reads 3 to {FORMAT}; nothing was touched"
                 raise Failure(Code.FORMAT_UNSUPPORTED, message)
             journal = typed.load(cls, data, "journal")
             journal_validation.check(journal, "journal")
