@@ -1,4 +1,4 @@
-"""Replies of NemoClaw's control helper: the layer that each names, and which are asked about again."""
+"""Replies of NemoClaw's control helper: the failure that each maps to, and which are retried."""
 
 from unittest.mock import Mock
 
@@ -17,7 +17,7 @@ GOOD = Output(0, f"v1 {NONCE} complete ok 0 478\nGATEWAY_PID=478\n", "")
 UNAVAILABLE = "privileged-control-unavailable"
 
 
-def bare(marker):
+def error_reply(marker):
     return Output(1, "", f"{marker}\n")
 
 
@@ -28,13 +28,13 @@ def failure_of(reply):
 
 
 def calls_for(*replies):
-    """How often `recover` is sent, and whether it ends well."""
-    left = list(replies)
+    """Return how many times `recover` is sent, and the outcome."""
+    remaining = list(replies)
     try:
-        persist(lambda: check_reply(left.pop(0), NONCE), StillClock())
+        persist(lambda: check_reply(remaining.pop(0), NONCE), StillClock())
     except Failure:
-        return len(replies) - len(left), False
-    return len(replies) - len(left), True
+        return len(replies) - len(remaining), "failed"
+    return len(replies) - len(remaining), "recovered"
 
 
 @pytest.mark.parametrize(
@@ -89,41 +89,43 @@ def test_only_the_strict_reply_with_our_nonce_is_a_success(reply):
         ("GATEWAY_SOMETHING_NEW", "launch-failure", "agent-refused"),
     ],
 )
-def test_each_marker_names_its_layer(stderr, reason, code):
-    failure = failure_of(bare(f"{stderr}\nNEMOCLAW_START_LOG=private" if "\n" in stderr else stderr))
-    assert (failure.reason, failure.code.public_name, "private" in failure.message) == (reason, code, False)
+def test_each_marker_maps_to_a_reason_and_a_code(stderr, reason, code):
+    failure = failure_of(error_reply(f"{stderr}\nNEMOCLAW_START_LOG=private" if "\n" in stderr else stderr))
+    assert failure.reason == reason
+    assert failure.code.public_name == code
+    assert "private" not in failure.message
 
 
-PASSING = [*map(bare, ["SUPERVISOR_NOT_RUNNING", "PRIVILEGED_CONTROL_UNAVAILABLE", "GATEWAY_HEALTH_TIMEOUT"])]
-PASSING.append(Output(137, "", ""))
+TRANSIENT = [*map(error_reply, ["SUPERVISOR_NOT_RUNNING", "PRIVILEGED_CONTROL_UNAVAILABLE", "GATEWAY_HEALTH_TIMEOUT"])]
+TRANSIENT.append(Output(137, "", ""))
 
 
-@pytest.mark.parametrize("reply", PASSING)
-def test_a_transient_reply_gets_eleven_calls(reply):
-    assert calls_for(*[reply] * 10, GOOD) == (11, True)
-    assert calls_for(*[reply] * 11, GOOD) == (11, False)
+@pytest.mark.parametrize("reply", TRANSIENT)
+def test_a_transient_reply_is_retried_ten_times(reply):
+    assert calls_for(*[reply] * 10, GOOD) == (11, "recovered")
+    assert calls_for(*[reply] * 11, GOOD) == (11, "failed")
 
 
-def test_the_third_busy_reply_is_the_last():
-    busy = bare("SUPERVISOR_BUSY")
-    assert calls_for(busy, PASSING[0], busy, GOOD) == (4, True)
-    assert calls_for(busy, PASSING[0], busy, busy, GOOD) == (4, False)
+def test_a_busy_reply_is_retried_twice():
+    busy = error_reply("SUPERVISOR_BUSY")
+    assert calls_for(busy, TRANSIENT[0], busy, GOOD) == (4, "recovered")
+    assert calls_for(busy, TRANSIENT[0], busy, busy, GOOD) == (4, "failed")
 
 
 @pytest.mark.parametrize(
     "reply",
     [
-        bare("GATEWAY_HEALTH_TIMEOUT\nNEMOCLAW_CONTROL_STAGE=await-replacement"),
-        bare("PRIVILEGED_CONTROL_UNAVAILABLE: no pidfd"),
-        bare("SUPERVISOR_UNAVAILABLE"),
-        bare("SECRET_BOUNDARY_REFUSED"),
-        bare("SUPERVISOR_TIMEOUT"),
+        error_reply("GATEWAY_HEALTH_TIMEOUT\nNEMOCLAW_CONTROL_STAGE=await-replacement"),
+        error_reply("PRIVILEGED_CONTROL_UNAVAILABLE: no pidfd"),
+        error_reply("SUPERVISOR_UNAVAILABLE"),
+        error_reply("SECRET_BOUNDARY_REFUSED"),
+        error_reply("SUPERVISOR_TIMEOUT"),
         Output(1, "noise", "SUPERVISOR_BUSY"),
         Output(137, "", "Killed"),
     ],
 )
-def test_any_other_reply_gets_one_call(reply):
-    assert calls_for(reply, GOOD) == (1, False)
+def test_any_other_reply_is_not_retried(reply):
+    assert calls_for(reply, GOOD) == (1, "failed")
 
 
 @pytest.mark.parametrize(
@@ -133,9 +135,9 @@ def test_any_other_reply_gets_one_call(reply):
         (Code.ENGINE_REFUSED, f"Container {'2' * 64} is restarting, wait until the container is running", 1),
         (Code.ENGINE_UNREACHABLE, "timed out", 1),
     ],
-    ids=["ours-is-restarting", "another-is", "no-answer"],
+    ids=["ours-is-restarting", "another-is-restarting", "no-answer"],
 )
-def test_of_the_engines_errors_only_our_containers_restart_is_waited_out(code, message, calls):
+def test_an_engine_error_is_retried_only_if_our_container_is_restarting(code, message, calls):
     engine = Mock(**{"run.side_effect": Failure(code, message)})
     with pytest.raises(Failure):
         persist(lambda: request(engine, "1" * 64, "recover"), StillClock())

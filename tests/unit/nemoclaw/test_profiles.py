@@ -17,8 +17,8 @@ TEAMS = {"channelId": "teams", "active": True, "inputs": [{"inputId": "webhookPo
 def profile(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
 
-    def call(own=None, **row):
-        (tmp_path / "sandboxes.json").write_text(json.dumps({"sandboxes": {"desk": row}}))
+    def call(own=None, **fields):
+        (tmp_path / "sandboxes.json").write_text(json.dumps({"sandboxes": {"desk": fields}}))
         return profile_of(Registry.read(tmp_path).find("desk", None), find_package(tmp_path), own)
 
     return call
@@ -29,9 +29,9 @@ def messaging(channel, **plan):
 
 
 def test_hermes_has_a_primary_an_api_a_dashboard_and_a_webhook_port(profile):
-    row = {"dashboardPort": 18790, "hermesApiPort": "8643", "messaging": messaging(TEAMS)}
-    row.update(hermesDashboardEnabled=True, hermesDashboardPort=9119, hermesDashboardInternalPort=19119)
-    hermes = profile(agent="hermes", **row)
+    fields = {"dashboardPort": 18790, "hermesApiPort": "8643", "messaging": messaging(TEAMS)}
+    fields.update(hermesDashboardEnabled=True, hermesDashboardPort=9119, hermesDashboardInternalPort=19119)
+    hermes = profile(agent="hermes", **fields)
     assert hermes.forwards == {18790: "primary", 8643: "api", 9119: "dashboard", 4000: "webhook"}
     assert (hermes.health_port, hermes.health_path) == (8643, "/health")
 
@@ -51,9 +51,10 @@ def test_only_an_active_teams_channel_has_a_webhook(profile, stored, ports):
 
 
 @pytest.mark.parametrize("agent", ["langchain-deepagents-code", "pi"])
-def test_a_terminal_agent_has_nothing_to_keep_up(profile, agent):
+def test_a_terminal_agent_has_no_ports_and_is_not_supervised(profile, agent):
     found = profile(agent=agent, dashboardPort=18789)
-    assert (found.ports, found.is_supervised) == ([], False)
+    assert found.ports == []
+    assert not found.is_supervised
 
 
 def test_the_installed_manifest_wins_over_the_built_in_one_and_the_users_over_both(profile, tmp_path):
@@ -69,13 +70,17 @@ def test_an_agent_that_only_the_installed_nemoclaw_knows_gets_a_profile(profile,
     assert profile(agent="novel") is None
     install_nemoclaw(tmp_path, {"agents/novel/manifest.yaml": "forward_ports: [5000]"})
     found = profile(agent="novel", dashboardPort=5001)
-    assert (found.ports, found.health_port, found.is_managed) == ([5001], 5001, False)
+    assert found.ports == [5001]
+    assert found.health_port == 5001
+    assert not found.is_managed
 
 
-def test_a_damaged_installed_manifest_gives_way_to_the_built_in_one(profile, tmp_path):
+def test_a_damaged_installed_manifest_falls_back_to_the_built_in_one(profile, tmp_path):
     install_nemoclaw(tmp_path, {"agents/openclaw/manifest.yaml": "a: b\n]["})
     found = profile()
-    assert (found.ports, found.manifest.source, "line 2" in found.unread) == ([18789], "built in", True)
+    assert found.ports == [18789]
+    assert found.manifest.source == "built in"
+    assert "line 2" in found.unread
 
 
 def test_the_package_is_found_behind_the_installers_shim_and_npms_link(profile, tmp_path):
@@ -88,7 +93,7 @@ def test_the_package_is_found_behind_the_installers_shim_and_npms_link(profile, 
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_a_profile_file_is_read_as_editors_save_it(profile, tmp_path, encoding):
+def test_a_profile_file_may_have_a_bom_utf_16_and_crlf(profile, tmp_path, encoding):
     (file := tmp_path / "own.yml").write_bytes("# ours\r\nforward_ports: ['5000']\r\nconfig: null\r\n".encode(encoding))
     assert profile(file, agent="novel").ports == [5000]
 
@@ -104,22 +109,24 @@ def test_a_profile_file_is_read_as_editors_save_it(profile, tmp_path, encoding):
         ({"restart_command": "agent restart"}, "restart_command must be a list"),
     ],
 )
-def test_a_wrong_profile_names_the_key(profile, own, named):
+def test_the_error_for_an_invalid_profile_names_the_key(profile, own, named):
     with pytest.raises(Failure, match=named):
         profile(own)
 
 
-def row_of(folder, **fields):
-    (folder / "sandboxes.json").write_text(json.dumps({"sandboxes": {"desk": fields}}))
-    return Registry.read(folder).find("desk", None)
+def registry_entry(directory, **fields):
+    (directory / "sandboxes.json").write_text(json.dumps({"sandboxes": {"desk": fields}}))
+    return Registry.read(directory).find("desk", None)
 
 
-def test_the_gateways_state_folder_is_the_recorded_one_or_that_of_its_port(tmp_path):
-    assert row_of(tmp_path, openshellGatewayStateDir="/srv/gateway").gateway_state_folder == Path("/srv/gateway")
-    assert row_of(tmp_path).gateway_state_folder.match(".local/state/nemoclaw/openshell-docker-gateway")
-    assert row_of(tmp_path, gatewayPort=9000).gateway_state_folder.name == "openshell-docker-gateway-9000"
+def test_the_gateway_state_directory_is_the_recorded_one_or_derived_from_the_port(tmp_path):
+    assert registry_entry(tmp_path, openshellGatewayStateDir="/srv/gateway").gateway_state_folder == Path(
+        "/srv/gateway"
+    )
+    assert registry_entry(tmp_path).gateway_state_folder.match(".local/state/nemoclaw/openshell-docker-gateway")
+    assert registry_entry(tmp_path, gatewayPort=9000).gateway_state_folder.name == "openshell-docker-gateway-9000"
     with pytest.raises(Failure, match=r"openshellGatewayStateDir .* not an absolute path"):
-        _ = row_of(tmp_path, openshellGatewayStateDir="gateway").gateway_state_folder
+        _ = registry_entry(tmp_path, openshellGatewayStateDir="gateway").gateway_state_folder
 
 
 @pytest.mark.parametrize(
@@ -131,6 +138,6 @@ def test_the_gateways_state_folder_is_the_recorded_one_or_that_of_its_port(tmp_p
         ('{"nemoclawVersion": 7}', "", None),
     ],
 )
-def test_the_installed_release_is_that_of_its_build_or_else_of_its_installer(tmp_path, built, stamped, release):
+def test_the_installed_release_comes_from_the_build_or_else_the_installer(tmp_path, built, stamped, release):
     install_nemoclaw(tmp_path, {"dist/build-identity.json": built, ".version": stamped})
     assert Package(tmp_path / "source").version == release

@@ -1,3 +1,5 @@
+"""The command that starts the agent in a keepalive container's replacement."""
+
 import json
 
 import pytest
@@ -14,8 +16,8 @@ IDENTITY = ["OPENSHELL_OCI_IMAGE_USER=sandbox", "OPENSHELL_SANDBOX_UID=", "OPENS
 
 @pytest.fixture
 def edits(tmp_path):
-    def call(row=None, env=(), identity=IDENTITY, encoding="utf-8", **config):
-        (tmp_path / "sandboxes.json").write_text(json.dumps({"sandboxes": {"desk": row or {}}}), encoding)
+    def call(entry=None, env=(), identity=IDENTITY, encoding="utf-8", **config):
+        (tmp_path / "sandboxes.json").write_text(json.dumps({"sandboxes": {"desk": entry or {}}}), encoding)
         standard = {"Entrypoint": ["/opt/openshell/bin/openshell-sandbox"], "User": "0", "WorkingDir": "/"}
         container = Container({"Config": {**standard, "Env": [*identity, *env], **config}})
         return environment_edits("desk", profile_of(Registry.read(tmp_path).find("desk", None)), container)
@@ -30,9 +32,9 @@ def assignments(edits):
 
 
 def test_hermes_gets_its_ports_from_the_registry(edits):
-    row = {"agent": "hermes", "dashboardPort": 18790, "hermesApiPort": 8643, "hermesDashboardEnabled": True}
-    row.update(hermesDashboardPort=9119, hermesDashboardInternalPort=19119, hermesDashboardTui=True)
-    assert assignments(edits(row)) == {
+    entry = {"agent": "hermes", "dashboardPort": 18790, "hermesApiPort": 8643, "hermesDashboardEnabled": True}
+    entry.update(hermesDashboardPort=9119, hermesDashboardInternalPort=19119, hermesDashboardTui=True)
+    assert assignments(edits(entry)) == {
         "CHAT_UI_URL": "http://127.0.0.1:18790",
         "NEMOCLAW_DASHBOARD_PORT": "18790",
         "NEMOCLAW_HERMES_DASHBOARD": "1",
@@ -52,13 +54,12 @@ def test_tuning_and_proxies_come_from_the_container_and_credentials_never_do(edi
     ]
     found = assignments(edits(env=env))
     assert "hunter2" not in str(found)
-    assert (found["HTTP_PROXY"], found["NEMOCLAW_MINIMAL_BOOTSTRAP"]) == ("http://proxy.invalid:3128", "1")
+    assert found["HTTP_PROXY"] == "http://proxy.invalid:3128"
+    assert found["NEMOCLAW_MINIMAL_BOOTSTRAP"] == "1"
     assert found["NO_PROXY"] == found["no_proxy"]
     assert found["NO_PROXY"].startswith(".corp.invalid,localhost,")
-    assert (found["NEMOCLAW_DASHBOARD_BIND"], {"HTTPS_PROXY", "NEMOCLAW_PROXY_HOST", "y"} & found.keys()) == (
-        "0.0.0.0",
-        set(),
-    )
+    assert found["NEMOCLAW_DASHBOARD_BIND"] == "0.0.0.0"
+    assert not {"HTTPS_PROXY", "NEMOCLAW_PROXY_HOST", "y"} & found.keys()
 
 
 @pytest.mark.parametrize(
@@ -79,7 +80,7 @@ def test_the_image_user_is_dropped_only_from_a_standard_container(edits, options
         {"Cmd": ["bash"]},
     ],
 )
-def test_unfamiliar_containers_are_refused(edits, options):
+def test_a_nonstandard_container_is_refused(edits, options):
     with pytest.raises(Failure) as refusal:
         edits(**options)
     assert refusal.value.code is Code.START_COMMAND_UNSAFE
@@ -87,11 +88,11 @@ def test_unfamiliar_containers_are_refused(edits, options):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 @pytest.mark.parametrize(("written", "port"), [("18791", "18791"), (None, "18789"), (0, "18789")])
-def test_a_registry_that_an_editor_saved_reads_the_same(edits, encoding, written, port):
+def test_a_registry_may_have_a_bom_and_ports_that_are_text_or_unset(edits, encoding, written, port):
     assert assignments(edits({"dashboardPort": written}, encoding=encoding))["NEMOCLAW_DASHBOARD_PORT"] == port
 
 
 @pytest.mark.parametrize("port", ["1 evil=1", 70000, -1, [1]])
-def test_a_bad_port_in_the_registry_is_named(edits, port):
+def test_the_error_for_an_invalid_port_names_the_key(edits, port):
     with pytest.raises(Failure, match="dashboardPort of sandbox desk"):
         edits({"dashboardPort": port})

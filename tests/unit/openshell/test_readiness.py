@@ -1,6 +1,7 @@
-"""Which answers of `sandbox exec` are waited out. The texts are OpenShell's own."""
+"""Which errors of `sandbox exec` are retried. The texts are OpenShell's own."""
 
 import textwrap
+from types import SimpleNamespace
 
 import pytest
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.core.errors import Code, Failure, Transient
@@ -45,85 +46,93 @@ READY, SILENT = Output(0, "", ""), Output(1, "", "")
 NO_ANSWER = Failure(Code.GATEWAY_UNREACHABLE, "no answer", transient=Transient.NO_ANSWER)
 
 
-def said(text, envelope=BY_DESCRIPTION, width=70, colour=""):
+def cli_error(text, status_format=BY_DESCRIPTION, width=70, colour=""):
     plain = colour and "\x1b[0m"
-    lines = textwrap.wrap(text.format(**envelope), width)
+    lines = textwrap.wrap(text.format(**status_format), width)
     return Output(1, "", f"Error:   {colour}\u00d7{plain} " + f"\n  {colour}\u2502{plain} ".join(lines) + "\n\n")
 
 
-DROPPED = said(TRANSIENT[6])
+DROPPED = cli_error(TRANSIENT[6])
 
 
-class Wait:
-    """The last answer, and the last verdict of the guard, repeat for ever."""
+def next_of(items):
+    """Return or raise the next item. The last one repeats forever."""
+    item = items.pop(0) if len(items) > 1 else items[0]
+    if isinstance(item, Failure):
+        raise item
+    return item
 
-    def __init__(self, *answers, verdicts=(None,)):
-        self.probes, self.clock, self.failure = 0, StillClock(), None
-        self._answers, self._verdicts = list(answers), list(verdicts)
-        try:
-            await_exec("help-desk", self._probe, lambda: self._next(self._verdicts), seconds=120, clock=self.clock)
-        except Failure as failure:
-            self.failure = failure
 
-    def _probe(self):
-        self.probes += 1
-        return self._next(self._answers)
+def run_wait(*answers, verdicts=(None,)):
+    """Run `await_exec` on these answers of the probe and verdicts of the guard, and return what happened."""
+    answers, verdicts = list(answers), list(verdicts)
+    wait = SimpleNamespace(probes=0, clock=StillClock(), failure=None)
 
-    @staticmethod
-    def _next(items):
-        item = items.pop(0) if len(items) > 1 else items[0]
-        if isinstance(item, Failure):
-            raise item
-        return item
+    def probe():
+        wait.probes += 1
+        return next_of(answers)
+
+    try:
+        await_exec("help-desk", probe, lambda: next_of(verdicts), seconds=120, clock=wait.clock)
+    except Failure as failure:
+        wait.failure = failure
+    return wait
 
 
 @pytest.mark.parametrize("text", TRANSIENT)
 @settings(derandomize=True, database=None, deadline=None, max_examples=25)
 @given(st.sampled_from([BY_DESCRIPTION, BY_NAME]), st.integers(3, 200), st.sampled_from(["", "\x1b[31m"]))
-def test_a_transient_answer_is_retried_however_it_is_dressed(text, envelope, width, colour):
-    wait = Wait(said(text, envelope, width, colour), READY)
-    assert (wait.probes, wait.failure) == (2, None)
+def test_a_transient_error_is_retried_in_any_format_width_and_colour(text, status_format, width, colour):
+    wait = run_wait(cli_error(text, status_format, width, colour), READY)
+    assert wait.probes == 2
+    assert wait.failure is None
 
 
 @pytest.mark.parametrize("text", TRANSIENT)
-def test_a_transient_answer_is_reported_when_the_time_is_spent(text):
-    wait = Wait(said(text))
-    assert (wait.failure.code, wait.clock.now()) == (Code.SANDBOX_NOT_READY, pytest.approx(120))
+def test_a_transient_error_is_reported_at_the_timeout(text):
+    wait = run_wait(cli_error(text))
+    assert wait.failure.code is Code.SANDBOX_NOT_READY
+    assert wait.clock.now() == pytest.approx(120)
     assert text.format(**BY_DESCRIPTION)[-20:] in wait.failure.message
 
 
 @pytest.mark.parametrize(
     "answer",
-    [*map(said, FINAL), SILENT, Output(2, "", DROPPED.stderr), Output(1, "some output", DROPPED.stderr)],
+    [*map(cli_error, FINAL), SILENT, Output(2, "", DROPPED.stderr), Output(1, "some output", DROPPED.stderr)],
 )
-def test_anything_else_is_final(answer):
-    wait = Wait(answer, READY)
-    assert (wait.probes, wait.failure is None) == (1, False)
+def test_any_other_error_is_not_retried(answer):
+    wait = run_wait(answer, READY)
+    assert wait.probes == 1
+    assert wait.failure is not None
 
 
-def test_silence_is_retried_only_after_a_transient_answer():
-    assert Wait(DROPPED, SILENT, SILENT, READY).failure is None
+def test_an_empty_error_is_retried_after_a_transient_one():
+    assert run_wait(DROPPED, SILENT, SILENT, READY).failure is None
 
 
 def test_a_call_that_times_out_is_retried():
-    assert Wait(NO_ANSWER, READY).failure is None
-    assert Wait(NO_ANSWER).failure.code is Code.SANDBOX_NOT_READY
+    assert run_wait(NO_ANSWER, READY).failure is None
+    assert run_wait(NO_ANSWER).failure.code is Code.SANDBOX_NOT_READY
 
 
 @pytest.mark.parametrize("last", [SILENT, NO_ANSWER, Output(7, "", "")])
-def test_the_last_error_that_said_something_is_reported(last):
-    assert "relay channel dropped" in Wait(said(TRANSIENT[2]), DROPPED, last).failure.message
+def test_the_last_error_with_a_message_is_reported(last):
+    assert "relay channel dropped" in run_wait(cli_error(TRANSIENT[2]), DROPPED, last).failure.message
 
 
-def test_a_guard_that_cannot_tell_skips_the_probe():
+def test_a_transient_guard_failure_skips_the_probe():
     busy = Failure(Code.AGENT_HEALTH_UNKNOWN, "busy", transient=Transient.BUSY)
-    wait = Wait(READY, verdicts=[busy, busy, None])
-    assert (wait.probes, len(wait.clock.pauses), wait.failure) == (1, 2, None)
-    wait = Wait(READY, verdicts=[busy])
-    assert (wait.probes, wait.failure) == (0, busy)
+    wait = run_wait(READY, verdicts=[busy, busy, None])
+    assert wait.probes == 1
+    assert len(wait.clock.pauses) == 2
+    assert wait.failure is None
+    wait = run_wait(READY, verdicts=[busy])
+    assert wait.probes == 0
+    assert wait.failure is busy
 
 
-def test_a_guard_that_says_no_ends_the_wait():
-    sick = Failure(Code.AGENT_UNHEALTHY, "sick", transient=Transient.STARTING)
-    wait = Wait(DROPPED, READY, verdicts=[None, sick])
-    assert (wait.probes, wait.failure) == (1, sick)
+def test_any_other_guard_failure_ends_the_wait():
+    unhealthy = Failure(Code.AGENT_UNHEALTHY, "unhealthy", transient=Transient.STARTING)
+    wait = run_wait(DROPPED, READY, verdicts=[None, unhealthy])
+    assert wait.probes == 1
+    assert wait.failure is unhealthy

@@ -1,4 +1,4 @@
-"""The edit that a revive makes, judged by the protos of the official `openshell` package."""
+"""The edit that a revive makes, checked against the protos of the official `openshell` package."""
 
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.openshell.database import stored_sandbox
 from google.protobuf.descriptor import FieldDescriptor as Field
@@ -35,11 +35,16 @@ def scalar(draw, field):
 
 
 def fill(draw, message, depth=3):
-    for field in draw(st.lists(st.sampled_from([*message.DESCRIPTOR.fields]), max_size=5)) if depth else ():
+    if not depth:
+        return
+    for field in draw(st.lists(st.sampled_from([*message.DESCRIPTOR.fields]), max_size=5)):
         held, kind = getattr(message, field.name), field.message_type
         if kind and kind.GetOptions().map_entry:
             key, value = scalar(draw, kind.fields_by_name["key"]), kind.fields_by_name["value"]
-            fill(draw, held[key], depth - 1) if value.message_type else held.update({key: scalar(draw, value)})
+            if value.message_type:
+                fill(draw, held[key], depth - 1)
+            else:
+                held[key] = scalar(draw, value)
         elif kind and kind.fields:
             fill(draw, held.add() if field.is_repeated else held, depth - 1)
         elif field.is_repeated and not kind:
@@ -50,7 +55,7 @@ def fill(draw, message, depth=3):
 
 @st.composite
 def payloads(draw, phases):
-    """Several messages on end are one to protobuf, in which the last value of a field counts."""
+    """Draw a payload of concatenated messages. Protobuf reads them as one, and the last value of a field wins."""
     parts = []
     for _part in range(draw(st.integers(1, 2))):
         message = sandbox_message(draw(UNKNOWN))
@@ -74,7 +79,8 @@ def test_the_edit_changes_the_phase_and_nothing_else(payload):
     assert sandbox_message(edited).SerializeToString(deterministic=True) == expected.SerializeToString(
         deterministic=True
     )
-    assert (len(edited), sum(old != new for old, new in zip(payload, edited))) == (len(payload), 1)
+    assert len(edited) == len(payload)
+    assert sum(old != new for old, new in zip(payload, edited)) == 1
 
 
 @SEEDED
@@ -87,9 +93,9 @@ def test_a_record_is_read_as_protobuf_reads_it(payload):
 
 @SEEDED
 @given(payloads(st.integers(1, 8)), st.data())
-def test_a_damaged_record_or_one_in_another_phase_is_refused_or_edited_rightly(payload, data):
-    place = data.draw(st.integers(0, len(payload)))
-    damaged = payload[:place] + data.draw(st.binary(max_size=3)) + payload[place + data.draw(st.integers(0, 300)) :]
+def test_a_damaged_record_or_one_in_another_phase_is_refused_or_edited_correctly(payload, data):
+    offset = data.draw(st.integers(0, len(payload)))
+    damaged = payload[:offset] + data.draw(st.binary(max_size=3)) + payload[offset + data.draw(st.integers(0, 300)) :]
     try:
         edited = stored_sandbox.as_stopped(damaged)
     except ValueError:
@@ -99,4 +105,5 @@ def test_a_damaged_record_or_one_in_another_phase_is_refused_or_edited_rightly(p
     except DecodeError:
         # The damage lies in a part that the edit does not look into, and the gateway would not list such a record.
         return
-    assert (before.status.phase, sandbox_message(edited).status.phase) == (ERROR, STOPPED)
+    assert before.status.phase == ERROR
+    assert sandbox_message(edited).status.phase == STOPPED

@@ -1,4 +1,4 @@
-"""What an agent's manifest declares as its state, and what its image owns."""
+"""Work out which paths an agent's manifest declares as its state, and which its image owns."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ from .profiles import Profile
 from .registry import RegistryEntry
 
 OPENCLAW_CONFIG, KEY_ALLOWLIST = "openclaw-config", "key-allowlist"
-# What NemoClaw leaves out of a whole home: the image makes it anew, or it names a process of one container.
-NEMOCLAWS_OWN = (
+# NemoClaw excludes these from a backup of the home: the image regenerates them, or they name one container's process.
+EXCLUDED_FROM_HOME = (
     *(f"{HOME}/.nemoclaw/{name}" for name in ("config.json", "blueprints")),
     f"{HOME}/.openclaw/.nemoclaw-post-upgrade-doctor",
     *(f"{HOME}/.hermes/{name}" for name in ("gateway.pid", "runtime/gateway.pid", "runtime/gateway.lock")),
@@ -26,75 +26,95 @@ NEMOCLAWS_OWN = (
 
 @dataclass(frozen=True)
 class StateFile:
+    """One file of an agent's declared state."""
+
     path: str
     is_database: bool
-    # The manifest's `restore`: how it is merged, if it is not put back whole.
+    # The manifest's `restore`: how the file is merged, if it is not simply copied.
     rules: Mapping[str, Any]
 
 
 @dataclass
 class Declared:
+    """An agent's declared state, as absolute paths in the sandbox."""
+
     config_dir: str
-    folders: list[str] = field(default_factory=list)
+    directories: list[str] = field(default_factory=list)
     prefixes: list[str] = field(default_factory=list)
     files: list[StateFile] = field(default_factory=list)
-    # Folders that the manifest marks `backup: false`, and the image's own extensions.
+    # Directories that the manifest marks `backup: false`, and the image's own extensions.
     image_owned: list[str] = field(default_factory=list)
-    # OpenClaw's configuration, with which other files must agree.
+    # OpenClaw's configuration, which its companion files must match.
     configs: list[str] = field(default_factory=list)
 
     @property
     def is_whole_home(self) -> bool:
-        return HOME in self.folders
+        return HOME in self.directories
 
     def for_backup(self, scope: Scope) -> Scope:
+        """Return `scope` narrowed to the declared state."""
         files = [file.path for file in self.files]
-        only = [*self.folders, *files, *with_side_files(file.path for file in self.files if file.is_database)]
-        narrowed = {"only": tuple(sorted({*only})), "only_prefixes": tuple(self.prefixes)}
-        tops = {HOME, *({*scope.paths} & {*self.folders})} if self.is_whole_home else {self.config_dir}
-        whole = replace(scope, paths=tuple(sorted(tops)), outside_changes="ignore")
-        return replace(whole, spared=tuple(self.image_owned), **narrowed)  # type: ignore[arg-type]
+        only = {*self.directories, *files, *with_side_files(file.path for file in self.files if file.is_database)}
+        roots = {HOME, *({*scope.paths} & {*self.directories})} if self.is_whole_home else {self.config_dir}
+        return replace(
+            scope,
+            paths=tuple(sorted(roots)),
+            outside_changes="ignore",
+            spared=tuple(self.image_owned),
+            only=tuple(sorted(only)),
+            only_prefixes=tuple(self.prefixes),
+        )
 
 
-def declared_by(profile: Profile, row: RegistryEntry | None, saved: Scope | None = None) -> Declared | None:
-    """Work out the agent's state. A backup that was `saved` by the rules of another release is read by those."""
-    listed, is_intact = _listed(profile, row), profile.manifest.keeps_whole_home
+def declared_by(profile: Profile, entry: RegistryEntry | None, saved: Scope | None = None) -> Declared | None:
+    """Return the agent's declared state, or None if it declares none.
+
+    `saved` is the scope of a backup. One that was made by the rules of another release is read by those rules.
+    """
+    listed = _from_lists(profile, entry)
+    is_whole_home = profile.manifest.keeps_whole_home
     if saved and saved.is_narrowed:
-        is_intact = HOME in saved.only or (is_intact and listed is None)
-    if not is_intact:
+        is_whole_home = HOME in saved.only or (is_whole_home and listed is None)
+    if not is_whole_home:
         return listed
-    folders, configs = [HOME, *profile.manifest.extra_paths], listed.configs if listed else []
-    return Declared(profile.manifest.config_dir, folders, image_owned=list(NEMOCLAWS_OWN), configs=configs)
+    directories = [HOME, *profile.manifest.extra_paths]
+    configs = listed.configs if listed else []
+    return Declared(profile.manifest.config_dir, directories, image_owned=list(EXCLUDED_FROM_HOME), configs=configs)
 
 
-def _listed(profile: Profile, row: RegistryEntry | None) -> Declared | None:
+def _from_lists(profile: Profile, entry: RegistryEntry | None) -> Declared | None:
+    """Return the state that `state_dirs` and `state_files` list, or None if they list nothing."""
     manifest = profile.manifest
     found = Declared(manifest.config_dir)
     try:
-        for folder in map(_as_mapping, manifest.state_dirs):
-            place = _below(found, folder.get("path") or folder["prefix"])
-            lists = found.prefixes if "prefix" in folder else found.folders
-            (found.image_owned if folder.get("backup") is False else lists).append(place)
+        for directory in map(_as_mapping, manifest.state_dirs):
+            path = _path_below(found, directory.get("path") or directory["prefix"])
+            if directory.get("backup") is False:
+                found.image_owned.append(path)
+            elif "prefix" in directory:
+                found.prefixes.append(path)
+            else:
+                found.directories.append(path)
         for file in map(_as_mapping, manifest.state_files):
             rules = dict(file.get("restore") or {})
             # A custom image generates no configuration to merge with.
-            is_copied = rules.get("merge") == KEY_ALLOWLIST and row is not None and row.fields.get("fromDockerfile")
+            is_copied = rules.get("merge") == KEY_ALLOWLIST and entry is not None and entry.fields.get("fromDockerfile")
             is_database = file.get("strategy") == "sqlite_backup"
-            found.files.append(StateFile(_below(found, file["path"]), is_database, {} if is_copied else rules))
+            found.files.append(StateFile(_path_below(found, file["path"]), is_database, {} if is_copied else rules))
     except (LookupError, TypeError, ValueError) as error:
         message = f"{manifest.source}: each of state_dirs and state_files must be, or have, a path below config.dir"
         raise Failure(Code.INVALID_INPUT, message) from error
     found.configs = [file.path for file in found.files if file.rules.get("merge") == OPENCLAW_CONFIG]
-    if image_folders := agents.get_agent(profile.agent).image_folders:
-        found.image_owned += [f"{found.config_dir}/{folder}" for folder in image_folders(row)]
-    return found if found.folders or found.prefixes or found.files else None
+    if image_directories := agents.get_agent(profile.agent).image_directories:
+        found.image_owned += [f"{found.config_dir}/{directory}" for directory in image_directories(entry)]
+    return found if found.directories or found.prefixes or found.files else None
 
 
 def _as_mapping(entry: Any) -> dict[str, Any]:
     return {"path": entry} if isinstance(entry, str) else dict(entry)
 
 
-def _below(declared: Declared, relative: str) -> str:
+def _path_below(declared: Declared, relative: str) -> str:
     if not paths.is_tidy(path := declared.config_dir + "/" + relative):
         raise ValueError(relative)
     return path

@@ -19,6 +19,7 @@ from .registry import as_port
 
 
 def read(file: Path) -> Any:
+    """Parse a manifest or profile file as JSON, or else as YAML."""
     with host_io(f"read the profile {file}"):
         text = bounded.read_file(file, bounded.SMALL_FILE_BYTES)
     with suppress(ValueError):
@@ -32,28 +33,30 @@ def read(file: Path) -> Any:
         raise Failure(Code.INVALID_INPUT, str(error)) from error
 
 
-def overlaid(base: AgentManifest, data: Any, source: str) -> AgentManifest:
-    """What `data` leaves out stays as in `base`. Keys that mean nothing here are passed over."""
+def with_overrides(base: AgentManifest, data: Any, source: str) -> AgentManifest:
+    """Return `base` with the settings in `data` applied. Unknown keys are ignored."""
     if not isinstance(data, Mapping):
         raise Failure(Code.INVALID_INPUT, f"{source} must be a dictionary of an agent's settings")
-    return replace(base, source=source, **dict(_Reader(data, source).settings()))
+    return replace(base, source=source, **dict(_ManifestReader(data, source).settings()))
 
 
-def _is_word(value: Any) -> bool:
+def _is_argument(value: Any) -> bool:
+    """Return whether a value can be passed on a command line: a number, or text that can be encoded."""
     if isinstance(value, str):
         return not re.search("[\0\ud800-\udfff]", value)
     return isinstance(value, (int, float)) and not isinstance(value, bool) and abs(value) < 1e18
 
 
 def _is_path(value: Any) -> bool:
-    return isinstance(value, str) and _is_word(value) and value.startswith("/")
+    return isinstance(value, str) and _is_argument(value) and value.startswith("/")
 
 
-class _Reader:
+class _ManifestReader:
     def __init__(self, data: Mapping[str, Any], source: str) -> None:
         self._data, self._source = data, source
 
     def settings(self) -> Iterator[tuple[str, Any]]:
+        """Validate the manifest, and yield the name and value of each AgentManifest field that it sets."""
         if (kind := self._get("runtime.kind", str)) is not None:
             self._check(kind in ("gateway", "terminal"), "runtime.kind", "gateway or terminal")
             yield "is_terminal", kind == "terminal"
@@ -66,14 +69,16 @@ class _Reader:
             yield "health_path", urlsplit(url).path or "/"
             if port is None and (port := url.split("/")[2].partition(":")[2]):
                 yield "health_port", self._port(port, "health_probe.url")
-        if folder := self._get("config.dir", str):
-            self._check(_is_path(folder), "config.dir", "an absolute path")
-            yield "config_dir", paths.tidy(folder)
+        if directory := self._get("config.dir", str):
+            self._check(_is_path(directory), "config.dir", "an absolute path")
+            yield "config_dir", paths.tidy(directory)
         for key in ("state_dirs", "state_files"):
             if (entries := self._get(key, list)) is not None:
                 yield key, tuple(entries)
         if (words := self._get("restart_command", list)) is not None:
-            self._check(all(map(_is_word, words)), "restart_command", "a list of text; quote words such as on and null")
+            self._check(
+                all(map(_is_argument, words)), "restart_command", "a list of text; quote words such as on and null"
+            )
             yield "restart_command", tuple(map(str, words))
         if (extra := self._get("extra_paths", list)) is not None:
             self._check(all(map(_is_path, extra)), "extra_paths", "a list of absolute paths")
@@ -82,6 +87,7 @@ class _Reader:
             yield "check_inference", wanted
 
     def _get(self, key: str, kind: type) -> Any:
+        """Return the value at a dotted key, or None. Raise if it is not of this type."""
         value: Any = self._data
         for name in key.split("."):
             self._check(value is None or isinstance(value, Mapping), key.partition(".")[0], "a dictionary")
@@ -91,10 +97,10 @@ class _Reader:
         return value
 
     def _port(self, value: Any, key: str) -> int:
-        shown = repr(value) if _is_word(value) else f"a value of type {type(value).__name__}"
+        shown = repr(value) if _is_argument(value) else f"a value of type {type(value).__name__}"
         self._check(port := as_port(value), key, f"given in port numbers, not {shown}")
         return port or 0
 
-    def _check(self, holds: object, key: str, expected: str) -> None:
-        if not holds:
+    def _check(self, condition: object, key: str, expected: str) -> None:
+        if not condition:
             raise Failure(Code.INVALID_INPUT, f"{self._source}: {key} must be {expected}")

@@ -1,4 +1,4 @@
-"""The installed NemoClaw: where it is, which release it is, and which shape of forward it takes for its own."""
+"""Find the installed NemoClaw, its release, and the kind of forward that it recognizes as its own."""
 
 from __future__ import annotations
 
@@ -17,23 +17,26 @@ from ..host import account
 from ..openshell.forwards.forwarder import SERVICE, SERVICE_WITH_ENDPOINT, SSH
 
 _FORWARD_SOURCES = ("forward-service", "forward-cli", "forward-cli-args")
-_LONGEST_SHIM = 1 << 14
+_MAX_SHIM_LENGTH = 1 << 14
 _RELEASE = re.compile(r"v?([0-9]{1,9}\.[0-9]{1,9}\.[0-9]{1,9})(?:$|[-+])")
-# Every package.json says this, and so does a build that found no tag.
-_NO_RELEASE = "0.1.0"
+# Every package.json has this version, and so does a build that found no tag.
+_PLACEHOLDER_VERSION = "0.1.0"
 
 
-def release_in(text: object) -> tuple[int, ...] | None:
+def parse_release(text: object) -> tuple[int, ...] | None:
     """Parse a version as NemoClaw records it, such as 0.0.145 or 0.0.145-3-g1a2b3c4."""
     found = _RELEASE.match(text) if isinstance(text, str) else None
-    return tuple(map(int, found[1].split("."))) if found and found[1] != _NO_RELEASE else None
+    return tuple(map(int, found[1].split("."))) if found and found[1] != _PLACEHOLDER_VERSION else None
 
 
 @dataclass(frozen=True)
 class Package:
+    """An installed NemoClaw."""
+
     root: Path
 
     def manifest(self, agent: str) -> Path | None:
+        """Return the path of an agent's manifest, or None if the package has none."""
         file = self.root / "agents" / agent / "manifest.yaml"
         return file if re.fullmatch(r"[\w-]+", agent) and file.is_file() else None
 
@@ -43,27 +46,30 @@ class Package:
         for file in (self.root / "dist/build-identity.json", self.root / ".version"):
             with suppress(OSError, ValueError, LookupError, TypeError, Failure):
                 text = bounded.read_file(file, bounded.SMALL_FILE_BYTES)
-                said = typed.parse(text)["nemoclawVersion"] if file.suffix == ".json" else text.decode().strip()
-                if release := release_in(said):
+                recorded = typed.parse(text)["nemoclawVersion"] if file.suffix == ".json" else text.decode().strip()
+                if release := parse_release(recorded):
                     return release
         return None
 
     @cached_property
     def forward_shape(self) -> str:
-        """Read from its code, because its package.json gives every release the same version."""
-        places = (f"{top}/lib/adapters/openshell/{{}}.{kind}" for top, kind in (("dist", "js"), ("src", "ts")))
-        for place in places:
+        """Return the kind of forward that it starts.
+
+        This is read from its code, because its package.json gives every release the same version.
+        """
+        patterns = (f"{top}/lib/adapters/openshell/{{}}.{kind}" for top, kind in (("dist", "js"), ("src", "ts")))
+        for pattern in patterns:
             texts = []
             for name in _FORWARD_SOURCES:
                 with suppress(OSError):
-                    texts.append((self.root / place.format(name)).read_bytes())
+                    texts.append((self.root / pattern.format(name)).read_bytes())
             if texts:
                 return SERVICE_WITH_ENDPOINT if any(b'"--gateway-endpoint"' in text for text in texts) else SERVICE
         return SSH
 
 
 def find_package(nemoclaw_dir: Path) -> Package | None:
-    """The one that the `nemoclaw` command runs, or else the installer's checkout."""
+    """Return the package that the `nemoclaw` command runs, or else the installer's checkout, or None."""
     for root in (*_roots_of_command(), nemoclaw_dir / "source"):
         with suppress(OSError):
             if (root / "bin/nemoclaw.js").is_file():
@@ -75,5 +81,8 @@ def _roots_of_command() -> Iterator[Path]:
     if command := shutil.which("nemoclaw", path=account.search_path()):
         with suppress(OSError, ValueError, RuntimeError), open(command, errors="replace") as file:
             # It is npm's link into the package, or a shell script whose last line runs that link.
-            for program in (command, *re.findall(r"(?m)^exec [\"']?(/[^\"'\n]*/nemoclaw)\b", file.read(_LONGEST_SHIM))):
+            for program in (
+                command,
+                *re.findall(r"(?m)^exec [\"']?(/[^\"'\n]*/nemoclaw)\b", file.read(_MAX_SHIM_LENGTH)),
+            ):
                 yield Path(program).resolve().parent.parent

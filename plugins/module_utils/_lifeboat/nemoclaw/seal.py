@@ -1,4 +1,4 @@
-"""The owners and modes that a Shields-locked OpenClaw needs in order to start.
+"""Set the owners and modes that a Shields-locked OpenClaw needs in order to start.
 
 They are read and set through the archive API, so that this works before the start and runs no code in the sandbox.
 """
@@ -12,7 +12,7 @@ from ..core.errors import Code, Failure
 from ..engine.files.filesystem import Filesystem
 from ..state.files.reading import read
 
-_SEALED_HOME, _PASSABLE, _ROOT_ONLY = 0o1775, 0o710, 0o700
+_SEALED_HOME, _TRAVERSABLE, _ROOT_ONLY = 0o1775, 0o710, 0o700
 
 
 def _header(fs: Filesystem, path: str) -> tarfile.TarInfo | None:
@@ -20,6 +20,7 @@ def _header(fs: Filesystem, path: str) -> tarfile.TarInfo | None:
 
 
 def _sandbox_group(fs: Filesystem) -> int:
+    """Return the gid of the group `sandbox` in the container's /etc/group."""
     stream = fs.read("/etc/group", 1 << 16)
     if stream:
         with stream, tarfile.open(fileobj=stream, mode="r|") as archive:
@@ -32,40 +33,47 @@ def _sandbox_group(fs: Filesystem) -> int:
 
 
 def amendments(fs: Filesystem, config_dir: str) -> dict[str, tarfile.TarInfo]:
-    """The folders whose owner or mode must change, as they should be. Anything but a known drift is refused."""
-    home_dir, credentials_dir = paths.parent(config_dir), f"{config_dir}/credentials"
+    """Return the correct header of each directory whose owner or mode is wrong.
+
+    Raise on any drift that is not known.
+    """
+    home_dir = paths.parent(config_dir)
+    credentials_dir = f"{config_dir}/credentials"
     home, config, credentials = (_header(fs, path) for path in (home_dir, config_dir, credentials_dir))
     if not (home and home.isdir() and config and config.isdir()) or config.uid or config.mode & 0o022:
-        message = f"NemoClaw says that its Shields are up, but {config_dir} is not a folder that only root can write"
+        message = f"NemoClaw says that its Shields are up, but {config_dir} is not a directory only root can write"
         raise Failure(Code.SHIELDS_ACCESS_FAILED, message, hint="Run `nemoclaw NAME shields up`, then start it again.")
     group = _sandbox_group(fs)
     # OpenShell gives the home to the sandbox's user at a start, and the agent then refuses to boot.
     wanted = {home_dir: (home, _SEALED_HOME)}
     if credentials:
-        posture = credentials.uid, credentials.gid, credentials.mode & 0o7777
-        is_known = credentials.isdir() and posture in ((0, 0, _ROOT_ONLY), (0, group, _PASSABLE))
+        ownership = credentials.uid, credentials.gid, credentials.mode & 0o7777
+        is_known = credentials.isdir() and ownership in ((0, 0, _ROOT_ONLY), (0, group, _TRAVERSABLE))
         if not is_known or fs.holder(credentials_dir) != fs.holder(config_dir):
-            raise Failure(Code.SHIELDS_ACCESS_FAILED, f"{credentials_dir} is not the sealed folder that Shields leave")
-        wanted[credentials_dir] = (credentials, _PASSABLE)
+            raise Failure(
+                Code.SHIELDS_ACCESS_FAILED, f"{credentials_dir} is not the sealed directory that Shields leave"
+            )
+        wanted[credentials_dir] = (credentials, _TRAVERSABLE)
     return {
-        path: _folder(now, group, mode)
-        for path, (now, mode) in wanted.items()
-        if (now.uid, now.gid, now.mode & 0o7777) != (0, group, mode)
+        path: _directory_header(current, group, mode)
+        for path, (current, mode) in wanted.items()
+        if (current.uid, current.gid, current.mode & 0o7777) != (0, group, mode)
     }
 
 
-def _folder(now: tarfile.TarInfo, group: int, mode: int) -> tarfile.TarInfo:
-    folder = tarfile.TarInfo()
-    folder.type, folder.gid, folder.mode, folder.mtime = tarfile.DIRTYPE, group, mode, now.mtime
-    return folder
+def _directory_header(current: tarfile.TarInfo, group: int, mode: int) -> tarfile.TarInfo:
+    directory = tarfile.TarInfo()
+    directory.type, directory.gid, directory.mode, directory.mtime = tarfile.DIRTYPE, group, mode, current.mtime
+    return directory
 
 
 def amend(fs: Filesystem, config_dir: str) -> None:
-    """Unpacking a folder over a folder keeps what is in it."""
-    for path, folder in amendments(fs, config_dir).items():
+    """Fix the owners and modes, and verify them. Extracting a directory over a directory keeps its contents."""
+    for path, directory in amendments(fs, config_dir).items():
         if fs.can_write(path):
-            mount = fs.aim_for_top(holder) if (holder := fs.holder(path)).path == path else holder
-            folder.name = fs.name_in(mount, path)
-            fs.write(mount, folder.tobuf(tarfile.PAX_FORMAT, "utf-8") + bytes(1024))
-    for path in amendments(fs, config_dir):
-        raise Failure(Code.SHIELDS_ACCESS_FAILED, f"the owner and mode of {path} could not be set")
+            holder = fs.holder(path)
+            mount = fs.aim_for_top(holder) if holder.path == path else holder
+            directory.name = fs.name_in(mount, path)
+            fs.write(mount, directory.tobuf(tarfile.PAX_FORMAT, "utf-8") + bytes(1024))
+    if remaining := list(amendments(fs, config_dir)):
+        raise Failure(Code.SHIELDS_ACCESS_FAILED, f"the owner and mode of {remaining[0]} could not be set")

@@ -1,4 +1,4 @@
-"""Give a keepalive container the command that starts its agent, from the registry and the container alone."""
+"""Build the command that starts the agent in a keepalive container, from the registry and the container alone."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from .profiles import Profile
 
 _IMAGE_USER = "OPENSHELL_OCI_IMAGE_USER"
 _SUPERVISOR = ["/opt/openshell/bin/openshell-sandbox"]
-# The supervisor splits the command on blanks and knows no quoting.
+# The supervisor splits the command on whitespace and does not support quoting.
 _PLAIN_VALUE = re.compile(r"[A-Za-z0-9_./:=,%+\[\]-]+")
 _NEVER_PROXIED = (
     *("localhost", "127.0.0.1", "host.docker.internal", "host.containers.internal"),
@@ -22,7 +22,7 @@ _NEVER_PROXIED = (
 
 
 def environment_edits(name: str, profile: Profile, container: Container) -> dict[str, str | None]:
-    """The variables to set, or with None to remove, in the container's replacement."""
+    """Return the variables to set in the container's replacement. A value of None removes the variable."""
     config = container.config
     if config.get("Entrypoint") != _SUPERVISOR or (config.get("Cmd") or []) not in ([], ["--workdir", "/sandbox"]):
         # The supervisor's own arguments would win over the variable.
@@ -33,47 +33,53 @@ def environment_edits(name: str, profile: Profile, container: Container) -> dict
     variables = {
         "CHAT_UI_URL": f"http://127.0.0.1:{profile.ports[0]}",
         "NEMOCLAW_DASHBOARD_PORT": str(profile.ports[0]),
-        **({"NEMOCLAW_DASHBOARD_BIND": "0.0.0.0"} if _binds_everywhere(container) else {}),
+        **({"NEMOCLAW_DASHBOARD_BIND": "0.0.0.0"} if _binds_all_interfaces(container) else {}),
         **startup.variables,
-        **_passed_on(container, *startup.tunables, "NEMOCLAW_MINIMAL_BOOTSTRAP"),
+        **_inherited(container, *startup.tunables, "NEMOCLAW_MINIMAL_BOOTSTRAP"),
         **_proxies(container),
-        **_passed_on(container, "NEMOCLAW_PROXY_HOST", "NEMOCLAW_PROXY_PORT"),
+        **_inherited(container, "NEMOCLAW_PROXY_HOST", "NEMOCLAW_PROXY_PORT"),
         "NEMOCLAW_SANDBOX_NAME": name,
     }
     command = ["env", *(f"{key}={value}" for key, value in variables.items()), "nemoclaw-start"]
     return {**command_variable(container, command), **ownership_edits(name, container)}
 
 
-def _binds_everywhere(container: Container) -> bool:
+def _binds_all_interfaces(container: Container) -> bool:
     return container.env_values("NEMOCLAW_DASHBOARD_BIND") == ["0.0.0.0"]
 
 
-def _passed_on(container: Container, *names: str) -> dict[str, str]:
-    """The command shows in process lists, so a value that may hold a credential stays in the environment only."""
+def _inherited(container: Container, *names: str) -> dict[str, str]:
+    """Return those of the container's variables that are safe to put in the command.
+
+    The command shows in process lists, so a value that may hold a credential stays only in the environment.
+    """
     values = {name: value.strip() for name in names for value in container.env_values(name)}
     plain = {name: value for name, value in values.items() if _PLAIN_VALUE.fullmatch(value)}
     return {name: value for name, value in plain.items() if not _may_be_secret(name, value)}
 
 
 def _may_be_secret(name: str, value: str) -> bool:
-    """Of all that is passed on, only a host's name has a reason to look random."""
+    """Return whether a value may hold a credential. Of these variables, only a host name may look random."""
     return may_hold_credential(value if name.upper().endswith(("_PROXY", "_HOST")) else f"/{value}")
 
 
 def _proxies(container: Container) -> dict[str, str]:
-    upper = _passed_on(container, "HTTP_PROXY", "HTTPS_PROXY")
-    lower = _passed_on(container, "http_proxy", "https_proxy")
+    upper = _inherited(container, "HTTP_PROXY", "HTTPS_PROXY")
+    lower = _inherited(container, "http_proxy", "https_proxy")
     if not upper and not lower:
         return {}
     listed = ",".join([*container.env_values("NO_PROXY"), *container.env_values("no_proxy"), *_NEVER_PROXIED])
-    # "*.example.com" cannot be spelt here, and ".example.com" means the same.
+    # "*.example.com" is not a plain value, and ".example.com" means the same.
     hosts = (host.strip().removeprefix("*") for host in listed.split(","))
-    direct = ",".join(dict.fromkeys(host for host in hosts if _PLAIN_VALUE.fullmatch(host) and redact(host) == host))
-    return {**upper, "NO_PROXY": direct, **lower, "no_proxy": direct}
+    no_proxy = ",".join(dict.fromkeys(host for host in hosts if _PLAIN_VALUE.fullmatch(host) and redact(host) == host))
+    return {**upper, "NO_PROXY": no_proxy, **lower, "no_proxy": no_proxy}
 
 
 def ownership_edits(name: str, container: Container) -> dict[str, str | None]:
-    """While the variable is set, every start changes the owner of /sandbox, which undoes a Shields lock."""
+    """Return the edit that removes OPENSHELL_OCI_IMAGE_USER, if the container needs it.
+
+    While that variable is set, every start changes the owner of /sandbox, which undoes a Shields lock.
+    """
     if (container.config.get("User"), container.config.get("WorkingDir")) != ("0", "/"):
         return {}
     users, uids, gids = map(container.env_values, (_IMAGE_USER, "OPENSHELL_SANDBOX_UID", "OPENSHELL_SANDBOX_GID"))

@@ -1,4 +1,4 @@
-"""What OpenShell leaves on a sandbox's containers: labels, a command, a token, a log and its gateway's port."""
+"""Read what OpenShell puts on a sandbox's containers: labels, a command, a token, a log and its gateway's port."""
 
 from __future__ import annotations
 
@@ -26,11 +26,15 @@ _TOKEN_MARGIN_SECONDS = 600
 
 
 def is_managed(labels: dict[str, str]) -> bool:
+    """Return whether a container with these labels belongs to OpenShell."""
     return ID_LABEL in labels or PODMAN_LABEL in labels
 
 
 def holds_workload(labels: dict[str, str]) -> bool:
-    """From 0.1.0 on, the supervisor and passing helpers have containers of their own, with the same labels."""
+    """Return whether a container with these labels runs the sandbox's workload.
+
+    From 0.1.0 on, the supervisor and short-lived helpers have containers of their own, with the same labels.
+    """
     return labels.get(_ROLE_LABEL, "sandbox") == "sandbox"
 
 
@@ -41,11 +45,12 @@ def port_of(endpoint: str) -> int | None:
 
 
 def gateway_port(container: Container) -> int | None:
+    """Return the port of the gateway that the container's supervisor connects to, or None."""
     return next(map(port_of, container.env_values("OPENSHELL_ENDPOINT")), None)
 
 
 def main_process(container: Container) -> list[str] | None:
-    """Its command, from 0.0.111 on."""
+    """Return the command of the sandbox's main process, which is recorded from 0.0.111 on, or None."""
     for text in container.env_values(_MAIN_PROCESS):
         with suppress(ValueError, KeyError, TypeError):
             encoded = text.removeprefix("base64url:")
@@ -55,43 +60,51 @@ def main_process(container: Container) -> list[str] | None:
 
 
 def is_keepalive(container: Container) -> bool:
-    """Whether it starts nothing, so that whatever runs in it was put there afterwards."""
+    """Return whether the container's command only idles, so that anything else in it was started afterwards."""
     if main := main_process(container):
         return main in (["sleep", "infinity"], ["/bin/bash", "-l"])
     return container.env_values(_COMMAND) == ["sleep infinity"]
 
 
 def command_variable(container: Container, command: list[str]) -> dict[str, str]:
-    """What makes a clone run this command. Before 0.0.111 it is split on blanks, and there is no quoting."""
+    """Return the variable that makes a clone run `command`.
+
+    Before 0.0.111 its value is split on whitespace, and there is no quoting.
+    """
     if main_process(container):
         return {_MAIN_PROCESS: json.dumps({"version": 1, "command": command, "tty": False}, separators=(",", ":"))}
     return {_COMMAND: " ".join(command)}
 
 
 def was_told_to_stop(log: bytes) -> bool:
-    """Tell from the end of the supervisor's log whether a signal to the container ended its last main process."""
+    """Return whether the end of the supervisor's log shows that a signal to the container ended its main process."""
     return b"after supervisor shutdown signal" in log.rpartition(b"Starting sandbox")[2]
 
 
 def token_file(container: Container) -> Path | None:
+    """Return the host's file that is mounted as the sandbox's token, or None."""
     return next((Path(mount["Source"]) for mount in container.mounts if mount["Destination"] == _TOKEN_MOUNT), None)
 
 
 def check_token(container: Container) -> None:
-    """A supervisor logs in with this file at every start, and nothing renews it."""
+    """Raise if the token is damaged or about to expire.
+
+    A supervisor logs in with it at every start, and nothing renews it.
+    """
     if (file := token_file(container)) and _expiry(file) < time.time() + _TOKEN_MARGIN_SECONDS:
         message = f"the sandbox's token {file} has expired or is about to, so it could not log in again"
         raise Failure(Code.TOKEN_EXPIRED, message)
 
 
 def _expiry(file: Path) -> float:
+    """Return the token's expiry time, which is infinite if it has none or cannot be opened."""
     try:
         _header, claims, _signature = bounded.read_file(file, bounded.SMALL_FILE_BYTES).split(b".")
         expiry = typed.parse(base64.urlsafe_b64decode(claims + b"==")).get("exp", 0)
         if (seconds := float(typed.load(float, 0 if expiry is None else expiry, "exp"))) >= 0:
             return seconds or math.inf
     except OSError:
-        # It may be for the engine's eyes only. A missing one is refused with the other bind sources.
+        # Only the engine may be able to read it. A missing file is reported with the other bind sources.
         return math.inf
     except (ValueError, AttributeError, OverflowError):
         pass

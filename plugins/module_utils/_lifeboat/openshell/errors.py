@@ -1,4 +1,4 @@
-"""Read the CLI's errors, which it colours and wraps at any point, behind box-drawing characters."""
+"""Parse the CLI's errors, which it colours, wraps at any point and prefixes with box-drawing characters."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _NOT_READY = (
     *('message: "No such file or directory (os error 2)"', 'message: "Connection refused (os error 111)"'),
     *("exec relay closed before the command reported an exit status", "waiting for sandbox to reach"),
 )
-# A gRPC status comes in two envelopes: by its description, or by its name.
+# A gRPC status comes in two formats: by its description, or by its name.
 _STATUS_NAMES = {
     "The service is currently unavailable": "Unavailable",
     "Deadline expired before operation could complete": "DeadlineExceeded",
@@ -36,45 +36,49 @@ def _lines(stderr: str) -> list[str]:
 
 
 def unwrapped(stderr: str) -> str:
+    """Return an error as one line, without colours, decoration or the prefix `Error:`."""
     return " ".join(_lines(stderr)).removeprefix("Error: ")
 
 
-def _squashed(text: str) -> str:
-    """A wrap can fall inside a word or a name, so blanks are not compared at all."""
+def _without_spaces(text: str) -> str:
+    """Remove all whitespace and backslashes. A line can wrap inside a word, so whitespace is never compared."""
     return "".join(text.replace("\\", "").split())
 
 
 class CliError:
-    """One error, in a form that phrases can be looked for in. Statuses read `status: NAME` in either envelope."""
+    """An error of the CLI, normalized for matching phrases. A gRPC status reads `status: NAME` in either format."""
 
     def __init__(self, stderr: str) -> None:
-        text = _squashed(unwrapped(stderr))
+        text = _without_spaces(unwrapped(stderr))
         for description, name in _STATUS_NAMES.items():
-            text = text.replace(_squashed(f"code: '{description}'"), f"status:{name}")
+            text = text.replace(_without_spaces(f"code: '{description}'"), f"status:{name}")
         self._text = re.sub(r",details:\[\],metadata:MetadataMap\{headers:\{[^{}]*\}\}$", "", text).removesuffix(".")
 
     def has(self, *phrases: str) -> bool:
-        return any(_squashed(phrase) in self._text for phrase in phrases)
+        """Return whether the error contains any of the phrases."""
+        return any(_without_spaces(phrase) in self._text for phrase in phrases)
 
     def is_exactly(self, text: str) -> bool:
-        return self._text == _squashed(text)
+        return self._text == _without_spaces(text)
 
     @property
     def is_handoff(self) -> bool:
-        """The gateway can say this for a while after the phase already reads Ready."""
+        """Return whether it is "sandbox is not ready", which the gateway can report briefly in the phase Ready."""
         return self.is_exactly('status: FailedPrecondition, message: "sandbox is not ready"')
 
 
 def is_clis_own(output: Output) -> bool:
-    """Only its form tells the CLI's error from that of the command that it ran."""
+    """Return whether an error is the CLI's, and not that of the command that it ran. Only its format shows that."""
     return output.status == 1 and bool(re.match(r"\s*Error:\s+\u00d7", without_colour(head(output.stderr))))
 
 
 def error_of(output: Output, doing: str) -> Failure:
-    complaint, code = CliError(output.stderr), Code.OPENSHELL_FAILED
-    if complaint.has(*_GATEWAY_DOWN):
+    """Translate the output of a failed call into a Failure that says "cannot `doing`"."""
+    error = CliError(output.stderr)
+    code = Code.OPENSHELL_FAILED
+    if error.has(*_GATEWAY_DOWN):
         code = Code.GATEWAY_UNREACHABLE
-    elif complaint.has(*_NOT_READY):
+    elif error.has(*_NOT_READY):
         code = Code.SANDBOX_NOT_READY
-    said = quoted(*_lines(output.stderr)).removeprefix("Error: ")
-    return Failure(code, f"cannot {doing}: {said or f'exit status {output.status}'}")
+    detail = quoted(*_lines(output.stderr)).removeprefix("Error: ")
+    return Failure(code, f"cannot {doing}: {detail or f'exit status {output.status}'}")

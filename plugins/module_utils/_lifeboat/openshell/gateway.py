@@ -1,4 +1,4 @@
-"""The gateways that a user's CLI knows, and one gateway's version and sandbox records."""
+"""List the gateways that a user's CLI knows, and read a gateway's version and sandbox records."""
 
 from __future__ import annotations
 
@@ -19,23 +19,27 @@ from .versions import Generation, Version
 
 T = TypeVar("T")
 
-_PAGE = 100
-# The gateway itself looks at its containers no more often.
-_FRESH_SECONDS = 2.0
-_THIS_HOST = ("127.0.0.1", "localhost", "::1")
+_PAGE_SIZE = 100
+# The gateway itself polls its containers no more often.
+_CACHE_SECONDS = 2.0
+_LOCAL_HOSTS = ("127.0.0.1", "localhost", "::1")
 
 
 @dataclass(frozen=True)
 class Record:
+    """A gateway's record of one sandbox."""
+
     id: str
     name: str
     phase: str
-    # The gateway raises it at each write. It is 0 where the CLI does not show it.
+    # The gateway increments it at each write. It is 0 where the CLI does not show it.
     version: int = 0
 
 
 @dataclass(frozen=True)
 class Registration:
+    """A gateway in `openshell gateway list`."""
+
     name: str
     endpoint: str
     selected: bool
@@ -47,16 +51,16 @@ class Registration:
     @property
     def is_local(self) -> bool:
         with suppress(ValueError):
-            return urlsplit(self.endpoint).hostname in _THIS_HOST
+            return urlsplit(self.endpoint).hostname in _LOCAL_HOSTS
         return False
 
 
 class Installation:
-    """The user's `openshell`. Nothing here talks to a gateway."""
+    """The user's `openshell` CLI. Nothing here contacts a gateway."""
 
     def __init__(self, given: str | None, workspace: str) -> None:
         self._given, self._workspace = given, workspace
-        self.recent = Recent(_FRESH_SECONDS)
+        self.recent = Recent(_CACHE_SECONDS)
 
     @cached_property
     def executable(self) -> str:
@@ -68,6 +72,7 @@ class Installation:
 
     @cached_property
     def registrations(self) -> dict[str, Registration]:
+        """Return the gateways that the CLI knows, by name."""
         listed = Cli(self.executable).json("list gateways", "gateway", "list")
         try:
             rows = _rows(listed["gateways"] if isinstance(listed, dict) else listed)
@@ -77,7 +82,7 @@ class Installation:
             )
             return {registration.name: registration for registration in found}
         except (KeyError, ValueError) as error:
-            raise _unknown_shape("list gateways") from error
+            raise _unknown_format("list gateways") from error
 
     def gateway(self, name: str) -> Gateway:
         return Gateway(self, name, Cli(self.executable, name, self._workspace if self.version.has_workspaces else None))
@@ -85,6 +90,8 @@ class Installation:
 
 @dataclass
 class Gateway:
+    """One gateway, reached through the CLI."""
+
     installation: Installation
     name: str
     cli: Cli
@@ -93,22 +100,30 @@ class Gateway:
     def registration(self) -> Registration | None:
         return self.installation.registrations.get(self.name)
 
-    def shared(self, question: str, ask: Callable[[], T]) -> T:
-        """Asked once for all the sandboxes that are looked at side by side. Never ask this way after a change."""
-        return self.installation.recent.get((self.name, question), ask)
+    def shared(self, key: str, fetch: Callable[[], T]) -> T:
+        """Return the result of `fetch`, briefly cached for all sandboxes that are inspected in parallel.
+
+        Never use this after a change.
+        """
+        return self.installation.recent.get((self.name, key), fetch)
 
     @cached_property
     def version(self) -> Version:
-        version, own = self.shared("version", self._ask_version), self.installation.version
-        # An old CLI cannot stop a sandbox, and a stop by the engine can be the end of one on a newer gateway.
-        if own.generation is Generation.ENGINE_DRIVEN and version.generation is not Generation.ENGINE_DRIVEN:
-            message = f"the OpenShell CLI is {own.text}, which cannot drive gateway {self.name} at {version.text}"
+        """Return the gateway's version. Raise if it is unreachable, or if the CLI is too old for it."""
+        version = self.shared("version", self._query_version)
+        cli_version = self.installation.version
+        # An old CLI cannot stop a sandbox, and a stop by the engine can break one for good on a newer gateway.
+        if cli_version.generation is Generation.ENGINE_DRIVEN and version.generation is not Generation.ENGINE_DRIVEN:
+            message = (
+                f"the OpenShell CLI is {cli_version.text}, which cannot drive gateway {self.name} at {version.text}"
+            )
             raise Failure(Code.OPENSHELL_VERSION_UNSUPPORTED, message, hint="Install the CLI of the gateway's release.")
         return version
 
-    def _ask_version(self) -> Version:
-        """Fails unless the gateway answers now."""
-        cli, doing = Cli(self.cli.executable, self.name), f"reach gateway {self.name}"
+    def _query_version(self) -> Version:
+        """Ask the gateway for its version, and raise unless it is connected."""
+        cli = Cli(self.cli.executable, self.name)
+        doing = f"reach gateway {self.name}"
         if self.installation.version.has_json_status:
             status = cli.json(doing, "status")
         else:
@@ -124,44 +139,46 @@ class Gateway:
         return Version.parse(str(status.get("version")))
 
     def records(self) -> dict[str, Record]:
+        """Return the gateway's current sandbox records, by name."""
         by_token = self.installation.version.may_be_0_1
         try:
             rows = self._pages_by_token() if by_token else self._pages_by_offset()
             return {record.name: record for record in map(_record, rows)}
         except (KeyError, TypeError, ValueError) as error:
-            raise _unknown_shape("list sandboxes") from error
+            raise _unknown_format("list sandboxes") from error
 
     def recent_records(self) -> dict[str, Record]:
+        """Return the records from the cache that `shared` describes."""
         return self.shared("records", self.records)
 
     def _page(self, *arguments: str) -> Any:
         return self.cli.json("list sandboxes", "sandbox", "list", *arguments)
 
     def _pages_by_offset(self) -> Iterator[Any]:
-        for offset in range(0, bounded.LISTED_SANDBOXES + 1, _PAGE):
-            yield from (page := _rows(self._page("--limit", str(_PAGE), "--offset", str(offset))))
-            if len(page) < _PAGE:
+        for offset in range(0, bounded.LISTED_SANDBOXES + 1, _PAGE_SIZE):
+            yield from (page := _rows(self._page("--limit", str(_PAGE_SIZE), "--offset", str(offset))))
+            if len(page) < _PAGE_SIZE:
                 return
-        raise self._endless()
+        raise self._too_many()
 
     def _pages_by_token(self) -> Iterator[Any]:
         page = self._page()
         if isinstance(page, list):
-            yield from _rows(page) if len(page) < _PAGE else self._pages_by_offset()
+            yield from _rows(page) if len(page) < _PAGE_SIZE else self._pages_by_offset()
             return
-        for _page in range(bounded.LISTED_SANDBOXES // _PAGE):
+        for _page in range(bounded.LISTED_SANDBOXES // _PAGE_SIZE):
             yield from _rows(page["sandboxes"])
             if not (token := page.get("next_page_token")):
                 return
             page = self._page(f"--page-token={token}")
-        raise self._endless()
+        raise self._too_many()
 
-    def _endless(self) -> Failure:
+    def _too_many(self) -> Failure:
         return bounded.too_much(f"the list of gateway {self.name}", bounded.LISTED_SANDBOXES, "sandboxes")
 
 
 def _rows(answer: Any) -> list[dict[str, Any]]:
-    """An empty object or text is not an empty list: it must not pass for "there are none"."""
+    """Return a reply as a list of objects. An empty object or string is an error, and does not mean "no rows"."""
     return typed.load(list[dict[str, Any]], answer, "it")
 
 
@@ -176,5 +193,5 @@ def _text(row: dict[str, Any], key: str) -> str:
     return text
 
 
-def _unknown_shape(doing: str) -> Failure:
-    return Failure(Code.OPENSHELL_FAILED, f"cannot {doing}: the answer has an unknown shape")
+def _unknown_format(doing: str) -> Failure:
+    return Failure(Code.OPENSHELL_FAILED, f"cannot {doing}: the answer has an unknown format")

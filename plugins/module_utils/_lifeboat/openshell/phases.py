@@ -1,7 +1,8 @@
 """Stop and start one sandbox, in the order that keeps its phase out of Error and Deleting.
 
-Every 2 s the gateway looks at the OLDEST container of a sandbox and reacts to any change in it, while stop, start
-and a reconcile every 60 s take the NEWEST. Only the phase Stopped is deaf to all that. docs/how-it-works.md has more.
+Every 2 s the gateway polls the OLDEST container of a sandbox and reacts to any change in it, while stop, start
+and a reconcile every 60 s take the NEWEST. Only in the phase Stopped does it ignore the containers.
+docs/how-it-works.md has more.
 """
 
 from __future__ import annotations
@@ -21,15 +22,15 @@ from .versions import Generation
 
 ONE_POLL_SECONDS = 2.5
 _UNTIL_REACHABLE = Policy(0.5, 2.0, codes=frozenset({Code.GATEWAY_UNREACHABLE}))
-_WHILE_READY_LAPSES = Policy(0.5, 2.0, retries=3, codes=frozenset({Code.SANDBOX_NOT_READY, Code.GATEWAY_UNREACHABLE}))
+_WHILE_NOT_READY = Policy(0.5, 2.0, retries=3, codes=frozenset({Code.SANDBOX_NOT_READY, Code.GATEWAY_UNREACHABLE}))
 # The CLI's own wait cannot see that the container has died, so it is kept short and the waiting is done here.
 _SHORT_WAIT = {"OPENSHELL_LIFECYCLE_TIMEOUT": "2"}
 
 
 class Phases:
-    """0.0.105 to 0.0.110. The other regimes differ from this one."""
+    """Stops and starts a sandbox on OpenShell 0.0.105 to 0.0.110. Subclasses cover the other generations."""
 
-    # The phases in which someone has put it to rest, and those from which `sandbox start` and `sandbox stop` work.
+    # The phases that mean it was stopped on purpose, and those from which `sandbox start` and `sandbox stop` work.
     resting: tuple[str, ...] = ("Stopped",)
     startable: tuple[str, ...] = ("Stopped", "Stopping", "Starting")
     stoppable: tuple[str, ...] = ("Ready", "Stopping", "Stopped")
@@ -47,6 +48,7 @@ class Phases:
         self._containers, self._timeout = containers, timeout
 
     def current(self) -> str:
+        """Return the sandbox's phase, or raise if the gateway has no record with its ID."""
         record = self._gateway.records().get(self._name)
         if record is None or record.id != self._sandbox_id:
             message = f"gateway {self._gateway.name} has no record of sandbox {self._name} with ID {self._sandbox_id}"
@@ -54,7 +56,7 @@ class Phases:
         return record.phase
 
     def dead_end(self, phase: str) -> Failure | None:
-        """The fault, if no start leaves this phase."""
+        """Return the failure to report if no start can leave this phase, or else None."""
         if phase != "Deleting":
             return None
         message = f"sandbox {self._name} is in phase Deleting, which OpenShell never leaves"
@@ -64,7 +66,8 @@ class Phases:
         return self.current() in self.stoppable
 
     def start(self, container_id: str) -> None:
-        phase = self._live_phase()
+        """Start the sandbox, and wait until it is Ready with this container."""
+        phase = self._usable_phase()
         if phase == "Stopping":
             self._stop_through_gateway()
         if phase in self.startable:
@@ -72,24 +75,28 @@ class Phases:
         else:
             # The gateway refuses to start from here, but follows the container back to Ready.
             self._engine.start(container_id)
-        self._await_ready(container_id)
+        self._wait_until_ready(container_id)
 
     def stop(self, good_id: str) -> None:
-        """Reach the phase in which containers may change, with the help of one that is known to work."""
+        """Bring the sandbox to a phase in which its containers may change.
+
+        `good_id` is a container that is known to work. It is started first if the current phase allows no stop.
+        """
 
         def attempt() -> None:
-            phase = self._live_phase()
+            phase = self._usable_phase()
             if phase not in self.stoppable:
                 self._engine.start(good_id)
-                self._await_ready(good_id)
+                self._wait_until_ready(good_id)
             if phase != "Stopped":
                 self._stop_through_gateway()
 
-        retry(attempt, _WHILE_READY_LAPSES, seconds=self._timeout)
+        retry(attempt, _WHILE_NOT_READY, seconds=self._timeout)
 
     def stop_if_possible(self) -> None:
+        """Try to stop the sandbox through the gateway, and ignore a failure."""
         if self.current() in ("Ready", "Stopping"):
-            # Ready can lapse at any moment. Then `stop` takes the long way round.
+            # The phase can leave Ready at any moment. `stop` handles that case.
             with suppress(Failure):
                 self._stop_through_gateway()
 
@@ -98,9 +105,9 @@ class Phases:
         if output.status and self._engine.get(container_id).run_state != RUNNING:
             failure = error_of(output, f"start sandbox {self._name}")
             if failure.code is Code.OPENSHELL_FAILED:
-                self._live_phase()
+                self._usable_phase()
                 raise Failure(Code.SANDBOX_NOT_READY, failure.message)
-            # If only the CLI's short wait ran out, our own wait has the better account of why.
+            # If only the CLI's short wait timed out, our own wait reports the cause better.
             if failure.code is not Code.SANDBOX_NOT_READY:
                 raise failure
 
@@ -111,33 +118,36 @@ class Phases:
         if (phase := self.current()) != "Stopped":
             raise Failure(Code.SANDBOX_NOT_READY, f"sandbox {self._name} is in phase {phase} after a stop")
 
-    def _live_phase(self) -> str:
+    def _usable_phase(self) -> str:
+        """Return the current phase, or raise if no start can leave it."""
         if fault := self.dead_end(phase := self.current()):
             raise fault
         return phase
 
-    def _await_ready(self, container_id: str) -> None:
-        nudge_at, misled = time.monotonic() + 3 * ONE_POLL_SECONDS, {"Error", "Provisioning"}
+    def _wait_until_ready(self, container_id: str) -> None:
+        restart_at = time.monotonic() + 3 * ONE_POLL_SECONDS
+        suspect_phases = {"Error", "Provisioning"}
         for _attempt in attempts(seconds=self._timeout):
-            phase, container = self._live_phase(), self._engine.get(container_id)
+            phase = self._usable_phase()
+            container = self._engine.get(container_id)
             if container.run_state == STOPPED:
                 raise Failure(Code.SANDBOX_NOT_READY, f"{container.describe_run()} before the sandbox was Ready")
             if phase == "Ready":
                 return
-            if phase in misled and time.monotonic() > nudge_at and self._containers()[0].id != container_id:
-                # The gateway has judged the dead, newer twin, in a reconcile or at its own start. Only a change in this
-                # container corrects that. But Provisioning may also be a slow start, which must be let finish.
-                misled.discard("Provisioning")
+            if phase in suspect_phases and time.monotonic() > restart_at and self._containers()[0].id != container_id:
+                # The gateway took the phase from the dead, newer duplicate, in a reconcile or at its own start. Only a
+                # change in this container corrects that. Provisioning may be a slow start, so it gets only one restart.
+                suspect_phases.discard("Provisioning")
                 self._engine.stop(container_id)
                 CLOCK.sleep(ONE_POLL_SECONDS)
                 self._engine.start(container_id)
-                nudge_at = time.monotonic() + 3 * ONE_POLL_SECONDS
+                restart_at = time.monotonic() + 3 * ONE_POLL_SECONDS
         message = f"sandbox {self._name} is still in phase {phase} after {self._timeout:g} s"
         raise Failure(Code.SANDBOX_NOT_READY, message)
 
 
-class _EngineDriven(Phases):
-    """The phase only follows the container, and reads Error while that is stopped."""
+class _EngineDrivenPhases(Phases):
+    """Before 0.0.105 the phase only follows the container, and is Error while that is stopped."""
 
     resting = startable = ()
 
@@ -148,7 +158,9 @@ class _EngineDriven(Phases):
         self._engine.stop(good_id)
 
 
-class _ErrorIsFinal(Phases):
+class _FinalErrorPhases(Phases):
+    """From 0.0.111 to 0.0.116 no command leaves the phase Error."""
+
     def dead_end(self, phase: str) -> Failure | None:
         if phase != "Error":
             return super().dead_end(phase)
@@ -162,29 +174,32 @@ class _ErrorIsFinal(Phases):
         try:
             super().stop(good_id)
         except Failure as failure:
-            # Error is as deaf to what happens to the containers as Stopped is.
+            # The gateway ignores container changes in Error, as in Stopped.
             if failure.code is not Code.REBUILD_REQUIRED and self.current() != "Error":
                 raise
 
 
-class _Later(Phases):
+class _LaterPhases(Phases):
+    """From 0.0.117 on there are more phases, and a stop and a start may leave Error."""
+
     resting = ("Stopped", "Suspended")
     startable = (*Phases.startable, "Completed")
     stoppable = (*Phases.stoppable, "Suspending", "Suspended", "Completed", "Error")
 
     def start(self, container_id: str) -> None:
-        phase = self._live_phase()
+        phase = self._usable_phase()
         if phase == "Suspended":
             # A start would discard the memory that the suspension kept.
             self._gateway.cli.must(f"resume sandbox {self._name}", "sandbox", "resume", self._name)
         elif phase == "Error":
             self._leave_error(container_id)
         elif phase in self.startable:
-            return super().start(container_id)
+            super().start(container_id)
+            return
         elif self._engine.get(container_id).status == "paused":
-            # Nothing else is asked of the engine: only the gateway can give the workload its supervisor.
+            # The engine only unpauses. For anything else, only the gateway can give the workload its supervisor.
             self._engine.start(container_id)
-        return self._await_ready(container_id)
+        self._wait_until_ready(container_id)
 
     def _leave_error(self, container_id: str) -> None:
         # Some releases start from some kinds of Error directly, and some only after a stop.
@@ -200,8 +215,8 @@ class _Later(Phases):
 
 
 PHASES_BY_GENERATION: dict[Generation, type[Phases]] = {
-    Generation.ENGINE_DRIVEN: _EngineDriven,
+    Generation.ENGINE_DRIVEN: _EngineDrivenPhases,
     Generation.ERROR_RECOVERS: Phases,
-    Generation.ERROR_IS_FINAL: _ErrorIsFinal,
-    Generation.LATER: _Later,
+    Generation.ERROR_IS_FINAL: _FinalErrorPhases,
+    Generation.LATER: _LaterPhases,
 }

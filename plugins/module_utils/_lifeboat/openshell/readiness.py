@@ -25,40 +25,45 @@ _TRANSIENT = (
 
 
 def is_transient(output: Output, name: str) -> bool:
-    complaint = CliError(output.stderr)
+    """Return whether a failed `sandbox exec` is worth retrying."""
+    error = CliError(output.stderr)
     if output.status != 1:
         return False
-    if complaint.is_exactly(f"sandbox '{name}' is not ready (phase: Error); wait for it to reach Ready state"):
+    if error.is_exactly(f"sandbox '{name}' is not ready (phase: Error); wait for it to reach Ready state"):
         return True
-    is_relay = any(all(map(complaint.has, row)) for row in _TRANSIENT)
-    return (is_relay or complaint.is_handoff) and not output.stdout.strip()
+    is_relay = any(all(map(error.has, phrases)) for phrases in _TRANSIENT)
+    return (is_relay or error.is_handoff) and not output.stdout.strip()
 
 
 def await_exec(
     name: str, probe: Callable[[], Output], guard: Callable[[], None], *, seconds: float, clock: Clock = CLOCK
 ) -> None:
-    """`guard` runs before each probe. If it fails for a transient reason, that probe is skipped."""
-    last_said: Failure | None = None
+    """Retry `probe` until it succeeds, for up to `seconds`.
+
+    `guard` runs before each probe. If it fails for a transient reason, that probe is skipped.
+    """
+    last_error: Failure | None = None
 
     def attempt() -> None:
-        nonlocal last_said
+        nonlocal last_error
         guard()
         output = probe()
         if output.status == 0:
             return
         failure = error_of(output, f"run a command in sandbox {name}")
         if is_transient(output, name):
-            failure.transient, last_said = Transient.RELAY, failure
-        elif last_said and not unwrapped(output.stderr):
-            # A relay that is coming up can also fail without a word.
+            failure.transient = Transient.RELAY
+            last_error = failure
+        elif last_error and not unwrapped(output.stderr):
+            # A relay that is starting can also fail with no output.
             if (output.status, output.stdout.strip()) == (1, ""):
-                raise last_said  # pylint: disable=raising-bad-type
-            raise Failure(failure.code, f"{failure.message}; before that, {last_said.message}")
+                raise last_error  # pylint: disable=raising-bad-type
+            raise Failure(failure.code, f"{failure.message}; before that, {last_error.message}")
         raise failure
 
     try:
         retry(attempt, _WHILE_TRANSIENT, seconds=seconds, clock=clock)
     except Failure as failure:
         if failure.transient is Transient.NO_ANSWER and failure.code.layer != "agent":
-            raise last_said or Failure(Code.SANDBOX_NOT_READY, failure.message) from failure
+            raise last_error or Failure(Code.SANDBOX_NOT_READY, failure.message) from failure
         raise

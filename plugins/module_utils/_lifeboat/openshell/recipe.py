@@ -1,4 +1,4 @@
-"""All that it takes to create a sandbox again on 0.0.111 and later, read from its gateway and its container."""
+"""Read what is needed to create a sandbox again on 0.0.111 and later, and create or delete one."""
 
 from __future__ import annotations
 
@@ -19,24 +19,25 @@ from .cli import Cli
 from .containers import main_process
 from .gateway import Gateway
 
-_RECORD_LINGERS_SECONDS = 30
-# `service list` gives a page of this size unasked, and does not say that there are more.
-_SERVICES_A_PAGE, _MOST_SERVICES = 100, 10_000
-# What the gateway gives every sandbox, as it is set up today.
-_GATEWAYS_MOUNTS = ("/etc/openshell", "/opt/openshell")
-_WORKLOADS_OWN = ("OPENSHELL_MAIN_PROCESS_SPEC", "OPENSHELL_USER_ENVIRONMENT", "OPENSHELL_OCI_IMAGE_USER")
-_GATEWAYS_SETTINGS = ("RestartPolicy", "NetworkMode", "ExtraHosts")
+_DELETION_SECONDS = 30
+# `service list` returns one page of this size by default, and does not say that there are more.
+_SERVICES_PER_PAGE, _MAX_SERVICES = 100, 10_000
+# The gateway adds these to every sandbox, from its current configuration.
+_GATEWAY_MOUNTS = ("/etc/openshell", "/opt/openshell")
+_WORKLOAD_VARIABLES = ("OPENSHELL_MAIN_PROCESS_SPEC", "OPENSHELL_USER_ENVIRONMENT", "OPENSHELL_OCI_IMAGE_USER")
+_GATEWAY_SETTINGS = ("RestartPolicy", "NetworkMode", "ExtraHosts")
+_SELINUX_LABELS = {"z": "shared", "Z": "private"}
 
 
 @dataclass
 class Recipe:
-    """The gateway's share. The container's share, with the values of its variables, stays in the backup."""
+    """What the gateway knows of a sandbox. The container's settings, with its variables' values, stay in the backup."""
 
     policy: dict[str, Any]
     providers: list[str]
     labels: dict[str, str]
     settings: dict[str, str]
-    # Name, or "-" for the one that has none, to port.
+    # The port of each service by its name, which is "-" for the unnamed one.
     services: dict[str, str]
 
 
@@ -44,8 +45,11 @@ def _refused(message: str) -> Failure:
     return Failure(Code.REBUILD_REFUSED, message)
 
 
-def _table(text: str, first_column: str) -> list[list[str]]:
-    """An empty table is one sentence. Anything else that has no header could hide rows."""
+def _parse_table(text: str, first_column: str) -> list[list[str]]:
+    """Return a table's rows.
+
+    An empty table is one sentence; other text with no header could hide rows, so it raises.
+    """
     header, *rows = [line.split() for line in text.splitlines() if line.strip()]
     if header[0] != first_column and (header[0] != "No" or rows):
         raise ValueError(f"no table with the column {first_column}")
@@ -54,16 +58,17 @@ def _table(text: str, first_column: str) -> list[list[str]]:
 
 def _services(cli: Cli, name: str) -> list[list[str]]:
     rows: list[list[str]] = []
-    while len(rows) < _MOST_SERVICES:
+    while len(rows) < _MAX_SERVICES:
         offset = ["--offset", str(len(rows))] if rows else []
-        rows += (page := _table(cli.must("list services", "service", "list", name, *offset), "SANDBOX"))
-        if len(page) < _SERVICES_A_PAGE:
+        rows += (page := _parse_table(cli.must("list services", "service", "list", name, *offset), "SANDBOX"))
+        if len(page) < _SERVICES_PER_PAGE:
             return rows
-    raise _refused(f"{name} exposes {_MOST_SERVICES:,} services or more")
+    raise _refused(f"{name} exposes {_MAX_SERVICES:,} services or more")
 
 
 def read_recipe(gateway: Gateway, name: str, warn: Callable[[str], None] = lambda _message: None) -> Recipe:
-    recipe = _as_described(gateway, name)
+    """Read a sandbox's recipe from the gateway, without the labels and settings that look like credentials."""
+    recipe = _query_recipe(gateway, name)
     for kind, table in (("label", recipe.labels), ("setting", recipe.settings)):
         # OpenShell takes these only on its command line.
         for key in [key for key, value in table.items() if redact(value) != value]:
@@ -72,16 +77,16 @@ def read_recipe(gateway: Gateway, name: str, warn: Callable[[str], None] = lambd
     return recipe
 
 
-def _as_described(gateway: Gateway, name: str) -> Recipe:
+def _query_recipe(gateway: Gateway, name: str) -> Recipe:
     cli = gateway.cli
     try:
         # The effective policy also holds the providers' rules, which `sandbox create` does not take.
         policy = cli.json("read the policy", "policy", "get", name, "--base")
         if policy.get("policy_source") == "global" or not isinstance(policy["policy"], dict):
-            raise _refused(f"the own policy of {name} cannot be read, as happens while a global one is set")
+            raise _refused(f"the policy of {name} itself cannot be read, as happens while a global one is set")
         settings = typed.parse(cli.must("read the settings", "settings", "get", name, "--json").encode())["settings"]
         services = _services(cli, name)
-        providers = _table(cli.must("list providers", "sandbox", "provider", "list", name), "NAME")
+        providers = _parse_table(cli.must("list providers", "sandbox", "provider", "list", name), "NAME")
         labels = cli.json("read the labels", "sandbox", "get", name)["labels"]
         recipe = Recipe(
             policy=policy["policy"],
@@ -93,11 +98,14 @@ def _as_described(gateway: Gateway, name: str) -> Recipe:
         # It goes into the journal, which must be able to read it back.
         return typed.load(Recipe, asdict(recipe), "it")
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise _refused(f"OpenShell describes {name} in an unknown shape ({error!r})") from error
+        raise _refused(f"OpenShell describes {name} in an unknown format ({error!r})") from error
 
 
 def arguments_of(container: Container, command: list[str]) -> list[str]:
-    """For `sandbox create`. The container's own command and variables may hold secrets, so they are not among them."""
+    """Return the arguments of `sandbox create` that reproduce a container.
+
+    Its own command and variables are left out, because they may hold secrets.
+    """
     host = container.host_config
     if main_process(container) is None:
         raise _refused(f"the command of container {container.id} cannot be read")
@@ -117,47 +125,50 @@ def arguments_of(container: Container, command: list[str]) -> list[str]:
 
 
 def workload_variables(old: Container, new: Container) -> dict[str, str | None]:
-    """What to set, or with None to remove, for a clone of `new` to run as `old` did."""
+    """Return the variables to set for a clone of `new` to run as `old` did. A value of None removes one."""
 
-    def of(container: Container) -> dict[str, str]:
+    def variables_of(container: Container) -> dict[str, str]:
         entries = (entry.partition("=") for entry in container.config.get("Env") or ())
         return {
             name: value
             for name, _separator, value in entries
-            if name in _WORKLOADS_OWN or not name.startswith("OPENSHELL_")
+            if name in _WORKLOAD_VARIABLES or not name.startswith("OPENSHELL_")
         }
 
-    return {**dict.fromkeys(of(new)), **of(old)}
+    return {**dict.fromkeys(variables_of(new)), **variables_of(old)}
 
 
-def _own_mounts(container: Container) -> list[dict[str, Any]]:
-    own = (m for m in container.mounts if not any(is_within(m["Destination"], top) for top in _GATEWAYS_MOUNTS))
+def _user_mounts(container: Container) -> list[dict[str, Any]]:
+    own = (m for m in container.mounts if not any(is_within(m["Destination"], top) for top in _GATEWAY_MOUNTS))
     return sorted(own, key=lambda mount: mount["Destination"])
 
 
 def _mounts(container: Container) -> list[dict[str, Any]]:
-    """An anonymous volume goes by its name too, or the new sandbox would get an empty one."""
+    """Return the user's mounts in the format of the driver's configuration.
+
+    An anonymous volume is named too, or the new sandbox would get an empty one.
+    """
     declared = {mount["Target"]: mount for mount in container.host_config.get("Mounts") or ()}
     mounts = []
-    for mount in _own_mounts(container):
+    for mount in _user_mounts(container):
         wanted = {"type": mount["Type"], "target": mount["Destination"]}
-        asked = declared.get(mount["Destination"], {})
+        requested = declared.get(mount["Destination"], {})
         if mount["Type"] == "tmpfs":
-            tmpfs = asked.get("TmpfsOptions") or {}
+            tmpfs = requested.get("TmpfsOptions") or {}
             options = ["=".join(option) for option in tmpfs.get("Options") or ()]
             extras = {"size_bytes": tmpfs.get("SizeBytes"), "mode": tmpfs.get("Mode"), "options": options}
         else:
             wanted.update(source=mount.get("Name") or mount["Source"], read_only=not mount["RW"])
             modes = mount.get("Mode", "").split(",") if mount["Type"] == "bind" else []
-            label = "shared" if "z" in modes else "private" if "Z" in modes else None
-            extras = {"subpath": (asked.get("VolumeOptions") or {}).get("Subpath"), "selinux_label": label}
+            label = next((name for mode, name in _SELINUX_LABELS.items() if mode in modes), None)
+            extras = {"subpath": (requested.get("VolumeOptions") or {}).get("Subpath"), "selinux_label": label}
         mounts.append({**wanted, **{key: value for key, value in extras.items() if value}})
     return mounts
 
 
-def create(gateway: Gateway, name: str, recipe: Recipe, arguments: list[str], folder: Path, seconds: float) -> None:
-    """A failure can leave a record in Error behind."""
-    policy = folder / "policy.json"
+def create(gateway: Gateway, name: str, recipe: Recipe, arguments: list[str], directory: Path, seconds: float) -> None:
+    """Create a sandbox from a recipe. A failure can leave a record in Error behind."""
+    policy = directory / "policy.json"
     with host_io("write the policy"):
         replace_file(policy, json.dumps(recipe.policy).encode())
     flags = [f"--name={name}", f"--policy={policy}", "--no-auto-providers"]
@@ -173,7 +184,7 @@ def create(gateway: Gateway, name: str, recipe: Recipe, arguments: list[str], fo
 
 
 def apply_rest(gateway: Gateway, name: str, recipe: Recipe) -> None:
-    """What `sandbox create` has no flag for."""
+    """Apply the settings and expose the services, for which `sandbox create` has no flags."""
     for key, value in recipe.settings.items():
         gateway.cli.must(f"set {key}", "settings", "set", name, f"--key={key}", f"--value={value}")
     for service, port in recipe.services.items():
@@ -181,7 +192,10 @@ def apply_rest(gateway: Gateway, name: str, recipe: Recipe) -> None:
 
 
 def delete(gateway: Gateway, name: str) -> None:
-    """The record outlasts the call by a moment, in which the name is taken and another deletion may find nothing."""
+    """Delete a sandbox, and wait for its record to go. It succeeds if there is none.
+
+    The record outlasts the call briefly. Until it is gone the name is taken, and another deletion may find nothing.
+    """
 
     def phase() -> str | None:
         record = gateway.records().get(name)
@@ -192,18 +206,18 @@ def delete(gateway: Gateway, name: str) -> None:
     except Failure:
         if phase() is not None:
             raise
-    wait_until(lambda: phase() != "Deleting", _RECORD_LINGERS_SECONDS)
+    wait_until(lambda: phase() != "Deleting", _DELETION_SECONDS)
 
 
 def differences(old: Container, new: Container) -> list[str]:
-    """The names of the settings, other than the command and variables, that a user chose and that `new` lacks."""
+    """Return the names of the user's settings that differ between two containers, apart from command and variables."""
 
-    def chosen(container: Container) -> dict[str, Any]:
+    def user_settings(container: Container) -> dict[str, Any]:
         host, config = container.host_config, container.config
-        found = {key: host[key] for key in host.keys() - {"Binds", "Mounts", *_GATEWAYS_SETTINGS}}
+        found = {key: host[key] for key in host.keys() - {"Binds", "Mounts", *_GATEWAY_SETTINGS}}
         found.update({key: config.get(key) for key in ("Entrypoint", "Cmd", "User")}, Image=container.image_id)
         found.update({f"mount {mount['target']}": mount for mount in _mounts(container)})
         return {key: value for key, value in found.items() if value}
 
-    was, now = chosen(old), chosen(new)
-    return sorted(key for key in {*was, *now} if was.get(key) != now.get(key))
+    before, after = user_settings(old), user_settings(new)
+    return sorted(key for key in {*before, *after} if before.get(key) != after.get(key))

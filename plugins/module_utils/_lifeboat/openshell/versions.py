@@ -1,4 +1,4 @@
-"""What differs between releases of OpenShell. docs/compatibility.md says which of it was measured."""
+"""Tell releases of OpenShell apart by behaviour. docs/compatibility.md says which differences were measured."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ _UNKNOWN = (1 << 31, 0, 0)
 
 
 class Generation(Enum):
+    """A range of releases that stop and start a sandbox in the same way. Its value is the first of them."""
+
     # There is no `sandbox stop`, so the engine stops and starts the container.
     ENGINE_DRIVEN = (0, 0, 0)
     # The phase Error lasts only as long as its cause.
@@ -22,12 +24,14 @@ class Generation(Enum):
 
 @dataclass(frozen=True)
 class Version:
+    """A release of the CLI or of a gateway."""
+
     text: str
     numbers: tuple[int, ...]
 
     @classmethod
     def parse(cls, text: str) -> Version:
-        """One that cannot be read, or a build that was given none, counts as later than all that are known."""
+        """Find the version in `text`. An unreadable one, or 0.0.0 from an unversioned build, counts as the latest."""
         found = re.search(r"(?<![0-9])([0-9]{1,9})\.([0-9]{1,9})\.([0-9]{1,9})(?![0-9])[!-~]{0,60}", text)
         numbers = tuple(map(int, found.groups())) if found else ()
         return cls(found[0] if found else "of an unknown version", numbers if any(numbers) else _UNKNOWN)
@@ -46,10 +50,10 @@ class Version:
 
     @property
     def may_be_0_1(self) -> bool:
-        """From then on, lists are paged by token and forwards can be listed in JSON."""
+        """Return whether it may be 0.1 or later, which pages lists by token and can list forwards in JSON."""
         return self.numbers >= (0, 1, 0)
 
     @property
     def came_with_forward_service(self) -> bool:
-        """Every NemoClaw that runs on this release expects `forward service`."""
+        """Return whether every NemoClaw that runs on this release expects `forward service`."""
         return (0, 0, 116) <= self.numbers < _UNKNOWN

@@ -1,13 +1,15 @@
-"""Choose from a backup what goes into another version of its agent: the declared state, and a merged configuration."""
+"""Select from a backup what goes into another version of its agent: the declared state and a merged configuration."""
 
 from __future__ import annotations
 
 import hashlib
 import json
+from dataclasses import dataclass
 from pathlib import Path
 
 from ...core import paths
 from ...core.errors import Code, Failure
+from ...core.memo import cached_property
 from ...core.parsing import typed
 from ...engine.files.filesystem import Filesystem
 from ...state.files.reading import outside_of
@@ -21,115 +23,157 @@ from ..declared import KEY_ALLOWLIST, OPENCLAW_CONFIG, Declared, StateFile
 from . import key_allowlist, openclaw_config
 
 NOTHING_DECLARED = "nothing-declared"
-_WAY_ROUND = "Mend that file, or choose the paths with `only`. `scope: all` puts back everything as it was saved."
+_MERGE_HINT = "Fix that file, or choose the paths with `only`. `scope: all` puts back everything as it was saved."
+
+
+@dataclass(frozen=True)
+class _Selection:
+    scope: Scope
+    # Entries that replace the saved ones, or are added to them.
+    edits: dict[str, Entry]
+    merged: list[str]
 
 
 class CarryOver:
-    """Building one only reads."""
+    """The part of a backup that another version of its agent takes over. Only `write` writes anything."""
 
     def __init__(self, backup: Backup, declared: Declared, fs: Filesystem) -> None:
         self._backup, self._declared, self._fs = backup, declared, fs
-        self._saved = {path for part in backup.manifest.parts if part.restored for path in backup.index(part)}
-        self._edits: dict[str, Entry] = {}
-        # The files whose content comes from both sides, and is not what the container has now.
-        self.merged: list[str] = []
-        prefixed = (path for path in self._saved for prefix in declared.prefixes if _is_named(path, prefix))
-        chosen = [*self._saved.intersection(declared.folders), *prefixed]
-        if declared.is_whole_home:
-            # The backup may have been of a part of it.
-            chosen += [path for path in backup.manifest.scope.paths if path in self._saved and _is_at_home(path)]
-        for file in (file for file in declared.files if file.path in self._saved):
-            chosen += self._merge(file) if file.rules.get("merge") else self._copy(file)
+
+    @property
+    def merged(self) -> list[str]:
+        """List the files whose merged content differs from what the container has now."""
+        return self._selection.merged
+
+    @property
+    def left_out(self) -> list[dict[str, str]]:
+        """List the saved paths that are not carried over, each with the reason."""
+        is_undeclared = outside_of(self._declared.image_owned)
+        tops = paths.topmost(filter(self._selection.scope.is_excluded, self._saved))
+        return [{"path": path, "reason": "undeclared" if is_undeclared(path) else "image-owned"} for path in tops]
+
+    def write(self, parent: Path) -> Backup:
+        """Write the selection as a new backup in the directory `parent`."""
+        return subset.narrowed(self._backup, self._selection.scope, self._fs, parent, edits=self._selection.edits)
+
+    @cached_property
+    def _saved(self) -> set[str]:
+        return {path for part in self._backup.manifest.parts if part.restored for path in self._backup.index(part)}
+
+    @cached_property
+    def _selection(self) -> _Selection:
+        """Choose the paths and merge the configuration. Raise if the backup has none of the declared state."""
+        backup, declared = self._backup, self._declared
+        chosen = self._saved_directories()
+        edits: dict[str, Entry] = {}
+        merged = []
+        for file in declared.files:
+            if file.path not in self._saved:
+                continue
+            if file.rules.get("merge"):
+                entries, is_changed = self._merge(file)
+                edits.update(entries)
+                chosen.append(file.path)
+                if is_changed:
+                    merged.append(file.path)
+            else:
+                chosen += with_side_files([file.path]) if file.is_database else [file.path]
         if not chosen:
             message = f"backup {backup.id} holds none of the state that this agent declares in {declared.config_dir}"
             hint = "Check that it is of this agent, or set `scope: all`."
             raise Failure(Code.RESTORE_CONFLICT, message, hint=hint, reason=NOTHING_DECLARED)
-        self._scope = self._scope_of([*chosen, *self._emptied()])
+        emptied = self._directories_to_empty()
+        edits.update(emptied)
+        # The companions of a merged file are written even if the backup does not have them.
+        scope = backup.manifest.scope.narrowed_to([*chosen, *emptied], declared.image_owned).widened_by(edits)
+        return _Selection(scope, {path: entry for path, entry in edits.items() if not scope.is_excluded(path)}, merged)
 
-    @property
-    def left_out(self) -> list[dict[str, str]]:
-        is_undeclared = outside_of(self._declared.image_owned)
-        tops = paths.topmost(filter(self._scope.is_excluded, self._saved))
-        return [{"path": path, "reason": "undeclared" if is_undeclared(path) else "image-owned"} for path in tops]
-
-    def write(self, parent: Path) -> Backup:
-        return subset.narrowed(self._backup, self._scope, self._fs, parent, edits=self._edits)
-
-    def _scope_of(self, chosen: list[str]) -> Scope:
-        scope = self._backup.manifest.scope
-        # The companions of a merged file are written whether or not the backup took them.
-        scope = scope.narrowed_to(chosen, self._declared.image_owned).widened_by(self._edits)
-        self._edits = {path: entry for path, entry in self._edits.items() if not scope.is_excluded(path)}
-        return scope
-
-    def _copy(self, file: StateFile) -> list[str]:
-        return with_side_files([file.path]) if file.is_database else [file.path]
-
-    def _emptied(self) -> list[str]:
-        """A declared folder that did not exist then is emptied, and kept."""
-        scope, found = self._backup.manifest.scope, []
-        for folder in sorted({*self._declared.folders} - self._saved):
-            was_looked_for = not (outside_of(scope.paths)(folder) or scope.is_excluded(folder))
-            if was_looked_for and (now := subset.found_in(self._fs, folder)) and now.info.isdir():
-                self._edits[folder] = now
-                found.append(folder)
+    def _saved_directories(self) -> list[str]:
+        """List the declared directories that the backup has."""
+        declared = self._declared
+        prefixed = (path for path in self._saved for prefix in declared.prefixes if _matches_prefix(path, prefix))
+        found = [*self._saved.intersection(declared.directories), *prefixed]
+        if declared.is_whole_home:
+            # The backup may cover only a part of the home.
+            found += [path for path in self._backup.manifest.scope.paths if path in self._saved and _is_in_home(path)]
         return found
 
-    def _merge(self, file: StateFile) -> list[str]:
-        now = subset.found_in(self._fs, file.path)
-        fresh, saved = subset.content_of(now), subset.content_of(subset.saved_entry(self._backup, file.path))
+    def _directories_to_empty(self) -> dict[str, Entry]:
+        """Return the declared directories that exist now and did not at the backup. They are emptied, and kept."""
+        scope = self._backup.manifest.scope
+        found = {}
+        for directory in sorted({*self._declared.directories} - self._saved):
+            was_in_scope = not (outside_of(scope.paths)(directory) or scope.is_excluded(directory))
+            if was_in_scope and (current := subset.found_in(self._fs, directory)) and current.info.isdir():
+                found[directory] = current
+        return found
+
+    def _merge(self, file: StateFile) -> tuple[dict[str, Entry], bool]:
+        """Return the entries of the merged file and its companions, and whether it differs from the container's."""
+        current = subset.found_in(self._fs, file.path)
+        fresh = subset.content_of(current)
+        saved = subset.content_of(subset.saved_entry(self._backup, file.path))
         try:
-            if now is None or fresh is None or saved is None:
+            if current is None or fresh is None or saved is None:
                 raise ValueError(f"the {'backup' if saved is None else 'container'} has no plain file there to read")
             contents = _merged_files(file, saved, fresh)
         except (ValueError, LookupError, TypeError, RecursionError) as error:
             why = "one side is not strict JSON" if isinstance(error, json.JSONDecodeError) else error
-            raise Failure(Code.RESTORE_CONFLICT, f"{file.path} cannot be merged: {why}", hint=_WAY_ROUND) from error
+            raise Failure(Code.RESTORE_CONFLICT, f"{file.path} cannot be merged: {why}", hint=_MERGE_HINT) from error
+        entries = {}
         for path, content in contents.items():
-            model = now if path == file.path else subset.found_in(self._fs, path)
-            self._edits[path] = subset.with_content(model if model and model.info.isreg() else now, path, content)
-        self.merged += [file.path] if contents[file.path] != fresh else []
-        return [file.path]
+            model = current if path == file.path else subset.found_in(self._fs, path)
+            entries[path] = subset.with_content(model if model and model.info.isreg() else current, path, content)
+        return entries, contents[file.path] != fresh
 
 
-def _is_at_home(path: str) -> bool:
+def _is_in_home(path: str) -> bool:
     return paths.is_within(path, HOME)
 
 
-def _is_named(path: str, prefix: str) -> bool:
+def _matches_prefix(path: str, prefix: str) -> bool:
     return path.startswith(prefix) and "/" not in path[len(prefix) :]
 
 
 def _merged_files(file: StateFile, saved: bytes, fresh: bytes) -> dict[str, bytes]:
+    """Return the content of the merged file and of its companions, by path. Raise ValueError if it cannot be merged."""
     if file.rules["merge"] == KEY_ALLOWLIST:
         return {file.path: key_allowlist.merged(saved, fresh, file.rules, is_json=file.path.endswith(".json"))}
     if file.rules["merge"] != OPENCLAW_CONFIG:
         raise ValueError(f"this release does not know the merge {file.rules['merge']!r}")
-    if not (isinstance(theirs := typed.parse(saved), dict) and isinstance(ours := typed.parse(fresh), dict)):
+    if not (
+        isinstance(saved_config := typed.parse(saved), dict) and isinstance(fresh_config := typed.parse(fresh), dict)
+    ):
         raise ValueError("one side is not a JSON object")
-    if (result := openclaw_config.merged(theirs, ours)) == ours:
+    if (result := openclaw_config.merged(saved_config, fresh_config)) == fresh_config:
         return {file.path: fresh}
     text = json.dumps(result, indent=2, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
     return {file.path: text, **_companions(file.path, text)}
 
 
 def _companions(path: str, config: bytes) -> dict[str, bytes]:
-    """OpenClaw goes back to the last good file, and NemoClaw refuses to start it, unless these agree."""
-    folder, _separator, name = path.rpartition("/")
+    """Return the files that must match OpenClaw's configuration, by path.
+
+    If they do not, OpenClaw reverts to the last good file, and NemoClaw refuses to start it.
+    """
+    directory, _separator, name = path.rpartition("/")
     seal = f"{hashlib.sha256(config).hexdigest()}  {name}\n".encode()
-    return {f"{path}.last-good": config, f"{folder}/.config-hash": seal}
+    return {f"{path}.last-good": config, f"{directory}/.config-hash": seal}
 
 
 def with_companions(backup: Backup, declared: Declared, fs: Filesystem, parent: Path) -> Backup:
-    """For a backup that puts back OpenClaw's configuration, and not the files that must agree with it."""
-    scope, edits = backup.manifest.scope, {}
-    for path in declared.configs if scope.is_narrowed and not outside_of(scope.paths)(declared.config_dir) else ():
+    """Return the backup with the companion files added, if it restores OpenClaw's configuration without them."""
+    scope = backup.manifest.scope
+    if not scope.is_narrowed or outside_of(scope.paths)(declared.config_dir):
+        return backup
+    edits = {}
+    for path in declared.configs:
         saved = subset.content_of(subset.saved_entry(backup, path))
         if saved is None or saved == subset.content_of(subset.found_in(fs, path)):
             continue
         for other, content in _companions(path, saved).items():
-            if scope.is_excluded(other) and (now := subset.found_in(fs, other)) and now.info.isreg():
-                edits[other] = subset.with_content(now, other, content)
+            if scope.is_excluded(other) and (current := subset.found_in(fs, other)) and current.info.isreg():
+                edits[other] = subset.with_content(current, other, content)
     scope = scope.widened_by(edits)
     edits = {path: entry for path, entry in edits.items() if not scope.is_excluded(path)}
     return subset.narrowed(backup, scope, fs, parent, edits=edits) if edits else backup

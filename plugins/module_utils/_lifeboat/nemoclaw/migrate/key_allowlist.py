@@ -1,4 +1,4 @@
-"""Carry a user's own settings, of those that a manifest allows, into the file that a new image generated. No I/O."""
+"""Copy the user settings that a manifest allows into the file that a new image generated. No I/O."""
 
 from __future__ import annotations
 
@@ -11,21 +11,21 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-_KINDS = {"boolean": (bool,), "string": (str,), "integer": (int,), "number": (int, float)}
+_TYPES = {"boolean": (bool,), "string": (str,), "integer": (int,), "number": (int, float)}
 
 
 def merged(saved: bytes, fresh: bytes, rules: Mapping[str, Any], *, is_json: bool) -> bytes:
-    """Raises ValueError."""
+    """Return `fresh` with the allowed keys of `saved`. Raise ValueError if they cannot be merged."""
     parse = json.loads if is_json else _parse_toml
-    theirs, result = parse(saved.decode("utf-8-sig")), parse(fresh.decode("utf-8-sig"))
-    if not (isinstance(theirs, dict) and isinstance(result, dict)):
+    saved_settings, result = parse(saved.decode("utf-8-sig")), parse(fresh.decode("utf-8-sig"))
+    if not (isinstance(saved_settings, dict) and isinstance(result, dict)):
         raise ValueError("it is not a table of settings")
     headers = list(itertools.takewhile(lambda line: line.startswith("#"), fresh.decode("utf-8-sig").splitlines()))
     _check_generated(result, headers, rules)
     unchanged = repr(result)
     for rule in rules.get("user_keys") or ():
         *tables, key = rule["key"].split(".")
-        source = theirs
+        source = saved_settings
         for name in tables:
             source = source[name] if isinstance(source.get(name), dict) else {}
         if key in source and _is_allowed(source[key], rule):
@@ -43,6 +43,7 @@ def merged(saved: bytes, fresh: bytes, rules: Mapping[str, Any], *, is_json: boo
 
 
 def _check_generated(fresh: dict[str, Any], headers: list[str], rules: Mapping[str, Any]) -> None:
+    """Raise ValueError unless the image's file has the tables and header lines that the rules require."""
     for table in rules.get("require_fresh_tables") or ():
         if not isinstance(fresh.get(table), dict):
             raise ValueError(f"the image's file lacks the table {table}")
@@ -56,7 +57,7 @@ def _is_allowed(value: Any, rule: Mapping[str, Any]) -> bool:
     if rule["type"] == "enum":
         # PyYAML reads a manifest's bare `off` and `on` as booleans.
         return value in [("off", "on")[each] if isinstance(each, bool) else each for each in rule["values"]]
-    if type(value) not in _KINDS.get(rule["type"], ()):
+    if type(value) not in _TYPES.get(rule["type"], ()):
         return False
     if isinstance(value, str):
         return bool(len(value) <= rule.get("max_length", len(value)))
@@ -70,16 +71,16 @@ def _parse_toml(text: str) -> Any:
     raise ValueError("reading TOML needs Python 3.11, or the package tomli")
 
 
-def _toml_lines(table: dict[str, Any], place: tuple[str, ...] = ()) -> Iterator[str]:
-    """Python has no writer of TOML, and targets have no package for it."""
-    if place:
-        yield f"\n[{'.'.join(map(_toml_key, place))}]"
-    yield from (
-        f"{_toml_key(key)} = {_toml_value(value)}" for key, value in table.items() if not isinstance(value, dict)
-    )
+def _toml_lines(table: dict[str, Any], prefix: tuple[str, ...] = ()) -> Iterator[str]:
+    """Yield a table as lines of TOML. Python has no TOML writer, and targets have no package for it."""
+    if prefix:
+        yield f"\n[{'.'.join(map(_toml_key, prefix))}]"
+    for key, value in table.items():
+        if not isinstance(value, dict):
+            yield f"{_toml_key(key)} = {_toml_value(value)}"
     for key, value in table.items():
         if isinstance(value, dict):
-            yield from _toml_lines(value, (*place, key))
+            yield from _toml_lines(value, (*prefix, key))
 
 
 def _toml_key(key: str) -> str:

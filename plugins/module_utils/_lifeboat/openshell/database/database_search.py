@@ -15,35 +15,35 @@ from ..gateway import Gateway
 from .sqlite_file import FOREIGN, MISSING, NOT_SQLITE, Database, DatabaseRow, refusal
 
 FILE_NAME = "openshell.db"
-# The gateway may write the row between our two looks at it.
+# The gateway may write the row between our read of the file and our query of the gateway.
 _WHILE_IT_CHANGES = Policy(0.05, 0.4, retries=4)
 
 
-def places(gateway: Gateway, unit: str | None, nemoclaw_folder: Path | None) -> Iterator[Path]:
+def places(gateway: Gateway, unit: str | None, nemoclaw_directory: Path | None) -> Iterator[Path]:
     """Yield where the database may be, the most certain place first."""
-    known = gateway.registration
-    if not (known and known.is_local and known.port):
+    registration = gateway.registration
+    if not (registration and registration.is_local and registration.port):
         raise refusal(MISSING, f"gateway {gateway.name} is not on this host, so its database cannot be reached")
-    for pid in sockets.own_holders(known.port):
-        yield _chosen_by(processes.arguments(pid), processes.variables(pid), processes.working_folder(pid))
-    if nemoclaw_folder:
-        yield nemoclaw_folder / FILE_NAME
-    if launch := service.launch_of(known.port, unit):
-        yield _chosen_by(launch.arguments, launch.variables, launch.working_folder)
-    yield _chosen_by([], account.environment(), account.home())
-    yield _chosen_by([], {}, account.home())
+    for pid in sockets.own_holders(registration.port):
+        yield _database_path(processes.arguments(pid), processes.variables(pid), processes.working_folder(pid))
+    if nemoclaw_directory:
+        yield nemoclaw_directory / FILE_NAME
+    if command := service.gateway_command(registration.port, unit):
+        yield _database_path(command.arguments, command.variables, command.working_directory)
+    yield _database_path([], account.environment(), account.home())
+    yield _database_path([], {}, account.home())
 
 
-def _chosen_by(arguments: Sequence[str], variables: Mapping[str, str], working_folder: Path) -> Path:
+def _database_path(arguments: Sequence[str], variables: Mapping[str, str], working_directory: Path) -> Path:
     """Return the file that a gateway opens when it is started this way."""
     url = service.option(arguments, "--db-url") or variables.get("OPENSHELL_DB_URL")
     if not url:
         state = variables.get("XDG_STATE_HOME") or Path(variables.get("HOME") or account.home(), ".local/state")
-        return working_folder / state / "openshell/gateway" / FILE_NAME
+        return working_directory / state / "openshell/gateway" / FILE_NAME
     if not url.startswith("sqlite:") or ":memory:" in url or "mode=memory" in url:
         # The URL of a database server holds its password.
         raise refusal(NOT_SQLITE, "the gateway keeps its records in a database server or in memory, not in a file")
-    return working_folder / unquote(url.removeprefix("sqlite:").removeprefix("//").partition("?")[0])
+    return working_directory / unquote(url.removeprefix("sqlite:").removeprefix("//").partition("?")[0])
 
 
 def find(gateway: Gateway, name: str, sandbox_id: str, candidates: Iterable[Path]) -> Database:
@@ -60,8 +60,8 @@ def find(gateway: Gateway, name: str, sandbox_id: str, candidates: Iterable[Path
             else:
                 database.check_writable()
                 return database
-    nowhere = refusal(MISSING, f"the database of gateway {gateway.name} is not at {' or '.join(refusals)}")
-    raise next((failure for failure in refusals.values() if failure.reason != MISSING), nowhere)
+    not_found = refusal(MISSING, f"the database of gateway {gateway.name} is not at {' or '.join(refusals)}")
+    raise next((failure for failure in refusals.values() if failure.reason != MISSING), not_found)
 
 
 def proven_row(database: Database, gateway: Gateway, name: str, sandbox_id: str) -> DatabaseRow:

@@ -27,11 +27,11 @@ UNUSABLE = "database-unusable"
 _LOCK_SECONDS = 5.0
 _HINTS = {
     BUSY: "Close the program that holds it, such as `sqlite3`, then run again.",
-    READ_ONLY: "Run as the gateway's user, who must be able to write the file and its folder.",
-    UNUSABLE: "Mend what the message names, then run again.",
+    READ_ONLY: "Run as the gateway's user, who must be able to write the file and its directory.",
+    UNUSABLE: "Fix what the message names, then run again.",
 }
-# SQLite's own words. Python names its codes only from 3.11 on.
-_COMPLAINTS = {
+# Phrases from SQLite's messages. Python exposes its error codes only from 3.11 on.
+_SQLITE_ERRORS = {
     "is locked": (BUSY, "is locked by another program"),
     "readonly": (READ_ONLY, "is read-only"),
     "not a database": (NOT_SQLITE, "is not a SQLite file"),
@@ -41,11 +41,14 @@ _COMPLAINTS = {
 
 
 def refusal(reason: str, message: str) -> Failure:
+    """Return the failure that refuses a revive for this reason."""
     return Failure(Code.REVIVE_REFUSED, message, hint=_HINTS.get(reason, ""), reason=reason)
 
 
 @dataclass(frozen=True)
 class DatabaseRow:
+    """A sandbox's row in the gateway's database."""
+
     record: Record
     # It holds the sandbox's variables, which may be secrets.
     payload: bytes = field(repr=False)
@@ -53,7 +56,10 @@ class DatabaseRow:
 
 @dataclass(frozen=True)
 class Database:
-    """Only SQLite may open the file: closing any other descriptor of it would drop the locks of all our threads."""
+    """A gateway's SQLite file.
+
+    Only SQLite may open it: closing any other descriptor of the file would drop the locks of all our threads.
+    """
 
     path: Path
 
@@ -72,17 +78,17 @@ class Database:
             if (stored.id, stored.name) != (sandbox_id, name):
                 raise ValueError("it names another sandbox than its columns do")
         except ValueError as error:
-            raise self.refusal(UNKNOWN_SHAPE, f"stores the sandbox in an unknown shape: {error}") from None
+            raise self.refusal(UNKNOWN_SHAPE, f"stores the sandbox in an unknown format: {error}") from None
         return DatabaseRow(Record(stored.id, stored.name, stored.phase, version), payload)
 
     def check_writable(self) -> None:
-        """Refuse by the modes and the mount. SQLite also writes a journal beside the file."""
+        """Raise if the modes or the mount forbid writing the file, or the journal that SQLite puts beside it."""
         for path in (self.path, self.path.resolve().parent):
             if not (os.access(path, os.W_OK) and path.stat().st_mode & stat.S_IWUSR):
-                raise self.refusal(READ_ONLY, "is read-only" if path == self.path else "is in a read-only folder")
+                raise self.refusal(READ_ONLY, "is read-only" if path == self.path else "is in a read-only directory")
 
     def check_not_busy(self) -> None:
-        """Take the lock that a commit needs, and give it back with nothing written."""
+        """Raise if another program holds the lock that a commit needs. Nothing is written."""
         with self._connection("rw") as connection:
             connection.execute("BEGIN EXCLUSIVE")
 
@@ -98,10 +104,12 @@ class Database:
             connection.execute("COMMIT")
         return bool(changed)
 
-    def refusal(self, reason: str, complaint: str) -> Failure:
-        return refusal(reason, f"the gateway's database {self.path} {complaint}")
+    def refusal(self, reason: str, problem: str) -> Failure:
+        """Return the failure that refuses a revive because of a problem with this file."""
+        return refusal(reason, f"the gateway's database {self.path} {problem}")
 
     def _check_own_file(self) -> None:
+        """Raise unless the path is a regular file that this user owns."""
         try:
             found = self.path.stat()
         except (FileNotFoundError, NotADirectoryError):
@@ -126,5 +134,5 @@ class Database:
             with closing(sqlite3.connect(url, timeout=_LOCK_SECONDS, isolation_level=None, uri=True)) as connection:
                 yield connection
         except sqlite3.Error as error:
-            known = (meaning for words, meaning in _COMPLAINTS.items() if words in str(error))
+            known = (meaning for phrase, meaning in _SQLITE_ERRORS.items() if phrase in str(error))
             raise self.refusal(*next(known, (UNUSABLE, f"cannot be used: {error}"))) from None

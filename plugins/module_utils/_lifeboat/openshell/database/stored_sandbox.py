@@ -1,7 +1,7 @@
 """Read the protobuf message in which a gateway stores a sandbox, and change its phase from Error to Stopped.
 
-Hosts have no protobuf library, and the change is one byte, so the wire format is walked here. Nothing is encoded
-again, which is what keeps the fields of later releases.
+Hosts have no protobuf library, and the change is one byte, so the wire format is parsed here. Nothing is
+re-encoded, which preserves the fields of later releases.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ _ID, _NAME = 1, 2
 _PHASE = 6
 
 
-class _Field(NamedTuple):
+class _WireField(NamedTuple):
     number: int
     wire_type: int
     start: int
@@ -28,16 +28,21 @@ class _Field(NamedTuple):
 
 @dataclass(frozen=True)
 class StoredSandbox:
+    """The identity and phase in a stored sandbox's message."""
+
     id: str
     name: str
     phase: str
 
 
 def decode(payload: bytes) -> StoredSandbox:
-    """Return what identifies a stored sandbox. Raises ValueError, which never quotes the payload."""
-    texts = (_last(payload, _METADATA, number, _DELIMITED) for number in (_ID, _NAME))
+    """Return a stored sandbox's identity and phase.
+
+    Raise ValueError, which never quotes the payload, if it is invalid.
+    """
+    texts = (_last_field(payload, _METADATA, number, _DELIMITED) for number in (_ID, _NAME))
     sandbox_id, name = (payload[text.start : text.end].decode(errors="replace") for text in texts)
-    phase, _end = _varint(payload, _last(payload, _STATUS, _PHASE, _VARINT).start, len(payload))
+    phase, _end = _varint(payload, _last_field(payload, _STATUS, _PHASE, _VARINT).start, len(payload))
     if phase >= len(_PHASES):
         raise ValueError(f"it has the unknown phase {phase}")
     return StoredSandbox(sandbox_id, name, _PHASES[phase])
@@ -49,11 +54,11 @@ def as_stopped(payload: bytes) -> bytes:
         raise ValueError(f"its phase is {phase}")
     edited = bytearray(payload)
     # A varint's low bits come first, and both numbers fit into them.
-    edited[_last(payload, _STATUS, _PHASE, _VARINT).start] ^= _PHASES.index("Error") ^ _PHASES.index("Stopped")
+    edited[_last_field(payload, _STATUS, _PHASE, _VARINT).start] ^= _PHASES.index("Error") ^ _PHASES.index("Stopped")
     return bytes(edited)
 
 
-def _last(payload: bytes, outer: int, inner: int, wire_type: int) -> _Field:
+def _last_field(payload: bytes, outer: int, inner: int, wire_type: int) -> _WireField:
     """Find a field of a nested message. Protobuf merges a message that occurs twice, and the last value wins."""
     messages = (field for field in _fields(payload, 0, len(payload)) if field[:2] == (outer, _DELIMITED))
     nested = (field for message in messages for field in _fields(payload, message.start, message.end))
@@ -63,7 +68,8 @@ def _last(payload: bytes, outer: int, inner: int, wire_type: int) -> _Field:
     return found[-1]
 
 
-def _fields(payload: bytes, at: int, end: int) -> Iterator[_Field]:
+def _fields(payload: bytes, at: int, end: int) -> Iterator[_WireField]:
+    """Yield the number, type and position of each field in a range of the payload."""
     while at < end:
         key, start = _varint(payload, at, end)
         number, wire_type = divmod(key, 8)
@@ -77,14 +83,15 @@ def _fields(payload: bytes, at: int, end: int) -> Iterator[_Field]:
         else:
             raise ValueError(f"it has a field of the unknown wire type {wire_type}")
         if at > end or number == 0:
-            raise ValueError("it is not a whole protobuf message")
-        yield _Field(number, wire_type, start, at)
+            raise ValueError("it is not a complete protobuf message")
+        yield _WireField(number, wire_type, start, at)
 
 
 def _varint(payload: bytes, start: int, end: int) -> tuple[int, int]:
+    """Return the value of the varint at `start`, and the offset after it."""
     value = 0
     for count, byte in enumerate(payload[start : min(end, start + 10)]):
         value |= (byte & 0x7F) << 7 * count
         if byte < 0x80:
             return value, start + count + 1
-    raise ValueError("it is not a whole protobuf message")
+    raise ValueError("it is not a complete protobuf message")

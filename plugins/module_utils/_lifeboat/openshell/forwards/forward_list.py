@@ -16,7 +16,9 @@ _IS_ALIVE = {"running": True, "dead": False}
 
 
 @dataclass(frozen=True)
-class CatalogEntry:
+class ListedForward:
+    """One row of the list."""
+
     sandbox: str
     bind: str
     port: int
@@ -29,7 +31,8 @@ class CatalogEntry:
             raise ValueError("not a forward")
 
 
-def listed_forwards(gateway: Gateway) -> list[CatalogEntry]:
+def listed_forwards(gateway: Gateway) -> list[ListedForward]:
+    """Return the forwards in OpenShell's list, or raise if it cannot be read."""
     try:
         if gateway.installation.version.may_be_0_1:
             # Early releases of 0.1 may have only the table.
@@ -42,7 +45,7 @@ def listed_forwards(gateway: Gateway) -> list[CatalogEntry]:
         raise Failure(Code.FORWARD_STATE_UNAVAILABLE, "cannot list forwards: the answer is unreadable") from error
 
 
-def _from_table(gateway: Gateway) -> list[CatalogEntry]:
+def _from_table(gateway: Gateway) -> list[ListedForward]:
     text = gateway.cli.must("list forwards", "forward", "list")
     if text.strip() in ("", "No active forwards."):
         return []
@@ -51,16 +54,16 @@ def _from_table(gateway: Gateway) -> list[CatalogEntry]:
         raise ValueError("not the table")
     rows = (dict(zip(header, line)) for line in lines)
     return [
-        CatalogEntry(row["SANDBOX"], row["BIND"], int(row["PORT"]), int(row["PID"]), _IS_ALIVE[row["STATUS"]])
+        ListedForward(row["SANDBOX"], row["BIND"], int(row["PORT"]), int(row["PID"]), _IS_ALIVE[row["STATUS"]])
         for row in rows
     ]
 
 
-def _from_json(gateway: Gateway) -> list[CatalogEntry]:
+def _from_json(gateway: Gateway) -> list[ListedForward]:
     answer = gateway.cli.json("list forwards", "forward", "list")
     rows = typed.load(list[dict[str, Any]], answer["forwards"] if isinstance(answer, dict) else answer, "it")
     return [
-        CatalogEntry(row["sandbox"], row["bind_address"], int(row["port"]), int(row["pid"]), bool(row["alive"]))
+        ListedForward(row["sandbox"], row["bind_address"], int(row["port"]), int(row["pid"]), bool(row["alive"]))
         for row in rows
         if row["workspace"] == gateway.cli.workspace
     ]

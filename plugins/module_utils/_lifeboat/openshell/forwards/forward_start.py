@@ -1,4 +1,4 @@
-"""Start one forward, with the rules for what is tried again."""
+"""Start one forward, and retry the errors that are transient."""
 
 from __future__ import annotations
 
@@ -20,17 +20,19 @@ from .forwarder import LOOPBACK, SERVICE_WITH_ENDPOINT, SSH, Forward, Forwarder
 
 # The CLI can exit with an error this long before its listener opens.
 _LATE_LISTENER_SECONDS = 2.0
-_MOST_OUTPUT = 1 << 16
+_MAX_OUTPUT_BYTES = 1 << 16
 _LISTENER_FAILURES = (
     *("before local forward listener opened", "local forward listener did not open"),
     "local forward listener was not reachable",
-    # By the time these are read, nobody holds the port.
+    # These are retried too, because the port has just been found to be free.
     *("already in use", "is already forwarded to sandbox", "failed to bind local forward"),
 )
 
 
 @dataclass(frozen=True)
 class ForwardTimeouts:
+    """How long, and how often, the start of a forward is retried."""
+
     handoff_timeout: float = 60
     listener_retries: int = 3
     list_timeout: float = 15
@@ -38,21 +40,26 @@ class ForwardTimeouts:
 
 @dataclass
 class Launch:
+    """The start of one forward."""
+
     forwarder: Forwarder
     wanted: Forward
-    patience: ForwardTimeouts
+    timeouts: ForwardTimeouts
     log: Path
-    # What takes the process out of the caller's systemd service.
+    # Returns the command prefix that moves the process out of the caller's systemd service.
     prefix: Callable[[], Sequence[str]]
 
     def run(self, guard: Callable[[], None]) -> Forward:
-        """Returns once a process of this sandbox holds the port. `guard` runs before each attempt."""
+        """Start the forward, and return it once a process of this sandbox holds the port.
+
+        `guard` runs before each attempt.
+        """
         policies = [
-            Policy(0.5, 5.0, seconds=self.patience.handoff_timeout, kinds=frozenset({Transient.HANDOFF})),
-            Policy(0.2, 1.0, retries=self.patience.listener_retries, kinds=frozenset({Transient.LISTENER})),
+            Policy(0.5, 5.0, seconds=self.timeouts.handoff_timeout, kinds=frozenset({Transient.HANDOFF})),
+            Policy(0.2, 1.0, retries=self.timeouts.listener_retries, kinds=frozenset({Transient.LISTENER})),
         ]
         retry(lambda: self._attempt(guard), *policies)
-        return self._await_listing()
+        return self._wait_until_listed()
 
     def _is_up(self) -> bool:
         return self.forwarder.check_port(self.wanted.port) is not None
@@ -61,26 +68,27 @@ class Launch:
         if self._is_up():
             return
         guard()
-        if remains := self.forwarder.tracked().get(self.wanted.port):
-            if remains.listening:
+        if leftover := self.forwarder.tracked().get(self.wanted.port):
+            if leftover.listening:
                 return
-            self.forwarder.stop(remains)
+            self.forwarder.stop(leftover)
         with self._output_file() as file:
-            status = self._await_end(self._cli().spawn(*self._words(), output=file, prefix=self.prefix()))
-            said = os.pread(file.fileno(), _MOST_OUTPUT, 0).decode(errors="replace") if file else ""
-        complaint = CliError(said)
-        if wait_until(self._is_up, 0 if complaint.is_handoff else _LATE_LISTENER_SECONDS):
+            status = self._wait_for_exit(self._cli().spawn(*self._arguments(), output=file, prefix=self.prefix()))
+            text = os.pread(file.fileno(), _MAX_OUTPUT_BYTES, 0).decode(errors="replace") if file else ""
+        error = CliError(text)
+        if wait_until(self._is_up, 0 if error.is_handoff else _LATE_LISTENER_SECONDS):
             return
-        failure = error_of(Output(status, "", said), f"forward port {self.wanted.port}")
-        if complaint.is_handoff:
+        failure = error_of(Output(status, "", text), f"forward port {self.wanted.port}")
+        if error.is_handoff:
             raise Failure(Code.SANDBOX_NOT_READY, failure.message, transient=Transient.HANDOFF)
-        if complaint.has(*_LISTENER_FAILURES):
+        if error.has(*_LISTENER_FAILURES):
             raise Failure(Code.FORWARD_FAILED, failure.message, transient=Transient.LISTENER)
         lost = "" if file else f"; its output is lost, because {self.log} cannot be written"
         raise Failure(Code.FORWARD_FAILED, failure.message + lost)
 
     @contextmanager
     def _output_file(self) -> Iterator[IO[bytes] | None]:
+        """Open the log for the CLI's output, or yield None if it cannot be written."""
         file = None
         with suppress(OSError):
             # A new file, since an earlier forwarder may still write to the old one.
@@ -98,18 +106,18 @@ class Launch:
             return replace(gateway.cli, endpoint=gateway.registration.endpoint)
         return gateway.cli
 
-    def _words(self) -> list[str]:
+    def _arguments(self) -> list[str]:
         name, port, bind = self.forwarder.name, str(self.wanted.port), self.wanted.bind
         if self.wanted.shape == SSH:
             return ["forward", "start", "--background", port if bind == LOOPBACK else f"{bind}:{port}", name]
         target = ["--target-port", port, "--target-host", LOOPBACK]
         return ["forward", "service", name, *target, "--local", f"{bind}:{port}"]
 
-    def _await_end(self, process: subprocess.Popen[bytes]) -> int:
-        """The CLI's exit status. A service that listens has none."""
-        stays = self.wanted.shape != SSH
+    def _wait_for_exit(self, process: subprocess.Popen[bytes]) -> int:
+        """Return the CLI's exit status, or 0 once a `forward service`, which keeps running, listens."""
+        keeps_running = self.wanted.shape != SSH
         try:
-            if wait_until(lambda: process.poll() is not None or (stays and self._is_up()), CALL_SECONDS):
+            if wait_until(lambda: process.poll() is not None or (keeps_running and self._is_up()), CALL_SECONDS):
                 return process.returncode or 0
         except Failure:
             process.kill()
@@ -117,7 +125,8 @@ class Launch:
         process.kill()
         return process.wait()
 
-    def _await_listing(self) -> Forward:
+    def _wait_until_listed(self) -> Forward:
+        """Return the forward once OpenShell lists it or the timeout passes. Raise if it stops listening."""
         found = self.wanted
 
         def is_listed() -> bool:
@@ -125,8 +134,8 @@ class Launch:
             found = self.forwarder.tracked().get(self.wanted.port) or replace(found, listening=False)
             return found.listed or not found.listening or found.shape != SSH
 
-        wait_until(is_listed, self.patience.list_timeout)
+        wait_until(is_listed, self.timeouts.list_timeout)
         if not found.listening:
             self.forwarder.check_port(found.port)
-            raise Failure(Code.FORWARD_FAILED, f"the forward of port {found.port} ended as soon as it had begun")
+            raise Failure(Code.FORWARD_FAILED, f"the forward of port {found.port} exited right after it started")
         return found

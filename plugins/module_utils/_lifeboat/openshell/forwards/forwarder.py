@@ -1,4 +1,4 @@
-"""One sandbox's host forwards, judged by the socket and the process that holds it. OpenShell's list can be wrong."""
+"""Find and stop a sandbox's host forwards, by their sockets and processes, since OpenShell's list can be wrong."""
 
 from __future__ import annotations
 
@@ -13,45 +13,49 @@ from ..gateway import Gateway
 from .forward_list import listed_forwards
 
 LOOPBACK = "127.0.0.1"
-# `forward start` leaves an ssh behind. `forward service` stays itself, and may also name its gateway's address.
+# `forward start` leaves ssh running. `forward service` keeps running itself, and may name its gateway's address.
 SSH, SERVICE, SERVICE_WITH_ENDPOINT = "ssh", "service", "service-with-endpoint"
 _RELEASE_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
 class Forward:
+    """A port on the host that is forwarded into a sandbox."""
+
     port: int
     bind: str
     shape: str = SSH
-    # Only of a process that provably serves this sandbox.
+    # Set only for a process that provably serves this sandbox.
     pid: int | None = None
     listening: bool = False
     listed: bool = False
 
 
-def _value_of(flag: str, argv: list[str]) -> str | None:
+def _flag_value(flag: str, argv: list[str]) -> str | None:
     for word, following in zip(argv, [*argv[1:], None]):
         if word == flag or word.startswith(f"{flag}="):
             return following if word == flag else word.partition("=")[2]
     return None
 
 
-def _served_by(argv: list[str]) -> str | None:
-    """The sandbox that a `forward service` names."""
+def _service_sandbox(argv: list[str]) -> str | None:
+    """Return the sandbox that a `forward service` command line names, or None."""
     return next((name for *verb, name in zip(argv, argv[1:], argv[2:]) if verb == ["forward", "service"]), None)
 
 
-def _address(text: str) -> tuple[str, int]:
+def _parse_address(text: str) -> tuple[str, int]:
     bind, _separator, port = text.rpartition(":")
     return bind or LOOPBACK, int(port) if port.isdecimal() and len(port) <= 5 else 0
 
 
 class Forwarder:
+    """The forwards of one sandbox."""
+
     def __init__(self, gateway: Gateway, name: str, sandbox_id: str, *, may_share: bool = False) -> None:
         self.gateway, self.name, self._sandbox_id, self._may_share = gateway, name, sandbox_id, may_share
 
     def running(self) -> dict[int, Forward]:
-        """This user's processes that forward for this sandbox, listed or not."""
+        """Return the forwards that this user's processes run for the sandbox, by port, whether listed or not."""
         found: dict[int, Forward] = {}
         for pid in processes.own_pids():
             if forward := self._recognise(pid):
@@ -61,44 +65,53 @@ class Forwarder:
         return found
 
     def _is_forwarder(self, pid: int) -> bool:
-        """Someone's wrapper can carry the same arguments. An interpreter may come before the program."""
+        """Return whether a process is ssh or the CLI, and not a wrapper with the same arguments.
+
+        An interpreter may come before the program.
+        """
         programs = {os.path.basename(word) for word in processes.arguments(pid)[:3]}
         return bool(programs & {"ssh", os.path.basename(self.gateway.cli.executable)})
 
     def _recognise(self, pid: int) -> Forward | None:
-        argv, cli = processes.arguments(pid), self.gateway.cli
+        """Return the forward of this sandbox that a process's command line describes, or None."""
+        argv = processes.arguments(pid)
+        cli = self.gateway.cli
         if argv and argv[0].rpartition("/")[2] == "ssh" and any(self._sandbox_id in word for word in argv):
-            bind, port = _address((_value_of("-L", argv) or "").rsplit(":", 2)[0])
+            bind, port = _parse_address((_flag_value("-L", argv) or "").rsplit(":", 2)[0])
             return Forward(port, bind) if port and "-N" in argv else None
-        where = _value_of("--gateway", argv) or _value_of("-g", argv), _value_of("--workspace", argv) or "default"
-        if _served_by(argv) != self.name or where != (cli.gateway, cli.workspace or "default"):
+        gateway = _flag_value("--gateway", argv) or _flag_value("-g", argv)
+        workspace = _flag_value("--workspace", argv) or "default"
+        if _service_sandbox(argv) != self.name or (gateway, workspace) != (cli.gateway, cli.workspace or "default"):
             return None
-        bind, port = _address(_value_of("--local", argv) or _value_of("--target-port", argv) or "")
-        shape = SERVICE_WITH_ENDPOINT if _value_of("--gateway-endpoint", argv) else SERVICE
-        target = _value_of("--target-host", argv) or LOOPBACK, _value_of("--target-port", argv)
-        # One that leads anywhere else is somebody's own arrangement.
+        bind, port = _parse_address(_flag_value("--local", argv) or _flag_value("--target-port", argv) or "")
+        shape = SERVICE_WITH_ENDPOINT if _flag_value("--gateway-endpoint", argv) else SERVICE
+        target = _flag_value("--target-host", argv) or LOOPBACK, _flag_value("--target-port", argv)
+        # A forward to any other target was set up by someone else.
         return Forward(port, bind, shape) if target == (LOOPBACK, str(port)) else None
 
     def tracked(self) -> dict[int, Forward]:
-        """Those that run, and those that only OpenShell's list remembers."""
-        ask = partial(listed_forwards, self.gateway)
-        listed = self.gateway.shared("forwards", ask) if self._may_share else ask()
+        """Return the running forwards, and those that remain only in OpenShell's list, by port."""
+        fetch = partial(listed_forwards, self.gateway)
+        listed = self.gateway.shared("forwards", fetch) if self._may_share else fetch()
         rows = [row for row in listed if row.sandbox == self.name]
         found = self.running()
         for row in rows:
             forward = found.get(row.port)
-            # The list goes by name alone, so a live row that is not ours is a namesake's on another gateway.
+            # The list goes by name alone, so a live row that is not ours belongs to another gateway's sandbox.
             if not row.alive or (forward and forward.pid == row.pid):
                 found[row.port] = replace(forward or Forward(row.port, row.bind), listed=True)
         return found
 
     def check_port(self, port: int) -> Forward | None:
-        """Our own listener on the port, if there is one. Anyone else's is a conflict."""
+        """Return this sandbox's listener on the port, or None if the port is free.
+
+        Raise if another process holds it.
+        """
         held = sockets.listeners(port)
         ours = self.running().get(port)
         if ours and ours.listening:
             return ours
-        # Only a socket that outlasts the look at our processes is someone else's.
+        # Only a socket that is still there after the scan of our processes belongs to someone else.
         if held & sockets.listeners(port):
             raise Failure(Code.PORT_OWNERSHIP_CONFLICT, f"port {port} is held by {self._describe_holder(port)}")
         return None
@@ -107,13 +120,14 @@ class Forwarder:
         pid = sockets.holder(port)
         if pid is None:
             return "a process of another user"
-        other = _served_by(processes.arguments(pid))
+        other = _service_sandbox(processes.arguments(pid))
         if other is None and processes.program_name(pid) == "ssh":
             other = next((row.sandbox for row in listed_forwards(self.gateway) if row.pid == pid), None)
-        return f"{f'a forward of sandbox {other}' if other else processes.program_name(pid)} (pid {pid})"
+        holder = f"a forward of sandbox {other}" if other else processes.program_name(pid)
+        return f"{holder} (pid {pid})"
 
     def stop(self, forward: Forward) -> None:
-        """Returns once the port is free of it."""
+        """Stop a forward, and wait until it has released its port."""
         if forward.listed:
             # Always with the name: without it, the CLI stops whichever sandbox has the port.
             doing = f"stop the forward of port {forward.port}"
@@ -131,5 +145,5 @@ class Forwarder:
         """Stop whatever forwards this port for the sandbox, even while the list cannot be read."""
         if forward := self.running().get(port):
             self.stop(forward)
-        if remains := self.tracked().get(port):
-            self.stop(remains)
+        if leftover := self.tracked().get(port):
+            self.stop(leftover)
