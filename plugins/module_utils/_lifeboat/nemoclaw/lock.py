@@ -70,9 +70,8 @@ class MutationLock:
     def __init__(self, entry: RegistryEntry) -> None:
         self._entry = entry
         self._shields = Shields(entry)
-        self._path = (
-            entry.state_folder / "mcp-lifecycle-locks" / f"{hashlib.sha256(entry.name.encode()).hexdigest()}.lock"
-        )
+        digest = hashlib.sha256(entry.name.encode()).hexdigest()
+        self._path = entry.state_folder / "mcp-lifecycle-locks" / f"{digest}.lock"
         self._token = _OUR_MARK + str(uuid.uuid4())[len(_OUR_MARK) :]
 
     def _gate(self, name: str) -> Path:
@@ -122,10 +121,8 @@ class MutationLock:
         for prepared in self._entry.state_folder.glob("runtime-provider-lifecycle/*/prepared.json"):
             record = read_record(prepared) or {}
             is_finished = prepared.with_name("provider-release-finalized.json").exists()
-            if (record.get("action"), record.get("sandboxName")) == (
-                "state-mutation",
-                self._entry.name,
-            ) and not is_finished:
+            is_mutation = record.get("action") == "state-mutation" and record.get("sandboxName") == self._entry.name
+            if is_mutation and not is_finished:
                 message = f"NemoClaw has not finished a change to {self._entry.name}, which is in {prepared.parent}"
                 hint = "Rerun the `nemoclaw` command that was interrupted; `nemoclaw NAME shields status` shows more."
                 if self._shields.are_retired:
