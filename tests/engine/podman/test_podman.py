@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.engine.client import Engine
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.engine.clone import Edits
+from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.engine.connect import connect_engine
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.engine.connection import Connection
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.engine.podman.clone import (
     PodmanClone,
@@ -233,7 +233,7 @@ def test_on_podman_what_cannot_be_carried_is_refused_by_name(podman, lifeboat, b
 def test_the_networks_and_gpus_of_podman_6_are_carried_and_compared(podman, box, surroundings):
     """A real record, with the fields that the source of 6.0 adds and renames."""
     flags = surroundings.flags(Example("--network {network}:alias=web --network {network2}"))
-    old = (engine := Engine(Connection(podman.url, 30))).get(
+    old = (engine := connect_engine(Connection(podman.url, 30))).get(
         podman("create", "--hostname=web", *flags, box.image, *IDLE)
     )
     earlier = record_of(engine, old.id)

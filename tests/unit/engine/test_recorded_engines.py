@@ -7,7 +7,7 @@ from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.core.e
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.engine import mac_addresses
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.engine.clone import Edits
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.engine.container import Container
-from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.engine.replacement import Replacement
+from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.engine.replacement import plan_replacement
 from support.collection import CHECKOUT
 
 CHOSEN = {"app-a": "02:00:00:00:00:0a", "app-b": "02:00:00:00:00:0b"}
@@ -16,7 +16,8 @@ CHOSEN = {"app-a": "02:00:00:00:00:0a", "app-b": "02:00:00:00:00:0b"}
 class Recorded:
     """An engine whose data folder this user cannot read."""
 
-    is_podman, root = False, "/nonexistent"
+    clones_mac_addresses = False
+    root = "/nonexistent"
 
     def __init__(self, version):
         self.said = json.loads((CHECKOUT / f"tests/samples/docker-api-{version}.json").read_text())
@@ -40,7 +41,7 @@ class Recorded:
     def replacement(self):
         old = Container(self.said["stopped"])
         edits = Edits(old.image_id, old.config["Image"], empty_volumes=["app-peer"], mac_addresses=CHOSEN)
-        return Replacement(self, old, edits)
+        return plan_replacement(self, old, edits)
 
 
 @pytest.mark.parametrize("version", ["1.45", "1.56"])

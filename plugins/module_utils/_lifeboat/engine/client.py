@@ -25,7 +25,8 @@ SILENT_WORK_SECONDS = 3600.0
 PER_NETWORK_SETTINGS = (1, 44)
 # The reason of the failure of a command that gave no answer, while the engine did.
 TIMED_OUT = "command-timed-out"
-_USUAL_GRACE_SECONDS = 10
+# How long the engines wait for a container to exit before they kill it.
+DEFAULT_STOP_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -44,27 +45,35 @@ def _handles_stop_signal(container: Container) -> bool:
 
 
 class Engine:
-    def __init__(self, connection: Connection, info: dict[str, Any] | None = None) -> None:
+    """A client for Docker's API. `PodmanEngine` overrides what differs, and `connect_engine` chooses between them."""
+
+    product = "Docker"
+    can_change_restart_policy = True
+    can_create_from_backup = True
+    runs_nvidia_toolkit = True
+    # Whether an inspect reply says that a user stopped the container.
+    reports_stop_by_user = False
+    # Whether a clone gets the chosen MAC addresses without being told them.
+    clones_mac_addresses = False
+
+    def __init__(self, connection: Connection, info: dict[str, Any]) -> None:
         self.connection = connection
-        self._api = connection.api
-        with translated(f"reach the engine at {connection.endpoint}"):
-            info = info or self._api.info()
+        self.info = info
         # One engine has many socket paths, and old engines on a host share an ID. Its data folder is its own.
         self.root = str(info["DockerRootDir"])
         self.version = str(info["ServerVersion"])
-        self.api_version = tuple(int(part) for part in self._api.api_version.split("."))
-        self.is_podman = "BuildahVersion" in info
-        self.can_change_restart_policy = self.can_create_from_backup = not self.is_podman
-        self.runs_nvidia_toolkit = not self.is_podman
-        self.info: dict[str, Any] = info
         # Is told of the bytes that are copied out of a container, or into one.
         self.meter: Meter | None = None
         # When this call last had a container made, renamed, started, stopped or removed, on the monotonic clock.
         self.changed_at: float | None = None
 
+    @property
+    def api_version(self) -> tuple[int, ...]:
+        return tuple(int(part) for part in self.connection.api.api_version.split("."))
+
     def on_another_connection(self) -> Engine:
         used = self.connection
-        return Engine(Connection(used.endpoint, used.stall_timeout, self._api.api_version), self.info)
+        return type(self)(Connection(used.endpoint, used.stall_timeout, self.connection.api.api_version), self.info)
 
     @contextmanager
     def changing(self) -> Iterator[None]:
@@ -91,19 +100,15 @@ class Engine:
 
     def config_in_version(self, container_id: str, api_version: str) -> dict[str, Any]:
         with translated(f"inspect container {container_id} as of API {api_version}"):
-            url = f"{self._api.base_url}/v{api_version}/containers/{container_id}/json"
-            reply = self._api.get(url, timeout=self.connection.stall_timeout)
+            url = f"{self.connection.api.base_url}/v{api_version}/containers/{container_id}/json"
+            reply = self.connection.api.get(url, timeout=self.connection.stall_timeout)
             reply.raise_for_status()
             return dict(reply.json()["Config"])
 
     def summaries(self, **filters: list[str]) -> list[dict[str, Any]]:
         """Newest first, stopped ones too."""
         with translated("list containers"):
-            listed = self._api.containers(all=True, filters=dict(filters))
-        # Podman does not sort them.
-        return (
-            sorted(listed, key=lambda summary: summary.get("Created") or 0, reverse=True) if self.is_podman else listed
-        )
+            return list(self.connection.api.containers(all=True, filters=dict(filters)))
 
     def containers(self, **filters: list[str]) -> list[Container]:
         found = (self.inspect(summary["Id"]) for summary in self.summaries(**filters))
@@ -111,43 +116,33 @@ class Engine:
 
     def image(self, reference: str) -> dict[str, Any] | None:
         with self.connection.unless_missing(f"inspect image {reference}"):
-            return dict(self._api.inspect_image(reference))  # type: ignore[no-untyped-call]
+            return dict(self.connection.api.inspect_image(reference))  # type: ignore[no-untyped-call]
         return None
 
     def has_network(self, name: str) -> bool:
-        if self.is_podman and name in ("host", "none", "pasta", "slirp4netns"):
-            return True
         with self.connection.unless_missing(f"inspect network {name}"):
-            return bool(self._api.inspect_network(name))
+            return bool(self.connection.api.inspect_network(name))
         return False
 
     def client_command(self, *arguments: str) -> list[str]:
         """Return the command line with which a person runs `docker ARGUMENTS` against this engine."""
-        client = ("podman", "--url") if self.is_podman else ("docker", "--host")
-        return [*client, self.connection.endpoint, *arguments]
+        return ["docker", "--host", self.connection.endpoint, *arguments]
 
     def containers_requiring(self, container_id: str) -> set[str]:
         """Return the names of the containers that keep this one from being removed, as Podman's `--requires` does."""
-        if not self.is_podman:
-            return set()
-        from .podman.records import records_of
-
-        records = records_of(self, {summary["Id"] for summary in self.summaries()}).values()
-        return {record["name"] for record in records if container_id in (record.get("Dependencies") or [])}
+        return set()
 
     def cdi_devices(self, container_id: str) -> list[str]:
         """Return the CDI devices of a container that its inspect reply does not show."""
-        if self.is_podman:
-            from .podman.records import record_of
+        return []
 
-            # Whatever needs the record more reports its faults.
-            with suppress(Failure):
-                return list(record_of(self, container_id).get("cdiDevices") or [])
+    def uncopyable_settings(self, container_id: str) -> list[str]:
+        """Return the names of the container's settings that a replacement cannot be given."""
         return []
 
     def volume_options(self, name: str) -> dict[str, str]:
         with translated(f"inspect volume {name}"):
-            return self._api.inspect_volume(name).get("Options") or {}
+            return self.connection.api.inspect_volume(name).get("Options") or {}
 
     def volume_users(self, name: str) -> dict[str, str]:
         """The ID and status of each container that mounts a volume."""
@@ -176,12 +171,6 @@ class Engine:
             )
             return str(reply.json()["Id"])
 
-    def create_with_libpod(self, body: dict[str, Any]) -> str:
-        """Podman's Docker-compatible call takes only some of its settings."""
-        with self.changing(), translated(f"create container {body['name']}"):
-            reply = self.connection.request("POST", "/libpod/containers/create", json=body, seconds=SILENT_WORK_SECONDS)
-            return str(reply.json()["Id"])
-
     def connect(self, container_id: str, network: str, endpoint: dict[str, Any]) -> None:
         with translated(f"connect container {container_id} to network {network}"):
             body = {"Container": container_id, "EndpointConfig": endpoint}
@@ -189,16 +178,15 @@ class Engine:
 
     def disconnect(self, container_id: str, network: str) -> None:
         with translated(f"disconnect container {container_id} from network {network}"):
-            self._api.disconnect_container_from_network(container_id, network)
+            self.connection.api.disconnect_container_from_network(container_id, network)
 
     def rename(self, container_id: str, name: str) -> None:
         if self.get(container_id).name != name:
             with self.changing(), translated(f"rename container {container_id} to {name}"):
-                self._api.rename(container_id, name)
+                self.connection.api.rename(container_id, name)
 
     def set_restart_policy(self, container_id: str, policy: dict[str, Any]) -> None:
-        """On Podman a container keeps the policy that it was made with, since only 5.1 and later can change one."""
-        if self.get(container_id).restart_policy != policy and not self.is_podman:
+        if self.get(container_id).restart_policy != policy:
             with translated(f"set the restart policy of container {container_id}"):
                 self.connection.request("POST", f"/containers/{container_id}/update", json={"RestartPolicy": policy})
 
@@ -206,35 +194,38 @@ class Engine:
         run_state = self.get(container_id).run_state
         with self.changing(), translated(f"start container {container_id}"):
             if run_state == PAUSED:
-                self._api.unpause(container_id)
+                self.connection.api.unpause(container_id)
             elif run_state == STOPPED:
-                self._api.start(container_id)
+                self.connection.api.start(container_id)
 
     def pause(self, container_id: str) -> None:
         with self.changing(), translated(f"pause container {container_id}"):
-            self._api.pause(container_id)
+            self.connection.api.pause(container_id)
 
-    def stop(self, container_id: str, patience: float = 0) -> None:
-        """Stop a container. One that handles the signal has `patience` seconds to end, unless it sets its own limit."""
+    def stop(self, container_id: str, timeout: float = 0) -> None:
+        """Stop a container. One that handles the signal has `timeout` seconds to exit, unless it sets its own limit."""
         if (container := self.get(container_id)).run_state != STOPPED:
-            self._end_run(container, "stop", patience)
+            self._stop_or_restart(container, "stop", timeout)
 
-    def restart(self, container_id: str, patience: float) -> None:
-        self._end_run(self.get(container_id), "restart", patience)
+    def restart(self, container_id: str, timeout: float) -> None:
+        """Restart a container. `timeout` is as for `stop`."""
+        self._stop_or_restart(self.get(container_id), "restart", timeout)
 
-    def _end_run(self, container: Container, verb: str, patience: float) -> None:
+    def _stop_or_restart(self, container: Container, verb: str, timeout: float) -> None:
         with self.changing(), translated(f"{verb} container {container.id}"):
             if container.run_state == PAUSED:
                 # A frozen process cannot shut down cleanly.
-                self._api.unpause(container.id)
-            grace, params = container.config.get("StopTimeout"), {}
-            # Podman shows its default as if it had been chosen.
-            is_chosen = grace is not None and not (self.is_podman and grace == _USUAL_GRACE_SECONDS)
-            if not is_chosen and patience > _USUAL_GRACE_SECONDS and _handles_stop_signal(container):
-                grace = params["t"] = int(patience)
-            grace = grace or _USUAL_GRACE_SECONDS
+                self.connection.api.unpause(container.id)
+            grace = container.config.get("StopTimeout") or DEFAULT_STOP_SECONDS
+            params = {}
+            may_extend = timeout > DEFAULT_STOP_SECONDS and not self._has_own_stop_timeout(container)
+            if may_extend and _handles_stop_signal(container):
+                grace = params["t"] = int(timeout)
             seconds = grace + self.connection.stall_timeout if grace > 0 else SILENT_WORK_SECONDS
             self.connection.request("POST", f"/containers/{container.id}/{verb}", params=params, seconds=seconds)
+
+    def _has_own_stop_timeout(self, container: Container) -> bool:
+        return container.config.get("StopTimeout") is not None
 
     def remove(self, container_id: str, *, anonymous_volumes: bool = False) -> None:
         """Never forced. Returns once the ID is really gone, also when an earlier run began the removal."""
@@ -257,7 +248,7 @@ class Engine:
         """Run a command to its end. One that takes longer than `seconds` is killed."""
         doing, began = f"run a command in container {container_id}", time.monotonic()
         with translated(doing):
-            exec_id = self._api.exec_create(container_id, argv, user=user, environment=env)["Id"]
+            exec_id = self.connection.api.exec_create(container_id, argv, user=user, environment=env)["Id"]
         try:
             return self._follow(exec_id, doing, seconds)
         except Failure as failure:
@@ -273,13 +264,13 @@ class Engine:
             stdout, stderr = read_output(body, doing, seconds)
         with translated(doing):
             for _attempt in attempts(seconds=seconds):
-                if not (ended := self._api.exec_inspect(exec_id))["Running"]:
+                if not (ended := self.connection.api.exec_inspect(exec_id))["Running"]:
                     return Output(ended["ExitCode"], stdout, stderr)
         raise Failure(Code.ENGINE_UNREACHABLE, f"cannot {doing}: it did not end in {seconds:g} s")
 
     def _running_pid(self, exec_id: str) -> int | None:
         with suppress(Failure), translated("look at a command"):
-            found = self._api.exec_inspect(exec_id)
+            found = self.connection.api.exec_inspect(exec_id)
             return int(found.get("Pid") or 0) if found["Running"] else None
         return None
 
@@ -297,13 +288,15 @@ class Engine:
         if beyond_us:
             with suppress(Failure), translated("end a command"):
                 argv = ["sh", "-c", 'kill -KILL "$@"', "sh", *beyond_us]
-                self._api.exec_start(self._api.exec_create(container_id, argv)["Id"], detach=True)
+                self.connection.api.exec_start(self.connection.api.exec_create(container_id, argv)["Id"], detach=True)
 
     @contextmanager
     def output_as_root(self, container_id: str, argv: list[str]) -> Iterator[io.BufferedReader]:
         doing = f"run a command in container {container_id}"
         with translated(doing):
-            exec_id = self._api.exec_create(container_id, argv, user="0", environment=ROOT_ENV, stderr=False)["Id"]
+            exec_id = self.connection.api.exec_create(container_id, argv, user="0", environment=ROOT_ENV, stderr=False)[
+                "Id"
+            ]
             reply = self.connection.request("POST", f"/exec/{exec_id}/start", json={}, stream=True)
         with self.connection.body(reply, doing, 1 << 16) as body:
             yield io.BufferedReader(Stdout(body), 1 << 16)

@@ -9,7 +9,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..core.errors import Code, Failure
 from ..core.paths import tidy
+from ..core.text import some_of
 from .container import NO_RESTART, Container
 
 # What the engine assigns when it attaches an endpoint. Any other key, known or not, is carried.
@@ -104,6 +106,12 @@ class Clone:
             for path in self._new_image.get("Volumes") or {}:
                 wanted.setdefault(f"Mounts.{tidy(path)}", found.get(f"Mounts.{tidy(path)}"))
         return sorted(name for name in {*wanted, *found} if wanted.get(name) != found.get(name))
+
+
+def refuse_differences(names: Sequence[str]) -> None:
+    """Raise if there are settings in which a replacement differs from what was intended."""
+    if names:
+        raise Failure(Code.SETTINGS_DIFFER, f"the replacement differs from the original in {some_of(names, 12)}")
 
 
 def _platform(container: Container) -> str | None:

@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 from ..core import private_packages
 from ..core.errors import Code, Failure
 from ..core.known_secrets import quoted
+from ..core.memo import cached_property
 from . import replies
 
 try:
@@ -165,12 +166,18 @@ class Connection:
     def __init__(self, endpoint: str, stall_timeout: float, api_version: str = "auto") -> None:
         self.endpoint = endpoint
         self.stall_timeout = stall_timeout
+        self._api_version = api_version
+
+    @cached_property
+    def api(self) -> docker.APIClient:
+        """Return the SDK's client. Unless the API version was given, the first use asks the engine for it."""
         _allow_streamed_uploads()
-        with translated(f"reach the engine at {endpoint}"):
-            self.api = _client(endpoint, int(stall_timeout), api_version)
-        self.api.trust_env = False
+        with translated(f"reach the engine at {self.endpoint}"):
+            api = _client(self.endpoint, int(self.stall_timeout), self._api_version)
+        api.trust_env = False
         # Otherwise the engine compresses archives, which only costs time on a local socket.
-        self.api.headers["Accept-Encoding"] = "identity"
+        api.headers["Accept-Encoding"] = "identity"
+        return api
 
     def request(self, method: str, path: str, *, seconds: float | None = None, **options: Any) -> requests.Response:
         """For calls where the SDK's own method fixes the time-out, switches it off, or drops fields."""

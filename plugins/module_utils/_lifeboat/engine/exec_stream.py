@@ -1,4 +1,4 @@
-"""Read what a command in a container writes, which the engine sends as frames of its two streams."""
+"""Read the output of a command in a container. The engine sends its two streams as a series of frames."""
 
 from __future__ import annotations
 
@@ -11,53 +11,84 @@ from ..core.errors import Code, Failure
 from ..core.io import bounded
 
 _HEADER = struct.Struct(">BxxxL")
+_STDOUT = 1
 # Nothing in a sandbox's environment may load code into what we run there as root.
-_SCRUBBED = (
+_CLEARED_VARIABLES = (
     *("BASH_ENV", "ENV", "GCONV_PATH", "GLIBC_TUNABLES", "LD_AUDIT", "LD_LIBRARY_PATH", "LD_PRELOAD", "LOCPATH"),
     *("NODE_OPTIONS", "PERL5OPT", "PYTHONHOME", "PYTHONINSPECT", "PYTHONPATH", "PYTHONSTARTUP", "PYTHONUSERBASE"),
     "RUBYOPT",
 )
-ROOT_ENV = [*(f"{name}=" for name in _SCRUBBED), "PYTHONNOUSERSITE=1"]
+ROOT_ENV = [*(f"{name}=" for name in _CLEARED_VARIABLES), "PYTHONNOUSERSITE=1"]
+
+
+class _Frames:
+    """The parser of the stream. A frame is a header, with the stream's number and a length, and that many bytes."""
+
+    def __init__(self, body: io.BufferedIOBase) -> None:
+        self._body = body
+        self.is_stdout = False
+        self.unread = 0
+
+    def advance(self) -> bool:
+        """Move on to the next frame, once this one is read. Return False at the end of the stream."""
+        header = self._body.read(_HEADER.size)
+        if len(header) < _HEADER.size:
+            return False
+        stream, self.unread = _HEADER.unpack(header)
+        self.is_stdout = stream == _STDOUT
+        return True
+
+    def read(self, most: int | None = None) -> bytes:
+        """Return the rest of this frame's content, or up to `most` bytes of it."""
+        block = self._body.read(self.unread if most is None else min(self.unread, most))
+        self.unread -= len(block)
+        return block
 
 
 def read_output(body: io.BufferedReader, doing: str, seconds: float) -> tuple[str, str]:
-    """A command that never stops writing would never meet the socket's time-out."""
-    stdout, stderr, left, deadline = bytearray(), bytearray(), bounded.OUTPUT_BYTES, time.monotonic() + seconds
-    while len(header := body.read(_HEADER.size)) == _HEADER.size:
-        stream, length = _HEADER.unpack(header)
-        if (left := left - _HEADER.size - length) < 0:
+    """Return a command's stdout and stderr, and raise if they are too long or take more than `seconds`.
+
+    The socket's timeout is not enough, since a command that never stops writing would never reach it.
+    """
+    stdout, stderr = bytearray(), bytearray()
+    deadline = time.monotonic() + seconds
+    frames = _Frames(body)
+    size = 0
+    while frames.advance():
+        size += _HEADER.size + frames.unread
+        if size > bounded.OUTPUT_BYTES:
             raise bounded.too_much(f"cannot {doing}: its output", bounded.OUTPUT_BYTES)
         if time.monotonic() > deadline:
             raise Failure(Code.ENGINE_UNREACHABLE, f"cannot {doing}: it did not end in {seconds:g} s")
-        (stdout if stream == 1 else stderr).extend(body.read(length))
+        output = stdout if frames.is_stdout else stderr
+        output.extend(frames.read())
     return stdout.decode(errors="replace"), stderr.decode(errors="replace")
 
 
-def both_streams(frames: bytes) -> bytes:
-    """In the order of their writing."""
-    body, pieces = io.BytesIO(frames), []
-    while len(header := body.read(_HEADER.size)) == _HEADER.size:
-        pieces.append(body.read(_HEADER.unpack(header)[1]))
+def both_streams(content: bytes) -> bytes:
+    """Return stdout and stderr together, in the order in which they were written."""
+    frames = _Frames(io.BytesIO(content))
+    pieces = []
+    while frames.advance():
+        pieces.append(frames.read())
     return b"".join(pieces)
 
 
 class Stdout(io.RawIOBase):
-    """As it comes, and of any length."""
+    """A command's stdout as a stream, with no limit on its length. Its stderr is discarded."""
 
     def __init__(self, body: io.BufferedReader) -> None:
-        self._body, self._stream, self._left = body, 0, 0
+        self._frames = _Frames(body)
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
         while True:
-            while not self._left:
-                if len(header := self._body.read(_HEADER.size)) < _HEADER.size:
+            while not self._frames.unread:
+                if not self._frames.advance():
                     return 0
-                self._stream, self._left = _HEADER.unpack(header)
-            block = self._body.read(min(self._left, len(buffer)))
-            self._left -= len(block)
-            if self._stream == 1 or not block:
+            block = self._frames.read(len(buffer))
+            if self._frames.is_stdout or not block:
                 buffer[: len(block)] = block
                 return len(block)

@@ -17,7 +17,7 @@ BY_ITSELF, BY_STOP, BY_KILL, UNKNOWN = "by-itself", "by-stop", "by-kill", "unkno
 def how_it_ended(engine: Engine, container: Container) -> str:
     """Return what ended an exited container. Docker keeps its last 256 events, and none from before its own start."""
     state = container.raw["State"]
-    if engine.is_podman:
+    if engine.reports_stop_by_user:
         return BY_STOP if state.get("StoppedByUser") else UNKNOWN
     if container.restart_policy["Name"] in ("always", "unless-stopped") and not state.get("Error"):
         # Docker would have started it again after anything else, its own restart too.

@@ -15,7 +15,7 @@ _LAST_WITH_CONFIG_FIELD = "1.51"
 
 def chosen(engine: Engine, container: Container) -> dict[str, str | None]:
     """By network. None stands for an address that cannot be seen. One that may have been chosen counts as chosen."""
-    if engine.is_podman or engine.api_version < PER_NETWORK_SETTINGS or not container.has_run:
+    if engine.clones_mac_addresses or engine.api_version < PER_NETWORK_SETTINGS or not container.has_run:
         return {}
     with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
         stored = json.loads(Path(engine.root, "containers", container.id, "config.v2.json").read_bytes())

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Protocol
 
 from ..core.errors import Code, Failure
 from ..core.text import some_of
 from .client import PER_NETWORK_SETTINGS, Engine
-from .clone import Clone, Edits
+from .clone import Clone, Edits, refuse_differences
 from .container import Container
-from .podman import clone
+from .podman.client import PodmanEngine
+from .podman.clone import PodmanClone
 from .podman.records import record_of
+from .podman.replacement import PodmanReplacement
 
 
 def check_can_carry(engine: Engine, old: Container) -> None:
-    if engine.is_podman and (names := clone.uncarried(record_of(engine, old.id))):
-        message = f"{old.name} has settings that a replacement cannot be given on Podman: {some_of(names, 12)}"
+    if names := engine.uncopyable_settings(old.id):
+        message = (
+            f"{old.name} has settings that a replacement cannot be given on {engine.product}: {some_of(names, 12)}"
+        )
         raise Failure(Code.SETTINGS_DIFFER, message, hint="Back it up, create it again yourself, and restore it.")
 
 
@@ -30,49 +35,45 @@ def check_defaults_are_known(engine: Engine, old: Container, image_id: str) -> N
         raise Failure(Code.IMAGE_MISSING, message, hint=hint)
 
 
-class Replacement:
-    """`old` is the stopped original."""
-
-    def __init__(self, engine: Engine, old: Container, edits: Edits) -> None:
-        self._engine = engine
-        references = (old.image_id, edits.image_id, edits.image_name)
-        old_image, new_image, tagged = (engine.image(reference) or {} for reference in references)
-        if tagged.get("Id") != edits.image_id:
-            # The tag is kept for people to read, but only while it means the pinned image.
-            edits = replace(edits, image_name=edits.image_id)
-        images = old_image.get("Config") or {}, new_image.get("Config") or {}
-        self._clone = (
-            clone.PodmanClone(old, record_of(engine, old.id), edits, *images)
-            if engine.is_podman
-            else Clone(old, edits, *images)
-        )
+class Replacement(Protocol):
+    """The two steps that create a planned container."""
 
     def create(self, name: str) -> str:
-        if isinstance(self._clone, Clone):
-            # Docker 26 shows a MAC address that it is given later, and forgets it at the first start.
-            body = self._clone.create_body(all_networks=self._engine.api_version >= PER_NETWORK_SETTINGS)
-            return self._engine.create(name, body, platform=self._clone.platform)
-        return self._engine.create_with_libpod(self._clone.request(name))
+        """Create the container, and return its ID."""
 
     def complete(self, new_id: str) -> None:
-        """Give it what creation could not, and refuse any difference. This may be cut off and run again."""
-        if isinstance(self._clone, Clone):
-            self._connect(new_id, self._clone)
-            differences = self._clone.differences(self._engine.get(new_id))
-        else:
-            differences = self._clone.differences(record_of(self._engine, new_id))
-        if differences:
-            message = f"the replacement differs from the original in {some_of(differences, 12)}"
-            raise Failure(Code.SETTINGS_DIFFER, message)
+        """Apply the settings that creation could not, and raise on any difference. This is idempotent."""
 
-    def _connect(self, new_id: str, clone: Clone) -> None:
+
+class DockerReplacement:
+    """A `Replacement` that is created from Docker's inspect reply, and then connected to its other networks."""
+
+    def __init__(self, engine: Engine, clone: Clone) -> None:
+        self._engine = engine
+        self._clone = clone
+
+    def create(self, name: str) -> str:
+        # Docker 26 shows a MAC address that it is given later, and forgets it at the first start.
+        body = self._clone.create_body(all_networks=self._engine.api_version >= PER_NETWORK_SETTINGS)
+        return self._engine.create(name, body, platform=self._clone.platform)
+
+    def complete(self, new_id: str) -> None:
+        wanted = self._clone.endpoints
         attached = self._engine.get(new_id).networks
-        for network in attached.keys() - clone.endpoints.keys():
+        for network in attached.keys() - wanted.keys():
             self._engine.disconnect(new_id, network)
-        for network in sorted(clone.endpoints.keys() - attached.keys()):
-            self._engine.connect(new_id, network, clone.endpoints[network])
+        for network in sorted(wanted.keys() - attached.keys()):
+            self._engine.connect(new_id, network, wanted[network])
+        refuse_differences(self._clone.differences(self._engine.get(new_id)))
 
 
 def plan_replacement(engine: Engine, old: Container, edits: Edits) -> Replacement:
-    """Work out the settings of a container that replaces `old`."""
-    return Replacement(engine, old, edits)
+    """Work out the settings of a container that replaces `old`, the stopped original."""
+    old_defaults = (engine.image(old.image_id) or {}).get("Config") or {}
+    new_defaults = (engine.image(edits.image_id) or {}).get("Config") or {}
+    if (engine.image(edits.image_name) or {}).get("Id") != edits.image_id:
+        # The tag is kept for people to read, but only while it means the pinned image.
+        edits = replace(edits, image_name=edits.image_id)
+    if isinstance(engine, PodmanEngine):
+        return PodmanReplacement(engine, PodmanClone(old, record_of(engine, old.id), edits, old_defaults, new_defaults))
+    return DockerReplacement(engine, Clone(old, edits, old_defaults, new_defaults))

@@ -9,6 +9,7 @@ from ..core.call_result import CallResult
 from ..core.errors import Code, Failure
 from ..core.memo import cached_property
 from ..engine.client import Engine
+from ..engine.connect import connect_engine
 from ..engine.connection import Connection, find_endpoint
 from ..host import lock
 from ..nemoclaw.registry import Registry, RegistryEntry
@@ -55,7 +56,7 @@ class SandboxFinder:
     def engine(self) -> Engine:
         if self._met:
             return self._met.on_another_connection()
-        return Engine(Connection(find_endpoint(self.options.docker_host), self.options.stall_timeout))
+        return connect_engine(Connection(find_endpoint(self.options.docker_host), self.options.stall_timeout))
 
     @cached_property
     def registry(self) -> Registry:

@@ -14,7 +14,8 @@ from ..core.io.durable import discard_draft, sync_folder
 from ..core.memo import cached_property
 from ..core.paths import is_within
 from ..engine.container import Container
-from ..engine.files.filesystem import Filesystem, open_filesystem
+from ..engine.files.filesystem import Filesystem
+from ..engine.files.opening import open_filesystem
 from ..host import account, lock
 from ..nemoclaw.lock import MutationLock
 from ..nemoclaw.package import Package, find_package

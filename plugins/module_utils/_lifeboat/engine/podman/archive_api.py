@@ -49,7 +49,7 @@ class IdMap:
         return number
 
 
-def look(path: str) -> os.stat_result | None:
+def lstat_or_none(path: str) -> os.stat_result | None:
     with suppress(*_GONE):
         return os.lstat(path)
     return None
@@ -59,7 +59,7 @@ def _walk(top: str) -> Iterator[tuple[str, os.stat_result]]:
     """In the order of names, each folder before what it holds. What goes meanwhile is passed over."""
     pending = [top]
     while pending:
-        if found := look(path := pending.pop()):
+        if found := lstat_or_none(path := pending.pop()):
             yield path, found
             with suppress(*_GONE):
                 names = os.listdir(path) if stat.S_ISDIR(found.st_mode) else []
@@ -139,9 +139,9 @@ def unpack(folder: str, source: IO[bytes], users: IdMap, groups: IdMap) -> None:
         while tar.offset and (info := tar.next()):
             cast(Any, tar).members.clear()
             path = posixpath.normpath(posixpath.join(folder, info.name))
-            found = look(path)
+            found = lstat_or_none(path)
             if not (found and info.isdir() and stat.S_ISDIR(found.st_mode)):
-                clear(path)
+                remove_tree(path)
                 os.makedirs(posixpath.dirname(path), 0o755, exist_ok=True)
                 _make(path, folder, info, tar)
             if not info.islnk():
@@ -187,7 +187,7 @@ def _modified(info: tarfile.TarInfo) -> int:
     return int(seconds + fraction.ljust(9, "0")[:9])
 
 
-def clear(top: str, *, keep_top: bool = False) -> None:
+def remove_tree(top: str, *, keep_top: bool = False) -> None:
     folders = []
     for path, found in _walk(top):
         if stat.S_ISDIR(found.st_mode):

@@ -23,18 +23,12 @@ Work = Callable[[IO[bytes], IO[bytes]], None]
 
 
 class Child:
-    """`enter` runs first, and calls `join` and `confine`. `work` then reads from and writes to `channel`."""
+    """A running child process. Its work reads from and writes to `channel`."""
 
-    def __init__(self, enter: Callable[[ctypes.CDLL], None], work: Work, stall_timeout: float | None) -> None:
-        self.channel, far_end = socket.socketpair()
-        self.channel.settimeout(stall_timeout)
-        self._errors, error_writer = os.pipe()
-        libc, parent = ctypes.CDLL(None, use_errno=True), os.getpid()
-        self._pid: int | None = os.fork()
-        if self._pid == 0:
-            _run(libc, parent, enter, work, far_end.fileno(), error_writer)
-        far_end.close()
-        os.close(error_writer)
+    def __init__(self, pid: int, channel: socket.socket, errors: int) -> None:
+        self._pid: int | None = pid
+        self.channel = channel
+        self._errors = errors
 
     def finish(self) -> None:
         """Wait for the work to end, and raise its OSError."""
@@ -56,6 +50,21 @@ class Child:
         os.close(self._errors)
 
 
+def start(enter: Callable[[ctypes.CDLL], None], work: Work, stall_timeout: float | None) -> Child:
+    """Fork a child that runs `enter`, which calls `join` and `confine`, and then `work`."""
+    channel, far_end = socket.socketpair()
+    channel.settimeout(stall_timeout)
+    errors, error_writer = os.pipe()
+    libc = ctypes.CDLL(None, use_errno=True)
+    parent = os.getpid()
+    pid = os.fork()
+    if pid == 0:
+        _run(libc, parent, enter, work, far_end.fileno(), error_writer)
+    far_end.close()
+    os.close(error_writer)
+    return Child(pid, channel, errors)
+
+
 def _run(
     libc: ctypes.CDLL, parent: int, enter: Callable[[ctypes.CDLL], None], work: Work, channel: int, errors: int
 ) -> NoReturn:
@@ -63,8 +72,8 @@ def _run(
         # Other threads' sockets must end when they close them, and their objects must not close ours.
         gc.freeze()
         low, high = sorted((channel, errors))
-        for start, end in ((3, low), (low + 1, high), (high + 1, min(os.sysconf("SC_OPEN_MAX"), 1 << 16))):
-            os.closerange(start, end)
+        for first, end in ((3, low), (low + 1, high), (high + 1, min(os.sysconf("SC_OPEN_MAX"), 1 << 16))):
+            os.closerange(first, end)
         enter(libc)
         # A change of user resets this, so it comes after. The parent's lock must outlast every write.
         libc.prctl(_SIGNAL_AT_PARENT_DEATH, signal.SIGKILL, 0, 0, 0)

@@ -11,9 +11,8 @@ import stat
 from collections.abc import Iterator
 from contextlib import suppress
 
-from .archive_api import IdMap, look, xattrs
-
-CHANGED, ADDED, DELETED = 0, 1, 2
+from ..files.filesystem import ADDED, CHANGED, DELETED
+from .archive_api import IdMap, lstat_or_none, xattrs
 
 _WHITEOUT, _OPAQUE_FILE = ".wh.", ".wh..wh..opq"
 _OPAQUE_XATTRS = ("trusted.overlay.opaque", "user.overlay.opaque", "user.fuseoverlayfs.opaque")
@@ -41,13 +40,13 @@ def changes(merged: str, upper: str, lowers: list[str], users: IdMap, groups: Id
 
 
 def _is_folder(path: str) -> bool:
-    found = look(path)
+    found = lstat_or_none(path)
     return found is not None and stat.S_ISDIR(found.st_mode)
 
 
 def _is_same(path: str, original: str, users: IdMap, groups: IdMap) -> bool:
     """A file is in the writable layer once it has been opened for writing, or put back by a restore."""
-    new, old = look(path), os.lstat(original)
+    new, old = lstat_or_none(path), os.lstat(original)
     if new is None or (new.st_mode, int(new.st_mtime), new.st_rdev) != (old.st_mode, int(old.st_mtime), old.st_rdev):
         return False
     owner, old_owner = (new.st_uid, new.st_gid), (old.st_uid, old.st_gid)

@@ -16,7 +16,7 @@ from ..client import Engine
 from .bolt import Bucket
 
 Record = dict[str, Any]
-NOT_ITS_OWNER = "Run as the user who runs Podman, on the same machine: root for the system's socket."
+RUN_AS_PODMAN_USER = "Run as the user who runs Podman, on the same machine: root for the system's socket."
 
 
 def record_of(engine: Engine, container_id: str) -> Record:
@@ -24,7 +24,7 @@ def record_of(engine: Engine, container_id: str) -> Record:
         return record
     engine.get(container_id)
     message = f"the settings of container {container_id} are in no database under {engine.root}"
-    raise Failure(Code.ENGINE_REFUSED, message, hint=f"{NOT_ITS_OWNER} Its database must be in the default place.")
+    raise Failure(Code.ENGINE_REFUSED, message, hint=f"{RUN_AS_PODMAN_USER} Its database must be in the default place.")
 
 
 def records_of(engine: Engine, container_ids: Collection[str]) -> dict[str, Record]:
@@ -38,7 +38,7 @@ def records_of(engine: Engine, container_ids: Collection[str]) -> dict[str, Reco
             continue
         except PermissionError as error:
             message = f"cannot read Podman's database: {error}"
-            raise Failure(Code.ENGINE_PERMISSION_DENIED, message, hint=NOT_ITS_OWNER) from error
+            raise Failure(Code.ENGINE_PERMISSION_DENIED, message, hint=RUN_AS_PODMAN_USER) from error
         except (OSError, ValueError, KeyError, ImportError, struct.error) as error:
             raise Failure(Code.ENGINE_REFUSED, f"cannot read Podman's database {file}: {error}") from error
     return found

@@ -12,7 +12,8 @@ from ...core.errors import Failure, host_io
 from ...core.io import metered
 from ...engine.client import Engine
 from ...engine.connection import INVALID_ENTRY
-from ...engine.files.filesystem import Filesystem, Mount, open_filesystem
+from ...engine.files.filesystem import Filesystem, Mount
+from ...engine.files.opening import open_filesystem
 from ..tar.index import Index
 from ..tar.item import ACCESS_ACL, DEFAULT_ACL, Item
 from ..tar.tarstream import END_OF_ARCHIVE, Entry, in_large_blocks

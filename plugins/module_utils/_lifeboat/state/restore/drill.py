@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from ...core.errors import Failure
 from ...engine.client import Engine
-from ...engine.files.filesystem import open_filesystem
+from ...engine.files.opening import open_filesystem
 from ..format.reader import Backup
 from .restore import Restoration
 

@@ -1,0 +1,138 @@
+"""Access a container's files through Docker's archive API. It works on dead containers and runs nothing inside."""
+
+from __future__ import annotations
+
+import base64
+import io
+import json
+import os
+import posixpath
+import tarfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from ...core import paths
+from ...core.errors import Code, Failure
+from ..client import SILENT_WORK_SECONDS, Engine
+from ..connection import NOT_A_DIRECTORY, translated
+from ..container import Container
+from .filesystem import Filesystem, Mount, Stat
+from .remapping import Remapping
+
+# Bits of Go's os.FileMode, in which the engine reports a file's type.
+_GO_DIRECTORY, _GO_SYMLINK, _GO_SOCKET = 1 << 31, 1 << 27, 1 << 24
+
+
+class DockerFilesystem(Filesystem):
+    """The files of a Docker container."""
+
+    can_link_out_of_mounts = False
+
+    def __init__(
+        self,
+        engine: Engine,
+        container: Container,
+        own_directories: Sequence[str],
+        binds_are_data: bool,
+        remapping: Remapping | None,
+    ) -> None:
+        super().__init__(engine, container, own_directories, binds_are_data)
+        self.remapping = remapping
+        self._connection = engine.connection
+        self._archive = f"/containers/{container.id}/archive"
+
+    def check_bind_sources(self) -> None:
+        """Raise if the source of a bind mount is missing, or has changed between file and directory."""
+        super().check_bind_sources()
+        sources = [bind["Source"] for bind in self._host_binds()]
+        if not sources:
+            return
+        try:
+            # Only a reply with a body carries the reason why the mounts could not be made.
+            if probe := self.read("/.dockerenv", 4096):
+                probe.close()
+        except Failure as failure:
+            if failure.reason != NOT_A_DIRECTORY:
+                raise
+            named = [source for source in sources if source in failure.message]
+            message = f"a bind source has changed between file and directory: {', '.join(named or sources)}"
+            raise Failure(Code.BIND_SOURCE_INVALID, message) from failure
+
+    def _bind_holds_files(self, bind: dict[str, Any], path: str) -> bool:
+        if os.path.exists(bind["Source"]):
+            return True
+        # This user cannot see the source, so ask the engine.
+        stat = self.stat(path)
+        return stat is None or not stat.is_socket
+
+    @contextmanager
+    def _unless_absent(self, path: str, doing: str) -> Iterator[None]:
+        """Ignore the error for a path that does not exist, and translate any other."""
+        try:
+            with self._connection.unless_missing(doing):
+                yield
+                return
+        except Failure as failure:
+            # Below a file, the engine answers with an error instead of "not found".
+            if failure.code is not Code.ENGINE_REFUSED or paths.parent(path) == "/":
+                raise
+            parent = self.stat(paths.parent(path))
+            if parent and (parent.is_folder or parent.link_target):
+                raise
+        # The same 404 also stands for a container that is gone.
+        self.engine.get(self.container.id)
+
+    def stat(self, path: str) -> Stat | None:
+        with self._unless_absent(path, f"look at {path} in container {self.container.id}"):
+            reply = self._connection.request("HEAD", self._archive, params=_query(path))
+            stat = json.loads(base64.b64decode(reply.headers["X-Docker-Container-Path-Stat"]))
+            target = stat["linkTarget"] if stat["mode"] & _GO_SYMLINK else None
+            return Stat(bool(stat["mode"] & _GO_DIRECTORY), bool(stat["mode"] & _GO_SOCKET), target)
+        return None
+
+    def resolve(self, path: str) -> str:
+        real = "/"
+        for name in filter(None, paths.tidy(path).split("/")):
+            real = posixpath.join(real, name)
+            stat = self.stat(real)
+            if stat and stat.link_target:
+                real = paths.tidy(stat.link_target)
+        return real
+
+    def read(self, path: str, buffer_size: int) -> io.BufferedReader | None:
+        doing = f"read {path} from container {self.container.id}"
+        with self._unless_absent(path, doing):
+            reply = self._connection.request("GET", self._archive, params=_query(path), stream=True)
+            return self._connection.body(reply, doing, buffer_size)
+        return None
+
+    def write(self, mount: Mount, tar: Iterable[bytes] | bytes, *, seconds: float | None = None) -> None:
+        with translated(f"write to {mount.path} in container {self.container.id}"):
+            options = {"params": _query(mount.path), "headers": {"Content-Type": "application/x-tar"}}
+            self._connection.request("PUT", self._archive, data=tar, seconds=seconds, **options)
+
+    def aim_for_top(self, mount: Mount) -> Mount:
+        """Return the root if it is writable. Under a read-only root, only Docker up to 29.6 accepts such a tar."""
+        return self.holder("/") if self.can_write("/") else mount
+
+    def _delete(self, path: str, mount: Mount) -> None:
+        """Delete a path by uploading a hard link to itself.
+
+        The archive API has no delete, but it clears whatever is in an entry's way before it creates the entry,
+        and this link can then never be created. The engine reports an error either way, so callers read back.
+        """
+        target = self.aim_for_top(mount) if path == mount.path else mount
+        link = tarfile.TarInfo(self.name_in(target, path))
+        link.type = tarfile.LNKTYPE
+        link.linkname = link.name
+        try:
+            self.write(target, link.tobuf(tarfile.PAX_FORMAT, "utf-8") + bytes(1024), seconds=SILENT_WORK_SECONDS)
+        except Failure as failure:
+            if failure.code is not Code.ENGINE_REFUSED:
+                raise
+
+
+def _query(path: str) -> dict[str, bytes]:
+    """Return the query that names a path. It is encoded as it was decoded, whatever the locale."""
+    return {"path": paths.as_bytes(path)}
