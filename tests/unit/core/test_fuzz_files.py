@@ -1,4 +1,4 @@
-"""Whatever is in a file that we read gives a result or a coded failure, and never false comfort."""
+"""Any content of a file that we read gives a result or a coded failure, and damage never passes for a good state."""
 
 import base64
 import hashlib
@@ -84,7 +84,7 @@ def with_transaction(**fields):
 
 @fuzz
 @given(documents({"defaultSandbox": "desk", "sandboxes": {"desk": ROW}}))
-def test_the_registry(write, text):
+def test_any_registry_gives_valid_ports_or_a_failure(write, text):
     found = outcome(lambda: described(write("sandboxes.json", text).parent))
     if found is None:
         rows = json.loads(text.encode()).get("sandboxes")
@@ -95,7 +95,7 @@ def test_the_registry(write, text):
 
 @fuzz
 @given(documents(PROFILE) | spliced(PROFILE_YAML))
-def test_a_manifest(write, text):
+def test_any_manifest_gives_a_valid_profile_or_a_failure(write, text):
     found = outcome(lambda: profile_of(None, None, write("manifest.yaml", text)))
     if not isinstance(found, Failure):
         assert all(0 < port < 65536 for port in found.ports)
@@ -105,7 +105,7 @@ def test_a_manifest(write, text):
 
 @fuzz
 @given(documents(SHIELDS))
-def test_the_record_of_shields(write, row, text):
+def test_a_shields_record_is_mutable_only_if_shields_down_is_unset(write, row, text):
     write("state/shields-desk.json", text)
     outcome(Shields(row).check_not_overdue)
     assert outcome(lambda: Shields(row).posture) != "mutable" or json.loads(text.encode()).get("shieldsDown") is None
@@ -113,7 +113,7 @@ def test_the_record_of_shields(write, row, text):
 
 @fuzz
 @given(documents(TIMER))
-def test_the_timer_of_shields(write, row, text):
+def test_a_shields_timer_with_a_process_token_is_never_ignored(write, row, text):
     write("state/shields-timer-desk.json", text)
     outcome(Shields(row).check_not_overdue)
     assert outcome(Shields(row).check_no_timer) or json.loads(text.encode()).get("processToken") is None
@@ -137,7 +137,7 @@ def container_with(*variables, token="/nowhere"):
 
 @fuzz
 @given(documents({"version": 1, "command": ["sleep", "infinity"]}), st.booleans())
-def test_a_main_process(spec, is_encoded):
+def test_only_sleep_infinity_counts_as_a_keepalive(spec, is_encoded):
     value = f"base64url:{base64.urlsafe_b64encode(spec.encode()).decode().rstrip('=')}" if is_encoded else spec
     if containers.is_keepalive(container_with(f"OPENSHELL_MAIN_PROCESS_SPEC={value}")):
         assert json.loads(spec.encode())["command"] == ["sleep", "infinity"]
@@ -162,7 +162,7 @@ def token_of(claims):
 
 @fuzz
 @given(documents({"sub": "desk", "exp": 1_700_000_000}))
-def test_a_token(write, claims):
+def test_a_token_is_accepted_only_if_it_has_not_expired(write, claims):
     if outcome(lambda: containers.check_token(container_with(token=write("jwt", token_of(claims))))) is None:
         expiry = json.loads(claims.encode()).get("exp")
         assert expiry in (None, 0) or expiry > 1_700_000_000
@@ -170,7 +170,7 @@ def test_a_token(write, claims):
 
 @fuzz
 @given(documents(*JOURNALS, with_transaction(health=HTTP)))
-def test_a_journal(write, text):
+def test_any_journal_is_valid_or_refused(write, text):
     found = outcome(lambda: Journal.read(write("journal.json", text)))
     if isinstance(found, Failure):
         assert found.code.public_name in ("journal-corrupt", "format-unsupported")
@@ -201,7 +201,7 @@ def test_a_journal_of_the_right_types_can_still_be_corrupt(write, fields):
 @pytest.mark.parametrize(
     "rows", [["desk"], "", 0, {"desk": {"agent": []}}, {"desk": {"gatewayName": "nemoclaw-99999"}}]
 )
-def test_a_damaged_registry_is_not_an_empty_one(write, rows):
+def test_a_damaged_registry_is_not_treated_as_empty(write, rows):
     assert code_of(lambda: described(write("sandboxes.json", {"sandboxes": rows}).parent)) == "registry-invalid"
 
 
@@ -209,7 +209,7 @@ def test_a_damaged_registry_is_not_an_empty_one(write, rows):
     "text",
     ["a: 2026-13-45", "a: !!bool x", "restart_command: [a, off]", 'restart_command: ["\\0"]', "extra_paths: [a]"],
 )
-def test_a_manifest_that_pyyaml_would_trip_over_or_misread_is_refused(write, text):
+def test_a_manifest_that_pyyaml_would_crash_on_or_misread_is_refused(write, text):
     assert code_of(lambda: profile_of(None, None, write("manifest.yaml", text))) == "invalid-input"
 
 
@@ -221,20 +221,20 @@ def test_a_manifest_that_pyyaml_would_trip_over_or_misread_is_refused(write, tex
         ("shields-timer-desk", {**TIMER, "restoreAt": 1}),
     ],
 )
-def test_damaged_shields_are_not_absent_ones(write, row, file, record):
+def test_a_damaged_shields_file_is_not_treated_as_absent(write, row, file, record):
     write(f"state/{file}.json", record)
     shields = Shields(row)
     assert code_of(shields.check_no_timer if "timer" in file else shields.check_not_overdue) == "shields-access-failed"
 
 
 @pytest.mark.parametrize("pid", [0, -1, True, 10**30])
-def test_a_lock_of_no_possible_process_is_damaged(write, row, pid):
+def test_a_lock_with_an_impossible_pid_is_damaged(write, row, pid):
     write(LOCK, {**OWNER, "pid": pid})
     assert code_of(MutationLock(row).check_gates) == "nemoclaw-contained"
 
 
 @pytest.mark.parametrize("token", ["", "\0" * 600, token_of('{"exp": NaN}'), token_of('{"exp": "soon"}')], ids=range(4))
-def test_a_damaged_token_is_not_one_that_never_expires(write, token):
+def test_a_damaged_token_counts_as_expired(write, token):
     assert code_of(lambda: containers.check_token(container_with(token=write("jwt", token)))) == "token-expired"
 
 

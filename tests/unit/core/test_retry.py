@@ -1,3 +1,5 @@
+"""Retry policies, on a clock that does not really sleep."""
+
 import pytest
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.core.errors import Code, Failure
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.core.retry import Policy, attempts, retry
@@ -17,7 +19,7 @@ def failing(*codes):
     return action
 
 
-def test_a_listed_failure_is_tried_again():
+def test_a_failure_that_the_policy_covers_is_retried():
     clock = StillClock()
     assert retry(failing(Code.ENGINE_UNREACHABLE), TWICE_MORE, clock=clock) == "done"
     assert clock.pauses == [2]

@@ -1,3 +1,5 @@
+"""Redaction of secrets in messages, and the classification of OpenShell's wrapped errors."""
+
 import json
 import subprocess
 import sys
@@ -17,7 +19,7 @@ SECRET = Secrets()("any")
 
 
 @pytest.mark.parametrize(
-    "shape",
+    "template",
     [
         *("https://me:{}@proxy.invalid/", "Authorization: Bearer {}", "ssh-proxy --token {} --x", "API_KEY={}"),
         *('{{"password": "{}"}}', "?sig=1&signature={}&a=1", "key nvapi-{}", "sk-{}", "eyJhbGciOi.e30.{}"),
@@ -27,8 +29,8 @@ SECRET = Secrets()("any")
         "-----BEGIN RSA PRIVATE KEY-----\n{}\n-----END RSA PRIVATE KEY-----",
     ],
 )
-def test_secrets_are_redacted(shape):
-    assert SECRET not in one_line(shape.format(SECRET))
+def test_secrets_are_redacted(template):
+    assert SECRET not in one_line(template.format(SECRET))
 
 
 @pytest.mark.parametrize(
@@ -41,20 +43,20 @@ def test_secrets_are_redacted(shape):
         "my-pypi-mirror-server",
     ],
 )
-def test_ordinary_text_is_left_alone(text):
+def test_ordinary_text_is_not_redacted(text):
     assert one_line(text) == text
 
 
 @pytest.mark.parametrize(
-    "shape", ["nvapi-{}", "sk-ant-api03-{0}{0}{0}{0}", "https://me:{}@a.invalid/", "Bearer {0}{0}{0}", "{}"]
+    "template", ["nvapi-{}", "sk-ant-api03-{0}{0}{0}{0}", "https://me:{}@a.invalid/", "Bearer {0}{0}{0}", "{}"]
 )
-def test_a_secret_is_hidden_wherever_the_cli_wraps_it(shape, monkeypatch):
+def test_a_secret_is_redacted_wherever_the_cli_wraps_it(template, monkeypatch):
     secret = Secrets()
     monkeypatch.setattr(known_secrets, "_known", set())
-    if shape == "{}":
+    if template == "{}":
         known_secrets.conceal([f"two words {secret('it')}"])
     for indent in range(75):
-        stderr = error_report(f"{'x' * indent} {shape.format(secret('it'))} and more")
+        stderr = error_report(f"{'x' * indent} {template.format(secret('it'))} and more")
         assert not secret.found_in(error_of(Output(1, "", stderr), "act").message), stderr
 
 
@@ -86,9 +88,11 @@ def test_no_repetition_takes_quadratic_time_to_redact(unit):
 
 
 def is_redacted_in_time(*expressions):
-    """A quadratic pattern would need minutes, and the kernel ends the process long before."""
-    program = f"from {known_secrets.__package__} import concealed, text\nfor said in [{', '.join(expressions)}]:\n"
-    program += "    concealed.conceal([said]); text.may_hold_credential(text.without_colour(said))"
+    """Redact in a process with a CPU limit. A quadratic pattern would need minutes, and be killed long before."""
+    program = (
+        f"from {known_secrets.__package__} import known_secrets, text\nfor sample in [{', '.join(expressions)}]:\n"
+    )
+    program += "    known_secrets.conceal([sample]); text.may_hold_credential(text.without_colour(sample))"
     return subprocess.call(["prlimit", "--cpu=20", sys.executable, "-c", program], cwd=COLLECTIONS) == 0
 
 
@@ -121,4 +125,5 @@ def test_any_bytes_become_one_valid_line(raw):
 )
 def test_the_clis_errors_are_classified_however_they_wrap(stderr, code):
     failure = error_of(Output(1, "", stderr), "act")
-    assert (failure.code.public_name, "│" in failure.message) == (code, False)
+    assert failure.code.public_name == code
+    assert "│" not in failure.message

@@ -1,4 +1,4 @@
-"""Settings that the test engine cannot run, or has never heard of."""
+"""Cloning settings that the test engine cannot run, or does not know."""
 
 import copy
 
@@ -35,7 +35,7 @@ def as_created(body):
     return copy.deepcopy({**ORIGINAL, **created, "NetworkSettings": networks})
 
 
-def test_gpus_and_unknown_settings_are_carried(clone):
+def test_gpus_and_unknown_settings_are_copied(clone):
     body = clone.create_body()
     assert body["FromTheFuture"] == {"on": True}
     assert ORIGINAL["HostConfig"].items() <= body["HostConfig"].items()

@@ -1,4 +1,4 @@
-"""What is made of each machine in tests/samples/machines, and of its ways to go wrong."""
+"""Detection of the platform, GPUs and CDI files of each machine in tests/samples/machines, and of their faults."""
 
 import json
 import os
@@ -45,7 +45,7 @@ def described(built):
         ("", "linux"),
     ],
 )
-def test_a_model_names_its_platform(tmp_path, model, platform):
+def test_the_platform_is_identified_from_the_model_name(tmp_path, model, platform):
     (file := tmp_path / "sys/class/dmi/id/product_name").parent.mkdir(parents=True)
     file.write_text(f"{model}\n")
     found = machine.identify(tmp_path)
@@ -67,15 +67,20 @@ def test_a_model_names_its_platform(tmp_path, model, platform):
         ("wsl", "wsl", [("NVIDIA GeForce RTX 4090", 24564)], "576.52", False),
     ],
 )
-def test_each_platform_is_told_apart_with_its_gpus(build, sample, platform, devices, driver, busy):
+def test_each_platform_and_its_gpus_are_detected(build, sample, platform, devices, driver, busy):
     gpu = described(built := build(sample))
     assert [(device["name"], device["memory_mib"]) for device in gpu["devices"]] == devices
-    assert (machine.identify(built.root).platform, gpu["driver"], gpu["busy"]) == (platform, driver, busy)
-    assert (gpu["fault"], gpu["cdi"]["state"]) == (None, "ok" if sample == "station" else "absent")
+    assert machine.identify(built.root).platform == platform
+    assert gpu["driver"] == driver
+    assert gpu["busy"] is busy
+    assert gpu["fault"] is None
+    assert gpu["cdi"]["state"] == ("ok" if sample == "station" else "absent")
 
 
 def test_no_program_is_run_on_a_host_with_no_gpu(build):
-    assert (described(laptop := build("laptop")), laptop.questions) == (None, [])
+    laptop = build("laptop")
+    assert described(laptop) is None
+    assert laptop.questions == []
 
 
 def test_wsl_without_nvidias_driver_has_no_gpu(build):
@@ -89,23 +94,23 @@ def test_a_jetson_of_another_maker_needs_neither_its_name_nor_nvidia_smi(build):
     jetson.write("/sys/devices/platform/gpu.0/load", "874\n")
     gpu = described(jetson)
     assert machine.identify(jetson.root).platform == "jetson"
-    assert (gpu["devices"][0]["name"], gpu["driver"], gpu["fault"], gpu["busy"]) == (
-        "Acme Edge Box",
-        "36.4.3",
-        None,
-        True,
-    )
+    assert gpu["devices"][0]["name"] == "Acme Edge Box"
+    assert gpu["driver"] == "36.4.3"
+    assert gpu["fault"] is None
+    assert gpu["busy"] is True
 
 
 def test_without_a_driver_the_cards_are_still_counted(build):
     ((station := build("station")) / "proc/driver/nvidia/version").unlink()
     station.answer('echo "NVIDIA-SMI has failed because it couldn\'t communicate with the NVIDIA driver."; exit 9')
     gpu = described(station)
-    assert (len(gpu["devices"]), gpu["driver"], gpu["fault"]) == (2, None, "the NVIDIA driver is not loaded")
+    assert len(gpu["devices"]) == 2
+    assert gpu["driver"] is None
+    assert gpu["fault"] == "the NVIDIA driver is not loaded"
 
 
 @pytest.mark.parametrize(
-    ("said", "status", "fault"),
+    ("output", "status", "fault"),
     [
         ("Failed to initialize NVML: Driver/library version mismatch\nNVML library version: 610.57", 18, "mismatch"),
         ("No devices were found", 6, "No devices"),
@@ -120,10 +125,13 @@ def test_without_a_driver_the_cards_are_still_counted(build):
         ("Failed to initialize NVML: Insufficient Permissions", 4, None),
     ],
 )
-def test_what_nvidia_smi_complains_of_is_passed_on(build, said, status, fault):
-    (station := build("station")).answer(f"echo '{said}'; exit {status}")
+def test_errors_of_nvidia_smi_are_reported(build, output, status, fault):
+    (station := build("station")).answer(f"echo '{output}'; exit {status}")
     found = described(station)["fault"]
-    assert fault in found if fault else found is None
+    if fault:
+        assert fault in found
+    else:
+        assert found is None
 
 
 def test_a_gpu_that_reports_no_load_is_busy_while_a_process_computes_on_it(build):
@@ -140,7 +148,7 @@ def swap_the_gpu(station):
 
 
 @pytest.mark.parametrize(
-    ("mishap", "detail"),
+    ("change", "detail"),
     [
         (lambda it: it.edit("/proc/driver/nvidia/version", "610.43.02", "610.57.04"), "610.57.04 is loaded"),
         (lambda it: (it / "usr/lib/aarch64-linux-gnu/libcuda.so.610.43.02").unlink(), "libcuda.so.610.43.02 is gone"),
@@ -153,13 +161,14 @@ def swap_the_gpu(station):
         (lambda it: it.edit(SPEC, "path: /dev/nvidiactl", "path: [7]"), "malformed"),
     ],
 )
-def test_a_cdi_file_goes_stale(build, mishap, detail):
-    mishap(station := build("station"))
+def test_a_stale_or_malformed_cdi_file_is_detected(build, change, detail):
+    change(station := build("station"))
     found = described(station)["cdi"]
-    assert (found["state"], detail in found["detail"]) == ("stale", True), found
+    assert found["state"] == "stale"
+    assert detail in found["detail"]
 
 
-def test_a_fresh_cdi_file_overrides_a_stale_one_and_other_vendors_do_not_count(build):
+def test_a_fresh_cdi_file_overrides_a_stale_one_and_other_vendors_are_ignored(build):
     station = build("station")
     station.write("/var/run/cdi/nvidia.json", json.dumps(yaml.safe_load((station / SPEC).read_text())))
     station.edit(SPEC, "610.43.02", "595.71.05")
@@ -171,23 +180,24 @@ def test_a_fresh_cdi_file_overrides_a_stale_one_and_other_vendors_do_not_count(b
     }
 
 
-def test_a_cdi_file_that_cannot_be_read_is_neither_good_nor_stale(build, monkeypatch):
+def test_an_unreadable_cdi_file_gives_the_state_unknown(build, monkeypatch):
     monkeypatch.setattr(cdi.yaml_text, "is_available", lambda: False)
     found = described(build("station"))["cdi"]
-    assert (found["state"], "PyYAML" in found["detail"]) == ("unknown", True)
+    assert found["state"] == "unknown"
+    assert "PyYAML" in found["detail"]
 
 
-def test_a_cdi_folder_that_this_user_cannot_list_is_not_taken_for_empty(tmp_path, monkeypatch):
+def test_an_unreadable_cdi_directory_is_not_treated_as_empty(tmp_path, monkeypatch):
     (tmp_path / "cdi").mkdir(mode=0)
     tmp_path.chmod(0o755)
     monkeypatch.chdir(tmp_path)
     user = os.geteuid()
     os.seteuid(user or 65534)
     try:
-        specs = cdi.Specs(Path(), ["/cdi", "/missing"])
+        verdict = cdi.Specs(Path(), ["/cdi", "/missing"]).judge(None, ["nvidia.com/gpu=0"])
     finally:
         os.seteuid(user)
-    assert specs.judge(None, ["nvidia.com/gpu=0"]) == cdi.Verdict("unknown", "cdi cannot be read by this user")
+    assert verdict == cdi.Verdict("unknown", "cdi cannot be read by this user")
 
 
 def test_pyyaml_is_found_beside_the_private_sdk(tmp_path):
@@ -196,8 +206,8 @@ def test_pyyaml_is_found_beside_the_private_sdk(tmp_path):
 import sys
 sys.path.append(sys.argv[1])
 from _lifeboat.core import private_packages
-private_packages.FOLDER = sys.argv[2]
-from _lifeboat.core import yaml_text
+private_packages.DIRECTORY = sys.argv[2]
+from _lifeboat.core.parsing import yaml_text
 assert yaml_text.parse(b'a: 1', 'it') == {'a': 1}
 print(sys.modules['yaml'].__path__[0])
 """

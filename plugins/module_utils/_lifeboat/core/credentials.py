@@ -1,4 +1,4 @@
-"""Take credentials out of a file's text, by the names that they stand under and by their shapes. No I/O."""
+"""Remove credentials from a file's text, by the names of their settings and by their patterns. No I/O."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _PLACEHOLDER = re.compile(r"(?:Bearer )?(?:<redacted>|openshell:resolve:env:\w+|
 # As in an environment, YAML, TOML, INI or commented JSON file.
 _SETTING = re.compile(r"""(\s*(?:[-#]\s*|export\s+|//\S{0,200}:)?["']?([\w.-]{1,100})["']?\s*[:=][ \t]*)(.*)""")
 _QUOTED_SETTING = re.compile(r"""(\\?"([\w.-]{1,100})\\?"\s?:\s?\\?")[^"]+""")
-# Anywhere in a line of code, markup or prose. Group `name` decides, and group `value` goes.
+# Anywhere in a line of code, markup or prose. Group `name` decides, and group `value` is redacted.
 _NAME = r"(?<![\w.-])(?P<name>[\w.-]{1,100})"
 _INLINE_SETTINGS = tuple(
     re.compile(pattern)
@@ -30,45 +30,52 @@ _INLINE_SETTINGS = tuple(
         r"""\b(?:name|key): ?["']?(?P<name>[\w.-]{1,100})["']?,?\s{1,80}value: ?(?P<value>[^\n]+)""",
     )
 )
-# Passwords by their place in a command.
+# Passwords by their position in a command.
 _ARGUMENTS = re.compile(
     r"""(\bcurl\b[^\n]{0,300}? (?:-u ?|--user[ =])|\b(?:mysql\w*|mariadb|sshpass)\b[^\n]{0,300}? -p ?"""
     r"""|\bmachine \S{1,200}\s{1,20}login \S{1,200}\s{1,20}password )(?:"[^"\n]*"|'[^'\n]*'|\S+)"""
 )
 _URL = re.compile(r"""(\bhttps?://[^\s/"'<>]{1,300}/)[^\s"'<>]+""")
-_SHORTEST_KNOWN = 8
+_MIN_KNOWN_LENGTH = 8
 
 
 def is_secret_name(name: str) -> bool:
+    """Tell whether a setting's name suggests a secret, as `apiKey` or `DB_PASSWORD` do."""
     words = [word.lower() for word in _NAME_WORDS.findall(name)]
     return "public" not in words and any(map(_SECRET_WORD.fullmatch, words))
 
 
 class Cleaner:
-    """A value that it has met as a credential, or is given, is also removed wherever else it stands."""
+    """A redactor with a memory: a value that it has seen as a credential, or is given, is removed everywhere."""
 
     def __init__(self) -> None:
         self._known: set[str] = set()
-        # By how they begin, so that the time that a text takes does not grow with their number.
+        # Their lengths by prefix, so that the time that a text takes does not grow with their number.
         self._lengths: dict[str, set[int]] = {}
 
     def learn(self, values: Iterable[str]) -> None:
+        """Remember values as credentials, unless they are short or placeholders."""
         for value in values:
-            if len(value) >= _SHORTEST_KNOWN and not _PLACEHOLDER.fullmatch(value):
+            if len(value) >= _MIN_KNOWN_LENGTH and not _PLACEHOLDER.fullmatch(value):
                 self._known.add(value)
-                self._lengths.setdefault(value[:_SHORTEST_KNOWN], set()).add(len(value))
+                self._lengths.setdefault(value[:_MIN_KNOWN_LENGTH], set()).add(len(value))
 
     def _without_known(self, text: str) -> str:
-        """Values that overlap go as one."""
-        kept, done = [], 0
-        for start in range(len(text) - _SHORTEST_KNOWN + 1) if self._known else ():
-            for length in self._lengths.get(text[start : start + _SHORTEST_KNOWN], ()):
+        """Redact the remembered values. Those that overlap are redacted as one."""
+        if not self._known:
+            return text
+        kept = []
+        done = 0
+        for start in range(len(text) - _MIN_KNOWN_LENGTH + 1):
+            for length in self._lengths.get(text[start : start + _MIN_KNOWN_LENGTH], ()):
                 if start + length > done and text[start : start + length] in self._known:
-                    kept += [text[done:start], REDACTED] if start >= done else []
+                    if start >= done:
+                        kept += [text[done:start], REDACTED]
                     done = min(start + length, len(text))
         return "".join([*kept, text[done:]])
 
     def text(self, text: str) -> str:
+        """Redact free text."""
         text = self._without_known(text)
         text = _QUOTED_SETTING.sub(lambda found: found[1] + REDACTED if is_secret_name(found[2]) else found[0], text)
         text = _ARGUMENTS.sub(rf"\1{REDACTED}", redact(self._inline(text)))
@@ -79,7 +86,7 @@ class Cleaner:
             if not is_secret_name(found["name"]) or _PLACEHOLDER.fullmatch(found["value"]):
                 return found[0]
             self._learn_if_random(found["value"])
-            start, end = (place - found.start() for place in found.span("value"))
+            start, end = (position - found.start() for position in found.span("value"))
             return found[0][:start] + REDACTED + found[0][end:]
 
         for setting in _INLINE_SETTINGS:
@@ -87,25 +94,22 @@ class Cleaner:
         return text
 
     def variables(self, text: str) -> str:
-        """Of an environment file, only the names stay."""
-        lines = (
-            (found[1] + REDACTED if (found := _SETTING.fullmatch(line)) else REDACTED) if line.strip() else line
-            for line in text.split("\n")
-        )
-        return self.text("\n".join(lines))
+        """Redact an environment file, so that only the names stay."""
+        return self.text("\n".join(map(_without_value, text.split("\n"))))
 
     def file(self, text: str) -> str:
+        """Redact a file, as JSON if it parses and else line by line. JSON with no credential keeps its formatting."""
         try:
             data = json.loads(text)
-            return (
-                text
-                if (clean := self.data(data)) == data and self.text(text) == text
-                else json.dumps(clean, indent=2) + "\n"
-            )
+            clean = self.data(data)
+            if clean == data and self.text(text) == text:
+                return text
+            return json.dumps(clean, indent=2) + "\n"
         except (ValueError, RecursionError):
-            return self.text("\n".join(self._lines(self._inline(redact_blocks(text)).split("\n"))))
+            return self.text("\n".join(self._lines(self._inline(_redact_private_keys(text)).split("\n"))))
 
     def data(self, value: Any, *, is_secret: bool = False) -> Any:
+        """Redact parsed JSON. With `is_secret`, every value in it is a credential."""
         if isinstance(value, dict):
             # As in {"name": "API_KEY", "value": "..."}.
             is_pair = any(isinstance(name := value.get(key), str) and is_secret_name(name) for key in ("name", "key"))
@@ -126,20 +130,24 @@ class Cleaner:
         return self.text(value) if isinstance(value, str) else value
 
     def _learn_if_random(self, value: str) -> None:
-        """A plain word under `auth` is more likely a mode than a password, and would be removed from all prose."""
-        self.learn([] if value.isalpha() and value.islower() and len(value) < 16 else [value])
+        """Remember a value, unless it is a plain word.
+
+        Under `auth`, such a word is more likely a mode than a password, and would be removed from all prose.
+        """
+        is_plain_word = value.isalpha() and value.islower() and len(value) < 16
+        if not is_plain_word:
+            self.learn([value])
 
     def _lines(self, lines: list[str]) -> Iterable[str]:
         # What is indented under a secret's name is part of it.
         depth = None
         for line in lines:
             indent = len(line) - len(line.lstrip())
-            if depth is not None and (
-                indent > depth or not line.strip() or (indent == depth and line.lstrip()[:1] == "-")
-            ):
+            if depth is not None and _is_nested(line, indent, depth):
                 yield line[:indent] + REDACTED if line.strip() else line
             elif (found := _SETTING.fullmatch(line)) and is_secret_name(found[2]):
-                depth, value = indent, found[3].strip().rstrip(",").strip("\"'")
+                depth = indent
+                value = found[3].strip().rstrip(",").strip("\"'")
                 self._learn_if_random(value)
                 yield line if _PLACEHOLDER.fullmatch(value) else found[1] + REDACTED
             else:
@@ -147,6 +155,23 @@ class Cleaner:
                 yield line
 
 
-def redact_blocks(text: str) -> str:
-    """First, since a key's first line may be a setting's value, and the rest has no shape without it."""
+def _without_value(line: str) -> str:
+    """Return a line of an environment file with all but the variable's name redacted."""
+    if not line.strip():
+        return line
+    found = _SETTING.fullmatch(line)
+    return found[1] + REDACTED if found else REDACTED
+
+
+def _is_nested(line: str, indent: int, depth: int) -> bool:
+    """Tell whether a line continues the value of a setting that is indented by `depth`."""
+    is_list_item = indent == depth and line.lstrip().startswith("-")
+    return indent > depth or is_list_item or not line.strip()
+
+
+def _redact_private_keys(text: str) -> str:
+    """Redact PEM private keys.
+
+    This comes first, since a key's first line may be a setting's value, and the rest matches no pattern without it.
+    """
     return re.sub(r"(?s)-----BEGIN [A-Z ]{0,40}PRIVATE KEY.*?(?:-----END [A-Z ]{0,60}-----|\Z)", REDACTED, text)

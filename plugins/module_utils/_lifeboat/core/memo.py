@@ -1,4 +1,4 @@
-"""What is worked out once: for an object's life, or for a moment."""
+"""Cache computed values, for an object's life or for a short time."""
 
 from __future__ import annotations
 
@@ -11,7 +11,10 @@ T = TypeVar("T")
 
 
 class cached_property(Generic[T]):
-    """Up to Python 3.11, `functools.cached_property` has one lock for all instances, so one slow one stalls all."""
+    """A `functools.cached_property` without a lock.
+
+    Up to Python 3.11, that one has a single lock for all instances, so one slow instance stalls all.
+    """
 
     def __init__(self, compute: Callable[[Any], T]) -> None:
         self._compute = compute
@@ -22,21 +25,22 @@ class cached_property(Generic[T]):
 
 
 class Recent:
-    """Answers that threads share while they are fresh. A failure is not shared, and nobody waits long for another."""
+    """A short-lived cache that threads share. Failures are not cached, and no thread waits long for another."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
-        self._answers: dict[Hashable, tuple[float, Any]] = {}
-        self._turns: dict[Hashable, threading.Lock] = {}
+        self._values: dict[Hashable, tuple[float, Any]] = {}
+        self._locks: dict[Hashable, threading.Lock] = {}
 
-    def get(self, question: Hashable, ask: Callable[[], T]) -> T:
-        turn = self._turns.setdefault(question, threading.Lock())
-        has_turn = turn.acquire(timeout=self._seconds)
+    def get(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Return the cached value for `key`, or compute it if it is missing or has expired."""
+        lock = self._locks.setdefault(key, threading.Lock())
+        is_locked = lock.acquire(timeout=self._seconds)
         try:
-            known = self._answers.get(question)
-            if known is None or time.monotonic() - known[0] > self._seconds:
-                known = self._answers[question] = time.monotonic(), ask()
-            return cast(T, known[1])
+            cached = self._values.get(key)
+            if cached is None or time.monotonic() - cached[0] > self._seconds:
+                cached = self._values[key] = time.monotonic(), compute()
+            return cast(T, cached[1])
         finally:
-            if has_turn:
-                turn.release()
+            if is_locked:
+                lock.release()

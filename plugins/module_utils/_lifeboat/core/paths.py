@@ -1,4 +1,4 @@
-"""Arithmetic on absolute paths inside a container."""
+"""Compare and normalize absolute paths inside a container. No I/O."""
 
 from __future__ import annotations
 
@@ -13,34 +13,38 @@ def parent(path: str) -> str:
 
 
 def ancestors(path: str) -> Iterator[str]:
-    """The folders above a path, nearest first, without the root."""
+    """Yield the directories above a path, nearest first, without the root."""
     while (path := parent(path)) != "/":
         yield path
 
 
 def ancestors_of_all(paths: Iterable[str]) -> set[str]:
-    return {folder for path in paths for folder in ancestors(path)}
+    return {directory for path in paths for directory in ancestors(path)}
 
 
-def is_below(path: str, folder: str) -> bool:
-    return path != folder and path.startswith(folder.rstrip("/") + "/")
+def is_below(path: str, directory: str) -> bool:
+    """Tell whether a path lies in a directory, and is not the directory itself."""
+    return path != directory and path.startswith(directory.rstrip("/") + "/")
 
 
-def is_within(path: str, folder: str) -> bool:
-    return path == folder or is_below(path, folder)
+def is_within(path: str, directory: str) -> bool:
+    """Tell whether a path is a directory or lies in it."""
+    return path == directory or is_below(path, directory)
 
 
 def topmost(paths: Iterable[str]) -> list[str]:
+    """Return, sorted, the paths that are not below another one of them."""
     unique = set(paths)
     return sorted(path for path in unique if unique.isdisjoint(ancestors(path)))
 
 
 def tidy(path: str) -> str:
+    """Normalize a path: make it absolute, and drop `.` and extra slashes. `..` is kept."""
     return "/" + "/".join(name for name in path.split("/") if name not in ("", "."))
 
 
 def is_tidy(path: str) -> bool:
-    """Whether this is the one spelling of its place, so that comparing strings compares places."""
+    """Tell whether a path is in canonical form, so that equal locations are equal strings."""
     if path == "/":
         return True
     if not path.startswith("/") or _UNTIDY.search(path):
@@ -52,8 +56,10 @@ def is_tidy(path: str) -> bool:
 
 
 def as_bytes(text: str) -> bytes:
+    """Encode a path as UTF-8, whatever the locale. This reverses `as_text`."""
     return text.encode("utf-8", "surrogateescape")
 
 
 def as_text(raw: bytes) -> str:
+    """Decode a path as UTF-8, whatever the locale, and keep invalid bytes as surrogates."""
     return raw.decode("utf-8", "surrogateescape")

@@ -1,4 +1,4 @@
-"""The packages that the role `host` installs for every user, under any of the host's Pythons."""
+"""Import the packages that the role `host` installs for every user, under any of the host's Pythons."""
 
 from __future__ import annotations
 
@@ -6,13 +6,14 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-FOLDER = "/opt/lifeboat/sdk"
+DIRECTORY = "/opt/lifeboat/sdk"
 
 
 @contextmanager
 def on_path() -> Iterator[None]:
-    sys.path.insert(0, FOLDER)
+    """Put those packages first on `sys.path` for the length of the block."""
+    sys.path.insert(0, DIRECTORY)
     try:
         yield
     finally:
-        sys.path.remove(FOLDER)
+        sys.path.remove(DIRECTORY)

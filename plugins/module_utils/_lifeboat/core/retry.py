@@ -1,4 +1,4 @@
-"""Retry policies as data, and the one loop that runs them."""
+"""Retry and poll with backoff, by policies that are plain data."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Policy:
+    """Which failures to retry, how often, for how long, and with what pauses."""
+
     first_pause: float
     longest_pause: float
     retries: float = math.inf
@@ -32,10 +34,12 @@ POLL = Policy(first_pause=0.02, longest_pause=1.0)
 
 def _pauses(policy: Policy, deadline: float, clock: Clock) -> Iterator[float]:
     deadline = min(deadline, clock.now() + policy.seconds)
-    pause, retried = policy.first_pause, 0
+    pause = policy.first_pause
+    retried = 0
     while retried < policy.retries and (left := deadline - clock.now()) > 0:
         yield min(pause, left)
-        pause, retried = min(pause * 1.5, policy.longest_pause), retried + 1
+        pause = min(pause * 1.5, policy.longest_pause)
+        retried += 1
 
 
 def attempts(policy: Policy = POLL, *, seconds: float = math.inf, clock: Clock = CLOCK) -> Iterator[None]:
@@ -48,7 +52,10 @@ def attempts(policy: Policy = POLL, *, seconds: float = math.inf, clock: Clock =
 
 
 def retry(action: Callable[[], T], *policies: Policy, seconds: float = math.inf, clock: Clock = CLOCK) -> T:
-    """Each policy keeps its own count. A failure is final once any policy that covers it is spent."""
+    """Call `action` until it succeeds, and return its result.
+
+    Each policy keeps its own count. A failure is raised if no policy covers it, or if any that does is exhausted.
+    """
     deadline = clock.now() + seconds
     budgets = [(policy, _pauses(policy, deadline, clock)) for policy in policies]
     while True:
@@ -62,4 +69,5 @@ def retry(action: Callable[[], T], *policies: Policy, seconds: float = math.inf,
 
 
 def wait_until(condition: Callable[[], bool], seconds: float) -> bool:
+    """Poll a condition, and return whether it became true within `seconds`."""
     return any(condition() for _attempt in attempts(seconds=seconds))

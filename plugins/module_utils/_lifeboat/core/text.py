@@ -6,15 +6,15 @@ import re
 from collections.abc import Iterator, Sequence
 
 REDACTED = "<redacted>"
-_LONGEST_LINE = 700
-_LONGEST_INPUT = 1 << 16
+_MAX_LINE = 700
+_MAX_INPUT = 1 << 16
 _ANSI = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 _BLANKS = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _LABEL = r"(?:token|secret|passw(?:or)?d|passphrase|credential|signature|(?:api|access|private).?key|_key)s?"
 _WORD_START = r"(?<![A-Za-z0-9])"
-# Group 1 of each pattern stays; the rest of the match is the secret. None may pass over text that it then gives up
-# and meets again from a later start, or a long input takes quadratic time.
+# Group 1 of each pattern stays; the rest of the match is the secret. No pattern may scan text, fail, and
+# scan it again from a later start, or a long input takes quadratic time.
 _SECRETS = tuple(
     re.compile(pattern)
     for pattern in (
@@ -42,10 +42,10 @@ _UP_TO_PATH = re.compile(r"(?:[A-Za-z][\w+.-]*://)?[^/?#]*")
 
 
 def head(text: str) -> str:
-    """As much as is worth looking at. The word at the cut goes too, since half of a secret has no shape."""
-    if len(text) <= _LONGEST_INPUT:
+    """Truncate a very long text. The word at the cut is dropped too, since half of a secret matches no pattern."""
+    if len(text) <= _MAX_INPUT:
         return text
-    words = text[:_LONGEST_INPUT].rsplit(None, 1)
+    words = text[:_MAX_INPUT].rsplit(None, 1)
     return f"{words[0]} ..." if len(words) == 2 else "..."
 
 
@@ -54,31 +54,35 @@ def without_colour(text: str) -> str:
 
 
 def redact(text: str) -> str:
+    """Replace all that matches the pattern of a secret."""
     for secret in _SECRETS:
         text = secret.sub(rf"\1{REDACTED}", text)
     return text
 
 
 def secret_spans(text: str) -> Iterator[tuple[int, int]]:
+    """Yield the start and end of each match of a secret's pattern."""
     return ((found.end(1), found.end()) for secret in _SECRETS for found in secret.finditer(text))
 
 
 def may_hold_credential(url: str) -> bool:
-    """A URL, or only its path. Some services put a bare key in the path."""
+    """Tell whether a URL, or only its path, may contain a credential. Some services put a bare key in the path."""
     runs = _LONG_RUN.findall(_UP_TO_PATH.sub("", url, count=1))
     return redact(url) != url or any(not run.isdigit() and not (run.isalpha() and run.islower()) for run in runs)
 
 
 def printable(text: str) -> str:
-    """Spell the bytes of a name that is not UTF-8 as escapes, so that it survives JSON."""
+    """Escape the bytes of a name that is not UTF-8, so that it survives JSON."""
     return _SURROGATE.sub(lambda match: f"\\x{ord(match[0]) & 0xFF:02x}", text)
 
 
 def one_line(text: str) -> str:
+    """Return a text as one short, redacted, printable line."""
     line = printable(_BLANKS.sub(" ", redact(without_colour(head(text)))).strip())
-    return line if len(line) <= _LONGEST_LINE else line[: _LONGEST_LINE - 3] + "..."
+    return line if len(line) <= _MAX_LINE else line[: _MAX_LINE - 3] + "..."
 
 
 def some_of(names: Sequence[str], most: int = 5) -> str:
+    """Join the first few names for a message, and count the rest."""
     shown = ", ".join(names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most} more"

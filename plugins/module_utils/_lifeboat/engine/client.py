@@ -1,4 +1,4 @@
-"""What the collection asks of the engine. Every act names a container by its full ID."""
+"""Make the calls that the collection needs from the engine. Every change names a container by its full ID."""
 
 from __future__ import annotations
 
@@ -19,11 +19,11 @@ from .connection import Connection, translated
 from .container import PAUSED, STOPPED, Container
 from .exec_stream import ROOT_ENV, Stdout, both_streams, read_output
 
-# Diffing, sizing and removing say nothing until they are done, and take longer the more files there are.
+# Diffing, sizing and removing send nothing until they are done, and take longer the more files there are.
 SILENT_WORK_SECONDS = 3600.0
 # From this API version on, a container can be created on several networks, each with a MAC address of its own.
 PER_NETWORK_SETTINGS = (1, 44)
-# The reason of the failure of a command that gave no answer, while the engine did.
+# The `Failure.reason` for a command that timed out while the engine still answered.
 TIMED_OUT = "command-timed-out"
 # How long the engines wait for a container to exit before they kill it.
 DEFAULT_STOP_SECONDS = 10
@@ -31,17 +31,22 @@ DEFAULT_STOP_SECONDS = 10
 
 @dataclass(frozen=True)
 class Output:
+    """The exit status and output of a finished command."""
+
     status: int
     stdout: str
     stderr: str
 
 
 def _handles_stop_signal(container: Container) -> bool:
-    """Tell whether waiting is of any use. The first process of a container ignores what it does not handle."""
-    pid, name = container.raw["State"].get("Pid") or 0, str(container.config.get("StopSignal") or "TERM").upper()
+    """Tell whether a container would act on its stop signal. Its first process ignores what it does not handle."""
+    pid = container.raw["State"].get("Pid") or 0
+    name = str(container.config.get("StopSignal") or "TERM").upper()
     number = int(name) if name.isdigit() else getattr(signal, f"SIG{name.removeprefix('SIG')}", None)
-    # In doubt it does: an engine in a virtual machine has processes that this host cannot see.
-    return not (number and processes.is_in_container(pid, container.id)) or processes.would_handle(pid, number)
+    if not number or not processes.is_in_container(pid, container.id):
+        # Assume that it does: an engine in a virtual machine has processes that this host cannot see.
+        return True
+    return processes.would_handle(pid, number)
 
 
 class Engine:
@@ -59,12 +64,12 @@ class Engine:
     def __init__(self, connection: Connection, info: dict[str, Any]) -> None:
         self.connection = connection
         self.info = info
-        # One engine has many socket paths, and old engines on a host share an ID. Its data folder is its own.
+        # One engine has many socket paths, and old engines on a host share an ID. Its data directory is unique.
         self.root = str(info["DockerRootDir"])
         self.version = str(info["ServerVersion"])
-        # Is told of the bytes that are copied out of a container, or into one.
+        # Called with the number of bytes that are copied out of a container, or into one.
         self.meter: Meter | None = None
-        # When this call last had a container made, renamed, started, stopped or removed, on the monotonic clock.
+        # When this call last had a container created, renamed, started, stopped or removed, on the monotonic clock.
         self.changed_at: float | None = None
 
     @property
@@ -72,33 +77,39 @@ class Engine:
         return tuple(int(part) for part in self.connection.api.api_version.split("."))
 
     def on_another_connection(self) -> Engine:
+        """Return a client for the same engine with a connection of its own, for another thread."""
         used = self.connection
         return type(self)(Connection(used.endpoint, used.stall_timeout, self.connection.api.api_version), self.info)
 
     @contextmanager
     def changing(self) -> Iterator[None]:
+        """Record in `changed_at` that the block changed a container, even if it fails."""
         try:
             yield
         finally:
             self.changed_at = time.monotonic()
 
     def inspect(self, container_id: str, seconds: float | None = None) -> Container | None:
+        """Return a container, or None if it does not exist."""
         with self.connection.unless_missing(f"inspect container {container_id}"):
             return Container(self.connection.request("GET", f"/containers/{container_id}/json", seconds=seconds).json())
         return None
 
     def get(self, container_id: str) -> Container:
+        """Return a container, and raise if it no longer exists."""
         container = self.inspect(container_id)
         if container is None:
             raise Failure(Code.CONTAINER_IDENTITY_CHANGED, f"container {container_id} no longer exists")
         return container
 
     def named(self, name: str) -> Container | None:
-        # The engine also answers to the start of an ID, so that `db` can find a stranger.
+        """Return the container with exactly this name, or None."""
+        # The engine also answers to a prefix of an ID, so `db` can find an unrelated container.
         container = self.inspect(name)
         return container if container and container.name == name else None
 
     def config_in_version(self, container_id: str, api_version: str) -> dict[str, Any]:
+        """Return a container's `Config` as another version of the API shows it."""
         with translated(f"inspect container {container_id} as of API {api_version}"):
             url = f"{self.connection.api.base_url}/v{api_version}/containers/{container_id}/json"
             reply = self.connection.api.get(url, timeout=self.connection.stall_timeout)
@@ -106,15 +117,17 @@ class Engine:
             return dict(reply.json()["Config"])
 
     def summaries(self, **filters: list[str]) -> list[dict[str, Any]]:
-        """Newest first, stopped ones too."""
+        """List the containers that match the filters, newest first, stopped ones too."""
         with translated("list containers"):
             return list(self.connection.api.containers(all=True, filters=dict(filters)))
 
     def containers(self, **filters: list[str]) -> list[Container]:
+        """Inspect each container that matches the filters. One that is removed meanwhile is skipped."""
         found = (self.inspect(summary["Id"]) for summary in self.summaries(**filters))
         return [container for container in found if container]
 
     def image(self, reference: str) -> dict[str, Any] | None:
+        """Return an image's inspect reply, or None if the engine does not have it."""
         with self.connection.unless_missing(f"inspect image {reference}"):
             return dict(self.connection.api.inspect_image(reference))  # type: ignore[no-untyped-call]
         return None
@@ -145,21 +158,24 @@ class Engine:
             return self.connection.api.inspect_volume(name).get("Options") or {}
 
     def volume_users(self, name: str) -> dict[str, str]:
-        """The ID and status of each container that mounts a volume."""
+        """Return the ID and status of each container that mounts a volume."""
         return {summary["Id"]: summary["State"] for summary in self.summaries(volume=[name])}
 
     def layer_bytes(self, container_id: str) -> int:
+        """Return the size of a container's writable layer."""
         with translated(f"measure container {container_id}"):
             path = f"/containers/{container_id}/json?size=1"
             return int(self.connection.request("GET", path, seconds=SILENT_WORK_SECONDS).json().get("SizeRw") or 0)
 
     def log(self, container: Container, last_lines: int) -> bytes:
+        """Return the last lines of a container's stdout and stderr."""
         with translated(f"read the log of container {container.id}"):
             path = f"/containers/{container.id}/logs?stdout=1&stderr=1&tail={last_lines}"
             content = self.connection.request("GET", path).content
         return content if container.config.get("Tty") else both_streams(content)
 
     def create(self, name: str, body: dict[str, Any], *, platform: str | None = None) -> str:
+        """Create a container, and return its ID."""
         with self.changing(), translated(f"create container {name}"):
             # Filling a new volume from the image happens inside this call.
             reply = self.connection.request(
@@ -181,16 +197,19 @@ class Engine:
             self.connection.api.disconnect_container_from_network(container_id, network)
 
     def rename(self, container_id: str, name: str) -> None:
+        """Rename a container, unless it has that name already."""
         if self.get(container_id).name != name:
             with self.changing(), translated(f"rename container {container_id} to {name}"):
                 self.connection.api.rename(container_id, name)
 
     def set_restart_policy(self, container_id: str, policy: dict[str, Any]) -> None:
+        """Set a container's restart policy, unless it has that one already."""
         if self.get(container_id).restart_policy != policy:
             with translated(f"set the restart policy of container {container_id}"):
                 self.connection.request("POST", f"/containers/{container_id}/update", json={"RestartPolicy": policy})
 
     def start(self, container_id: str) -> None:
+        """Start or unpause a container. One that is running is left alone."""
         run_state = self.get(container_id).run_state
         with self.changing(), translated(f"start container {container_id}"):
             if run_state == PAUSED:
@@ -228,7 +247,7 @@ class Engine:
         return container.config.get("StopTimeout") is not None
 
     def remove(self, container_id: str, *, anonymous_volumes: bool = False) -> None:
-        """Never forced. Returns once the ID is really gone, also when an earlier run began the removal."""
+        """Remove a container, never by force. Return once it is gone, also if an earlier run began the removal."""
 
         def is_being_removed() -> bool:
             container = self.inspect(container_id)
@@ -245,19 +264,20 @@ class Engine:
     def run(
         self, container_id: str, argv: list[str], *, seconds: float, user: str = "", env: list[str] | None = None
     ) -> Output:
-        """Run a command to its end. One that takes longer than `seconds` is killed."""
-        doing, began = f"run a command in container {container_id}", time.monotonic()
+        """Run a command in a container, and wait for it. One that takes longer than `seconds` is killed."""
+        doing = f"run a command in container {container_id}"
+        began = time.monotonic()
         with translated(doing):
             exec_id = self.connection.api.exec_create(container_id, argv, user=user, environment=env)["Id"]
         try:
-            return self._follow(exec_id, doing, seconds)
+            return self._run_exec(exec_id, doing, seconds)
         except Failure as failure:
             if time.monotonic() - began >= seconds and (pid := self._running_pid(exec_id)) is not None:
                 self._kill_command(container_id, pid)
                 failure.reason = TIMED_OUT
             raise
 
-    def _follow(self, exec_id: str, doing: str, seconds: float) -> Output:
+    def _run_exec(self, exec_id: str, doing: str, seconds: float) -> Output:
         with translated(doing):
             reply = self.connection.request("POST", f"/exec/{exec_id}/start", json={}, stream=True, seconds=seconds)
         with self.connection.body(reply, doing, 1 << 16) as body:
@@ -275,28 +295,28 @@ class Engine:
         return None
 
     def _kill_command(self, container_id: str, pid: int) -> None:
-        """End a command and its children. The engine has no call for that, and only root may signal any process."""
-        family = processes.with_descendants(pid) if processes.is_in_container(pid, container_id) else []
-        beyond_us = []
-        for member in family:
+        """Kill a command and its children. The engine has no call for that, and only root may signal any process."""
+        pids = processes.with_descendants(pid) if processes.is_in_container(pid, container_id) else []
+        # The IDs, inside the container, of those that this user may not signal.
+        not_permitted = []
+        for target in pids:
             try:
-                os.kill(member, signal.SIGKILL)
+                os.kill(target, signal.SIGKILL)
             except PermissionError:
-                beyond_us += processes.status(member).get("NSpid", "").split()[-1:]
+                not_permitted += processes.status(target).get("NSpid", "").split()[-1:]
             except ProcessLookupError:
                 continue
-        if beyond_us:
+        if not_permitted:
             with suppress(Failure), translated("end a command"):
-                argv = ["sh", "-c", 'kill -KILL "$@"', "sh", *beyond_us]
+                argv = ["sh", "-c", 'kill -KILL "$@"', "sh", *not_permitted]
                 self.connection.api.exec_start(self.connection.api.exec_create(container_id, argv)["Id"], detach=True)
 
     @contextmanager
     def output_as_root(self, container_id: str, argv: list[str]) -> Iterator[io.BufferedReader]:
+        """Run a command as root, and yield its stdout as a stream."""
         doing = f"run a command in container {container_id}"
         with translated(doing):
-            exec_id = self.connection.api.exec_create(container_id, argv, user="0", environment=ROOT_ENV, stderr=False)[
-                "Id"
-            ]
-            reply = self.connection.request("POST", f"/exec/{exec_id}/start", json={}, stream=True)
+            created = self.connection.api.exec_create(container_id, argv, user="0", environment=ROOT_ENV, stderr=False)
+            reply = self.connection.request("POST", f"/exec/{created['Id']}/start", json={}, stream=True)
         with self.connection.body(reply, doing, 1 << 16) as body:
             yield io.BufferedReader(Stdout(body), 1 << 16)

@@ -1,4 +1,4 @@
-"""Derive a replacement from the whole of a container's settings, and compare the result with it. No I/O."""
+"""Derive a replacement from all of a Docker container's settings, and compare the result with it. No I/O."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from ..core.paths import tidy
 from ..core.text import some_of
 from .container import NO_RESTART, Container
 
-# What the engine assigns when it attaches an endpoint. Any other key, known or not, is carried.
+# What the engine assigns when it attaches an endpoint. Any other key, known or not, is copied.
 _ASSIGNED_TO_ENDPOINT = frozenset(
     {
         *("NetworkID", "EndpointID", "DNSNames", "Gateway", "IPAddress", "IPPrefixLen"),
@@ -41,7 +41,7 @@ class Edits:
     image_id: str
     image_name: str
     env: dict[str, str | None] = field(default_factory=dict)
-    # Settings and variables that the container's owner chose, even where they equal the old image's defaults.
+    # Settings and variables that the container's creator chose, even where they equal the old image's defaults.
     chosen: Sequence[str] = ()
     # The engine would fill these from the image, and so bring deleted files back.
     empty_volumes: Sequence[str] = ()
@@ -50,15 +50,20 @@ class Edits:
 
 
 class Clone:
-    """`old` is the stopped original; the image arguments are the `Config` of its image and of the wanted one."""
+    """The intended settings of a replacement.
+
+    `old` is the stopped original. The image arguments are the `Config` of its image and of the wanted one.
+    """
 
     def __init__(self, old: Container, edits: Edits, old_image: Mapping[str, Any], new_image: Mapping[str, Any]):
-        self._old, self._edits, self._new_image = old, edits, new_image
+        self._old = old
+        self._edits = edits
+        self._new_image = new_image
         self._upgrade = edits.image_id != old.image_id
         self._config = self._edited_config(old_image)
         self._host_config = _with_volumes_pinned(old)
         _keep_empty(self._host_config, edits.empty_volumes)
-        # It is given back at the commit. Until then a crash must show, and a daemon restart must start nothing.
+        # The policy is restored at the commit. Until then a crash must show, and a daemon restart must start nothing.
         self._host_config["RestartPolicy"] = NO_RESTART
         self.endpoints = _chosen_endpoints(old)
         for network in self.endpoints.keys() & edits.mac_addresses.keys():
@@ -68,11 +73,11 @@ class Clone:
 
     def _edited_config(self, old_image: Mapping[str, Any]) -> dict[str, Any]:
         config = copy.deepcopy(self._old.config)
-        # One that the engine made up is kept, because workloads name their data after it.
-        if _hostname_is_borrowed(self._old):
+        # A host name that the engine generated is kept, because workloads name their data after it.
+        if _hostname_is_shared(self._old):
             config["Hostname"] = ""
         if not config.get("Entrypoint") and old_image.get("Entrypoint"):
-            # It was cleared on purpose, and only this spelling keeps the image's from coming back.
+            # It was cleared on purpose, and only this value keeps the image's from coming back.
             config["Entrypoint"] = [""]
         if self._upgrade:
             _drop_image_defaults(config, old_image, self._edits.chosen, self._old.host_config.get("PortBindings") or {})
@@ -81,6 +86,7 @@ class Clone:
         return config
 
     def create_body(self, *, all_networks: bool = False) -> dict[str, Any]:
+        """Return the body of the create request, with the main network or with all of them."""
         body = {**self._config, "HostConfig": self._host_config}
         if str(self._host_config.get("NetworkMode")).startswith("container:"):
             # The engine refuses these here, and merges the image's back in.
@@ -90,14 +96,14 @@ class Clone:
         return body
 
     def differences(self, new: Container) -> list[str]:
-        """The names, never the values, of the settings in which `new` is not what was meant."""
+        """Return the names, never the values, of the settings in which `new` is not as intended."""
         config = _merged(self._config, self._new_image) if self._upgrade else dict(self._config)
         if config.get("Entrypoint") == [""]:
             config["Entrypoint"] = None
         if not config["Hostname"]:
             config["Hostname"] = new.config["Hostname"]
-        wanted = _flat(config, self._host_config, self.endpoints, self._old)
-        found = _flat(new.config, new.host_config, _chosen_endpoints(new), new)
+        wanted = _flatten(config, self._host_config, self.endpoints, self._old)
+        found = _flatten(new.config, new.host_config, _chosen_endpoints(new), new)
         wanted["Image"], found["Image"] = self._edits.image_id, new.image_id
         if self.platform:
             wanted["ImageManifestDescriptor.platform"] = self.platform
@@ -119,7 +125,8 @@ def _platform(container: Container) -> str | None:
     return "/".join(platform[key] for key in ("os", "architecture", "variant") if platform.get(key)) or None
 
 
-def _hostname_is_borrowed(container: Container) -> bool:
+def _hostname_is_shared(container: Container) -> bool:
+    """Tell whether the host name is that of the host or of another container."""
     host_config = container.host_config
     return str(host_config.get("NetworkMode")).startswith("container:") or host_config.get("UTSMode") == "host"
 
@@ -129,10 +136,12 @@ def is_generated_hostname(name: str) -> bool:
 
 
 def env_map(entries: list[str] | None) -> dict[str, str]:
+    """Map each variable's name to its `NAME=value` entry. The last one wins."""
     return {entry.partition("=")[0]: entry for entry in entries or []}
 
 
 def edited_env(entries: list[str] | None, edits: Mapping[str, str | None]) -> list[str]:
+    """Return the entries with the edits applied. An edit of None removes the variable."""
     if not edits:
         return list(entries or [])
     env = {**env_map(entries), **{name: f"{name}={value}" for name, value in edits.items()}}
@@ -142,10 +151,12 @@ def edited_env(entries: list[str] | None, edits: Mapping[str, str | None]) -> li
 def _drop_image_defaults(
     config: dict[str, Any], image: Mapping[str, Any], chosen: Sequence[str], published: Mapping[str, Any]
 ) -> None:
+    """Remove from `config` what it inherited from the old image, so that the new image's defaults apply."""
     # An image's command is inherited only along with its entry point.
     own_entrypoint = (config.get("Entrypoint") or None) != (image.get("Entrypoint") or None)
     for key in _IMAGE_VALUES:
-        if key not in chosen and config.get(key) == image.get(key) and not (key == "Cmd" and own_entrypoint):
+        is_own = key in chosen or (key == "Cmd" and own_entrypoint)
+        if not is_own and config.get(key) == image.get(key):
             config[key] = None
     for key in _IMAGE_MAPS:
         inherited = image.get(key) or {}
@@ -157,7 +168,7 @@ def _drop_image_defaults(
 
 
 def _merged(config: Mapping[str, Any], image: Mapping[str, Any]) -> dict[str, Any]:
-    """What the engine makes of a request and its image's defaults."""
+    """Return a request merged with its image's defaults, as the engine does it."""
     merged = dict(config)
     for key in _IMAGE_VALUES:
         if not config.get(key) and not (key == "Cmd" and config.get("Entrypoint")):
@@ -171,7 +182,7 @@ def _merged(config: Mapping[str, Any], image: Mapping[str, Any]) -> dict[str, An
 
 
 def _with_volumes_pinned(old: Container) -> dict[str, Any]:
-    """Name each anonymous volume, or the replacement would get a new, empty one."""
+    """Return the `HostConfig` with each anonymous volume named, or the replacement would get a new, empty one."""
     host_config = copy.deepcopy(old.host_config)
     unnamed = {tidy(mount["Destination"]): mount for mount in old.mounts if mount["Type"] == "volume"}
     for declared in host_config.get("Mounts") or []:
@@ -186,6 +197,7 @@ def _with_volumes_pinned(old: Container) -> dict[str, Any]:
 
 
 def _keep_empty(host_config: dict[str, Any], volumes: Sequence[str]) -> None:
+    """Mark these volumes `nocopy`, so that the engine does not fill them from the image."""
     for declared in host_config.get("Mounts") or []:
         if declared.get("Source") in volumes:
             declared["VolumeOptions"] = {**(declared.get("VolumeOptions") or {}), "NoCopy": True}
@@ -196,7 +208,9 @@ def _keep_empty(host_config: dict[str, Any], volumes: Sequence[str]) -> None:
 
 
 def _chosen_endpoints(container: Container) -> dict[str, dict[str, Any]]:
-    endpoints, hostname = {}, str(container.config.get("Hostname"))
+    """Return each network's endpoint settings, without those that the engine assigned."""
+    endpoints = {}
+    hostname = str(container.config.get("Hostname"))
     # The engine adds these aliases itself. The second is the ID of the first container in a line of replacements.
     added = {container.id[:12], *([hostname] if is_generated_hostname(hostname) else [])}
     for name, attached in container.networks.items():
@@ -209,26 +223,27 @@ def _chosen_endpoints(container: Container) -> dict[str, dict[str, Any]]:
     return endpoints
 
 
-def _flat(
+def _flatten(
     config: Mapping[str, Any],
     host_config: Mapping[str, Any],
     endpoints: Mapping[str, Any],
     container: Container,
 ) -> dict[str, Any]:
+    """Return the settings as one mapping from dotted names to comparable values."""
     flat = {key: value for key, value in container.raw.items() if key not in _NOT_SETTINGS}
     flat.update({f"Config.{key}": value for key, value in config.items() if key != "Env"})
     flat.update({f"Config.Env.{name}": entry for name, entry in env_map(config.get("Env")).items()})
     flat.update({f"HostConfig.{key}": value for key, value in host_config.items()})
-    # A legacy link is spelt with the container's current name.
+    # A legacy link is written with the container's current name.
     links = (link.partition(":") for link in host_config.get("Links") or [])
     flat["HostConfig.Links"] = sorted((target, posixpath.basename(alias)) for target, _separator, alias in links)
     for name, endpoint in endpoints.items():
         flat.update({f"Networks.{name}": True, **{f"Networks.{name}.{key}": value for key, value in endpoint.items()}})
-    # The main network's MAC address is shown there, here, or in both places, as the API version has it.
+    # The main network's MAC address is shown there, here, or in both places, depending on the API version.
     main = f"Networks.{container.main_network}.MacAddress"
     if flat.get(main) == config.get("MacAddress"):
         flat.pop(main, None)
     for mount in container.mounts:
         flat[f"Mounts.{tidy(mount['Destination'])}"] = mount["Type"], mount.get("Name") or mount["Source"], mount["RW"]
-    # The engine spells "unset" in all these ways. Zero is a real value.
+    # The engine writes "unset" in all these ways. Zero is a real value.
     return {name: value for name, value in flat.items() if value is not False and value not in (None, "", [], {})}

@@ -1,4 +1,4 @@
-"""The Docker SDK edge: find the engine, talk to it, and translate its errors."""
+"""Wrap the Docker SDK: find the engine, send requests to it, and translate its errors."""
 
 from __future__ import annotations
 
@@ -33,6 +33,7 @@ _DEFAULT_ENDPOINT = "unix:///var/run/docker.sock"
 
 
 def require_sdk() -> None:
+    """Raise if the Docker SDK for Python is not installed."""
     if _IMPORT_ERROR:
         message = f"the Docker SDK for Python is not installed for {sys.executable} ({_IMPORT_ERROR})"
         raise Failure(
@@ -41,9 +42,10 @@ def require_sdk() -> None:
 
 
 def find_endpoint(docker_host: str | None) -> str:
+    """Return the engine's socket, from the option, DOCKER_HOST or the Docker context. Raise if it is not local."""
     endpoint = docker_host or os.environ.get("DOCKER_HOST") or _context_endpoint() or _DEFAULT_ENDPOINT
     if not endpoint.startswith("unix://"):
-        # Bind sources, ports, locks and the journal are all judged on the host that runs the module.
+        # Bind sources, ports, locks and the journal are all checked on the host that runs the module.
         raise Failure(
             Code.INVALID_INPUT,
             f"the engine must be on a local unix:// socket, not {endpoint}",
@@ -62,7 +64,7 @@ def _context_endpoint() -> str | None:
 
 NAME_IN_USE, NAME_TOO_LONG, INVALID_ENTRY = "name-in-use", "file-name-too-long", "invalid-entry-name"
 NO_SUCH_FILE, NOT_A_DIRECTORY = "no-such-file", "not-a-directory"
-# The engine has no error codes, so its wording is matched here and nowhere else.
+# Values of `Failure.reason`. The engine has no error codes, so its wording is matched here and nowhere else.
 _REASONS = {
     "already in use": NAME_IN_USE,
     "file name too long": NAME_TOO_LONG,
@@ -74,6 +76,7 @@ _REASONS = {
 
 @contextmanager
 def translated(doing: str) -> Iterator[None]:
+    """Turn an error of the SDK or the socket into a `Failure` that begins with "cannot DOING"."""
     try:
         yield
     except docker.errors.APIError as error:
@@ -97,6 +100,7 @@ def _code_of_reply(error: docker.errors.APIError) -> Code:
 
 
 def _root_cause(error: BaseException) -> BaseException:
+    """Return the innermost cause of an error, stopping short of any earlier `Failure`."""
     while deeper := error.__cause__ or error.__context__:
         if isinstance(deeper, Failure):
             break
@@ -105,6 +109,8 @@ def _root_cause(error: BaseException) -> BaseException:
 
 
 class _Body(io.RawIOBase):
+    """A streamed reply whose read errors are translated."""
+
     def __init__(self, response: requests.Response, doing: str) -> None:
         self._response = response
         self._doing = doing
@@ -128,7 +134,7 @@ class _Body(io.RawIOBase):
 
 
 def _allow_streamed_uploads() -> None:
-    """From 2.29 on, requests streams through a method of urllib3's that the socket class of SDK 5 and 6.0 lacks."""
+    """Patch the socket class of SDK 5 and 6.0, which lacks the method that requests 2.29 and later stream through."""
 
     def request_chunked(self: http.client.HTTPConnection, method: str, url: str, **message: Any) -> None:
         self.request(method, url, encode_chunked=True, **message)
@@ -141,14 +147,14 @@ def _allow_streamed_uploads() -> None:
 def _client(endpoint: str, timeout: int, api_version: str) -> docker.APIClient:
     class Client(docker.APIClient):
         def send(self, request: Any, **options: Any) -> requests.Response:
-            """Every request passes here, the SDK's own too. Only the body of a stream that went well has no limit."""
+            """Send any request, the SDK's own too, and limit the size of every reply but a successful stream."""
             response = super().send(request, **{**options, "stream": True})
             if options.get("stream") and response.ok:
                 return response
             path = urlsplit(request.url).path
             with response:
-                content = b"".join(replies.gathered(path, response.iter_content(1 << 20)))
-            replies.note_settings(path, request.body, content)
+                content = b"".join(replies.read_within_limit(path, response.iter_content(1 << 20)))
+            replies.register_secrets(path, request.body, content)
             # Where requests keeps a body that it has read.
             response._content = content
             return response
@@ -163,6 +169,8 @@ def _client(endpoint: str, timeout: int, api_version: str) -> docker.APIClient:
 
 
 class Connection:
+    """An HTTP connection to the engine's socket, opened at its first use."""
+
     def __init__(self, endpoint: str, stall_timeout: float, api_version: str = "auto") -> None:
         self.endpoint = endpoint
         self.stall_timeout = stall_timeout
@@ -180,7 +188,7 @@ class Connection:
         return api
 
     def request(self, method: str, path: str, *, seconds: float | None = None, **options: Any) -> requests.Response:
-        """For calls where the SDK's own method fixes the time-out, switches it off, or drops fields."""
+        """Send a request directly, where the SDK's method hard-codes or disables the timeout, or drops fields."""
         url = f"{self.api.base_url}/v{self.api.api_version}{path}"
         response = self.api.request(method, url, timeout=seconds or self.stall_timeout, **options)
         if not response.ok:
@@ -194,10 +202,11 @@ class Connection:
 
     @contextmanager
     def unless_missing(self, doing: str) -> Iterator[None]:
-        """Only the engine's own 404 counts as absent."""
+        """Ignore the engine's 404, and translate any other error. Nothing else counts as absent."""
         with translated(doing), suppress(docker.errors.NotFound):
             yield
 
     @staticmethod
     def body(response: requests.Response, doing: str, buffer_size: int) -> io.BufferedReader:
+        """Return the body of a streamed reply as a file."""
         return io.BufferedReader(_Body(response, doing), buffer_size)

@@ -1,4 +1,4 @@
-"""One reading of a container's inspect output."""
+"""Read the fields of a container's inspect reply."""
 
 from __future__ import annotations
 
@@ -11,9 +11,11 @@ from ..core.errors import Code, Failure
 
 RUNNING, PAUSED, STOPPED = "running", "paused", "stopped"
 NO_RESTART = {"Name": "no", "MaximumRetryCount": 0}
+_RUN_STATES = {"running": RUNNING, "restarting": RUNNING, "stopping": RUNNING, "paused": PAUSED}
 
 
 def full_id(text: str) -> str:
+    """Validate a full container ID, and return it in lower case."""
     container_id = text.strip().lower()
     if not re.fullmatch(r"[0-9a-f]{64}", container_id):
         raise Failure(
@@ -24,8 +26,8 @@ def full_id(text: str) -> str:
     return container_id
 
 
-def _seconds_since_1970(text: str) -> float:
-    """Read a time of the engine's. The one that stands for never is 0."""
+def _unix_time(text: str) -> float:
+    """Parse one of the engine's timestamps. The one that stands for "never" gives 0."""
     if found := re.fullmatch(r"([1-9][^.]{18})(\.[0-9]+)?(Z|[+-][0-9:]{5})", text):
         return datetime.strptime(found[1] + found[3], "%Y-%m-%dT%H:%M:%S%z").timestamp() + float(found[2] or 0)
     return 0
@@ -33,6 +35,8 @@ def _seconds_since_1970(text: str) -> float:
 
 @dataclass(frozen=True, repr=False)
 class Container:
+    """A snapshot of a container, as one inspect reply showed it."""
+
     raw: dict[str, Any]
 
     @property
@@ -73,7 +77,7 @@ class Container:
 
     @property
     def main_network(self) -> str | None:
-        """The one that `--network` names, which it may do by the start of an ID."""
+        """Return the network that `--network` names, which it may do by a prefix of its ID."""
         mode = self.host_config.get("NetworkMode") or "default"
         if (name := {"default": "bridge"}.get(mode, mode)) in self.networks:
             return str(name)
@@ -82,11 +86,18 @@ class Container:
 
     @property
     def config_fingerprint(self) -> list[Any]:
-        """What it runs, and with what. A clone has the same."""
-        config, host = self.raw.get("Config") or {}, self.raw.get("HostConfig") or {}
+        """Return the image, variables, command, mount points and ports. A clone has the same."""
+        config = self.raw.get("Config") or {}
+        host = self.raw.get("HostConfig") or {}
         command = [config.get(key) or None for key in ("Cmd", "Entrypoint", "User", "WorkingDir")]
-        places = sorted(str(mount.get("Destination")) for mount in self.raw.get("Mounts") or ())
-        return [self.raw.get("Image"), sorted(config.get("Env") or ()), command, places, host.get("PortBindings") or {}]
+        targets = sorted(str(mount.get("Destination")) for mount in self.raw.get("Mounts") or ())
+        return [
+            self.raw.get("Image"),
+            sorted(config.get("Env") or ()),
+            command,
+            targets,
+            host.get("PortBindings") or {},
+        ]
 
     def with_restart_policy(self, policy: dict[str, Any]) -> Container:
         return Container({**self.raw, "HostConfig": {**self.raw["HostConfig"], "RestartPolicy": policy}})
@@ -102,9 +113,8 @@ class Container:
 
     @property
     def run_state(self) -> str:
-        return {"running": RUNNING, "restarting": RUNNING, "stopping": RUNNING, "paused": PAUSED}.get(
-            self.status, STOPPED
-        )
+        """Return the engine's status, reduced to RUNNING, PAUSED or STOPPED."""
+        return _RUN_STATES.get(self.status, STOPPED)
 
     @property
     def started_at(self) -> str:
@@ -112,11 +122,11 @@ class Container:
 
     @property
     def started_time(self) -> float:
-        return _seconds_since_1970(self.started_at)
+        return _unix_time(self.started_at)
 
     @property
     def finished_at(self) -> float:
-        return _seconds_since_1970(str(self.raw["State"].get("FinishedAt")))
+        return _unix_time(str(self.raw["State"].get("FinishedAt")))
 
     @property
     def has_exited_well(self) -> bool:
@@ -132,20 +142,25 @@ class Container:
 
     @property
     def was_stopped_gracefully(self) -> bool:
-        """Under this restart policy it stays down only if someone asked, and these statuses mean that it obeyed."""
+        """Tell whether it was asked to stop and did so cleanly.
+
+        Under these restart policies it stays down only on request, and these exit statuses mean that it was not killed.
+        """
         is_kept_up = self.restart_policy["Name"] in ("always", "unless-stopped")
         return is_kept_up and self.status == "exited" and self.raw["State"]["ExitCode"] in (0, 143)
 
     @property
     def engine_health(self) -> str | None:
-        """What the container's own health check last said, if it has one."""
+        """Return the last result of the container's own health check, or None if it has none."""
         status = (self.raw["State"].get("Health") or {}).get("Status")
         return None if status in (None, "", "none") else str(status)
 
     def env_values(self, name: str) -> list[str]:
+        """Return every value that the environment gives a variable, in order."""
         return [entry[len(name) + 1 :] for entry in self.config.get("Env") or [] if entry.startswith(f"{name}=")]
 
     def describe_run(self) -> str:
+        """Describe its status for a message."""
         if self.status == "exited":
             return f"the container exited with status {self.raw['State']['ExitCode']}"
         return f"the container is {self.status}"

@@ -1,4 +1,4 @@
-"""What a container's settings ask of the host's GPUs at each start."""
+"""Work out what a container's settings ask of the host's GPUs at each start."""
 
 from __future__ import annotations
 
@@ -14,13 +14,15 @@ ALL = "all"
 
 @dataclass
 class GpuRequest:
+    """The GPUs, runtime and device nodes that a container needs. It is false if it needs none."""
+
     # Each an index, a UUID or `all`, however it was asked for.
     gpus: list[str] = field(default_factory=list)
     at_least: int = 0
     cdi_devices: list[str] = field(default_factory=list)
     # Whether the engine itself reads the CDI files, and not NVIDIA's runtime.
     needs_engine_cdi: bool = False
-    # For `--gpus`.
+    # Whether it uses `--gpus`, which needs NVIDIA's container toolkit.
     needs_toolkit: bool = False
     runtime: str | None = None
     nodes: list[str] = field(default_factory=list)
@@ -29,15 +31,19 @@ class GpuRequest:
         return bool(self.gpus or self.runtime or self.nodes)
 
     def add(self, names: list[str]) -> None:
+        """Add GPUs, each named by an index, a UUID, `all` or a CDI name."""
         self.cdi_devices += [name for name in names if name.startswith(cdi.VENDOR)]
         self.gpus += [name.rpartition("=")[2] for name in names]
 
     def add_cdi(self, names: list[str]) -> None:
+        """Add NVIDIA's CDI devices, and ignore those of other vendors."""
         self.add([name for name in names if name.startswith(cdi.VENDOR)])
 
 
 def of(container: Container) -> GpuRequest:
-    settings, request = container.host_config, GpuRequest()
+    """Return what a container asks for through device requests, its runtime and its device nodes."""
+    settings = container.host_config
+    request = GpuRequest()
     for asked in settings.get("DeviceRequests") or ():
         _add_device_request(request, asked)
     if "nvidia" in (runtime := settings.get("Runtime") or ""):
@@ -55,7 +61,8 @@ def of(container: Container) -> GpuRequest:
 
 
 def _add_device_request(request: GpuRequest, asked: dict[str, Any]) -> None:
-    driver, names = asked.get("Driver") or "", asked.get("DeviceIDs") or []
+    driver = asked.get("Driver") or ""
+    names = asked.get("DeviceIDs") or []
     capabilities = {capability for group in asked.get("Capabilities") or () for capability in group}
     if driver == "cdi":
         request.add_cdi(names)

@@ -25,10 +25,13 @@ def how_it_ended(engine: Engine, container: Container) -> str:
     if "start" not in (actions := _actions(engine, container)):
         return UNKNOWN
     since_start = actions[len(actions) - actions[::-1].index("start") :]
-    return BY_STOP if "stop" in since_start else BY_KILL if "kill" in since_start else BY_ITSELF
+    if "stop" in since_start:
+        return BY_STOP
+    return BY_KILL if "kill" in since_start else BY_ITSELF
 
 
 def _actions(engine: Engine, container: Container) -> list[str]:
+    """Return the container's start, kill and stop events, oldest first, or none if they cannot be read."""
     filters = json.dumps({"container": [container.id], "event": ["start", "kill", "stop"]})
     with suppress(Failure), translated("read the engine's events"):
         span = {"since": "1", "until": f"{time.time():.9f}", "filters": filters}

@@ -1,4 +1,4 @@
-"""Create a container with the settings of another, and see that it has them."""
+"""Create a container with the settings of another, and verify that it has them."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from .podman.replacement import PodmanReplacement
 
 
 def check_can_carry(engine: Engine, old: Container) -> None:
+    """Raise if a container has settings that its replacement cannot be given."""
     if names := engine.uncopyable_settings(old.id):
         message = (
             f"{old.name} has settings that a replacement cannot be given on {engine.product}: {some_of(names, 12)}"
@@ -25,11 +26,11 @@ def check_can_carry(engine: Engine, old: Container) -> None:
 
 
 def check_defaults_are_known(engine: Engine, old: Container, image_id: str) -> None:
-    """Refuse another image if the old one's record is gone, since its defaults would then pass for choices."""
+    """Raise if the image is to change and the old one is gone, since its defaults would then look like choices."""
     if image_id != old.image_id and engine.image(old.image_id) is None:
         message = (
             f"the engine no longer has {old.image_id}, the image of {old.name}, "
-            "so the container's own variables, command and files cannot be told from that image's"
+            "so the container's own variables, command and files cannot be distinguished from that image's"
         )
         hint = "Load or pull that image again. Or back it up, create it from the new image yourself, and restore it."
         raise Failure(Code.IMAGE_MISSING, message, hint=hint)

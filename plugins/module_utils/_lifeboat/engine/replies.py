@@ -1,4 +1,4 @@
-"""Take in the engine's replies: each up to a limit, and noting the settings that an error could quote."""
+"""Read the engine's replies up to a limit, and register the settings in them that an error must not quote."""
 
 from __future__ import annotations
 
@@ -15,32 +15,37 @@ from ..core.parsing import typed
 _PUBLIC_VARIABLES = ("PATH", "HOME", "TERM", "LANG")
 
 
-def gathered(path: str, blocks: Iterable[bytes]) -> list[bytes]:
-    """`path` is the request's."""
+def read_within_limit(path: str, blocks: Iterable[bytes]) -> list[bytes]:
+    """Return the blocks of the reply to a request for `path`, and raise if it is too large."""
     is_changes = path.endswith("/changes")
-    most = bounded.CHANGES_BYTES if is_changes else bounded.ENGINE_REPLY_BYTES
-    kept, size, rows = [], 0, 0
+    limit = bounded.CHANGES_BYTES if is_changes else bounded.ENGINE_REPLY_BYTES
+    kept = []
+    size = rows = 0
     for block in blocks:
         kept.append(block)
-        if (size := size + len(block)) > most:
-            raise bounded.too_much(f"the engine's reply to {path}", most)
+        if (size := size + len(block)) > limit:
+            raise bounded.too_much(f"the engine's reply to {path}", limit)
         # Parsed, a row takes ten times its size, so they are counted first.
         if is_changes and (rows := rows + block.count(b'"Kind"')) > bounded.CHANGES:
             raise bounded.too_much("the container's list of changes", bounded.CHANGES, "entries")
     return kept
 
 
-def note_settings(path: str, sent: Any, received: bytes) -> None:
-    """The caller reports a reply that makes no sense."""
+def register_secrets(path: str, sent: Any, received: bytes) -> None:
+    """Register a container's settings as secrets, from an inspect reply or a create request.
+
+    A malformed reply is ignored here, since the caller reports it.
+    """
     with suppress(ValueError, TypeError, AttributeError, LookupError):
         if re.search(r"/containers/[^/]+/json$", path):
-            described = typed.parse(received)
-            _conceal(described["Config"], described["HostConfig"], described)
+            inspected = typed.parse(received)
+            _conceal_settings(inspected["Config"], inspected["HostConfig"], inspected)
         elif path.endswith("/containers/create"):
-            _conceal(body := typed.parse(sent), body["HostConfig"], {"Name": path})
+            body = typed.parse(sent)
+            _conceal_settings(body, body["HostConfig"], {"Name": path})
 
 
-def _conceal(config: dict[str, Any], host_config: dict[str, Any], described: dict[str, Any]) -> None:
+def _conceal_settings(config: dict[str, Any], host_config: dict[str, Any], inspected: dict[str, Any]) -> None:
     variables = [entry for entry in config.get("Env") or () if entry.partition("=")[0] not in _PUBLIC_VARIABLES]
     program, *arguments = [*(config.get("Entrypoint") or ()), *(config.get("Cmd") or ())] or [""]
     drivers = (
@@ -51,6 +56,6 @@ def _conceal(config: dict[str, Any], host_config: dict[str, Any], described: dic
     values = [entry.partition("=")[2] for entry in variables] + arguments
     values += (config.get("Healthcheck") or {}).get("Test") or ()
     values += [value for table in tables for value in (table or {}).values()]
-    places = [mount.get(key) for mount in described.get("Mounts") or () for key in ("Source", "Destination")]
-    names = [described.get("Id"), described.get("Name"), config.get("Image"), config.get("WorkingDir"), program]
-    conceal(values, public="\0".join(map(str, [*names, *places, host_config.get("NetworkMode")])))
+    mount_paths = [mount.get(key) for mount in inspected.get("Mounts") or () for key in ("Source", "Destination")]
+    names = [inspected.get("Id"), inspected.get("Name"), config.get("Image"), config.get("WorkingDir"), program]
+    conceal(values, public="\0".join(map(str, [*names, *mount_paths, host_config.get("NetworkMode")])))

@@ -1,4 +1,4 @@
-"""Run a program of this host to its end, within a limit on its time and on its output."""
+"""Run a program on this host, with a timeout and a limit on its output."""
 
 from __future__ import annotations
 
@@ -11,21 +11,21 @@ from typing import Any
 
 from ..core.io import bounded
 
-_SECONDS_TO_DIE = 2.0
+_KILL_TIMEOUT = 2.0
 
 
-def run(argv: list[str], subject: str, seconds: float, **setting: Any) -> tuple[int, str, str]:
-    """Its status, stdout and stderr. Raises OSError and subprocess.TimeoutExpired."""
-    process = subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **setting)
+def run(argv: list[str], subject: str, seconds: float, **popen_options: Any) -> tuple[int, str, str]:
+    """Run a program, and return its status, stdout and stderr. Raises OSError and subprocess.TimeoutExpired."""
+    process = subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **popen_options)
     try:
         return _collect(process, subject, time.monotonic() + seconds)
     finally:
         process.kill()
         for pipe in filter(None, (process.stdin, process.stdout, process.stderr)):
             pipe.close()
-        # One that is stuck in a driver outlives even this signal.
+        # A process that is stuck in a driver outlives even this signal.
         with suppress(subprocess.TimeoutExpired):
-            process.wait(_SECONDS_TO_DIE)
+            process.wait(_KILL_TIMEOUT)
 
 
 def _collect(process: subprocess.Popen[bytes], subject: str, deadline: float) -> tuple[int, str, str]:
@@ -39,7 +39,8 @@ def _collect(process: subprocess.Popen[bytes], subject: str, deadline: float) ->
             if (left := deadline - time.monotonic()) <= 0:
                 raise subprocess.TimeoutExpired(subject, 0)
             for ready, _events in pipes.select(min(left, 3600)):
-                ready.data.extend(block := os.read(ready.fd, 1 << 16))
+                block = os.read(ready.fd, 1 << 16)
+                ready.data.extend(block)
                 if not block:
                     pipes.unregister(ready.fileobj)
             if len(stdout) + len(stderr) > bounded.OUTPUT_BYTES:

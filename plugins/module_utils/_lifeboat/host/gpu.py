@@ -1,4 +1,4 @@
-"""The host's NVIDIA GPUs and their driver. Where sysfs shows no sign of one, no program is run."""
+"""Detect the host's NVIDIA GPUs and their driver. If sysfs shows no sign of one, no program is run."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ _TEGRA_LOADS = ("sys/devices/platform/gpu.0/load", "sys/devices/gpu.0/load")
 
 @dataclass(frozen=True)
 class Gpus:
+    """The host's GPUs, their driver, and the processes that compute on them."""
+
     devices: tuple[Device, ...]
     driver: str | None
     # Why no container could be given one now.
@@ -31,17 +33,18 @@ class Gpus:
 
     @property
     def is_listed(self) -> bool:
-        """Whether nvidia-smi numbered them, so that one that is not here is gone."""
+        """Tell whether nvidia-smi listed them, so that a GPU that is not among them is really gone."""
         return any(device.index is not None for device in self.devices)
 
     def called(self, name: str) -> Device | None:
-        """By its index, or the start of its UUID."""
+        """Find a GPU by its index, or by a prefix of its UUID."""
         for device in self.devices:
             if name == str(device.index) or (name.startswith("GPU-") and (device.uuid or "").startswith(name)):
                 return device
         return None
 
     def work_on(self, devices: Sequence[Device]) -> str | None:
+        """Describe what keeps one of these GPUs busy, or return None if all are idle."""
         for device in devices:
             if (device.utilization or 0) >= BUSY_PERCENT:
                 return f"{device.name} is at {device.utilization}%"
@@ -51,6 +54,7 @@ class Gpus:
         return None
 
     def describe(self) -> dict[str, Any]:
+        """Return the facts for a module's result."""
         devices = [asdict(device) for device in self.devices]
         return {
             "devices": devices,
@@ -61,7 +65,9 @@ class Gpus:
 
 
 def look(machine: Machine, seconds: float) -> Gpus | None:
-    cards, module = _cards(machine.root), _module_version(machine.root)
+    """Detect the GPUs, or return None if the host has none. `seconds` limits each run of nvidia-smi."""
+    cards = _cards(machine.root)
+    module = _module_version(machine.root)
     if machine.platform == LINUX and not cards and not module:
         return None
     program = nvidia_smi.find(machine.root)
@@ -81,6 +87,7 @@ def look(machine: Machine, seconds: float) -> Gpus | None:
 
 
 def _cards(root: Path) -> tuple[Device, ...]:
+    """Return the NVIDIA display devices on the PCI bus."""
     found = []
     for slot in sorted(root.glob("sys/bus/pci/devices/*")):
         if text_of(slot / "vendor") == _NVIDIA and text_of(slot / "class").startswith(_DISPLAY_CLASS):
@@ -94,7 +101,10 @@ def _module_version(root: Path) -> str | None:
 
 
 def _tegra(machine: Machine, answer: Answer) -> Gpus:
-    """Its nodes show that the driver runs. nvidia-smi came with JetPack 6, and knows little more than the name."""
+    """Describe a Jetson's GPU.
+
+    Its device nodes show that the driver runs. nvidia-smi came with JetPack 6, and knows little more than the name.
+    """
     device = answer.devices[0] if answer.devices else Device(machine.model or "Tegra")
     for file in _TEGRA_LOADS:
         with suppress(ValueError):

@@ -1,4 +1,4 @@
-"""A kernel lock for the length of a call, and a lease for the time between calls."""
+"""Exclude other runs: with a kernel lock during a call, and with a lease between calls."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from ..core.io.durable import make_private_folder, private_opener
 from ..core.retry import wait_until
 from . import processes
 
-# Long enough to outlast a reader's glance at the lock.
-_PATIENCE = 1.0
+# Long enough to wait for `is_held`, which takes the lock for a moment.
+_MIN_TIMEOUT = 1.0
 
 
 def _try_lock(file: IO[bytes], mode: int) -> bool:
@@ -28,17 +28,19 @@ def _try_lock(file: IO[bytes], mode: int) -> bool:
 
 
 @contextmanager
-def hold(path: Path, subject: str, patience: float = 0) -> Iterator[None]:
+def hold(path: Path, subject: str, timeout: float = 0) -> Iterator[None]:
+    """Hold an exclusive lock on a file. Raise if another run still has it after `timeout` seconds."""
     with host_io(f"open the lock of {subject}"):
         make_private_folder(path.parent)
         file = open(path, "ab", opener=private_opener)  # noqa: SIM115
     with file:
-        if not wait_until(lambda: _try_lock(file, fcntl.LOCK_EX), max(patience, _PATIENCE)):
+        if not wait_until(lambda: _try_lock(file, fcntl.LOCK_EX), max(timeout, _MIN_TIMEOUT)):
             raise Failure(Code.SANDBOX_BUSY, f"another run is working on {subject}")
         yield
 
 
 def is_held(path: Path) -> bool:
+    """Tell whether a run holds the lock now."""
     with host_io("read a lock"):
         try:
             with open(path, "rb") as file:
@@ -49,13 +51,14 @@ def is_held(path: Path) -> bool:
 
 @dataclass(frozen=True)
 class Lease:
-    """Counted on the monotonic clock, so that setting the date changes nothing and a reboot voids it."""
+    """A claim that expires. It uses the monotonic clock, so setting the date changes nothing and a reboot voids it."""
 
     boot_id: str
     until: float
 
     @classmethod
     def lasting(cls, seconds: float) -> Lease:
+        """Return a lease that expires in `seconds`."""
         return cls(processes.boot_id(), time.monotonic() + seconds)
 
     def is_live(self) -> bool:

@@ -1,4 +1,4 @@
-"""What kind of machine this is, by the names that NemoClaw goes by."""
+"""Identify the kind of machine, by the platform names that NemoClaw uses."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ _BY_MODEL = (
 
 @dataclass(frozen=True)
 class Machine:
+    """A machine's platform and model, and the directory under which its /sys, /proc and /dev are."""
+
     platform: str
     model: str | None
     root: Path
@@ -31,7 +33,7 @@ class Machine:
 
 
 def text_of(file: Path) -> str:
-    """Of a small file of the kernel's. Empty if it cannot be read."""
+    """Return the text of a small kernel file, or an empty string if it cannot be read."""
     try:
         with open(file, "rb") as opened:
             return opened.read(1 << 16).replace(b"\0", b"").decode(errors="replace").strip()
@@ -40,6 +42,7 @@ def text_of(file: Path) -> str:
 
 
 def identify(root: Path = ROOT) -> Machine:
+    """Identify the machine by its model name, its device nodes or its kernel."""
     model = next(filter(None, (one_line(text_of(root / file)) for file in _MODEL_FILES)), None)
     for platform, pattern in _BY_MODEL:
         if re.search(pattern, (model or "").lower()):

@@ -1,4 +1,4 @@
-"""Processes of this host, as /proc shows them."""
+"""Inspect this host's processes through /proc, and end them."""
 
 from __future__ import annotations
 
@@ -31,6 +31,7 @@ def all_pids() -> list[int]:
 
 
 def own_pids() -> Iterator[int]:
+    """Yield the IDs of this user's processes."""
     for pid in all_pids():
         with suppress(OSError):
             if os.stat(f"/proc/{pid}").st_uid == os.geteuid():
@@ -45,7 +46,7 @@ def _read(pid: int, name: str) -> str:
 
 
 def arguments(pid: int) -> list[str]:
-    """They may hold a token: match against them, never show them."""
+    """Return a process's command line. It may hold a token: match against it, and never show it."""
     return _read(pid, "cmdline").split("\0")[:-1]
 
 
@@ -56,6 +57,7 @@ def variables(pid: int) -> dict[str, str]:
 
 
 def working_folder(pid: int) -> Path:
+    """Return a process's working directory, or / if it cannot be read."""
     with suppress(OSError):
         return Path(os.readlink(f"/proc/{pid}/cwd"))
     return Path("/")
@@ -78,6 +80,7 @@ def service_of(pid: int) -> str | None:
 
 
 def status(pid: int) -> dict[str, str]:
+    """Return the fields of /proc/PID/status, or none if the process is gone."""
     pairs = (line.partition(":") for line in _read(pid, "status").splitlines())
     return {name: value.strip() for name, _separator, value in pairs}
 
@@ -88,10 +91,13 @@ def would_handle(pid: int, number: int) -> bool:
     masks = int(found.get("SigCgt", "0"), 16) | int(found.get("SigBlk", "0"), 16)
     # While a process waits for a signal, the kernel shows it as not blocked.
     is_waiting_for_one = "sigtimedwait" in _read(pid, "wchan") or program_name(pid) in _INITS
-    return not found.get("State", "T").startswith("T") and bool(masks >> (number - 1) & 1 or is_waiting_for_one)
+    is_caught_or_blocked = bool((masks >> (number - 1)) & 1)
+    is_stopped = found.get("State", "T").startswith("T")
+    return not is_stopped and (is_caught_or_blocked or is_waiting_for_one)
 
 
 def with_descendants(pid: int) -> list[int]:
+    """Return a process and all its descendants, parents first."""
     parents = {each: status(each).get("PPid") for each in all_pids()}
     family = [pid]
     for member in family:
@@ -100,12 +106,13 @@ def with_descendants(pid: int) -> list[int]:
 
 
 def start_ticks(pid: int) -> str | None:
-    """What tells a process from a later one with its number. None if it is dead, or a zombie."""
+    """Return a process's start time, which tells it from a later one with its ID. None if it is dead or a zombie."""
     fields = _read(pid, "stat").rpartition(")")[2].split()
     return fields[19] if fields and fields[0] != "Z" else None
 
 
 def open_files(pid: int) -> set[str]:
+    """Return the targets of a process's file descriptors, as far as this user can see them."""
     found = set()
     with suppress(OSError):
         for link in Path(f"/proc/{pid}/fd").iterdir():
@@ -115,9 +122,10 @@ def open_files(pid: int) -> set[str]:
 
 
 def end(pid: int) -> None:
-    born = start_ticks(pid)
-    for how in (signal.SIGTERM, signal.SIGKILL):
-        if born and start_ticks(pid) == born:
+    """End a process with SIGTERM and then SIGKILL, unless its ID has been reused meanwhile."""
+    started = start_ticks(pid)
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        if started and start_ticks(pid) == started:
             with suppress(ProcessLookupError):
-                os.kill(pid, how)
-            wait_until(lambda: start_ticks(pid) != born, _GRACE_SECONDS)
+                os.kill(pid, number)
+            wait_until(lambda: start_ticks(pid) != started, _GRACE_SECONDS)

@@ -1,4 +1,4 @@
-"""Who listens on a TCP port of this host, and whether anything answers there."""
+"""Find what listens on a TCP port of this host, and whether anything answers there."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _HANG_UP_SECONDS = 1.0
 
 
 def listeners(port: int) -> set[str]:
-    """The listening sockets on a port, spelt as /proc spells a process's links to them."""
+    """Return the listening sockets on a port, named as in a process's links in /proc."""
     found = set()
     for table in ("tcp", "tcp6"):
         with suppress(FileNotFoundError):
@@ -36,7 +36,7 @@ def is_listener(pid: int, port: int) -> bool:
 
 
 def holder(port: int) -> int | None:
-    """None if it is nobody, or a process whose files this user cannot see."""
+    """Return the process that listens on a port, or None if there is none or this user cannot see its files."""
     held = listeners(port)
     return next((pid for pid in processes.all_pids() if held & processes.open_files(pid)), None)
 
@@ -48,15 +48,21 @@ def own_holders(port: int) -> Iterator[int]:
 
 
 def reachable_address(bind: str) -> str:
+    """Return the address to connect to, for a listener that is bound to `bind`."""
     return {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}.get(bind, bind)
 
 
-class _Head(io.RawIOBase):
-    """A socket for http.client, which by itself reads interim replies for ever, and waits anew for each byte."""
+class _LimitedSocket(io.RawIOBase):
+    """A socket with a size limit and a deadline.
+
+    By itself, http.client reads interim replies forever, and restarts its timeout for each byte.
+    """
 
     def __init__(self, connection: socket.socket, subject: str, seconds: float) -> None:
-        self._connection, self._subject = connection, subject
-        self._left, self._deadline = bounded.HTTP_HEAD_BYTES, time.monotonic() + seconds
+        self._connection = connection
+        self._subject = subject
+        self._left = bounded.HTTP_HEAD_BYTES
+        self._deadline = time.monotonic() + seconds
 
     def makefile(self, _mode: str) -> io.BufferedReader:
         return io.BufferedReader(self)
@@ -69,16 +75,17 @@ class _Head(io.RawIOBase):
             raise bounded.too_much(self._subject, bounded.HTTP_HEAD_BYTES)
         if time.monotonic() > self._deadline:
             raise socket.timeout
-        self._left -= (count := self._connection.recv_into(buffer, min(len(buffer), self._left)))
+        count = self._connection.recv_into(buffer, min(len(buffer), self._left))
+        self._left -= count
         return count
 
 
 def http_status(address: str, port: int, path: str, seconds: float = _ANSWER_SECONDS) -> int | None:
-    """None when the connection is refused or dropped. Raises socket.timeout when nothing is said."""
+    """Return the status of a GET, or None if the connection is refused or dropped. Raises socket.timeout."""
     with closing(http.client.HTTPConnection(address, port, timeout=seconds)) as connection:
         try:
             connection.request("GET", path)
-            head: Any = _Head(connection.sock, f"the head of the reply from {address}:{port}", seconds)
+            head: Any = _LimitedSocket(connection.sock, f"the head of the reply from {address}:{port}", seconds)
             response = http.client.HTTPResponse(head)
             response.begin()
             return response.status
@@ -96,7 +103,10 @@ def is_reachable(address: str, port: int) -> bool:
 
 
 def keeps_connection(address: str, port: int) -> bool:
-    """A forwarder with nothing behind it accepts, then hangs up. This tells without knowing the protocol."""
+    """Tell whether a connection stays open, whatever the protocol.
+
+    A forwarder with nothing behind it accepts, and then hangs up.
+    """
     try:
         with socket.create_connection((address, port), timeout=_ANSWER_SECONDS) as connection:
             connection.settimeout(_HANG_UP_SECONDS)

@@ -12,7 +12,7 @@ from ..core.errors import Code, Failure
 
 
 def run_detached(work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-    """Wait for the work's result. If this process is hung up on or killed, the work still finishes."""
+    """Run `work` in a child, and return its result. It still finishes if this process gets SIGHUP or is killed."""
     reader, writer = os.pipe()
     worker = os.fork()
     if worker == 0:
@@ -37,6 +37,6 @@ def run_detached(work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
 def _leave_session() -> None:
     os.setsid()
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    nowhere = os.open(os.devnull, os.O_RDWR)
+    null_device = os.open(os.devnull, os.O_RDWR)
     for standard_stream in range(3):
-        os.dup2(nowhere, standard_stream)
+        os.dup2(null_device, standard_stream)

@@ -1,4 +1,4 @@
-"""Work that a second thread does in order, while the first goes on reading."""
+"""Run jobs in order on a second thread, while the first goes on reading."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-# Each holds a block of the stream.
-_MOST_WAITING = 8
+# Each pending job holds a block of the stream.
+_MAX_PENDING = 8
 
 
 class Background:
-    """Use it in a `with`. A job's error is raised by a later call."""
+    """A queue of jobs, to be used in a `with`. A job's error is raised by a later call."""
 
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1)
@@ -25,9 +25,11 @@ class Background:
         self._thread.shutdown(cancel_futures=True)
 
     def do(self, job: Callable[..., Any], *arguments: Any) -> None:
+        """Queue a job, and wait if too many are pending."""
         self._jobs.append(self._thread.submit(job, *arguments))
-        self.catch_up(_MOST_WAITING)
+        self.catch_up(_MAX_PENDING)
 
-    def catch_up(self, leaving: int = 0) -> None:
-        while len(self._jobs) > leaving:
+    def catch_up(self, pending: int = 0) -> None:
+        """Wait until at most `pending` jobs are unfinished."""
+        while len(self._jobs) > pending:
             self._jobs.popleft().result()

@@ -1,4 +1,4 @@
-"""Read what others wrote, up to a limit. docs/limits.md gives the reasons for each."""
+"""Limit how much is read of what other programs wrote. docs/limits.md gives the reason for each limit."""
 
 from __future__ import annotations
 
@@ -24,18 +24,24 @@ PROFILE_DEPTH = 50
 LISTED_SANDBOXES = 10_000
 
 
-def read_file(path: Path, most: int) -> bytes:
-    """Raises OSError. A pipe or a device in a file's place could keep a reader for ever."""
+def read_file(path: Path, limit: int) -> bytes:
+    """Read a regular file of at most `limit` bytes.
+
+    Raises OSError, also for a pipe or a device in the file's place, which could block a reader forever.
+    """
     with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
         if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             raise OSError(errno.EINVAL, "Not a regular file", str(path))
-        content = file.read(most + 1)
-    if len(content) > most:
-        raise too_much(str(path), most)
+        content = file.read(limit + 1)
+    if len(content) > limit:
+        raise too_much(str(path), limit)
     return content
 
 
-def too_much(subject: str, most: int, unit: str = "bytes") -> Failure:
-    """For what can be met in the middle of the work, when it may be untrue that nothing was changed."""
-    hint = "Mend what produced it, then run `ansible-playbook lifeboat.recovery.recover`."
-    return Failure(Code.LIMIT_EXCEEDED, exceeded(subject, most, unit).message, hint=hint)
+def too_much(subject: str, limit: int, unit: str = "bytes") -> Failure:
+    """Return the failure for a limit that can be reached in the middle of the work.
+
+    Its hint does not claim that nothing was changed.
+    """
+    hint = "Fix what produced it, then run `ansible-playbook lifeboat.recovery.recover`."
+    return Failure(Code.LIMIT_EXCEEDED, exceeded(subject, limit, unit).message, hint=hint)

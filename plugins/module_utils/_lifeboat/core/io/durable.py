@@ -1,4 +1,4 @@
-"""Private folders, and writes that survive a power cut."""
+"""Create private directories, and write files so that they survive a power failure."""
 
 from __future__ import annotations
 
@@ -9,35 +9,38 @@ from pathlib import Path
 from typing import BinaryIO
 
 
-def sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+def sync_folder(directory: Path) -> None:
+    descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
     try:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
 
 
-def _sync_way_to(path: Path) -> None:
-    """All of it, since a run that was killed may have made a folder and not synced it."""
+def _sync_ancestors(path: Path) -> None:
+    """Sync every directory above a path, since a killed run may have created one and not synced it."""
     disk = path.parent.stat().st_dev
-    for folder in path.parents:
-        if folder.stat().st_dev == disk and os.access(folder, os.R_OK | os.W_OK):
-            sync_folder(folder)
+    for directory in path.parents:
+        if directory.stat().st_dev == disk and os.access(directory, os.R_OK | os.W_OK):
+            sync_folder(directory)
 
 
-def make_private_folder(folder: Path) -> None:
-    if missing := [each for each in (folder, *folder.parents) if not each.is_dir()]:
+def make_private_folder(directory: Path) -> None:
+    """Create a directory and its missing parents with mode 0700, and sync them."""
+    if missing := [each for each in (directory, *directory.parents) if not each.is_dir()]:
         for each in reversed(missing):
             each.mkdir(mode=0o700, exist_ok=True)
-        _sync_way_to(folder)
+        _sync_ancestors(directory)
 
 
 def private_opener(path: str, flags: int) -> int:
+    """Open a file for `open()` with mode 0600, and refuse a symlink."""
     return os.open(path, flags | os.O_NOFOLLOW, 0o600)
 
 
 @contextmanager
 def synced_file(path: Path) -> Iterator[BinaryIO]:
+    """Open a private file for writing, and sync it if the block succeeds."""
     with open(path, "w+b", buffering=1 << 16, opener=private_opener) as file:
         yield file
         file.flush()
@@ -45,26 +48,29 @@ def synced_file(path: Path) -> Iterator[BinaryIO]:
 
 
 def begin_to_write_out(file: BinaryIO, start: int, end: int) -> None:
-    """So that the sync has little left to do. On this advice Linux starts to write, and drops only clean pages."""
+    """Start writing a range of a file to disk, so that the final sync has little left to do.
+
+    On this advice Linux starts to write, and drops only clean pages.
+    """
     with suppress(OSError):
         os.posix_fadvise(file.fileno(), start, end - start, os.POSIX_FADV_DONTNEED)
 
 
-def _draft_of(path: Path) -> Path:
+def _temporary_path(path: Path) -> Path:
     return path.with_name(f".{path.name}.draft")
 
 
 def replace_file(path: Path, content: bytes) -> None:
-    """Readers see the old content or the new. The caller holds a lock, so one draft name is enough."""
+    """Replace a file atomically and durably. The caller holds a lock, so one temporary name is enough."""
     if not path.exists():
-        _sync_way_to(path.parent)
-    with synced_file(_draft_of(path)) as file:
+        _sync_ancestors(path.parent)
+    with synced_file(_temporary_path(path)) as file:
         file.write(content)
-    _draft_of(path).replace(path)
+    _temporary_path(path).replace(path)
     sync_folder(path.parent)
 
 
 def discard_draft(path: Path) -> None:
-    """What `replace_file` leaves if it is cut off."""
-    if os.path.lexists(_draft_of(path)):
-        _draft_of(path).unlink()
+    """Delete the temporary file that an interrupted `replace_file` leaves."""
+    if os.path.lexists(_temporary_path(path)):
+        _temporary_path(path).unlink()

@@ -1,4 +1,4 @@
-"""The one form in which times are stored and shown, and the forms in which people give them."""
+"""Parse times: the one format in which they are stored and shown, and the formats in which users give them."""
 
 from __future__ import annotations
 
@@ -10,11 +10,12 @@ from ..errors import Code, Failure
 
 FORM = "%Y-%m-%dT%H:%M:%SZ"
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
-_SPAN = re.compile(r"([0-9]{1,4})([smhdw])")
-_MOMENT = re.compile(r"(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d(?::\d\d)?)(?:\.\d+)? ?(Z|[+-]\d\d:\d\d)?)?", re.ASCII)
+_DURATION = re.compile(r"([0-9]{1,4})([smhdw])")
+_DATE_AND_TIME = re.compile(r"(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d(?::\d\d)?)(?:\.\d+)? ?(Z|[+-]\d\d:\d\d)?)?", re.ASCII)
 
 
 def is_time(text: str) -> bool:
+    """Tell whether a text is exactly in the stored format."""
     try:
         # strptime alone also takes fields that are not padded.
         return datetime.strptime(text, FORM).replace(tzinfo=timezone.utc).isoformat() == text.replace("Z", "+00:00")
@@ -23,12 +24,13 @@ def is_time(text: str) -> bool:
 
 
 def parsed(text: str) -> datetime:
+    """Parse a time in the stored format."""
     return datetime.strptime(text, FORM).replace(tzinfo=timezone.utc)
 
 
 def span(text: str, option: str) -> int:
-    """In seconds."""
-    if not (found := _SPAN.fullmatch(text.strip())):
+    """Parse a duration such as `14d` into seconds. `option` is named in the error."""
+    if not (found := _DURATION.fullmatch(text.strip())):
         raise Failure(
             Code.INVALID_INPUT, f"{option} must be a number and one of s, m, h, d, w, as in 14d, not {text!r}"
         )
@@ -36,12 +38,14 @@ def span(text: str, option: str) -> int:
 
 
 def moment(text: str, option: str) -> datetime:
-    """A time with no zone is in UTC, and a span counts back from now."""
-    if _SPAN.fullmatch(text := text.strip()):
+    """Parse a user's time. One with no zone is in UTC, and a duration counts back from now."""
+    if _DURATION.fullmatch(text := text.strip()):
         return datetime.now(timezone.utc) - timedelta(seconds=span(text, option))
     with suppress(ValueError, OverflowError):
-        if found := _MOMENT.fullmatch(text):
-            day, time, zone = found[1], found[2] or "00:00", (found[3] or "Z").replace("Z", "+00:00")
+        if found := _DATE_AND_TIME.fullmatch(text):
+            day = found[1]
+            time = found[2] or "00:00"
+            zone = (found[3] or "Z").replace("Z", "+00:00")
             return datetime.fromisoformat(f"{day}T{time}{zone}").astimezone(timezone.utc)
     message = f"{option} must be like 2026-12-22, 2026-12-22T18:00+01:00 or 3d, not {text!r}"
     raise Failure(Code.INVALID_INPUT, message)

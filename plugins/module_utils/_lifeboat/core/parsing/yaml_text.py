@@ -1,4 +1,4 @@
-"""The PyYAML edge. A target may lack it, and most calls never need it, so it is imported at its first use."""
+"""Wrap PyYAML. A target may lack it, and most calls never need it, so it is imported at its first use."""
 
 from __future__ import annotations
 
@@ -24,12 +24,12 @@ def is_available() -> bool:
 
 
 def parse(text: bytes, subject: str, *, limited: bool = True) -> Any:
-    """Raises ValueError, which never quotes the text, and a Failure for a document that is too large."""
+    """Parse YAML. Raises ValueError, which never quotes the text, or a Failure for a document that is too large."""
     if (yaml := _pyyaml()) is None:
         raise ValueError(f"{subject} cannot be read without PyYAML")
     try:
         if limited:
-            _check_extent(yaml, text, subject)
+            _check_size(yaml, text, subject)
         return yaml.safe_load(text)
     # PyYAML lets Python's own errors through, for a date such as 2026-13-01 or a tag that does not fit its value.
     except (yaml.YAMLError, ValueError, LookupError, AttributeError, TypeError, OverflowError) as error:
@@ -38,12 +38,12 @@ def parse(text: bytes, subject: str, *, limited: bool = True) -> Any:
 
 
 def dump(data: Any) -> bytes:
-    """For what `parse` has read."""
+    """Serialize data that `parse` has read, so PyYAML is known to be there."""
     return str(_pyyaml().safe_dump(data, sort_keys=False, allow_unicode=True)).encode()
 
 
-def _check_extent(yaml: Any, text: bytes, subject: str) -> None:
-    """Count the values as if each alias were written out: a few lines of aliases can stand for billions."""
+def _check_size(yaml: Any, text: bytes, subject: str) -> None:
+    """Raise if a document is too large or too deep with its aliases expanded. A few lines can stand for billions."""
     count = 0
     sizes: dict[str, int] = {}
     enclosing: list[tuple[str, int]] = []

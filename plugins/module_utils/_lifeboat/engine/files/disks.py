@@ -1,4 +1,4 @@
-"""Get onto the disk what was written into a container. The engines leave it in memory."""
+"""Flush to disk what was written into a container. The engines leave it in the page cache."""
 
 from __future__ import annotations
 
@@ -8,14 +8,18 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 
 
-def sync(folders: Iterable[str]) -> None:
-    """Sync the disk of each folder, or every disk if one cannot be opened, which any user may. Raises OSError."""
+def sync(directories: Iterable[str]) -> None:
+    """Sync the disk of each directory, and raise OSError if that fails.
+
+    If one cannot be opened, sync every disk, which any user may do.
+    """
     with ExitStack() as opened:
         by_disk = {}
         try:
             syncfs = ctypes.CDLL(None, use_errno=True).syncfs
-            for folder in folders:
-                opened.callback(os.close, descriptor := os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
+            for directory in directories:
+                descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+                opened.callback(os.close, descriptor)
                 by_disk[os.fstat(descriptor).st_dev] = descriptor
         except (OSError, AttributeError):
             os.sync()

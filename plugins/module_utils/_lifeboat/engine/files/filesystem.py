@@ -23,7 +23,7 @@ from . import disks, host_directories
 from .remapping import Remapping
 
 LAYER, VOLUME, BIND, TMPFS, SYSTEM = "layer", "volume", "bind", "tmpfs", "system"
-# Where a mount shows our own folders, or the engine's. As a mount, it is never saved, written or deleted.
+# The kind of a path at which a mount shows our own directories, or the engine's. It is never saved, written or deleted.
 STORE = "store"
 # The kinds of change, as the engine numbers them.
 CHANGED, ADDED, DELETED = 0, 1, 2
@@ -34,6 +34,8 @@ _WHILE_DIRECTORIES_VANISH = Policy(first_pause=0.01, longest_pause=0.1, retries=
 
 @dataclass(frozen=True)
 class Mount:
+    """The writable layer, or something that is mounted over it."""
+
     path: str
     kind: str
     writable: bool
@@ -45,13 +47,15 @@ class Mount:
 
 @dataclass(frozen=True)
 class Stat:
+    """The type of a file, and the resolved target if it is a symlink."""
+
     is_folder: bool
     is_socket: bool
     link_target: str | None
 
 
 def _kind_of_volume(options: dict[str, str]) -> str:
-    """A volume can be another name for a host folder or a network share, whose files are not the container's own."""
+    """Return a volume's real kind. It can be a tmpfs, or a host directory or share that is not the container's own."""
     if options.get("type") == TMPFS:
         return TMPFS
     is_bind = not {"bind", "rbind"}.isdisjoint(options.get("o", "").split(","))
@@ -126,7 +130,7 @@ class Filesystem(ABC):
 
     @cached_property
     def mounts(self) -> list[Mount]:
-        """The writable layer and all that is mounted over it, at their real paths, deepest first."""
+        """Return the writable layer and all that is mounted over it, at their real paths, deepest first."""
         found = {path: Mount(path, SYSTEM, False) for path in _SYSTEM_MOUNTS}
         found["/"] = Mount("/", LAYER, not self.container.host_config.get("ReadonlyRootfs"))
         tmpfs = [{"Type": TMPFS, "Destination": path} for path in self.container.host_config.get("Tmpfs") or {}]
@@ -134,23 +138,32 @@ class Filesystem(ABC):
             made = self._mount_of(mount)
             found[made.path] = made
         real = sorted(found.values(), key=lambda mount: mount.path, reverse=True)
-        found.update((own.path, own) for own in self._own_places(real))
+        found.update((own.path, own) for own in self._store_mounts(real))
         return sorted(found.values(), key=lambda mount: mount.path, reverse=True)
 
     def _mount_of(self, mount: dict[str, Any]) -> Mount:
-        path, kind, volume = self.resolve(mount["Destination"]), mount["Type"], mount.get("Name") or ""
-        source, writable, is_data = self._source_of(mount), bool(mount.get("RW")), False
+        path = self.resolve(mount["Destination"])
+        kind = mount["Type"]
+        volume = mount.get("Name") or ""
+        source = self._source_of(mount)
+        writable = bool(mount.get("RW"))
+        is_data = False
         if kind == VOLUME:
-            kind = _kind_of_volume(options := self.engine.volume_options(volume))
-            source = options["device"] if kind == BIND and options.get("device", "").startswith("/") else source
+            options = self.engine.volume_options(volume)
+            kind = _kind_of_volume(options)
+            if kind == BIND and options.get("device", "").startswith("/"):
+                source = options["device"]
             is_data = writable and kind != TMPFS
         elif kind == BIND and writable and self._binds_are_data:
-            is_system = host_directories.is_of_the_system(source, self.engine.root)
+            is_system = host_directories.is_system_path(source, self.engine.root)
             is_data = not is_system and self._bind_holds_files(mount, path)
         return Mount(path, kind, writable, source, volume, is_data)
 
-    def _own_places(self, mounts: list[Mount]) -> Iterator[Mount]:
-        for mount in (mount for mount in mounts if mount.source and mount.kind in (BIND, VOLUME)):
+    def _store_mounts(self, mounts: list[Mount]) -> Iterator[Mount]:
+        """Yield a STORE mount for each path at which our own directories, or the engine's, are visible."""
+        for mount in mounts:
+            if not mount.source or mount.kind not in (BIND, VOLUME):
+                continue
             source = os.path.realpath(mount.source)
             engines = [self.engine.root] if paths.is_below(self.engine.root, source) else []
             for own in paths.topmost(map(os.path.realpath, [*self._own_directories, *engines])):
@@ -162,7 +175,7 @@ class Filesystem(ABC):
                         yield Mount(place, STORE, False)
 
     def _source_of(self, mount: dict[str, Any]) -> str:
-        """The engine names a volume's root, even where only a folder of it is mounted."""
+        """Return a mount's source. The engine names a volume's root, even if only a subpath of it is mounted."""
         for declared in self.container.host_config.get("Mounts") or []:
             part = (declared.get("VolumeOptions") or {}).get("Subpath")
             if part and paths.tidy(declared["Target"]) == paths.tidy(mount["Destination"]):
@@ -170,6 +183,7 @@ class Filesystem(ABC):
         return mount.get("Source") or ""
 
     def holder(self, path: str) -> Mount:
+        """Return the mount that a path lies in."""
         return next(mount for mount in self.mounts if paths.is_within(path, mount.path))
 
     def mounts_below(self, path: str) -> list[Mount]:
@@ -181,39 +195,45 @@ class Filesystem(ABC):
         return holder.writable and (holder.kind in (LAYER, VOLUME) or holder.path in self._allowed_binds)
 
     def allow_host_writes(self, named: Iterable[str]) -> None:
-        """Let the bind mounts be written that these paths lie in. Only the user may name them, and never a backup."""
+        """Allow writes to the bind mounts that these paths lie in. Only the user may name them, and never a backup."""
         holders = map(self.holder, named)
         self._allowed_binds.update(mount.path for mount in holders if mount.kind == BIND and mount.is_data)
 
     def other_users(self, mount: Mount) -> dict[str, str]:
-        """Return the ID and status of each other container that mounts this volume, or may write this host folder."""
+        """Return the ID and status of each other container that mounts this volume, or may write this host path."""
         users = self.engine.volume_users(mount.volume) if mount.volume else {}
-        for summary in self.engine.summaries() if mount.kind == BIND else ():
-            binds = (each for each in summary.get("Mounts") or () if each.get("Type") == BIND and each.get("RW"))
-            shared = (each["Source"] for each in binds if host_directories.overlap(each["Source"], mount.source))
-            if not all(host_directories.is_of_the_system(source, self.engine.root) for source in shared):
-                users[summary["Id"]] = summary["State"]
+        if mount.kind == BIND:
+            for summary in self.engine.summaries():
+                if self._can_write_host_path(summary, mount.source):
+                    users[summary["Id"]] = summary["State"]
         users.pop(self.container.id, None)
         return users
 
+    def _can_write_host_path(self, summary: dict[str, Any], path: str) -> bool:
+        """Tell whether a listed container has a writable bind that overlaps a path, other than of a system path."""
+        binds = (mount for mount in summary.get("Mounts") or () if mount.get("Type") == BIND and mount.get("RW"))
+        shared = (bind["Source"] for bind in binds if host_directories.overlap(bind["Source"], path))
+        return not all(host_directories.is_system_path(source, self.engine.root) for source in shared)
+
     def sync(self) -> None:
-        """Return once all that was written into the container is on its disks."""
-        upper = ((self.container.raw.get("GraphDriver") or {}).get("Data") or {}).get("UpperDir") or ""
-
-        def folder_of(mount: Mount) -> str:
-            """Return "" where other disks can be mounted at or below the source, so that all are synced."""
-            is_plain = mount.kind == VOLUME and not self.engine.volume_options(mount.volume)
-            return upper if mount.kind == LAYER else mount.source if is_plain else ""
-
+        """Flush all that was written into the container to its disks."""
         with host_io(f"sync the disks of container {self.container.id}"):
-            disks.sync([folder_of(mount) for mount in self.mounts if self.can_write(mount.path)])
+            disks.sync([self._directory_to_sync(mount) for mount in self.mounts if self.can_write(mount.path)])
+
+    def _directory_to_sync(self, mount: Mount) -> str:
+        """Return a mount's directory on the host, or "" to sync every disk if others can be mounted at or below it."""
+        if mount.kind == LAYER:
+            return ((self.container.raw.get("GraphDriver") or {}).get("Data") or {}).get("UpperDir") or ""
+        if mount.kind == VOLUME and not self.engine.volume_options(mount.volume):
+            return mount.source
+        return ""
 
     def changes(self) -> dict[str, int]:
-        """How the writable layer differs from the image. Bytes that are not UTF-8 arrive as U+FFFD."""
+        """Return how the writable layer differs from the image. Bytes that are not UTF-8 arrive as U+FFFD."""
         changes: dict[str, int] = {}
 
         def take(row: dict[str, Any]) -> None:
-            """One at a time, since a list of them takes several times the memory."""
+            # Rows are taken one at a time, since a list of them needs several times the memory.
             changes[sys.intern(row["Path"])] = row["Kind"]
 
         with translated(f"list the changes of container {self.container.id}"):
@@ -223,8 +243,9 @@ class Filesystem(ABC):
         return changes
 
     def _listed_changes(self) -> bytes:
-        """Ask again where the engine gives up, as it does if a folder goes while it walks the layer."""
-        path, doing = f"/containers/{self.container.id}/changes", f"list the changes of container {self.container.id}"
+        """Fetch the engine's list of changes. Retry if it fails because a directory vanished during its walk."""
+        path = f"/containers/{self.container.id}/changes"
+        doing = f"list the changes of container {self.container.id}"
         for _attempt in attempts(_WHILE_DIRECTORIES_VANISH):
             try:
                 with translated(doing):
@@ -237,6 +258,7 @@ class Filesystem(ABC):
 
     @staticmethod
     def name_in(mount: Mount, path: str) -> str:
+        """Return the name that a path has in a tar that is written to `mount`."""
         if path == mount.path:
             # The engine ignores the owner and mode of an entry called ".". From 29.7 on, it refuses this name.
             return f"../{posixpath.basename(path)}"

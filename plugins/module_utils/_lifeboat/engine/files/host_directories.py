@@ -1,4 +1,4 @@
-"""Tell the folders of the host that hold a workload's data from those that are the system's own."""
+"""Distinguish the host's directories that hold a workload's data from those that belong to the system."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from ...core import paths
 
-# Data may lie below these.
+# These are the system's own, but data may lie below them.
 _SYSTEM_TOPS = frozenset(
     ("/", "/etc", "/tmp", "/usr", "/usr/local", "/usr/share", "/var", "/var/cache", "/var/lib", "/var/log", "/var/tmp")
 )
@@ -22,18 +22,20 @@ _SYSTEM_TREES = (
 _REMOVABLE_DISKS = "/run/media"
 
 
-def is_of_the_system(source: str, engine_root: str) -> bool:
-    """Tell whether a bind's source is a socket, a device, a system folder or the engine's own."""
+def is_system_path(source: str, engine_root: str) -> bool:
+    """Tell whether a bind's source is a socket, a device, a system directory or the engine's own."""
     real = os.path.realpath(source)
     with suppress(OSError):
-        if not stat.S_ISDIR(mode := os.stat(real).st_mode) and not stat.S_ISREG(mode):
+        mode = os.stat(real).st_mode
+        if not stat.S_ISDIR(mode) and not stat.S_ISREG(mode):
             return True
     if paths.is_within(real, _REMOVABLE_DISKS) or "/_data/" in f"{real}/":
-        # The latter is how the engines name a volume's folder.
+        # The latter is how the engines name a volume's directory.
         return False
     return real in _SYSTEM_TOPS or any(paths.is_within(real, tree) for tree in (*_SYSTEM_TREES, engine_root))
 
 
 def overlap(one: str, other: str) -> bool:
+    """Tell whether two host paths are the same, or one lies in the other."""
     one, other = os.path.realpath(one), os.path.realpath(other)
     return paths.is_within(one, other) or paths.is_within(other, one)

@@ -19,7 +19,7 @@ def open_filesystem(
 ) -> Filesystem:
     """Open a container's files, and refuse if the source of a bind mount is missing.
 
-    `own_folders` are the host's directories that hold backups and journals.
+    The directories are those of the host that hold backups and journals.
     """
     filesystem: Filesystem
     if isinstance(engine, PodmanEngine):

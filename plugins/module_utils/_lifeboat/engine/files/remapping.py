@@ -1,6 +1,6 @@
-"""Translate owners on a Docker that runs with `--userns-remap`.
+"""Translate file owners on a Docker that runs with `--userns-remap`.
 
-Its archives show the IDs on the disk, while it takes those of an upload for the container's.
+Its archives show the IDs on the disk, but it reads those in an upload as the container's.
 """
 
 from __future__ import annotations
@@ -20,6 +20,8 @@ _ALL_IDS = 1 << 32
 
 @dataclass(frozen=True)
 class Remapping:
+    """The ranges of user and group IDs that containers have on the disk."""
+
     users: Ranges
     groups: Ranges
 
@@ -29,8 +31,9 @@ class Remapping:
 
 
 def remapping_of(engine: Engine, container: Container) -> Remapping | None:
+    """Return the remapping that applies to a container, or None."""
     is_remapped = "name=userns" in (engine.info.get("SecurityOptions") or ())
-    # The engine names its data folder after the IDs that root has on the disk.
+    # The engine names its data directory after the IDs that root has on the disk.
     root = re.search(r"/([0-9]+)\.([0-9]+)\Z", engine.root)
     if not (is_remapped and root) or container.host_config.get("UsernsMode") == "host":
         return None
@@ -38,7 +41,7 @@ def remapping_of(engine: Engine, container: Container) -> Remapping | None:
 
 
 def _ranges(file: str, first: int) -> Ranges:
-    """Return the ranges of the user whose first one begins there, or one without end if the file has none."""
+    """Return the ranges of the user whose first range begins at `first`, or one unlimited range if there is none."""
     by_user: dict[str, Ranges] = {}
     with suppress(OSError, UnicodeError):
         for user, start, count in re.findall(r"(?m)^([^:#\s]+):([0-9]+):([0-9]+)$", Path(file).read_text()):

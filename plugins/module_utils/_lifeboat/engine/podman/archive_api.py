@@ -1,4 +1,4 @@
-"""What Docker's archive API does, done on the file system itself. It is only ever run inside a chroot."""
+"""Do what Docker's archive API does, directly on the file system. This only ever runs inside a chroot."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from typing import IO, Any, cast
 
 _BLOCK_BYTES = 1 << 20
 _XATTR = "SCHILY.xattr."
-_CARRIED_XATTRS = ("user.", "security.capability", "system.posix_acl_")
+_COPIED_XATTRS = ("user.", "security.capability", "system.posix_acl_")
 _STORAGE_XATTRS = ("user.overlay.", "user.fuseoverlayfs.", "user.containers.")
 _TAR_TYPES = {
     stat.S_IFREG: tarfile.REGTYPE,
@@ -28,15 +28,17 @@ _GONE = (FileNotFoundError, NotADirectoryError)
 
 
 class IdMap:
-    """Between a container's user or group IDs and those on the disk, from ranges like "0:100000:65536"."""
+    """A mapping between a container's user or group IDs and those on the disk, from ranges like "0:100000:65536"."""
 
     def __init__(self, ranges: Sequence[str] | None) -> None:
         self._ranges = [tuple(map(int, text.split(":"))) for text in ranges or ()]
 
     def inside(self, number: int, path: str) -> int:
+        """Return the container's ID for one on the disk. `path` is for the error."""
         return self._translate(number, path, [(outside, inside, size) for inside, outside, size in self._ranges])
 
     def outside(self, number: int, path: str) -> int:
+        """Return the ID on the disk for one of the container's. `path` is for the error."""
         return self._translate(number, path, self._ranges)
 
     @staticmethod
@@ -56,10 +58,11 @@ def lstat_or_none(path: str) -> os.stat_result | None:
 
 
 def _walk(top: str) -> Iterator[tuple[str, os.stat_result]]:
-    """In the order of names, each folder before what it holds. What goes meanwhile is passed over."""
+    """Yield a tree in name order, each directory before its contents. What is deleted meanwhile is skipped."""
     pending = [top]
     while pending:
-        if found := lstat_or_none(path := pending.pop()):
+        path = pending.pop()
+        if found := lstat_or_none(path):
             yield path, found
             with suppress(*_GONE):
                 names = os.listdir(path) if stat.S_ISDIR(found.st_mode) else []
@@ -73,22 +76,21 @@ def _xattr_names(path: str) -> list[str]:
         if error.errno != errno.ENOTSUP:
             raise
         return []
-    return [name for name in names if name.startswith(_CARRIED_XATTRS) and not name.startswith(_STORAGE_XATTRS)]
+    return [name for name in names if name.startswith(_COPIED_XATTRS) and not name.startswith(_STORAGE_XATTRS)]
 
 
 def xattrs(path: str) -> dict[str, bytes]:
+    """Return the extended attributes that a backup keeps."""
     return {name: os.getxattr(path, name, follow_symlinks=False) for name in _xattr_names(path)}
 
 
 def _header(path: str, name: str, found: os.stat_result, users: IdMap, groups: IdMap) -> tarfile.TarInfo:
     info = tarfile.TarInfo(name)
-    info.type, info.mode = _TAR_TYPES[stat.S_IFMT(found.st_mode)], stat.S_IMODE(found.st_mode)
+    info.type = _TAR_TYPES[stat.S_IFMT(found.st_mode)]
+    info.mode = stat.S_IMODE(found.st_mode)
     info.uid, info.gid = users.inside(found.st_uid, path), groups.inside(found.st_gid, path)
-    info.mtime, info.devmajor, info.devminor = (
-        found.st_mtime_ns // 10**9,
-        os.major(found.st_rdev),
-        os.minor(found.st_rdev),
-    )
+    info.mtime = found.st_mtime_ns // 10**9
+    info.devmajor, info.devminor = os.major(found.st_rdev), os.minor(found.st_rdev)
     info.linkname = os.readlink(path) if info.issym() else ""
     headers = {_XATTR + name: value.decode(errors="surrogateescape") for name, value in xattrs(path).items()}
     if found.st_mtime_ns > 0 and (fraction := found.st_mtime_ns % 10**9):
@@ -98,19 +100,21 @@ def _header(path: str, name: str, found: os.stat_result, users: IdMap, groups: I
 
 
 def pack(top: str, out: IO[bytes], users: IdMap, groups: IdMap) -> None:
-    """Names are relative to the parent of `top`. A tar cannot hold a socket."""
+    """Write a tar of a tree, with names relative to the parent of `top`. Sockets are skipped: a tar cannot hold one."""
     first_names: dict[tuple[int, int], str] = {}
-    above = len(posixpath.dirname(top).rstrip("/")) + 1
+    prefix_length = len(posixpath.dirname(top).rstrip("/")) + 1
     for path, found in _walk(top):
         if stat.S_ISSOCK(found.st_mode):
             continue
-        inode, content = (found.st_dev, found.st_ino), None
+        inode = found.st_dev, found.st_ino
+        content = None
         try:
-            info = _header(path, path[above:] or ".", found, users, groups)
+            info = _header(path, path[prefix_length:] or ".", found, users, groups)
             if inode in first_names and found.st_nlink > 1:
                 info.type, info.linkname = tarfile.LNKTYPE, first_names[inode]
             elif info.isreg():
-                info.size, content = found.st_size, os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+                info.size = found.st_size
+                content = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         except _GONE:
             continue
         if found.st_nlink > 1 and not info.isdir():
@@ -124,41 +128,41 @@ def pack(top: str, out: IO[bytes], users: IdMap, groups: IdMap) -> None:
 def _copy_content(descriptor: int, size: int, out: IO[bytes]) -> None:
     remaining = size
     while remaining:
-        # The header has promised this size, even if a running container has since cut the file.
+        # The header has promised this size, even if a running container has since truncated the file.
         wanted = min(remaining, _BLOCK_BYTES)
         remaining -= out.write(os.read(descriptor, wanted) or bytes(wanted))
     os.close(descriptor)
     out.write(bytes(-size % tarfile.BLOCKSIZE))
 
 
-def unpack(folder: str, source: IO[bytes], users: IdMap, groups: IdMap) -> None:
-    """Whatever is in an entry's way is cleared, except a folder in the way of a folder."""
-    folder_times = []
+def unpack(directory: str, source: IO[bytes], users: IdMap, groups: IdMap) -> None:
+    """Extract a tar into a directory. Whatever is in an entry's way is removed, unless both are directories."""
+    directory_times = []
     with tarfile.open(fileobj=source, mode="r|", encoding="utf-8", errors="surrogateescape") as tar:
         # Older Pythons raise an error when asked for the first entry of an empty archive.
         while tar.offset and (info := tar.next()):
             cast(Any, tar).members.clear()
-            path = posixpath.normpath(posixpath.join(folder, info.name))
+            path = posixpath.normpath(posixpath.join(directory, info.name))
             found = lstat_or_none(path)
             if not (found and info.isdir() and stat.S_ISDIR(found.st_mode)):
                 remove_tree(path)
                 os.makedirs(posixpath.dirname(path), 0o755, exist_ok=True)
-                _make(path, folder, info, tar)
+                _create(path, directory, info, tar)
             if not info.islnk():
-                _describe(path, info, users, groups)
+                _set_metadata(path, info, users, groups)
             if info.isdir():
-                folder_times.append((path, _modified(info)))
-    for path, modified in folder_times:
+                directory_times.append((path, _mtime_ns(info)))
+    for path, modified in directory_times:
         os.utime(path, ns=(modified, modified), follow_symlinks=False)
 
 
-def _make(path: str, folder: str, info: tarfile.TarInfo, tar: tarfile.TarFile) -> None:
+def _create(path: str, directory: str, info: tarfile.TarInfo, tar: tarfile.TarFile) -> None:
     if info.isdir():
         os.mkdir(path, 0o700)
     elif info.issym():
         os.symlink(info.linkname, path)
     elif info.islnk():
-        os.link(posixpath.normpath(posixpath.join(folder, info.linkname)), path, follow_symlinks=False)
+        os.link(posixpath.normpath(posixpath.join(directory, info.linkname)), path, follow_symlinks=False)
     elif info.isreg():
         content = cast(IO[bytes], tar.extractfile(info))
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
@@ -168,7 +172,7 @@ def _make(path: str, folder: str, info: tarfile.TarInfo, tar: tarfile.TarFile) -
         os.mknod(path, _FILE_TYPES[info.type] | 0o600, os.makedev(info.devmajor, info.devminor))
 
 
-def _describe(path: str, info: tarfile.TarInfo, users: IdMap, groups: IdMap) -> None:
+def _set_metadata(path: str, info: tarfile.TarInfo, users: IdMap, groups: IdMap) -> None:
     # A change of owner clears the setuid bit and capabilities, so it comes first.
     os.lchown(path, users.outside(info.uid, path), groups.outside(info.gid, path))
     if not info.issym():
@@ -178,21 +182,22 @@ def _describe(path: str, info: tarfile.TarInfo, users: IdMap, groups: IdMap) -> 
     for key, value in info.pax_headers.items():
         if key.startswith(_XATTR):
             os.setxattr(path, key[len(_XATTR) :], value.encode(errors="surrogateescape"), follow_symlinks=False)
-    os.utime(path, ns=(_modified(info), _modified(info)), follow_symlinks=False)
+    os.utime(path, ns=(_mtime_ns(info), _mtime_ns(info)), follow_symlinks=False)
 
 
-def _modified(info: tarfile.TarInfo) -> int:
-    """In nanoseconds, which the float that tarfile makes of the header cannot hold."""
+def _mtime_ns(info: tarfile.TarInfo) -> int:
+    """Return the modification time in nanoseconds, which the float that tarfile makes of the header cannot hold."""
     seconds, _separator, fraction = info.pax_headers.get("mtime", str(int(info.mtime))).partition(".")
     return int(seconds + fraction.ljust(9, "0")[:9])
 
 
 def remove_tree(top: str, *, keep_top: bool = False) -> None:
-    folders = []
+    """Delete a file, or a directory and all below it. With `keep_top`, the directory is only emptied."""
+    directories = []
     for path, found in _walk(top):
         if stat.S_ISDIR(found.st_mode):
-            folders.append(path)
+            directories.append(path)
         else:
             os.unlink(path)
-    for path in reversed(folders[keep_top:]):
+    for path in reversed(directories[1:] if keep_top else directories):
         os.rmdir(path)

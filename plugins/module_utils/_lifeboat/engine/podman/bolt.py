@@ -5,35 +5,41 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterator
 
-_MAGIC, _HEADER_BYTES, _ELEMENT_BYTES, _IS_BRANCH = 0xED0CDAED, 16, 16, 1
-_DEEPEST = 32
+_MAGIC = 0xED0CDAED
+_HEADER_BYTES = 16
+_ELEMENT_BYTES = 16
+_IS_BRANCH = 1
+_MAX_DEPTH = 32
 
 
 class Bucket:
-    """Raises ValueError, KeyError or struct.error for what is not there or not well formed."""
+    """A table of keys and values. Missing or malformed data raises ValueError, KeyError or struct.error."""
 
     def __init__(self, data: bytes, page_size: int, page: bytes) -> None:
-        self._data, self._page_size = data, page_size
+        self._data = data
+        self._page_size = page_size
         self.values = dict(self._items(memoryview(page), 0))
 
     @classmethod
     def root(cls, data: bytes) -> Bucket:
+        """Return the top bucket of a database file, as of its latest transaction."""
         magic, _version, page_size = struct.unpack_from("=III", data, _HEADER_BYTES)
         if magic != _MAGIC:
             raise ValueError("it is not a Bolt database")
-        # Transactions write the two first pages in turn.
+        # Transactions write the first two pages in turn.
         metas = (struct.unpack_from("=Q24xQ", data, start + 2 * _HEADER_BYTES) for start in (0, page_size))
         root_page, _transaction = max(metas, key=lambda meta: meta[1])
         return cls(data, page_size, data[root_page * page_size :])
 
     def bucket(self, name: str) -> Bucket:
+        """Return a nested bucket."""
         value = self.values[name]
         (page,) = struct.unpack_from("=Q", value)
         # A small bucket has no page of its own, and follows its header.
         return Bucket(self._data, self._page_size, self._data[page * self._page_size :] if page else value[16:])
 
     def _items(self, page: memoryview, depth: int) -> Iterator[tuple[str, bytes]]:
-        if depth > _DEEPEST:
+        if depth > _MAX_DEPTH:
             raise ValueError("its pages form a loop")
         flags, count = struct.unpack_from("=8xHH", page)
         for element in range(_HEADER_BYTES, _HEADER_BYTES + count * _ELEMENT_BYTES, _ELEMENT_BYTES):

@@ -1,4 +1,4 @@
-"""Do some work in a child process that sees only one folder, so that no symlink in it can lead to the host's files."""
+"""Run work in a child process that sees only one directory, so that no symlink in it leads to the host's files."""
 
 from __future__ import annotations
 
@@ -35,13 +35,15 @@ class Child:
         if self._pid is None:
             return
         report = os.read(self._errors, 1 << 16)
-        status, self._pid = os.waitpid(self._pid, 0)[1], None
+        status = os.waitpid(self._pid, 0)[1]
+        self._pid = None
         if report:
             raise OSError(*json.loads(report))
         if status:
-            raise OSError(errno.EINTR, "the process that did it was killed")
+            raise OSError(errno.EINTR, "the child process was killed")
 
     def close(self) -> None:
+        """Kill the child if it has not been waited for, and close its channel."""
         if self._pid is not None:
             os.kill(self._pid, signal.SIGKILL)
             with suppress(OSError):
@@ -68,6 +70,7 @@ def start(enter: Callable[[ctypes.CDLL], None], work: Work, stall_timeout: float
 def _run(
     libc: ctypes.CDLL, parent: int, enter: Callable[[ctypes.CDLL], None], work: Work, channel: int, errors: int
 ) -> NoReturn:
+    """Run the child's side, and write any error to `errors` as JSON."""
     try:
         # Other threads' sockets must end when they close them, and their objects must not close ours.
         gc.freeze()
@@ -89,12 +92,13 @@ def _run(
 
 
 def _checked(status: int, subject: str) -> None:
+    """Raise the OSError of a libc call that failed."""
     if status:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), subject)
 
 
 def join(libc: ctypes.CDLL, pid: int) -> None:
-    """Take on another process's users and mounts, in a copy that nobody else sees."""
+    """Enter another process's user namespace, and a private copy of its mount namespace."""
     files = {kind: f"/proc/{pid}/ns/{name}" for kind, name in ((_NEW_USERS, "user"), (_NEW_MOUNTS, "mnt"))}
     foreign = {
         kind: os.open(file, os.O_RDONLY)
@@ -112,7 +116,10 @@ def join(libc: ctypes.CDLL, pid: int) -> None:
 
 
 def confine(libc: ctypes.CDLL, root: str, mounts: Mounts) -> None:
-    """`mounts` is called inside, and gives a folder on the host, a path within it, and where that is to appear."""
+    """Change the root to `root`, and bind the mounts into it.
+
+    `mounts` is called inside. For each it gives a directory on the host, a path within it, and where that is to appear.
+    """
     host = os.open("/", os.O_RDONLY)
     os.umask(0o022)
     os.chroot(root)
@@ -126,15 +133,16 @@ def confine(libc: ctypes.CDLL, root: str, mounts: Mounts) -> None:
         real, base = os.path.realpath(source), os.path.realpath(top)
         if os.path.commonpath([real, base]) != base:
             raise OSError(errno.EXDEV, "the subpath leads out of its volume", source)
-        folder, name = os.path.split(real)
-        is_folder, holder = os.path.isdir(source), os.open(folder, os.O_PATH)
+        parent, name = os.path.split(real)
+        is_directory = os.path.isdir(source)
+        parent_descriptor = os.open(parent, os.O_PATH)
         _change_root(inside)
-        _make_mount_point(target, is_folder)
-        os.fchdir(holder)
+        _make_mount_point(target, is_directory)
+        os.fchdir(parent_descriptor)
         flags = ctypes.c_ulong(_BIND | _RECURSIVE)
         _checked(libc.mount(os.fsencode(f"./{name}"), os.fsencode(target), None, flags, None), source)
         os.chdir("/")
-        os.close(holder)
+        os.close(parent_descriptor)
     os.close(host)
 
 
@@ -143,8 +151,8 @@ def _change_root(descriptor: int) -> None:
     os.chroot(".")
 
 
-def _make_mount_point(path: str, is_folder: bool) -> None:
+def _make_mount_point(path: str, is_directory: bool) -> None:
     if not os.path.lexists(path):
-        os.makedirs(path if is_folder else os.path.dirname(path), 0o755, exist_ok=True)
-        if not is_folder:
+        os.makedirs(path if is_directory else os.path.dirname(path), 0o755, exist_ok=True)
+        if not is_directory:
             os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644))

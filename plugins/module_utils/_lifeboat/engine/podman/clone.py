@@ -48,22 +48,13 @@ _RENAMED = {
     "storageOpts": "storage_opts",
     "useImageHostname": "use_image_hostname",
 }
-# Carried by the functions below, or following from what they carry.
+# Copied by the functions below, or derived from what they copy.
 _TRANSLATED = (
     *("rootfsImageID", "entrypoint", "stopTimeout", "systemd", "shmSize", "NoShm", "NOShmShare", "namedVolumes"),
-    *(
-        "userVolumes",
-        "ctrImageVolumes",
-        "secrets",
-        "secret_env",
-        "device_host_src",
-        "cdiDevices",
-        "mountAllDevices",
-        "exposedPorts",
-    ),
+    *("userVolumes", "ctrImageVolumes", "secrets", "secret_env", "device_host_src", "cdiDevices", "mountAllDevices"),
     *("createNetNS", "networkMode", "newNetworks", "postConfigureNetNS", "netNsCtr", "ipcNsCtr", "pidNsCtr"),
     *("utsNsCtr", "userNsCtr", "cgroupNsCtr", "idMappingsOptions", "addCurrentUserPasswdEntry", "noCgroups"),
-    *("orderedNetworks", "logLabels"),
+    *("exposedPorts", "orderedNetworks", "logLabels"),
     *("logDriver", "logPath", "logSize", "logTag", "conmonPidFile", "cgroupManager", "spec.hostname"),
     *("spec.annotations", "spec.mounts", "spec.root.path", "spec.root.readonly"),
     *(f"spec.process.{key}" for key in ("args", "env", "cwd", "terminal", "user", "capabilities", "rlimits")),
@@ -72,6 +63,7 @@ _TRANSLATED = (
     *(f"spec.linux.{key}" for key in ("maskedPaths", "readonlyPaths", "uidMappings", "gidMappings", "intelRdt")),
     "spec.linux.rootfsPropagation",
 )
+# What Podman generates for each container.
 _GENERATED = (
     *("id", "name", "lockID", "createdTime", "rootfsImageName", "staticDir", "ShmDir", "mounts", "secretsPath"),
     *("ProcessLabel", "MountLabel", "spec.ociVersion", "spec.process.selinuxLabel", "spec.linux.mountLabel"),
@@ -85,11 +77,11 @@ _MASKED_BY_DEFAULT = (
 )
 _SIGNALS = {"HUP": 1, "INT": 2, "QUIT": 3, "KILL": 9, "USR1": 10, "USR2": 12, "TERM": 15, "WINCH": 28, "RTMIN+3": 37}
 _INIT_PATHS = ("/run/podman-init", "/dev/init")
-_NOTE = "io.podman.annotations."
+_ANNOTATION = "io.podman.annotations."
 
 
 def uncarried(record: Record) -> list[str]:
-    """The settings of a container that no request is known to reproduce."""
+    """Return the settings of a container that no request is known to reproduce."""
     known = {*_RENAMED, *_TRANSLATED, *_GENERATED, "pid_file"}
     names = {name for name, value in _fields(record) if value and name not in known}
     if record["id"] not in (record.get("pid_file") or record["id"]):
@@ -101,12 +93,17 @@ def uncarried(record: Record) -> list[str]:
 
 
 class PodmanClone:
-    """The image arguments are the `Config` of the original's image and of the wanted one."""
+    """The intended settings of a replacement.
+
+    The image arguments are the `Config` of the original's image and of the wanted one.
+    """
 
     def __init__(
         self, old: Container, record: Record, edits: Edits, old_image: Mapping[str, Any], new_image: Mapping[str, Any]
     ) -> None:
-        self._old, self._edits, self._upgrade = old, edits, edits.image_id != old.image_id
+        self._old = old
+        self._edits = edits
+        self._upgrade = edits.image_id != old.image_id
         self._record = copy.deepcopy(record)
         self._record["rootfsImageID"] = edits.image_id.removeprefix("sha256:")
         self._process = self._record["spec"]["process"]
@@ -117,15 +114,16 @@ class PodmanClone:
         self._process["env"] = edited_env(self._process.get("env"), {**self._keep_hostname(), **edits.env})
 
     def _keep_hostname(self) -> dict[str, str]:
-        """Keep one that Podman made up, since workloads name their data after it. Return the variable that follows."""
+        """Keep a generated host name, since workloads name their data after it. Return the variable to set for it."""
         record = self._record
-        modes = _namespace(record, "uts")["nsmode"], _namespace(record, "net")["nsmode"]
-        if record["spec"].get("hostname") or modes[0] != "private" or modes[1] == "host":
+        is_shared = _namespace(record, "uts")["nsmode"] != "private" or _namespace(record, "net")["nsmode"] == "host"
+        if record["spec"].get("hostname") or is_shared:
             return {}
         record["spec"]["hostname"] = name = record["id"][:12]
         return {} if "HOSTNAME" in env_map(self._process.get("env")) else {"HOSTNAME": name}
 
     def _swap_image_defaults(self, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
+        """Replace what the record inherited from the old image with the new image's defaults."""
         record, process = self._record, self._process
         own_env = [entry for entry in process.get("env") or [] if entry not in (old.get("Env") or [])]
         process["env"] = list({**env_map(new.get("Env")), **env_map(own_env)}.values())
@@ -159,7 +157,7 @@ class PodmanClone:
         self._left_to_image += [f"namedVolumes.{path}" for path in new.get("Volumes") or {} if path not in mounted]
 
     def request(self, name: str) -> dict[str, Any]:
-        """The body of a call to libpod's own `containers/create`."""
+        """Return the body of a call to libpod's own `containers/create`."""
         record, spec, process = self._record, self._record["spec"], self._process
         log_path = record.get("logPath") or ""
         return {
@@ -189,17 +187,17 @@ class PodmanClone:
             },
             **_mounts(record),
             **_resources(record),
-            **_confinement(record, self._old),
+            **_security(record, self._old),
             **_namespaces(record),
             **_network(record),
         }
 
     def differences(self, new: Record) -> list[str]:
-        """The names, never the values, of the settings in which `new` is not what was meant."""
-        wanted, found = _flat(self._record), _flat(new)
+        """Return the names, never the values, of the settings in which `new` is not as intended."""
+        wanted, found = _flatten(self._record), _flatten(new)
         differing = (name for name in {*wanted, *found} if wanted.get(name) != found.get(name))
-        meant = (name for name in differing if not name.startswith(tuple(self._left_to_image)))
-        return sorted(name for name in meant if name in wanted or not name.startswith(_NEWER))
+        intended = (name for name in differing if not name.startswith(tuple(self._left_to_image)))
+        return sorted(name for name in intended if name in wanted or not name.startswith(_NEWER))
 
 
 def _is_default(value: Any, default: Any) -> bool:
@@ -219,11 +217,11 @@ def _mounts(record: Record) -> dict[str, Any]:
     return {
         "mounts": chosen,
         "volumes": [
-            {"Name": volume["volumeName"], "Dest": volume["dest"], "Options": volume.get("options"), **_sub(volume)}
+            {"Name": volume["volumeName"], "Dest": volume["dest"], "Options": volume.get("options"), **_subpath(volume)}
             for volume in record.get("namedVolumes") or []
         ],
         "image_volumes": [
-            {"Source": image["source"], "Destination": image["dest"], "ReadWrite": image.get("rw"), **_sub(image)}
+            {"Source": image["source"], "Destination": image["dest"], "ReadWrite": image.get("rw"), **_subpath(image)}
             for image in record.get("ctrImageVolumes") or []
         ],
         "secrets": [
@@ -237,7 +235,7 @@ def _mounts(record: Record) -> dict[str, Any]:
     }
 
 
-def _sub(volume: Mapping[str, Any]) -> dict[str, Any]:
+def _subpath(volume: Mapping[str, Any]) -> dict[str, Any]:
     return {"SubPath": volume.get("SubPath") or volume.get("subPath")}
 
 
@@ -261,9 +259,10 @@ def _resources(record: Record) -> dict[str, Any]:
     }
 
 
-def _confinement(record: Record, old: Container) -> dict[str, Any]:
+def _security(record: Record, old: Container) -> dict[str, Any]:
     spec = record["spec"]
-    process, linux, notes = spec["process"], spec["linux"], spec.get("annotations") or {}
+    process, linux = spec["process"], spec["linux"]
+    annotations = spec.get("annotations") or {}
     masked = [*(linux.get("maskedPaths") or []), *(linux.get("readonlyPaths") or [])]
     cgroup: Record = next((mount for mount in spec["mounts"] if mount["destination"] == "/sys/fs/cgroup"), {})
     unmask = [path for path in _MASKED_BY_DEFAULT if path not in masked] if masked else ["ALL"]
@@ -273,14 +272,16 @@ def _confinement(record: Record, old: Container) -> dict[str, Any]:
         "cap_add": [] if record.get("privileged") else sorted({name.removeprefix("CAP_") for name in added}),
         "cap_drop": [] if record.get("privileged") else old.host_config.get("CapDrop"),
         "no_new_privileges": process.get("noNewPrivileges"),
-        "apparmor_profile": notes.get(f"{_NOTE}apparmor") or process.get("apparmorProfile"),
-        "seccomp_profile_path": notes.get(f"{_NOTE}seccomp") or ("" if linux.get("seccomp") else "unconfined"),
+        "apparmor_profile": annotations.get(f"{_ANNOTATION}apparmor") or process.get("apparmorProfile"),
+        "seccomp_profile_path": annotations.get(f"{_ANNOTATION}seccomp")
+        or ("" if linux.get("seccomp") else "unconfined"),
         "mask": [path for path in masked if path not in _MASKED_BY_DEFAULT],
         "unmask": [*unmask, "/sys/fs/cgroup"] if "rw" in cgroup.get("options", ()) else unmask,
     }
 
 
 def _namespace(record: Record, kind: str, own: str = "private") -> dict[str, str]:
+    """Return the request for one namespace. `own` is the mode to use if the container has one of its own."""
     if other := record.get(f"{kind}NsCtr"):
         return {"nsmode": "container", "value": other}
     for listed in record["spec"]["linux"].get("namespaces") or []:
@@ -289,22 +290,26 @@ def _namespace(record: Record, kind: str, own: str = "private") -> dict[str, str
     return {"nsmode": "host"}
 
 
+def _own_ipc_mode(record: Record) -> str:
+    if record.get("NoShm"):
+        return "none"
+    return "private" if record.get("NOShmShare") else "shareable"
+
+
 def _namespaces(record: Record) -> dict[str, Any]:
-    ipc = "none" if record.get("NoShm") else "private" if record.get("NOShmShare") else "shareable"
     request: dict[str, Any] = {f"{kind}ns": _namespace(record, kind) for kind in ("pid", "uts", "cgroup", "user")}
-    request["ipcns"] = _namespace(record, "ipc", ipc)
+    request["ipcns"] = _namespace(record, "ipc", _own_ipc_mode(record))
     if request["ipcns"]["nsmode"] in ("private", "shareable"):
         request["shm_size"] = record.get("shmSize")
     # On the host's network it takes the host's name unasked, and only one that was asked for is in the environment.
-    is_hosts = _namespace(record, "net")["nsmode"] == "host" and "HOSTNAME" not in env_map(
-        record["spec"]["process"]["env"]
-    )
-    if request["utsns"]["nsmode"] == "private" and not is_hosts:
+    is_on_host_network = _namespace(record, "net")["nsmode"] == "host"
+    has_hosts_name = is_on_host_network and "HOSTNAME" not in env_map(record["spec"]["process"]["env"])
+    if request["utsns"]["nsmode"] == "private" and not has_hosts_name:
         request["hostname"] = record["spec"].get("hostname")
     if request["userns"]["nsmode"] == "private":
         request["idmappings"] = record["idMappingsOptions"]
     if record.get("addCurrentUserPasswdEntry"):
-        options = (record["spec"].get("annotations") or {}).get(f"{_NOTE}userns", "").partition(":")[2]
+        options = (record["spec"].get("annotations") or {}).get(f"{_ANNOTATION}userns", "").partition(":")[2]
         request["userns"] = {"nsmode": "keep-id", "value": options}
     return request
 
@@ -324,12 +329,13 @@ def _network(record: Record) -> dict[str, Any]:
         "netns": _namespace(record, "net", own),
         "Networks": networks,
         "networkOrder": list(ordered) or None,
-        "publish_image_ports": (record["spec"].get("annotations") or {}).get(f"{_NOTE}publish-all") == "TRUE",
+        "publish_image_ports": (record["spec"].get("annotations") or {}).get(f"{_ANNOTATION}publish-all") == "TRUE",
         "expose": {port: ",".join(protocols) for port, protocols in (record.get("exposedPorts") or {}).items()},
     }
 
 
 def _fields(record: Record, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield the record's settings, with those of the OCI spec under dotted names."""
     for key, value in record.items():
         if prefix + key in ("spec", "spec.process", "spec.linux", "spec.root"):
             yield from _fields(value, f"{prefix}{key}.")
@@ -337,7 +343,8 @@ def _fields(record: Record, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield prefix + key, value
 
 
-def _flat(record: Record) -> dict[str, Any]:
+def _flatten(record: Record) -> dict[str, Any]:
+    """Return the settings as one mapping from dotted names to comparable values."""
     flat = dict(_fields(json.loads(json.dumps(record).replace(record["id"], "its ID"))))
     flat["spec.process.env"] = env_map(flat.get("spec.process.env"))
     # The profile is read from its file again, and the options of /dev are not the user's.
@@ -346,7 +353,7 @@ def _flat(record: Record) -> dict[str, Any]:
         mount["destination"]: mount for mount in flat["spec.mounts"] if mount["destination"] != "/dev"
     }
     flat["namedVolumes"] = {
-        volume["dest"]: [volume["volumeName"], sorted(volume.get("options") or []), _sub(volume)]
+        volume["dest"]: [volume["volumeName"], sorted(volume.get("options") or []), _subpath(volume)]
         for volume in flat.get("namedVolumes") or []
     }
     for key in ("secrets", "userVolumes", "Dependencies", "spec.process.rlimits", "spec.linux.namespaces"):
@@ -362,7 +369,7 @@ def _flat(record: Record) -> dict[str, Any]:
     flat["newNetworks"] = {
         name: {**options, "aliases": _as_set(options["aliases"])} for name, options in network["Networks"].items()
     }
-    # Podman 6 takes those of an earlier one's container in the order of their names.
+    # Podman 6 orders the networks of an earlier version's container by name.
     flat["orderedNetworks"] = network["networkOrder"] or sorted(network["Networks"])
     exposed = {f"{port}/{kind}" for port, kinds in (flat.get("exposedPorts") or {}).items() for kind in kinds}
     for mapping in record.get("newPortMappings") or []:
@@ -372,9 +379,12 @@ def _flat(record: Record) -> dict[str, Any]:
     del flat["userVolumes"]
     named: Record = {}
     for name, value in flat.items():
-        if name not in _GENERATED:
-            is_map = isinstance(value, dict)
-            named.update({f"{name}.{key}": [item] for key, item in value.items()} if is_map else {name: value})
+        if name in _GENERATED:
+            continue
+        if isinstance(value, dict):
+            named.update({f"{name}.{key}": [item] for key, item in value.items()})
+        else:
+            named[name] = value
     return {name: value for name, value in named.items() if value and value != [None] and value != [[]]}
 
 

@@ -1,6 +1,6 @@
-"""How an overlay's writable layer differs from its image.
+"""Work out how an overlay's writable layer differs from its image.
 
-Podman's own list calls a folder deleted if it was removed and made again, and leaves out what went with it.
+Podman's own list calls a directory deleted if it was removed and created again, and omits what was deleted with it.
 """
 
 from __future__ import annotations
@@ -19,33 +19,38 @@ _OPAQUE_XATTRS = ("trusted.overlay.opaque", "user.overlay.opaque", "user.fuseove
 
 
 def changes(merged: str, upper: str, lowers: list[str], users: IdMap, groups: IdMap) -> Iterator[tuple[str, int]]:
-    """`lowers` are the image's layers, topmost first."""
+    """Yield each changed path with its kind of change. `lowers` are the image's layers, topmost first."""
     pending = [("", lowers)]
     while pending:
-        folder, layers = pending.pop()
+        directory, layers = pending.pop()
         # A running container may have removed it since.
         with suppress(FileNotFoundError, NotADirectoryError):
-            in_image, present = _stacked(layers), set(os.listdir(merged + folder))
-            written = present.intersection(os.listdir(upper + folder))
-            yield from ((f"{folder}/{name}", DELETED) for name in in_image.keys() - present)
+            in_image = _merge_layers(layers)
+            present = set(os.listdir(merged + directory))
+            written = present.intersection(os.listdir(upper + directory))
+            yield from ((f"{directory}/{name}", DELETED) for name in in_image.keys() - present)
             for name in written:
-                path, originals = f"{folder}/{name}", in_image.get(name, [])
-                is_folder = _is_folder(upper + path)
-                if is_folder:
-                    pending.append((path, [*filter(_is_folder, originals)]))
+                path = f"{directory}/{name}"
+                originals = in_image.get(name, [])
+                is_directory = _is_directory(upper + path)
+                if is_directory:
+                    pending.append((path, [*filter(_is_directory, originals)]))
                 if not originals:
                     yield path, ADDED
-                elif is_folder or not _is_same(merged + path, originals[0], users, groups):
+                elif is_directory or not _is_same(merged + path, originals[0], users, groups):
                     yield path, CHANGED
 
 
-def _is_folder(path: str) -> bool:
+def _is_directory(path: str) -> bool:
     found = lstat_or_none(path)
     return found is not None and stat.S_ISDIR(found.st_mode)
 
 
 def _is_same(path: str, original: str, users: IdMap, groups: IdMap) -> bool:
-    """A file is in the writable layer once it has been opened for writing, or put back by a restore."""
+    """Tell whether a file equals the image's.
+
+    An unchanged file is in the writable layer too, once it has been opened for writing or put back by a restore.
+    """
     new, old = lstat_or_none(path), os.lstat(original)
     if new is None or (new.st_mode, int(new.st_mtime), new.st_rdev) != (old.st_mode, int(old.st_mtime), old.st_rdev):
         return False
@@ -59,14 +64,15 @@ def _is_same(path: str, original: str, users: IdMap, groups: IdMap) -> bool:
     return xattrs(path) == xattrs(original) and (not is_file or filecmp.cmp(path, original, shallow=False))
 
 
-def _stacked(layers: list[str]) -> dict[str, list[str]]:
-    """The names in one folder of an image, each with the file that it is or the folders that make it up."""
+def _merge_layers(layers: list[str]) -> dict[str, list[str]]:
+    """Map each name in one directory of an image to its file, or to the layers' directories that make it up."""
     names: dict[str, list[str]] = {}
     covered: set[str] = set()
     for layer in layers:
         listed = os.listdir(layer)
         for name in set(listed) - covered:
-            found = os.lstat(path := f"{layer}/{name}")
+            path = f"{layer}/{name}"
+            found = os.lstat(path)
             if name.startswith(_WHITEOUT) or (stat.S_ISCHR(found.st_mode) and not found.st_rdev):
                 covered.add(name)
             elif stat.S_ISDIR(found.st_mode):
@@ -80,9 +86,9 @@ def _stacked(layers: list[str]) -> dict[str, list[str]]:
     return names
 
 
-def _is_opaque(folder: str) -> bool:
+def _is_opaque(directory: str) -> bool:
     for name in _OPAQUE_XATTRS:
         with suppress(OSError):
-            if os.getxattr(folder, name) == b"y":
+            if os.getxattr(directory, name) == b"y":
                 return True
     return False

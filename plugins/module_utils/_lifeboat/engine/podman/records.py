@@ -1,4 +1,4 @@
-"""Podman's own record of a container. Neither of its APIs shows sysctls, device rules, or chosen addresses."""
+"""Read Podman's own record of a container. Neither of its APIs shows sysctls, device rules, or chosen addresses."""
 
 from __future__ import annotations
 
@@ -20,14 +20,17 @@ RUN_AS_PODMAN_USER = "Run as the user who runs Podman, on the same machine: root
 
 
 def record_of(engine: Engine, container_id: str) -> Record:
+    """Return a container's record, and raise if there is none."""
     if record := records_of(engine, [container_id]).get(container_id):
         return record
+    # If the container is gone, that is the error to raise.
     engine.get(container_id)
     message = f"the settings of container {container_id} are in no database under {engine.root}"
     raise Failure(Code.ENGINE_REFUSED, message, hint=f"{RUN_AS_PODMAN_USER} Its database must be in the default place.")
 
 
 def records_of(engine: Engine, container_ids: Collection[str]) -> dict[str, Record]:
+    """Return the records of these containers by ID, from Podman's Bolt and SQLite databases."""
     found: dict[str, Record] = {}
     for name, read in (("libpod/bolt_state.db", _from_bolt), ("db.sql", _from_sqlite)):
         file = Path(engine.root, name)
@@ -59,17 +62,18 @@ def _from_sqlite(file: Path, container_ids: Collection[str], seconds: float) -> 
 def _from_bolt(file: Path, container_ids: Collection[str], seconds: float) -> dict[str, Record]:
     with file.open("rb") as opened:
 
-        def is_locked() -> bool:
+        def try_lock() -> bool:
             try:
                 fcntl.flock(opened, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:
                 return False
             return True
 
-        if not wait_until(is_locked, seconds):
+        if not wait_until(try_lock, seconds):
             raise ValueError("another process keeps it locked")
         data = opened.read()
-    containers, found = Bucket.root(data).bucket("ctr"), {}
+    containers = Bucket.root(data).bucket("ctr")
+    found = {}
     for container_id in containers.values.keys() & container_ids:
         container = containers.bucket(container_id)
         networks = container.bucket("networks").values if "networks" in container.values else {}

@@ -108,7 +108,7 @@ class Rootfs:
         seconds: float | None,
         confined_with: chroot.Mounts | None = None,
     ) -> Iterator[chroot.Child]:
-        """It has Podman's users and mounts, which for rootless Podman are not ours."""
+        """Run `work` in a child with Podman's users and mounts, which for rootless Podman are not ours."""
 
         def enter(libc: ctypes.CDLL) -> None:
             chroot.join(libc, service)
@@ -125,7 +125,7 @@ class Rootfs:
 
     @contextmanager
     def mounted(self, doing: str) -> Iterator[str]:
-        """Podman counts mounts, so this never takes one from under a running container."""
+        """Mount the container, and yield its root. Podman counts mounts, so a running container keeps its own."""
         connection = self._engine.connection
         root = None
         with connection.unless_missing(doing):
@@ -135,12 +135,12 @@ class Rootfs:
         try:
             yield json.loads(root) if root.startswith('"') else root
         finally:
-            # One that is left over goes with the container.
+            # A leftover mount is removed with the container.
             with suppress(Failure), translated(doing):
                 connection.request("POST", f"{self._url}/unmount")
 
     def _service_pid(self) -> int:
-        """Whoever answers, not whoever listens: that is systemd, where it starts the service on demand."""
+        """Return the ID of the process that answers on the socket. The listener may be systemd, which starts it."""
         connection = self._engine.connection
         with translated(f"reach the engine at {connection.endpoint}"), socket.socket(socket.AF_UNIX) as probe:
             probe.settimeout(connection.stall_timeout)
@@ -157,6 +157,7 @@ class Rootfs:
 
 @contextmanager
 def translate_os_errors(doing: str) -> Iterator[None]:
+    """Turn an OSError of a child process into a `Failure`."""
     try:
         yield
     except PermissionError as error:
@@ -167,6 +168,8 @@ def translate_os_errors(doing: str) -> Iterator[None]:
 
 
 class ChildOutput(io.RawIOBase):
+    """What a child process writes, as a stream. Its error is raised at the end, and closing runs `cleanup`."""
+
     def __init__(self, child: chroot.Child, doing: str, cleanup: ExitStack) -> None:
         self._child, self._doing, self._cleanup = child, doing, cleanup
 
