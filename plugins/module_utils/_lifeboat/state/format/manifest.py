@@ -122,11 +122,7 @@ class Manifest:
     def from_json(cls, data: dict[str, Any]) -> Manifest:
         """Raises ValueError. Unknown keys are passed over, so that a later release can add ones that only describe."""
         known = {field.name for field in fields(cls)}
-        manifest = typed.load(cls, {key: value for key, value in data.items() if key in known}, "manifest")
-        if data["format"] == 1:
-            for part in manifest.parts[: limits.PARTS]:
-                manifest.gaps.doubt(part.top, *part.blind_spots, *(() if part.root else (gaps.EDITS, gaps.DELETIONS)))
-        return manifest
+        return typed.load(cls, {key: value for key, value in data.items() if key in known}, "manifest")
 
 
 def check_size(text: bytes, subject: str) -> None:

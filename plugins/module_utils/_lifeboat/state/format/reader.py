@@ -131,8 +131,8 @@ class Backup:
                 raise Failure(Code.BACKUP_REDACTED, f"{self.folder} is an export, from which credentials were removed")
             if not typed.is_int(data.get("format")):
                 raise ValueError("it has no format number")
-            if not 1 <= data["format"] <= FORMAT:
-                message = f"backup {self.id} has format {data['format']}, and this release reads up to format {FORMAT}"
+            if data["format"] != FORMAT:
+                message = f"backup {self.id} has format {data['format']}, and this release reads format {FORMAT}"
                 raise Failure(Code.FORMAT_UNSUPPORTED, message)
             check_manifest(manifest := Manifest.from_json(data))
         return manifest

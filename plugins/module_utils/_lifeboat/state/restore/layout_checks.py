@@ -69,7 +69,7 @@ def _check_holds_no_old_code(fs: Filesystem, backup: Backup, pending: list[Resto
     for restoration in (each for each in pending if each.part.root is None):
         index = backup.index(restoration.part)
         files = (index[path] for path in restoration.differing if path in index and index[path].type == FILE)
-        if old := {item.path for item in files if _as_time(item.mtime_ns or 0) < born}:
+        if old := {item.path for item in files if _as_time(item.mtime_ns) < born}:
             with nullcontext(fs) if only_looks else image_reader(fs, fs.container.image_id) as image:
                 shipped = (entry.item() for entry in read(image, restoration.part.reads, old.__contains__))
                 doubtful = [item.path for item in shipped if _may_be_older_version(index[item.path], item)]

@@ -19,7 +19,7 @@ class Index(Mapping[str, Item]):
 
     def add(self, item: Item) -> None:
         row: Item | bytes = item
-        fits = item.mtime_ns is not None and abs(item.mtime_ns) < 1 << 63 and 0 <= item.uid | item.gid < 1 << 32
+        fits = abs(item.mtime_ns) < 1 << 63 and 0 <= item.uid | item.gid < 1 << 32
         if item.is_bare_file and fits:
             checksum = bytes.fromhex(item.sha256)
             row = _FILE.pack(item.mode, item.uid, item.gid, item.size, checksum, item.mtime_ns, item.seen)

@@ -56,8 +56,7 @@ class Item(NamedTuple):
     target: str = ""
     device: tuple[int, ...] = ()
     xattrs: Mapping[str, str] = NO_XATTRS
-    # None in format 1.
-    mtime_ns: int | None = None
+    mtime_ns: int = 0
     # Whether the host showed the entry. Only then are the next two, and the fraction of a second, known.
     seen: bool = False
     seen_xattrs: Mapping[str, str] = NO_XATTRS
@@ -87,8 +86,6 @@ class Item(NamedTuple):
         return self.xattrs == other.xattrs
 
     def is_as_old_as(self, other: Item) -> bool:
-        if self.mtime_ns is None or other.mtime_ns is None:
-            return False
         unit = 1 if self.seen and other.seen else 10**9
         return self.mtime_ns // unit == other.mtime_ns // unit
 
@@ -108,7 +105,7 @@ class Item(NamedTuple):
         else:
             state = _ENCODE(self._state()).encode()
         seen = b',"seen":true' if self.seen else b""
-        return b'%s,"mtime_ns":%d%s}\n' % (state[:-1], self.mtime_ns or 0, seen), state + b"\n"
+        return b'%s,"mtime_ns":%d%s}\n' % (state[:-1], self.mtime_ns, seen), state + b"\n"
 
     @classmethod
     def from_line(cls, line: bytes) -> Item:
@@ -121,9 +118,6 @@ class Item(NamedTuple):
         kind = record.get("type") if isinstance(record, dict) else None
         if not isinstance(kind, str) or record.keys() - _OPTIONAL != _REQUIRED.get(kind):
             raise ValueError("it lacks a key, or has an unknown key or type")
-        if "mtime_ns" not in record and isinstance(xattrs := record.get("xattrs"), dict):
-            # Format 1 spelt the names as a tar's headers do.
-            record["xattrs"] = {name.removeprefix("SCHILY.xattr."): text for name, text in xattrs.items()}
         for key, value in record.items():
             if not _IS_VALID[key](value):
                 raise ValueError(f"its {key} is not valid")
