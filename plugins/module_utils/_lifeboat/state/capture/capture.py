@@ -7,6 +7,7 @@ import tarfile
 import time
 from collections.abc import Callable
 from copy import deepcopy
+from dataclasses import dataclass
 from pathlib import Path
 
 from ...core.errors import Code, Failure
@@ -17,6 +18,7 @@ from ..files.host_metadata import HostMetadata
 from ..files.host_view import HostView
 from ..files.reading import as_listed, outside_of
 from ..format import gaps
+from ..format.gaps import Gaps
 from ..format.manifest import COLD, LIVE, Part
 from ..format.runtime_files import has_scrap_name
 from ..format.sink import OpenSink, discard
@@ -38,77 +40,120 @@ _MOST_COPIES, _SECONDS_FOR_COPIES = 3, 30
 _MOST_NAMED = 1000
 
 
+@dataclass(frozen=True)
 class Capture:
-    """Reads every part of a layout, and fills in the parts' counts. Live databases are copied in `spool`.
+    """The result of copying a container's state: what a manifest says about it."""
 
-    Without a spool it is a dry run, which does not ask whether the copy would be of one moment.
+    # The plan of the last copy, with the entries and bytes of its parts filled in.
+    layout: CapturePlan
+    digest: str
+    consistency: str
+    databases: list[Database]
+    skipped: list[dict[str, str]]
+    gaps: Gaps
+    bytes_to_store: int
+
+
+def capture_state(plan: CapturePlan, open_sink: OpenSink = discard, spool: Path | None = None) -> Capture:
+    """Copy every part of a plan into the sinks, and fill in the parts' counts.
+
+    Live databases are copied through the directory `spool`. Without one this is a dry run, which does not check
+    whether the copy would be of one moment.
     """
+    return _Copier(plan, open_sink, spool).run()
 
-    def __init__(self, layout: CapturePlan, open_sink: OpenSink = discard, spool: Path | None = None) -> None:
-        self.layout, self._open_sink, self._spool = layout, open_sink, spool
-        self._has_writers = layout.fs.container.run_state != STOPPED or self._shares_a_mount_in_use()
-        self._prints: Fingerprints | None = None
-        unsettled: list[str] = []
-        if self._has_writers and spool:
-            unsettled = self._copy_until_settled()
+
+class _Copier:
+    """Run one capture, which may take several copies of a running container."""
+
+    def __init__(self, plan: CapturePlan, open_sink: OpenSink, spool: Path | None) -> None:
+        self._plan = plan
+        self._open_sink = open_sink
+        self._spool = spool
+        self._has_writers = False
+        self._fingerprints: Fingerprints | None = None
+
+    def run(self) -> Capture:
+        self._has_writers = self._plan.fs.container.run_state != STOPPED or self._shares_a_mount_in_use()
+        changed: list[str] = []
+        if self._has_writers and self._spool:
+            changed = self._copy_until_stable()
         else:
             self._copy_all()
-        before, after = layout.fs.container, layout.fs.engine.get(layout.fs.container.id)
-        at_rest = not self._has_writers and after.run_state == STOPPED and before.started_at == after.started_at
-        for database in self.databases:
-            if database.copy == AT_REST and not at_rest:
-                database.copy = UNPROVEN
-        unproven = sorted({*unsettled, *self._unproven_databases()}) if spool else []
-        for path in unproven[:_MOST_NAMED]:
-            self.gaps.lose(gaps.ONE_MOMENT, path)
-        # Someone started it in the middle of a copy that had no reading before it.
-        is_unchecked = spool is not None and not self._has_writers
-        self.consistency = COLD if at_rest else UNPROVEN if unproven or is_unchecked else LIVE
-        if at_rest and self._unaccounted:
-            # The engine logs a file that it cannot read, leaves it out, and reports success.
-            raise Failure(Code.BACKUP_INCOMPLETE, f"the engine's archive lacks {some_of(self._unaccounted)}")
+        if self._was_at_rest():
+            if self._unaccounted:
+                # The engine logs a file that it cannot read, leaves it out, and reports success.
+                raise Failure(Code.BACKUP_INCOMPLETE, f"the engine's archive lacks {some_of(self._unaccounted)}")
+            consistency = COLD
+        else:
+            consistency = self._assess_live_copy(changed)
+        size = sum(part.bytes + BYTES_PER_ENTRY * part.entries for part in self._plan.parts)
+        return Capture(
+            layout=self._plan,
+            digest=self._packer.digest,
+            consistency=consistency,
+            databases=self._databases,
+            skipped=sorted(self._skipped, key=lambda skipped: skipped["path"]),
+            gaps=self._gaps,
+            bytes_to_store=size - self._packer.zeros,
+        )
 
-    @property
-    def bytes_to_store(self) -> int:
-        return sum(part.bytes + BYTES_PER_ENTRY * part.entries for part in self.layout.parts) - self._packer.zeros
+    def _was_at_rest(self) -> bool:
+        """Return whether nothing could write to the state from the start of the copy until now."""
+        before = self._plan.fs.container
+        after = self._plan.fs.engine.get(before.id)
+        return not self._has_writers and after.run_state == STOPPED and before.started_at == after.started_at
+
+    def _assess_live_copy(self, changed: list[str]) -> str:
+        """Return the consistency of a copy that was not made at rest, and record the files that make it unproven."""
+        for database in self._databases:
+            if database.copy == AT_REST:
+                database.copy = UNPROVEN
+        if self._spool is None:
+            return LIVE
+        unproven = sorted({*changed, *self._unproven_databases()})
+        for path in unproven[:_MOST_NAMED]:
+            self._gaps.lose(gaps.ONE_MOMENT, path)
+        # If it had no writers at first, someone started it during the copy, and there is no reading to compare with.
+        return LIVE if self._has_writers and not unproven else UNPROVEN
 
     def _shares_a_mount_in_use(self) -> bool:
-        fs = self.layout.fs
-        mounts = {fs.holder(part.top) for part in self.layout.parts if part.storage != LAYER}
+        fs = self._plan.fs
+        mounts = {fs.holder(part.top) for part in self._plan.parts if part.storage != LAYER}
         return any("running" in fs.other_users(mount).values() for mount in mounts)
 
     def _unproven_databases(self) -> list[str]:
-        return [database.path for database in self.databases if database.copy == UNPROVEN]
+        return [database.path for database in self._databases if database.copy == UNPROVEN]
 
-    def _copy_until_settled(self) -> list[str]:
+    def _copy_until_stable(self) -> list[str]:
         """Return the files that were rewritten or removed during the last copy."""
         deadline, earlier = time.monotonic() + _SECONDS_FOR_COPIES, self._first_reading()
         for _copy in range(_MOST_COPIES):
-            self.layout = self.layout.again()
-            self._prints = earlier = Fingerprints(self.layout, earlier)
+            self._plan = self._plan.again()
+            self._fingerprints = earlier = Fingerprints(self._plan, earlier)
             self._copy_all()
             unsettled = self._that_count(earlier.unsettled())
             if not unsettled or self._unproven_databases() or time.monotonic() > deadline:
                 break
-        self._prints = None
+        self._fingerprints = None
         return unsettled
 
     def _first_reading(self) -> Fingerprints:
-        prints = Fingerprints(self.layout)
+        prints = Fingerprints(self._plan)
 
         def take(entry: Entry, _is_repeat: bool) -> None:
             if entry.path not in prints:
                 prints.take(entry)
 
-        for part in self.layout.parts:
+        for part in self._plan.parts:
             if part.restored:
                 self._read_through(part, take)
         return prints
 
     def _that_count(self, moved: list[str]) -> list[str]:
         """Leave out runtime scraps, and the databases, which have proofs of their own."""
-        copied, scope = {database.path for database in self.databases}, self.layout.scope
-        beside_trees = outside_of(part.root for part in self.layout.parts if part.root and part.restored)
+        copied, scope = {database.path for database in self._databases}, self._plan.scope
+        beside_trees = outside_of(part.root for part in self._plan.parts if part.root and part.restored)
 
         def counts(path: str) -> bool:
             is_scrap = has_scrap_name(path) or (scope.is_scratch(path) and beside_trees(path))
@@ -117,39 +162,38 @@ class Capture:
         return [path for path in moved if counts(path) and path not in self._links_to_databases]
 
     def _copy_all(self) -> None:
-        layout = self.layout
-        self.skipped, self.gaps = list(layout.skipped), deepcopy(layout.gaps)
-        self.databases: list[Database] = []
-        self._packer = Packer(layout.scope, layout.parts, self._open_sink)
+        plan = self._plan
+        self._skipped = list(plan.skipped)
+        self._gaps = deepcopy(plan.gaps)
+        self._databases: list[Database] = []
+        self._packer = Packer(plan.scope, plan.parts, self._open_sink)
         self._unaccounted: list[str] = []
         self._links_to_databases: set[str] = set()
         self._first_names: dict[tuple[int, int], str] = {}
-        with HostView(layout.fs) as view:
-            for part in layout.parts:
+        with HostView(plan.fs) as view:
+            for part in plan.parts:
                 try:
                     self._copy(part, HostMetadata(view))
                 except ValueError as error:
                     message = f"the engine's archive of {part.top} could not be restored: {error}"
                     raise Failure(Code.BACKUP_INCOMPLETE, message) from error
-        self.skipped.sort(key=lambda skipped: skipped["path"])
-        self.digest = self._packer.digest
 
     def _copy(self, part: Part, metadata: HostMetadata) -> None:
         with self._packer.part(part, metadata) as writer:
             if self._has_writers:
                 self._copy_live(part, writer)
             else:
-                for entry in self.layout.entries(part):
+                for entry in self._plan.entries(part):
                     writer.add(entry)
-                self.databases += [Database(path, AT_REST, UNCHECKED, size) for path, size in writer.logs.items()]
+                self._databases += [Database(path, AT_REST, UNCHECKED, size) for path, size in writer.logs.items()]
         for path in writer.with_holes if part.restored else ():
-            self.gaps.lose(gaps.HOLES, path)
+            self._gaps.lose(gaps.HOLES, path)
         self._note_gaps(part, metadata)
-        unseen = {path for path in self.layout.expected(part) if path not in writer.types}
+        unseen = {path for path in self._plan.expected(part) if path not in writer.types}
         self._account_for(part, unseen.difference(map(as_listed, writer.types) if unseen else ()), metadata)
 
     def _copy_live(self, part: Part, writer: PartWriter) -> None:
-        later, prints = _Later(hold_back=self._spool is not None), self._prints if part.restored else None
+        later, prints = _Later(hold_back=self._spool is not None), self._fingerprints if part.restored else None
         writer.awaited = later.readings
 
         def take(entry: Entry, is_repeat: bool) -> None:
@@ -163,7 +207,7 @@ class Capture:
                 prints.take(entry)
 
         self._read_through(part, take)
-        self.databases += [Database(path, UNPROVEN, UNCHECKED, size) for path, size in writer.logs.items()]
+        self._databases += [Database(path, UNPROVEN, UNCHECKED, size) for path, size in writer.logs.items()]
         for path, reading in later.readings.items():
             self._copy_database(part, writer, path, reading)
         self._links_to_databases.update(later.links)
@@ -177,7 +221,7 @@ class Capture:
         while True:
             path = part.top
             try:
-                for entry in self.layout.entries(part):
+                for entry in self._plan.entries(part):
                     path = entry.path
                     take(entry, bool(cuts))
                 return
@@ -193,7 +237,7 @@ class Capture:
     def _copy_database(self, part: Part, writer: PartWriter, path: str, first: Reading) -> None:
         if self._spool is None:
             raise AssertionError("a live database needs a spool")
-        copy = LiveCopy(self.layout.fs, path, first, self._spool)
+        copy = LiveCopy(self._plan.fs, path, first, self._spool)
         if proof := copy.take():
             logs = [suffix for suffix in (WAL, JOURNAL) if (self._spool / (COPY + suffix)).exists()]
             verdict = None
@@ -205,27 +249,27 @@ class Capture:
                 if entry.path == path or verdict is None:
                     writer.declare(entry.path)
                     writer.add(entry)
-            self.databases.append(
+            self._databases.append(
                 Database(path, proof, verdict or databases.check(self._spool), writer.logs.get(path, 0))
             )
         shutil.rmtree(self._spool)
 
     def _note_gaps(self, part: Part, metadata: HostMetadata) -> None:
         if not metadata.saw_all:
-            self.gaps.doubt(part.top, *part.blind_spots)
+            self._gaps.doubt(part.top, *part.blind_spots)
         for path in metadata.losing_xattrs:
-            self.gaps.lose(gaps.XATTRS, path)
+            self._gaps.lose(gaps.XATTRS, path)
         # Each part is restored by itself, so a link from one to another is not made again.
         for file, path in metadata.first_names.items() if part.restored else ():
             if self._first_names.setdefault(file, path) != path:
-                self.gaps.lose(gaps.HARD_LINKS, path)
+                self._gaps.lose(gaps.HARD_LINKS, path)
 
     def _account_for(self, part: Part, unseen: set[str], metadata: HostMetadata) -> None:
-        sockets = list(filter(self.layout.wanted(part), dict.fromkeys(metadata.sockets)))
+        sockets = list(filter(self._plan.wanted(part), dict.fromkeys(metadata.sockets)))
         for path in sorted(unseen - set(map(as_listed, sockets))):
-            stat = self.layout.fs.stat(path)
+            stat = self._plan.fs.stat(path)
             (sockets if stat and stat.is_socket else self._unaccounted).append(path)
-        self.skipped += [{"path": path, "reason": "socket"} for path in sockets]
+        self._skipped += [{"path": path, "reason": "socket"} for path in sockets]
 
 
 def _has_no_place(entry: Entry, part: Part, writer: PartWriter) -> bool:
@@ -261,8 +305,3 @@ class _Later:
         else:
             return False
         return True
-
-
-def capture_state(layout: CapturePlan, open_sink: OpenSink = discard, spool: Path | None = None) -> Capture:
-    """Copy the state that a plan describes."""
-    return Capture(layout, open_sink, spool)

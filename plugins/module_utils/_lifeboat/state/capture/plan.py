@@ -24,22 +24,42 @@ from ..tar.tarstream import Entry
 _CROWDED = 64
 
 
-class CapturePlan:
-    """Building one only reads, and refuses all that a backup would refuse.
+def plan_capture(
+    fs: Filesystem, scope: Scope, *, lenient: bool = False, listed: dict[str, int] | None = None
+) -> CapturePlan:
+    """Divide a container's state into the parts of a backup. This only reads, and refuses all that a backup would.
 
-    A lenient one is for a safety copy, which must take the container as it finds it. It takes `listed` over.
+    `lenient` is for a safety copy, which must accept the container as it is. `listed` is the engine's list of changes,
+    if the caller already has it. The plan keeps and modifies that dictionary.
     """
+    plan = CapturePlan(fs, scope, lenient=lenient)
+    plan.build(listed)
+    return plan
 
-    def __init__(
-        self, fs: Filesystem, scope: Scope, *, lenient: bool = False, listed: dict[str, int] | None = None
-    ) -> None:
-        self.fs, self.scope, self._lenient = fs, scope, lenient
+
+class CapturePlan:
+    """The parts that a backup of a container will have, and how to read each. `plan_capture` makes one."""
+
+    def __init__(self, fs: Filesystem, scope: Scope, *, lenient: bool) -> None:
+        self.fs = fs
+        self.scope = scope
+        self._lenient = lenient
         self.parts: list[Part] = []
+        # The changes to the writable layer that are in scope, each with its kind.
+        self.changes: dict[str, int] = {}
+        # The mounts, and the changes that are excluded or lie under a mount.
+        self.left_out: list[str] = []
+        # The changes outside the state paths that the user is told about.
         self.outside: list[str] = []
         self.skipped: list[dict[str, str]] = []
         self.gaps = gaps.Gaps()
         self._wanted: dict[str, Wanted] = {}
         self._expected: dict[str, list[str]] = {}
+
+    def build(self, listed: dict[str, int] | None) -> None:
+        """Inspect the container and fill in the plan."""
+        fs = self.fs
+        scope = self.scope
         mounts = [mount.path for mount in fs.mounts_below("/")]
         self._above_mounts = paths.ancestors_of_all(mounts)
         self._in_layer = self._in_tree("/")
@@ -60,7 +80,7 @@ class CapturePlan:
 
     def again(self) -> CapturePlan:
         """Return the layout of the same state as it is now."""
-        return CapturePlan(self.fs, self.scope, lenient=self._lenient)
+        return plan_capture(self.fs, self.scope, lenient=self._lenient)
 
     def changes_among(self, chosen: Wanted) -> Part:
         """Return a further part, of some of the changes and the folders that lead to them."""
@@ -244,10 +264,3 @@ def list_changes(fs: Filesystem) -> dict[str, int]:
 def _on_tmpfs(path: str) -> Failure:
     message = f"{path} is a tmpfs or a kernel mount: the engine cannot read it, and a stop wipes it"
     return Failure(Code.STATE_PATH_INVALID, message)
-
-
-def plan_capture(
-    fs: Filesystem, scope: Scope, *, lenient: bool = False, listed: dict[str, int] | None = None
-) -> CapturePlan:
-    """Divide a container's state into the parts of a backup."""
-    return CapturePlan(fs, scope, lenient=lenient, listed=listed)

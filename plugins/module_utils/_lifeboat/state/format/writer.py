@@ -34,7 +34,9 @@ class Packer:
     def part(self, part: Part, metadata: HostMetadata | None = None) -> Iterator[PartWriter]:
         """Raises ValueError for what a restore would refuse."""
         with self._open_sink(part.tar_file) as tar, self._open_sink(part.index_file) as index:
-            yield (writer := PartWriter(self, part, metadata, tar, index))
+            writer = PartWriter(self, part, metadata, tar, index)
+            writer.begin()
+            yield writer
             writer.close()
 
     def count(self, line: bytes, entry: Entry) -> None:
@@ -59,9 +61,13 @@ class PartWriter:
         self.awaited: Container[str] = ()
         self._linked: dict[str, tuple[object, ...]] = {}
         self._of_databases: dict[str, bytes] = {}
+
+    def begin(self) -> None:
+        """Reset the part's counts, and add its root and deletions to the digest."""
+        part = self._part
         part.entries = part.bytes = 0
         deletions = [*filter(self._counts, [*part.deleted, *part.odd_folders])]
-        packer.state.update(json.dumps([part.root, part.restored, deletions]).encode())
+        self._packer.state.update(json.dumps([part.root, part.restored, deletions]).encode())
 
     def may_add(self, path: str) -> bool:
         return path not in self.types and self._outline.has_room_for(path)

@@ -17,14 +17,14 @@ from ...core.io.durable import replace_file
 from ...core.parsing import typed
 from ...core.retry import Policy, attempts
 from ...host import account, lock
-from .restic_cli import MISMATCHED_KEYS, NO_REPOSITORY, WRONG_PASSWORD, Restic
+from .restic_cli import MISMATCHED_KEYS, NO_REPOSITORY, WRONG_PASSWORD, ResticCli
 
 _WHILE_ANOTHER_CREATES = Policy(first_pause=1, longest_pause=5, seconds=60)
 # The winner runs restic three times, on a host that may be busy.
 _LEAST_SECONDS = 20
 
 
-def found(restic: Restic) -> bool:
+def found(restic: ResticCli) -> bool:
     """Return, once the real password opens the repository, whether it was this call that made it."""
     stem = account.state_folder() / "restic" / hashlib.sha256(restic.address.encode()).hexdigest()[:16]
     password_file, patience = stem.with_suffix(".password"), 3 * max(restic.timeout, _LEAST_SECONDS)
@@ -38,7 +38,7 @@ def found(restic: Restic) -> bool:
             raise
 
 
-def _create(restic: Restic, password_file: Path) -> bool:
+def _create(restic: ResticCli, password_file: Path) -> bool:
     real, refusal = restic.password(), _refusal(restic)
     obstacle, provisional = None, restic.with_password_file(password_file)
     if refusal and refusal.reason == NO_REPOSITORY:
@@ -63,7 +63,7 @@ def _create(restic: Restic, password_file: Path) -> bool:
     return has_won
 
 
-def _refusal(restic: Restic) -> Failure | None:
+def _refusal(restic: ResticCli) -> Failure | None:
     """Return why the repository does not open, if a creation that is under way could explain that."""
     try:
         restic.run("cat", "--no-lock", "config")
@@ -74,7 +74,7 @@ def _refusal(restic: Restic) -> Failure | None:
     return None
 
 
-def _claim(provisional: Restic, real_password: bytes) -> bool:
+def _claim(provisional: ResticCli, real_password: bytes) -> bool:
     try:
         listing = provisional.run("key", "list", "--no-lock", "--json")
     except Failure as failure:

@@ -24,7 +24,7 @@ from ..store.shrink import HELD_FOR_SHRINK
 from ..tar.holes import write_with_holes
 from ..tar.tarstream import read_entries
 from . import initialization
-from .restic_cli import NO_REPOSITORY, WRONG_PASSWORD, Restic
+from .restic_cli import NO_REPOSITORY, WRONG_PASSWORD, ResticCli
 
 _OURS, _HELD = "lifeboat", "held"
 _FOR_SHRINK = "shrink"
@@ -63,7 +63,7 @@ class Remote:
 class Offsite:
     """The snapshots of one name."""
 
-    def __init__(self, restic: Restic, name: str) -> None:
+    def __init__(self, restic: ResticCli, name: str) -> None:
         self._restic, self._tags = restic, (_OURS, f"name={name}")
 
     def all(self) -> list[Remote]:

@@ -68,27 +68,58 @@ class Settings:
     init: bool
 
 
-class Restic:
-    def __init__(self, settings: Settings, *, timeout: float, stall_timeout: float, may_cache: bool) -> None:
-        self.settings, self.timeout, self._stall_timeout = settings, timeout, stall_timeout
+def Restic(settings: Settings, *, timeout: float, stall_timeout: float, may_cache: bool) -> ResticCli:
+    """Find restic, read its environment file, and return a runner. Raise if a repository or a password is missing."""
+    program = shutil.which(settings.executable or "restic", path=account.search_path())
+    if program is None:
+        raise Failure(Code.RESTIC_MISSING, f"{settings.executable or 'restic'} is not installed, or not executable")
+    argv = [program, *(f"--option={option}" for option in settings.options)]
+    if not may_cache:
+        argv.append("--no-cache")
+    from_file = _read_variables(Path(settings.environment_file)) if settings.environment_file else {}
+    secrets = sorted((value for value in from_file.values() if len(value) > 5), key=len, reverse=True)
+    env = _environment(settings, from_file)
+    return ResticCli(settings, argv, env, secrets, timeout=timeout, stall_timeout=stall_timeout)
+
+
+def _environment(settings: Settings, from_file: dict[str, str]) -> dict[str, str]:
+    overrides = {
+        "RESTIC_REPOSITORY": settings.repository,
+        "RESTIC_PASSWORD_FILE": settings.password_file,
+        "SSH_AUTH_SOCK": from_file.get("SSH_AUTH_SOCK") or os.environ.get("SSH_AUTH_SOCK"),
+        "TZ": "UTC",
+    }
+    env = {**account.environment(), **from_file, **{key: value for key, value in overrides.items() if value}}
+    if not {"RESTIC_REPOSITORY", "RESTIC_REPOSITORY_FILE"} & env.keys():
+        raise Failure(Code.INVALID_INPUT, "restic needs `repository`, or RESTIC_REPOSITORY in `environment_file`")
+    if env.keys().isdisjoint(_PASSWORDS):
+        raise Failure(Code.INVALID_INPUT, "restic needs `password_file`, or a password in `environment_file`")
+    return env
+
+
+class ResticCli:
+    """Run restic commands on one repository."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        argv: list[str],
+        env: dict[str, str],
+        secrets: list[str],
+        *,
+        timeout: float,
+        stall_timeout: float,
+    ) -> None:
+        self.settings = settings
+        self.timeout = timeout
+        self._argv = argv
+        self._env = env
+        # The values to redact from restic's messages, longest first.
+        self._secrets = secrets
+        self._stall_timeout = stall_timeout
         # The short IDs of the snapshots that the last listing could not read, and so left out.
         self.unread_snapshots: list[str] = []
         self._said = ""
-        program = shutil.which(settings.executable or "restic", path=account.search_path())
-        if program is None:
-            raise Failure(Code.RESTIC_MISSING, f"{settings.executable or 'restic'} is not installed, or not executable")
-        self._argv = [program, *(f"--option={option}" for option in settings.options)]
-        self._argv += [] if may_cache else ["--no-cache"]
-        own = _read_variables(Path(settings.environment_file)) if settings.environment_file else {}
-        self._secrets = sorted((value for value in own.values() if len(value) > 5), key=len, reverse=True)
-        given = {"RESTIC_REPOSITORY": settings.repository, "RESTIC_PASSWORD_FILE": settings.password_file}
-        given["SSH_AUTH_SOCK"] = own.get("SSH_AUTH_SOCK") or os.environ.get("SSH_AUTH_SOCK")
-        self._env = {**account.environment(), **own, **{key: value for key, value in given.items() if value}}
-        self._env["TZ"] = "UTC"
-        if not {"RESTIC_REPOSITORY", "RESTIC_REPOSITORY_FILE"} & self._env.keys():
-            raise Failure(Code.INVALID_INPUT, "restic needs `repository`, or RESTIC_REPOSITORY in `environment_file`")
-        if self._env.keys().isdisjoint(_PASSWORDS):
-            raise Failure(Code.INVALID_INPUT, "restic needs `password_file`, or a password in `environment_file`")
 
     @property
     def address(self) -> str:
@@ -107,7 +138,7 @@ class Restic:
             raise Failure(Code.INVALID_INPUT, "the password of a new restic repository must be one line of text")
         return text
 
-    def with_password_file(self, file: Path) -> Restic:
+    def with_password_file(self, file: Path) -> ResticCli:
         other = copy.copy(self)
         other._env = {name: value for name, value in self._env.items() if name not in _PASSWORDS}
         other._env["RESTIC_PASSWORD_FILE"] = str(file)

@@ -13,18 +13,30 @@ from .comparison import Comparison
 from .source import Source
 
 
-class NewVolumes:
-    """Each is to hold the image's files with the backup's changes. The engine lists no changes of a volume."""
+def find_new_volumes(fs: Filesystem, source: Source, index: Index) -> NewVolumes:
+    """Return the container's volumes that lie over saved changes, and that the saved container did not have."""
+    found = [mount for mount in fs.mounts if mount.kind == VOLUME and mount.path in source.index]
+    known = {mount.get("Name") for mount in source.container().mounts} if found else set()
+    tops = [mount.path for mount in found if mount.volume not in known]
+    other_mounts = [mount.path for top in tops for mount in fs.mounts_below(top) if mount.path not in tops]
+    return NewVolumes(fs, source, index, tops, [*other_mounts, *source.other_trees])
 
-    def __init__(self, fs: Filesystem, source: Source, index: Index) -> None:
-        self._fs, self._source, self._index = fs, source, index
-        found = [mount for mount in fs.mounts if mount.kind == VOLUME and mount.path in source.index]
-        known = {mount.get("Name") for mount in source.container().mounts} if found else set()
-        tops = [mount.path for mount in found if mount.volume not in known]
+
+class NewVolumes:
+    """Volumes that must end up with the image's files plus the backup's changes.
+
+    They are read in full, because the engine lists no changes of a volume.
+    """
+
+    def __init__(self, fs: Filesystem, source: Source, index: Index, tops: list[str], foreign: list[str]) -> None:
+        self._fs = fs
+        self._source = source
+        self._index = index
+        self._tops = tops
         self._reads = [(top, True) for top in paths.topmost(tops)]
-        others = (mount.path for top in tops for mount in fs.mounts_below(top) if mount.path not in tops)
-        self._foreign = [*others, *source.other_trees]
-        self._is_ours, self._tops = outside_of(self._foreign), tops
+        # The mounts and trees that this part must leave alone.
+        self._foreign = foreign
+        self._is_ours = outside_of(foreign)
         self._shipped = Index()
 
     def surplus(self) -> list[str]:

@@ -22,7 +22,7 @@ from ..tar.tarstream import Entry
 from . import mount_checks, old_image_files
 from .comparison import Comparison
 from .image_changes import ImageFileChanges
-from .new_volumes import NewVolumes
+from .new_volumes import NewVolumes, find_new_volumes
 from .source import Source
 
 # Each deletion is a request of its own, which takes about as long as writing this much. When there are many,
@@ -46,22 +46,16 @@ class Restoration:
     """Building one reads the target, and refuses what could not be written. Only `apply` changes it."""
 
     def __init__(self, fs: Filesystem, source: Source, of_image: dict[str, Item]) -> None:
-        self.fs, self.part = fs, source.part
-        self._source, self._scope, self._other_trees = source, source.scope, source.other_trees
+        self.fs = fs
+        self.part = source.part
+        self._source = source
+        self._scope = source.scope
+        self._other_trees = source.other_trees
         self._of_image = of_image
-        # In a folder of the host they may be those of a process that still runs.
-        self._scraps = set() if fs.holder(self.part.top).kind == BIND else scraps_in(source)
-        self._index = _as_seen_inside(fs, source.index)
-        if self._scraps or of_image:
-            self._index = self._index.without({*self._scraps, *of_image})
-        # Paths of the target that the backup lacks, or has otherwise, or has alone.
+        # Paths that only the container has, that differ, and that only the backup has.
         self.surplus: list[str] = []
         self.differing: list[str] = []
         self.lacking: list[str] = []
-        self._clears_acls = any(DEFAULT_ACL in item.all_xattrs for item in self._index.special())
-        mount_checks.check_mounts(fs, self.part, self._index)
-        self._ways_to_mounts = mount_checks.ways_to_mounts(fs) - {"/"}
-        self._compare()
 
     @staticmethod
     def of(fs: Filesystem, backup: Backup, part: Part, *, only_looks: bool = False) -> Restoration:
@@ -70,10 +64,28 @@ class Restoration:
     @staticmethod
     def from_source(fs: Filesystem, source: Source, *, only_looks: bool = False) -> Restoration:
         """Choose the kind. With `only_looks` no container is made to read an image, so more may seem to differ."""
+        restoration: Restoration
         if not (root := source.part.root):
-            return _Changes(fs, source, {} if only_looks else old_image_files.find(fs, source))
-        is_mounted_file = fs.holder(root).path == root and source.index[root].type == FILE
-        return (_HostFile if is_mounted_file and fs.holder(root).kind == BIND else _Tree)(fs, source, {})
+            restoration = _Changes(fs, source, {} if only_looks else old_image_files.find(fs, source))
+        elif fs.holder(root).path == root and fs.holder(root).kind == BIND and source.index[root].type == FILE:
+            restoration = _HostFile(fs, source, {})
+        else:
+            restoration = _Tree(fs, source, {})
+        restoration._inspect()
+        return restoration
+
+    def _inspect(self) -> None:
+        """Decide which saved entries are restored, check the mounts, and compare the container with the backup."""
+        # In a bind mount, runtime files may belong to a process on the host that is still running.
+        is_bind = self.fs.holder(self.part.top).kind == BIND
+        self._scraps = set() if is_bind else scraps_in(self._source)
+        self._index = _as_seen_inside(self.fs, self._source.index)
+        if self._scraps or self._of_image:
+            self._index = self._index.without({*self._scraps, *self._of_image})
+        self._clears_acls = any(DEFAULT_ACL in item.all_xattrs for item in self._index.special())
+        mount_checks.check_mounts(self.fs, self.part, self._index)
+        self._ways_to_mounts = mount_checks.ways_to_mounts(self.fs) - {"/"}
+        self._compare()
 
     @property
     def differences(self) -> list[str]:
@@ -280,9 +292,9 @@ class _Changes(Restoration):
     """Changes to the image's files. Where they are the whole state, later changes to the target are undone."""
 
     def __init__(self, fs: Filesystem, source: Source, of_image: dict[str, Item]) -> None:
+        super().__init__(fs, source, of_image)
         self._later: ImageFileChanges | None = None
         self._volumes: NewVolumes | None = None
-        super().__init__(fs, source, of_image)
 
     def _compare(self) -> None:
         self._check_folders_are_not_links()
@@ -320,7 +332,7 @@ class _Changes(Restoration):
         excluded = (path for path, kind in listed.items() if kind != DELETED and self._scope.is_excluded(path))
         self._check_spared(paths.ancestors_of_all(excluded))
         if self._source.is_whole_layer:
-            self._volumes = self._volumes or NewVolumes(self.fs, self._source, self._index)
+            self._volumes = self._volumes or find_new_volumes(self.fs, self._source, self._index)
             surplus += self._volumes.surplus()
             self._later = self._later or ImageFileChanges(
                 self.fs, self._scope, self.part, self._index, self._other_trees

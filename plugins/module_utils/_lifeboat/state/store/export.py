@@ -34,27 +34,39 @@ _CODE_AND_PROSE = re.compile(r"(?:.*\.)?(?:[cm]?js|tsx?|py|go|rs|sh|map|md|html|
 _SETTINGS_SHOWN = ("Image", "Name", "Created", "State", "RestartCount", "Driver", "Platform", "Mounts")
 
 
-class Export:
-    """Building one reads the backup, to learn the credentials that are then removed everywhere."""
+def prepare_export(backup: Backup) -> Export:
+    """Read a backup to find its credentials, and return an export that removes them wherever they appear."""
+    cleaner = Cleaner()
+    config = backup.container.raw.get("Config") or {}
+    variables = (entry.partition("=") for entry in config.get("Env") or ())
+    cleaner.learn(value for name, _separator, value in variables if is_secret_name(name))
+    for entry in _entries(backup):
+        if (text := _text_of(entry)) is None:
+            continue
+        # Cleaning a file also teaches the cleaner the secrets in it.
+        cleaner.file(text)
+        is_bare_secret = _is_credential(entry.path) and len(text.split()) == 1
+        cleaner.learn([text.strip()] if is_bare_secret else [])
+    return Export(backup, cleaner)
 
-    def __init__(self, backup: Backup) -> None:
-        self._backup, self._cleaner = backup, Cleaner()
+
+def _entries(backup: Backup) -> Iterator[Entry]:
+    for part in backup.manifest.parts:
+        yield from backup.entries(part)
+
+
+class Export:
+    """A redacted copy of a backup, ready to be written. `prepare_export` makes one."""
+
+    def __init__(self, backup: Backup, cleaner: Cleaner) -> None:
+        self._backup = backup
+        self._cleaner = cleaner
         self.name = f"{backup.id.partition('Z')[0]}Z-export"
         self.lists: dict[str, list[Any]] = {"removed": [], "redacted": [], "not_inspected": []}
-        settings = backup.container.raw.get("Config") or {}
-        variables = (entry.partition("=") for entry in settings.get("Env") or ())
-        self._cleaner.learn(value for name, _separator, value in variables if is_secret_name(name))
-        for entry in self._entries():
-            if (text := _text_of(entry)) is not None:
-                self._cleaner.file(text)
-                self._cleaner.learn([text.strip()] if _is_credential(entry.path) and len(text.split()) == 1 else [])
-
-    def _entries(self) -> Iterator[Entry]:
-        return (entry for part in self._backup.manifest.parts for entry in self._backup.entries(part))
 
     def write(self, file: IO[bytes]) -> None:
         with tarfile.open(fileobj=file, mode="w|gz") as tar:
-            for entry in self._entries():
+            for entry in _entries(self._backup):
                 path = printable(self._cleaner.text(entry.path))
                 if entry.info.isreg() and (content := self._cleaned(entry, path)) is not None:
                     self._add(tar, f"files{path}", content, entry.info)
@@ -123,8 +135,3 @@ def _text_of(entry: Entry) -> str | None:
 
 def _as_json(value: Any) -> bytes:
     return json.dumps(value, indent=1).encode() + b"\n"
-
-
-def prepare_export(backup: Backup) -> Export:
-    """Read a backup to find the credentials that its export must not hold."""
-    return Export(backup)

@@ -123,13 +123,13 @@ def _summed_in_background(blocks: Iterable[bytes], update: Callable[[bytes], Non
 
 
 class _Source:
-    def __init__(self, stream: IO[bytes], subject: str, code: Code) -> None:
-        self._stream, self._subject, self._code = stream, subject, code
+    def __init__(self, stream: IO[bytes], length: int | None, subject: str, code: Code) -> None:
+        self._stream = stream
+        # None if the stream cannot seek.
+        self._length = length
+        self._subject = subject
+        self._code = code
         self._position = 0
-        self._length = None
-        if stream.seekable():
-            self._length = stream.seek(0, os.SEEK_END)
-            stream.seek(0)
 
     def malformed(self, why: object, reason: str = "") -> Failure:
         return Failure(self._code, f"the archive of {self._subject} is cut short or malformed: {why}", reason=reason)
@@ -178,7 +178,11 @@ def _xattrs_in(extended: Mapping[str, str]) -> Mapping[str, str]:
 
 def read_entries(stream: IO[bytes], folder: str, subject: str, code: Code = Code.BACKUP_INCOMPLETE) -> Iterator[Entry]:
     """The entries of a tar whose names are relative to `folder`. Damage is a failure with that code."""
-    return _Source(stream, subject, code).entries(folder)
+    length = None
+    if stream.seekable():
+        length = stream.seek(0, os.SEEK_END)
+        stream.seek(0)
+    return _Source(stream, length, subject, code).entries(folder)
 
 
 def in_large_blocks(pieces: Iterable[bytes]) -> Iterator[bytes]:
