@@ -1,4 +1,4 @@
-"""All that release 1.0.0 stored must open in every later one. The samples never change."""
+"""Everything that release 1.0.0 stored must open in every later release. The samples never change."""
 
 import base64
 import json
@@ -56,7 +56,7 @@ def name(sample):
 
 
 @pytest.fixture
-def their_engine(proxy, client):
+def sample_engine(proxy, client):
     pass_for_their_engine(proxy, client)
 
 
@@ -82,12 +82,12 @@ def verified(lifeboat, **options):
     return backups
 
 
-def check_is_settled(lifeboat, box, container):
+def check_is_recovered(lifeboat, box, container):
     assert box.outline() == ([container], container, "running", ALWAYS)
     assert not lifeboat.ok("sandbox_recover", health=AT_ONCE)["changed"]
 
 
-def test_the_store_is_listed_and_each_backup_restores(lifeboat, box, store, sample, their_engine):
+def test_the_store_is_listed_and_each_backup_restores(lifeboat, box, store, sample, sample_engine):
     sample.install(store)
     box.run(*flags_of(box))
 
@@ -114,17 +114,19 @@ def test_a_backup_restores_exactly_on_another_engine(lifeboat, box, store, sampl
     found = file.stat()
     assert (file.read_text(), found.st_mtime_ns) == ("note\n", 1_700_000_000_123_456_789)
     assert (found.st_mode & 0o7777, found.st_uid, found.st_gid) == (0o640, 998, 5)
-    assert (os.getxattr(file, "user.note"), file.samefile(file.parent / ".openclaw/same.md")) == (b"\0\xff", True)
+    assert os.getxattr(file, "user.note") == b"\0\xff"
+    assert file.samefile(file.parent / ".openclaw/same.md")
     assert sorted(os.listdir(file.parent)) == [".openclaw", "SHIPPED.md", "a.md", "link", "note.md"]
     assert box.sh("readlink /sandbox/link; cat /etc/motd /data/db").split() == ["a.md", "changed", "first"]
 
 
 def test_the_restic_repository_is_listed_and_each_backup_restores(lifeboat, box, tmp_path):
-    folder = copy_private(RELEASE / "restic", tmp_path / "restic")
-    (folder / "repository/locks").mkdir(exist_ok=True)
-    (variables := folder / "restic.env").write_text(f"RESTIC_CACHE_DIR={tmp_path / 'cache'}\n")
-    files = {"password_file": folder / "password", "environment_file": variables}
-    lifeboat.options["restic"] = {"repository": folder / "repository", **files}
+    directory = copy_private(RELEASE / "restic", tmp_path / "restic")
+    (directory / "repository/locks").mkdir(exist_ok=True)
+    variables = directory / "restic.env"
+    variables.write_text(f"RESTIC_CACHE_DIR={tmp_path / 'cache'}\n")
+    files = {"password_file": directory / "password", "environment_file": variables}
+    lifeboat.options["restic"] = {"repository": directory / "repository", **files}
     box.run(*flags_of(box))
 
     backups = verified(lifeboat)
@@ -139,7 +141,7 @@ def test_the_restic_repository_is_listed_and_each_backup_restores(lifeboat, box,
         assert words(box) == [STORED[backup_id]] * 2
 
 
-def test_the_audit_trail_and_the_counters_are_read_and_go_on(lifeboat, box, store, sample, their_engine):
+def test_the_audit_trail_and_the_counters_are_read_and_continued(lifeboat, box, store, sample, sample_engine):
     sample.install(store)
     box.run(*flags_of(box))
     failure = {
@@ -157,18 +159,20 @@ def test_the_audit_trail_and_the_counters_are_read_and_go_on(lifeboat, box, stor
     docker("kill", box.name)
     lifeboat.ok("sandbox_recover", health=AT_ONCE)
     later = only(lifeboat.ok("sandbox_info"))
-    assert (later["repairs"], found["history"][-3] in later["history"]) == ({"succeeded": 2, "failed": 1}, True)
+    assert later["repairs"] == {"succeeded": 2, "failed": 1}
+    assert found["history"][-3] in later["history"]
 
 
-def leave_a_swap(box, store, sample):
-    """Parks an original beside a filled replacement, as the sample's recreate did. Returns their IDs."""
+def leave_an_open_recreate(box, store, sample):
+    """Park an original beside a replacement with state, as the sample's recreate did. Return their IDs."""
     transaction = sample.journal["transaction"]
     old = box.run(*flags_of(box))
     write(box, "first", "first")
     docker("stop", old)
     docker("rename", old, f"{box.name}-lifeboat-{transaction['id']}-old")
     new = docker("create", "--name", box.name, *flags_of(box), box.image, *IDLE)
-    (saved := store.with_name("a.md")).write_text("first\n")
+    saved = store.with_name("a.md")
+    saved.write_text("first\n")
     docker("cp", saved, f"{new}:/sandbox")
     found = inspect(old)
     ours = {"old_id": old, "new_id": new, "old_image_id": found["Image"], "saved_run": found["State"]["StartedAt"]}
@@ -178,12 +182,12 @@ def leave_a_swap(box, store, sample):
 
 
 @with_sample("open-recreate")
-def test_a_recreate_that_had_not_started_its_replacement_is_undone(lifeboat, box, store, sample, their_engine):
-    old, _new = leave_a_swap(box, store, sample)
+def test_a_recreate_that_had_not_started_its_replacement_is_rolled_back(lifeboat, box, store, sample, sample_engine):
+    old, _new = leave_an_open_recreate(box, store, sample)
 
     assert "settle" in lifeboat.ok("sandbox_recover", health=AT_ONCE).verbs
 
-    check_is_settled(lifeboat, box, old)
+    check_is_recovered(lifeboat, box, old)
     assert words(box) == ["first", "first"]
     write(box, "later", "later")
     (backup,) = verified(lifeboat)
@@ -192,14 +196,14 @@ def test_a_recreate_that_had_not_started_its_replacement_is_undone(lifeboat, box
 
 
 @with_sample("open-recreate-started")
-def test_a_recreate_whose_replacement_runs_is_committed(lifeboat, box, store, sample, their_engine):
-    _old, new = leave_a_swap(box, store, sample)
+def test_a_recreate_whose_replacement_runs_is_committed(lifeboat, box, store, sample, sample_engine):
+    _old, new = leave_an_open_recreate(box, store, sample)
     docker("start", new)
     write(box, "later", "later")
 
     assert "settle" in lifeboat.ok("sandbox_recover", health=AT_ONCE).verbs
 
-    check_is_settled(lifeboat, box, new)
+    check_is_recovered(lifeboat, box, new)
     assert words(box) == ["later", "later"]
     (backup,) = verified(lifeboat)
     restore(lifeboat, box, backup_id=backup["id"])
@@ -209,8 +213,9 @@ def test_a_recreate_whose_replacement_runs_is_committed(lifeboat, box, store, sa
 @pytest.mark.parametrize(
     ("sample", "in_volume"), [("open-restore", "first"), ("open-restore-chosen", "second")], indirect=["sample"]
 )
-def test_a_restore_is_finished(lifeboat, box, store, sample, their_engine, in_volume):
-    outage, container = sample.journal["outage"], box.run(*flags_of(box))
+def test_an_interrupted_restore_is_finished(lifeboat, box, store, sample, sample_engine, in_volume):
+    outage = sample.journal["outage"]
+    container = box.run(*flags_of(box))
     write(box, "torn", "second")
     docker("stop", container)
     started = inspect(container)["State"]["StartedAt"]
@@ -218,7 +223,7 @@ def test_a_restore_is_finished(lifeboat, box, store, sample, their_engine, in_vo
 
     assert "settle" in lifeboat.ok("sandbox_recover", health=AT_ONCE).verbs
 
-    check_is_settled(lifeboat, box, container)
+    check_is_recovered(lifeboat, box, container)
     assert (words(box), list(store.glob("*/.staged-*"))) == (["first", in_volume], [])
     assert [backup["id"] for backup in verified(lifeboat)] == [outage["safety_id"], outage["backup_id"]]
     restore(lifeboat, box, backup_id=outage["safety_id"])
@@ -227,7 +232,7 @@ def test_a_restore_is_finished(lifeboat, box, store, sample, their_engine, in_vo
 
 @pytest.fixture
 def deleted(final_gateway, agent_image, name):
-    """A sandbox that OpenShell has deleted, and that NemoClaw still knows."""
+    """Yield a sandbox that OpenShell has deleted, and that NemoClaw still knows."""
     sandbox = final_gateway.create_sandbox(name, agent_image)
     final_gateway.run("sandbox", "delete", name)
     wait_until(lambda: final_gateway.phase(name) is None, "the deletion")
@@ -236,14 +241,18 @@ def deleted(final_gateway, agent_image, name):
 
 
 @with_sample("open-rebuild")
-def test_a_rebuild_is_finished(deleted, agent_image, store, sample, proxy, their_engine):
-    gateway, name, job = deleted.gateway, sample.name, sample.journal["rebuild"]
+def test_an_interrupted_rebuild_is_finished(deleted, agent_image, store, sample, proxy, sample_engine):
+    gateway = deleted.gateway
+    name = sample.name
+    job = sample.journal["rebuild"]
     nemo = collection.for_gateway(gateway, store)
     nemo.options.update(name=name, docker_host=proxy.url)
     port = dict.fromkeys(sample.journal["binds"], deleted.port)
     sample.install(store, {job["gateway"]: gateway.name, **port})
     held, earlier = verified(nemo)
-    assert (held["id"], "deleted for a rebuild" in held["held"], earlier["held"]) == (job["backup_id"], True, None)
+    assert held["id"] == job["backup_id"]
+    assert "deleted for a rebuild" in held["held"]
+    assert earlier["held"] is None
     substitute_in_backup(Path(held["path"]), {held["image_id"]: agent_image, **port})
 
     assert "settle" in nemo.ok("sandbox_recover", health=AT_ONCE).verbs
@@ -251,7 +260,8 @@ def test_a_rebuild_is_finished(deleted, agent_image, store, sample, proxy, their
     (container,) = gateway.containers(f"openshell.ai/sandbox-name={name}")
     assert (gateway.phase(name), recalled(deleted.port)) == ("Ready", MEMORY)
     found = inspect(container)
-    assert ("COLOUR=green" in found["Config"]["Env"], found["HostConfig"]["Memory"]) == (True, 256 * 2**20)
+    assert "COLOUR=green" in found["Config"]["Env"]
+    assert found["HostConfig"]["Memory"] == 256 * 2**20
     assert json.loads(gateway.run("sandbox", "get", name, "-o", "json").stdout)["labels"] == {"team": "a"}
     settings = json.loads(gateway.run("settings", "get", name, "--json").stdout)["settings"]
     assert str(settings["ocsf_json_enabled"]["value"]).lower() == "true"
@@ -280,7 +290,7 @@ def test_the_report_is_shown_and_written_again(tmp_path):
 
 
 class TestAnInstalledWatch:
-    """The release's units, launchers and settings, with the present program, as in the middle of an upgrade."""
+    """Run the release's units, launchers and settings with the current program, as in mid-upgrade."""
 
     @pytest.fixture
     def name(self):
@@ -289,8 +299,9 @@ class TestAnInstalledWatch:
 
     @pytest.fixture
     def run_unit(self, tmp_path, store):
-        home, program = tmp_path / "home", base64.b64decode(watch_program(str(collection.CHECKOUT / "roles/watch")))
-        folder = copy_private(RELEASE / "watch", home / ".local/share/lifeboat")
+        home = tmp_path / "home"
+        program = base64.b64decode(watch_program(str(collection.CHECKOUT / "roles/watch")))
+        directory = copy_private(RELEASE / "watch", home / ".local/share/lifeboat")
         here = {
             f"unix://{THEIR_FOLDER}/docker.sock": os.environ.get("DOCKER_HOST", "unix:///var/run/docker.sock"),
             f"{THEIR_FOLDER}/venv/bin/python": sys.executable,
@@ -298,13 +309,13 @@ class TestAnInstalledWatch:
             f"{THEIR_FOLDER}/backups": store,
             THEIR_FOLDER: tmp_path,
         }
-        for file in folder.glob("*/*"):
+        for file in directory.glob("*/*"):
             substitute(file, here)
         for purpose in ("watch", "backup"):
-            (folder / purpose / "watch.pyz").write_bytes(program)
+            (directory / purpose / "watch.pyz").write_bytes(program)
 
         def run(unit, key="ExecStart"):
-            (command,) = re.findall(rf"(?m)^{key}=(.*)$", (folder / f"units/lifeboat-{unit}.service").read_text())
+            (command,) = re.findall(rf"(?m)^{key}=(.*)$", (directory / f"units/lifeboat-{unit}.service").read_text())
             env = {"HOME": str(home), "PATH": os.environ["PATH"]}
             done = subprocess.run(
                 ["sh", "-c", command], env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=600
@@ -313,7 +324,7 @@ class TestAnInstalledWatch:
 
         return run
 
-    def test_it_heals(self, box, run_unit, tmp_path):
+    def test_the_heal_unit_repairs_a_killed_container(self, box, run_unit, tmp_path):
         docker("kill", container := box.run("--network=none"))
 
         run_unit("shutdown", "ExecStop")
@@ -323,7 +334,7 @@ class TestAnInstalledWatch:
         assert [(each["name"], each["outcome"]) for each in host["sandboxes"]] == [(box.name, "repaired")]
         assert inspect(container)["State"]["Running"]
 
-    def test_its_timer_backs_up(self, lifeboat, box, run_unit):
+    def test_the_backup_unit_takes_a_backup(self, lifeboat, box, run_unit):
         box.run("--network=none")
         box.sh("echo memory > /sandbox/a.md")
 

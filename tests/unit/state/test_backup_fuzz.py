@@ -1,5 +1,6 @@
-"""Whatever a backup's files hold, reading it ends in a coded refusal, or in entries within its declared paths."""
+"""Reading a backup with any content must end in a coded refusal, or in entries within its declared paths."""
 
+import io
 import json
 import os
 import tarfile
@@ -37,12 +38,12 @@ NOISE = st.binary(max_size=12) | st.sampled_from([b"\xff" * 12, b"\x80" + b"\x7f
 SPLICES = st.lists(st.tuples(st.integers(0, 6000), NOISE), min_size=1, max_size=3)
 
 
-def read_after(name, spoil):
-    """Whether the backup was accepted."""
+def is_accepted_after(name, damage):
+    """Pass one file of a valid backup through `damage`, read the backup, and return whether it was accepted."""
     with tempfile.TemporaryDirectory() as scratch:
-        folder = forgery.write(Path(scratch, forgery.ID), PARTS, {"paths": ["/srv/app"], "scratch": []})
-        (folder / name).write_bytes(spoil((folder / name).read_bytes()))
-        backup = Backup(folder if name == "SHA256SUMS" else forgery.sign(folder))
+        directory = forgery.write(Path(scratch, forgery.ID), PARTS, {"paths": ["/srv/app"], "scratch": []})
+        (directory / name).write_bytes(damage((directory / name).read_bytes()))
+        backup = Backup(directory if name == "SHA256SUMS" else forgery.sign(directory))
         try:
             json.dumps(backup.describe())
             backup.verify()
@@ -51,22 +52,32 @@ def read_after(name, spoil):
             if failure.code not in REFUSALS:
                 raise
             return False
-        scope = backup.manifest.scope
-        for part in (part for part in backup.manifest.parts if part.restored):
-            packed = b"".join(piece for each in backup.entries(part) for piece in each.packed(lambda path: path[1:]))
-            (folder / "sent").write_bytes(packed + bytes(1024))
-            with tarfile.open(folder / "sent") as sent:
-                for info in sent if scope.paths and scope.outside_changes != "carry" else ():
-                    path = Path("/", info.name)
-                    assert ".." not in path.parts
-                    assert any(
-                        path.is_relative_to(top) or (info.isdir() and path in Path(top).parents) for top in scope.paths
-                    )
+        for part in backup.manifest.parts:
+            if part.restored:
+                check_writes_only_declared_paths(backup, part)
         return True
 
 
+def check_writes_only_declared_paths(backup, part):
+    scope = backup.manifest.scope
+    packed = b"".join(piece for each in backup.entries(part) for piece in each.packed(lambda path: path[1:]))
+    with tarfile.open(fileobj=io.BytesIO(packed + bytes(1024))) as sent:
+        if not scope.paths or scope.outside_changes == "carry":
+            return
+        for info in sent:
+            path = Path("/", info.name)
+            assert ".." not in path.parts
+            is_inside = any(path.is_relative_to(top) for top in scope.paths)
+            is_parent = info.isdir() and any(path in Path(top).parents for top in scope.paths)
+            assert is_inside or is_parent, path
+
+
 def slots(value):
-    for key in range(len(value)) if isinstance(value, list) else value if isinstance(value, dict) else ():
+    """Yield (container, key) for every value nested in a JSON document."""
+    if not isinstance(value, (list, dict)):
+        return
+    keys = range(len(value)) if isinstance(value, list) else value
+    for key in keys:
         yield value, key
         yield from slots(value[key])
 
@@ -95,37 +106,37 @@ def with_valid_header_sums(tar):
     return tar
 
 
-def test_the_unspoilt_backup_is_accepted():
-    assert read_after("manifest.json", bytes)
+def test_an_undamaged_backup_is_accepted():
+    assert is_accepted_after("manifest.json", bytes)
 
 
 @FUZZ
 @given(EDITS)
-def test_any_manifest(edits):
-    read_after("manifest.json", lambda text: json.dumps(edited(json.loads(text), edits)).encode())
+def test_an_edited_manifest_is_refused_or_safe(edits):
+    is_accepted_after("manifest.json", lambda text: json.dumps(edited(json.loads(text), edits)).encode())
 
 
 @FUZZ
 @given(EDITS)
-def test_any_index(edits):
-    def spoil(text):
+def test_an_edited_index_is_refused_or_safe(edits):
+    def damage(text):
         return "".join(
             json.dumps(line) + "\n" for line in edited([*map(json.loads, text.splitlines())], edits)
         ).encode()
 
-    read_after("tree-1.index.jsonl", spoil)
+    is_accepted_after("tree-1.index.jsonl", damage)
 
 
 @FUZZ
 @given(SPLICES)
 @example([(136, b"\x80" + b"\x7f" * 11)])
-def test_any_tar(splices):
-    read_after("tree-1.tar", lambda tar: with_valid_header_sums(spliced(tar, splices)))
+def test_a_damaged_tar_is_refused_or_safe(splices):
+    is_accepted_after("tree-1.tar", lambda tar: with_valid_header_sums(spliced(tar, splices)))
 
 
 @FUZZ
 @given(st.sampled_from(["SHA256SUMS", "manifest.json", "tree-1.index.jsonl"]), SPLICES)
 @example("manifest.json", [(0, b"[" * 100_000)])
 @example("tree-1.index.jsonl", [(0, b"[" * 100_000)])
-def test_any_bytes(name, splices):
-    read_after(name, lambda text: spliced(text, splices))
+def test_random_bytes_in_a_text_file_are_refused_or_safe(name, splices):
+    is_accepted_after(name, lambda text: spliced(text, splices))

@@ -1,10 +1,10 @@
-"""The short ways that ordinary files take give what the general ways give."""
+"""The fast paths for ordinary files give the same results as the general code."""
 
 import hashlib
 import json
 import tarfile
 
-from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.state.format.sink import SummedFolder
+from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.state.format.sink import ChecksummedDirectory
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.state.tar.index import Index
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.state.tar.item import Item
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.state.tar.tarheader import write_header
@@ -33,13 +33,14 @@ def test_a_header_is_the_one_that_tarfile_writes(name, uid, gid, size, mtime, ex
 
 @seeded
 @given(NAMES, IDS, IDS, around(0, 10**18), around(0, 2**63) | st.just(-5), st.booleans())
-def test_a_file_comes_back_from_its_line_and_from_the_index(name, uid, gid, size, mtime, seen):
+def test_a_file_survives_a_round_trip_through_its_line_and_the_index(name, uid, gid, size, mtime, seen):
     item = Item(f"/top/{name}", "file", 0o7777, uid, gid, size, "0a" * 32, mtime_ns=mtime, seen=seen)
     line, state = item.lines()
     record = {key: getattr(item, key) for key in ("path", "type", "mode", "uid", "gid", "size", "sha256")}
-    # The digests of earlier releases are of this spelling.
+    # The digests of earlier releases depend on exactly these bytes.
     assert state.decode() == json.dumps(record, sort_keys=True, separators=(",", ":")) + "\n"
-    (index := Index()).add(Item.from_line(line))
+    index = Index()
+    index.add(Item.from_line(line))
     assert dict(index) == {item.path: item}
 
 
@@ -48,17 +49,18 @@ PIECES = st.builds(bytes.__mul__, st.sampled_from([b"\0", b"x"]), st.sampled_fro
 
 @settings(seeded, max_examples=40)
 @given(st.lists(st.tuples(st.lists(PIECES, max_size=4), st.booleans()), max_size=5))
-def test_a_file_and_its_checksum_hold_only_what_was_not_taken_back(tmp_path_factory, entries):
-    files = SummedFolder(folder := tmp_path_factory.mktemp("sink"))
+def test_a_rewind_removes_its_bytes_from_the_file_and_the_checksum(tmp_path_factory, entries):
+    directory = tmp_path_factory.mktemp("sink")
+    files = ChecksummedDirectory(directory)
     with files.open("part") as sink:
-        for pieces, is_cut in entries:
+        for pieces, is_rewound in entries:
             sink.mark()
             for piece in pieces:
                 sink.write(piece)
-            if is_cut:
+            if is_rewound:
                 sink.rewind()
     files.seal()
-    kept = b"".join(piece for pieces, is_cut in entries if not is_cut for piece in pieces)
-    assert hashlib.sha256((folder / "part").read_bytes()).digest() == hashlib.sha256(kept).digest()
-    assert (folder / "SHA256SUMS").read_text() == f"{hashlib.sha256(kept).hexdigest()}  part\n"
-    (folder / "part").unlink()
+    kept = b"".join(piece for pieces, is_rewound in entries if not is_rewound for piece in pieces)
+    assert hashlib.sha256((directory / "part").read_bytes()).digest() == hashlib.sha256(kept).digest()
+    assert (directory / "SHA256SUMS").read_text() == f"{hashlib.sha256(kept).hexdigest()}  part\n"
+    (directory / "part").unlink()

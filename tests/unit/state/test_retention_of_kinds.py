@@ -1,4 +1,4 @@
-"""Whatever is mixed in with the backups that worked, the same ones of those stay, and the whole is bounded."""
+"""Other kinds of backup never displace those that worked, and the number that is kept is bounded."""
 
 from dataclasses import replace
 
@@ -15,14 +15,14 @@ WORKED = BackupSummary(
 )
 KINDS = {
     "worked": {},
-    "sick": {"health": "unhealthy"},
+    "unhealthy": {"health": "unhealthy"},
     "repair": {"health": "unknown", "by_repair": True},
     "rejected": {"accepted": False},
 }
 runs = st.lists(st.tuples(st.sampled_from(list(KINDS)), st.integers(1, 12)), max_size=8)
 
 
-def staying(backups, rules):
+def kept_by(backups, rules):
     return set(backups).difference(surplus(backups, rules))
 
 
@@ -35,8 +35,9 @@ def test_no_other_kind_displaces_a_backup_that_worked_or_grows_without_bound(run
         for n, kind in reversed(list(enumerate(kinds)))
     }
     worked = [backup for backup, kind in made.items() if kind == "worked"]
-    kept = staying(list(made), rules)
-    assert kept >= staying(worked, rules) >= set(worked[: rules.keep])
+    kept = kept_by(list(made), rules)
+    assert kept >= kept_by(worked, rules) >= set(worked[: rules.keep])
     left = [made[backup] for backup in kept]
-    assert left.count("worked") + left.count("sick") <= 2 * (rules.keep + rules.keep_daily)
-    assert (left.count("repair") <= 7, left.count("rejected") <= 3) == (True, True)
+    assert left.count("worked") + left.count("unhealthy") <= 2 * (rules.keep + rules.keep_daily)
+    assert left.count("repair") <= 7
+    assert left.count("rejected") <= 3

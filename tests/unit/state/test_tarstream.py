@@ -1,3 +1,5 @@
+"""Read and repack tar streams."""
+
 import io
 import tarfile
 
@@ -26,8 +28,8 @@ def tar_of(files):
     return buffer.getvalue()
 
 
-def entries_of(archive, folder="/"):
-    return read_entries(io.BytesIO(archive), folder, "the test's tar")
+def entries_of(archive, directory="/"):
+    return read_entries(io.BytesIO(archive), directory, "the test's tar")
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=60)
@@ -43,7 +45,7 @@ def test_repacking_keeps_names_contents_modes_and_owners(files):
 
 
 @pytest.mark.parametrize("length", [0, 100, 512, 600, 1024, 1100, 1536, 2048, 2100])
-def test_a_stream_cut_anywhere_is_an_error(length):
+def test_a_stream_that_is_truncated_anywhere_is_an_error(length):
     archive = tar_of({b"a": (b"x" * 200, 0o644, 0), b"b": (b"y" * 200, 0o644, 0)})
     with pytest.raises(Failure, match="cut short"):
         list(entries_of(archive[:length]))

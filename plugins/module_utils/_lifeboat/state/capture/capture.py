@@ -1,4 +1,4 @@
-"""Stream a container's state into a folder, or only measure it."""
+"""Stream a container's state into a directory, or only measure it."""
 
 from __future__ import annotations
 
@@ -20,12 +20,12 @@ from ..files.reading import as_listed, outside_of
 from ..format import gaps
 from ..format.gaps import Gaps
 from ..format.manifest import COLD, LIVE, Part
-from ..format.runtime_files import has_scrap_name
+from ..format.runtime_files import has_runtime_file_name
 from ..format.sink import OpenSink, discard
 from ..format.writer import Packer, PartWriter
 from ..sqlite import databases
 from ..sqlite.databases import AT_REST, COPY, JOURNAL, UNCHECKED, UNPROVEN, WAL, Database
-from ..sqlite.live_copy import LiveCopy, Reading, is_cut_by_a_change
+from ..sqlite.live_copy import LiveCopy, Reading, is_truncated_by_a_change
 from ..tar.item import FOLDER
 from ..tar.tarstream import Entry
 from .one_moment import Fingerprints
@@ -33,11 +33,12 @@ from .plan import CapturePlan
 
 # What an entry costs in the store beyond its content: two headers, padding and a line in the index.
 BYTES_PER_ENTRY = 5 * tarfile.BLOCKSIZE
-_MOST_READINGS = 30
-_MOST_CUTS_AT_ONE_FILE = 10
+_MAX_READINGS = 30
+_MAX_TRUNCATIONS_AT_ONE_FILE = 10
 # A copy that is not of one moment is made again, unless that would take long.
-_MOST_COPIES, _SECONDS_FOR_COPIES = 3, 30
-_MOST_NAMED = 1000
+_MAX_COPIES = 3
+_SECONDS_FOR_COPIES = 30
+_MAX_REPORTED_FILES = 1000
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,7 @@ class _Copier:
         self._fingerprints: Fingerprints | None = None
 
     def run(self) -> Capture:
+        """Copy the state, and decide how consistent the copy is."""
         self._has_writers = self._plan.fs.container.run_state != STOPPED or self._shares_a_mount_in_use()
         changed: list[str] = []
         if self._has_writers and self._spool:
@@ -81,9 +83,9 @@ class _Copier:
         else:
             self._copy_all()
         if self._was_at_rest():
-            if self._unaccounted:
+            if self._missing:
                 # The engine logs a file that it cannot read, leaves it out, and reports success.
-                raise Failure(Code.BACKUP_INCOMPLETE, f"the engine's archive lacks {some_of(self._unaccounted)}")
+                raise Failure(Code.BACKUP_INCOMPLETE, f"the engine's archive lacks {some_of(self._missing)}")
             consistency = COLD
         else:
             consistency = self._assess_live_copy(changed)
@@ -112,8 +114,8 @@ class _Copier:
         if self._spool is None:
             return LIVE
         unproven = sorted({*changed, *self._unproven_databases()})
-        for path in unproven[:_MOST_NAMED]:
-            self._gaps.lose(gaps.ONE_MOMENT, path)
+        for path in unproven[:_MAX_REPORTED_FILES]:
+            self._gaps.add_not_carried(gaps.ONE_MOMENT, path)
         # If it had no writers at first, someone started it during the copy, and there is no reading to compare with.
         return LIVE if self._has_writers and not unproven else UNPROVEN
 
@@ -126,48 +128,55 @@ class _Copier:
         return [database.path for database in self._databases if database.copy == UNPROVEN]
 
     def _copy_until_stable(self) -> list[str]:
-        """Return the files that were rewritten or removed during the last copy."""
-        deadline, earlier = time.monotonic() + _SECONDS_FOR_COPIES, self._first_reading()
-        for _copy in range(_MOST_COPIES):
-            self._plan = self._plan.again()
+        """Copy until two readings agree or the retries run out.
+
+        Return the files that were rewritten or removed during the last copy.
+        """
+        deadline = time.monotonic() + _SECONDS_FOR_COPIES
+        earlier = self._first_reading()
+        for _copy in range(_MAX_COPIES):
+            self._plan = self._plan.refreshed()
             self._fingerprints = earlier = Fingerprints(self._plan, earlier)
             self._copy_all()
-            unsettled = self._that_count(earlier.unsettled())
-            if not unsettled or self._unproven_databases() or time.monotonic() > deadline:
+            changed = self._significant(earlier.changed())
+            if not changed or self._unproven_databases() or time.monotonic() > deadline:
                 break
         self._fingerprints = None
-        return unsettled
+        return changed
 
     def _first_reading(self) -> Fingerprints:
-        prints = Fingerprints(self._plan)
+        """Read the state without saving it, to have something to compare the first copy with."""
+        fingerprints = Fingerprints(self._plan)
 
         def take(entry: Entry, _is_repeat: bool) -> None:
-            if entry.path not in prints:
-                prints.take(entry)
+            if entry.path not in fingerprints:
+                fingerprints.add(entry)
 
         for part in self._plan.parts:
             if part.restored:
                 self._read_through(part, take)
-        return prints
+        return fingerprints
 
-    def _that_count(self, moved: list[str]) -> list[str]:
-        """Leave out runtime scraps, and the databases, which have proofs of their own."""
-        copied, scope = {database.path for database in self._databases}, self._plan.scope
+    def _significant(self, changed: list[str]) -> list[str]:
+        """Return the changed paths, without runtime files and databases, which have their own proofs."""
+        copied = {database.path for database in self._databases}
+        scope = self._plan.scope
         beside_trees = outside_of(part.root for part in self._plan.parts if part.root and part.restored)
 
         def counts(path: str) -> bool:
-            is_scrap = has_scrap_name(path) or (scope.is_scratch(path) and beside_trees(path))
-            return not is_scrap and copied.isdisjoint((path, databases.owner_of(path)[0]))
+            is_runtime_file = has_runtime_file_name(path) or (scope.is_scratch(path) and beside_trees(path))
+            return not is_runtime_file and copied.isdisjoint((path, databases.split_side_file(path)[0]))
 
-        return [path for path in moved if counts(path) and path not in self._links_to_databases]
+        return [path for path in changed if counts(path) and path not in self._links_to_databases]
 
     def _copy_all(self) -> None:
+        """Copy every part once, discarding the results of any earlier copy."""
         plan = self._plan
         self._skipped = list(plan.skipped)
         self._gaps = deepcopy(plan.gaps)
         self._databases: list[Database] = []
         self._packer = Packer(plan.scope, plan.parts, self._open_sink)
-        self._unaccounted: list[str] = []
+        self._missing: list[str] = []
         self._links_to_databases: set[str] = set()
         self._first_names: dict[tuple[int, int], str] = {}
         with HostView(plan.fs) as view:
@@ -186,63 +195,72 @@ class _Copier:
                 for entry in self._plan.entries(part):
                     writer.add(entry)
                 self._databases += [Database(path, AT_REST, UNCHECKED, size) for path, size in writer.logs.items()]
-        for path in writer.with_holes if part.restored else ():
-            self._gaps.lose(gaps.HOLES, path)
+        if part.restored:
+            for path in writer.with_holes:
+                self._gaps.add_not_carried(gaps.HOLES, path)
         self._note_gaps(part, metadata)
         unseen = {path for path in self._plan.expected(part) if path not in writer.types}
-        self._account_for(part, unseen.difference(map(as_listed, writer.types) if unseen else ()), metadata)
+        if unseen:
+            unseen.difference_update(map(as_listed, writer.types))
+        self._account_for(part, unseen, metadata)
 
     def _copy_live(self, part: Part, writer: PartWriter) -> None:
-        later, prints = _Later(hold_back=self._spool is not None), self._fingerprints if part.restored else None
-        writer.awaited = later.readings
+        """Copy a part that may be changing, with its databases last."""
+        deferred = _DeferredDatabases(enabled=self._spool is not None)
+        fingerprints = self._fingerprints if part.restored else None
+        writer.awaited = deferred.readings
 
         def take(entry: Entry, is_repeat: bool) -> None:
-            if is_repeat and _has_no_place(entry, part, writer):
+            if is_repeat and _is_skipped_on_repeat(entry, part, writer):
                 return
-            if prints:
-                prints.watch(entry)
-            if not later.takes(entry):
-                writer.add(entry, may_be_cut=True)
-            if prints:
-                prints.take(entry)
+            if fingerprints:
+                fingerprints.watch(entry)
+            if not deferred.defers(entry):
+                writer.add(entry, may_be_truncated=True)
+            if fingerprints:
+                fingerprints.add(entry)
 
         self._read_through(part, take)
         self._databases += [Database(path, UNPROVEN, UNCHECKED, size) for path, size in writer.logs.items()]
-        for path, reading in later.readings.items():
+        for path, reading in deferred.readings.items():
             self._copy_database(part, writer, path, reading)
-        self._links_to_databases.update(later.links)
-        for link in later.links.values():
+        self._links_to_databases.update(deferred.links)
+        for link in deferred.links.values():
             if link.info.linkname in writer.types:
                 writer.add(link)
 
     def _read_through(self, part: Part, take: Callable[[Entry, bool], None]) -> None:
-        """Give each entry to `take`. Where a change cuts the archive short, begin again and tell it so."""
-        cuts: list[str] = []
+        """Pass each of a part's entries to `take`.
+
+        If a change truncates the archive, start again, with `take`'s second argument true.
+        """
+        truncated_at: list[str] = []
         while True:
             path = part.top
             try:
                 for entry in self._plan.entries(part):
                     path = entry.path
-                    take(entry, bool(cuts))
+                    take(entry, bool(truncated_at))
                 return
             except Failure as failure:
-                if not is_cut_by_a_change(failure):
+                if not is_truncated_by_a_change(failure):
                     raise
-                cuts.append(path)
-                if len(cuts) == _MOST_READINGS or cuts.count(path) == _MOST_CUTS_AT_ONE_FILE:
+                truncated_at.append(path)
+                if len(truncated_at) == _MAX_READINGS or truncated_at.count(path) == _MAX_TRUNCATIONS_AT_ONE_FILE:
                     hint = "Leave out with `excludes` what changes there, or take a backup with `consistency: cold`."
-                    message = f"{failure.message}, in {len(cuts)} readings, and last at {path}"
+                    message = f"{failure.message}, in {len(truncated_at)} readings, and last at {path}"
                     raise Failure(Code.BACKUP_INCOMPLETE, message, hint=hint) from failure
 
     def _copy_database(self, part: Part, writer: PartWriter, path: str, first: Reading) -> None:
+        """Make a consistent copy of a live database, check it, and add it to the part."""
         if self._spool is None:
             raise AssertionError("a live database needs a spool")
         copy = LiveCopy(self._plan.fs, path, first, self._spool)
-        if proof := copy.take():
+        if proof := copy.make():
             logs = [suffix for suffix in (WAL, JOURNAL) if (self._spool / (COPY + suffix)).exists()]
             verdict = None
             if path == part.root or not all(writer.may_add(path + suffix) for suffix in logs):
-                # The check plays the logs into the database, which then stands alone.
+                # The check replays the logs into the database, which then needs no side files.
                 verdict = databases.check(self._spool)
                 proof = UNPROVEN if verdict == UNCHECKED else proof
             for entry in copy.entries():
@@ -258,49 +276,59 @@ class _Copier:
         if not metadata.saw_all:
             self._gaps.doubt(part.top, *part.blind_spots)
         for path in metadata.losing_xattrs:
-            self._gaps.lose(gaps.XATTRS, path)
-        # Each part is restored by itself, so a link from one to another is not made again.
-        for file, path in metadata.first_names.items() if part.restored else ():
+            self._gaps.add_not_carried(gaps.XATTRS, path)
+        if not part.restored:
+            return
+        # Each part is restored separately, so a hard link from one to another is not recreated.
+        for file, path in metadata.first_names.items():
             if self._first_names.setdefault(file, path) != path:
-                self._gaps.lose(gaps.HARD_LINKS, path)
+                self._gaps.add_not_carried(gaps.HARD_LINKS, path)
 
     def _account_for(self, part: Part, unseen: set[str], metadata: HostMetadata) -> None:
+        """Record the part's sockets as skipped, and any other path that the archive lacks as missing."""
         sockets = list(filter(self._plan.wanted(part), dict.fromkeys(metadata.sockets)))
         for path in sorted(unseen - set(map(as_listed, sockets))):
             stat = self._plan.fs.stat(path)
-            (sockets if stat and stat.is_socket else self._unaccounted).append(path)
+            if stat and stat.is_socket:
+                sockets.append(path)
+            else:
+                self._missing.append(path)
         self._skipped += [{"path": path, "reason": "socket"} for path in sockets]
 
 
-def _has_no_place(entry: Entry, part: Part, writer: PartWriter) -> bool:
-    """It is saved already, or what an earlier reading saved above it was no folder then."""
-    folder = entry.path.rpartition("/")[0]
-    return entry.path in writer.types or not (
-        entry.path == part.root or not folder or writer.types.get(folder) == FOLDER
-    )
+def _is_skipped_on_repeat(entry: Entry, part: Part, writer: PartWriter) -> bool:
+    """Return whether a repeated entry is already saved, or its parent was not saved as a directory."""
+    directory = entry.path.rpartition("/")[0]
+    has_parent = entry.path == part.root or not directory or writer.types.get(directory) == FOLDER
+    return entry.path in writer.types or not has_parent
 
 
-class _Later:
-    """Databases go last, once there is a sound copy of each. The first reading is kept to compare the next with."""
+class _DeferredDatabases:
+    """The databases of a part, which are saved last, once there is a consistent copy of each.
 
-    def __init__(self, *, hold_back: bool) -> None:
-        self._holds_back = hold_back
+    The first reading of each is kept, to compare the next one with.
+    """
+
+    def __init__(self, *, enabled: bool) -> None:
+        self._is_enabled = enabled
         self.readings: dict[str, Reading] = {}
         self.links: dict[str, Entry] = {}
 
-    def takes(self, entry: Entry) -> bool:
-        if not self._holds_back:
+    def defers(self, entry: Entry) -> bool:
+        """Defer an entry if it is a database, a log of one or a hard link to one. Return whether it was deferred."""
+        if not self._is_enabled:
             return False
         if entry.info.islnk() and entry.info.linkname in self.readings:
             self.links[entry.path] = entry
             return True
         if not entry.info.isreg():
             return False
-        path, suffix = databases.owner_of(entry.path)
+        path, suffix = databases.split_side_file(entry.path)
         if suffix in (WAL, JOURNAL) and path in self.readings:
-            self.readings[path].take(suffix, entry)
+            self.readings[path].add(suffix, entry)
         elif databases.is_database(databases.head_of(entry)):
-            (reading := Reading()).take("", entry)
+            reading = Reading()
+            reading.add("", entry)
             self.readings[entry.path] = reading
         else:
             return False

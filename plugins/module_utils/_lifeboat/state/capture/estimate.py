@@ -1,4 +1,4 @@
-"""Count the state without saving it, so that what is past a limit is refused before the outage."""
+"""Measure the state without saving it, so that a state that exceeds a limit is refused before the outage."""
 
 from __future__ import annotations
 

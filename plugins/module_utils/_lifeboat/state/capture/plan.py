@@ -13,14 +13,14 @@ from ...engine.connection import NAME_TOO_LONG
 from ...engine.files.filesystem import ADDED, CHANGED, DELETED, LAYER, STORE, SYSTEM, TMPFS, VOLUME, Filesystem
 from ..files.host_metadata import unlisted_changes
 from ..files.host_view import HostView
-from ..files.reading import Wanted, as_listed, names_in_root, odd_folder_of, outside_of, read
+from ..files.reading import Wanted, as_listed, mangled_parent_of, names_in_root, outside_of, read
 from ..format import gaps
 from ..format.manifest import Part
 from ..format.scope import Scope
 from ..sqlite.databases import WAL
 from ..tar.tarstream import Entry
 
-# Past this many changes directly in one folder, reading all of it beats asking for each.
+# With more changes than this directly in one directory, one request for all of it is faster than one for each.
 _CROWDED = 64
 
 
@@ -72,31 +72,33 @@ class CapturePlan:
         self._add_unlisted_changes(roots)
         self._add_databases_of_logs()
         if scope.paths:
-            self._add_changes_beside(roots)
+            self._add_outside_changes(roots)
         else:
             self._add_changes("layer", self.changes, even_if_empty=True)
         self._add_trees(roots)
         self._check_limits()
 
-    def again(self) -> CapturePlan:
-        """Return the layout of the same state as it is now."""
+    def refreshed(self) -> CapturePlan:
+        """Return a new plan of the same scope, for the container as it is now."""
         return plan_capture(self.fs, self.scope, lenient=self._lenient)
 
     def changes_among(self, chosen: Wanted) -> Part:
-        """Return a further part, of some of the changes and the folders that lead to them."""
+        """Add and return a part that holds the chosen changes and the directories above them."""
         changes = {path: kind for path, kind in self.changes.items() if chosen(path)}
         above = paths.ancestors_of_all(changes) - changes.keys()
         self._add_changes("chosen", {**dict.fromkeys(above, CHANGED), **changes}, shallow=above, even_if_empty=True)
         return self.parts[-1]
 
     def entries(self, part: Part) -> Iterator[Entry]:
+        """Yield a part's entries from the container."""
         return read(self.fs, [(part.root, True)] if part.root else part.reads, self._wanted[part.name])
 
     def wanted(self, part: Part) -> Wanted:
+        """Return a predicate for the paths that belong in a part."""
         return self._wanted[part.name]
 
     def expected(self, part: Part) -> list[str]:
-        """Paths that the engine says exist, and that the part's archive should therefore hold."""
+        """Return the paths that the engine says exist, and that the part's archive should therefore hold."""
         return self._expected[part.name]
 
     def _check_limits(self) -> None:
@@ -108,10 +110,14 @@ class CapturePlan:
                 limits.check_path(path)
 
     def _add_unlisted_changes(self, roots: Collection[str]) -> None:
-        """The state paths are read whole, so only elsewhere does the engine's list decide."""
+        """Add the changes that the engine's list misses and the host shows.
+
+        The state paths are read in full, so the list matters only outside them.
+        """
         if self.scope.paths and self.scope.outside_changes == "ignore":
             return
-        beside, unlisted = outside_of(roots), None
+        beside = outside_of(roots)
+        unlisted = None
 
         def is_listed(path: str) -> bool:
             return as_listed(path) in self.changes
@@ -126,7 +132,10 @@ class CapturePlan:
                 self.changes.setdefault(changed, CHANGED)
 
     def _add_databases_of_logs(self) -> None:
-        """An image's database counts as unchanged until its log is played into it, which may be at any moment."""
+        """Treat an image's database as changed if its write-ahead log is.
+
+        The engine sees no change until the log is replayed into the database, which can happen at any moment.
+        """
         logs = (path for path, kind in self.changes.items() if kind != DELETED and path.endswith(WAL))
         for path in [log.removesuffix(WAL) for log in logs]:
             stat = self.fs.stat(path) if path not in self.changes and self._in_layer(path) else None
@@ -134,13 +143,17 @@ class CapturePlan:
                 self.changes[path] = CHANGED
 
     def _can_be_saved(self, path: str) -> bool:
+        """Return True if a state path can be saved. If not, raise, or return False if lenient.
+
+        A path on a tmpfs or in the store raises even in a lenient plan.
+        """
         if self.fs.holder(path).kind in (TMPFS, SYSTEM):
             raise _on_tmpfs(path)
         if self.fs.holder(path).kind == STORE:
             raise Failure(Code.STATE_PATH_INVALID, f"the state path {path} is in the store, which is never saved")
         # A safety copy keeps a link that has taken the place of a state path, since the restore replaces it.
-        way = paths.parent(path) if self._lenient else path
-        if (real := self.fs.resolve(way)) != way:
+        must_be_real = paths.parent(path) if self._lenient else path
+        if (real := self.fs.resolve(must_be_real)) != must_be_real:
             problem = f"goes through a symlink; name {real} instead"
         elif self.fs.stat(path) is None:
             problem = "does not exist in the container"
@@ -151,6 +164,7 @@ class CapturePlan:
         raise Failure(Code.STATE_PATH_INVALID, f"the state path {path} {problem}")
 
     def _add_trees(self, declared: list[str]) -> None:
+        """Add a part for each state path and for each mount that is saved."""
         roots = set(declared)
         tops = declared if self.scope.paths else ["/"]
         for mount in {mount for top in tops for mount in self.fs.mounts_below(top)}:
@@ -166,12 +180,17 @@ class CapturePlan:
             holder = self.fs.holder(root)
             if not any(paths.is_below(root, other) and self.fs.holder(other) == holder for other in roots):
                 self._add_tree(root, self._in_tree(root))
-        for mount in sorted(self.fs.mounts, key=lambda mount: mount.path) if self.scope.other_volumes else ():
+        if self.scope.other_volumes:
+            self._add_other_volumes(roots)
+
+    def _add_other_volumes(self, roots: set[str]) -> None:
+        for mount in sorted(self.fs.mounts, key=lambda mount: mount.path):
             if mount.is_data and mount.path not in roots and not self.scope.is_excluded(mount.path):
                 self._add_tree(mount.path, self._in_tree(mount.path, beside=roots), restored=False)
 
     def _add_tree(self, root: str, wanted: Wanted, *, restored: bool = True) -> None:
-        holder, number = self.fs.holder(root), sum(bool(part.root) for part in self.parts) + 1
+        holder = self.fs.holder(root)
+        number = sum(bool(part.root) for part in self.parts) + 1
         volume = holder.volume if holder.volume and holder.path == root else None
         part = Part(f"tree-{number}", root, holder.kind, restored, volume=volume)
         self.parts.append(part)
@@ -180,16 +199,19 @@ class CapturePlan:
         self._expected[part.name] = [as_listed(root), *listed]
 
     def _in_tree(self, root: str, beside: Collection[str] = ()) -> Wanted:
+        """Return a predicate that rejects excluded paths, and mounts and `beside` paths below `root`."""
         others = (other for other in beside if paths.is_below(other, root))
         unmounted = outside_of([*others, *(mount.path for mount in self.fs.mounts_below(root))])
-        # No closure holds the layout, so that its lists go as soon as it does, and not at some collection.
+        # The closure must not hold the plan: that cycle would keep its large lists alive until a garbage collection.
         is_excluded = self.scope.is_excluded
         return lambda path: unmounted(path) and not is_excluded(path)
 
-    def _add_changes_beside(self, roots: Collection[str]) -> None:
-        above, beside = paths.ancestors_of_all(roots), outside_of(roots)
+    def _add_outside_changes(self, roots: Collection[str]) -> None:
+        """Add the parts "parents" and "outside", for changes that are not in the state paths."""
+        above = paths.ancestors_of_all(roots)
+        beside = outside_of(roots)
         changes = {path: kind for path, kind in self.changes.items() if beside(path)}
-        # The folders that lead to the state keep their owners and modes.
+        # The directories that lead to the state keep their owners and modes.
         self._add_changes(
             "parents", {path: CHANGED for path, kind in changes.items() if path in above and kind != DELETED}
         )
@@ -197,13 +219,16 @@ class CapturePlan:
             return
         parents = {paths.parent(path) for path in [*changes, *self.left_out]} | above | self._above_mounts
         leaves = (path for path in changes if path not in parents and not self.scope.is_scratch(path))
-        self.outside = sorted(path for path in leaves if self._holds_something(path, changes[path]))
+        self.outside = sorted(path for path in leaves if self._is_worth_reporting(path, changes[path]))
         if self.outside and self.scope.outside_changes == "refuse" and not self._lenient:
             raise Failure(Code.OUTSIDE_CHANGES_REFUSED, f"changed outside the state paths: {some_of(self.outside)}")
         self._add_changes("outside", changes, restored=self.scope.outside_changes == "carry", shallow=above)
 
-    def _holds_something(self, leaf: str, kind: int) -> bool:
-        """A folder counts as changed after a temporary file has come and gone in it."""
+    def _is_worth_reporting(self, leaf: str, kind: int) -> bool:
+        """Return whether a change with no changes below it is worth reporting.
+
+        The engine also lists a directory in which a temporary file was created and deleted.
+        """
         stat = self.fs.stat(leaf) if kind == CHANGED else None
         return not (stat and stat.is_folder)
 
@@ -216,33 +241,41 @@ class CapturePlan:
         shallow: Collection[str] = (),
         even_if_empty: bool = False,
     ) -> None:
+        """Add a part of changes to the image's files. Paths in `shallow` are never read recursively."""
         if not changes and not even_if_empty:
             return
         present = sorted(path for path, kind in changes.items() if kind != DELETED)
         # A name that the list has mangled cannot be asked for, and may stand for several. So all such names in
-        # its folder are saved, and a restore deletes the others.
-        odd = {folder for folder in map(odd_folder_of, changes) if folder and folder != "/"}
+        # its directory are saved, and a restore deletes the others.
+        mangled_parents = {directory for directory in map(mangled_parent_of, changes) if directory and directory != "/"}
         deleted = paths.topmost(
-            path for path, kind in changes.items() if kind == DELETED and odd_folder_of(path) not in odd
+            path for path, kind in changes.items() if kind == DELETED and mangled_parent_of(path) not in mangled_parents
         )
-        for path in filter(odd_folder_of, deleted):
-            self.gaps.lose(gaps.DELETIONS, path)
-        crowded = {folder for folder, count in Counter(map(paths.parent, present)).items() if count > _CROWDED}
+        for path in filter(mangled_parent_of, deleted):
+            self.gaps.add_not_carried(gaps.DELETIONS, path)
+        crowded = {directory for directory, count in Counter(map(paths.parent, present)).items() if count > _CROWDED}
         never_deep = {"/", *self._above_mounts, *shallow}
 
         def is_deep(path: str) -> bool:
-            return path in odd or (path not in never_deep and (path in crowded or changes.get(path) == ADDED))
+            if path in mangled_parents:
+                return True
+            return path not in never_deep and (path in crowded or changes.get(path) == ADDED)
 
         reads = [(path, is_deep(path)) for path in present if not any(map(is_deep, paths.ancestors(path)))]
-        if any(odd_folder_of(path) == "/" for path, _deep in reads):
-            # To save all such names in `/` would be to read the whole container each time, so they are looked up.
-            spelt = (path for path in names_in_root(self.fs) if odd_folder_of(path) and as_listed(path) in present)
-            reads = [each for each in reads if odd_folder_of(each[0]) != "/"] + [(path, True) for path in sorted(spelt)]
-        self.parts.append(Part(name, None, LAYER, restored, reads, deleted, odd_folders=sorted(odd)))
-        beside_trees, in_layer = outside_of(self.scope.paths if odd else ()), self._in_layer
+        if any(mangled_parent_of(path) == "/" for path, _deep in reads):
+            # Saving all such names in `/` would read the entire container each time, so look up their real spelling.
+            real_names = (
+                path for path in names_in_root(self.fs) if mangled_parent_of(path) and as_listed(path) in present
+            )
+            reads = [each for each in reads if mangled_parent_of(each[0]) != "/"] + [
+                (path, True) for path in sorted(real_names)
+            ]
+        self.parts.append(Part(name, None, LAYER, restored, reads, deleted, odd_folders=sorted(mangled_parents)))
+        beside_trees = outside_of(self.scope.paths if mangled_parents else ())
+        in_layer = self._in_layer
 
         def wanted(path: str) -> bool:
-            if odd and odd_folder_of(path) in odd:
+            if mangled_parents and mangled_parent_of(path) in mangled_parents:
                 return in_layer(path) and beside_trees(path)
             return changes.get(as_listed(path), DELETED) != DELETED
 
@@ -251,6 +284,7 @@ class CapturePlan:
 
 
 def list_changes(fs: Filesystem) -> dict[str, int]:
+    """Return the engine's list of changes to the writable layer, with a useful error if a path is too long."""
     try:
         return fs.changes()
     except Failure as failure:

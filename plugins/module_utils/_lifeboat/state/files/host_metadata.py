@@ -1,4 +1,4 @@
-"""Complete the engine's account of a container's files with what the host shows."""
+"""Add the metadata that only the host shows to the entries that the engine reports."""
 
 from __future__ import annotations
 
@@ -15,26 +15,26 @@ from ..tar.item import ACCESS_ACL, DEFAULT_ACL, can_carry
 from ..tar.tarstream import BLOCK_SIZE, Entry
 from .host_view import HostView
 
-# These belong to the host or to the storage driver, which sets them anew for each container.
+# These belong to the host or to the storage driver, which sets them again for each container.
 _NOT_STATE = re.compile(
     r"(?:trusted|user)\.(?:overlay|fuseoverlayfs)\.|user\.containers\.|security\.(?:selinux|SMACK|evm|ima|capability)"
 )
-# Spelt as JSON escapes, they must still fit into a line of the index.
-_MOST_XATTR_BYTES = limits.HEADER_BYTES // 8
+# Written as JSON escapes, they must still fit into a line of the index.
+_MAX_XATTR_BYTES = limits.HEADER_BYTES // 8
 
 
-def _xattrs_at(place: bytes) -> dict[str, bytes]:
+def _xattrs_at(host_path: bytes) -> dict[str, bytes]:
     try:
-        names = os.listxattr(place, follow_symlinks=False)
+        names = os.listxattr(host_path, follow_symlinks=False)
     except OSError as error:
         if error.errno != errno.ENOTSUP:
             raise
         return {}
-    return {name: os.getxattr(place, name, follow_symlinks=False) for name in names if not _NOT_STATE.match(name)}
+    return {name: os.getxattr(host_path, name, follow_symlinks=False) for name in names if not _NOT_STATE.match(name)}
 
 
 class HostMetadata:
-    """For the entries of one part, in their order."""
+    """Complete the entries of one part, in tar order, and collect what the host showed about them."""
 
     def __init__(self, view: HostView) -> None:
         self._view = view
@@ -47,26 +47,28 @@ class HostMetadata:
         self.first_names: dict[tuple[int, int], str] = {}
 
     def complete(self, entry: Entry) -> None:
+        """Add the host's metadata to an entry, and remove the attributes that cannot be carried."""
         loses_xattrs = False
         if entry.xattrs and (foreign := [name for name in entry.xattrs if not can_carry(name)]):
             entry.xattrs = {name: text for name, text in entry.xattrs.items() if name not in foreign}
             loses_xattrs = not all(map(_NOT_STATE.match, foreign))
         with suppress(OSError):
-            loses_xattrs |= self._look_at(entry)
+            loses_xattrs |= self._add_from_host(entry)
         self.saw_all &= entry.seen
         if loses_xattrs:
             self.losing_xattrs.append(entry.path)
 
-    def _look_at(self, entry: Entry) -> bool:
-        """Whether some of its extended attributes cannot be carried."""
+    def _add_from_host(self, entry: Entry) -> bool:
+        """Add the host's metadata to an entry. Return whether any extended attribute cannot be carried."""
         info = entry.info
-        place, status = next(self._view.copies(entry.path), (b"", None))
-        is_folder, is_file = info.isdir(), info.isreg()
-        if status is None or stat.S_ISDIR(status.st_mode) != is_folder:
+        host_path, status = next(self._view.copies(entry.path), (b"", None))
+        is_directory = info.isdir()
+        is_file = info.isreg()
+        if status is None or stat.S_ISDIR(status.st_mode) != is_directory:
             return False
-        if xattrs := _xattrs_at(place):
+        if xattrs := _xattrs_at(host_path):
             xattrs = {name: value for name, value in xattrs.items() if name not in entry.xattrs}
-        if is_folder:
+        if is_directory:
             self.sockets += self._view.sockets_in(entry.path)
         entry.seen = True
         seconds, nanoseconds = divmod(status.st_mtime_ns, 10**9)
@@ -82,21 +84,24 @@ class HostMetadata:
         if not xattrs or info.islnk():
             return False
         # Under a user namespace, the IDs in an ACL are the host's and would mean others in the container.
-        unfit = () if status.st_uid == info.uid else (ACCESS_ACL, DEFAULT_ACL)
-        # The engine takes an empty value for none.
-        fit = {name: value for name, value in xattrs.items() if value and can_carry(name) and name not in unfit}
-        if sum(len(name) + len(value) for name, value in fit.items()) <= _MOST_XATTR_BYTES:
-            entry.seen_xattrs = {name: paths.as_text(value) for name, value in fit.items()}
+        unusable = () if status.st_uid == info.uid else (ACCESS_ACL, DEFAULT_ACL)
+        # The engine treats an empty value as no attribute.
+        carried = {name: value for name, value in xattrs.items() if value and can_carry(name) and name not in unusable}
+        if sum(len(name) + len(value) for name, value in carried.items()) <= _MAX_XATTR_BYTES:
+            entry.seen_xattrs = {name: paths.as_text(value) for name, value in carried.items()}
         return len(entry.seen_xattrs or ()) < len(xattrs)
 
 
 def unlisted_changes(view: HostView, wanted: Callable[[str], bool], is_listed: Callable[[str], bool]) -> Iterator[str]:
-    """The engine compares only sizes, times, modes and owners with the image's. Raises OSError."""
+    """Yield the changed image files that the engine's list of changes misses, or raise OSError.
+
+    The engine compares only sizes, times, modes and owners with the image's.
+    """
     for path, status in view.walk("/", wanted):
         limits.check_path(path)
         is_whiteout = stat.S_ISCHR(status.st_mode) and not status.st_rdev
         if not is_whiteout and not is_listed(path):
-            # In a running container it may be new since the list, or gone again.
+            # In a running container it may have been created since the list was made, or deleted again.
             with suppress(FileNotFoundError):
                 copies = list(view.copies(path))
                 if len(copies) > 1 and _differ(*copies[0], *copies[1]):
@@ -104,9 +109,9 @@ def unlisted_changes(view: HostView, wanted: Callable[[str], bool], is_listed: C
 
 
 def has_gained_xattrs(view: HostView, path: str) -> bool:
-    """ACLs aside, which can be removed."""
+    """Return whether `path` has extended attributes that the image lacks. ACLs are removable, so ignored."""
     with suppress(OSError, ValueError):
-        ours, theirs, *_lower = (_xattrs_at(place).keys() for place, _status in view.copies(path))
+        ours, theirs, *_lower = (_xattrs_at(host_path).keys() for host_path, _status in view.copies(path))
         return bool(ours - theirs - {ACCESS_ACL, DEFAULT_ACL})
     return False
 
@@ -120,12 +125,12 @@ def _differ(ours: bytes, status: os.stat_result, theirs: bytes, shipped: os.stat
 
 
 def _contents_differ(ours: bytes, theirs: bytes) -> bool:
-    def opener(place: str, flags: int) -> int:
-        # Opening a device or a pipe that was swapped in could act, or wait.
-        pinned = os.open(place, os.O_PATH | os.O_NOFOLLOW)
+    def opener(host_path: str, flags: int) -> int:
+        # Opening a device or a pipe that was swapped in could have side effects, or block.
+        pinned = os.open(host_path, os.O_PATH | os.O_NOFOLLOW)
         try:
             if not stat.S_ISREG(os.fstat(pinned).st_mode):
-                raise FileNotFoundError(place)
+                raise FileNotFoundError(host_path)
             return os.open(f"/proc/self/fd/{pinned}", flags)
         finally:
             os.close(pinned)

@@ -19,30 +19,31 @@ Wanted = Callable[[str], bool]
 
 
 def as_listed(path: str) -> str:
-    """A path as the engine's list of changes spells it."""
+    """Return a path as the engine's list of changes spells it: with bytes that are not UTF-8 mangled."""
     return path if path.isascii() else _UNDECODABLE.sub(MANGLED, path)
 
 
-def odd_folder_of(path: str) -> str | None:
-    """The folder above the first name in the path that the list of changes cannot spell."""
+def mangled_parent_of(path: str) -> str | None:
+    """Return the directory above the first name in `path` that the list of changes mangles, or None."""
     if path.isascii():
         return None
     before, mangled, _after = as_listed(path).partition(MANGLED)
     return paths.parent(before) if mangled else None
 
 
-def outside_of(folders: Iterable[str]) -> Wanted:
-    exact = frozenset(folders)
+def outside_of(directories: Iterable[str]) -> Wanted:
+    """Return a predicate that is true for paths that are neither at nor below any of `directories`."""
+    exact = frozenset(directories)
     if len(exact) > 50:
         return lambda path: path not in exact and exact.isdisjoint(paths.ancestors(path))
-    prefixes = tuple(f"{folder}/" for folder in exact)
+    prefixes = tuple(f"{directory}/" for directory in exact)
     return lambda path: path not in exact and not path.startswith(prefixes)
 
 
 def read(fs: Filesystem, reads: Iterable[tuple[str, bool]], wanted: Wanted) -> Iterator[Entry]:
-    """The wanted entries at or, for a deep read, below each path. A path that is not there yields nothing."""
+    """Yield the wanted entries at each path and, for a deep read, below it. A missing path yields nothing."""
     for path, deep in reads:
-        # Hard links whose first name is not wanted, so that their content went by without being kept.
+        # Hard links whose first name is not wanted, so their content was skipped and must be read again.
         orphans: dict[str, list[Entry]] = {}
         for entry in _read_path(fs, path, deep):
             if not wanted(entry.path):
@@ -60,14 +61,20 @@ def read(fs: Filesystem, reads: Iterable[tuple[str, bool]], wanted: Wanted) -> I
 
 
 def names_in_root(fs: Filesystem) -> list[str]:
-    """Return the paths directly in `/`, at least those that were written. Without the host's help this reads all."""
+    """Return the paths directly in `/`, or at least those that the container wrote.
+
+    If the host cannot list them, this reads the entire container.
+    """
     with HostView(fs) as view, suppress(OSError):
         return view.paths_in("/")
     return [entry.path for entry in _read_path(fs, "/", deep=True) if paths.parent(entry.path) == "/"]
 
 
-def _read_by_way_of_root(fs: Filesystem, path: str, deep: bool) -> Iterator[Entry]:
-    """Docker spells a name that is not UTF-8 right only in the archive of a folder above it."""
+def _read_through_root(fs: Filesystem, path: str, deep: bool) -> Iterator[Entry]:
+    """Yield the entries of a path directly in `/` by reading the archive of `/`.
+
+    Docker spells a name that is not UTF-8 correctly only in the archive of a directory above it.
+    """
     has_begun = False
     for entry in _read_path(fs, "/", deep=True):
         if entry.path == path or (deep and paths.is_below(entry.path, path)):
@@ -79,9 +86,9 @@ def _read_by_way_of_root(fs: Filesystem, path: str, deep: bool) -> Iterator[Entr
 
 def _read_path(fs: Filesystem, path: str, deep: bool) -> Iterator[Entry]:
     if paths.parent(path) == "/" and as_listed(path) != path:
-        yield from _read_by_way_of_root(fs, path, deep)
+        yield from _read_through_root(fs, path, deep)
         return
-    # A read of more than this passes the buffer by.
+    # A read that is larger than this bypasses the buffer.
     buffer_size = 1 << 17 if deep else 1 << 15
     archive = fs.read(path, buffer_size)
     if archive is None:

@@ -26,7 +26,11 @@ _NO_ACL = "\2\0\0\0"
 
 
 def upload(fs: Filesystem, mount: Mount, entries: Iterable[Entry]) -> None:
-    """The mount's own entry goes by itself, and last: an engine may refuse it, which the reading back then judges."""
+    """Write entries into one mount of a container.
+
+    The mount point's own entry is sent last and separately, because an engine may refuse it. The read-back then decides
+    whether that matters.
+    """
     tops: list[Entry] = []
 
     def below_top() -> Iterator[Entry]:
@@ -52,7 +56,11 @@ def _send(fs: Filesystem, mount: Mount, entries: Iterable[Entry]) -> None:
 
 
 def as_saved(entry: Entry, item: Item, *, clear_acls: bool) -> Entry:
-    """A new entry inherits its folder's default ACL, and a folder that stays keeps its own."""
+    """Give an entry the owner and the hard link that `item` records, and return it.
+
+    `clear_acls` also removes the ACLs that it was not saved with: a new entry inherits its directory's default ACL, and
+    an existing directory keeps its own.
+    """
     entry.info.uid, entry.info.gid = item.uid, item.gid
     if clear_acls and item.seen and not (item.first_name or entry.info.issym()):
         names = (ACCESS_ACL, DEFAULT_ACL) if entry.info.isdir() else (ACCESS_ACL,)
@@ -67,17 +75,20 @@ def _reader_name(container_id: str) -> str:
 
 
 def discard_image_reader(engine: Engine, container_id: str) -> None:
-    if left_behind := engine.named(_reader_name(container_id)):
-        engine.remove(left_behind.id, anonymous_volumes=True)
+    """Remove the container that `image_reader` made for this container, if it still exists."""
+    if leftover := engine.named(_reader_name(container_id)):
+        engine.remove(leftover.id, anonymous_volumes=True)
 
 
 @contextmanager
 def image_reader(fs: Filesystem, image_id: str) -> Iterator[Filesystem]:
     """Yield an image's files, which can only be read through a container.
 
-    That one never runs, and is gone before the files are used. So if a kill leaves it, the next run comes here too.
+    That container never runs, and is removed before the files are used. So if a kill leaves it behind, the next run
+    gets here too and removes it.
     """
-    engine, body = fs.engine, {"Image": image_id, "Entrypoint": ["/"], "NetworkDisabled": True}
+    engine = fs.engine
+    body = {"Image": image_id, "Entrypoint": ["/"], "NetworkDisabled": True}
     discard_image_reader(engine, fs.container.id)
     try:
         yield open_filesystem(engine, engine.get(engine.create(_reader_name(fs.container.id), body)))
@@ -88,8 +99,8 @@ def image_reader(fs: Filesystem, image_id: str) -> Iterator[Filesystem]:
     discard_image_reader(engine, fs.container.id)
 
 
-def seen(fs: Filesystem, entries: Iterable[Entry]) -> Iterator[Entry]:
-    """Yield a container's entries with what the host shows of them."""
+def with_host_metadata(fs: Filesystem, entries: Iterable[Entry]) -> Iterator[Entry]:
+    """Yield a container's entries, completed with the metadata that the host shows."""
     with HostView(fs) as view:
         metadata = HostMetadata(view)
         for entry in entries:
@@ -99,7 +110,10 @@ def seen(fs: Filesystem, entries: Iterable[Entry]) -> Iterator[Entry]:
 
 @contextmanager
 def spooled(entries: Iterable[Entry]) -> Iterator[tuple[IO[bytes], Index]]:
-    """Yield a tar and an index of entries that come from a container which cannot be written while it is read."""
+    """Save entries to a temporary tar, and yield it with their index.
+
+    Use this when their container cannot be written while it is read.
+    """
     index = Index()
     with host_io("keep an image's files in a temporary file"), tempfile.TemporaryFile() as spool:
         for entry in entries:
@@ -114,5 +128,5 @@ def from_image(fs: Filesystem, reads: list[tuple[str, bool]], wanted: Wanted) ->
     """Yield a tar and an index of files of the container's image."""
     with ExitStack() as kept:
         with image_reader(fs, fs.container.image_id) as image:
-            found = kept.enter_context(spooled(seen(image, read(image, reads, wanted))))
+            found = kept.enter_context(spooled(with_host_metadata(image, read(image, reads, wanted))))
         yield found

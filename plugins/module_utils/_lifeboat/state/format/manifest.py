@@ -1,4 +1,4 @@
-"""The backup format. docs/formats.md describes it; a change to it needs a new FORMAT and a migration."""
+"""Define the backup format, which docs/formats.md describes. A change to it needs a new FORMAT and a migration."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ HEALTHY, UNHEALTHY, UNKNOWN = "healthy", "unhealthy", "unknown"
 
 @dataclass(frozen=True)
 class Identity:
-    """Which sandbox. It outlives the sandbox's containers."""
+    """Identify a sandbox, across all the containers that it has had."""
 
     name: str
     engine: str
@@ -33,6 +33,7 @@ class Identity:
 
     @property
     def key(self) -> str:
+        """Return a short hash of the identity, for use in file names."""
         return hashlib.sha256(json.dumps([self.name, self.engine, self.sandbox_id]).encode()).hexdigest()[:16]
 
     @property
@@ -42,21 +43,21 @@ class Identity:
 
 @dataclass
 class Part:
-    """One tar file: a whole tree at `root`, or, with no root, changes to the image's files."""
+    """One tar file of a backup: the complete tree at `root` or, with no root, changes to the image's files."""
 
     name: str
     root: str | None
     storage: str
-    # False for what is outside the state, and so is kept but not put back.
+    # False for what is outside the state, and so is saved but not restored.
     restored: bool = True
     # Changes only: what to ask the engine for, as (path, with all below it), and what the container deleted.
     reads: list[tuple[str, bool]] = field(default_factory=list)
     deleted: list[str] = field(default_factory=list)
-    # Trees only: the volume that the tree is the whole of.
+    # Trees only: the name of the volume, if the tree is that entire volume.
     volume: str | None = None
     entries: int = 0
     bytes: int = 0
-    # Changes only: folders in which the part holds every name that is not UTF-8.
+    # Changes only: directories in which the part holds every name that is not UTF-8.
     odd_folders: list[str] = field(default_factory=list)
 
     @property
@@ -65,14 +66,12 @@ class Part:
 
     @property
     def blind_spots(self) -> tuple[str, ...]:
-        """What the engine does not tell of this part. Its list of changes shows the sockets of the writable layer."""
-        return (
-            gaps.XATTRS,
-            gaps.TIMES,
-            gaps.HOLES,
-            gaps.HARD_LINKS,
-            *(() if self.storage == LAYER else [gaps.SOCKETS]),
-        )
+        """Return the aspects of this part that the engine does not report.
+
+        Its list of changes does show the sockets of the writable layer.
+        """
+        aspects = (gaps.XATTRS, gaps.TIMES, gaps.HOLES, gaps.HARD_LINKS)
+        return aspects if self.storage == LAYER else (*aspects, gaps.SOCKETS)
 
     @property
     def tar_file(self) -> str:
@@ -85,6 +84,8 @@ class Part:
 
 @dataclass
 class Manifest:
+    """The contents of manifest.json. The fields are stored under these names, in this order."""
+
     id: str
     kind: str
     label: str | None
@@ -101,11 +102,11 @@ class Manifest:
     outside: list[str]
     skipped: list[dict[str, str]]
     gaps: Gaps = field(default_factory=Gaps)
-    # None if the release that wrote it did not look for them.
+    # None if nobody looked for databases, as in an import.
     databases: list[Database] | None = None
     # The earlier backup that held far more, if there is one.
     shrunk_from: str | None = None
-    # Of the sandbox, when this was taken.
+    # The sandbox's health when the backup was taken.
     health: str = UNKNOWN
     # Whether a repair made it for its own safety, though its kind is regular.
     by_repair: bool = False
@@ -113,6 +114,7 @@ class Manifest:
     accepted: bool = True
 
     def to_json(self, *, is_good: bool = False) -> bytes:
+        """Serialize the manifest, or raise if it exceeds a limit."""
         top = {"format": FORMAT, **({GOOD_DIGEST: self.digest} if is_good else {})}
         text = json.dumps({**top, **asdict(self)}, indent=1).encode() + b"\n"
         check_size(text, "the backup's manifest")
@@ -120,13 +122,19 @@ class Manifest:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Manifest:
-        """Raises ValueError. Unknown keys are passed over, so that a later release can add ones that only describe."""
+        """Load a manifest, or raise ValueError.
+
+        Unknown keys are ignored, so that a later release can add descriptive ones without a new format.
+        """
         known = {field.name for field in fields(cls)}
         return typed.load(cls, {key: value for key, value in data.items() if key in known}, "manifest")
 
 
 def check_size(text: bytes, subject: str) -> None:
-    """Parsing takes memory by the value, and the shortest are a byte or two long."""
+    """Raise if a JSON text is too large to parse.
+
+    Values are counted too, because each one takes memory and the shortest are only a byte or two long.
+    """
     if len(text) > limits.MANIFEST_BYTES:
         raise limits.exceeded(subject, limits.MANIFEST_BYTES, "bytes")
     if sum(map(text.count, (b",", b"[", b"{"))) > limits.MANIFEST_VALUES:

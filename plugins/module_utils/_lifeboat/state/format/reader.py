@@ -1,4 +1,4 @@
-"""One stored backup: read it and verify it. Nothing in it is trusted."""
+"""Read and verify one stored backup. Nothing in it is trusted."""
 
 from __future__ import annotations
 
@@ -29,27 +29,34 @@ from .validation import PartValidator, check_manifest
 
 MANIFEST_FILE, SETTINGS_FILE, HOLD_FILE = "manifest.json", "container.json", "HOLD"
 ID_PATTERN = re.compile(r"([0-9]{8}T[0-9]{12})Z-(regular|transaction|safety)")
-_MOST_SUMS_BYTES = 1 << 20
-_MOST_HOLD_BYTES = 4096
+_MAX_SUMS_BYTES = 1 << 20
+_MAX_HOLD_BYTES = 4096
 _HEAD_BYTES = 16 << 10
-# The large files that this process has read, by all that a change to one would alter.
-_summed: dict[tuple[int, ...], str] = {}
+# The checksums of large files, keyed by the stat fields that any change to a file would alter.
+_checksum_cache: dict[tuple[int, ...], str] = {}
 
 
 @dataclass(frozen=True)
-class Headline:
+class ManifestHeader:
+    """The first few keys of a manifest, which can be read without the rest."""
+
     identity: Identity
     created: str
-    # None if only the whole manifest can tell whether it is good.
+    # None if only the full manifest can tell whether it is good.
     good_digest: str | None
 
 
 class Backup:
-    def __init__(self, folder: Path, *, unwritten: Manifest | None = None) -> None:
-        self.folder = folder
+    """A backup's directory. Its files are read on demand, and damage raises a Failure.
+
+    `unwritten` is the manifest of a draft that has no manifest file yet.
+    """
+
+    def __init__(self, directory: Path, *, unwritten: Manifest | None = None) -> None:
+        self.folder = directory
         if unwritten:
             self.manifest = unwritten
-        self.id = folder.name
+        self.id = directory.name
         self.kind = self.id.rpartition("-")[2]
         self._indexes: dict[str, Index] = {}
 
@@ -58,7 +65,10 @@ class Backup:
 
     @contextmanager
     def _open(self, name: str) -> Iterator[BinaryIO]:
-        """A link could lead to any file of the host, and a pipe or a device might never end."""
+        """Open one of the backup's files, which must be a regular file.
+
+        A link could lead to any file on the host, and a pipe or a device might never end.
+        """
 
         def opener(path: str, flags: int) -> int:
             return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
@@ -73,15 +83,15 @@ class Backup:
             with open(self.folder / name, "rb", 1 << 16, opener=opener) as file:
                 yield file
 
-    def _small_file(self, name: str, most: int) -> bytes:
+    def _small_file(self, name: str, max_bytes: int) -> bytes:
         with self._open(name) as file:
-            if (size := os.fstat(file.fileno()).st_size) > most:
-                raise limits.exceeded(str(self.folder / name), most, "bytes")
+            if (size := os.fstat(file.fileno()).st_size) > max_bytes:
+                raise limits.exceeded(str(self.folder / name), max_bytes, "bytes")
             return file.read(size)
 
     @cached_property
     def _sums(self) -> dict[str, str]:
-        text = self._small_file(SUMS_FILE, _MOST_SUMS_BYTES).decode(errors="replace")
+        text = self._small_file(SUMS_FILE, _MAX_SUMS_BYTES).decode(errors="replace")
         rows = (row.partition("  ") for row in text.splitlines())
         return {name: checksum for checksum, _separator, name in rows}
 
@@ -94,18 +104,20 @@ class Backup:
 
     def _sum_of_file(self, name: str) -> str:
         with self._open(name) as file:
-            status, checksum = os.fstat(file.fileno()), hashlib.sha256()
-            state = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-            if state in _summed:
-                return _summed[state]
+            status = os.fstat(file.fileno())
+            checksum = hashlib.sha256()
+            key = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+            if key in _checksum_cache:
+                return _checksum_cache[key]
             while block := file.read(BLOCK_SIZE):
                 checksum.update(block)
         if status.st_size > BLOCK_SIZE:
-            _summed[state] = checksum.hexdigest()
+            _checksum_cache[key] = checksum.hexdigest()
         return checksum.hexdigest()
 
     @contextmanager
     def _parsing(self, name: str) -> Iterator[None]:
+        """Report errors inside the block as faults of the named file."""
         try:
             yield
         except ValueError as error:
@@ -125,6 +137,7 @@ class Backup:
 
     @cached_property
     def manifest(self) -> Manifest:
+        """Read, verify and validate the manifest."""
         with self._parsing(MANIFEST_FILE):
             data = self._json_object(MANIFEST_FILE)
             if data.get("redacted"):
@@ -134,40 +147,44 @@ class Backup:
             if data["format"] != FORMAT:
                 message = f"backup {self.id} has format {data['format']}, and this release reads format {FORMAT}"
                 raise Failure(Code.FORMAT_UNSUPPORTED, message)
-            check_manifest(manifest := Manifest.from_json(data))
+            manifest = Manifest.from_json(data)
+            check_manifest(manifest)
         return manifest
 
     @property
     def facts(self) -> BackupSummary:
         return BackupSummary.of(self.id, self.manifest)
 
-    def headline(self) -> Headline:
-        """Return what the top of its manifest says, unverified, since a manifest can be large."""
+    def manifest_header(self) -> ManifestHeader:
+        """Return the first keys of the manifest, unverified. This avoids reading a large manifest."""
         with self._open(MANIFEST_FILE) as file:
             head = file.read(_HEAD_BYTES).partition(b',\n "host": ')[0]
         with suppress(ValueError, KeyError, RecursionError):
             top = json.loads(head + b"}")
             known = {"identity": top["identity"], "created": top["created"], GOOD_DIGEST: top.get(GOOD_DIGEST)}
-            return typed.load(Headline, known, "manifest")
-        return Headline(self.manifest.identity, self.manifest.created, None)
+            return typed.load(ManifestHeader, known, "manifest")
+        return ManifestHeader(self.manifest.identity, self.manifest.created, None)
 
     @property
     def container(self) -> Container:
-        """The container as it was."""
+        """Return the container's settings at the time of the backup."""
         with self._parsing(SETTINGS_FILE):
             return Container(self._json_object(SETTINGS_FILE))
 
     @property
     def empty_volumes(self) -> list[str]:
+        """Return the names of the volumes that were empty when they were saved."""
         return [part.volume for part in self.manifest.parts if part.volume and part.entries == 1]
 
     @property
     def file_sizes(self) -> dict[str, int]:
+        """Return the size of each file that a restore writes, by path."""
         items = (item for part in self.manifest.parts if part.restored for item in self.index(part).values())
         return {item.path: item.size for item in items if item.type == FILE}
 
     @property
     def is_readable(self) -> bool:
+        """Return whether the manifest can be read and is valid."""
         try:
             return bool(self.manifest)
         except Failure:
@@ -175,6 +192,7 @@ class Backup:
 
     @property
     def is_intact(self) -> bool:
+        """Return whether every file matches its checksum."""
         try:
             self.verify()
         except Failure:
@@ -183,35 +201,44 @@ class Backup:
 
     @property
     def held_because(self) -> str | None:
+        """Return why retention must keep this backup, or None if it is not held."""
         if not os.path.lexists(self.folder / HOLD_FILE):
             return None
         try:
             with self._open(HOLD_FILE) as file:
-                return file.read(_MOST_HOLD_BYTES).decode(errors="replace").strip() or "held by hand"
+                return file.read(_MAX_HOLD_BYTES).decode(errors="replace").strip() or "held by hand"
         except Failure:
             return "held by hand"
 
     def verify(self, *, with_tars: bool = True) -> None:
-        """Finds damage. A large file is read once in a call, unless it changes."""
+        """Raise unless every file matches its checksum. A large file is hashed once a process, unless it changes."""
         for part in self.manifest.parts:
             self.verify_part(part, with_tar=with_tars)
         self._check_sum(SETTINGS_FILE, self._small_file(SETTINGS_FILE, limits.MANIFEST_BYTES))
 
     def verify_part(self, part: Part, *, with_tar: bool = True) -> None:
+        """Raise unless the part's index and, with `with_tar`, its tar match their checksums."""
         self._check_index_size()
         if with_tar:
             self._check_sum(part.tar_file)
         self._check_sum(part.index_file)
 
     def audit(self) -> None:
-        """Finds damage, and forgery, which has valid checksums: every tar must hold exactly what its index says."""
+        """Verify the checksums, and that every tar holds exactly what its index says.
+
+        The second check finds a forgery, whose checksums are valid.
+        """
         with self.verified_meanwhile():
-            for _entry in (entry for part in self.manifest.parts for entry in self.entries(part, check_content=True)):
-                pass
+            for part in self.manifest.parts:
+                for _entry in self.entries(part, check_content=True):
+                    pass
 
     @contextmanager
     def verified_meanwhile(self) -> Iterator[None]:
-        """For work that can be thrown away. Damage is blamed before any failure of the work, as its likely cause."""
+        """Verify the checksums in the background while the block does work that can be discarded.
+
+        If both fail, the damage is reported, since it is the likely cause of the other failure.
+        """
         with Background() as background:
             background.do(self.verify)
             try:
@@ -230,6 +257,7 @@ class Backup:
             return sum(os.lstat(file).st_size for file in files if os.path.lexists(file))
 
     def index(self, part: Part) -> Index:
+        """Return a part's validated index, which is cached."""
         if part.name not in self._indexes:
             self._check_index_size()
             with self._parsing(part.index_file), self._open(part.index_file) as file:
@@ -237,21 +265,23 @@ class Backup:
         return self._indexes[part.name]
 
     def _read_index(self, part: Part, file: BinaryIO) -> Index:
-        index, outline = Index(), PartValidator(part, self.manifest.scope, self.manifest.parts)
+        index = Index()
+        validator = PartValidator(part, self.manifest.scope, self.manifest.parts)
         while line := file.readline(limits.HEADER_BYTES + 1):
             if len(line) > limits.HEADER_BYTES:
                 raise limits.exceeded("a line", limits.HEADER_BYTES, "bytes")
-            outline.add(item := Item.from_line(line))
+            item = Item.from_line(line)
+            validator.add(item)
             index.add(item)
             if len(index) > part.entries:
                 break
         if (len(index), index.size) != (part.entries, part.bytes):
             raise ValueError("its entries are not as many, or as large, as the manifest says")
-        outline.close()
+        validator.close()
         return index
 
     def entries(self, part: Part, *, check_content: bool = False) -> Iterator[Entry]:
-        """Each is what the index says at its position. Checking the content uses it up."""
+        """Yield a part's entries, each checked against the index. `check_content` consumes their content."""
         items = iter(self.index(part).values())
         with self._parsing(part.tar_file), self._open(part.tar_file) as file:
             for entry in read_entries(file, "/", str(self.folder / part.tar_file), Code.BACKUP_CORRUPT):
@@ -259,15 +289,17 @@ class Backup:
                 if item is None or not _describes(item, entry, check_content):
                     raise self._corrupt(part.tar_file, f"holds {entry.path}, which its index does not describe")
                 yield entry
-        for item in items:
-            raise self._corrupt(part.tar_file, f"lacks {item.path}")
+        if missing := next(items, None):
+            raise self._corrupt(part.tar_file, f"lacks {missing.path}")
 
     def describe(self) -> dict[str, Any]:
-        place = {"id": self.id, "kind": self.kind, "path": str(self.folder), "held": self.held_because}
-        return {**place, **summary(self.manifest)} if self.is_readable else place
+        """Return the backup as a module reports it. An unreadable one has only its ID, kind, path and hold."""
+        basics = {"id": self.id, "kind": self.kind, "path": str(self.folder), "held": self.held_because}
+        return {**basics, **summary(self.manifest)} if self.is_readable else basics
 
 
 def _describes(item: Item, entry: Entry, check_content: bool) -> bool:
+    """Return whether a line of the index matches an entry of the tar."""
     if entry.info.name.startswith("/") or (entry.path, entry.info.size) != (item.path, item.size):
         return False
     entry.sha256 = "" if check_content else item.sha256
@@ -276,6 +308,7 @@ def _describes(item: Item, entry: Entry, check_content: bool) -> bool:
 
 
 def summary(manifest: Manifest) -> dict[str, Any]:
+    """Return the keys of a module's result that come from a manifest."""
     return {
         "label": manifest.label,
         "created": manifest.created,

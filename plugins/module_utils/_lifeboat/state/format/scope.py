@@ -1,4 +1,4 @@
-"""Which files are a sandbox's state."""
+"""Define which files are a sandbox's state."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from ...core.paths import ancestors, ancestors_of_all, is_tidy, tidy
 
 
 def _matcher(patterns: Iterable[str]) -> re.Pattern[str]:
-    """Match each shell pattern and all below it. One that is not absolute matches at any depth."""
+    """Compile shell patterns to match each path and all below it. A relative pattern matches at any depth."""
     rooted = [tidy(pattern) if pattern.startswith("/") else "*" + tidy(pattern) for pattern in patterns]
     globs = [fnmatch.translate(glob) for pattern in rooted for glob in (pattern, f"{pattern}/*")]
     try:
@@ -25,11 +25,13 @@ def _matcher(patterns: Iterable[str]) -> re.Pattern[str]:
 
 @dataclass(frozen=True)
 class Scope:
-    # Empty means all that the container wrote, and its volumes.
+    """The files that a backup covers. The fields are stored under these names in manifests and journals."""
+
+    # Empty means everything that the container wrote, and its volumes.
     paths: tuple[str, ...] = ()
     excludes: tuple[str, ...] = ()
     outside_changes: str = "save"
-    # Changes outside `paths` that are saved but are no news, because every start makes them again.
+    # Changes outside `paths` that are saved but not reported, because every start makes them again.
     scratch: tuple[str, ...] = ()
     # Whether writable volumes outside `paths` are saved too, though not as state.
     other_volumes: bool = False
@@ -41,6 +43,7 @@ class Scope:
 
     @classmethod
     def checked(cls, paths: Iterable[str], excludes: Iterable[str], outside: str, scratch: Iterable[str]) -> Scope:
+        """Validate and normalize the user's options, and return their scope."""
         for path in paths:
             limits.check_path(path)
             if not path.startswith("/") or not is_tidy(tidy(path)) or tidy(path) == "/":
@@ -53,9 +56,9 @@ class Scope:
             raise limits.exceeded("excludes", limits.PATTERN_BYTES, "characters")
         if len(scope.paths) > limits.PARTS:
             raise limits.exceeded("paths", limits.PARTS, "paths")
-        _matcher(scope.excludes)
-        for path in filter(scope.is_excluded, scope.paths):
-            raise Failure(Code.INVALID_INPUT, f"{path} is in paths, and excludes leaves all of it out")
+        _matcher(scope.excludes)  # Raises for a malformed pattern.
+        if excluded := next(filter(scope.is_excluded, scope.paths), None):
+            raise Failure(Code.INVALID_INPUT, f"{excluded} is in paths, and excludes leaves all of it out")
         return scope
 
     @cached_property
@@ -68,6 +71,7 @@ class Scope:
 
     @property
     def selection(self) -> tuple[tuple[str, ...], ...]:
+        """Return the fields that decide which files are saved, for comparing two scopes."""
         return self.paths, self.excludes, self.only, self.only_prefixes, self.spared
 
     @cached_property
@@ -76,40 +80,53 @@ class Scope:
 
     @property
     def leaves_out_some(self) -> bool:
+        """Return whether any file within `paths` can be excluded."""
         return any(self.selection[1:])
 
     @cached_property
-    def _places(self) -> tuple[frozenset[str], ...]:
-        ways = ancestors_of_all([*self.only, *self.only_prefixes])
-        return frozenset(self.only), frozenset(ways), frozenset(self.spared)
+    def _only(self) -> frozenset[str]:
+        return frozenset(self.only)
+
+    @cached_property
+    def _above_chosen(self) -> frozenset[str]:
+        return frozenset(ancestors_of_all([*self.only, *self.only_prefixes]))
+
+    @cached_property
+    def _spared(self) -> frozenset[str]:
+        return frozenset(self.spared)
 
     def is_excluded(self, path: str) -> bool:
+        """Return whether `path` is excluded, spared, or neither chosen nor above a chosen path."""
         if self.is_narrowed or self.spared:
-            (only, ways, spared), lineage = self._places, (path, *ancestors(path))
-            if not spared.isdisjoint(lineage) or not (path in ways or self._is_chosen(path, only, lineage)):
+            path_and_ancestors = (path, *ancestors(path))
+            if not self._spared.isdisjoint(path_and_ancestors):
+                return True
+            if not (path in self._above_chosen or self._is_chosen(path, path_and_ancestors)):
                 return True
         return bool(self.excludes and self._excluded.match(path))
 
-    def _is_chosen(self, path: str, only: frozenset[str], lineage: tuple[str, ...]) -> bool:
-        return not self.is_narrowed or not only.isdisjoint(lineage) or path.startswith(self.only_prefixes)
+    def _is_chosen(self, path: str, path_and_ancestors: tuple[str, ...]) -> bool:
+        if not self.is_narrowed:
+            return True
+        return not self._only.isdisjoint(path_and_ancestors) or path.startswith(self.only_prefixes)
 
     def narrowed_to(self, chosen: Iterable[str], spared: Iterable[str] = ()) -> Scope:
-        """What both this and `chosen` take. Some of `chosen` must be in it."""
+        """Return the intersection of this scope and `chosen`, without `spared`. Raise if it is empty."""
         chosen = {path for path in chosen if not self.is_excluded(path)}
-        whole = {path for path in chosen if self._is_chosen(path, self._places[0], (path, *ancestors(path)))}
+        fully_in_scope = {path for path in chosen if self._is_chosen(path, (path, *ancestors(path)))}
+        partly_in_scope = chosen - fully_in_scope
 
-        def below_the_rest(own: tuple[str, ...]) -> set[str]:
-            return {path for path in own if not (chosen - whole).isdisjoint(ancestors(path))}
+        def below_partial_choice(own: tuple[str, ...]) -> set[str]:
+            return {path for path in own if not partly_in_scope.isdisjoint(ancestors(path))}
 
-        only, prefixes = (
-            tuple(sorted(whole | below_the_rest(self.only))),
-            tuple(sorted(below_the_rest(self.only_prefixes))),
-        )
+        only = tuple(sorted(fully_in_scope | below_partial_choice(self.only)))
+        prefixes = tuple(sorted(below_partial_choice(self.only_prefixes)))
         if not (only or prefixes):
             raise Failure(Code.STATE_PATH_INVALID, "the backup holds none of what is to be restored")
         return replace(self, only=only, only_prefixes=prefixes, spared=tuple(sorted({*self.spared, *spared})))
 
     def widened_by(self, more: Iterable[str]) -> Scope:
+        """Return a scope that also chooses the paths in `more`. Only a narrowed scope changes."""
         more = filter(self.is_excluded, more) if self.is_narrowed else ()
         return replace(self, only=tuple(sorted({*self.only, *more})))
 

@@ -1,6 +1,6 @@
-"""A backup may come from anywhere. These rules keep all that it can write inside the paths that it declares.
+"""Validate that a backup, which may come from anywhere, can write only inside the paths that it declares.
 
-Each raises ValueError. A backup is checked as it is written too, so that none is made that would be refused.
+Each check raises ValueError. Backups are also validated as they are written, so none is made that would be refused.
 """
 
 from __future__ import annotations
@@ -17,7 +17,9 @@ from .scope import Scope
 
 
 def check_manifest(manifest: Manifest) -> None:
-    scope, parts = manifest.scope, manifest.parts
+    """Raise unless the manifest is within the limits and each part lies within the declared scope."""
+    scope = manifest.scope
+    parts = manifest.parts
     if len(parts) > limits.PARTS:
         raise limits.exceeded("the backup", limits.PARTS, "parts")
     if any(part.entries < 0 or part.bytes < 0 for part in parts):
@@ -30,17 +32,18 @@ def check_manifest(manifest: Manifest) -> None:
     if len({part.name for part in parts}) < len(parts) or len(set(roots)) < len(roots):
         raise ValueError("two parts have the same name or root")
     for part in parts:
-        for path in (
-            *filter(None, [part.root]),
-            *part.deleted,
-            *part.odd_folders,
-            *(path for path, _with_all_below in part.reads),
-        ):
-            limits.check_path(path)
-            if path == "/" or not paths.is_tidy(path):
-                raise ValueError("it names a path outside the backup")
-        if not (_is_declared_change if part.root is None else _is_declared_tree)(part, scope):
-            raise ValueError(f"its part {part.name[:40]!r} is not within the paths that it declares")
+        _check_part(part, scope)
+
+
+def _check_part(part: Part, scope: Scope) -> None:
+    roots = [part.root] if part.root else []
+    for path in (*roots, *part.deleted, *part.odd_folders, *(path for path, _deep in part.reads)):
+        limits.check_path(path)
+        if path == "/" or not paths.is_tidy(path):
+            raise ValueError("it names a path outside the backup")
+    is_declared = _is_declared_change(part, scope) if part.root is None else _is_declared_tree(part, scope)
+    if not is_declared:
+        raise ValueError(f"its part {part.name[:40]!r} is not within the paths that it declares")
 
 
 def _check_scope(scope: Scope) -> None:
@@ -73,31 +76,37 @@ def _is_declared_change(part: Part, scope: Scope) -> bool:
 
 
 class PartValidator:
-    """Takes a part's entries in their order."""
+    """Validate a part's entries, which must be added in tar order."""
 
     def __init__(self, part: Part, scope: Scope, parts: list[Part]) -> None:
-        self._part, self._scope = part, scope
+        self._part = part
+        self._scope = scope
+        # The type of each entry so far, by path.
         self.types: dict[str, str] = {}
         trees = [other.root for other in parts if other.root and other is not part]
         trees = [root for root in trees if paths.is_below(root, part.top)]
-        self._beside_trees, self._above_trees = outside_of(trees), paths.ancestors_of_all(trees)
+        self._beside_trees = outside_of(trees)
+        self._above_trees = paths.ancestors_of_all(trees)
         self._parents = paths.ancestors_of_all(scope.paths) if part.name == "parents" else None
         self._reads = dict(part.reads)
-        self._read_whole: set[str] = set()
+        self._read_recursively: set[str] = set()
         for path in part.deleted:
             if path in self._above_trees or not self._beside_trees(path):
                 raise ValueError(f"the part deletes {path}, which another part holds")
 
     def add(self, item: Item) -> None:
-        path, folder, part = item.path, paths.parent(item.path), self._part
+        """Validate the next entry."""
+        part = self._part
+        path = item.path
+        directory = paths.parent(path)
         limits.check_path(path)
         if path in self.types:
             raise ValueError(f"it lists {path} twice")
-        # Every entry hangs from a folder that the part itself makes, so none is written through a link.
-        hangs = path == part.root or self.types.get(folder) == FOLDER or folder == part.top == "/"
-        if not hangs or not self._is_declared(item):
+        # The part itself must create the parent of each entry, so that none is written through a link.
+        has_parent = path == part.root or self.types.get(directory) == FOLDER or directory == part.top == "/"
+        if not has_parent or not self._is_declared(item):
             raise ValueError(f"it lists {path}, which is not properly inside {part.top}")
-        if len(path) - len(folder) > 64 and len(paths.as_bytes(path.rpartition("/")[2])) > 255:
+        if len(path) - len(directory) > 64 and len(paths.as_bytes(path.rpartition("/")[2])) > 255:
             raise ValueError(f"it lists {path}, whose name is too long")
         if item.first_name and self.types.get(item.first_name, FOLDER) == FOLDER:
             raise ValueError(f"it lists {path} as a hard link to something other than an earlier entry")
@@ -105,11 +114,13 @@ class PartValidator:
             raise ValueError(f"it lists {path} as linked, which only two files can be")
         self.types[path] = item.type
 
-    def has_room_for(self, path: str) -> bool:
+    def may_hold(self, path: str) -> bool:
+        """Return whether `path` is neither excluded nor inside another part's tree."""
         return not self._scope.is_excluded(path) and self._beside_trees(path)
 
     def declare(self, path: str) -> None:
-        if not (self._part.root or path in self._reads or paths.parent(path) in self._read_whole):
+        """Make `path` one that the part reads, and no longer one that it deletes."""
+        if not (self._part.root or path in self._reads or paths.parent(path) in self._read_recursively):
             self._reads[path] = False
             self._part.reads.append((path, False))
         if path in self._part.deleted:
@@ -117,7 +128,7 @@ class PartValidator:
 
     def _is_declared(self, item: Item) -> bool:
         path = item.path
-        if not self.has_room_for(path):
+        if not self.may_hold(path):
             return False
         if item.type != FOLDER and path in self._above_trees:
             return False
@@ -125,13 +136,14 @@ class PartValidator:
             return False
         if self._part.root:
             return True
-        # What is written must be read back.
-        is_in_whole = paths.parent(path) in self._read_whole
-        if item.type == FOLDER and (is_in_whole or self._reads.get(path)):
-            self._read_whole.add(path)
-        return is_in_whole or path in self._reads
+        # A restore verifies by reading `part.reads`, so those must cover every entry.
+        is_in_recursive_read = paths.parent(path) in self._read_recursively
+        if item.type == FOLDER and (is_in_recursive_read or self._reads.get(path)):
+            self._read_recursively.add(path)
+        return is_in_recursive_read or path in self._reads
 
     def close(self) -> None:
+        """Run the checks that need all the entries."""
         if self._part.root and self._part.root not in self.types:
             raise ValueError(f"it lacks {self._part.root}")
         for path in self._part.deleted:

@@ -1,8 +1,9 @@
 """Create a restic repository that other hosts may be creating at the same moment.
 
-`restic init` takes no lock. Each of several leaves a key to a master key of its own, and one config survives. Restic
-then takes the first key that the password opens, which need not fit that config. So each host uses a password of its
-own. The one whose key fits has won: it removes the other keys, and gives its own the real password.
+`restic init` takes no lock. If several run at once, each leaves a key file with its own master key, and only one
+config survives. Restic then uses the first key that the password opens, which may not match that config. So each host
+uses a provisional password of its own. The host whose key matches has won: it removes the other keys, and changes its
+own to the real password.
 """
 
 from __future__ import annotations
@@ -21,50 +22,63 @@ from .restic_cli import MISMATCHED_KEYS, NO_REPOSITORY, WRONG_PASSWORD, ResticCl
 
 _WHILE_ANOTHER_CREATES = Policy(first_pause=1, longest_pause=5, seconds=60)
 # The winner runs restic three times, on a host that may be busy.
-_LEAST_SECONDS = 20
+_MIN_SECONDS = 20
 
 
-def found(restic: ResticCli) -> bool:
-    """Return, once the real password opens the repository, whether it was this call that made it."""
+def create_repository(restic: ResticCli) -> bool:
+    """Create the repository, or wait until the real password opens it. Return whether this call created it."""
     stem = account.state_folder() / "restic" / hashlib.sha256(restic.address.encode()).hexdigest()[:16]
-    password_file, patience = stem.with_suffix(".password"), 3 * max(restic.timeout, _LEAST_SECONDS)
-    with lock.hold(stem.with_suffix(".lock"), "the creation of the restic repository", patience):
+    password_file = stem.with_suffix(".password")
+    timeout = 3 * max(restic.timeout, _MIN_SECONDS)
+    with lock.hold(stem.with_suffix(".lock"), "the creation of the restic repository", timeout):
         try:
             return _create(restic, password_file)
         except Failure as failure:
             # After any other failure, that password may be the only one that opens the repository.
             if failure.reason in (WRONG_PASSWORD, NO_REPOSITORY):
-                _forget(password_file)
+                _remove_password(password_file)
             raise
 
 
 def _create(restic: ResticCli, password_file: Path) -> bool:
-    real, refusal = restic.password(), _refusal(restic)
-    obstacle, provisional = None, restic.with_password_file(password_file)
-    if refusal and refusal.reason == NO_REPOSITORY:
-        # On disk, so that the next run can finish the work of one that is cut off.
-        with host_io(f"write {password_file}"):
-            if not password_file.exists():
-                replace_file(password_file, secrets.token_hex(32).encode())
-        try:
-            provisional.run("init")
-        except Failure as failure:
-            # Another host may have been quicker.
-            obstacle = failure
-    has_won, seconds = False, max(restic.timeout, _LEAST_SECONDS if password_file.exists() else 0)
-    for _attempt in attempts(_WHILE_ANOTHER_CREATES, seconds=seconds) if refusal else ():
-        has_won = password_file.exists() and _claim(provisional, real)
+    real_password = restic.password()
+    refusal = _refusal(restic)
+    if refusal is None:
+        _remove_password(password_file)
+        return False
+    provisional = restic.with_password_file(password_file)
+    init_failure = _init(provisional, password_file) if refusal.reason == NO_REPOSITORY else None
+    has_won = False
+    seconds = max(restic.timeout, _MIN_SECONDS if password_file.exists() else 0)
+    for _attempt in attempts(_WHILE_ANOTHER_CREATES, seconds=seconds):
+        has_won = password_file.exists() and _claim(provisional, real_password)
         refusal = None if has_won else _refusal(restic)
-        if refusal is None or (obstacle and refusal.reason == NO_REPOSITORY and "already" not in obstacle.message):
+        if refusal is None:
+            break
+        if init_failure and refusal.reason == NO_REPOSITORY and "already" not in init_failure.message:
+            # Nobody else is creating it, so waiting cannot help.
             break
     if refusal:
-        raise obstacle if obstacle and refusal.reason == NO_REPOSITORY else refusal
-    _forget(password_file)
+        raise init_failure if init_failure and refusal.reason == NO_REPOSITORY else refusal
+    _remove_password(password_file)
     return has_won
 
 
+def _init(provisional: ResticCli, password_file: Path) -> Failure | None:
+    """Run `restic init` with a provisional password. Return its failure, since another host may have been quicker."""
+    # The password is kept on disk, so that the next run can finish the work of an interrupted one.
+    with host_io(f"write {password_file}"):
+        if not password_file.exists():
+            replace_file(password_file, secrets.token_hex(32).encode())
+    try:
+        provisional.run("init")
+    except Failure as failure:
+        return failure
+    return None
+
+
 def _refusal(restic: ResticCli) -> Failure | None:
-    """Return why the repository does not open, if a creation that is under way could explain that."""
+    """Return None if the repository opens, or the failure if a creation in progress could explain it."""
     try:
         restic.run("cat", "--no-lock", "config")
     except Failure as failure:
@@ -75,6 +89,7 @@ def _refusal(restic: ResticCli) -> Failure | None:
 
 
 def _claim(provisional: ResticCli, real_password: bytes) -> bool:
+    """Return True if the provisional key matches the config, after switching it to the real password."""
     try:
         listing = provisional.run("key", "list", "--no-lock", "--json")
     except Failure as failure:
@@ -90,12 +105,12 @@ def _claim(provisional: ResticCli, real_password: bytes) -> bool:
         with suppress(Failure):
             provisional.run("key", "remove", str(key))
     try:
-        provisional.run("key", "passwd", given=real_password + b"\n")
+        provisional.run("key", "passwd", stdin=real_password + b"\n")
     except Failure:
         return False
     return True
 
 
-def _forget(password_file: Path) -> None:
+def _remove_password(password_file: Path) -> None:
     with host_io(f"remove {password_file}"):
         password_file.unlink(missing_ok=True)

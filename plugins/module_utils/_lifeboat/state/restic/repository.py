@@ -1,4 +1,4 @@
-"""Backups in a restic repository: each is one snapshot of its folder. docs/formats.md describes the tags."""
+"""Keep backups in a restic repository, each as one snapshot of its directory. docs/formats.md describes the tags."""
 
 from __future__ import annotations
 
@@ -26,13 +26,17 @@ from ..tar.tarstream import read_entries
 from . import initialization
 from .restic_cli import NO_REPOSITORY, WRONG_PASSWORD, ResticCli
 
-_OURS, _HELD = "lifeboat", "held"
+_OURS = "lifeboat"
+_HELD = "held"
 _FOR_SHRINK = "shrink"
 _FILE_NAME = re.compile(r"/[A-Za-z0-9][\w.-]{0,99}", re.ASCII)
 
 
 def this_keeper() -> str:
-    """Plain containers of one name have one identity on every host, so this tells whose a snapshot is."""
+    """Return the `keeper` tag of this host and user.
+
+    Plain containers with the same name have the same identity on every host, so this tells whose a snapshot is.
+    """
     machine = b""
     with suppress(OSError):
         machine = Path("/etc/machine-id").read_bytes()
@@ -41,16 +45,18 @@ def this_keeper() -> str:
 
 @dataclass
 class Remote:
+    """One backup in restic, as its snapshots' tags describe it."""
+
     facts: BackupSummary
     keeper: str
     is_held: bool
-    # More than one if a run was cut off and repeated. Newest first.
+    # More than one if a run was interrupted and repeated. Newest first.
     snapshots: list[str]
     # Such a hold ends when later ones take its place.
     is_held_for_shrink: bool = False
 
     def describe(self) -> dict[str, Any]:
-        """What only the manifest holds is null."""
+        """Return the backup as a module reports it. What only the manifest holds is None."""
         hidden = ("identity", "is_good", "selection", "accepted", "has_damaged_database")
         shown = {name: value for name, value in vars(self.facts).items() if name not in hidden}
         unknown = dict.fromkeys(
@@ -61,26 +67,30 @@ class Remote:
 
 
 class Offsite:
-    """The snapshots of one name."""
+    """The backups of one sandbox name in a restic repository."""
 
     def __init__(self, restic: ResticCli, name: str) -> None:
-        self._restic, self._tags = restic, (_OURS, f"name={name}")
+        self._restic = restic
+        self._tags = (_OURS, f"name={name}")
 
     def all(self) -> list[Remote]:
-        """Newest first."""
+        """Return the backups, newest first. Snapshots with malformed tags are ignored."""
         found: dict[tuple[str, str], Remote] = {}
         for snapshot in reversed(self._restic.snapshots(*self._tags)):
             # Anyone who has the password can write tags.
             with suppress(ValueError, LookupError, TypeError, AttributeError):
-                remote = _described(snapshot)
-                if (first := found.setdefault((remote.facts.id, remote.keeper), remote)) is not remote:
-                    first.snapshots, first.is_held = first.snapshots + remote.snapshots, first.is_held or remote.is_held
+                remote = _from_snapshot(snapshot)
+                first = found.setdefault((remote.facts.id, remote.keeper), remote)
+                if first is not remote:
+                    first.snapshots += remote.snapshots
+                    first.is_held = first.is_held or remote.is_held
         return [found[key] for key in sorted(found, reverse=True)]
 
     def all_if_there(self, *, to_create: bool = False) -> list[Remote] | None:
-        """Return None if there is no repository, and `init` allows making it.
+        """Return the backups, or None if there is no repository and `init` allows creating it.
 
-        With `to_create`, so too if it refuses the password, as one does that another host is just making.
+        With `to_create`, also return None if the password is refused, as it is while another host creates the
+        repository.
         """
         try:
             return self.all()
@@ -92,24 +102,28 @@ class Offsite:
 
     @property
     def blind_spot(self) -> str | None:
-        """A warning, if the last listing may lack backups."""
+        """Return a warning if the last listing may have missed backups, or None."""
         if not (unread := self._restic.unread_snapshots):
             return None
         return f"restic cannot read the snapshots {some_of(unread)}, which may be backups; run `restic check`"
 
     def create(self) -> bool:
-        """Return whether it was this call that made the repository."""
-        return initialization.found(self._restic)
+        """Create the repository, and return whether this call did so, as opposed to another host."""
+        return initialization.create_repository(self._restic)
 
     def add(self, backup: Backup, facts: BackupSummary) -> None:
+        """Upload a backup as a new snapshot. If restic fails part way, remove the incomplete snapshot."""
         packed = base64.urlsafe_b64encode(json.dumps(asdict(facts)).encode()).decode()
         tags = [*self._tags, f"id={backup.id}", f"keeper={this_keeper()}", f"facts={packed}"]
-        tags += [_hold_tag(backup.held_because == HELD_FOR_SHRINK)] if backup.held_because else []
-        words = [f"--tag={tag}" for tag in tags]
-        words += [f"--time={facts.time:%Y-%m-%d %H:%M:%S}"] if times.is_time(facts.created) else []
+        if held_because := backup.held_because:
+            tags.append(_hold_tag(for_shrink=held_because == HELD_FOR_SHRINK))
+        arguments = [f"--tag={tag}" for tag in tags]
+        if times.is_time(facts.created):
+            arguments.append(f"--time={facts.time:%Y-%m-%d %H:%M:%S}")
         try:
-            # No snapshot is a parent, as each has its own path. The search for one fails at any that is damaged.
-            self._restic.run("backup", "--quiet", "--force", *words, ".", cwd=backup.folder)
+            # --force skips the search for a parent snapshot, which fails if any snapshot is damaged.
+            # It would find none anyway, since each backup has its own path.
+            self._restic.run("backup", "--quiet", "--force", *arguments, ".", cwd=backup.folder)
             if not backup.folder.exists():
                 raise Failure(Code.BACKUP_NOT_FOUND, f"backup {backup.id} was removed while it was being sent")
         except Failure as failure:
@@ -120,11 +134,12 @@ class Offsite:
             raise
 
     def hold(self, remote: Remote, *, for_shrink: bool = False) -> None:
-        self._retag(remote, f"--add={_hold_tag(for_shrink)}")
+        """Tag a backup so that retention keeps it."""
+        self._retag(remote, f"--add={_hold_tag(for_shrink=for_shrink)}")
 
     def release(self, remote: Remote) -> None:
-        """End a hold that is for a shrink."""
-        self._retag(remote, f"--remove={_hold_tag(True)}")
+        """End a hold that was placed for a shrink."""
+        self._retag(remote, f"--remove={_hold_tag(for_shrink=True)}")
 
     def _retag(self, remote: Remote, change: str) -> None:
         self._restic.run("tag", change, *remote.snapshots)
@@ -136,38 +151,47 @@ class Offsite:
         return [each for each in self.all() if (each.keeper, each.facts.id) == (keeper, backup_id)]
 
     def remove(self, remotes: list[Remote]) -> None:
+        """Forget the backups' snapshots, and prune their data."""
         if remotes:
             self._restic.run("forget", "--quiet", "--prune", *(each for remote in remotes for each in remote.snapshots))
 
     def fetch(self, remote: Remote, parent: Path) -> Backup:
-        """Only plain files come in, and are then trusted as little as any backup."""
-        folder, subject = parent / remote.facts.id, f"snapshot {remote.snapshots[0][:8]}"
+        """Download a backup into a new directory in `parent`.
+
+        Only regular files are accepted, and the result is as untrusted as any other backup.
+        """
+        directory = parent / remote.facts.id
+        subject = f"snapshot {remote.snapshots[0][:8]}"
         with host_io(f"fetch backup {remote.facts.id}"):
-            make_private_folder(folder)
+            make_private_folder(directory)
             with self._restic.output("dump", "--no-lock", remote.snapshots[0], "/") as tar:
                 for count, entry in enumerate(read_entries(tar, "/", subject, Code.BACKUP_CORRUPT)):
                     if not (entry.info.isreg() and _FILE_NAME.fullmatch(entry.path)) or count > 3 * limits.PARTS:
                         raise Failure(Code.BACKUP_CORRUPT, f"{subject} holds {entry.path}, which no backup does")
-                    with synced_file(folder / entry.path[1:]) as file:
+                    with synced_file(directory / entry.path[1:]) as file:
                         for block in entry.blocks:
                             write_with_holes(file, block)
                         file.truncate()
-            sync_folder(folder)
-        if (backup := Backup(folder)).facts.identity != remote.facts.identity:
-            raise Failure(Code.BACKUP_CORRUPT, f"{subject} is of another sandbox than its tags say")
+            sync_folder(directory)
+        backup = Backup(directory)
+        if backup.facts.identity != remote.facts.identity:
+            raise Failure(Code.BACKUP_CORRUPT, f"{subject} belongs to a different sandbox than its tags say")
         return backup
 
 
-def _hold_tag(for_shrink: bool) -> str:
+def _hold_tag(*, for_shrink: bool) -> str:
     return f"{_HELD}={_FOR_SHRINK}" if for_shrink else _HELD
 
 
-def _described(snapshot: dict[str, Any]) -> Remote:
+def _from_snapshot(snapshot: dict[str, Any]) -> Remote:
+    """Return the backup that a snapshot's tags describe."""
     tags = dict(tag.partition("=")[::2] for tag in snapshot["tags"])
-    known, data = {field.name for field in fields(BackupSummary)}, typed.parse(base64.urlsafe_b64decode(tags["facts"]))
+    known = {field.name for field in fields(BackupSummary)}
+    data = typed.parse(base64.urlsafe_b64decode(tags["facts"]))
     facts = typed.load(BackupSummary, {key: value for key, value in data.items() if key in known}, "facts")
     if not (ID_PATTERN.fullmatch(facts.id) and re.fullmatch("[0-9a-f]{64}", snapshot["id"])):
         raise ValueError("it is not a backup's")
-    return Remote(
-        facts, tags["keeper"], _HELD in tags, [snapshot["id"]], _HELD in tags and _HELD not in snapshot["tags"]
-    )
+    is_held = _HELD in tags
+    # A hold for a shrink is tagged `held=shrink`, and any other has the bare tag.
+    is_held_for_shrink = is_held and _HELD not in snapshot["tags"]
+    return Remote(facts, tags["keeper"], is_held, [snapshot["id"]], is_held_for_shrink)

@@ -1,4 +1,4 @@
-"""The restic edge: run it, keep its secrets off command lines and out of messages, and translate its errors."""
+"""Run restic, keep its secrets off command lines and out of messages, and translate its errors."""
 
 from __future__ import annotations
 
@@ -31,14 +31,14 @@ NO_REPOSITORY, WRONG_PASSWORD, LOCKED, STALLED = "no-repository", "wrong-passwor
 MISMATCHED_KEYS = "mismatched-keys"
 # Each backend has its own words for it. S3 also says "does not exist in our records", of a wrong access key.
 _IS_ABSENT = r"(?i:no such file|n.t exist(?! in our)|not ?found|\b404\b)"
-# A pattern of what restic says, and then our reason and hint. Its exit statuses tell these apart only from 0.17 on.
-_KNOWN = (
+# A pattern of restic's message, then our reason and hint. Its exit statuses tell these apart only from 0.17 on.
+_KNOWN_ERRORS = (
     ("wrong password", WRONG_PASSWORD, "Check `restic.password_file`."),
     (
         "config or key .* is damaged",
         MISMATCHED_KEYS,
-        "The repository has a key that does not fit its config, as when several hosts ran `restic init` at once. "
-        "Move the key that the message names out of its folder keys/, until restic opens it.",
+        "The repository has a key that does not match its config, as when several hosts ran `restic init` at once. "
+        "Move the key that the message names out of its directory keys/, until restic opens it.",
     ),
     ("already locked", LOCKED, "Wait for the other restic, or raise `timeout`. `restic list locks` shows it."),
     (
@@ -48,18 +48,22 @@ _KNOWN = (
         "Check that `restic.repository` can be reached. To create it, set `restic.init: true`.",
     ),
 )
-# Restic says these and still ends with status 0: `tag` always, `forget` in 0.17 and 0.18, `snapshots` always.
+# Restic prints these and still exits with status 0: `tag` always, `forget` in 0.17 and 0.18, `snapshots` always.
 _LEFT_UNDONE = re.compile(r"unable to (?:modify the tags for snapshot|remove <?snapshot)")
 _UNREAD_SNAPSHOT = re.compile(r"(?:could not|failed to) load snapshot ([0-9a-f]{8})[0-9a-f]*: (.*)")
 _WHILE_LOCKED = Policy(first_pause=0.5, longest_pause=10, kinds=frozenset({Transient.BUSY}))
 _ASSIGNMENT = re.compile(r"""(?:export\s+)?([A-Za-z_]\w*)\s*=\s*(?:"(.*)"|'(.*)'|(.*))""", re.ASCII)
-_EXPANDS, _IS_UNCLEAR = re.compile(r"[$`\\]"), re.compile(r"""["']|\s#""")
+_EXPANDS = re.compile(r"[$`\\]")
+_IS_UNCLEAR = re.compile(r"""["']|\s#""")
 _PASSWORDS = ("RESTIC_PASSWORD", "RESTIC_PASSWORD_FILE", "RESTIC_PASSWORD_COMMAND")
-_MOST_LISTED_BYTES, _MOST_SAID_BYTES = 64 << 20, 1 << 16
+_MAX_STDOUT_BYTES = 64 << 20
+_MAX_STDERR_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
 class Settings:
+    """The `restic` option of a module."""
+
     repository: str | None
     password_file: str | None
     environment_file: str | None
@@ -119,14 +123,15 @@ class ResticCli:
         self._stall_timeout = stall_timeout
         # The short IDs of the snapshots that the last listing could not read, and so left out.
         self.unread_snapshots: list[str] = []
-        self._said = ""
+        self._stderr = ""
 
     @property
     def address(self) -> str:
+        """Return the repository's location, or the file that names it."""
         return self._env.get("RESTIC_REPOSITORY") or self._env["RESTIC_REPOSITORY_FILE"]
 
     def password(self) -> bytes:
-        """Return the password, from where restic would take it."""
+        """Return the password, read from where restic would read it."""
         with host_io("read restic's password"):
             if command := self._env.get("RESTIC_PASSWORD_COMMAND"):
                 text = _output_of(command, self._env, self.timeout)
@@ -139,19 +144,20 @@ class ResticCli:
         return text
 
     def with_password_file(self, file: Path) -> ResticCli:
+        """Return a runner for the same repository that uses another password."""
         other = copy.copy(self)
         other._env = {name: value for name, value in self._env.items() if name not in _PASSWORDS}
         other._env["RESTIC_PASSWORD_FILE"] = str(file)
         return other
 
-    def run(self, *words: str, cwd: Path | None = None, given: bytes = b"") -> bytes:
-        """Return what restic prints. `given` is its standard input, of a line or so."""
+    def run(self, *arguments: str, cwd: Path | None = None, stdin: bytes = b"") -> bytes:
+        """Run a command and return its output, retrying while the repository is locked. `stdin` must be short."""
 
         def attempt() -> bytes:
             try:
-                with self.output(*words, cwd=cwd, given=given) as output:
-                    if len(text := output.read(_MOST_LISTED_BYTES + 1)) > _MOST_LISTED_BYTES:
-                        raise bounded.too_much("the output of restic", _MOST_LISTED_BYTES)
+                with self.output(*arguments, cwd=cwd, stdin=stdin) as output:
+                    if len(text := output.read(_MAX_STDOUT_BYTES + 1)) > _MAX_STDOUT_BYTES:
+                        raise bounded.too_much("the output of restic", _MAX_STDOUT_BYTES)
                     return text
             except Failure as failure:
                 if failure.reason == LOCKED:
@@ -163,10 +169,15 @@ class ResticCli:
         return retry(attempt, _WHILE_LOCKED, seconds=self.timeout)
 
     def snapshots(self, *tags: str) -> list[dict[str, Any]]:
-        """Those with all the tags. It takes no lock, so that a repository that is read-only will do."""
+        """Return the snapshots that have all the tags.
+
+        This takes no lock, so it works on a read-only repository.
+        """
         text = self.run("snapshots", "--no-lock", "--json", f"--tag={','.join(tags)}")
         # With no lock, one may also have been forgotten since it was listed.
-        unread = (short_id for short_id, why in _UNREAD_SNAPSHOT.findall(self._said) if not re.search(_IS_ABSENT, why))
+        unread = (
+            short_id for short_id, why in _UNREAD_SNAPSHOT.findall(self._stderr) if not re.search(_IS_ABSENT, why)
+        )
         self.unread_snapshots = sorted(set(unread))
         try:
             return typed.load(list[dict[str, Any]], typed.parse(text) or [], "the list")
@@ -174,63 +185,75 @@ class ResticCli:
             raise Failure(Code.RESTIC_FAILED, f"restic's list of snapshots cannot be read: {error}") from error
 
     @contextmanager
-    def output(self, *words: str, cwd: Path | None = None, given: bytes = b"") -> Iterator[io.BufferedReader]:
-        with host_io("run restic"), tempfile.TemporaryFile() as errors, open(os.memfd_create("given"), "w+b") as stdin:
-            os.pwrite(stdin.fileno(), given, 0)
-            streams: dict[str, Any] = {"stdin": stdin, "stdout": subprocess.PIPE, "stderr": errors}
+    def output(self, *arguments: str, cwd: Path | None = None, stdin: bytes = b"") -> Iterator[io.BufferedReader]:
+        """Run a command, and yield its output as a stream. Raise if it fails or stalls."""
+        with host_io("run restic"), tempfile.TemporaryFile() as errors, open(os.memfd_create("stdin"), "w+b") as file:
+            os.pwrite(file.fileno(), stdin, 0)
+            streams: dict[str, Any] = {"stdin": file, "stdout": subprocess.PIPE, "stderr": errors}
             # With no terminal, neither restic nor its ssh can ask for anything.
-            process = subprocess.Popen([*self._argv, *words], cwd=cwd, env=self._env, start_new_session=True, **streams)
+            process = subprocess.Popen(
+                [*self._argv, *arguments], cwd=cwd, env=self._env, start_new_session=True, **streams
+            )
             try:
-                source = _Output(process, self._stall_timeout, lambda why: self._failure(words[0], errors, why))
+                source = _Output(
+                    process, self._stall_timeout, lambda stalled: self._failure(arguments[0], errors, stalled)
+                )
                 output: io.BufferedReader = io.BufferedReader(source, 1 << 20)
                 yield output
                 while output.read(1 << 20):
                     pass
             finally:
-                _end(process)
-            self._said = _said_in(errors)
-            if _LEFT_UNDONE.search(self._said):
-                raise self._failure(words[0], errors, stalled=False)
+                _stop(process)
+            self._stderr = _read_stderr(errors)
+            if _LEFT_UNDONE.search(self._stderr):
+                raise self._failure(arguments[0], errors, stalled=False)
 
     def _failure(self, command: str, errors: IO[bytes], stalled: bool) -> Failure:
-        said = _said_in(errors)
-        known = next((each[1:] for each in _KNOWN if re.search(each[0], said)), ("", ""))
+        stderr = _read_stderr(errors)
+        known = next((each[1:] for each in _KNOWN_ERRORS if re.search(each[0], stderr)), ("", ""))
         reason, hint = (STALLED, "") if stalled else known
         for secret in self._secrets:
-            said = said.replace(secret, REDACTED)
+            stderr = stderr.replace(secret, REDACTED)
         how = f"made no progress in {self._stall_timeout:g} s" if stalled else "failed"
-        code = Code.NO_SPACE if "no space left on device" in said else Code.RESTIC_FAILED
-        message, transient = f"restic {command} {how}: {said[-500:]}", Transient.BUSY if reason == LOCKED else None
+        code = Code.NO_SPACE if "no space left on device" in stderr else Code.RESTIC_FAILED
+        message = f"restic {command} {how}: {stderr[-500:]}"
+        transient = Transient.BUSY if reason == LOCKED else None
         return Failure(code, message, hint=hint, reason=reason, transient=transient)
 
 
 def _output_of(command: str, env: dict[str, str], seconds: float) -> bytes:
     try:
-        words, nothing = shlex.split(command), subprocess.DEVNULL
-        return subprocess.check_output(words, env=env, timeout=seconds, stdin=nothing, stderr=nothing).strip()
+        return subprocess.check_output(
+            shlex.split(command), env=env, timeout=seconds, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        ).strip()
     except (ValueError, subprocess.SubprocessError):
         raise Failure(Code.RESTIC_FAILED, "RESTIC_PASSWORD_COMMAND failed") from None
 
 
-def _said_in(errors: IO[bytes]) -> str:
-    errors.seek(max(0, errors.seek(0, os.SEEK_END) - _MOST_SAID_BYTES))
+def _read_stderr(errors: IO[bytes]) -> str:
+    errors.seek(max(0, errors.seek(0, os.SEEK_END) - _MAX_STDERR_BYTES))
     return "\n".join(map(_as_text, errors.read().splitlines()))
 
 
 def _as_text(line: bytes) -> str:
-    """From 0.18 on, `--json` also wraps the error, with escapes behind which a secret would not be recognised."""
+    """Return a line of restic's stderr as plain text.
+
+    From 0.18 on, `--json` also wraps errors in JSON, whose escapes would hide a secret from redaction.
+    """
     with suppress(ValueError, LookupError, TypeError):
         return str(typed.parse(line)["message"])
     return line.decode(errors="replace")
 
 
 class _Output(io.RawIOBase):
-    """Its end is a failure unless restic ended well."""
+    """Restic's standard output. Reading raises if restic stalls, or at the end if it exited with an error."""
 
     def __init__(
         self, process: subprocess.Popen[bytes], stall_timeout: float, failure: Callable[[bool], Failure]
     ) -> None:
-        self._process, self._stall_timeout, self._failure = process, stall_timeout, failure
+        self._process = process
+        self._stall_timeout = stall_timeout
+        self._failure = failure
 
     def readable(self) -> bool:
         return True
@@ -238,20 +261,28 @@ class _Output(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         if self._process.stdout is None:
             raise AssertionError("restic's output is not piped")
-        descriptor, deadline = self._process.stdout.fileno(), time.monotonic() + self._stall_timeout
+        descriptor = self._process.stdout.fileno()
+        deadline = time.monotonic() + self._stall_timeout
         work = _work_done(self._process.pid)
         while not select.select([descriptor], [], [], 0.5)[0]:
-            if (now := _work_done(self._process.pid)) is None or work is None or now > work + 1:
-                work, deadline = now, time.monotonic() + self._stall_timeout
+            now = _work_done(self._process.pid)
+            if now is None or work is None or now > work + 1:
+                work = now
+                deadline = time.monotonic() + self._stall_timeout
             elif time.monotonic() > deadline:
                 raise self._failure(True)
-        if not (size := os.readv(descriptor, [buffer])) and self._process.wait():
+        size = os.readv(descriptor, [buffer])
+        if not size and self._process.wait():
             raise self._failure(False)
         return size
 
 
 def _work_done(pid: int) -> float | None:
-    """Restic is silent for long stretches. One unit is 64 KiB moved, or a second of CPU: more than retries use."""
+    """Return a measure of a process's work so far, or None if it cannot be read.
+
+    Restic prints nothing for long stretches, so this shows its progress. One unit is 64 KiB moved or a second of CPU,
+    which is more than its retries use.
+    """
     with suppress(OSError, ValueError):
         moved = sum(map(int, Path(f"/proc/{pid}/io").read_text().split()[1:4:2]))
         ticks = sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]))
@@ -259,8 +290,8 @@ def _work_done(pid: int) -> float | None:
     return None
 
 
-def _end(process: subprocess.Popen[bytes]) -> None:
-    """SIGINT first, on which restic gives back its lock."""
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    """Stop restic if it is still running. SIGINT comes first, because it makes restic release its lock."""
     if process.stdout is None:
         raise AssertionError("restic's output is not piped")
     process.stdout.close()
@@ -274,6 +305,7 @@ def _end(process: subprocess.Popen[bytes]) -> None:
 
 
 def _read_variables(file: Path) -> dict[str, str]:
+    """Parse an environment file of NAME=value lines, and refuse any line that is ambiguous."""
     with host_io("read `restic.environment_file`"):
         text = bounded.read_file(file, bounded.SMALL_FILE_BYTES).decode("utf-8-sig", "replace")
     variables = {}
@@ -281,10 +313,11 @@ def _read_variables(file: Path) -> dict[str, str]:
         if line and not line.startswith("#"):
             if "\0" in line or not (found := _ASSIGNMENT.fullmatch(line)):
                 raise Failure(Code.INVALID_INPUT, f"line {number} of {file} is not NAME=value")
-            if _EXPANDS.search(found[2] or "") or _EXPANDS.search(bare := found[4] or "") or _IS_UNCLEAR.search(bare):
-                # A shell and systemd read these in two ways, and a repository keeps the password that it is made with.
+            name, double_quoted, single_quoted, bare = found.groups("")
+            if _EXPANDS.search(double_quoted) or _EXPANDS.search(bare) or _IS_UNCLEAR.search(bare):
+                # A shell and systemd read these differently, and a repository keeps the password it was created with.
                 message = f"line {number} of {file} has a comment, a quote or an expansion in its value"
                 hint = "Put the value itself in single quotes, and a comment on a line of its own."
                 raise Failure(Code.INVALID_INPUT, message, hint=hint)
-            variables[found[1]] = found[2] or found[3] or found[4] or ""
+            variables[name] = double_quoted or single_quoted or bare
     return variables

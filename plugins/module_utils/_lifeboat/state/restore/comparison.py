@@ -1,4 +1,4 @@
-"""How the entries of a container stand to those of a part."""
+"""Compare the entries of a container with those of a part."""
 
 from __future__ import annotations
 
@@ -13,65 +13,75 @@ from ..tar.tarstream import Entry
 
 
 class Comparison:
+    """The differences between an index and the entries that are passed to `scan`."""
+
     def __init__(self, index: Index) -> None:
         self._index = index
-        # Each path that was met, and whether it is a folder.
+        # Each path that was found, and whether it is a directory.
         self.found: dict[str, bool] = {}
         self.differing: list[str] = []
-        # Folders with extended attributes that the backup lacks. Writing a folder again does not remove them.
-        self.marked: list[str] = []
+        # Directories with extended attributes that the backup lacks. Writing a directory again does not remove them.
+        self.with_extra_xattrs: list[str] = []
         self.sockets: list[str] = []
         self.saw_all = False
         self.has_acls = False
-        # These note only the exceptions, since most of a large tree is as it was saved.
+        # These record only the exceptions, since most of a large tree is usually unchanged.
         self._stale: set[str] = set()
         self._occupied: dict[str, int] = {}
 
-    def take(self, fs: Filesystem, entries: Iterable[Entry]) -> None:
+    def scan(self, fs: Filesystem, entries: Iterable[Entry]) -> None:
+        """Compare a container's entries with the index. This consumes their content."""
         with HostView(fs) as view:
             metadata = HostMetadata(view)
             for entry in entries:
                 metadata.complete(entry)
-                self._take(item := entry.item())
+                item = entry.item()
+                self._compare(item)
                 if item.path in self._stale or entry.zeros or item.path not in self._index:
                     self._occupied[item.path] = item.size - entry.zeros
-        self.sockets, self.saw_all = metadata.sockets, metadata.saw_all
+        self.sockets = metadata.sockets
+        self.saw_all = metadata.saw_all
 
-    def _take(self, item: Item) -> None:
+    def _compare(self, item: Item) -> None:
         self.found[item.path] = item.type == FOLDER
         self.has_acls |= ACCESS_ACL in item.seen_xattrs or DEFAULT_ACL in item.seen_xattrs
         if (saved := self._index.get(item.path)) is None or item == saved:
             return
         extra = item.seen_xattrs.keys() - saved.all_xattrs.keys() - {ACCESS_ACL, DEFAULT_ACL}
         if extra and saved.seen and item.type == saved.type == FOLDER:
-            self.marked.append(item.path)
+            self.with_extra_xattrs.append(item.path)
             item = item._replace(seen_xattrs={key: text for key, text in item.seen_xattrs.items() if key not in extra})
-        if not saved.is_like(item):
+        if not saved.matches(item):
             self.differing.append(item.path)
             self._stale.add(item.path)
-        elif not saved.is_as_old_as(item):
+        elif not saved.has_same_mtime(item):
             self._stale.add(item.path)
 
     @property
     def lacking(self) -> list[str]:
+        """Return the saved paths that the container does not have."""
         return [path for path in self._index if path not in self.found]
 
     def to_write(self) -> set[str]:
-        """A file that is already right is left alone, so that it keeps its holes and whatever we cannot see.
+        """Return the saved paths that must be written.
 
-        A folder is always written, for its time. So are all the names of a file, if one is.
+        A file that is already correct is left alone, so that it keeps its holes and any metadata that we cannot see. A
+        directory is always written, to set its time. If one name of a hard-linked file is written, all are.
         """
-        stale, heads = {*self._stale, *self.lacking}, dict[str, str]()
+        stale = {*self._stale, *self.lacking}
+        # The first name of each hard link.
+        first_names: dict[str, str] = {}
         for item in self._index.special():
             if item.type == FOLDER:
                 stale.add(item.path)
             elif item.first_name:
-                heads[item.path] = heads.get(item.first_name, item.first_name)
-        stale.update([head for path, head in heads.items() if path in stale])
-        stale.update([path for path, head in heads.items() if head in stale])
+                first_names[item.path] = first_names.get(item.first_name, item.first_name)
+        stale.update([first for path, first in first_names.items() if path in stale])
+        stale.update([path for path, first in first_names.items() if first in stale])
         return stale
 
     def bytes_freed(self, written: set[str]) -> int:
+        """Return the disk space that the replaced and the surplus files occupy now."""
         as_saved = (path for path in written if path in self.found and path not in self._occupied)
         others = (size for path, size in self._occupied.items() if path in written or path not in self._index)
         return sum(self._index[path].size for path in as_saved) + sum(others)

@@ -1,4 +1,4 @@
-"""Restore a backup into a container that is made for the purpose, never runs, and is removed."""
+"""Test a backup by restoring it into a temporary container that never runs."""
 
 from __future__ import annotations
 
@@ -14,12 +14,16 @@ _LABEL = "lifeboat.drill"
 
 
 def remove_leftovers(engine: Engine, key: str) -> None:
+    """Remove the drill containers that carry this key."""
     for summary in engine.summaries(label=[f"{_LABEL}={key}"]):
         engine.remove(summary["Id"], anonymous_volumes=True)
 
 
 def run(engine: Engine, backup: Backup, image_id: str, key: str) -> int:
-    """The number of entries that were read back as saved. What was on a mount goes into the container's own files."""
+    """Restore a backup into a temporary container, remove that, and return the number of entries that were verified.
+
+    What was saved from a mount goes into the container's writable layer.
+    """
     body = {
         "Image": image_id,
         "Entrypoint": ["/"],

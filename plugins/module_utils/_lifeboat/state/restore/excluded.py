@@ -1,4 +1,4 @@
-"""Hand the files that `excludes` keeps out of every backup from one container to the next."""
+"""Copy the files that `excludes` keeps out of every backup from one container to its replacement."""
 
 from __future__ import annotations
 
@@ -14,18 +14,22 @@ from .restore import Restoration
 from .source import Source
 
 
-def carry(giver: Filesystem, taker: Filesystem, scope: Scope) -> None:
-    """Copy them and read them back, with no copy in the store. Both are stopped, and share their mounts."""
-    if not (scope.excludes and taker.can_write("/")):
+def carry(original: Filesystem, replacement: Filesystem, scope: Scope) -> None:
+    """Copy the excluded files and verify them, without using the store.
+
+    Both containers must be stopped, and share their mounts.
+    """
+    if not (scope.excludes and replacement.can_write("/")):
         return
-    layout = plan_capture(giver, Scope(), lenient=True)
-    part, index = layout.changes_among(Scope(excludes=scope.excludes).is_excluded), Index()
+    plan = plan_capture(original, Scope(), lenient=True)
+    part = plan.changes_among(Scope(excludes=scope.excludes).is_excluded)
+    index = Index()
 
     def entries() -> Iterator[Entry]:
-        return writing.seen(giver, layout.entries(part))
+        return writing.with_host_metadata(original, plan.entries(part))
 
     for entry in entries():
         index.add(entry.item())
     if index or part.deleted:
-        source = Source(part, index, entries, Scope(), lambda: giver.container, giver.container.image_id, [])
-        Restoration.from_source(taker, source).apply()
+        source = Source(part, index, entries, Scope(), lambda: original.container, original.container.image_id, [])
+        Restoration.from_source(replacement, source).apply()

@@ -21,7 +21,10 @@ _OVERRIDE = "Or choose paths with `only`, or set `scope: all` to put everything 
 
 
 def check(fs: Filesystem, backup: Backup, pending: list[Restoration], *, only_looks: bool) -> None:
-    """Refuse a misfit. With `only_looks` no container is made, and the target's files stand in for its image's."""
+    """Raise if the backup does not fit the container's mounts, host name or image.
+
+    With `only_looks` no container is created, and the target's files stand in for its image's.
+    """
     _check_mounts_have_not_moved(fs, backup)
     _check_hostname(fs, backup)
     if fs.container.image_id != backup.manifest.image_id and fs.engine.image(backup.manifest.image_id) is None:
@@ -37,10 +40,11 @@ def _data_mounts(container: Container) -> set[str]:
 
 
 def _check_mounts_have_not_moved(fs: Filesystem, backup: Backup) -> None:
+    """Raise if saved data would land in the writable layer while a new mount is elsewhere."""
     parts = (part for part in backup.manifest.parts if part.restored and part.storage != LAYER and part.entries > 1)
     if unmounted := [part.top for part in parts if fs.holder(part.top).kind == LAYER]:
-        new = _data_mounts(fs.container) - _data_mounts(backup.container)
-        if new := {path for path in new if fs.holder(fs.resolve(path)).is_data}:
+        added = _data_mounts(fs.container) - _data_mounts(backup.container)
+        if new := {path for path in added if fs.holder(fs.resolve(path)).is_data}:
             message = (
                 f"{some_of(unmounted)} was on a mount, and this container has one at {some_of(sorted(new))} instead"
             )
@@ -48,15 +52,16 @@ def _check_mounts_have_not_moved(fs: Filesystem, backup: Backup) -> None:
 
 
 def _check_hostname(fs: Filesystem, backup: Backup) -> None:
+    """Raise if a saved directory is named after a generated host name that this container does not have."""
     name = str((backup.container.raw.get("Config") or {}).get("Hostname"))
-    # Only OpenShell makes a sandbox's container, so nobody can choose that one's name.
-    if (
-        not is_generated_hostname(name)
-        or name == fs.container.config.get("Hostname")
-        or backup.manifest.identity.sandbox_id
-    ):
+    if not is_generated_hostname(name) or name == fs.container.config.get("Hostname"):
         return
-    for part in (part for part in backup.manifest.parts if part.restored):
+    if backup.manifest.identity.sandbox_id:
+        # Only OpenShell creates a sandbox's container, so nobody can choose its host name.
+        return
+    for part in backup.manifest.parts:
+        if not part.restored:
+            continue
         for item in backup.index(part).special():
             if item.type == FOLDER and name in item.path and not backup.manifest.scope.is_scratch(item.path):
                 message = f"{item.path} is named after the host name {name}, and this container has another"
@@ -64,12 +69,17 @@ def _check_hostname(fs: Filesystem, backup: Backup) -> None:
 
 
 def _check_holds_no_old_code(fs: Filesystem, backup: Backup, pending: list[Restoration], only_looks: bool) -> None:
-    """Without the old image, one of its files shows only by its age and its changed owner or mode."""
-    born = str(backup.container.raw.get("Created"))[:19]
-    for restoration in (each for each in pending if each.part.root is None):
+    """Raise if the restore may overwrite the new image's files with those of the old image.
+
+    The old image is gone, so its files can be recognised only by their age and their changed owner or mode.
+    """
+    created = str(backup.container.raw.get("Created"))[:19]
+    for restoration in pending:
+        if restoration.part.root is not None:
+            continue
         index = backup.index(restoration.part)
         files = (index[path] for path in restoration.differing if path in index and index[path].type == FILE)
-        if old := {item.path for item in files if _as_time(item.mtime_ns) < born}:
+        if old := {item.path for item in files if _as_time(item.mtime_ns) < created}:
             with nullcontext(fs) if only_looks else image_reader(fs, fs.container.image_id) as image:
                 shipped = (entry.item() for entry in read(image, restoration.part.reads, old.__contains__))
                 doubtful = [item.path for item in shipped if _may_be_older_version(index[item.path], item)]
@@ -79,8 +89,8 @@ def _check_holds_no_old_code(fs: Filesystem, backup: Backup, pending: list[Resto
 
 
 def _may_be_older_version(saved: Item, shipped: Item) -> bool:
-    is_reowned = (saved.uid, saved.gid, saved.mode) != (shipped.uid, shipped.gid, shipped.mode)
-    return is_reowned and saved.sha256 != shipped.sha256
+    has_other_owner_or_mode = (saved.uid, saved.gid, saved.mode) != (shipped.uid, shipped.gid, shipped.mode)
+    return has_other_owner_or_mode and saved.sha256 != shipped.sha256
 
 
 def _as_time(nanoseconds: int) -> str:

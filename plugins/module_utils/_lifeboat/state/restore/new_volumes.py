@@ -40,7 +40,7 @@ class NewVolumes:
         self._shipped = Index()
 
     def surplus(self) -> list[str]:
-        """Return what they hold beyond the backup. That takes in the image's files, until `fill` has written those."""
+        """Return what the volumes hold beyond the backup, including the image's files until `fill` runs."""
         staying = {*self._tops, *paths.ancestors_of_all([*self._foreign, *self._tops])}
 
         def wanted(path: str) -> bool:
@@ -50,12 +50,13 @@ class NewVolumes:
             return self._is_ours(path) and path not in self._index
 
         found = Comparison(self._shipped)
-        found.take(self._fs, read(self._fs, self._reads, wanted))
+        found.scan(self._fs, read(self._fs, self._reads, wanted))
         return [path for path in found.found if path not in staying and path not in self._shipped]
 
     def fill(self) -> None:
         """Write the image's files that the backup neither replaces nor deletes."""
-        index, stays = self._index, outside_of([*self._source.part.deleted, *self._foreign])
+        index = self._index
+        stays = outside_of([*self._source.part.deleted, *self._foreign])
 
         def wanted(path: str) -> bool:
             is_covered = any(above in index and index[above].type != FOLDER for above in paths.ancestors(path))

@@ -1,7 +1,7 @@
 """Keep an old image's files off a new image.
 
-An entry point that runs `chown -R` makes changes of files whose content is still the image's. On another image, only
-their new owners and modes are state.
+An entry point that runs `chown -R` turns files into changes while their content is still the image's. On another
+image, only their new owners and modes are state.
 """
 
 from __future__ import annotations
@@ -22,20 +22,22 @@ from .source import Source
 
 
 def is_for_another_image(fs: Filesystem, source: Source) -> bool:
+    """Return whether `source` holds changes to a different image than the container's."""
     is_changes = source.part.root is None and source.part.name != "parents"
     return is_changes and bool(source.index) and fs.container.image_id != source.image_id
 
 
 def find(fs: Filesystem, source: Source) -> dict[str, Item]:
-    """Return the source's entries that hold nothing but what its image shipped, each as that image had it."""
+    """Return the saved entries whose content is still the old image's, each as that image shipped it."""
     if not is_for_another_image(fs, source) or fs.engine.image(source.image_id) is None:
         return {}
-    saved, shipped = source.index, Index()
+    saved = source.index
+    shipped = Index()
     with writing.image_reader(fs, source.image_id) as image:
         for entry in read(image, source.part.reads, saved.__contains__):
             shipped.add(entry.item())
     same = {path for path in shipped if _content(saved, path) == _content(shipped, path)}
-    # A name that the workload gave to one of them needs it, and so does all that stays need its folders.
+    # The names of a hard-linked file are restored together, and every restored entry needs the directories above it.
     same -= {item.first_name for item in saved.special() if item.path not in same}
     same -= {item.path for item in saved.special() if item.first_name and item.first_name not in same}
     staying = [*(path for path in saved if path not in same), *source.part.deleted, *source.other_trees]
@@ -43,6 +45,7 @@ def find(fs: Filesystem, source: Source) -> dict[str, Item]:
 
 
 def _file_of(index: Index, path: str) -> Item:
+    """Return the item at `path`, or its target if it is a hard link."""
     item = index[path]
     return index.get(item.target, item) if item.type == HARDLINK else item
 
@@ -52,19 +55,22 @@ def _content(index: Index, path: str) -> tuple[object, ...]:
     return item.type, item.sha256, item.target, item.device
 
 
-def give_owners_and_modes(fs: Filesystem, source: Source, inherited: dict[str, Item]) -> None:
-    """Repeat on the new image's files what was done to the old one's, and read it back."""
-    folders, written = {"/"}, set[str]()
+def apply_owners_and_modes(fs: Filesystem, source: Source, inherited: dict[str, Item]) -> None:
+    """Apply the saved changes of owner and mode to the new image's files, and verify them."""
+    directories = {"/"}
+    written: set[str] = set()
 
     def wanted(path: str) -> bool:
         return path in source.index and fs.can_write(path)
 
     def altered() -> Iterator[Entry]:
-        for entry in writing.seen(fs, read(fs, source.part.reads, wanted)):
-            # The engine follows a link that has taken the place of a folder.
-            if paths.parent(path := entry.path) not in folders:
+        for entry in writing.with_host_metadata(fs, read(fs, source.part.reads, wanted)):
+            path = entry.path
+            # The engine follows a link that has taken the place of a directory.
+            if paths.parent(path) not in directories:
                 continue
-            folders.update([path] if entry.info.isdir() else [])
+            if entry.info.isdir():
+                directories.add(path)
             if path in inherited and _alter(entry, _file_of(source.index, path), inherited[path]):
                 entry.linked_to = entry.linked_to if entry.linked_to in written else ""
                 if not entry.info.islnk() or entry.info.linkname in written:
@@ -79,13 +85,13 @@ def give_owners_and_modes(fs: Filesystem, source: Source, inherited: dict[str, I
             fs, fs.holder("/"), (writing.as_saved(each, index[each.path], clear_acls=False) for each in entries)
         )
     found = Comparison(index)
-    found.take(fs, read(fs, source.part.reads, index.__contains__))
+    found.scan(fs, read(fs, source.part.reads, index.__contains__))
     if wrong := [*found.lacking, *found.differing]:
         raise Failure(Code.RESTORE_MISMATCH, f"after the restore, the owner or mode is wrong on {some_of(wrong)}")
 
 
 def _alter(entry: Entry, saved: Item, shipped: Item) -> bool:
-    """Return whether the entry had to change."""
+    """Give an entry the uid, gid or mode that differ between `saved` and `shipped`. Return whether it changed."""
     info = entry.info
     if info.isdir() != (saved.type == FOLDER) or info.issym() != bool(saved.target):
         return False

@@ -1,4 +1,4 @@
-"""Make a stopped container hold exactly what a part of a backup holds, and prove it by reading back."""
+"""Make a stopped container hold exactly what a part of a backup holds, and verify that by reading it back."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from ...engine.files.filesystem import BIND, DELETED, LAYER, Filesystem
 from ..capture.capture import BYTES_PER_ENTRY
 from ..capture.plan import list_changes
 from ..files import writing
-from ..files.reading import odd_folder_of, outside_of, read
+from ..files.reading import mangled_parent_of, outside_of, read
 from ..format.manifest import Part
 from ..format.reader import Backup
-from ..format.runtime_files import scraps_in
+from ..format.runtime_files import runtime_files_in
 from ..tar.index import Index
 from ..tar.item import DEFAULT_ACL, FILE, FOLDER, Item
 from ..tar.tarstream import Entry
@@ -26,13 +26,16 @@ from .new_volumes import NewVolumes, find_new_volumes
 from .source import Source
 
 # Each deletion is a request of its own, which takes about as long as writing this much. When there are many,
-# whole folders are cleared and filled again.
+# entire directories are cleared and filled again.
 _FEW_DELETIONS = 8
 _BYTES_PER_DELETION = 4 << 20
 
 
 def _as_seen_inside(fs: Filesystem, saved: Index) -> Index:
-    """Release 1.0.0 saved the owners of a remapped container as they are on the disk."""
+    """Return the index with owners as the container sees them.
+
+    Release 1.0.0 saved the owners of a remapped container as they are on the host's disk.
+    """
     if not fs.remapping:
         return saved
     index = Index()
@@ -43,15 +46,16 @@ def _as_seen_inside(fs: Filesystem, saved: Index) -> Index:
 
 
 class Restoration:
-    """Building one reads the target, and refuses what could not be written. Only `apply` changes it."""
+    """The restore of one part into a container. Get one from `of` or `from_source`. Only `apply` writes."""
 
-    def __init__(self, fs: Filesystem, source: Source, of_image: dict[str, Item]) -> None:
+    def __init__(self, fs: Filesystem, source: Source, old_image_items: dict[str, Item]) -> None:
         self.fs = fs
         self.part = source.part
         self._source = source
         self._scope = source.scope
         self._other_trees = source.other_trees
-        self._of_image = of_image
+        # The saved entries that only hold an old image's content, and so are not written.
+        self._old_image_items = old_image_items
         # Paths that only the container has, that differ, and that only the backup has.
         self.surplus: list[str] = []
         self.differing: list[str] = []
@@ -59,11 +63,15 @@ class Restoration:
 
     @staticmethod
     def of(fs: Filesystem, backup: Backup, part: Part, *, only_looks: bool = False) -> Restoration:
+        """Compare a container with a part of a backup, and return the restoration. See `from_source`."""
         return Restoration.from_source(fs, Source.of(backup, part), only_looks=only_looks)
 
     @staticmethod
     def from_source(fs: Filesystem, source: Source, *, only_looks: bool = False) -> Restoration:
-        """Choose the kind. With `only_looks` no container is made to read an image, so more may seem to differ."""
+        """Compare a container with a source, and return the restoration. Raise if mounts are in the way.
+
+        With `only_looks` no container is created to read an image, so more paths may seem to differ.
+        """
         restoration: Restoration
         if not (root := source.part.root):
             restoration = _Changes(fs, source, {} if only_looks else old_image_files.find(fs, source))
@@ -78,50 +86,60 @@ class Restoration:
         """Decide which saved entries are restored, check the mounts, and compare the container with the backup."""
         # In a bind mount, runtime files may belong to a process on the host that is still running.
         is_bind = self.fs.holder(self.part.top).kind == BIND
-        self._scraps = set() if is_bind else scraps_in(self._source)
+        self._runtime_files = set() if is_bind else runtime_files_in(self._source)
         self._index = _as_seen_inside(self.fs, self._source.index)
-        if self._scraps or self._of_image:
-            self._index = self._index.without({*self._scraps, *self._of_image})
+        if self._runtime_files or self._old_image_items:
+            self._index = self._index.without({*self._runtime_files, *self._old_image_items})
         self._clears_acls = any(DEFAULT_ACL in item.all_xattrs for item in self._index.special())
         mount_checks.check_mounts(self.fs, self.part, self._index)
-        self._ways_to_mounts = mount_checks.ways_to_mounts(self.fs) - {"/"}
+        self._paths_to_mounts = mount_checks.paths_to_mounts(self.fs) - {"/"}
         self._compare()
 
     @property
     def differences(self) -> list[str]:
-        """Return the paths that differ. A running container has its own scraps, which are no reason to stop it."""
-        return sorted(path for path in (*self.surplus, *self.differing, *self.lacking) if path not in self._scraps)
+        """Return the paths that differ.
+
+        Runtime files are ignored: a running container has its own, and they are no reason to stop it.
+        """
+        return sorted(
+            path for path in (*self.surplus, *self.differing, *self.lacking) if path not in self._runtime_files
+        )
 
     @property
     def growth(self) -> int:
-        """The bytes that writing adds to the engine's disk. It fills in every hole."""
+        """Return the bytes that `apply` adds to the engine's disk. The engine fills in every hole."""
         written = self._to_write()
         added = sum(self._index[path].size for path in written) + BYTES_PER_ENTRY * len(self.lacking)
-        return max(0, added - self._found.bytes_freed(written))
+        return max(0, added - self._comparison.bytes_freed(written))
 
     @property
     def warnings(self) -> list[str]:
-        marked = [path for path in self._marked() if path not in self.surplus]
-        return [f"extended attributes added since the backup stay on {some_of(marked)}"] if marked else []
+        """Return warnings about what the restore cannot undo."""
+        kept = [path for path in self._with_extra_xattrs() if path not in self.surplus]
+        return [f"extended attributes added since the backup stay on {some_of(kept)}"] if kept else []
 
     def check_writable(self) -> None:
+        """Raise if the container cannot take this restore."""
         if not self.fs.can_write(self.part.top):
             message = f"{self.part.top} is read-only or belongs to the host in this container"
             raise Failure(Code.RESTORE_CONFLICT, message)
-        is_mount = (top := self.part.top) != "/" and self.fs.holder(top).path == top
-        if is_mount and self._index[top].type != (FOLDER if self._found.found.get(top) else FILE):
+        top = self.part.top
+        is_mount = top != "/" and self.fs.holder(top).path == top
+        if is_mount and self._index[top].type != (FOLDER if self._comparison.found.get(top) else FILE):
             raise Failure(Code.RESTORE_CONFLICT, f"the mount at {top} is not of the type that the backup has there")
-        if self._ways_to_mounts:
+        if self._paths_to_mounts:
             stays = outside_of([*self.surplus, *filter(self._replaces_all_at, [*self.differing, *self.lacking])])
-            for place in sorted(self._ways_to_mounts):
-                if not stays(place):
-                    raise Failure(Code.RESTORE_CONFLICT, f"the restore would change {place}, which leads to a mount")
-        if not self.fs.can_write("/"):
-            for path in self._links_out_of_mount() & {*self.differing, *self.lacking}:
-                message = f"the engine cannot make {path}, a relative link out of its volume, under a read-only root"
-                raise Failure(Code.RESTORE_CONFLICT, message, hint="Make that link in the container, then run again.")
+            for path in sorted(self._paths_to_mounts):
+                if not stays(path):
+                    raise Failure(Code.RESTORE_CONFLICT, f"the restore would change {path}, which leads to a mount")
+        if self.fs.can_write("/"):
+            return
+        if links := self._links_out_of_mount() & {*self.differing, *self.lacking}:
+            message = f"the engine cannot make {min(links)}, a relative link out of its volume, under a read-only root"
+            raise Failure(Code.RESTORE_CONFLICT, message, hint="Make that link in the container, then run again.")
 
     def apply(self) -> None:
+        """Write the differences, verify the result by reading it back, and sync the disks."""
         self.check_writable()
         cleared_acls = self._clears_acls
         self._write()
@@ -132,32 +150,35 @@ class Restoration:
         if self.differences:
             message = f"after the restore, the container differs from the backup in {some_of(self.differences)}"
             raise Failure(Code.RESTORE_MISMATCH, message)
-        if self._of_image:
-            old_image_files.give_owners_and_modes(self.fs, self._source, self._of_image)
+        if self._old_image_items:
+            old_image_files.apply_owners_and_modes(self.fs, self._source, self._old_image_items)
         self.fs.sync()
 
-    def _is_saved_folder(self, path: str) -> bool:
+    def _is_saved_directory(self, path: str) -> bool:
         return path in self._index and self._index[path].type == FOLDER
 
     def _replaces_all_at(self, path: str) -> bool:
-        return not (self._is_saved_folder(path) and self._found.found.get(path, True))
+        """Return whether writing `path` also removes whatever is below it."""
+        return not (self._is_saved_directory(path) and self._comparison.found.get(path, True))
 
-    def _note(self, found: Comparison) -> None:
-        self._found, self.differing, self.lacking = found, list(found.differing), found.lacking
-        self._clears_acls |= found.has_acls
+    def _record(self, comparison: Comparison) -> None:
+        self._comparison = comparison
+        self.differing = list(comparison.differing)
+        self.lacking = comparison.lacking
+        self._clears_acls |= comparison.has_acls
 
     def _check_spared(self, protected: set[str]) -> None:
-        """Excluded files are in no safety copy."""
+        """Raise if the restore would remove a directory with excluded files, which no safety copy has."""
         for path in protected:
-            if path in self.part.deleted or (path in self._index and not self._is_saved_folder(path)):
-                message = f"the backup has no folder at {path}, where this container has one with excluded files"
+            if path in self.part.deleted or (path in self._index and not self._is_saved_directory(path)):
+                message = f"the backup has no directory at {path}, where this container has one with excluded files"
                 raise Failure(Code.RESTORE_CONFLICT, message, hint="Move those files away, then run again.")
 
     def _to_write(self) -> set[str]:
-        return self._found.to_write()
+        return self._comparison.to_write()
 
-    def _marked(self) -> list[str]:
-        return self._found.marked
+    def _with_extra_xattrs(self) -> list[str]:
+        return self._comparison.with_extra_xattrs
 
     def _links_out_of_mount(self) -> set[str]:
         if self.fs.holder(self.part.top).path == "/" or self.fs.can_link_out_of_mounts:
@@ -165,7 +186,8 @@ class Restoration:
         return {item.path for item in self._index.special() if mount_checks.leaves_its_mount(self.fs, item)}
 
     def _write_saved(self) -> None:
-        written, mount = self._found.to_write(), self.fs.holder(self.part.top)
+        written = self._comparison.to_write()
+        mount = self.fs.holder(self.part.top)
         if outward := written & self._links_out_of_mount():
             if self.fs.can_write("/"):
                 mount = self.fs.holder("/")
@@ -183,20 +205,24 @@ class Restoration:
         return False
 
     def _compare(self) -> None:
+        """Read the container, and set `surplus`, `differing` and `lacking`."""
         raise NotImplementedError
 
     def _write(self) -> None:
+        """Delete the surplus and write the saved entries, as the last comparison found necessary."""
         raise NotImplementedError
 
 
 class _Tree(Restoration):
+    """The restore of a complete tree: a state path or a mount."""
+
     def _compare(self) -> None:
         top = self.part.top
-        mount_checks.check_way_to(self.fs, top)
+        mount_checks.check_ancestors(self.fs, top)
         mounts = [mount.path for mount in self.fs.mounts_below(top)]
         is_ours = outside_of([*self._other_trees, *(path for path in mounts if path not in self._index)])
-        # Mounts and excluded files are not state, so neither they nor the folders above them may go.
-        self._protected = {*mounts, *self._ways_to_mounts, *paths.ancestors_of_all([*mounts, *self._other_trees])}
+        # Mounts and excluded files are not state, so neither they nor the directories above them may go.
+        self._protected = {*mounts, *self._paths_to_mounts, *paths.ancestors_of_all([*mounts, *self._other_trees])}
         above_excluded: set[str] = set()
 
         def wanted(path: str) -> bool:
@@ -206,25 +232,26 @@ class _Tree(Restoration):
                 return False
             return is_ours(path)
 
-        found = Comparison(self._index)
-        found.take(self.fs, read(self.fs, [(top, True)], wanted))
-        self._note(found)
-        self._sockets = [path for path in found.sockets if wanted(path)]
+        comparison = Comparison(self._index)
+        comparison.scan(self.fs, read(self.fs, [(top, True)], wanted))
+        self._record(comparison)
+        self._sockets = [path for path in comparison.sockets if wanted(path)]
         self._check_spared(above_excluded)
         self._protected |= above_excluded
         if not self.fs.can_write("/"):
             self._protected |= paths.ancestors_of_all(self._links_out_of_mount())
-            # From Docker 29.7 on, a volume cannot be emptied at one stroke there.
+            # From Docker 29.7 on, a volume cannot be emptied in one request there.
             self._protected.add(self.fs.holder(top).path)
-        surplus = [path for path in found.found if path not in self._index]
-        surplus += [path for path in found.marked if self.fs.holder(path).path != path]
+        surplus = [path for path in comparison.found if path not in self._index]
+        surplus += [path for path in comparison.with_extra_xattrs if self.fs.holder(path).path != path]
         self.surplus = paths.topmost(path for path in surplus if path not in self._protected)
 
-    def _clearings(self) -> list[str]:
+    def _paths_to_clear(self) -> list[str]:
+        """Return the paths to remove before the next comparison: entire directories, if that is faster."""
         to_refill = self.part.bytes + 8 * BYTES_PER_ENTRY * self.part.entries
-        # The host's files are deleted one by one, since a folder may hold what the archive does not show.
-        is_hosts = self.fs.holder(self.part.top).kind == BIND
-        if is_hosts or len(self.surplus) <= max(_FEW_DELETIONS, to_refill // _BYTES_PER_DELETION):
+        # The host's files are deleted one by one, since a directory may hold what the archive does not show.
+        is_bind = self.fs.holder(self.part.top).kind == BIND
+        if is_bind or len(self.surplus) <= max(_FEW_DELETIONS, to_refill // _BYTES_PER_DELETION):
             return [path for path in self.surplus if path in self._index]
         return paths.topmost(map(self._widest_removable, self.surplus))
 
@@ -234,27 +261,33 @@ class _Tree(Restoration):
         return path
 
     def _to_write(self) -> set[str]:
-        stays = outside_of(self._clearings())
-        (written := self._found.to_write()).update(path for path in self._index if not stays(path))
+        stays = outside_of(self._paths_to_clear())
+        written = self._comparison.to_write()
+        written.update(path for path in self._index if not stays(path))
         return written
 
     def _stale_sockets(self) -> list[str]:
-        """A running container has live ones, so they are no difference. But a restore leaves none that it knows of."""
+        """Return the sockets to delete.
+
+        They are not differences, since a running container has live ones, but a restore leaves none that it knows of.
+        """
         if self.fs.holder(self.part.top).kind == BIND:
             return []
-        if self._found.saw_all or not self.fs.container.has_run or self.fs.holder(self.part.top).kind != LAYER:
+        if self._comparison.saw_all or not self.fs.container.has_run or self.fs.holder(self.part.top).kind != LAYER:
             return self._sockets
         listed = (path for path, kind in list_changes(self.fs).items() if kind != DELETED)
         unseen = (
-            path for path in listed if path not in self._found.found and self._found.found.get(paths.parent(path))
+            path
+            for path in listed
+            if path not in self._comparison.found and self._comparison.found.get(paths.parent(path))
         )
         ours = (path for path in unseen if not self._scope.is_excluded(path) and self.fs.holder(path).kind == LAYER)
         return [path for path in ours if (stat := self.fs.stat(path)) and stat.is_socket]
 
     def _write(self) -> None:
-        if clearings := self._clearings():
-            for folder in clearings:
-                self.fs.remove(folder)
+        if to_clear := self._paths_to_clear():
+            for directory in to_clear:
+                self.fs.remove(directory)
             self._compare()
         for path in paths.topmost([*self.surplus, *self._stale_sockets()]):
             self.fs.remove(path)
@@ -262,11 +295,15 @@ class _Tree(Restoration):
 
 
 class _HostFile(_Tree):
-    """A single file that is bound from the host. The engine can only replace a file, which a mount point forbids."""
+    """The restore of a single bind-mounted file, which is written from the host.
+
+    The engine can only replace a file, and a mount point cannot be replaced.
+    """
 
     def check_writable(self) -> None:
         super().check_writable()
-        if not os.access(source := self.fs.holder(self.part.top).source, os.W_OK):
+        source = self.fs.holder(self.part.top).source
+        if not os.access(source, os.W_OK):
             message = f"this user cannot write {source}, which is mounted at {self.part.top}"
             raise Failure(
                 Code.PERMISSION_DENIED, message, hint="Run as its owner or as root, or name it in `excludes`."
@@ -275,7 +312,8 @@ class _HostFile(_Tree):
     def _write(self) -> None:
         if not self.differences:
             return
-        source, item = self.fs.holder(self.part.top).source, self._index[self.part.top]
+        source = self.fs.holder(self.part.top).source
+        item = self._index[self.part.top]
         with host_io(f"write {source}"), open(source, "r+b") as file:
             for entry in self._source.entries():
                 file.writelines(entry.blocks)
@@ -289,21 +327,22 @@ class _HostFile(_Tree):
 
 
 class _Changes(Restoration):
-    """Changes to the image's files. Where they are the whole state, later changes to the target are undone."""
+    """The restore of changes to the image's files. If they are the entire state, later changes are also undone."""
 
-    def __init__(self, fs: Filesystem, source: Source, of_image: dict[str, Item]) -> None:
-        super().__init__(fs, source, of_image)
-        self._later: ImageFileChanges | None = None
+    def __init__(self, fs: Filesystem, source: Source, old_image_items: dict[str, Item]) -> None:
+        super().__init__(fs, source, old_image_items)
+        self._image_changes: ImageFileChanges | None = None
         self._volumes: NewVolumes | None = None
 
     def _compare(self) -> None:
-        self._check_folders_are_not_links()
-        found, odd = Comparison(self._index), set(self.part.odd_folders)
+        self._check_directories_are_not_links()
+        comparison = Comparison(self._index)
+        mangled_parents = set(self.part.odd_folders)
         is_ours = outside_of([*self._other_trees, *(mount.path for mount in self.fs.mounts_below("/"))])
 
         def is_reachable(path: str) -> bool:
-            """The engine would follow a link that has taken the place of a folder above it."""
-            return paths.parent(path) == "/" or found.found.get(paths.parent(path), False)
+            """Return whether the parent is a real directory. The engine would follow a symlink there."""
+            return paths.parent(path) == "/" or comparison.found.get(paths.parent(path), False)
 
         def reads() -> Iterator[tuple[str, bool]]:
             return (each for each in self.part.reads if is_reachable(each[0]))
@@ -311,58 +350,72 @@ class _Changes(Restoration):
         above_excluded: set[str] = set()
 
         def wanted(path: str) -> bool:
-            if path in self._index or not odd or odd_folder_of(path) not in odd:
+            if path in self._index or not mangled_parents or mangled_parent_of(path) not in mangled_parents:
                 return path in self._index
             if self._scope.is_excluded(path):
                 above_excluded.update(paths.ancestors(path))
                 return False
             return is_ours(path)
 
-        found.take(self.fs, read(self.fs, reads(), wanted))
-        self._note(found)
+        comparison.scan(self.fs, read(self.fs, reads(), wanted))
+        self._record(comparison)
         self._protected = above_excluded | paths.ancestors_of_all(mount.path for mount in self.fs.mounts)
-        surplus = [path for path in found.found if path not in self._index and path not in self._protected]
+        surplus = [path for path in comparison.found if path not in self._index and path not in self._protected]
         surplus += [path for path in self.part.deleted if is_reachable(path) and self.fs.stat(path)]
-        if self._scope.leaves_out_some or self._source.is_whole_layer:
-            self._look_at_changes(surplus)
+        if self._scope.leaves_out_some or self._source.is_entire_layer:
+            self._compare_listed_changes(surplus)
         self.surplus = paths.topmost(surplus)
 
-    def _look_at_changes(self, surplus: list[str]) -> None:
+    def _compare_listed_changes(self, surplus: list[str]) -> None:
+        """Check the engine's list of changes, and add to `surplus` what was created since the backup."""
         listed = list_changes(self.fs)
         excluded = (path for path, kind in listed.items() if kind != DELETED and self._scope.is_excluded(path))
         self._check_spared(paths.ancestors_of_all(excluded))
-        if self._source.is_whole_layer:
+        if self._source.is_entire_layer:
             self._volumes = self._volumes or find_new_volumes(self.fs, self._source, self._index)
             surplus += self._volumes.surplus()
-            self._later = self._later or ImageFileChanges(
+            self._image_changes = self._image_changes or ImageFileChanges(
                 self.fs, self._scope, self.part, self._index, self._other_trees
             )
-            self._later.find(listed)
-            surplus += self._later.added
-            self.differing += self._later.altered
+            self._image_changes.find(listed)
+            surplus += self._image_changes.added
+            self.differing += self._image_changes.altered
 
-    def _check_folders_are_not_links(self) -> None:
-        """A folder unpacked over one of another image's symlinks, such as /lib, would break that image."""
+    def _check_directories_are_not_links(self) -> None:
+        """Raise if a saved directory is a symlink in the container's different image.
+
+        A directory that is unpacked over such a symlink, for example /lib, would break that image.
+        """
         if self.fs.container.image_id != self._source.image_id:
             for path, _deep in self.part.reads:
-                if self._is_saved_folder(path) and (stat := self.fs.stat(path)) and stat.link_target:
-                    raise Failure(Code.RESTORE_CONFLICT, f"{path} is a folder in the backup and a symlink in the image")
+                if self._is_saved_directory(path) and (stat := self.fs.stat(path)) and stat.link_target:
+                    raise Failure(
+                        Code.RESTORE_CONFLICT, f"{path} is a directory in the backup and a symlink in the image"
+                    )
 
     def _replaces_all_at(self, path: str) -> bool:
-        return not (self._later and self._later.keeps_folder(path)) and super()._replaces_all_at(path)
+        return not (self._image_changes and self._image_changes.keeps_directory(path)) and super()._replaces_all_at(
+            path
+        )
 
-    def _marked(self) -> list[str]:
-        return self._found.marked + (self._later.marked if self._later else [])
+    def _with_extra_xattrs(self) -> list[str]:
+        return self._comparison.with_extra_xattrs + (
+            self._image_changes.with_extra_xattrs if self._image_changes else []
+        )
 
     def _has_more_to_write(self) -> bool:
-        """Making a folder again shows what of the image's it has lost."""
-        return bool(self._later and self._later.altered)
+        """Return whether a second pass is needed.
+
+        Recreating a directory shows which of the image's files it has lost.
+        """
+        return bool(self._image_changes and self._image_changes.altered)
 
     def _write(self) -> None:
-        for path in paths.topmost([*self.surplus, *(self._later.sockets() if self._later else ())]):
+        sockets = self._image_changes.sockets() if self._image_changes else []
+        for path in paths.topmost([*self.surplus, *sockets]):
             self.fs.remove(path)
-        if self._later:
-            self._later.copy_from_image()
+        if self._image_changes:
+            self._image_changes.copy_from_image()
         if self._volumes:
             self._volumes.fill()
         self._write_saved()

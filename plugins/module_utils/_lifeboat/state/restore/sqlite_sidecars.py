@@ -1,4 +1,4 @@
-"""Logs that are outside the state, and that SQLite would play into a restored database of another time."""
+"""Find SQLite logs outside the state, which SQLite would replay into a restored database from another time."""
 
 from __future__ import annotations
 
@@ -12,8 +12,12 @@ from ..sqlite.databases import SIDE_FILES
 
 
 def stray_logs(fs: Filesystem, backup: Backup) -> list[str]:
-    """They are there if a state path is the database itself, or `excludes` matches them."""
-    scope, parts = backup.manifest.scope, [part for part in backup.manifest.parts if part.restored]
+    """Return the side files that exist beside a restored database, and that the restore would not replace.
+
+    That happens if a state path is the database itself, or if `excludes` matches them.
+    """
+    scope = backup.manifest.scope
+    parts = [part for part in backup.manifest.parts if part.restored]
 
     def is_written(path: str) -> bool:
         return fs.can_write(path) and any(path in backup.index(part) for part in parts)
@@ -27,7 +31,7 @@ def stray_logs(fs: Filesystem, backup: Backup) -> list[str]:
 
 
 def scope_with(scope: Scope, logs: list[str]) -> Scope:
-    """For the safety copy, which must hold them."""
+    """Return the scope widened to include `logs`, for the safety copy, which must hold them."""
     beside = filter(outside_of(scope.paths), logs) if scope.paths else ()
     excludes = tuple(each for each in scope.excludes if not any(map(Scope(excludes=(each,)).is_excluded, logs)))
     return replace(scope, paths=tuple(sorted({*scope.paths, *beside})), excludes=excludes).widened_by(logs)

@@ -1,4 +1,4 @@
-"""Make, of a backup, another that holds just what is to be restored. It is then restored like any other."""
+"""Derive from a backup another that holds only what is to be restored. That one is then restored like any other."""
 
 from __future__ import annotations
 
@@ -18,20 +18,20 @@ from ..files.reading import outside_of, read
 from ..format.manifest import Manifest, Part
 from ..format.reader import MANIFEST_FILE, SETTINGS_FILE, Backup
 from ..format.scope import Scope
-from ..format.sink import SummedFolder
+from ..format.sink import ChecksummedDirectory
 from ..format.writer import Packer
 from ..sqlite import databases
 from ..tar.tarstream import Entry
 from . import mount_checks
 
-MOST_EDITED_BYTES = 16 << 20
+MAX_EDITED_BYTES = 16 << 20
 
 
-def write(folder: Path, manifest: Manifest, contents: list[Iterable[Entry]], settings: object) -> Backup:
-    """`contents` has the entries of each of the manifest's parts."""
-    with host_io(f"write {folder}"):
-        make_private_folder(folder)
-        files = SummedFolder(folder)
+def write(directory: Path, manifest: Manifest, contents: list[Iterable[Entry]], settings: object) -> Backup:
+    """Write a backup into `directory` and return it. `contents` has the entries of each of the manifest's parts."""
+    with host_io(f"write {directory}"):
+        make_private_folder(directory)
+        files = ChecksummedDirectory(directory)
         packer = Packer(manifest.scope, manifest.parts, files.open)
         try:
             for part, entries in zip(manifest.parts, contents):
@@ -43,34 +43,40 @@ def write(folder: Path, manifest: Manifest, contents: list[Iterable[Entry]], set
         files.add(SETTINGS_FILE, json.dumps(settings).encode())
         files.add(MANIFEST_FILE, replace(manifest, digest=packer.digest).to_json())
         files.seal()
-    return Backup(folder)
+    return Backup(directory)
 
 
 def found_in(fs: Filesystem, path: str) -> Entry | None:
-    """As the container has it now, with its content in memory unless that is too large to edit."""
+    """Return the container's current entry at `path`, or None. Its content is in memory unless too large to edit."""
     with HostView(fs) as view:
-        for entry in read(fs, [(path, False)], lambda _path: True):
+        entries = read(fs, [(path, False)], lambda _path: True)
+        if entry := next(entries, None):
             HostMetadata(view).complete(entry)
-            entry.blocks = list(entry.blocks) if entry.info.size <= MOST_EDITED_BYTES else []
-            return entry
-    return None
+            entry.blocks = list(entry.blocks) if entry.info.size <= MAX_EDITED_BYTES else []
+        return entry
 
 
 def content_of(entry: Entry | None) -> bytes | None:
-    if entry is None or not entry.info.isreg() or entry.info.size > MOST_EDITED_BYTES:
+    """Return a file's content and keep it readable, or None if it is no regular file or too large to edit."""
+    if entry is None or not entry.info.isreg() or entry.info.size > MAX_EDITED_BYTES:
         return None
-    entry.blocks = [content := b"".join(entry.blocks)]
+    content = b"".join(entry.blocks)
+    entry.blocks = [content]
     return content
 
 
 def with_content(model: Entry, path: str, content: bytes) -> Entry:
+    """Return a file entry at `path` with this content, and the other metadata of `model`."""
     info = copy.copy(model.info)
     info.size = len(content)
     return replace(model, path=path, info=info, blocks=[content], sha256="", linked_to="")
 
 
 def saved_entry(backup: Backup, path: str) -> Entry | None:
-    for part in (part for part in backup.manifest.parts if path in backup.index(part)):
+    """Return the backup's entry at `path`, or None. Its content is in memory unless too large to edit."""
+    for part in backup.manifest.parts:
+        if path not in backup.index(part):
+            continue
         for entry in backup.entries(part):
             if entry.path == path:
                 content_of(entry)
@@ -79,18 +85,24 @@ def saved_entry(backup: Backup, path: str) -> Entry | None:
 
 
 def holds(backup: Backup, path: str) -> bool:
+    """Return whether any part of the backup has an entry at `path`."""
     return any(path in backup.index(part) for part in backup.manifest.parts)
 
 
 def of_paths(backup: Backup, chosen: list[str], fs: Filesystem, parent: Path) -> Backup:
-    """Also what was saved and is not state, such as a change outside the state paths."""
-    scope, parts = backup.manifest.scope, backup.manifest.parts
+    """Write, in `parent`, a backup of only the chosen paths.
+
+    They may include what was saved but is not state, such as a change outside the state paths.
+    """
+    scope = backup.manifest.scope
+    parts = backup.manifest.parts
     for path in chosen:
         if not (holds(backup, path) or any(paths.is_below(part.top, path) for part in parts)):
             hint = "Check the path. `tar -tf` lists each of the backup's tar files."
             raise Failure(Code.STATE_PATH_INVALID, f"backup {backup.id} holds nothing at {path}", hint=hint)
-    # A database beside a log of another time would be damaged at its next use.
-    scope = scope.narrowed_to([*chosen, *databases.with_side_files(filter(lambda p: _is_database(backup, p), chosen))])
+    # A database beside a log from another time would be damaged at its next use.
+    chosen_databases = [path for path in chosen if _is_database(backup, path)]
+    scope = scope.narrowed_to([*chosen, *databases.with_side_files(chosen_databases)])
     is_beside = outside_of(chosen)
     asked = [part for part in parts if not part.restored and not all(map(is_beside, backup.index(part)))]
     scope = replace(scope, paths=tuple(sorted({*scope.paths, *(part.root for part in asked if part.root)})))
@@ -100,7 +112,9 @@ def of_paths(backup: Backup, chosen: list[str], fs: Filesystem, parent: Path) ->
 
 
 def _is_database(backup: Backup, path: str) -> bool:
-    for part in (part for part in backup.manifest.parts if path in backup.index(part)):
+    for part in backup.manifest.parts:
+        if path not in backup.index(part):
+            continue
         for entry in backup.entries(part):
             if entry.path == path:
                 return databases.is_database(databases.head_of(entry))
@@ -116,19 +130,22 @@ def narrowed(
     edits: Mapping[str, Entry] | None = None,
     also: Iterable[Part] = (),
 ) -> Backup:
-    """`edits` take the place of the backup's entries, or are added to them."""
+    """Write, in `parent`, a backup of what is within `scope`.
+
+    `edits` replace the backup's entries or are added to them. `also` names parts to include that are not normally
+    restored.
+    """
     names = {part.name for part in also}
     parts = [part for part in backup.manifest.parts if part.restored or part.name in names]
     parts = [part for part in parts if not (part.root and scope.is_excluded(part.root))]
     edits = dict(edits or {})
-    for folder in sorted({paths.parent(path) for path in scope.only}):
-        mount_checks.check_way_to(fs, f"{folder}/_")
-    # What only leads to the chosen paths stays as the container has it.
-    for folder in sorted(filter(outside_of(scope.only), paths.ancestors_of_all(scope.only))):
-        if (holds(backup, folder) or any(paths.is_below(path, folder) for path in edits)) and (
-            now := found_in(fs, folder)
-        ):
-            edits[folder] = now
+    for directory in sorted({paths.parent(path) for path in scope.only}):
+        mount_checks.check_ancestors(fs, f"{directory}/_")
+    # The directories above the chosen paths stay as the container has them.
+    for directory in sorted(filter(outside_of(scope.only), paths.ancestors_of_all(scope.only))):
+        is_written = holds(backup, directory) or any(paths.is_below(path, directory) for path in edits)
+        if is_written and (now := found_in(fs, directory)):
+            edits[directory] = now
     chosen = [(part, _entries(backup, part, scope, _edits_of(part, parts, backup, edits))) for part in parts]
     chosen = [
         (part, entries) for part, entries in chosen if part.root or not all(map(scope.is_excluded, backup.index(part)))
@@ -138,11 +155,13 @@ def narrowed(
 
 
 def _edits_of(part: Part, parts: list[Part], backup: Backup, edits: dict[str, Entry]) -> dict[str, Entry]:
-    def is_its(path: str) -> bool:
+    """Return the edits that belong in this part."""
+
+    def belongs(path: str) -> bool:
         holders = [other for other in parts if other.root and paths.is_within(path, other.root)]
         return path in backup.index(part) or max(holders, key=lambda other: len(other.top), default=None) is part
 
-    return {path: entry for path, entry in edits.items() if is_its(path)}
+    return {path: entry for path, entry in edits.items() if belongs(path)}
 
 
 def _narrowed_part(part: Part, scope: Scope) -> Part:
@@ -156,6 +175,7 @@ def _narrowed_part(part: Part, scope: Scope) -> Part:
 
 
 def _entries(backup: Backup, part: Part, scope: Scope, edits: dict[str, Entry]) -> Iterator[Entry]:
+    """Yield a part's entries within the scope, with the edits applied and hard links kept valid."""
     index = backup.index(part)
     # The other names of files that are themselves left out or edited.
     orphans: dict[str, list[str]] = {}
@@ -163,7 +183,7 @@ def _entries(backup: Backup, part: Part, scope: Scope, edits: dict[str, Entry]) 
     def stays(path: str) -> bool:
         return not scope.is_excluded(path) and path not in edits
 
-    for entry in _described(backup, part):
+    for entry in _with_index_metadata(backup, part):
         if entry.path in edits:
             yield edits[entry.path]
         elif stays(entry.path) and entry.info.islnk() and not stays(entry.info.linkname):
@@ -171,7 +191,15 @@ def _entries(backup: Backup, part: Part, scope: Scope, edits: dict[str, Entry]) 
         elif stays(entry.path):
             yield entry if not entry.linked_to or stays(entry.linked_to) else replace(entry, linked_to="")
     yield from (edits[path] for path in sorted(edits.keys() - index.keys()))
-    for entry in (entry for entry in _described(backup, part) if entry.path in orphans) if orphans else ():
+    if orphans:
+        yield from _relinked(backup, part, orphans)
+
+
+def _relinked(backup: Backup, part: Part, orphans: dict[str, list[str]]) -> Iterator[Entry]:
+    """Yield each orphaned file's content under the first name that stays, and its other names as links to that."""
+    for entry in _with_index_metadata(backup, part):
+        if entry.path not in orphans:
+            continue
         first, *others = orphans[entry.path]
         yield replace(entry, path=first, linked_to="")
         for other in others:
@@ -180,9 +208,11 @@ def _entries(backup: Backup, part: Part, scope: Scope, edits: dict[str, Entry]) 
             yield link
 
 
-def _described(backup: Backup, part: Part) -> Iterator[Entry]:
-    """With what only the index knows."""
+def _with_index_metadata(backup: Backup, part: Part) -> Iterator[Entry]:
+    """Yield a part's entries, completed with the metadata that only the index has."""
     for entry, item in zip(backup.entries(part), backup.index(part).values()):
-        entry.xattrs, entry.seen, entry.seen_xattrs = item.xattrs, item.seen, item.seen_xattrs
+        entry.xattrs = item.xattrs
+        entry.seen = item.seen
+        entry.seen_xattrs = item.seen_xattrs
         entry.linked_to = item.linked_to
         yield entry

@@ -1,4 +1,4 @@
-"""Get one state of a SQLite database out of a running container. docs/backups.md says why each way is sound."""
+"""Copy a consistent state of a SQLite database out of a running container. docs/backups.md justifies each method."""
 
 from __future__ import annotations
 
@@ -21,9 +21,9 @@ from ..files.reading import read
 from ..tar.tarstream import BLOCK_SIZE, CUT_SHORT, Entry
 from . import databases, locks
 from .databases import BY_LOG, COPY, JOURNAL, JOURNAL_MAGIC, LOCKED, QUIET, UNPROVEN, WAL
-from .locks import FRAME, SUFFIXES, WAL_HEADER_BYTES, WHOLE
+from .locks import COMPLETE, FRAME, SUFFIXES, WAL_HEADER_BYTES
 
-# Never one that PATH finds, since the agent may be able to write there.
+# Never search PATH, since the agent may be able to write there.
 _PYTHONS = ("/usr/bin/python3", "/usr/local/bin/python3")
 _WHILE_BUSY = Policy(first_pause=0.02, longest_pause=0.5, retries=8, seconds=20)
 _SLOWEST_BYTES_PER_SECOND = 10 << 20
@@ -31,43 +31,49 @@ _SLOWEST_BYTES_PER_SECOND = 10 << 20
 
 @dataclass
 class Reading:
-    """One look at a database and its logs, each by its suffix."""
+    """One reading of a database and its logs, each keyed by its suffix."""
 
     entries: dict[str, Entry] = field(default_factory=dict)
     heads: dict[str, bytes] = field(default_factory=dict)
     is_intact: bool = True
 
-    def take(self, suffix: str, entry: Entry, spool: IO[bytes] | None = None) -> None:
+    def add(self, suffix: str, entry: Entry, spool: IO[bytes] | None = None) -> None:
+        """Consume one file, record its first bytes and its checksum, and copy it to `spool` if given."""
         head = databases.head_of(entry)
         for block in entry.content():
             if spool:
                 spool.write(block)
-        self.entries[suffix], self.heads[suffix] = entry, head
+        self.entries[suffix] = entry
+        self.heads[suffix] = head
 
-    def sum_of(self, suffix: str) -> str | None:
+    def checksum_of(self, suffix: str) -> str | None:
         return self.entries[suffix].sha256 if suffix in self.entries else None
 
     @property
     def wal_header(self) -> bytes:
-        """It changes whenever the log begins anew. Until then the log only grows."""
+        """Return the log's header. It changes whenever the log restarts, and until then the log only grows."""
         return self.heads.get(WAL, b"")[:WAL_HEADER_BYTES]
 
 
 class LiveCopy:
-    """It leaves the files in `folder`, as databases.check wants them."""
+    """Copy one database and its logs into `directory`, under the names that databases.check expects."""
 
-    def __init__(self, fs: Filesystem, path: str, first: Reading, folder: Path) -> None:
-        self._fs, self._path, self._last, self._folder = fs, path, first, folder
+    def __init__(self, fs: Filesystem, path: str, first: Reading, directory: Path) -> None:
+        self._fs = fs
+        self._path = path
+        self._last = first
+        self._directory = directory
         self._file = first.entries[""]
         self._is_gone = False
 
-    def take(self) -> str | None:
-        """Why the copy is sound, or UNPROVEN. None if the database has gone."""
-        # A lock can hold up a writer, so it comes second.
-        proof = self._read_again() or self._under_lock()
-        for _attempt in attempts(_WHILE_BUSY) if not proof else ():
-            if proof := self._read_again():
-                break
+    def make(self) -> str | None:
+        """Make the copy. Return why it is consistent, or UNPROVEN, or None if the database was deleted."""
+        # A lock can block a writer, so it comes second.
+        proof = self._read_again() or self._read_under_lock()
+        if not proof:
+            for _attempt in attempts(_WHILE_BUSY):
+                if proof := self._read_again():
+                    break
         if self._is_gone:
             return None
         if not proof and "" not in self._last.entries:
@@ -75,8 +81,9 @@ class LiveCopy:
         return proof or UNPROVEN
 
     def entries(self) -> Iterator[Entry]:
+        """Yield the copied files as entries."""
         for suffix in SUFFIXES:
-            if (spooled := self._folder / (COPY + suffix)).exists():
+            if (spooled := self._directory / (COPY + suffix)).exists():
                 # SQLite gives a log the owner and mode of its database.
                 model = self._last.entries.get(suffix, self._file)
                 info = copy.copy(model.info)
@@ -84,22 +91,27 @@ class LiveCopy:
                 with open(spooled, "rb") as file:
                     yield Entry(self._path + suffix, info, _blocks_of(file), model.nanoseconds, model.xattrs)
 
-    def _empty_folder(self) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
-        self._folder.mkdir(mode=0o700)
+    def _empty_directory(self) -> None:
+        shutil.rmtree(self._directory, ignore_errors=True)
+        self._directory.mkdir(mode=0o700)
 
     def _read_again(self) -> str | None:
-        earlier, now = self._last, Reading()
-        self._empty_folder()
+        """Read the files again. Return why that copy is consistent, or None if that cannot be shown."""
+        earlier = self._last
+        now = Reading()
+        self._empty_directory()
         had_no_writer = self._has_no_writer()
         # In this order, the journal is seen between two readings of the database, and the log after the later one.
         for suffix in (JOURNAL, "", WAL):
             self._spool(now, suffix)
-        self._last, self._file = now, now.entries.get("", self._file)
+        self._last = now
+        self._file = now.entries.get("", self._file)
         self._is_gone = now.is_intact and "" not in now.entries
-        if self._is_gone or not (earlier.is_intact and now.is_intact):
-            return QUIET if self._is_gone else None
-        same = {suffix for suffix in SUFFIXES if now.sum_of(suffix) == earlier.sum_of(suffix)}
+        if self._is_gone:
+            return QUIET
+        if not (earlier.is_intact and now.is_intact):
+            return None
+        same = {suffix for suffix in SUFFIXES if now.checksum_of(suffix) == earlier.checksum_of(suffix)}
         has_journal = now.heads.get(JOURNAL, b"").startswith(JOURNAL_MAGIC)
         if has_journal and JOURNAL not in same:
             return None
@@ -115,12 +127,16 @@ class LiveCopy:
         return False
 
     def _may_be_locked(self, view: HostView) -> bool:
-        """Pass over the locks on other databases, of which a browser on the host holds some all day."""
+        """Return whether a process may hold an exclusive lock on this database.
+
+        Locks on other databases are ignored: a browser on the host holds some all day.
+        """
         if not (held := locks.exclusive_locks()):
             return False
         mount = self._fs.holder(self._path)
         # An overlay locks under an inode of its own.
-        for _place, status in view.copies(self._path) if mount.kind != LAYER else ():
+        if mount.kind != LAYER and (on_host := next(view.copies(self._path), None)):
+            _host_path, status = on_host
             return any(inode == status.st_ino for _process, inode in held)
         if mount.kind == BIND:
             return True
@@ -128,28 +144,30 @@ class LiveCopy:
         return any(user in Path("/proc", process, "cgroup").read_text() for process, _inode in held for user in users)
 
     def _spool(self, reading: Reading, suffix: str) -> None:
-        spooled = self._folder / (COPY + suffix)
+        spooled = self._directory / (COPY + suffix)
         try:
             for entry in read(self._fs, [(self._path + suffix, False)], lambda _path: True):
                 if entry.info.isreg():
                     with open(spooled, "wb") as file:
-                        reading.take(suffix, entry, file)
+                        reading.add(suffix, entry, file)
         except Failure as failure:
-            if not is_cut_by_a_change(failure):
+            if not is_truncated_by_a_change(failure):
                 raise
             spooled.unlink(missing_ok=True)
             reading.is_intact = False
 
     def _wal_header(self) -> bytes:
+        entries = read(self._fs, [(self._path + WAL, False)], lambda _path: True)
         with suppress(Failure):
-            for entry in read(self._fs, [(self._path + WAL, False)], lambda _path: True):
+            if entry := next(entries, None):
                 return databases.head_of(entry)[:WAL_HEADER_BYTES]
         return b""
 
-    def _under_lock(self) -> str | None:
+    def _read_under_lock(self) -> str | None:
+        """Copy the files while holding SQLite's read locks. Return LOCKED, or None if that failed."""
         with HostView(self._fs) as view:
             root = view.running_root
-        # What goes wrong here, the engine's own reading meets again and reports.
+        # A real fault occurs again in the next reading through the engine, which reports it.
         with suppress(OSError, Failure):
             frames = locks.frames(root, paths.as_bytes(self._path)) if root else self._frames_from_inside()
             with closing(frames):  # type: ignore[type-var]
@@ -157,30 +175,36 @@ class LiveCopy:
         return None
 
     def _frames_from_inside(self) -> Iterator[tuple[int, bytes]]:
-        for python in filter(self._fs.stat, _PYTHONS):
-            seconds = 10 + sum(entry.info.size for entry in self._last.entries.values()) // _SLOWEST_BYTES_PER_SECOND
-            loader: Any = locks.__loader__
-            script = ["-I", "-S", "-B", "-c", loader.get_source(locks.__name__)]
-            argv = [python, *script, paths.as_bytes(self._path).hex(), str(seconds)]
-            with self._fs.engine.output_as_root(self._fs.container.id, argv) as output:
-                yield from _frames_in(output)
+        """Yield the frames of locks.py, run as root by the container's Python if it has one."""
+        python = next(filter(self._fs.stat, _PYTHONS), None)
+        if python is None:
             return
+        seconds = 10 + sum(entry.info.size for entry in self._last.entries.values()) // _SLOWEST_BYTES_PER_SECOND
+        loader: Any = locks.__loader__
+        script = ["-I", "-S", "-B", "-c", loader.get_source(locks.__name__)]
+        argv = [python, *script, paths.as_bytes(self._path).hex(), str(seconds)]
+        with self._fs.engine.output_as_root(self._fs.container.id, argv) as output:
+            yield from _frames_in(output)
 
     def _spool_frames(self, frames: Iterable[tuple[int, bytes]]) -> bool:
-        self._empty_folder()
+        """Write the frames to their files, and return whether the copy is complete."""
+        self._empty_directory()
         files: dict[int, IO[bytes]] = {}
         with ExitStack() as opened:
             for number, block in frames:
-                if number == WHOLE:
+                if number == COMPLETE:
                     return 0 in files
                 if number not in files:
-                    files[number] = opened.enter_context(open(self._folder / (COPY + SUFFIXES[number]), "wb"))
+                    files[number] = opened.enter_context(open(self._directory / (COPY + SUFFIXES[number]), "wb"))
                 files[number].write(block)
         return False
 
 
-def is_cut_by_a_change(failure: Failure) -> bool:
-    """Docker ends an archive where a file shrinks or goes, and answers with an error if that is the first."""
+def is_truncated_by_a_change(failure: Failure) -> bool:
+    """Return whether a read failed because a file changed during it.
+
+    Docker truncates an archive where a file shrinks or disappears, and returns an error if that is the first file.
+    """
     return failure.reason in (NO_SUCH_FILE, CUT_SHORT)
 
 
@@ -192,6 +216,6 @@ def _blocks_of(file: IO[bytes]) -> Iterator[bytes]:
 def _frames_in(output: io.BufferedReader) -> Iterator[tuple[int, bytes]]:
     while len(header := output.read(FRAME.size)) == FRAME.size:
         number, size = FRAME.unpack(header)
-        if number > WHOLE or size > locks.BLOCK_BYTES:
+        if number > COMPLETE or size > locks.BLOCK_BYTES:
             return
         yield number, output.read(size)

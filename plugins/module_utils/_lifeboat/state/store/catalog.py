@@ -1,4 +1,4 @@
-"""The store's backups and restic's as one list, and the choice of one of them."""
+"""List the backups in the store and in restic together, and choose one of them."""
 
 from __future__ import annotations
 
@@ -23,13 +23,15 @@ _CLOCK_SLACK = timedelta(minutes=1)
 
 @dataclass
 class CatalogEntry:
+    """One backup, which is in the store, in restic, or in both."""
+
     id: str
     local: Backup | None = None
     remote: Remote | None = None
 
     @property
     def facts(self) -> BackupSummary:
-        """Fails for a damaged backup that restic lacks."""
+        """Return the backup's summary. Raise if the local copy is damaged and restic has none."""
         if self.remote and not (self.local and self.local.is_readable):
             return self.remote.facts
         if self.local is None:
@@ -45,17 +47,19 @@ class CatalogEntry:
         return bool((self.local and self.local.held_because) or (self.remote and self.remote.is_held))
 
     def is_of(self, lineage: Sequence[Identity] | None) -> bool:
+        """Return whether it is in this host's store or was sent from here, and is of `lineage` if given."""
         is_from_here = self.local or (self.remote and self.remote.keeper == this_keeper())
         return bool(is_from_here) and (lineage is None or self.facts.identity in lineage)
 
     def describe(self) -> dict[str, Any]:
+        """Return the backup as a module reports it."""
         described = {**(self.remote.describe() if self.remote else {}), **(self.local.describe() if self.local else {})}
         return {**described, "snapshot": self.remote and self.remote.snapshots[0]}
 
 
-def listed(shelf: BackupDirectory, remotes: list[Remote]) -> list[CatalogEntry]:
-    """Newest first."""
-    found = {backup.id: CatalogEntry(backup.id, backup) for backup in shelf.all()}
+def listed(directory: BackupDirectory, remotes: list[Remote]) -> list[CatalogEntry]:
+    """Merge the local backups and restic's into one list, newest first."""
+    found = {backup.id: CatalogEntry(backup.id, backup) for backup in directory.all()}
     for remote in remotes:
         entry = found.setdefault(remote.facts.id, CatalogEntry(remote.facts.id))
         entry.remote = entry.remote or remote
@@ -64,34 +68,40 @@ def listed(shelf: BackupDirectory, remotes: list[Remote]) -> list[CatalogEntry]:
 
 @dataclass(frozen=True)
 class BackupQuery:
+    """Which backup the user asked for: an ID, a label or the latest, with optional filters."""
+
     reference: str = LATEST
     before: datetime | None = None
     host: str | None = None
-    # Whether a backup of another sandbox will do, for want of one's own.
+    # Whether a backup of another sandbox is acceptable if this one has none.
     or_other: bool = False
 
     def __str__(self) -> str:
         before = f" from before {self.before:%Y-%m-%d %H:%M:%S} UTC" if self.before else ""
-        return f"{self.reference!r}{before}{f' made on {self.host}' if self.host else ''}"
+        host = f" made on {self.host}" if self.host else ""
+        return f"{self.reference!r}{before}{host}"
 
-    def fitting(self, backups: list[CatalogEntry]) -> Iterator[CatalogEntry]:
+    def matching(self, backups: list[CatalogEntry]) -> Iterator[CatalogEntry]:
+        """Yield the backups that match, whichever sandbox they belong to."""
         for backup in backups:
             if ID_PATTERN.fullmatch(self.reference):
-                fits = backup.id == self.reference
+                is_match = backup.id == self.reference
             elif self.reference == LATEST:
-                # A damaged one is not passed over: quietly restoring an older backup would lose more than was asked.
-                fits = not backup.id.endswith(SAFETY) and self._is_early_enough(backup)
+                # A damaged one is not skipped: silently restoring an older backup would lose more than was asked.
+                is_match = not backup.id.endswith(SAFETY) and self._is_early_enough(backup)
             else:
-                fits = backup.is_readable and backup.facts.label == self.reference
-            if fits and (self.host is None or not backup.is_readable or self.host == backup.facts.host):
+                is_match = backup.is_readable and backup.facts.label == self.reference
+            if is_match and (self.host is None or not backup.is_readable or self.host == backup.facts.host):
                 yield backup
 
     def _is_early_enough(self, backup: CatalogEntry) -> bool:
-        if self.before and not backup.is_readable:
-            return backup.id < f"{self.before:%Y%m%dT%H%M%S}"
+        """Return whether the backup was made before `before`, allowing for a wrong clock."""
         if self.before is None:
             return True
-        made, now = backup.facts.time, datetime.now(timezone.utc)
+        if not backup.is_readable:
+            return backup.id < f"{self.before:%Y%m%dT%H%M%S}"
+        made = backup.facts.time
+        now = datetime.now(timezone.utc)
         # An ID is never earlier than the one before it, whatever the clock says.
         earliest = _time_in(backup.id) or made
         if self.before >= now:
@@ -112,9 +122,13 @@ def _time_in(backup_id: str) -> datetime | None:
 def candidates(
     backups: list[CatalogEntry], query: BackupQuery, lineage: Sequence[Identity] | None, where: str
 ) -> Iterator[CatalogEntry]:
-    """Yield those that fit, newest first, or fail if none does. With no lineage, all from this host are one's own."""
-    others, has_own = [], False
-    for backup in query.fitting(backups):
+    """Yield the backups that match the query, newest first, or raise if none does.
+
+    With no lineage, every backup from this host counts as the sandbox's own.
+    """
+    others = []
+    has_own = False
+    for backup in query.matching(backups):
         if has_own and not backup.is_readable:
             continue
         if ID_PATTERN.fullmatch(query.reference) or backup.is_of(lineage):
@@ -133,15 +147,18 @@ def candidates(
         raise Failure(Code.BACKUP_NOT_FOUND, f"{where} holds no backup {query} of this sandbox", hint=hint)
     if len(hosts := sorted({backup.facts.host for backup in others if not backup.local})) > 1:
         raise Failure(Code.BACKUP_AMBIGUOUS, f"there is a backup {query} from each of {some_of(hosts)}")
-    whose = others[0].facts
-    yield from (each for each in others if (each.facts.identity, each.facts.host) == (whose.identity, whose.host))
+    first = others[0].facts
+    yield from (each for each in others if (each.facts.identity, each.facts.host) == (first.identity, first.host))
 
 
-def first_accepted(fitting: Iterator[CatalogEntry]) -> tuple[CatalogEntry, list[CatalogEntry]]:
-    """Return the first that did not fail the task which made it, or else the very first, and those passed over."""
-    passed_over: list[CatalogEntry] = []
-    for backup in fitting:
+def first_accepted(matching: Iterator[CatalogEntry]) -> tuple[CatalogEntry, list[CatalogEntry]]:
+    """Return the first backup that did not fail the task which made it, and those that were skipped.
+
+    If all of them failed their task, return the very first, with none skipped.
+    """
+    skipped: list[CatalogEntry] = []
+    for backup in matching:
         if not backup.is_readable or backup.facts.accepted:
-            return backup, passed_over
-        passed_over.append(backup)
-    return passed_over[0], []
+            return backup, skipped
+        skipped.append(backup)
+    return skipped[0], []

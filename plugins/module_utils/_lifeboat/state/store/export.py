@@ -1,4 +1,4 @@
-"""A copy of a backup to share: one tar.gz, with no credential that could be found and nothing that was not read."""
+"""Export a backup for sharing: one tar.gz, without credentials and without files that could not be inspected."""
 
 from __future__ import annotations
 
@@ -20,15 +20,15 @@ from ..restore.subset import content_of
 from ..sqlite import databases
 from ..tar.tarstream import Entry
 
-# These hold little else, in shapes that no pattern knows.
-_OF_CREDENTIALS = re.compile(
+# These files hold little but credentials, in forms that no pattern would recognise.
+_CREDENTIAL_FILES = re.compile(
     r"/(?:credentials?|secrets?|identity|devices|pairing|whatsapp|weixin|\.ssh|\.gnupg|\.aws|\.kube|openshell/auth)/"
     r"|/(?:(?:chatgpt-)?auth(?:-profiles)?\.json|\.netrc|\.pgpass|\.git-credentials|\.htpasswd|g?shadow-?|id_\w+)"
     r"(?:\.(?:bak|old|orig|[0-9]+)|~)?$"
     r"|\.(?:key|pem|p12|pfx|jks|jwt|keystore)$",
     re.IGNORECASE,
 )
-_OF_VARIABLES = re.compile(r"\.env(?:\.[^/]*)?$")
+_ENV_FILES = re.compile(r"\.env(?:\.[^/]*)?$")
 # A module or a note may be about tokens, and hold none.
 _CODE_AND_PROSE = re.compile(r"(?:.*\.)?(?:[cm]?js|tsx?|py|go|rs|sh|map|md|html|css)")
 _SETTINGS_SHOWN = ("Image", "Name", "Created", "State", "RestartCount", "Driver", "Platform", "Mounts")
@@ -45,8 +45,8 @@ def prepare_export(backup: Backup) -> Export:
             continue
         # Cleaning a file also teaches the cleaner the secrets in it.
         cleaner.file(text)
-        is_bare_secret = _is_credential(entry.path) and len(text.split()) == 1
-        cleaner.learn([text.strip()] if is_bare_secret else [])
+        if _is_credential(entry.path) and len(text.split()) == 1:
+            cleaner.learn([text.strip()])
     return Export(backup, cleaner)
 
 
@@ -65,6 +65,7 @@ class Export:
         self.lists: dict[str, list[Any]] = {"removed": [], "redacted": [], "not_inspected": []}
 
     def write(self, file: IO[bytes]) -> None:
+        """Write the tar.gz, and fill in `lists` with what was removed, redacted or not inspected."""
         with tarfile.open(fileobj=file, mode="w|gz") as tar:
             for entry in _entries(self._backup):
                 path = printable(self._cleaner.text(entry.path))
@@ -81,23 +82,26 @@ class Export:
             self._add(tar, SUMS_FILE, f"{hashlib.sha256(manifest).hexdigest()}  {MANIFEST_FILE}\n".encode())
 
     def _cleaned(self, entry: Entry, path: str) -> bytes | None:
+        """Return a file's redacted content, or None if the file is left out."""
         if _is_credential(entry.path):
             self.lists["removed"].append(path)
             return None
-        is_database = databases.is_database(databases.head_of(entry))
         if (text := _text_of(entry)) is None:
-            reason = "database" if is_database else "too-large" if content_of(entry) is None else "binary"
-            self.lists["not_inspected"].append({"path": path, "reason": reason})
+            self.lists["not_inspected"].append({"path": path, "reason": _why_not_text(entry)})
             return None
-        cleaning = self._cleaner.variables if _OF_VARIABLES.search(entry.path) else self._cleaner.file
+        cleaning = self._cleaner.variables if _ENV_FILES.search(entry.path) else self._cleaner.file
         if (clean := cleaning(text)) != text:
             self.lists["redacted"].append(path)
         return clean.encode(errors="replace")
 
     def _settings(self) -> Any:
-        """Any variable, argument or label can be a password, so only their names go."""
+        """Return the container's settings for the export.
+
+        Any variable, argument or label can be a password, so only the names of variables and labels are included.
+        """
         raw = self._backup.container.raw
-        config, state = raw.get("Config") or {}, raw.get("State") or {}
+        config = raw.get("Config") or {}
+        state = raw.get("State") or {}
         names = {
             "Env": [entry.partition("=")[0] for entry in config.get("Env") or ()],
             "Labels": config.get("Labels") or (),
@@ -112,9 +116,12 @@ class Export:
         info = tarfile.TarInfo(f"{self.name}/{name}")
         if model and model.issym():
             # A link could lead whoever unpacks this to write elsewhere.
-            content, info.name = self._cleaner.text(model.linkname).encode(errors="replace"), f"{info.name}.symlink"
+            content = self._cleaner.text(model.linkname).encode(errors="replace")
+            info.name = f"{info.name}.symlink"
         elif model:
-            info.type, info.mode, info.uid, info.gid = model.type, model.mode & 0o777, model.uid, model.gid
+            info.type = model.type
+            info.mode = model.mode & 0o777
+            info.uid, info.gid = model.uid, model.gid
             info.mtime = max(0, model.mtime)
         info.size = len(content)
         tar.addfile(info, io.BytesIO(content))
@@ -122,8 +129,8 @@ class Export:
 
 def _is_credential(path: str) -> bool:
     name = path.rpartition("/")[2]
-    stem, _separator, ending = name.lstrip(".").partition(".")
-    return bool(_OF_CREDENTIALS.search(path)) or (is_secret_name(stem) and not _CODE_AND_PROSE.fullmatch(ending))
+    stem, _separator, extension = name.lstrip(".").partition(".")
+    return bool(_CREDENTIAL_FILES.search(path)) or (is_secret_name(stem) and not _CODE_AND_PROSE.fullmatch(extension))
 
 
 def _text_of(entry: Entry) -> str | None:
@@ -131,6 +138,12 @@ def _text_of(entry: Entry) -> str | None:
         if (content := content_of(entry)) is not None and b"\0" not in content:
             return content.decode("utf-8-sig")
     return None
+
+
+def _why_not_text(entry: Entry) -> str:
+    if databases.is_database(databases.head_of(entry)):
+        return "database"
+    return "too-large" if content_of(entry) is None else "binary"
 
 
 def _as_json(value: Any) -> bytes:

@@ -1,4 +1,4 @@
-"""The sandboxes that rebuilds have turned into this one. Their backups are its own."""
+"""Record the sandboxes that a sandbox was rebuilt from. Their backups count as its own."""
 
 from __future__ import annotations
 
@@ -22,7 +22,10 @@ def _file_of(identity: Identity) -> Path:
 
 
 def of(identity: Identity) -> list[Identity]:
-    """Return the identity itself, then its predecessors, newest first. Unread, they are strangers, and left alone."""
+    """Return the identity itself, then its predecessors, newest first.
+
+    If the record cannot be read, the predecessors count as unrelated sandboxes, and their backups are left alone.
+    """
     earlier: list[str] = []
     if identity.sandbox_id:
         with suppress(OSError, ValueError, Failure):
@@ -32,6 +35,7 @@ def of(identity: Identity) -> list[Identity]:
 
 
 def record(successor: Identity, predecessor: Identity) -> None:
+    """Record that `successor` was rebuilt from `predecessor`, and so from all of its predecessors."""
     with host_io(f"write {_file_of(successor)}"):
         make_private_folder(_file_of(successor).parent)
         replace_file(_file_of(successor), json.dumps([each.sandbox_id for each in of(predecessor)]).encode())

@@ -1,4 +1,4 @@
-"""Which backups stay. No I/O."""
+"""Decide which backups retention keeps. No I/O."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ from datetime import datetime
 from ..format.backup_summary import BackupSummary
 from ..format.manifest import HEALTHY
 
-_MOST_BY_REPAIRS = 7
-_MOST_REJECTED = 3
+_MAX_BY_REPAIRS = 7
+_MAX_REJECTED = 3
 
 
 @dataclass(frozen=True)
 class Rules:
-    """A backup stays if any of these keeps it."""
+    """Retention rules. A backup stays if any one of them keeps it. The fields are stored under these names."""
 
     keep: int = 7
     keep_within: float = 0
@@ -23,21 +23,21 @@ class Rules:
     keep_weekly: int = 0
 
     def __or__(self, other: Rules) -> Rules:
-        """These keep all that either would."""
+        """Return rules that keep everything that either set keeps."""
         return Rules(*map(max, astuple(self), astuple(other)))
 
 
 def surplus(backups: Sequence[BackupSummary], rules: Rules) -> list[BackupSummary]:
-    """Return those that the rules let go, of backups that are given newest first.
+    """Return the backups that the rules do not keep. `backups` must be newest first.
 
-    A backup is displaced only by its like or by a better one. So neither the copies of repairs, nor backups that
-    failed their task, nor those of an unhealthy sandbox push out one that worked.
+    A backup is displaced only by one of the same or a better class. So a backup that worked is never pushed out by
+    those that repairs made, those that failed their task, or those of an unhealthy sandbox.
     """
     asked_for = [each for each in backups if each.was_asked_for and each.accepted]
     kept = _kept(asked_for, rules) | _kept([each for each in asked_for if each.may_have_worked], rules)
-    by_repairs = [each.id for each in backups if not each.was_asked_for][:_MOST_BY_REPAIRS]
+    by_repairs = [each.id for each in backups if not each.was_asked_for][:_MAX_BY_REPAIRS]
     kept |= _kept([each for each in backups if each.accepted], rules).intersection(by_repairs)
-    rejected = [each.id for each in backups if not each.accepted][:_MOST_REJECTED]
+    rejected = [each.id for each in backups if not each.accepted][:_MAX_REJECTED]
     kept |= _kept(backups, rules).intersection(rejected)
     return [backup for backup in backups if backup.id not in kept]
 
@@ -57,6 +57,7 @@ def _kept(backups: Sequence[BackupSummary], rules: Rules) -> set[str]:
 def _last_of_each(
     backups: Sequence[BackupSummary], periods: int, period_of: Callable[[datetime], Hashable]
 ) -> set[str]:
+    """Return the ID of the newest backup in each of the last `periods` periods that have one."""
     last: dict[Hashable, str] = {}
     for backup in backups:
         last.setdefault(period_of(backup.time), backup.id)
@@ -66,9 +67,10 @@ def _last_of_each(
 def last_good(
     backups: Sequence[BackupSummary], is_intact: Callable[[BackupSummary], bool], failed: Collection[str]
 ) -> set[str]:
-    """Return those that outlive the rules. `failed` has the digests of states on which a repair has failed.
+    """Return the IDs of the backups that stay whatever the rules say.
 
-    Each selection of files keeps its newest whole backup by each measure of good. Mostly that is one and the same.
+    Each selection of files keeps its newest intact backup by each measure of good, which is usually the same backup.
+    `failed` has the digests of the states on which a repair has failed.
     """
     measures: list[Callable[[BackupSummary], bool]] = [
         lambda each: each.health == HEALTHY,
@@ -80,9 +82,12 @@ def last_good(
     for selection in {backup.selection for backup in backups}:
         alike = [each for each in backups if each.selection == selection]
         best: Sequence[BackupSummary | None]
-        best = [next(filter(is_intact, filter(is_fit, alike)), None) for is_fit in measures] if alike[1:] else alike
+        if len(alike) == 1:
+            best = alike
+        else:
+            best = [next(filter(is_intact, filter(is_fit, alike)), None) for is_fit in measures]
         if not any(best):
             best = [next(filter(is_intact, sorted(alike, key=lambda each: not each.is_good)), None)]
-        # With none that is whole, any of them may be the best there is.
+        # If none is intact, any of them may be the best there is, so keep them all.
         kept |= {backup.id for backup in (best if any(best) else alike) if backup}
     return kept

@@ -1,4 +1,4 @@
-"""The folder of one sandbox name's backups: publish, find, hold and remove them."""
+"""Manage the directory of one sandbox name's backups: publish, find, hold and remove them."""
 
 from __future__ import annotations
 
@@ -24,8 +24,8 @@ from ..capture.capture import Capture, capture_state
 from ..capture.plan import CapturePlan
 from ..format.backup_summary import BackupSummary
 from ..format.manifest import COLD, KILLED, LIVE, REGULAR, SAFETY, UNKNOWN, Identity, Manifest
-from ..format.reader import HOLD_FILE, ID_PATTERN, MANIFEST_FILE, SETTINGS_FILE, Backup, Headline
-from ..format.sink import SummedFolder
+from ..format.reader import HOLD_FILE, ID_PATTERN, MANIFEST_FILE, SETTINGS_FILE, Backup, ManifestHeader
+from ..format.sink import ChecksummedDirectory
 from ..sqlite.databases import UNPROVEN
 from . import lineage, shrink, verification
 
@@ -36,6 +36,7 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
 
 
 def check_label(label: str) -> None:
+    """Raise unless `label` is a valid label for a backup."""
     if not _NAME.fullmatch(label) or label == LATEST or ID_PATTERN.fullmatch(label):
         message = f"a label is 1 to 63 of A-Z a-z 0-9 . _ -, and is neither 'latest' nor a backup ID: {label!r}"
         raise Failure(Code.INVALID_INPUT, message)
@@ -43,12 +44,12 @@ def check_label(label: str) -> None:
 
 @dataclass(frozen=True)
 class Occasion:
-    """What a backup is taken for, and under which conditions."""
+    """Why a backup is taken, and under which conditions."""
 
     kind: str
     label: str | None = None
     transaction_id: str | None = None
-    # Tells the health of the container that the copy began with. It is asked when the copy is done.
+    # Returns the health of the container that the copy began with. It is called when the copy is done.
     health_of: Callable[[Container], str] = lambda _container: UNKNOWN
     by_repair: bool = False
     needs_one_moment: bool = False
@@ -73,13 +74,14 @@ class BackupDirectory:
             raise Failure(Code.STORE_UNSAFE, f"{self.folder} is a symlink")
 
     def all(self) -> list[Backup]:
-        """Newest first."""
+        """Return every backup, newest first, including damaged ones."""
         with host_io(f"list {self.folder}"):
             children = list(self.folder.iterdir()) if self.folder.exists() else []
-            real = (child for child in children if child.is_dir() and not child.is_symlink())
-            return [Backup(child) for child in sorted(real, reverse=True) if ID_PATTERN.fullmatch(child.name)]
+            directories = (child for child in children if child.is_dir() and not child.is_symlink())
+            return [Backup(child) for child in sorted(directories, reverse=True) if ID_PATTERN.fullmatch(child.name)]
 
     def check_reference(self, reference: str) -> None:
+        """Raise unless `reference` is a valid ID, label or 'latest', and names no symlink."""
         if EXPORT_NAME.search(reference):
             raise Failure(Code.BACKUP_REDACTED, f"{reference} is an export, from which credentials were removed")
         if not _NAME.fullmatch(reference):
@@ -89,40 +91,48 @@ class BackupDirectory:
             raise Failure(Code.STORE_UNSAFE, f"{self.folder / reference} is a symlink")
 
     def newest_of_any(self) -> Backup | None:
-        """Return the newest. That is a safety copy only for want of another, since it holds what was not wanted."""
+        """Return the newest backup of any sandbox with this name, or None.
+
+        A safety copy is returned only if there is nothing else, since it holds state that was not wanted.
+        """
         return min(self.all(), key=lambda backup: backup.kind == SAFETY, default=None)
 
 
 class Store(BackupDirectory):
-    """The shelf as one sandbox sees it. Changing it needs that sandbox's lock."""
+    """The backup directory as one sandbox sees it. Changing it needs that sandbox's lock."""
 
     def __init__(self, root: Path, identity: Identity) -> None:
         super().__init__(root, identity.name)
         self._identity = identity
         self._partial = self.folder / f".partial-{identity.key}"
-        # For what a restore puts in, if that is not one of the store's backups as it stands.
+        # Holds the source of a restore, if that is not one of the store's backups unchanged.
         self.staged = self.folder / f".staged-{identity.key}"
 
     @cached_property
     def lineage(self) -> list[Identity]:
+        """Return this sandbox's identity and those that it was rebuilt from."""
         return lineage.of(self._identity)
 
     def own(self) -> list[Backup]:
+        """Return the readable backups of this sandbox and its predecessors, newest first."""
         return [backup for backup in self.all() if backup.is_readable and backup.manifest.identity in self.lineage]
 
-    def headlines(self) -> Iterator[tuple[Backup, Headline]]:
-        """Yield its own, newest first and less the safety copies, by the tops of their manifests."""
+    def headlines(self) -> Iterator[tuple[Backup, ManifestHeader]]:
+        """Yield this sandbox's backups with their manifests' first keys, newest first, without safety copies."""
         for backup in self.all():
             with suppress(Failure):
-                if backup.kind != SAFETY and (headline := backup.headline()).identity in self.lineage:
-                    yield backup, headline
+                if backup.kind != SAFETY and (header := backup.manifest_header()).identity in self.lineage:
+                    yield backup, header
 
     def newest_first(self) -> Iterator[Backup]:
-        """Yield those of them that are readable. A manifest can be large, so each is read only when it is reached."""
-        return (backup for backup, _headline in self.headlines() if backup.is_readable)
+        """Yield this sandbox's readable backups, without safety copies.
+
+        A manifest can be large, so each is read only when it is reached.
+        """
+        return (backup for backup, _header in self.headlines() if backup.is_readable)
 
     def flaw_of(self, backup: Backup) -> str | None:
-        """Return why a backup is not good, unless the user has put up with that."""
+        """Return why a backup is not good, or None. A flaw that the user has accepted does not count."""
         facts = backup.facts
         if not any(each.id == facts.shrunk_from and each.held_because for each in self.all()):
             facts = replace(facts, shrunk_from=None)
@@ -131,28 +141,32 @@ class Store(BackupDirectory):
         return facts.flaw
 
     def find(self, reference: str) -> Backup | None:
-        """By ID or by label."""
+        """Return the backup with this ID or label, or None."""
         self.check_reference(reference)
         if ID_PATTERN.fullmatch(reference):
             return next((backup for backup in self.all() if backup.id == reference), None)
         return next((backup for backup in self.own() if backup.manifest.label == reference), None)
 
     def get(self, reference: str) -> Backup:
+        """Return the backup with this ID or label, or raise."""
         if (backup := self.find(reference)) is None:
             raise Failure(Code.BACKUP_NOT_FOUND, f"{self.folder} holds no backup {reference!r} of this sandbox")
         return backup
 
     def check_writable(self) -> None:
-        place = nearest_existing(self.folder)
-        if not os.path.isdir(place):
-            raise Failure(Code.STORE_UNSAFE, f"the store cannot be made, because {place} is not a folder")
-        if not os.access(place, os.W_OK | os.X_OK):
-            raise Failure(Code.PERMISSION_DENIED, f"the store cannot be written, because {place} is not writable")
+        """Raise if the store cannot be created or written."""
+        existing = nearest_existing(self.folder)
+        if not os.path.isdir(existing):
+            raise Failure(Code.STORE_UNSAFE, f"the store cannot be made, because {existing} is not a directory")
+        if not os.access(existing, os.W_OK | os.X_OK):
+            raise Failure(Code.PERMISSION_DENIED, f"the store cannot be written, because {existing} is not writable")
 
     def has_remains(self) -> bool:
+        """Return whether a partial backup is left over."""
         return os.path.lexists(self._partial)
 
     def remove_leftovers(self) -> None:
+        """Remove the partial backup, if there is one."""
         try:
             if self.has_remains():
                 shutil.rmtree(self._partial)
@@ -160,14 +174,14 @@ class Store(BackupDirectory):
             message = f"cannot remove the partial backup {self._partial}: {error}"
             raise Failure(Code.BACKUP_CLEANUP_FAILED, message) from error
 
-    def draft(self, layout: CapturePlan, settings: Container, occasion: Occasion) -> Manifest:
-        """Write and verify a backup under a temporary name. `publish` or `clear_remains` must follow."""
+    def draft(self, plan: CapturePlan, settings: Container, occasion: Occasion) -> Manifest:
+        """Write and verify a backup under a temporary name. Follow it with `publish` or `remove_leftovers`."""
         self.remove_leftovers()
         with host_io(f"write a backup in {self.folder}"):
             make_private_folder(self._partial)
             self.folder.chmod(0o700)
-            files = SummedFolder(self._partial)
-            manifest = self.describe(capture_state(layout, files.open, self._partial / "spool"), occasion)
+            files = ChecksummedDirectory(self._partial)
+            manifest = self.describe(capture_state(plan, files.open, self._partial / "spool"), occasion)
             if occasion.kind == REGULAR:
                 # The other kinds are made in the middle of a repair, whose outage this would lengthen.
                 verification.check_those_at_rest(Backup(self._partial, unwritten=manifest))
@@ -179,9 +193,12 @@ class Store(BackupDirectory):
         return manifest
 
     def describe(self, capture: Capture, occasion: Occasion) -> Manifest:
-        layout, now, kind = capture.layout, datetime.now(timezone.utc), occasion.kind
+        """Return the manifest for a capture, with a new ID."""
+        plan = capture.layout
+        now = datetime.now(timezone.utc)
+        kind = occasion.kind
         is_rejected = occasion.needs_one_moment and capture.consistency == UNPROVEN
-        was_killed = occasion.follows_our_stop and capture.consistency == COLD and layout.fs.container.was_killed
+        was_killed = occasion.follows_our_stop and capture.consistency == COLD and plan.fs.container.was_killed
         manifest = Manifest(
             id=f"{self._next_stamp(now)}Z-{kind}",
             kind=kind,
@@ -190,18 +207,18 @@ class Store(BackupDirectory):
             created=now.strftime(FORM),
             identity=self._identity,
             host=socket.gethostname(),
-            container_id=layout.fs.container.id,
-            image_id=layout.fs.container.image_id,
+            container_id=plan.fs.container.id,
+            image_id=plan.fs.container.image_id,
             transaction_id=occasion.transaction_id,
             consistency=KILLED if was_killed else capture.consistency,
-            scope=layout.scope,
-            parts=layout.parts,
+            scope=plan.scope,
+            parts=plan.parts,
             digest=capture.digest,
-            outside=layout.outside,
+            outside=plan.outside,
             skipped=capture.skipped,
             gaps=capture.gaps,
             databases=capture.databases,
-            health=occasion.health_of(layout.fs.container),
+            health=occasion.health_of(plan.fs.container),
             by_repair=occasion.by_repair,
             accepted=not is_rejected,
         )
@@ -209,15 +226,16 @@ class Store(BackupDirectory):
         return manifest
 
     def _next_stamp(self, now: datetime) -> str:
-        """IDs sort in the order of making, even on a host that booted with the wrong date."""
+        """Return the timestamp for a new ID. IDs sort by creation, even on a host with the wrong date."""
         for newest in self.all():
-            # A folder from elsewhere may be named for a day that does not exist.
+            # A directory from elsewhere may be named for a day that does not exist.
             with suppress(ValueError, OverflowError):
                 made = datetime.strptime(newest.id.partition("Z")[0], STAMP).replace(tzinfo=timezone.utc)
                 return max(now, made + timedelta(microseconds=1)).strftime(STAMP)
         return now.strftime(STAMP)
 
     def publish(self, manifest: Manifest) -> Backup:
+        """Atomically rename the draft to its ID, and return the backup."""
         with host_io(f"publish a backup in {self.folder}"):
             self._partial.rename(self.folder / manifest.id)
             sync_folder(self.folder)
@@ -226,27 +244,32 @@ class Store(BackupDirectory):
     def hold(self, backup: Backup, reason: str) -> None:
         """Exempt a backup from retention."""
         with host_io(f"mark backup {backup.id} as held"):
-            # An empty one holds too, so a kill can leave nothing half done.
+            # An empty file is a hold too, so a kill cannot leave this half done.
             with synced_file(backup.folder / HOLD_FILE) as file:
                 file.write(f"{printable(reason)}\n".encode())
             sync_folder(backup.folder)
 
     def release(self, backup: Backup) -> None:
-        """Leave a held backup to retention again."""
+        """End a hold, so that retention applies to the backup again."""
         with host_io(f"end the hold on backup {backup.id}"):
             (backup.folder / HOLD_FILE).unlink(missing_ok=True)
             sync_folder(backup.folder)
 
     def remove(self, backup: Backup) -> None:
+        """Delete a backup. It disappears from the listing atomically."""
         self.remove_leftovers()
         with host_io(f"remove backup {backup.id}"):
-            # Unlist it first, so that one that is listed is whole.
+            # Rename it first, so that a listed backup is always complete.
             backup.folder.rename(self._partial)
             sync_folder(self.folder)
         self.remove_leftovers()
 
     def stage(self, backup: Backup) -> Backup:
-        """One that was fetched is moved. One from another shelf is linked, so that its own retention cannot take it."""
+        """Put a backup into the staging directory of a restore, and return it from there.
+
+        One that was fetched is moved. One from another backup directory is hard-linked or copied, so that retention
+        there cannot remove it.
+        """
         with host_io(f"stage backup {backup.id}"):
             make_private_folder(self.staged)
             if self.staged in backup.folder.parents:
@@ -258,12 +281,16 @@ class Store(BackupDirectory):
         return Backup(self.staged / backup.id)
 
     def clear_staged(self) -> None:
+        """Remove the staging directory, if there is one."""
         with host_io(f"remove {self.staged}"):
             if os.path.lexists(self.staged):
                 shutil.rmtree(self.staged)
 
     def _shrunk_from(self, manifest: Manifest) -> str | None:
-        """The flag stays up for as long as the state is that small, and the earlier backup is held."""
+        """Return the ID of an earlier backup that holds far more than this one, or None.
+
+        It is reported for as long as the state stays that small and the earlier backup is held.
+        """
         alike = (backup for backup in self.newest_first() if shrink.are_comparable(backup.manifest, manifest))
         previous = next(alike, None)
         flagged = previous and previous.manifest.shrunk_from

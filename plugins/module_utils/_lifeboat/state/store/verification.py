@@ -1,4 +1,4 @@
-"""Check all that can be checked of a backup without an engine."""
+"""Run every check of a backup that needs no engine."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from .tempdir import scratch_folder
 
 
 def verify(backup: Backup, store: Path) -> dict[str, str]:
-    """Its checksums, its indexes and its databases. Returns what the check of each database gave."""
+    """Verify a backup's checksums, indexes and databases, or raise. Return each database's verdict, by path."""
     # A copy, so that the indexes of many backups are not in memory at once.
     backup = Backup(backup.folder)
     backup.audit()
@@ -32,29 +32,38 @@ def verify(backup: Backup, store: Path) -> dict[str, str]:
 
 
 def check_those_at_rest(draft: Backup) -> None:
-    """Notes each verdict in the manifest. A live copy was checked as it was made."""
-    due = {each.path: each for each in draft.manifest.databases or () if each.copy == AT_REST}
-    for part in draft.manifest.parts if due else ():
-        # With no room for a check, the backup is still wanted.
+    """Check the databases that were copied at rest, and record each verdict in the draft's manifest.
+
+    A live copy was already checked when it was made.
+    """
+    pending = {each.path: each for each in draft.manifest.databases or () if each.copy == AT_REST}
+    if not pending:
+        return
+    for part in draft.manifest.parts:
+        # If there is no space for a check, the backup is still wanted.
         with suppress(Failure), scratch_folder(draft.folder) as scratch:
-            found = due.keys() & draft.index(part).keys()
-            for path, verdict in _check(draft, part, found, scratch).items() if found else ():
-                due[path].check = verdict
+            if found := pending.keys() & draft.index(part).keys():
+                for path, verdict in _check(draft, part, found, scratch).items():
+                    pending[path].check = verdict
 
 
 def _check(backup: Backup, part: Part, found: set[str], scratch: Path) -> dict[str, str]:
-    """Each is checked once its logs have come by, so that few take room at a time."""
-    index, verdicts = backup.index(part), {}
-    due = {path: {path + suffix for suffix in ("", WAL, JOURNAL)} & index.keys() for path in found}
-    folders = {path: scratch / str(number) for number, path in enumerate(found)}
+    """Extract and check the databases at the paths in `found`, and return their verdicts.
+
+    Each is checked and deleted as soon as its logs are extracted, so that few take space at a time.
+    """
+    index = backup.index(part)
+    verdicts = {}
+    pending = {path: {path + suffix for suffix in ("", WAL, JOURNAL)} & index.keys() for path in found}
+    directories = {path: scratch / str(number) for number, path in enumerate(found)}
     for entry in backup.entries(part):
-        for path in {entry.path, databases.owner_of(entry.path)[0]} & found:
-            if entry.path in due[path]:
-                folders[path].mkdir(exist_ok=True)
-                with open(folders[path] / (COPY + entry.path[len(path) :]), "wb") as file:
+        for path in {entry.path, databases.split_side_file(entry.path)[0]} & found:
+            if entry.path in pending[path]:
+                directories[path].mkdir(exist_ok=True)
+                with open(directories[path] / (COPY + entry.path[len(path) :]), "wb") as file:
                     file.writelines(entry.blocks)
-                due[path].remove(entry.path)
-                if not due[path]:
-                    verdicts[path] = databases.check(folders[path])
-                    shutil.rmtree(folders[path])
+                pending[path].remove(entry.path)
+                if not pending[path]:
+                    verdicts[path] = databases.check(directories[path])
+                    shutil.rmtree(directories[path])
     return verdicts

@@ -1,4 +1,4 @@
-"""A part's entries by their paths, in the order of its tar, in far less memory than Items would take."""
+"""Hold a part's entries by path, in tar order, in far less memory than Item objects would take."""
 
 from __future__ import annotations
 
@@ -8,16 +8,19 @@ from collections.abc import Container, Iterator, Mapping
 
 from .item import FILE, NO_XATTRS, Item
 
-# Mode, uid, gid, size, checksum, time, and whether the host showed it: all that there is to most files.
+# Mode, uid, gid, size, checksum, time, and whether the host showed it: everything that most files have.
 _FILE = struct.Struct("=HIIq32sq?")
 
 
 class Index(Mapping[str, Item]):
+    """A mapping from path to Item that packs ordinary files into bytes. `size` is the sum of the entries' sizes."""
+
     def __init__(self) -> None:
         self._rows: dict[str, Item | bytes] = {}
         self.size = 0
 
     def add(self, item: Item) -> None:
+        """Add an item, packed if it is a bare file whose numbers fit."""
         row: Item | bytes = item
         fits = abs(item.mtime_ns) < 1 << 63 and 0 <= item.uid | item.gid < 1 << 32
         if item.is_bare_file and fits:
@@ -42,11 +45,12 @@ class Index(Mapping[str, Item]):
         return len(self._rows)
 
     def without(self, left_out: Container[str]) -> Index:
+        """Return a copy that lacks the paths in `left_out`."""
         index = Index()
         index._rows = {path: row for path, row in self._rows.items() if path not in left_out}
         index.size = self.size - sum(self[path].size for path in self._rows if path in left_out)
         return index
 
     def special(self) -> Iterator[Item]:
-        """At least all that is not a file, or has extended attributes or an earlier name."""
+        """Yield every item that is not a file, has extended attributes or is a hard link, and possibly others."""
         return (row for row in self._rows.values() if isinstance(row, Item))

@@ -1,4 +1,4 @@
-"""What is known of one entry: a line of an index."""
+"""Describe one entry of a backup, and convert it to and from a line of an index."""
 
 from __future__ import annotations
 
@@ -11,29 +11,30 @@ from typing import Any, NamedTuple
 from ...core import paths
 from ...core.parsing import typed
 
+# These values are stored in the index.
 FILE, FOLDER, SYMLINK, HARDLINK, FIFO = "file", "folder", "symlink", "hardlink", "fifo"
 CHARACTER_DEVICE, BLOCK_DEVICE = "character-device", "block-device"
 ACCESS_ACL, DEFAULT_ACL = "system.posix_acl_access", "system.posix_acl_default"
 NO_XATTRS: Mapping[str, str] = MappingProxyType({})
 
-# Overlay's own attributes would redirect a folder to another, so they are never written.
+# Overlay's own attributes would redirect a directory to another, so they are never written.
 _CARRIED_XATTR = re.compile(
     r"security\.(?:capability|ima)|system\.posix_acl_(?:access|default)|user\.(?!overlay\.)[^=\0\ud800-\udfff]+"
 )
-_OF_ALL = frozenset(("path", "type", "mode", "uid", "gid"))
+_COMMON_KEYS = frozenset(("path", "type", "mode", "uid", "gid"))
 _REQUIRED = {
-    FILE: _OF_ALL | {"size", "sha256"},
-    FOLDER: _OF_ALL,
-    FIFO: _OF_ALL,
-    SYMLINK: _OF_ALL | {"target"},
-    HARDLINK: _OF_ALL | {"target"},
-    CHARACTER_DEVICE: _OF_ALL | {"device"},
-    BLOCK_DEVICE: _OF_ALL | {"device"},
+    FILE: _COMMON_KEYS | {"size", "sha256"},
+    FOLDER: _COMMON_KEYS,
+    FIFO: _COMMON_KEYS,
+    SYMLINK: _COMMON_KEYS | {"target"},
+    HARDLINK: _COMMON_KEYS | {"target"},
+    CHARACTER_DEVICE: _COMMON_KEYS | {"device"},
+    BLOCK_DEVICE: _COMMON_KEYS | {"device"},
 }
 _OPTIONAL = frozenset(("xattrs", "mtime_ns", "seen", "seen_xattrs", "linked_to"))
 _SHA256 = re.compile("[0-9a-f]{64}")
 
-# What the encoder makes of a bare file, and such a line where every value is surely valid and nothing is escaped.
+# The fast paths: the JSON encoder's output for a bare file, and a line of one with valid values and no escapes.
 _BARE_FILE = '{"gid":%d,"mode":%d,"path":%s,"sha256":"%s","size":%d,"type":"file","uid":%d}'
 _BARE_LINE = re.compile(
     rb'\{"gid":(0|[1-9]\d{0,8}),"mode":(0|[1-9]\d{0,3}),"path":"(/[ !#-\[\]-~]+)","sha256":"([0-9a-f]{64})",'
@@ -42,10 +43,13 @@ _BARE_LINE = re.compile(
 
 
 def can_carry(xattr: str) -> bool:
+    """Return whether an extended attribute of this name is saved and restored."""
     return bool(_CARRIED_XATTR.fullmatch(xattr))
 
 
 class Item(NamedTuple):
+    """The metadata and checksum of one entry. The field names are the keys of an index line."""
+
     path: str
     type: str
     mode: int
@@ -69,23 +73,24 @@ class Item(NamedTuple):
 
     @property
     def first_name(self) -> str:
-        """The earlier entry that this is another name of, if any."""
+        """Return the earlier entry that this is a hard link to, or ""."""
         return self.target if self.type == HARDLINK else self.linked_to
 
     @property
     def is_bare_file(self) -> bool:
-        """Most entries are, so they get the short ways."""
+        """Return whether this is a file with no attributes or links. Most are, so they get fast paths."""
         return self.type == FILE and not (self.xattrs or self.seen_xattrs or self.linked_to)
 
-    def is_like(self, other: Item) -> bool:
-        """Equal as far as both are known, times aside."""
+    def matches(self, other: Item) -> bool:
+        """Return whether both are equal, ignoring times and whatever is unknown for either."""
         if self[:9] != other[:9]:
             return False
         if self.seen and other.seen:
             return (self.all_xattrs, self.linked_to) == (other.all_xattrs, other.linked_to)
         return self.xattrs == other.xattrs
 
-    def is_as_old_as(self, other: Item) -> bool:
+    def has_same_mtime(self, other: Item) -> bool:
+        """Return whether the modification times are equal, to the precision that is known for both."""
         unit = 1 if self.seen and other.seen else 10**9
         return self.mtime_ns // unit == other.mtime_ns // unit
 
@@ -98,10 +103,10 @@ class Item(NamedTuple):
         return record
 
     def lines(self) -> tuple[bytes, bytes]:
-        """For the index, and for the digest, which leaves out times and who was looking."""
+        """Return the line for the index, and the line for the digest, which omits the time and `seen`."""
         if self.is_bare_file:
-            facts = self.gid, self.mode, _ENCODE(self.path), self.sha256, self.size, self.uid
-            state = (_BARE_FILE % facts).encode()
+            values = self.gid, self.mode, _ENCODE(self.path), self.sha256, self.size, self.uid
+            state = (_BARE_FILE % values).encode()
         else:
             state = _ENCODE(self._state()).encode()
         seen = b',"seen":true' if self.seen else b""
@@ -109,11 +114,14 @@ class Item(NamedTuple):
 
     @classmethod
     def from_line(cls, line: bytes) -> Item:
-        """Raises ValueError. This is written out because `typed.load` is too slow for a million lines."""
+        """Parse a line of an index, or raise ValueError.
+
+        The validation is written by hand because `typed.load` is too slow for a million lines.
+        """
         if (bare := _BARE_LINE.fullmatch(line)) and paths.is_tidy(path := bare[3].decode()) and int(bare[2]) <= 0o7777:
             gid, mode, _path, checksum, size, uid, time, seen = bare.groups()
-            facts = int(mode), int(uid), int(gid), int(size), checksum.decode()
-            return cls(path, FILE, *facts, mtime_ns=int(time), seen=bool(seen))
+            values = int(mode), int(uid), int(gid), int(size), checksum.decode()
+            return cls(path, FILE, *values, mtime_ns=int(time), seen=bool(seen))
         record = typed.parse(line)
         kind = record.get("type") if isinstance(record, dict) else None
         if not isinstance(kind, str) or record.keys() - _OPTIONAL != _REQUIRED.get(kind):

@@ -1,6 +1,6 @@
 """Read and write tar headers.
 
-Python's tarfile believes any size that a header claims, passes over damage in silence, and takes longer to write a
+Python's tarfile trusts any size that a header claims, silently ignores damage, and takes longer to write a
 header than the engine takes to send a small file.
 """
 
@@ -22,16 +22,22 @@ _ENTRY_TYPES = frozenset((b"0", b"1", b"2", b"3", b"4", b"5", b"6"))
 _GNU_NAMES = {tarfile.GNUTYPE_LONGNAME: "path", tarfile.GNUTYPE_LONGLINK: "linkpath"}
 # Name, mode, uid, gid, size, time, checksum, type, link, magic, the two device numbers, and the name's prefix.
 _FIELDS = struct.Struct("100s8s8s8s12s12s8sc100s8s64x8s8s155s12x")
-_MAGIC, _NO_CHECKSUM = tarfile.POSIX_MAGIC, b" " * 8
-_NAME_BYTES, _SHORT_NUMBERS, _LONG_NUMBERS = 100, 8**7, 8**11
+_MAGIC = tarfile.POSIX_MAGIC
+_NO_CHECKSUM = b" " * 8
+_NAME_BYTES = 100
+# The smallest numbers that do not fit the octal fields.
+_SHORT_NUMBERS, _LONG_NUMBERS = 8**7, 8**11
 _DECIMAL = re.compile(r"[0-9]{1,19}")
 _TIME = re.compile(r"(-?[0-9]{1,18})(?:\.([0-9]{0,30}))?")
 
 
 def read_header(read: Callable[[int], bytes]) -> tuple[tarfile.TarInfo, int] | None:
-    """The next header and the nanoseconds of its time, or None at the end mark. Raises ValueError."""
+    """Return the next header and the nanoseconds of its time, or None at the end marker.
+
+    Raise ValueError if it is malformed.
+    """
     extended: dict[str, str] = {}
-    met: set[bytes] = set()
+    seen_kinds: set[bytes] = set()
     while (block := read(RECORD)) != _END:
         fields = _FIELDS.unpack(block)
         if _number(fields[6]) != _sum(block) - sum(fields[6]) + 256:
@@ -39,21 +45,21 @@ def read_header(read: Callable[[int], bytes]) -> tuple[tarfile.TarInfo, int] | N
         kind = fields[7] if fields[7] != b"\0" else tarfile.REGTYPE
         if kind in _ENTRY_TYPES:
             return _header(fields, kind, extended)
-        if kind in met or (kind != tarfile.XHDTYPE and kind not in _GNU_NAMES):
+        if kind in seen_kinds or (kind != tarfile.XHDTYPE and kind not in _GNU_NAMES):
             raise ValueError(f"a header of type {kind!r} is unknown or repeated")
-        met.add(kind)
+        seen_kinds.add(kind)
         size = _number(fields[4])
         if not 0 <= size <= limits.HEADER_BYTES:
             raise limits.exceeded("a tar header", limits.HEADER_BYTES, "bytes")
         body = read(size + -size % RECORD)[:size]
         extended.update({_GNU_NAMES[kind]: _text(body)} if kind in _GNU_NAMES else _pax_records(body))
-    if met:
+    if seen_kinds:
         raise ValueError("it ends after half a header")
     return None
 
 
 def _sum(block: bytes) -> int:
-    """Half of an Adler checksum is one more than the sum of the bytes, if they are at most 256."""
+    """Return the sum of a header's bytes. For up to 256 bytes, the low half of Adler-32 is that sum plus one."""
     return (zlib.adler32(block[:256]) & 0xFFFF) + (zlib.adler32(block[256:]) & 0xFFFF) - 2
 
 
@@ -72,22 +78,26 @@ def _number(field: bytes) -> int:
 
 
 def _pax_records(body: bytes) -> dict[str, str]:
-    records, start = {}, 0
+    records = {}
+    start = 0
     while start < len(body):
         length = body[start : start + 9].partition(b" ")[0]
         end = start + int(length) if length.isdigit() else start
         key, equals, value = body[start + len(length) + 1 : end].partition(b"=")
         if not equals or end > len(body) or not value.endswith(b"\n") or key.startswith(b"GNU.sparse."):
             raise ValueError("an extended header is malformed, or describes a sparse file")
-        records[as_text(key)], start = as_text(value[:-1]), end
+        records[as_text(key)] = as_text(value[:-1])
+        start = end
     return records
 
 
 def _header(fields: tuple[bytes, ...], kind: bytes, extended: dict[str, str]) -> tuple[tarfile.TarInfo, int]:
     name, mode, uid, gid, size, mtime, _checksum, _kind, link, magic, major, minor, prefix = fields
-    above = f"{_text(prefix)}/" if prefix[0] and magic.startswith(b"ustar\0") else ""
-    info = tarfile.TarInfo(extended.get("path") or above + _text(name))
-    info.type, info.mode, info.pax_headers = kind, _number(mode) & 0o7777, extended
+    name_prefix = f"{_text(prefix)}/" if prefix[0] and magic.startswith(b"ustar\0") else ""
+    info = tarfile.TarInfo(extended.get("path") or name_prefix + _text(name))
+    info.type = kind
+    info.mode = _number(mode) & 0o7777
+    info.pax_headers = extended
     info.uid = _decimal(extended, "uid") if "uid" in extended else _number(uid)
     info.gid = _decimal(extended, "gid") if "gid" in extended else _number(gid)
     info.size = _decimal(extended, "size") if "size" in extended else _number(size)
@@ -117,12 +127,14 @@ def _time(text: str) -> tuple[int, int]:
 
 
 def write_header(info: tarfile.TarInfo) -> bytes:
-    """The bytes that tarfile would write. All but an ordinary file is left to it."""
-    extended, name, mtime = info.pax_headers, info.name, info.mtime
+    """Return the bytes that tarfile would write. Only ordinary files take the fast path."""
+    extended = info.pax_headers
+    name = info.name
+    mtime = info.mtime
     fits = 0 <= info.uid < _SHORT_NUMBERS and 0 <= info.gid < _SHORT_NUMBERS and 0 <= info.size < _LONG_NUMBERS
     is_bare = not (info.linkname or info.uname or info.gname) and len(extended) == ("mtime" in extended)
-    is_timely = isinstance(mtime, int) and 0 <= mtime < _LONG_NUMBERS
-    if not (info.type == tarfile.REGTYPE and fits and is_bare and is_timely and name.isascii()):
+    mtime_fits = isinstance(mtime, int) and 0 <= mtime < _LONG_NUMBERS
+    if not (info.type == tarfile.REGTYPE and fits and is_bare and mtime_fits and name.isascii()):
         return info.tobuf(tarfile.PAX_FORMAT, "utf-8", "surrogateescape")
     header = _block(name.encode(), info.type, info.size, info.mode & 0o7777, info.uid, info.gid, int(mtime))
     records = _pax_record("mtime", extended["mtime"]) if extended else b""
@@ -143,6 +155,6 @@ def _pax_block(size: int) -> bytes:
 
 
 def _pax_record(key: str, value: str) -> bytes:
-    """It begins with its own length, which counts its own digits."""
+    """Encode a PAX record. It begins with its own length, which includes the digits of that length."""
     rest = f" {key}={value}\n".encode()
     return b"%d%s" % (len(rest) + len(str(len(rest) + len(str(len(rest))))), rest)

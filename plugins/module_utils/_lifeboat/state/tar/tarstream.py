@@ -1,4 +1,4 @@
-"""Tar streams as entries with absolute paths, one at a time, in constant memory."""
+"""Read and write tar streams as entries with absolute paths, one at a time, in constant memory."""
 
 from __future__ import annotations
 
@@ -35,13 +35,16 @@ _TYPES = {
 
 @dataclass
 class Entry:
-    """A hard link's `info.linkname` is absolute, like `path`. `blocks` must be read before the next entry."""
+    """One entry of a tar stream. Read `blocks` before the next entry.
+
+    A hard link's `info.linkname` is absolute, like `path`.
+    """
 
     path: str
     info: tarfile.TarInfo
     blocks: Iterable[bytes]
     nanoseconds: int
-    # By their names in the file system.
+    # Keyed by their names in the file system, without the PAX prefix.
     xattrs: Mapping[str, str]
     # What the host showed, as in Item.
     seen: bool = False
@@ -52,19 +55,23 @@ class Entry:
     zeros: int = 0
 
     def content(self) -> Iterator[bytes]:
-        checksum, in_hole = hashlib.sha256(), False
-        summed = _summed_in_background if self.info.size > 4 * BLOCK_SIZE else _summed
-        for block in summed(self.blocks, checksum.update):
-            for is_zero in holes.zero_grains(block) if len(block) >= holes.GRAIN else ():
-                if is_zero:
-                    self.zeros += holes.GRAIN if in_hole else holes.GRAIN - holes.EDGES
-                in_hole = is_zero
+        """Yield the content, and set `sha256` and `zeros` from it."""
+        checksum = hashlib.sha256()
+        in_hole = False
+        hashed = _hashed_in_background if self.info.size > 4 * BLOCK_SIZE else _hashed
+        for block in hashed(self.blocks, checksum.update):
+            if len(block) >= holes.GRAIN:
+                for is_zero in holes.zero_grains(block):
+                    if is_zero:
+                        self.zeros += holes.GRAIN if in_hole else holes.GRAIN - holes.EDGES
+                    in_hole = is_zero
             yield block
         self.sha256 = checksum.hexdigest()
 
     def packed(self, name_of: Callable[[str], str], *, hashing: bool = False) -> Iterator[bytes]:
-        """The entry's bytes in a tar that spells paths with `name_of`."""
-        info, link = self.info, self.info.linkname
+        """Yield the entry's header, content and padding. `name_of` turns a path into its name in the tar."""
+        info = self.info
+        link = info.linkname
         info.name = name_of(self.path)
         info.pax_headers = {}
         if self.xattrs or self.seen_xattrs:
@@ -82,7 +89,7 @@ class Entry:
             yield bytes(-info.size % RECORD)
 
     def item(self) -> Item:
-        """This reads the content, unless `sha256` is known."""
+        """Return the entry's Item. This consumes the content, unless `sha256` is already known."""
         info = self.info
         kind = _TYPES[info.type]
         if kind == item.FILE and not self.sha256:
@@ -106,23 +113,32 @@ class Entry:
         )
 
     def become_link_to(self, path: str) -> None:
-        self.info.type, self.info.linkname, self.info.size, self.blocks = tarfile.LNKTYPE, path, 0, ()
+        """Turn this entry into a hard link to `path`."""
+        self.info.type = tarfile.LNKTYPE
+        self.info.linkname = path
+        self.info.size = 0
+        self.blocks = ()
 
 
-def _summed(blocks: Iterable[bytes], update: Callable[[bytes], None]) -> Iterator[bytes]:
+def _hashed(blocks: Iterable[bytes], update: Callable[[bytes], None]) -> Iterator[bytes]:
     for block in blocks:
         update(block)
         yield block
 
 
-def _summed_in_background(blocks: Iterable[bytes], update: Callable[[bytes], None]) -> Iterator[bytes]:
-    """The engine stands still whenever nobody reads, since its socket holds only a fifth of a block."""
+def _hashed_in_background(blocks: Iterable[bytes], update: Callable[[bytes], None]) -> Iterator[bytes]:
+    """Yield the blocks while another thread hashes them.
+
+    The engine stalls whenever nobody reads, since its socket buffers only a fifth of a block.
+    """
     with Background() as background:
-        yield from _summed(blocks, partial(background.do, update))
+        yield from _hashed(blocks, partial(background.do, update))
         background.catch_up()
 
 
-class _Source:
+class _TarReader:
+    """A tar stream and the position in it."""
+
     def __init__(self, stream: IO[bytes], length: int | None, subject: str, code: Code) -> None:
         self._stream = stream
         # None if the stream cannot seek.
@@ -135,6 +151,7 @@ class _Source:
         return Failure(self._code, f"the archive of {self._subject} is cut short or malformed: {why}", reason=reason)
 
     def read(self, size: int) -> bytes:
+        """Return exactly `size` bytes, or raise."""
         block = self._stream.read(size)
         if len(block) < size:
             raise self.malformed("it ends too soon", CUT_SHORT if self._position else "")
@@ -145,14 +162,16 @@ class _Source:
         while self._position < end:
             yield self.read(min(end - self._position, BLOCK_SIZE))
 
-    def pass_on_to(self, end: int) -> None:
+    def skip_to(self, end: int) -> None:
+        """Advance to the offset `end`, by seeking if possible."""
         if self._length is not None and self._position < end <= self._length:
             self._position = self._stream.seek(end)
         for _block in self.blocks_until(end):
             pass
 
-    def entries(self, folder: str) -> Iterator[Entry]:
-        above = posixpath.join(folder, "")
+    def entries(self, directory: str) -> Iterator[Entry]:
+        """Yield each entry, skipping whatever the caller left unread of the one before."""
+        above = posixpath.join(directory, "")
         while True:
             try:
                 header = read_header(self.read)
@@ -162,36 +181,40 @@ class _Source:
                 return
             info, nanoseconds = header
             if info.islnk():
-                info.linkname = posixpath.join(folder, info.linkname)
+                info.linkname = posixpath.join(directory, info.linkname)
             xattrs = _xattrs_in(info.pax_headers) if len(info.pax_headers) > bool(nanoseconds) else NO_XATTRS
             end = self._position + info.size
-            # The index and the engine's list of changes hold the same paths.
+            # Interned, because the index and the engine's list of changes hold the same paths.
             path = sys.intern(info.name if info.name.startswith("/") else above + info.name)
             yield Entry(path, info, self.blocks_until(end), nanoseconds, xattrs)
-            if self._position != (end := end + -end % RECORD):
-                self.pass_on_to(end)
+            padded_end = end + -end % RECORD
+            if self._position != padded_end:
+                self.skip_to(padded_end)
 
 
 def _xattrs_in(extended: Mapping[str, str]) -> Mapping[str, str]:
     return {key[len(_XATTR) :]: text for key, text in extended.items() if key.startswith(_XATTR)} or NO_XATTRS
 
 
-def read_entries(stream: IO[bytes], folder: str, subject: str, code: Code = Code.BACKUP_INCOMPLETE) -> Iterator[Entry]:
-    """The entries of a tar whose names are relative to `folder`. Damage is a failure with that code."""
+def read_entries(
+    stream: IO[bytes], directory: str, subject: str, code: Code = Code.BACKUP_INCOMPLETE
+) -> Iterator[Entry]:
+    """Yield the entries of a tar whose names are relative to `directory`. Damage raises a Failure with `code`."""
     length = None
     if stream.seekable():
         length = stream.seek(0, os.SEEK_END)
         stream.seek(0)
-    return _Source(stream, length, subject, code).entries(folder)
+    return _TarReader(stream, length, subject, code).entries(directory)
 
 
 def in_large_blocks(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    """A whole tar from the pieces of its entries, in blocks worth a system call."""
+    """Join the pieces of entries into a complete tar, in blocks that are worth a system call."""
     gathered: list[bytes] = []
     size = 0
     for piece in pieces:
         gathered.append(piece)
         if (size := size + len(piece)) >= BLOCK_SIZE:
             yield b"".join(gathered)
-            gathered, size = [], 0
+            gathered = []
+            size = 0
     yield b"".join([*gathered, END_OF_ARCHIVE])
