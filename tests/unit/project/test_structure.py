@@ -1,6 +1,9 @@
 """Rules about the code and the docs that would otherwise rot."""
 
 import ast
+import collections
+import functools
+import graphlib
 import importlib
 import re
 
@@ -19,22 +22,47 @@ TOP_DOWN = [
 MODULES = sorted(file.stem for file in (CHECKOUT / "plugins/modules").glob("[!_]*.py"))
 
 
-def imports_of(file):
-    for node in ast.walk(ast.parse(file.read_text())):
-        if isinstance(node, ast.ImportFrom):
-            yield node.level, (node.module or "").partition(".")[0]
-        elif isinstance(node, ast.Import):
-            yield from ((0, alias.name.partition(".")[0]) for alias in node.names)
+FILES = {".".join(file.relative_to(PACKAGE).with_suffix("").parts): file for file in PACKAGE.rglob("*.py")}
 
 
-def test_imports_point_down_and_the_package_never_sees_ansible():
-    assert {file.parent.name for file in PACKAGE.rglob("*.py")} == set(TOP_DOWN)
-    for file in PACKAGE.rglob("*.py"):
-        below = TOP_DOWN[TOP_DOWN.index(file.parent.name) + 1 :]
-        for level, name in imports_of(file):
-            assert level < 2 or (level == 2 and name in below), f"{file} imports {name}"
-            assert name != "ansible", file
-            assert name != "docker" or file.name == "connection.py", file
+@functools.cache
+def imports_of(name):
+    """Return the package's own files that a file imports, and the other packages."""
+    own, others = set(), set()
+    for node in ast.walk(ast.parse(FILES[name].read_text())):
+        if isinstance(node, ast.Import):
+            others |= {alias.name.partition(".")[0] for alias in node.names}
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            others.add(node.module.partition(".")[0])
+        elif isinstance(node, ast.ImportFrom):
+            base = ".".join([*name.split(".")[: -node.level], *filter(None, [node.module])])
+            own |= {base} if base in FILES else {f"{base}.{alias.name}" for alias in node.names}
+    return own, others
+
+
+def layer_of(name):
+    return TOP_DOWN.index(name.partition(".")[0])
+
+
+def test_imports_point_down_and_make_no_cycle():
+    assert {name.partition(".")[0] for name in FILES} == set(TOP_DOWN)
+    graph = {name: imports_of(name)[0] for name in FILES}
+    assert [(name, other) for name in graph for other in graph[name] if layer_of(other) < layer_of(name)] == []
+    assert set(graphlib.TopologicalSorter(graph).static_order()) == set(FILES)
+
+
+def test_the_package_never_imports_ansible_and_one_file_imports_the_docker_sdk():
+    assert [name for name in FILES if "ansible" in imports_of(name)[1]] == []
+    assert [name for name in FILES if "docker" in imports_of(name)[1]] == ["engine.connection"]
+
+
+def test_the_planner_imports_nothing_that_can_do_io():
+    assert imports_of("repair.planner") == ({"core.errors"}, {"__future__", "dataclasses", "enum"})
+
+
+def test_no_directory_of_the_package_grows_far_past_a_dozen_files():
+    sizes = collections.Counter(name.rpartition(".")[0] for name in FILES)
+    assert {directory: size for directory, size in sizes.items() if size > 14} == {}
 
 
 def test_the_action_group_holds_every_module():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from ..core.errors import Code, Failure
+from ..core.errors import Code, Failure, NextRun
 from ..sandbox.sandbox import Sandbox
 from . import failed_states
 
@@ -19,11 +19,12 @@ def offer(sandbox: Sandbox, failure: Failure) -> Failure:
         backups = [backup.facts for backup in sandbox.store().newest_first()]
         good = failed_states.last_healthy(backups, set(sandbox.journal.failed_states))
         # Another command of ours in the hint is the lighter cure.
-        if good and "`ansible-playbook" not in failure.hint and not sandbox.journal.has_open_work:
+        if good and failure.next_run is None and not sandbox.journal.has_open_work:
             is_repeat = any(key == good.id for key, _container_id in sandbox.journal.restores)
-            command = (
-                f"ansible-playbook lifeboat.recovery.restore -e lifeboat_names={sandbox.name}"
-                f" -e lifeboat_backup_id={good.id}{' -e lifeboat_force=true' if is_repeat else ''}"
+            variables = (f"lifeboat_backup_id={good.id}", *(["lifeboat_force=true"] if is_repeat else []))
+            failure.next_run = NextRun("restore", variables)
+            command = " -e ".join(
+                ["ansible-playbook lifeboat.recovery.restore", f"lifeboat_names={sandbox.name}", *variables]
             )
             failure.hint += (
                 f" If its files are at fault, go back to the backup of {good.created} with `{command}`,"

@@ -71,7 +71,7 @@ def standing(sandbox: Sandbox, store: Store) -> EffectiveRetention:
     return beside_journal | beside_backups
 
 
-def settle(sandbox: Sandbox, store: Store, given: RequestedRetention) -> EffectiveRetention:
+def resolve(sandbox: Sandbox, store: Store, given: RequestedRetention) -> EffectiveRetention:
     """Return the rules for this call, which has the lock. What is remembered never keeps less than the default."""
     earlier = standing(sandbox, store)
     here = Rules(**given.store) if given.store else earlier.store

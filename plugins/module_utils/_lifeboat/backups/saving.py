@@ -231,4 +231,4 @@ def foresee_gaps(sandbox: Sandbox, layout: CapturePlan) -> None:
 
 
 def _return_gaps(sandbox: Sandbox, skipped: list[dict[str, str]], gaps: Gaps) -> None:
-    sandbox.report.results["gaps"] = {"skipped": skipped, **vars(gaps)}
+    sandbox.report.gaps = {"skipped": skipped, **vars(gaps)}

@@ -22,7 +22,7 @@ from ..state.store.catalog import BackupQuery, CatalogEntry
 from ..state.store.store import LATEST, BackupDirectory
 
 
-def wish_of(params: dict[str, Any], *, or_other: bool) -> BackupQuery:
+def query_of(params: dict[str, Any], *, or_other: bool) -> BackupQuery:
     before = params.get("before")
     if before is not None and params["backup_id"] != LATEST:
         raise Failure(Code.INVALID_INPUT, "`before` chooses among all backups, so it does not go with a `backup_id`")

@@ -22,7 +22,9 @@ _ANONYMOUS_VOLUME = re.compile("[0-9a-f]{64}")
 
 
 def take(sandbox: Sandbox, container: Container) -> None:
-    if sandbox.owner.gateway() or container.run_state == STOPPED or not (scope := _at_risk(sandbox, container)):
+    if not sandbox.owner.traits.is_shared_with_others or container.run_state == STOPPED:
+        return
+    if (scope := _at_risk(sandbox, container)) is None:
         return
     store = sandbox.store()
     earlier = _copies(sandbox)
@@ -34,7 +36,7 @@ def take(sandbox: Sandbox, container: Container) -> None:
 
 def release(sandbox: Sandbox, container_id: str) -> None:
     """Remove the copy of a container that has come through its stop."""
-    if sandbox.owner.gateway() is None and not sandbox.report.check_mode:
+    if sandbox.owner.traits.is_shared_with_others and not sandbox.report.check_mode:
         with sandbox.warn_on_failure("remove the copy from before the stop"):
             for backup in _copies(sandbox):
                 if backup.manifest.container_id == container_id:

@@ -14,12 +14,17 @@ class CallResult:
     actions: list[dict[str, str]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     diffs: list[dict[str, Any]] = field(default_factory=list)
+    # What a recreate or restore did not put in, each with its path and reason.
+    left_out: list[dict[str, str]] = field(default_factory=list)
+    # What the backup of a recreate lacks.
+    gaps: dict[str, Any] | None = None
+    # The module's return values. Only `operations` writes them.
     results: dict[str, Any] = field(default_factory=dict)
     # Until it has taken a sandbox's lock, a call has written nothing on the host.
     took_a_lock: bool = False
 
     def act(self, sandbox: str, action: str, detail: str) -> bool:
-        """Record a change before it is made, and say whether to really make it."""
+        """Record a change before it is made. Return False in check mode, where it must not be made."""
         self.actions.append({"sandbox": sandbox, "action": action, "detail": one_line(detail)})
         return not self.check_mode
 
@@ -29,6 +34,7 @@ class CallResult:
             self.warnings.append(line)
 
     def absorb(self, other: CallResult) -> None:
+        """Add the actions, warnings and diffs of work that ran in another thread."""
         self.actions += other.actions
         self.warnings += other.warnings
         self.diffs += other.diffs

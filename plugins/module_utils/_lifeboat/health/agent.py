@@ -18,7 +18,10 @@ _RESTART_SECONDS = 210.0
 
 def has_helper(sandbox: Sandbox, container_id: str) -> bool:
     """As far as is known. The first request tells."""
-    return bool(sandbox.agent and sandbox.agent.is_managed) and container_id not in sandbox.helperless
+    return (
+        bool(sandbox.nemoclaw.agent and sandbox.nemoclaw.agent.is_managed)
+        and container_id not in sandbox.nemoclaw.containers_without_helper
+    )
 
 
 def ask_helper(sandbox: Sandbox, container_id: str, action: str = "probe") -> bool:
@@ -30,7 +33,7 @@ def ask_helper(sandbox: Sandbox, container_id: str, action: str = "probe") -> bo
         except Failure as failure:
             if failure.reason != control.HELPER_ABSENT:
                 raise
-            sandbox.helperless.add(container_id)
+            sandbox.nemoclaw.containers_without_helper.add(container_id)
     return has_helper(sandbox, container_id)
 
 
@@ -49,7 +52,7 @@ def await_readiness(sandbox: Sandbox, container_id: str) -> Failure | None:
 
     Only a start is judged by this. A channel that fails later makes OpenClaw unready too, and no restart mends that.
     """
-    profile = sandbox.agent
+    profile = sandbox.nemoclaw.agent
     if not (profile and profile.readiness_path) or has_helper(sandbox, container_id):
         return None
     container, status = sandbox.engine.get(container_id), None
@@ -69,27 +72,27 @@ def await_readiness(sandbox: Sandbox, container_id: str) -> Failure | None:
 def how_it_is_asked(sandbox: Sandbox, container: Container) -> str:
     if sandbox.health.command or sandbox.health.http:
         return "health.command" if sandbox.health.command else "health.http"
-    if sandbox.agent:
+    if sandbox.nemoclaw.agent:
         return "NemoClaw's control helper" if has_helper(sandbox, container.id) else "the agent's health endpoint"
     return "the container's health check" if container.engine_health else "the container's status"
 
 
 def can_be_replaced(sandbox: Sandbox, container_id: str) -> bool:
     """Whether there is a way to restart the agent alone."""
-    if sandbox.agent is None or has_helper(sandbox, container_id):
-        return sandbox.agent is not None
-    is_too_risky = sandbox.agent.restart_is_risky and sandbox.owner.failure_can_be_final()
-    return bool(sandbox.agent.manifest.restart_command) and not is_too_risky
+    if sandbox.nemoclaw.agent is None or has_helper(sandbox, container_id):
+        return sandbox.nemoclaw.agent is not None
+    is_too_risky = sandbox.nemoclaw.agent.restart_is_risky and sandbox.owner.capabilities.failure_can_be_final
+    return bool(sandbox.nemoclaw.agent.manifest.restart_command) and not is_too_risky
 
 
 def replace(sandbox: Sandbox, container_id: str) -> bool:
     """False if the agent would not restart itself. Its health is the caller's to prove."""
     control.persist(lambda: ask_helper(sandbox, container_id, "recover"))
-    if has_helper(sandbox, container_id) or sandbox.agent is None:
+    if has_helper(sandbox, container_id) or sandbox.nemoclaw.agent is None:
         return True
     # The restart can cut the very relay that its exit status would come through.
     with suppress(Failure):
-        command = list(sandbox.agent.manifest.restart_command)
+        command = list(sandbox.nemoclaw.agent.manifest.restart_command)
         return sandbox.owner.run(container_id, command, _RESTART_SECONDS, once=True).status == 0
     return True
 
@@ -99,16 +102,18 @@ def _runner(sandbox: Sandbox, container_id: str) -> checks.Run:
 
 
 def check_mcp(sandbox: Sandbox, container_id: str) -> None:
-    if sandbox.row and (obstacle := checks.check_mcp(sandbox.row, _runner(sandbox, container_id))):
+    if sandbox.nemoclaw.entry and (
+        obstacle := checks.check_mcp(sandbox.nemoclaw.entry, _runner(sandbox, container_id))
+    ):
         sandbox.warn(f"its MCP servers were not checked: {obstacle}")
 
 
 def check_inference(sandbox: Sandbox, container_id: str) -> int | None:
     """The route's HTTP status, where there is a route and a way to ask."""
-    is_wanted = sandbox.profile is None or sandbox.profile.manifest.check_inference
-    if not (is_wanted and sandbox.row and checks.has_inference_route(sandbox.row)):
+    is_wanted = sandbox.nemoclaw.profile is None or sandbox.nemoclaw.profile.manifest.check_inference
+    if not (is_wanted and sandbox.nemoclaw.entry and checks.has_inference_route(sandbox.nemoclaw.entry)):
         return None
-    status = checks.check_inference(sandbox.row, _runner(sandbox, container_id))
+    status = checks.check_inference(sandbox.nemoclaw.entry, _runner(sandbox, container_id))
     if status is None:
         sandbox.warn("its inference route was not checked: the image has nothing to ask with")
     return status

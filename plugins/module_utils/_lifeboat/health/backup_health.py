@@ -34,7 +34,7 @@ def assess(sandbox: Sandbox, earlier: Container) -> str:
             return at_a_glance(container)
         if fault := probes.probe(sandbox, container, sandbox.health):
             return UNKNOWN if fault.code is Code.AGENT_HEALTH_UNKNOWN else UNHEALTHY
-        is_checked = sandbox.health.command or sandbox.health.http or container.engine_health or sandbox.agent
+        is_checked = sandbox.health.command or sandbox.health.http or container.engine_health or sandbox.nemoclaw.agent
     except Failure:
         return UNKNOWN
     return HEALTHY if is_checked else _merely_running(sandbox, container)

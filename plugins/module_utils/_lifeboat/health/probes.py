@@ -6,10 +6,9 @@ import time
 
 from ..core.errors import Code, Failure, Transient
 from ..core.retry import Policy, attempts, retry
-from ..engine import healthcheck
+from ..engine import dependencies, healthcheck
 from ..engine.client import TIMED_OUT, Output
 from ..engine.container import STOPPED, Container
-from ..lifecycle import dependents
 from ..nemoclaw import control, profiles
 from ..owners.base import PROBE_SECONDS
 from ..sandbox.options import Health
@@ -33,7 +32,7 @@ def probe(sandbox: Sandbox, container: Container, health: Health) -> Failure | N
     except Failure as failure:
         if failure.code is Code.CONTAINER_IDENTITY_CHANGED:
             raise
-        if failure.reason == TIMED_OUT and sandbox.owner.gateway() is None:
+        if failure.reason == TIMED_OUT and not sandbox.owner.traits.has_relay:
             return Failure(Code.AGENT_UNHEALTHY, "its health check gave no answer in time", reason="silent")
         return failure if failure.code in _AGENT_CODES else Failure(Code.AGENT_HEALTH_UNKNOWN, failure.message)
     return None
@@ -44,7 +43,9 @@ def _ask(sandbox: Sandbox, container: Container, health: Health) -> None:
     problem, seconds = None, health.timeout or PROBE_SECONDS
     if health.lacks_credential:
         health = _given_again(sandbox)
-    if sandbox.owner.gateway() is None and (left_by := dependents.is_cut_off(sandbox.engine, container)):
+    if sandbox.owner.traits.is_shared_with_others and (
+        left_by := dependencies.dead_namespace_owner(sandbox.engine, container)
+    ):
         problem = f"it shares a namespace with {left_by.name}, which has stopped since this container started"
     elif health.command:
         if status := _status_of("health.command", sandbox.owner.run(container.id, health.command, seconds)):
@@ -55,8 +56,8 @@ def _ask(sandbox: Sandbox, container: Container, health: Health) -> None:
             problem = f"port {health.http['port']} " + (
                 f"answered with status {answer}" if answer else "did not answer"
             )
-    elif sandbox.agent:
-        agent.ask(sandbox, container, sandbox.agent)
+    elif sandbox.nemoclaw.agent:
+        agent.ask(sandbox, container, sandbox.nemoclaw.agent)
     else:
         problem = _by_own_check(sandbox, container)
     if problem and agent.has_helper(sandbox, container.id):
@@ -110,13 +111,13 @@ def _given_again(sandbox: Sandbox) -> Health:
 def settle_seconds(sandbox: Sandbox, health: Health) -> float:
     if health.settle is not None:
         return health.settle
-    return profiles.SETTLE_SECONDS if sandbox.agent else _DEFAULT_SETTLE_SECONDS
+    return profiles.SETTLE_SECONDS if sandbox.nemoclaw.agent else _DEFAULT_SETTLE_SECONDS
 
 
 def boot_seconds(sandbox: Sandbox) -> float:
     """Return how long a boot may take. A `timeout` below the default is taken as meant."""
     timeout = sandbox.options.timeout
-    return max(timeout, _AGENT_BOOT_SECONDS) if sandbox.agent and timeout >= _DEFAULT_TIMEOUT else timeout
+    return max(timeout, _AGENT_BOOT_SECONDS) if sandbox.nemoclaw.agent and timeout >= _DEFAULT_TIMEOUT else timeout
 
 
 def watch(sandbox: Sandbox, container_id: str, health: Health, *, seconds: float, settle: float) -> Failure | None:
@@ -144,14 +145,14 @@ def may_pass(fault: Failure) -> bool:
 
 
 def _waiting_is_useless(sandbox: Sandbox, container: Container, fault: Failure) -> bool:
-    never_comes = fault.code is Code.AGENT_SUPERVISOR_ABSENT and sandbox.loses_agent_at_stop(container)
+    never_comes = fault.code is Code.AGENT_SUPERVISOR_ABSENT and sandbox.nemoclaw.loses_agent_at_stop(container)
     return never_comes or (fault.code is Code.AGENT_REFUSED and not may_pass(fault)) or container.run_state == STOPPED
 
 
 def after_start(sandbox: Sandbox, container_id: str, health: Health) -> Failure | None:
     """Prove an agent that has just been started. Returns what is wrong with it, if anything."""
-    if sandbox.row and sandbox.row.fields.get("stopped") is True:
-        command = " ".join(sandbox.row.command("start"))
+    if sandbox.nemoclaw.entry and sandbox.nemoclaw.entry.fields.get("stopped") is True:
+        command = " ".join(sandbox.nemoclaw.entry.command("start"))
         sandbox.warn(f"NemoClaw's registry still says that it is stopped; `{command}` corrects that")
     settle = settle_seconds(sandbox, health)
     fault = watch(sandbox, container_id, health, seconds=boot_seconds(sandbox), settle=settle)

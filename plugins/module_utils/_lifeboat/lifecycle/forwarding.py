@@ -21,18 +21,18 @@ _ANSWER_SECONDS = 15.0
 
 def agent_ports(sandbox: Sandbox) -> list[int]:
     """The agent's own ports, less those stopped on purpose."""
-    ports = sandbox.profile.ports if sandbox.profile else []
+    ports = sandbox.nemoclaw.profile.ports if sandbox.nemoclaw.profile else []
     return [port for port in ports if port not in sandbox.journal.stopped_forwards]
 
 
 def _is_agents(sandbox: Sandbox, port: int) -> bool:
-    return sandbox.profile is not None and port in sandbox.profile.ports
+    return sandbox.nemoclaw.profile is not None and port in sandbox.nemoclaw.profile.ports
 
 
 def demanded_shape(sandbox: Sandbox, forwarder: Forwarder) -> str | None:
     """None if nobody minds. NemoClaw takes a forward of any other shape for a stranger's, and then fails."""
-    expected = sandbox.package.forward_shape if sandbox.package else None
-    if expected is None and sandbox.row and forwarder.gateway.version.came_with_forward_service:
+    expected = sandbox.nemoclaw.package.forward_shape if sandbox.nemoclaw.package else None
+    if expected is None and sandbox.nemoclaw.entry and forwarder.gateway.version.came_with_forward_service:
         expected = SERVICE_WITH_ENDPOINT
     chosen = sandbox.options.forward_shape
     return expected if chosen is None or (chosen, expected) == (SERVICE, SERVICE_WITH_ENDPOINT) else chosen
@@ -140,7 +140,7 @@ class Forwarding:
         wanted = Forward(port, bind or LOOPBACK, shape)
         if _flaw(sandbox, forwarder, port, found, prove) or self._all_down or (found and found.bind != wanted.bind):
             self.await_ready(with_agent=prove and _is_agents(sandbox, port))
-            if bind is None and sandbox.row and sandbox.row.flag("dashboardRemoteBindPrepared"):
+            if bind is None and sandbox.nemoclaw.entry and sandbox.nemoclaw.entry.flag("dashboardRemoteBindPrepared"):
                 sandbox.warn(f"port {port} is forwarded on loopback; `sandbox_forward` with `bind` opens it to others")
             sandbox.report.diff(sandbox.name, {f"forward {port}": "down"}, {f"forward {port}": f"{wanted.bind}:{port}"})
             if sandbox.record_action(START_FORWARD, f"{wanted.bind}:{port}"):

@@ -131,7 +131,7 @@ def check_before_stop(sandbox: Sandbox, container: Container) -> None:
 
 def check_before_start(sandbox: Sandbox, container: Container) -> None:
     """Where a failed start can be tried again, the engine is the better judge."""
-    if container.run_state == STOPPED and sandbox.owner.failure_can_be_final():
+    if container.run_state == STOPPED and sandbox.owner.capabilities.failure_can_be_final:
         check_available(sandbox, container)
 
 

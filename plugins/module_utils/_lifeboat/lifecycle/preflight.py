@@ -30,7 +30,7 @@ def check_startable(sandbox: Sandbox, container: Container) -> Filesystem:
     for network in container.networks:
         if not sandbox.engine.has_network(network):
             raise Failure(Code.DEPENDENCY_MISSING, f"the network {network} of {container.name} no longer exists")
-    return sandbox.files_of(container)
+    return sandbox.files(container)
 
 
 def check_restartable(sandbox: Sandbox, container: Container) -> Filesystem:
@@ -80,12 +80,12 @@ def plan_edits(sandbox: Sandbox, container: Container, image: str | None) -> Edi
         raise Failure(Code.IMAGE_MISSING, f"the engine does not have the image {image or container.image_id}")
     replacement.check_defaults_are_known(sandbox.engine, container, found["Id"])
     env = {}
-    if sandbox.profile and sandbox.needs_start_command(container):
-        env = environment_edits(sandbox.name, sandbox.profile, container)
+    if sandbox.nemoclaw.profile and sandbox.nemoclaw.needs_start_command(container):
+        env = environment_edits(sandbox.name, sandbox.nemoclaw.profile, container)
     elif shield_access.is_locked(sandbox):
         env = ownership_edits(sandbox.name, container)
     name, addresses = image or container.config["Image"], _chosen_mac_addresses(sandbox, container)
-    return Edits(found["Id"], name, env, sandbox.owner.chosen_settings, mac_addresses=addresses)
+    return Edits(found["Id"], name, env, sandbox.owner.traits.chosen_settings, mac_addresses=addresses)
 
 
 def _chosen_mac_addresses(sandbox: Sandbox, container: Container) -> dict[str, str]:

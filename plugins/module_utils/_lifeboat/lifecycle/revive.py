@@ -23,10 +23,8 @@ from ..openshell.database import database_search, stored_sandbox
 from ..openshell.database.sqlite_file import BUSY, FOREIGN, Database, DatabaseRow
 from ..openshell.gateway import Gateway
 from ..openshell.phases import ONE_POLL_SECONDS
-from ..owners.base import IN_ONE_CALL, IN_STEPS
 from ..sandbox.sandbox import Sandbox
 
-REVIVE = "revive"
 FORBIDDEN = "revive-forbidden"
 ROW_COPY = "record-before-revive.json"
 _WHILE_THE_GATEWAY_WRITES = Policy(0.1, 0.5, retries=5)
@@ -36,11 +34,13 @@ _EDIT = "change its phase from Error to Stopped in the gateway's database"
 
 def is_needed(sandbox: Sandbox) -> bool:
     """Tell whether the sandbox is in an Error that no command leaves."""
-    return sandbox.owner.error_is_final() and sandbox.owner.phase() == "Error"
+    return sandbox.owner.capabilities.error_is_final and sandbox.owner.phase() == "Error"
 
 
-def was_tried(sandbox: Sandbox) -> bool:
-    return any((action["sandbox"], action["action"]) == (sandbox.name, REVIVE) for action in sandbox.report.actions)
+def record(sandbox: Sandbox, detail: str) -> bool:
+    """Record the action `revive`, of which a repair gets one in each call. Return False in check mode."""
+    sandbox.was_revived = True
+    return sandbox.record_action("revive", detail)
 
 
 def was_misjudged(sandbox: Sandbox, container_id: str) -> bool:
@@ -53,7 +53,7 @@ def was_misjudged(sandbox: Sandbox, container_id: str) -> bool:
 
 def has_finished(sandbox: Sandbox, container: Container) -> bool:
     """Tell whether a sandbox is in Error only because its main process, which is no known agent, ran to its end."""
-    if sandbox.row or sandbox.profile or not (container.has_exited_well and is_needed(sandbox)):
+    if sandbox.nemoclaw.entry or sandbox.nemoclaw.profile or not (container.has_exited_well and is_needed(sandbox)):
         return False
     # A program that is told to stop may exit with 0 too. Without a log that says so, a job is not run twice.
     with suppress(Failure):
@@ -86,12 +86,6 @@ def dead_end(sandbox: Sandbox, container: Container) -> Failure | None:
     return obstacle(sandbox)
 
 
-def recreation(sandbox: Sandbox) -> str:
-    """Return how its container can be replaced. Where a revive can undo a failed replacement, no rebuild is needed."""
-    way = sandbox.owner.recreation()
-    return IN_STEPS if way == IN_ONE_CALL and obstacle(sandbox) is None else way
-
-
 def check_database_is_free(sandbox: Sandbox) -> None:
     """Refuse, before anything stops, if another program holds the gateway's database."""
     if not sandbox.report.check_mode:
@@ -100,16 +94,16 @@ def check_database_is_free(sandbox: Sandbox) -> None:
 
 def show_in_check_mode(sandbox: Sandbox) -> None:
     """Report the revive that the next start would make."""
-    if sandbox.report.check_mode and is_needed(sandbox) and not was_tried(sandbox):
-        sandbox.record_action(REVIVE, _EDIT)
+    if sandbox.report.check_mode and is_needed(sandbox) and not sandbox.was_revived:
+        record(sandbox, _EDIT)
 
 
 def leave_error(sandbox: Sandbox, container_id: str) -> None:
     """Bring a sandbox from Error to Stopped. The journal must be open, or Stopped would pass for deliberate."""
     if refusal := dead_end(sandbox, sandbox.engine.get(container_id)):
         raise refusal
-    if not was_tried(sandbox) or sandbox.journal.transaction:
-        sandbox.record_action(REVIVE, _EDIT)
+    if not sandbox.was_revived or sandbox.journal.transaction:
+        record(sandbox, _EDIT)
     sandbox.owner.stop(container_id)
     container = sandbox.engine.get(container_id)
     if not _is_saved(sandbox):
@@ -150,7 +144,7 @@ def _keep_copy(sandbox: Sandbox, database: Database, row: DatabaseRow) -> None:
 def _database(sandbox: Sandbox) -> Database:
     if sandbox.gateway_database is None:
         gateway, options = _gateway(sandbox), sandbox.options
-        folder = sandbox.row.gateway_state_folder if sandbox.row else None
+        folder = sandbox.nemoclaw.entry.gateway_state_folder if sandbox.nemoclaw.entry else None
         named = options.gateway_database
         candidates = [named] if named else database_search.places(gateway, options.gateway_service, folder)
         sandbox.gateway_database = database_search.find(gateway, sandbox.name, sandbox.identity.sandbox_id, candidates)

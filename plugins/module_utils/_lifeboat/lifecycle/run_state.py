@@ -28,7 +28,9 @@ def wanted(sandbox: Sandbox, container: Container) -> str:
 
 def _has_crashed(sandbox: Sandbox, container: Container) -> bool:
     """Tell a plain container that failed from one that ended well, or that somebody stopped."""
-    if sandbox.owner.gateway() or container.status != "exited" or container.raw["State"]["ExitCode"] == 0:
+    if not sandbox.owner.traits.exit_status_is_meaningful:
+        return False
+    if container.status != "exited" or container.raw["State"]["ExitCode"] == 0:
         return False
     if has_stop_record(sandbox, container):
         return False
@@ -40,7 +42,7 @@ def may_be_job(sandbox: Sandbox, container: Container) -> bool:
     """Tell whether a plain container exited with status 0, and nothing says that it is meant to keep running."""
     has_check = sandbox.health.command or sandbox.health.http or container.engine_health
     is_service = has_check or container.restart_policy["Name"] in ("always", "unless-stopped")
-    return sandbox.owner.gateway() is None and container.has_exited_well and not is_service
+    return sandbox.owner.traits.exit_status_is_meaningful and container.has_exited_well and not is_service
 
 
 def start(sandbox: Sandbox, container_id: str) -> None:
@@ -74,7 +76,7 @@ def wait_for_pending_stop(sandbox: Sandbox, container_id: str, before: PriorStat
     container = sandbox.engine.get(container_id)
     # Docker's policy is cleared first, and OpenShell shows a stop in its phase.
     may_be_stopping = container.restart_policy == NO_RESTART or not sandbox.engine.can_change_restart_policy
-    if before.run_state != STOPPED and may_be_stopping and sandbox.owner.gateway() is None:
+    if before.run_state != STOPPED and may_be_stopping and not sandbox.owner.traits.has_phases:
         sandbox.engine.stop(container_id, sandbox.options.timeout)
 
 
@@ -113,7 +115,7 @@ def is_stopped_on_purpose(sandbox: Sandbox, container: Container) -> bool:
         return False
     if has_stop_record(sandbox, container) or sandbox.owner.looks_stopped_on_purpose(container):
         return True
-    if sandbox.owner.gateway():
+    if not sandbox.owner.traits.exit_status_is_meaningful:
         return revive.has_finished(sandbox, container) or _was_stopped_by_nemoclaw(sandbox, container)
     # Back-off is set where nobody watches. A person who asks for a repair wants the container running.
     return _has_finished(sandbox, container) or bool(sandbox.options.backoff and _is_held_down(sandbox, container))
@@ -142,13 +144,18 @@ def _was_stopped_by_nemoclaw(sandbox: Sandbox, container: Container) -> bool:
     crash, a reboot or a bare `docker stop` leaves it.
     """
     forwarder = sandbox.owner.forwarder()
-    if not (sandbox.row and forwarder and container.was_stopped_gracefully) or sandbox.owner.failure_can_be_final():
+    if (
+        not (sandbox.nemoclaw.entry and forwarder and container.was_stopped_gracefully)
+        or sandbox.owner.capabilities.failure_can_be_final
+    ):
         return False
-    if sandbox.row.fields.get("stopped") is True:
+    if sandbox.nemoclaw.entry.fields.get("stopped") is True:
         return True
-    primary = set(sandbox.profile.ports[:1] if sandbox.profile else ()) & set(forwarding.agent_ports(sandbox))
+    primary = set(sandbox.nemoclaw.profile.ports[:1] if sandbox.nemoclaw.profile else ()) & set(
+        forwarding.agent_ports(sandbox)
+    )
     # Such a NemoClaw lists one for every sandbox. Where none is found, an earlier run must have seen it listed.
-    is_always_listed = sandbox.package is not None and forwarding.demanded_shape(sandbox, forwarder) == SSH
+    is_always_listed = sandbox.nemoclaw.package is not None and forwarding.demanded_shape(sandbox, forwarder) == SSH
     once_listed = primary if is_always_listed else primary & set(sandbox.journal.listed_forwards)
     return bool(once_listed and once_listed - forwarder.tracked().keys())
 
@@ -181,7 +188,7 @@ def stop_and_record(sandbox: Sandbox, container: Container, *, resume: bool = Fa
 
 def would_lose_agent(sandbox: Sandbox, container: Container) -> bool:
     """An agent that runs beside a keepalive does not come back after a stop. In doubt, one does run."""
-    if not sandbox.loses_agent_at_stop(container) or container.run_state == STOPPED:
+    if not sandbox.nemoclaw.loses_agent_at_stop(container) or container.run_state == STOPPED:
         return False
     fault = probes.probe(sandbox, container, Health())
     return fault is None or fault.code is not Code.AGENT_SUPERVISOR_ABSENT
@@ -196,7 +203,7 @@ def backup_before_losing_agent(sandbox: Sandbox, container: Container, scope: Sc
 def check_comes_back(sandbox: Sandbox, container: Container) -> None:
     """Refuse a stop and start that the agent would not survive."""
     shield_access.check_stop_can_be_undone(sandbox, container)
-    if sandbox.owner.gateway() is None:
+    if sandbox.owner.traits.is_shared_with_others:
         dependents.check_dependents_can_follow(sandbox, container)
     if would_lose_agent(sandbox, container):
         message = f"the agent of {sandbox.name} runs beside a keepalive, and would not come back after a stop"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ..core.errors import Code, Failure
+from ..core.errors import RECREATE, Code, Failure
 from ..engine.container import STOPPED, Container
 from ..nemoclaw import agents, seal
 from ..nemoclaw.start_command import ownership_edits
@@ -16,11 +16,11 @@ RESTORE_ACCESS = "restore-shields-access"
 
 
 def is_locked(sandbox: Sandbox) -> bool:
-    return sandbox.shields is not None and sandbox.shields.is_locked
+    return sandbox.nemoclaw.shields is not None and sandbox.nemoclaw.shields.is_locked
 
 
 def _sealed_folder(sandbox: Sandbox) -> str | None:
-    profile = sandbox.profile
+    profile = sandbox.nemoclaw.profile
     is_needed = profile and agents.get_agent(profile.agent).boot_needs_seal and is_locked(sandbox)
     return profile.manifest.config_dir if profile and is_needed else None
 
@@ -31,8 +31,14 @@ def advising(sandbox: Sandbox) -> Iterator[None]:
     try:
         yield
     except Failure as failure:
-        if failure.code is Code.SHIELDS_ACCESS_FAILED and sandbox.shields and sandbox.shields.are_retired:
-            failure.hint = "NemoClaw has retired Shields. Take a backup, then run `nemoclaw NAME rebuild` to unlock it."
+        if (
+            failure.code is Code.SHIELDS_ACCESS_FAILED
+            and sandbox.nemoclaw.shields
+            and sandbox.nemoclaw.shields.are_retired
+        ):
+            failure.advise(
+                "NemoClaw has retired Shields. Take a backup, then run `nemoclaw NAME rebuild` to unlock it."
+            )
         raise
 
 
@@ -62,7 +68,7 @@ def check_start_keeps_seal(sandbox: Sandbox, container: Container) -> None:
             "Run `ansible-playbook lifeboat.recovery.recreate` for it or, while it runs, `nemoclaw NAME shields down`."
         )
         with advising(sandbox):
-            raise Failure(Code.SHIELDS_ACCESS_FAILED, message, hint=hint)
+            raise Failure(Code.SHIELDS_ACCESS_FAILED, message, hint=hint, next_run=RECREATE)
 
 
 def check_stop_can_be_undone(sandbox: Sandbox, container: Container) -> None:
@@ -71,5 +77,5 @@ def check_stop_can_be_undone(sandbox: Sandbox, container: Container) -> None:
 
 
 def check_no_timer(sandbox: Sandbox) -> None:
-    if sandbox.shields:
-        sandbox.shields.check_no_timer()
+    if sandbox.nemoclaw.shields:
+        sandbox.nemoclaw.shields.check_no_timer()

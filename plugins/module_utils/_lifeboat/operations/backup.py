@@ -18,6 +18,7 @@ from ..lifecycle import in_place, run_state
 from ..recreate import transaction
 from ..repair import interrupted
 from ..restore import source_backup
+from ..sandbox import locking
 from ..sandbox.discovery import SandboxFinder
 from ..sandbox.journal import SAVED
 from ..sandbox.options import Options
@@ -96,9 +97,9 @@ class _Saving:
         is_label_new = self._label and not self._store.find(self._label)
         labelled_there = sending.labelled(self._label) if sending and is_label_new else None
         # A live backup changes nothing that NemoClaw guards, and must work while NemoClaw's gates are shut.
-        with sandbox.locked(claim=self._wants_cold):
+        with locking.locked(sandbox, with_nemoclaw=self._wants_cold):
             container = self._settled_container()
-            rules = retention_rules.settle(sandbox, self._store, given)
+            rules = retention_rules.resolve(sandbox, self._store, given)
             if labelled_there:
                 sandbox.report.results["backup"], verified = labelled_there.describe(), None
             else:
@@ -113,8 +114,8 @@ class _Saving:
         if self._wants_cold:
             interrupted.check_not_leased(sandbox)
         # A cold one finishes what a cold one that was cut off has begun. Any other work is for `recover`.
-        if not (self._wants_cold and in_place.is_only_a_stop(sandbox) and interrupted.settle(sandbox)):
-            interrupted.check_settled(sandbox)
+        if not (self._wants_cold and in_place.is_only_a_stop(sandbox) and interrupted.resume(sandbox)):
+            interrupted.check_no_open_work(sandbox)
         pinned = (container for container in sandbox.owner.containers() if container.id == sandbox.options.pin)
         return next(pinned, None) or sandbox.container(sandbox.options.pin)
 
@@ -140,7 +141,7 @@ class _Saving:
             remote = sending.run(rules.restic, None if result["id"] else verified).get(result["id"])
             result["snapshot"], keeping = remote and remote.snapshots[0], rules.store
         finally:
-            with sandbox.warn_on_failure("apply retention"), sandbox.locked(claim=False):
+            with sandbox.warn_on_failure("apply retention"), locking.locked(sandbox, with_nemoclaw=False):
                 pruning.prune(sandbox, self._store, keeping, verified=verified)
 
     def _describe(self, saved: Backup | Manifest) -> BackupSummary:
@@ -209,7 +210,9 @@ class _Saving:
     def _while_stopped(self, container: Container, save: Callable[[], None], made: list[Backup]) -> None:
         sandbox = self._sandbox
         sandbox.check_owner()
-        runs_again = run_state.wanted(sandbox, container) == RUNNING and not sandbox.loses_agent_at_stop(container)
+        runs_again = run_state.wanted(sandbox, container) == RUNNING and not sandbox.nemoclaw.loses_agent_at_stop(
+            container
+        )
         in_place.while_stopped(sandbox, container, save)
         if runs_again:
             try:
@@ -222,7 +225,7 @@ class _Saving:
 
 
 def _save_for_transaction(sandbox: Sandbox) -> None:
-    with sandbox.locked():
+    with locking.locked(sandbox):
         tx = joined(sandbox)
         if sandbox.options.pin not in (None, tx.old_id):
             message = f"transaction {tx.id} saves container {tx.old_id}, not {sandbox.options.pin}"
@@ -237,7 +240,7 @@ def _remove(sandbox: Sandbox, reference: str) -> None:
     if reference == LATEST:
         raise Failure(Code.INVALID_INPUT, "removing 'latest' would take another backup at every run; give its ID")
     store, results = sandbox.store(), sandbox.report.results
-    with sandbox.locked(claim=bool(sandbox.options.transaction_id)):
+    with locking.locked(sandbox, with_nemoclaw=bool(sandbox.options.transaction_id)):
         if backup := store.find(reference):
             if backup.id in sandbox.journal.backups_in_use:
                 raise Failure(Code.BACKUP_IN_USE, f"backup {backup.id} belongs to work that is not finished")

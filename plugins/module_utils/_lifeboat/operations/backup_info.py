@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..backups.sources import Sources, wish_of
+from ..backups.sources import Sources, query_of
 from ..core.call_result import CallResult
 from ..core.errors import Code, Failure
 from ..nemoclaw.migrate import snapshots
@@ -24,7 +24,7 @@ def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
     if params["backup_id"]:
         sources.shelf.check_reference(params["backup_id"])
         try:
-            fitting = catalog.candidates(backups, wish_of(params, or_other=True), None, str(sources.shelf.folder))
+            fitting = catalog.candidates(backups, query_of(params, or_other=True), None, str(sources.shelf.folder))
             backups = [catalog.first_accepted(fitting)[0]]
         except Failure as failure:
             if failure.code is not Code.BACKUP_NOT_FOUND:

@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from typing import Any
 
 from ..backups import space
-from ..backups.sources import Sources, wish_of
+from ..backups.sources import Sources, query_of
 from ..core.call_result import CallResult
 from ..core.errors import Code, Failure
 from ..host import account, lock
@@ -27,7 +27,7 @@ def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
     host = SandboxFinder(options, report)
     sources, results, began = Sources(host.options, host.report, params["name"]), host.report.results, time.monotonic()
     results.update(backup=None, drill=None)
-    chosen = sources.choose(wish_of(params, or_other=True), None, needs_restic=params["from_restic"])
+    chosen = sources.choose(query_of(params, or_other=True), None, needs_restic=params["from_restic"])
     if params["from_restic"]:
         if chosen.remote is None:
             raise Failure(Code.BACKUP_NOT_FOUND, f"restic does not have backup {chosen.id}")

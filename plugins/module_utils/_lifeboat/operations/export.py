@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ..backups.sources import Sources, wish_of
+from ..backups.sources import Sources, query_of
 from ..core.call_result import CallResult
 from ..core.errors import Code, Failure, host_io
 from ..core.io.durable import sync_folder, synced_file
@@ -28,7 +28,7 @@ def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
     results.update(backup=None, export=None)
     if not dest.is_absolute() or not dest.parent.is_dir():
         raise Failure(Code.INVALID_INPUT, f"dest must be an absolute path in a folder that exists, not {str(dest)!r}")
-    chosen = sources.choose(wish_of(params, or_other=True), None)
+    chosen = sources.choose(query_of(params, or_other=True), None)
     results["backup"] = chosen.describe()
     if os.path.lexists(dest):
         earlier = _manifest_in(dest) if dest.is_file() else {}

@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from ..core.call_result import CallResult
-from ..core.errors import Code, Failure
+from ..core.errors import RECOVER, Code, Failure
 from ..lifecycle import forwarding
 from ..openshell.forwards.forwarder import Forwarder
 from ..repair import interrupted
+from ..sandbox import locking
 from ..sandbox.discovery import SandboxFinder
 from ..sandbox.options import Options, check_bind, check_port
 from ..sandbox.sandbox import Sandbox
@@ -20,8 +21,8 @@ def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
     bind = check_bind(params["bind"]) if params["bind"] else None
     sandbox = host.sandbox(params["name"])
     host.report.results["forwards"] = []
-    with sandbox.locked():
-        interrupted.check_settled(sandbox)
+    with locking.locked(sandbox):
+        interrupted.check_no_open_work(sandbox)
         container = sandbox.container(sandbox.options.pin)
         sandbox.check_owner()
         forwarder = sandbox.owner.forwarder()
@@ -29,13 +30,13 @@ def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
             if named:
                 raise Failure(Code.FORWARD_UNSUPPORTED, f"{sandbox.name} is a plain container, which has no forwards")
             return
-        own = sandbox.profile.ports if sandbox.profile else []
+        own = sandbox.nemoclaw.profile.ports if sandbox.nemoclaw.profile else []
         if params["state"] == "stopped":
             _stop(sandbox, forwarder, sorted({*own, *forwarder.tracked()}) if named is None else named)
             return
         if not sandbox.owner.is_up(container):
             message = f"sandbox {sandbox.name} is in phase {sandbox.owner.phase()}, and {container.describe_run()}"
-            raise Failure(Code.SANDBOX_NOT_READY, message, hint=Code.CONTAINER_NOT_RUNNING.hint)
+            raise Failure(Code.SANDBOX_NOT_READY, message, hint=Code.CONTAINER_NOT_RUNNING.hint, next_run=RECOVER)
         ports = own if named is None else named
         _record_intent(sandbox, set(sandbox.journal.stopped_forwards) - set(ports))
         work = forwarding.Forwarding(sandbox, container.id)

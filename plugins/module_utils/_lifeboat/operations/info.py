@@ -14,14 +14,14 @@ from ..core.parsing.times import is_time
 from ..engine.connection import find_endpoint
 from ..engine.container import STOPPED, Container
 from ..host import account
-from ..lifecycle import revive
 from ..lifecycle.forwarding import agent_ports
 from ..lifecycle.host_gpus import HostGpus
 from ..lifecycle.shield_access import start_would_break_seal
 from ..nemoclaw.package import find_package
+from ..recreate import support
 from ..repair.backoff import RepairBackoff
 from ..repair.diagnosis import Diagnosis, diagnose
-from ..sandbox import audit, progress, repair_counts
+from ..sandbox import audit, locking, progress, repair_counts
 from ..sandbox.discovery import SandboxFinder
 from ..sandbox.inventory import disagreements, finding, run_parallel, sources_of, survey
 from ..sandbox.options import Options
@@ -86,7 +86,7 @@ def _at_work(host: SandboxFinder, name: str, gateway: str | None, may_wait: bool
     """A sandbox that is only being backed up can still be diagnosed, but Docker answers only between two copies."""
     found = host.at_work(name, gateway)
     if found and may_wait:
-        found[0].load()
+        found[0].load_journal()
         return found if found[0].journal.has_open_work else None
     return found
 
@@ -103,41 +103,42 @@ def _describe(
 ) -> dict[str, Any]:
     described: dict[str, Any] = {"name": name, "user": account.user_name(), "gateway": gateway, "findings": []}
     described.update(dict.fromkeys(_UNKNOWN_AT_FIRST), history=[])
-    found = Diagnosis()
+    found, is_only_in_engine = Diagnosis(), False
     try:
         at_work = _at_work(host, name, gateway, may_wait)
         sandbox, shown = at_work or (host.sandbox(name, gateway, discovered=params["name"] is None), None)
-        described.update(kind=sandbox.owner.kind, gateway=sandbox.gateway_name, **_records(sandbox))
+        is_only_in_engine = not sandbox.owner.traits.has_phases
+        described.update(kind=sandbox.owner.traits.label, gateway=sandbox.gateway_name, **_records(sandbox))
         try:
-            sandbox.load()
+            sandbox.load_journal()
         finally:
             described["last_backup"], described["findings"] = _last_good_backup(sandbox)
         if shown:
             found.fault = Failure(Code.SANDBOX_BUSY, f"another run is working on {name}, at the step {shown.step}")
             described["container_id"] = host.listed_container(sandbox)
         else:
-            found = diagnose(sandbox, is_first=True)
+            found = diagnose(sandbox, use_cached_listings=True)
         described.update(_transaction(sandbox, found), progress=_progress(sandbox, shown, described["history"]))
         if not (found.healthy or shown) and (objection := RepairBackoff(sandbox).objection(found)):
-            found.fault, found.plan, found.may_pass, found.gateway_is_starting = objection, [], False, False
+            found.fault, found.plan, found.may_be_transient, found.gateway_is_starting = objection, [], False, False
         if container := found.container:
             described.update(container_id=container.id, image_id=container.image_id)
             wanted = sandbox.engine.image(params["image"] or container.image_id) or {}
-            is_flawed = sandbox.needs_start_command(container) or start_would_break_seal(sandbox, container)
+            is_flawed = sandbox.nemoclaw.needs_start_command(container) or start_would_break_seal(sandbox, container)
             described["up_to_date"] = wanted.get("Id") == container.image_id and not is_flawed
         described.update(_agent(sandbox))
         described["findings"] += _agent_findings(sandbox) + _gpu_findings(sandbox, found.container, supply)
-        described["recreate"] = revive.recreation(sandbox)
+        described["recreate"] = support.mode(sandbox)
         if on_sound and (found.healthy or found.stopped_on_purpose):
             on_sound(sandbox, found)
     except Exception as error:
         if found.fault is None:
-            found.failed(Failure.of(error))
+            found.add_failed(Failure.of(error))
     fault = found.fault and found.fault.for_sandbox(name)
     is_to_be_created = params.get("create") and fault and fault.code is Code.SANDBOX_NOT_FOUND
     if params["name"] and fault and fault.code in _CALLERS_MISTAKES and not is_to_be_created:
         raise fault
-    if described["kind"] != "plain":
+    if not is_only_in_engine:
         is_lost = fault is not None and fault.code is Code.SANDBOX_NOT_FOUND
         has_container = False if is_lost else bool(described["container_id"]) or None
         described["sources"] = sources_of(host, name, described["gateway"], has_container)
@@ -191,7 +192,7 @@ def _flaw_of(sandbox: Sandbox, store: Store, backup: Backup) -> str | None:
 def _progress(sandbox: Sandbox, shown: Progress | None, history: list[dict[str, str]]) -> dict[str, Any] | None:
     if shown:
         return shown.describe()
-    if sandbox.is_locked():
+    if locking.is_locked(sandbox):
         shown = progress.read(sandbox.folder)
         return shown.describe() if shown else {"step": progress.CHECK, "since": None, "bytes": 0}
     if (tx := sandbox.journal.transaction) and tx.is_leased:
@@ -200,26 +201,26 @@ def _progress(sandbox: Sandbox, shown: Progress | None, history: list[dict[str, 
 
 
 def _agent_findings(sandbox: Sandbox) -> list[dict[str, str]]:
-    profile, findings = sandbox.profile, []
+    profile, findings = sandbox.nemoclaw.profile, []
     if profile and profile.unread:
         findings.append(finding("manifest-unread", f"a built-in profile is used: {profile.unread}"))
-    if sandbox.row and profile is None:
+    if sandbox.nemoclaw.entry and profile is None:
         findings.append(
-            finding("agent-unknown", f"no profile describes {sandbox.row.agent}, so it is not looked after")
+            finding("agent-unknown", f"no profile describes {sandbox.nemoclaw.entry.agent}, so it is not looked after")
         )
-    if sandbox.shields and (timer := sandbox.shields.timer) and not timer.is_alive:
+    if sandbox.nemoclaw.shields and (timer := sandbox.nemoclaw.shields.timer) and not timer.is_alive:
         findings.append(finding("shields-timer-lost", "its Shields are down, and their timer no longer runs"))
     return findings
 
 
 def _agent(sandbox: Sandbox) -> dict[str, Any]:
-    profile = sandbox.profile
+    profile = sandbox.nemoclaw.profile
     described = profile and {
         "source": profile.manifest.source,
         "kind": "terminal" if profile.manifest.is_terminal else "gateway",
         "forwards": [{"port": port, "purpose": purpose} for port, purpose in profile.forwards.items()],
     }
-    agent = sandbox.row and sandbox.row.agent
+    agent = sandbox.nemoclaw.entry and sandbox.nemoclaw.entry.agent
     return {"agent": agent, "profile": described, "ports": agent_ports(sandbox)}
 
 
@@ -233,7 +234,7 @@ def _transaction(sandbox: Sandbox, found: Diagnosis) -> dict[str, Any]:
     tx = sandbox.journal.transaction
     if not sandbox.journal.has_open_work:
         return {}
-    abandoned = not sandbox.is_locked() and not (tx and tx.is_leased)
+    abandoned = not locking.is_locked(sandbox) and not (tx and tx.is_leased)
     if not abandoned and not (found.fault and found.fault.code is Code.SANDBOX_BUSY):
         found.fault, found.plan = Failure(Code.SANDBOX_BUSY, f"another run is working on {sandbox.name}"), []
     if tx is None:

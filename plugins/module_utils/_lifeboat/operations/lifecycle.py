@@ -12,6 +12,7 @@ from ..health import probes
 from ..lifecycle import forwarding, host_gpus, in_place, preflight, run_state, shield_access
 from ..recreate import terminal_error
 from ..repair import gateway_service, interrupted, runner
+from ..sandbox import locking
 from ..sandbox.discovery import SandboxFinder
 from ..sandbox.options import Options
 from ..sandbox.sandbox import Sandbox
@@ -21,7 +22,7 @@ def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
     host = SandboxFinder(options, report)
     sandbox, results = host.sandbox(params["name"]), host.report.results
     results["container_id"] = None
-    with sandbox.locked(claim=False):
+    with locking.locked(sandbox, with_nemoclaw=False):
         try:
             _reach(sandbox, params["state"])
         finally:
@@ -35,8 +36,8 @@ def _reach(sandbox: Sandbox, state: str) -> None:
         return
     if state == "restarted" and not gateway_service.ensure(sandbox):
         return
-    sandbox.claim()
-    if not interrupted.settle(sandbox):
+    locking.lock_nemoclaw(sandbox)
+    if not interrupted.resume(sandbox):
         return
     container = sandbox.container(sandbox.options.pin)
     sandbox.check_owner()
@@ -76,4 +77,4 @@ def _restart(sandbox: Sandbox, container: Container) -> None:
     except Failure as failure:
         if not terminal_error.is_left_in_error(sandbox):
             raise
-        runner.go_on_from_error(sandbox, failure, remembered)
+        runner.continue_from_error(sandbox, failure, remembered)

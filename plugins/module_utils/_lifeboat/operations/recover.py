@@ -12,6 +12,7 @@ from ..core.call_result import CallResult
 from ..core.errors import Code, Failure
 from ..repair import failed_recreate, runner
 from ..repair.backoff import RepairBackoff
+from ..sandbox import locking
 from ..sandbox.discovery import SandboxFinder
 from ..sandbox.inventory import run_parallel, survey
 from ..sandbox.journal import ROLLED_BACK
@@ -42,8 +43,8 @@ def _recover(
     sandbox, failure, container_id = None, None, None
     try:
         sandbox = host.sandbox(name, gateway, discovered=discovered)
-        with sandbox.locked(claim=False), (repair_backoff := RepairBackoff(sandbox)).counting():
-            stays_stopped = runner.repair(sandbox, wake=False, repair_backoff=repair_backoff)
+        with locking.locked(sandbox, with_nemoclaw=False), (repair_backoff := RepairBackoff(sandbox)).counting():
+            stays_stopped = runner.repair(sandbox, wake=False, backoff=repair_backoff)
         done = "planned" if host.report.check_mode else "repaired"
         outcome = "stopped" if stays_stopped else done if actions else "healthy"
     except Exception as error:
@@ -60,8 +61,8 @@ def _recover(
         "outcome": outcome,
         "container_id": container_id,
         "actions": actions,
-        "gaps": host.report.results.get("gaps"),
-        "left_out": host.report.results.get("left_out") or [],
+        "gaps": host.report.gaps,
+        "left_out": host.report.left_out,
         "seconds": round(time.monotonic() - began, 2),
         "error": failure and failure.describe(),
     }, failure

@@ -6,23 +6,29 @@ from typing import Any
 
 from ..core.call_result import CallResult
 from ..core.errors import Code, Failure
-from ..lifecycle import host_gpus, revive
-from ..owners.base import IN_ONE_CALL
-from ..recreate import beginning, rollback, terminal_error, transaction
+from ..lifecycle import host_gpus
+from ..recreate import rollback, support, terminal_error, transaction
 from ..repair import interrupted
+from ..sandbox import locking
 from ..sandbox.discovery import SandboxFinder
 from ..sandbox.journal import COMMITTED, ROLLED_BACK, Transaction
 from ..sandbox.options import Options, at_least
 from ..sandbox.sandbox import Sandbox
-from .transaction_steps import driving, ended
+from .transaction_steps import driving, ended, return_omissions
 
 
 def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
-    host = SandboxFinder(options, report)
     at_least(1, params, "lease")
-    sandbox, target = host.sandbox(params["name"]), params["state"]
-    host.report.results["transaction"] = None
-    with sandbox.locked():
+    sandbox = SandboxFinder(options, report).sandbox(params["name"])
+    report.results["transaction"] = None
+    try:
+        _reach(sandbox, params["state"], params)
+    finally:
+        return_omissions(report)
+
+
+def _reach(sandbox: Sandbox, target: str, params: dict[str, Any]) -> None:
+    with locking.locked(sandbox):
         tx = _ours(sandbox, target)
         if tx is None:
             if _has_ended(sandbox, target):
@@ -31,16 +37,16 @@ def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
                 # There is nothing of this caller's to undo, and settling could commit somebody else's.
                 interrupted.check_not_leased(sandbox)
                 return
-            if not interrupted.settle(sandbox) or _has_ended(sandbox, target):
+            if not interrupted.resume(sandbox) or _has_ended(sandbox, target):
                 return
             old = sandbox.container(sandbox.options.pin)
-            if target != COMMITTED and sandbox.options.allow_rebuild and revive.recreation(sandbox) == IN_ONE_CALL:
+            if target != COMMITTED and sandbox.options.allow_rebuild and support.needs_rebuild_to_undo(sandbox):
                 message = "where only a rebuild can undo a recreate, it must be one call with `state: committed`"
                 raise Failure(Code.INVALID_INPUT, message)
             if not params["allow_busy_gpu"]:
                 host_gpus.check_idle(sandbox, old)
             with terminal_error.watching(sandbox):
-                tx = beginning.begin(sandbox, old, image=params["image"], needs_approval=params["needs_approval"])
+                tx = transaction.begin(sandbox, old, image=params["image"], needs_approval=params["needs_approval"])
         _check_request(sandbox, tx, params)
         tx.lease_seconds, tx.keep_backup = params["lease"], tx.keep_backup and params["keep_backup"]
         with terminal_error.rebuild_after_failed_rollback(sandbox, tx), driving(sandbox, tx):

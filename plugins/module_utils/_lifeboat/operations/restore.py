@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ..backups import failed_states, last_run, restore_hint, saving
-from ..backups.sources import Sources, wish_of
+from ..backups.sources import Sources, query_of
 from ..core import paths
 from ..core.call_result import CallResult
 from ..core.errors import Code, Failure
@@ -22,8 +22,10 @@ from ..nemoclaw.migrate import snapshot_import, snapshots
 from ..nemoclaw.migrate.carry_over import NOTHING_DECLARED
 from ..recreate import terminal_error, transaction
 from ..repair import interrupted
-from ..restore import new_container, source_backup
+from ..restore import existing_container, new_container, source_backup
+from ..restore.existing_container import InPlaceRestore
 from ..restore.source_backup import ALL, AUTO, DECLARED
+from ..sandbox import locking
 from ..sandbox.discovery import SandboxFinder
 from ..sandbox.journal import RESTORED, LastRun
 from ..sandbox.options import Options
@@ -45,14 +47,16 @@ def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
     if not (params["container_id"] or params["create"]):
         raise Failure(Code.INVALID_INPUT, "missing required arguments: container_id")
     sandbox = host.sandbox(params["name"])
-    host.report.results.update(backup=None, changes=None, left_out=[], safety_backup_id=None, is_repeat=False)
+    host.report.results.update(
+        backup=None, changes=None, left_out=report.left_out, safety_backup_id=None, is_repeat=False
+    )
     host.report.results["passed_over"] = []
-    with sandbox.locked(may_be_new=params["create"]):
+    with locking.locked(sandbox, may_be_new=params["create"]):
         if sandbox.options.transaction_id:
             for name in filter(params.get, _NOT_IN_A_TRANSACTION):
                 raise Failure(Code.INVALID_INPUT, f"`{name}` does not go with `transaction_id`")
             _fill_replacement(sandbox, params["backup_id"])
-        elif interrupted.settle(sandbox):
+        elif interrupted.resume(sandbox):
             _InPlace(sandbox, params).run()
 
 
@@ -132,7 +136,7 @@ class _InPlace:
 
     def _choose(self, container: Container | None) -> CatalogEntry | snapshots.Snapshot:
         sandbox, params = self._sandbox, self._params
-        query = wish_of(params, or_other=params["allow_other_identity"] or self._source_name != sandbox.name)
+        query = query_of(params, or_other=params["allow_other_identity"] or self._source_name != sandbox.name)
         source: CatalogEntry | snapshots.Snapshot
         if snapshots.is_id(query.reference):
             source = snapshots.get(sandbox.options.nemoclaw_dir, self._source_name, query.reference)
@@ -169,7 +173,7 @@ class _InPlace:
     def _still_stands(self, backup_id: str, container: Container) -> bool:
         """Tell whether this restore was made, and no later one has undone it or replaced the whole state."""
         keys = [key for key, container_id in self._sandbox.journal.restores if container_id == container.id]
-        if (own := in_place.restore_key(backup_id, self._variant)) not in keys:
+        if (own := existing_container.restore_key(backup_id, self._variant)) not in keys:
             return False
         later = [key.partition("+")[::2] for key in keys[keys.index(own) + 1 :]]
         is_an_undo = backup_id.endswith(SAFETY)
@@ -211,7 +215,7 @@ class _InPlace:
         try:
             yield store.staged
         finally:
-            sandbox.clear_staged(store)
+            locking.clear_staged(sandbox, store)
 
     def _open(self, source: CatalogEntry, folder: Path) -> Backup:
         with self._sandbox.showing("fetch"):
@@ -245,7 +249,7 @@ class _InPlace:
 
     def _hold_if_only_copy(self, source: CatalogEntry | snapshots.Snapshot) -> None:
         """Later backups will lack what is left out now, and retention would soon remove the last that has it."""
-        sandbox, is_lossy = self._sandbox, any(each["reason"] == "undeclared" for each in self._results["left_out"])
+        sandbox, is_lossy = self._sandbox, any(each["reason"] == "undeclared" for each in self._sandbox.report.left_out)
         if sandbox.report.check_mode or not (is_lossy and isinstance(source, CatalogEntry)):
             return
         if source.local and not source.local.held_because:
@@ -270,12 +274,10 @@ class _InPlace:
         is_to_run = run_state.wanted(sandbox, container) == RUNNING
         is_to_revive = is_to_run and revive.is_needed(sandbox)
         # So that it is remembered anew, after the restores that it follows.
-        key = [in_place.restore_key(backup.id, variant), container.id]
+        key = [existing_container.restore_key(backup.id, variant), container.id]
         sandbox.journal.restores = [each for each in sandbox.journal.restores if each != key]
         with terminal_error.watching(sandbox), self._noting(container, backup, key):
-            has_written = in_place.restore(
-                sandbox, container, backup, variant, only=self._only, everything=self._scope == ALL
-            )
+            has_written = self._write(container, backup, variant, everything=self._scope == ALL)
             if has_written:
                 saving.warn_of_losses(sandbox, backup.manifest)
                 if is_to_revive:
@@ -284,7 +286,7 @@ class _InPlace:
                 self._refuse_the_wiped(key, backup)
             elif is_to_revive:
                 in_place.restart_from_error(sandbox, container, forwarding.current_binds(sandbox))
-        if not is_to_run or sandbox.loses_agent_at_stop(container):
+        if not is_to_run or sandbox.nemoclaw.loses_agent_at_stop(container):
             return
         if has_written or is_to_revive:
             self._prove(container.id, source)
@@ -299,6 +301,15 @@ class _InPlace:
             forwarding.finish_startup(
                 sandbox, container.id, {}, all_down=sandbox.report.check_mode, check_inference=False
             )
+
+    def _write(self, container: Container, backup: Backup, variant: str | None, *, everything: bool) -> bool:
+        """Put the backup into the container, and return whether anything had to be written."""
+        restore = InPlaceRestore(self._sandbox, container, backup, variant)
+        self._results["changes"] = restore.compare(only=self._only, everything=everything)
+        try:
+            return restore.run()
+        finally:
+            self._results["safety_backup_id"] = restore.safety_id
 
     def _refuse_the_wiped(self, key: list[str], backup: Backup) -> NoReturn:
         """Fail a restore that would change nothing, where the user is likely to want what a wipe took."""
@@ -339,9 +350,11 @@ class _InPlace:
             raise Failure(Code.INVALID_INPUT, f"{self._sandbox.name} does not exist, and `create` needs a whole backup")
         self._settle_variant((backup := self._open(source, folder)).container)
         backup, variant = self._staged(backup, folder)
-        self._results["container_id"] = new_id = new_container.create_and_fill(
-            self._sandbox, backup, variant, self._ran_since
-        )
+        new_id = new_container.create(self._sandbox, backup, self._ran_since)
+        if new_id:
+            self._write(self._sandbox.engine.get(new_id), backup, variant, everything=True)
+            new_container.put_in_service(self._sandbox, new_id, backup)
+        self._results["container_id"] = new_id
         saving.warn_of_losses(self._sandbox, backup.manifest)
         if new_id:
             self._note(self._sandbox.engine.get(new_id), backup)
@@ -366,7 +379,9 @@ class _InPlace:
                 sandbox.save_journal()
             undo = " To undo the restore, restore the safety copy that the warning names."
             hint = failure.hint + (undo if self._results["safety_backup_id"] else "")
-            unproven = Failure(failure.code, f"the backup is restored, but {failure.message}", hint=hint)
+            unproven = Failure(
+                failure.code, f"the backup is restored, but {failure.message}", hint=hint, next_run=failure.next_run
+            )
             raise restore_hint.offer(sandbox, unproven) if digests else unproven from failure
         for digest in digests:
             failed_states.acquit(sandbox, digest)

@@ -7,10 +7,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from ..backups import stop_guard
+from ..core.call_result import CallResult
 from ..core.errors import Code, Failure
 from ..host.lock import Lease
 from ..repair import interrupted
-from ..sandbox.journal import Transaction
+from ..sandbox.journal import ROLLED_BACK, Transaction
 from ..sandbox.sandbox import Sandbox
 
 
@@ -41,11 +42,22 @@ def driving(sandbox: Sandbox, tx: Transaction) -> Iterator[None]:
         yield
     finally:
         sandbox.report.results["transaction"] = tx.describe()
+        if tx.state == ROLLED_BACK:
+            sandbox.report.results["left_out"] = sandbox.report.left_out
+        return_omissions(sandbox.report)
     if sandbox.journal.transaction is tx:
         if tx.backup_id:
             stop_guard.release(sandbox, tx.old_id)
         tx.lease = Lease.lasting(tx.lease_seconds)
         sandbox.save_journal()
+
+
+def return_omissions(report: CallResult) -> None:
+    """Add what a transaction left out, and what its backup lacks, to the module's result."""
+    if report.left_out:
+        report.results["left_out"] = report.left_out
+    if report.gaps:
+        report.results["gaps"] = report.gaps
 
 
 def _check_same_workload(sandbox: Sandbox, tx: Transaction) -> None:

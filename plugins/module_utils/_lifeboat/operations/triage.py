@@ -9,6 +9,7 @@ from ..core.call_result import CallResult
 from ..core.errors import Failure
 from ..repair import backoff, runner
 from ..repair.diagnosis import Diagnosis
+from ..sandbox import locking
 from ..sandbox.options import Options
 from ..sandbox.sandbox import Sandbox
 from . import info
@@ -36,12 +37,12 @@ def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
 def _keep_house(sandbox: Sandbox, found: Diagnosis) -> None:
     """What `sandbox_recover` does for a sandbox that needs no repair."""
     seen = sandbox.journal
-    with sandbox.locked(claim=False):
-        sandbox.remove_leftovers()
+    with locking.locked(sandbox, with_nemoclaw=False):
+        locking.remove_leftovers(sandbox)
         backoff.note_sound(sandbox)
         # The diagnosis was made without the lock.
         if sandbox.journal == seen:
-            runner.note_what_is_sound(sandbox, found)
+            runner.record_no_repair_needed(sandbox, found)
 
 
 def _due(sandbox: dict[str, Any], goal: str, *, force: bool) -> list[str]:

@@ -1,167 +1,168 @@
-"""Whoever decides when a sandbox's container runs. For a plain container that is the engine itself."""
+"""The interface of an owner: whatever decides when a sandbox's container runs."""
 
 from __future__ import annotations
 
-import socket
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
-from typing import Any
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import ClassVar
 
-from ..core.errors import Code, Failure
-from ..engine.client import TIMED_OUT, Engine, Output
+from ..core.errors import Failure
+from ..engine.client import Engine, Output
 from ..engine.container import Container
-from ..host import sockets
 from ..openshell.forwards.forwarder import Forwarder
 from ..openshell.gateway import Gateway
-from . import managers
 
 PROBE_SECONDS = 15.0
-# How a sandbox's container can be replaced.
-IN_STEPS, IN_ONE_CALL, NEVER = "in-steps", "in-one-call", "never"
 
 
-class Owner:
-    kind = "plain"
-    default_paths: tuple[str, ...] = ()
-    scratch: tuple[str, ...] = ("/tmp", "/run")
+@dataclass(frozen=True)
+class Traits:
+    """What is true of every sandbox of one owner. Reading these needs no gateway, so a backup can rely on them."""
+
+    # The `kind` that results show.
+    label: str
+    default_paths: tuple[str, ...]
+    # Paths whose changes are saved, and are not state.
+    scratch: tuple[str, ...]
     # Settings that the owner sets whatever the image says.
-    chosen_settings: tuple[str, ...] = ()
-    recreate_cures_sickness = True
+    chosen_settings: tuple[str, ...]
+    # The owner keeps a record of the sandbox, with a phase. Only the owner can create such a sandbox.
+    has_phases: bool
+    # Commands and forwards reach the sandbox through a relay, which can be slow or down while the agent is healthy.
+    has_relay: bool
+    # The container's exit status and restart policy tell whether its workload crashed, finished or was stopped.
+    exit_status_is_meaningful: bool
+    # Other programs and users act on the container by name: they depend on it, recreate it, or remove it on a stop.
+    is_shared_with_others: bool
+    binds_are_state: bool
+    recreate_can_fix_agent: bool
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """What the installed version of an owner can do with one sandbox."""
+
+    can_recreate: bool = True
+    can_rebuild: bool = False
+    # Only a revive or a rebuild leads out of the phase Error.
+    error_is_final: bool = False
+    # A workload that exits can leave a sandbox that no start brings back.
+    failure_can_be_final: bool = False
+
+
+class Owner(ABC):
+    """Finds, starts and stops the containers of one sandbox."""
+
+    traits: ClassVar[Traits]
 
     def __init__(self, engine: Engine, name: str, timeout: float) -> None:
-        self.engine, self.name, self.timeout = engine, name, timeout
+        self.engine = engine
+        self.name = name
+        self.timeout = timeout
 
+    @property
+    @abstractmethod
+    def capabilities(self) -> Capabilities:
+        """Return what this owner can do. Raises if its gateway cannot be asked."""
+
+    @abstractmethod
     def gateway(self) -> Gateway | None:
-        return None
+        """Return the gateway that the sandbox belongs to, if it has one."""
 
-    def containers(self) -> list[Container]:
-        """All that claim to be this sandbox, newest first."""
-        container = self.engine.named(self.name)
-        return [container] if container else []
-
-    def check(self) -> str | None:
-        """Refuse an owner that cannot be driven safely, and otherwise describe it."""
-        return None
-
-    def check_can_start(self, container: Container) -> None:
-        """Refuse a container that its owner would not take back after a stop."""
-        managers.check_unmanaged(container)
-
-    def check_pin(self, container_id: str) -> None:
-        """Refuse unless what goes by the sandbox's name reaches this container."""
-
-    def recreation(self) -> str:
-        return IN_STEPS
-
-    def failure_can_be_final(self) -> bool:
-        """Whether a workload that exits can leave a sandbox that never starts again."""
-        return False
-
-    def error_is_final(self) -> bool:
-        """Tell whether only a revive or a rebuild leads out of the phase Error."""
-        return False
-
-    def dead_end(self) -> Failure | None:
-        """Why no start can work now."""
-        return None
-
-    def phase(self) -> str | None:
-        return None
-
-    def cached_listings(self) -> AbstractContextManager[None]:
-        """Within it, a listing that was just made for another sandbox may stand in for a new one."""
-        return nullcontext()
-
-    def run_state(self, container: Container) -> str:
-        """The state to return to after an outage."""
-        return container.run_state
-
-    def is_up(self, container: Container) -> bool:
-        return container.status == "running"
-
-    def looks_stopped_on_purpose(self, container: Container) -> bool:
-        """With no record of ours: a container that a play names is wanted running."""
-        return False
-
-    def can_stop(self) -> bool:
-        """Whether `stop` works without first starting the container."""
-        return True
-
-    def start(self, container_id: str) -> None:
-        self.engine.start(container_id)
-
-    def stop(self, container_id: str) -> None:
-        """Afterwards, containers may be created, renamed and removed."""
-        self.engine.stop(container_id, self.timeout)
-
-    def halt(self, container_id: str) -> None:
-        """Stop a replacement, however broken. `clear_for_swap` must follow before it is removed."""
-        self.engine.stop(container_id, self.timeout)
-
-    def prepare_container_swap(self, good_id: str) -> None:
-        """Make it safe to create, rename and remove containers, with the help of one that is known to work."""
-
-    def prepare_removal(self, running_id: str) -> None:
-        """Make it safe to remove the parked twin of a container that works."""
-
-    def set_aside(self, container_id: str, name: str) -> None:
-        """End a container's claim to be the sandbox, without removing it."""
-        self.engine.rename(container_id, name)
-
-    def wait_for_gateway_poll(self) -> None:
-        """Call between creating, renaming or removing a container and the next start."""
-
-    def await_ready(self, container_id: str, guard: Callable[[], None], seconds: float) -> None:
-        """Wait until people can reach into the sandbox. `guard` runs before each try."""
-
-    def run(self, container_id: str, argv: list[str], seconds: float = PROBE_SECONDS, *, once: bool = False) -> Output:
-        """Unless `once` is set, the command must be safe to repeat."""
-        return self.engine.run(container_id, argv, seconds=seconds)
-
-    def http_status(self, container: Container, port: int, path: str, seconds: float = PROBE_SECONDS) -> int | None:
-        address, port = _route_to(container, port)
-        try:
-            return sockets.http_status(address, port, path, seconds)
-        except socket.timeout:
-            message = f"{address}:{port} did not answer in time"
-            # Packets to a container's own address may only be dropped on their way, as under Docker Desktop.
-            was_reached = sockets.is_reachable(address, port)
-            raise Failure(Code.AGENT_HEALTH_UNKNOWN, message, reason=TIMED_OUT if was_reached else "") from None
-
+    @abstractmethod
     def forwarder(self) -> Forwarder | None:
-        return None
+        """Return the manager of the sandbox's port forwards, if it can have any."""
 
-    def docker_command(self, *arguments: str) -> list[str]:
-        return self.engine.client_command(*arguments)
+    @abstractmethod
+    def containers(self) -> list[Container]:
+        """Return every container that claims to be this sandbox, newest first."""
 
-    def copied_by_hand(self, container_id: str, folder: Path) -> Path:
-        return folder / f"by-hand-{container_id[:12]}.tar"
+    @abstractmethod
+    def cached_listings(self) -> AbstractContextManager[None]:
+        """Within the context, reuse listings that were just made for another sandbox."""
 
-    def copy_by_hand(self, container_id: str, folder: Path) -> list[str]:
-        """The command with which a person puts the default state path into a private file, and overwrites none."""
-        script = 'umask 077 && set -C && mkdir -p "${0%/*}" && "$@" > "$0"'
-        copy = self.docker_command("cp", f"{container_id}:{next(iter(self.default_paths), '/')}", "-")
-        return ["sh", "-c", script, str(self.copied_by_hand(container_id, folder)), *copy]
+    @abstractmethod
+    def check(self) -> str | None:
+        """Raise if the owner cannot be driven safely. Otherwise return its description, if it has one."""
 
-    def discard_by_hand(self, container_ids: list[str], good_id: str) -> list[list[str]]:
-        """The commands with which a person gets containers out of the way. Where it can be, none is removed."""
-        renamed = {found: f"{self.name}-discarded-{found[:12]}" for found in container_ids}
-        steps = [step for found, name in renamed.items() for step in (("stop", found), ("rename", found, name))]
-        return [self.docker_command(*step) for step in steps]
+    @abstractmethod
+    def check_can_start(self, container: Container) -> None:
+        """Raise if the container could not be started again after a stop, or is not ours to start."""
 
-    def start_by_hand(self, container_id: str) -> list[list[str]]:
-        return [self.docker_command("start", container_id)]
+    @abstractmethod
+    def check_pin(self, container_id: str) -> None:
+        """Raise unless a command that goes by the sandbox's name reaches this container."""
 
+    @abstractmethod
+    def phase(self) -> str | None:
+        """Return the phase in the owner's record, if it keeps one."""
 
-def _route_to(container: Container, port: int) -> tuple[str, int]:
-    published: list[dict[str, Any]] = (container.raw["NetworkSettings"].get("Ports") or {}).get(f"{port}/tcp") or []
-    for binding in published:
-        return sockets.reachable_address(binding["HostIp"]), int(binding["HostPort"])
-    if container.host_config.get("NetworkMode") == "host":
-        return "127.0.0.1", port
-    for attached in container.networks.values():
-        if attached.get("IPAddress"):
-            return attached["IPAddress"], port
-    message = f"port {port} is not published, and the container has no address of its own"
-    raise Failure(Code.AGENT_HEALTH_UNKNOWN, message, hint="Publish the port, or use `health.command`.")
+    @abstractmethod
+    def dead_end(self) -> Failure | None:
+        """Return the reason why no start can work now, if there is one."""
+
+    @abstractmethod
+    def is_up(self, container: Container) -> bool:
+        """Return whether the container runs and the owner has it in service."""
+
+    @abstractmethod
+    def run_state(self, container: Container) -> str:
+        """Return the run state to go back to after a stop of ours."""
+
+    @abstractmethod
+    def looks_stopped_on_purpose(self, container: Container) -> bool:
+        """Return whether the owner's own record shows a deliberate stop."""
+
+    @abstractmethod
+    def can_stop(self) -> bool:
+        """Return whether `stop` works without starting the container first."""
+
+    @abstractmethod
+    def start(self, container_id: str) -> None:
+        """Start the sandbox with this container."""
+
+    @abstractmethod
+    def stop(self, container_id: str) -> None:
+        """Stop the sandbox. Afterwards its containers may be created, renamed and removed."""
+
+    @abstractmethod
+    def halt(self, container_id: str) -> None:
+        """Stop a replacement, however broken it is. Call `prepare_container_swap` before removing it."""
+
+    @abstractmethod
+    def prepare_container_swap(self, good_id: str) -> None:
+        """Make it safe to create, rename and remove containers. This may start `good_id`, which is known to work."""
+
+    @abstractmethod
+    def prepare_removal(self, running_id: str) -> None:
+        """Make it safe to remove the parked duplicate of a container that works."""
+
+    @abstractmethod
+    def set_aside(self, container_id: str, name: str) -> None:
+        """End a container's claim to be the sandbox without removing it, or raise if that is impossible."""
+
+    @abstractmethod
+    def wait_for_gateway_poll(self) -> None:
+        """Wait until the owner has seen the last change to the containers. Call it before the next start."""
+
+    @abstractmethod
+    def await_ready(self, container_id: str, guard: Callable[[], None], seconds: float) -> None:
+        """Wait until commands can run in the sandbox. `guard` runs before each try."""
+
+    @abstractmethod
+    def run(self, container_id: str, argv: list[str], seconds: float = PROBE_SECONDS, *, once: bool = False) -> Output:
+        """Run a command in the sandbox. Unless `once` is set it may be retried, and so must be idempotent."""
+
+    @abstractmethod
+    def http_status(self, container: Container, port: int, path: str, seconds: float = PROBE_SECONDS) -> int | None:
+        """Return the HTTP status of a path on one of the sandbox's ports, or None if nothing answers."""
+
+    @abstractmethod
+    def manual_discard(self, container_ids: list[str], good_id: str) -> list[list[str]]:
+        """Return the commands with which a person gets containers out of the way, if possible without removing them."""
+
+    @abstractmethod
+    def manual_start(self, container_id: str) -> list[list[str]]:
+        """Return the commands with which a person starts the sandbox with this container."""

@@ -7,6 +7,7 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 from ..core.clock import CLOCK
 from ..core.errors import Code, Failure, Transient
@@ -21,9 +22,14 @@ from ..openshell.forwards.forwarder import Forwarder
 from ..openshell.gateway import Gateway
 from ..openshell.phases import ONE_POLL_SECONDS, PHASES_BY_GENERATION, Phases
 from ..openshell.versions import Generation
-from .base import IN_ONE_CALL, IN_STEPS, NEVER, PROBE_SECONDS, Owner
+from .base import PROBE_SECONDS, Capabilities, Owner, Traits
 
-_RECREATION = {Generation.ERROR_RECOVERS: IN_STEPS, Generation.ERROR_IS_FINAL: IN_ONE_CALL}
+_CAPABILITIES = {
+    Generation.ENGINE_DRIVEN: Capabilities(can_recreate=False),
+    Generation.ERROR_RECOVERS: Capabilities(),
+    Generation.ERROR_IS_FINAL: Capabilities(can_rebuild=True, error_is_final=True, failure_can_be_final=True),
+    Generation.LATER: Capabilities(can_recreate=False, failure_can_be_final=True),
+}
 # Under load, about one command in a hundred reads as a silent exit status 1, even `true`.
 _LOST_STATUS = Policy(0.05, 0.2, retries=3)
 _HTTP_STATUS_SCRIPT = """
@@ -39,11 +45,21 @@ curl --noproxy '*' -g -s -o /dev/null -m 5 -w 'HTTP/1.1 %{http_code}' -K -
 
 
 class OpenShellOwner(Owner):
-    kind = "openshell"
-    default_paths = ("/sandbox",)
-    scratch = (*Owner.scratch, "/var/run", "/var/log/openshell*", "/etc/openshell-tls", "/.openshell")
-    chosen_settings = ("User", "WorkingDir", "Entrypoint", "Cmd", "PATH", "HOME", "TERM")
-    recreate_cures_sickness = False
+    """Acts through the `openshell` command, in the order that keeps the gateway's record in step with the engine."""
+
+    traits = Traits(
+        label="openshell",
+        default_paths=("/sandbox",),
+        scratch=("/tmp", "/run", "/var/run", "/var/log/openshell*", "/etc/openshell-tls", "/.openshell"),
+        chosen_settings=("User", "WorkingDir", "Entrypoint", "Cmd", "PATH", "HOME", "TERM"),
+        has_phases=True,
+        has_relay=True,
+        exit_status_is_meaningful=False,
+        is_shared_with_others=False,
+        # What OpenShell binds into a sandbox is its own.
+        binds_are_state=False,
+        recreate_can_fix_agent=False,
+    )
 
     def __init__(self, engine: Engine, name: str, timeout: float, sandbox_id: str, find_gateway: Callable[[], Gateway]):
         super().__init__(engine, name, timeout)
@@ -61,6 +77,17 @@ class OpenShellOwner(Owner):
         gateway = self._gateway
         generation = PHASES_BY_GENERATION[gateway.version.generation]
         return generation(gateway, self.engine, self.name, self.sandbox_id, self.containers, self.timeout)
+
+    @property
+    def capabilities(self) -> Capabilities:
+        capabilities = _CAPABILITIES[self._gateway.version.generation]
+        # The Podman driver deletes a sandbox when any container with its labels is removed.
+        return replace(capabilities, can_recreate=False, can_rebuild=False) if self._has_podman_driver else capabilities
+
+    @cached_property
+    def _has_podman_driver(self) -> bool:
+        listed = self.engine.summaries(label=[f"{containers.ID_LABEL}={self.sandbox_id}"])
+        return any(containers.PODMAN_LABEL in summary["Labels"] for summary in listed)
 
     def gateway(self) -> Gateway:
         return self._gateway
@@ -83,18 +110,6 @@ class OpenShellOwner(Owner):
             message = f"OpenShell would reach container {intruder.id}, not the pinned {container_id}"
             raise Failure(Code.CONTAINER_IDENTITY_CHANGED, message)
 
-    def recreation(self) -> str:
-        # The Podman driver deletes a sandbox when any container with its labels is removed.
-        if any(containers.PODMAN_LABEL in container.labels for container in self.containers()):
-            return NEVER
-        return _RECREATION.get(self._gateway.version.generation, NEVER)
-
-    def failure_can_be_final(self) -> bool:
-        return self._gateway.version.generation in (Generation.ERROR_IS_FINAL, Generation.LATER)
-
-    def error_is_final(self) -> bool:
-        return self._gateway.version.generation is Generation.ERROR_IS_FINAL
-
     def dead_end(self) -> Failure | None:
         return self._phases.dead_end(self.phase())
 
@@ -116,7 +131,7 @@ class OpenShellOwner(Owner):
         return STOPPED if self.looks_stopped_on_purpose(container) else RUNNING
 
     def is_up(self, container: Container) -> bool:
-        return super().is_up(container) and self.phase() == "Ready"
+        return container.status == "running" and self.phase() == "Ready"
 
     def looks_stopped_on_purpose(self, container: Container) -> bool:
         return container.run_state != RUNNING and self.phase() in self._phases.resting
@@ -176,7 +191,7 @@ class OpenShellOwner(Owner):
     def await_ready(self, container_id: str, guard: Callable[[], None], seconds: float) -> None:
         def probe() -> Output:
             output = self._exec(container_id, ["true"], PROBE_SECONDS)
-            if output.status and self.error_is_final() and (dead_end := self.dead_end()):
+            if output.status and self.capabilities.error_is_final and (dead_end := self.dead_end()):
                 raise dead_end
             return output
 
@@ -222,18 +237,18 @@ class OpenShellOwner(Owner):
             command = self._gateway.cli.command(*command[1:])
         return [["sh", "-c", 'until "$@"; do sleep 2; done', "sh", *command]]
 
-    def discard_by_hand(self, container_ids: list[str], good_id: str) -> list[list[str]]:
+    def manual_discard(self, container_ids: list[str], good_id: str) -> list[list[str]]:
         if not container_ids:
             return []
         # A stop is refused until the sandbox is Ready, which the good container brings about.
         return [
-            self.docker_command("stop", *container_ids),
-            self.docker_command("start", good_id),
+            self.engine.client_command("stop", *container_ids),
+            self.engine.client_command("start", good_id),
             *self._until_accepted("stop"),
-            self.docker_command("stop", good_id),
-            self.docker_command("rm", *container_ids),
+            self.engine.client_command("stop", good_id),
+            self.engine.client_command("rm", *container_ids),
         ]
 
-    def start_by_hand(self, container_id: str) -> list[list[str]]:
+    def manual_start(self, container_id: str) -> list[list[str]]:
         # The first serves the phase Error, and the last the phase Stopped. Each is harmless in the other.
-        return [self.docker_command("start", container_id), ["sleep", "3"], *self._until_accepted("start")]
+        return [self.engine.client_command("start", container_id), ["sleep", "3"], *self._until_accepted("start")]

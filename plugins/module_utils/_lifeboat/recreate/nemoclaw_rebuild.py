@@ -10,13 +10,14 @@ import shlex
 from dataclasses import replace
 
 from ..backups import saving, space
-from ..core.errors import Code, Failure
+from ..core.errors import RECOVER, Code, Failure
 from ..core.text import some_of
 from ..engine.container import RUNNING, Container
 from ..lifecycle import forwarding, host_gpus
 from ..nemoclaw import rebuild as upstream
 from ..nemoclaw.registry import Registry, RegistryEntry
 from ..openshell import recipe as recipes
+from ..sandbox import locking
 from ..sandbox.journal import JOURNAL_FILE, PriorState, Rebuild
 from ..sandbox.sandbox import Sandbox
 from ..state.capture.plan import plan_capture
@@ -37,12 +38,12 @@ def objection(sandbox: Sandbox, row: RegistryEntry, container: Container) -> str
         is_state = mount.get("Type") == "volume" and str(mount["Destination"]).startswith(_CARRIED)
         if is_state and sandbox.engine.volume_users(mount["Name"]).keys() - {container.id}:
             return f"another container uses the state volume {mount['Name']}"
-    return upstream.objection(row, sandbox.package, sandbox.identity.sandbox_id)
+    return upstream.objection(row, sandbox.nemoclaw.package, sandbox.identity.sandbox_id)
 
 
 def commands(sandbox: Sandbox, row: RegistryEntry, container: Container) -> list[str]:
     """Return the steps for a person."""
-    return [shlex.join(sandbox.owner.docker_command("stop", container.id)), shlex.join(upstream.command(row))]
+    return [shlex.join(sandbox.engine.client_command("stop", container.id)), shlex.join(upstream.command(row))]
 
 
 def run(sandbox: Sandbox, row: RegistryEntry, old: Container, forwards: dict[str, str]) -> None:
@@ -65,9 +66,9 @@ def run(sandbox: Sandbox, row: RegistryEntry, old: Container, forwards: dict[str
         raise
     log = sandbox.folder / _LOG
     variables = {"DOCKER_HOST": sandbox.engine.connection.endpoint, "NEMOCLAW_OPENSHELL_BIN": gateway.cli.executable}
-    sandbox.release_claim()
+    locking.unlock_nemoclaw(sandbox)
     status = upstream.run(row, variables, log)
-    sandbox.claim()
+    locking.lock_nemoclaw(sandbox)
     # Its output is never quoted, since it can hold the dashboard's token.
     ended = f"`nemoclaw {sandbox.name} rebuild` exited with status {status}"
     if rebuild.old_one_stands(sandbox, job):
@@ -78,7 +79,7 @@ def run(sandbox: Sandbox, row: RegistryEntry, old: Container, forwards: dict[str
         raise Failure(Code.REBUILD_FAILED, f"{ended}, though the new sandbox has the files", hint=f"Read {log}.")
 
 
-def settle(sandbox: Sandbox, job: Rebuild) -> None:
+def resume(sandbox: Sandbox, job: Rebuild) -> None:
     """Check what NemoClaw did after we were cut off. The caller has waited for its lock."""
     if rebuild.old_one_stands(sandbox, job):
         rebuild.end(sandbox)
@@ -110,14 +111,14 @@ def _successor(sandbox: Sandbox, job: Rebuild, backup: Backup) -> Sandbox:
         if owner.containers():
             if not (row and upstream.is_tied_to(row, record.id)):
                 sandbox.warn("NemoClaw's registry does not have the fingerprint of the new sandbox")
-            return sandbox.successor(replace(sandbox.identity, sandbox_id=record.id), owner)
+            return locking.lock_successor(sandbox, replace(sandbox.identity, sandbox_id=record.id), owner)
     hint = (
         f"Its state is safe in {backup.folder}, and its policy in {sandbox.folder / JOURNAL_FILE}. Read "
         f"{sandbox.folder / _LOG}. `error.commands` has NemoClaw go on; then run the recover playbook."
     )
     again = [shlex.join(upstream.command(row))] if row else []
     message = f"NemoClaw deleted {job.name} for its rebuild, and has not created it again"
-    raise Failure(Code.REBUILD_FAILED, message, hint=hint, commands=again)
+    raise Failure(Code.REBUILD_FAILED, message, hint=hint, next_run=RECOVER, commands=again)
 
 
 def _compare(successor: Sandbox, backup: Backup) -> tuple[list[str], list[str]]:

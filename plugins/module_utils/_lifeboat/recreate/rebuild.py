@@ -19,6 +19,7 @@ from ..nemoclaw.start_command import ownership_edits
 from ..openshell import recipe as recipes
 from ..openshell.containers import main_process
 from ..openshell.recipe import Recipe
+from ..sandbox import locking
 from ..sandbox.journal import InPlaceOperation, PriorState, Rebuild
 from ..sandbox.sandbox import Sandbox
 from ..state.format.manifest import SAFETY, TRANSACTION
@@ -45,7 +46,7 @@ def run(sandbox: Sandbox, old: Container, forwards: dict[str, str], run_state: s
     _finish(sandbox, job)
 
 
-def settle(sandbox: Sandbox, job: Rebuild) -> None:
+def resume(sandbox: Sandbox, job: Rebuild) -> None:
     """Up to the deletion, a rebuild that was cut off is given up. After it, the only way is on."""
     if old_one_stands(sandbox, job):
         _give_up(sandbox, job)
@@ -118,7 +119,8 @@ def _finish(sandbox: Sandbox, job: Rebuild) -> None:
         message = f"{job.name} was deleted for a rebuild, and then: {failure.message}"
         next_step = Code.REBUILD_FAILED.hint if sandbox.journal.rebuild else failure.hint
         hint = f"Its state is safe in {backup.folder}. {next_step}"
-        raise Failure(Code.REBUILD_FAILED, message, hint=hint, cause=failure) from error
+        next_run = Code.REBUILD_FAILED.next_run if sandbox.journal.rebuild else failure.next_run
+        raise Failure(Code.REBUILD_FAILED, message, hint=hint, next_run=next_run, cause=failure) from error
     # From here on it is a restart that owes its start, in the journal of the new sandbox.
     owed = InPlaceOperation(new.id, job.after, job.store, written=True)
     hand_over(sandbox, successor, owed)
@@ -134,7 +136,7 @@ def hand_over(sandbox: Sandbox, successor: Sandbox, owed: InPlaceOperation | Non
     if sandbox.activity_log:
         sandbox.activity_log.copy_to(successor.folder)
     end(sandbox)
-    sandbox.become(successor)
+    locking.switch_to_successor(sandbox, successor)
 
 
 def scope_to_save(sandbox: Sandbox) -> Scope:
@@ -202,7 +204,7 @@ def _adopt(sandbox: Sandbox, job: Rebuild) -> Sandbox:
         raise Failure(Code.SANDBOX_AMBIGUOUS, f"someone else created a sandbox called {job.name}", hint=hint)
     job.new_sandbox_id = owner.sandbox_id
     sandbox.save_journal()
-    return sandbox.successor(replace(sandbox.identity, sandbox_id=owner.sandbox_id), owner)
+    return locking.lock_successor(sandbox, replace(sandbox.identity, sandbox_id=owner.sandbox_id), owner)
 
 
 def _keep_what_it_wrote(successor: Sandbox, container: Container, job: Rebuild, backup: Backup) -> None:

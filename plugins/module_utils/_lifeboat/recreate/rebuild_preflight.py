@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
 from ..backups import space
 from ..core.errors import Code, Failure
 from ..core.text import some_of
@@ -17,10 +15,6 @@ from ..sandbox.sandbox import Sandbox
 from ..state.capture.plan import plan_capture
 
 IDLE = ["sleep", "infinity"]
-
-
-def is_rehearsal(name: str) -> bool:
-    return bool(re.fullmatch("lifeboat-[0-9a-f]{10}", name))
 
 
 def gateway_of(sandbox: Sandbox) -> Gateway:

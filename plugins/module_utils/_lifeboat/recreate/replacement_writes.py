@@ -103,9 +103,9 @@ def _put_back_mounts(sandbox: Sandbox, tx: Transaction, backup: Backup | None, s
 
 
 def _report_not_put_back(sandbox: Sandbox, path: str) -> None:
-    entry, left_out = {"path": path, "reason": "not-put-back"}, sandbox.report.results.setdefault("left_out", [])
-    if entry not in left_out:
-        left_out.append(entry)
+    entry = {"path": path, "reason": "not-put-back"}
+    if entry not in sandbox.report.left_out:
+        sandbox.report.left_out.append(entry)
 
 
 def _put_back_mount(

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from typing import NoReturn
 
 from ..backups import stop_guard
-from ..core.errors import Code, Failure
+from ..core.errors import RECOVER, Code, Failure
 from ..core.retry import wait_until
 from ..core.text import some_of
 from ..engine.connection import NAME_IN_USE
@@ -21,7 +21,7 @@ from . import ending, replacement_log, replacement_writes
 
 def after_failure(sandbox: Sandbox, tx: Transaction, cause: Failure) -> NoReturn:
     roll_back(sandbox, tx, cause)
-    if stayed := [each["path"] for each in sandbox.report.results["left_out"]]:
+    if stayed := [each["path"] for each in sandbox.report.left_out]:
         cause.message += f"; {some_of(stayed)} is not put back, and its earlier files are in backup {tx.backup_id}"
     cause.undone = True
     raise cause
@@ -30,7 +30,7 @@ def after_failure(sandbox: Sandbox, tx: Transaction, cause: Failure) -> NoReturn
 def roll_back(sandbox: Sandbox, tx: Transaction, cause: Failure | None = None) -> None:
     sandbox.report.diff(sandbox.name, {"transaction": tx.state}, {"transaction": ROLLED_BACK})
     # What the replacement lacked is of no interest any more.
-    sandbox.report.results["left_out"] = []
+    sandbox.report.left_out.clear()
     if not sandbox.record_action("roll-back", f"put the original container {tx.old_id} back as it was"):
         tx.state = ROLLED_BACK
         return
@@ -138,14 +138,14 @@ def _stranded(sandbox: Sandbox, tx: Transaction, obstacle: Failure, cause: Failu
     message = f"{first}undoing transaction {tx.id} failed: {obstacle.message}"
     if tx.ending is None and obstacle.code is Code.CONTAINER_IDENTITY_CHANGED:
         hint = f"The state is in {kept}. If the replacement is still there, run the recover playbook to finish with it."
-        return Failure(Code.ROLLBACK_FAILED, message, hint=hint, cause=cause)
+        return Failure(Code.ROLLBACK_FAILED, message, hint=hint, next_run=RECOVER, cause=cause)
     commands = [shlex.join(command) for command in _by_hand(sandbox, tx)]
     hint = f"Nothing else was removed, and {kept} is kept. {Code.ROLLBACK_FAILED.hint}"
-    return Failure(Code.ROLLBACK_FAILED, message, hint=hint, commands=commands, cause=cause)
+    return Failure(Code.ROLLBACK_FAILED, message, hint=hint, next_run=RECOVER, commands=commands, cause=cause)
 
 
 def _by_hand(sandbox: Sandbox, tx: Transaction) -> list[list[str]]:
-    docker = sandbox.owner.docker_command
+    docker = sandbox.engine.client_command
     # If the engine cannot be asked, assume the most that may be left to do.
     new_id, parked, strangers = tx.new_id, tx.new_id is not None, []
     with sandbox.warn_on_failure("look at the containers"):
@@ -154,13 +154,13 @@ def _by_hand(sandbox: Sandbox, tx: Transaction) -> list[list[str]]:
         strangers = [other.id for other in sandbox.owner.containers() if other.id not in (tx.old_id, tx.new_id)]
     policy = tx.before.restart_policy
     restart = policy["Name"] + (f":{policy['MaximumRetryCount']}" if policy["MaximumRetryCount"] else "")
-    commands = sandbox.owner.discard_by_hand([*strangers, *filter(None, [new_id])], tx.old_id)
+    commands = sandbox.owner.manual_discard([*strangers, *filter(None, [new_id])], tx.old_id)
     if parked:
         commands.append(docker("rename", tx.old_id, tx.container_name))
     if sandbox.engine.can_change_restart_policy:
         commands.append(docker("update", f"--restart={restart}", tx.old_id))
     if tx.before.run_state != STOPPED:
-        commands += sandbox.owner.start_by_hand(tx.old_id)
+        commands += sandbox.owner.manual_start(tx.old_id)
     if tx.before.run_state == PAUSED:
         commands.append(docker("pause", tx.old_id))
     return commands

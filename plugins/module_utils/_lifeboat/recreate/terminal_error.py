@@ -6,30 +6,27 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from ..backups import saving, space
-from ..core.errors import Code, Failure
+from ..core.errors import CONTAINER_LOG, RECOVER_WITH_REBUILD, Code, Failure
 from ..engine.container import RUNNING, Container
 from ..lifecycle import revive
 from ..nemoclaw.registry import RegistryEntry
 from ..openshell.database.sqlite_file import BUSY
-from ..owners.base import IN_ONE_CALL
 from ..sandbox import repair_counts
 from ..sandbox.journal import Transaction
 from ..sandbox.sandbox import Sandbox
 from . import nemoclaw_rebuild, rebuild, rebuild_preflight
 
 _REVIVE_FAILED = "revive-failed"
-_FIND_THE_CAUSE = (
-    "Read `docker logs` for the container. If its files are at fault, restore a backup from before the damage."
-)
+_FIND_THE_CAUSE = f"Read {CONTAINER_LOG}. If its files are at fault, restore a backup from before the damage."
 
 
 def find(sandbox: Sandbox, container: Container) -> Failure | None:
     """Return why this run cannot bring the sandbox up as it is, with the advice that fits. A run revives only once."""
     fault = revive.dead_end(sandbox, container)
-    if fault is None and revive.was_tried(sandbox) and revive.is_needed(sandbox):
+    if fault is None and sandbox.was_revived and revive.is_needed(sandbox):
         message = f"{sandbox.name} fell back into the phase Error after a revive, and {container.describe_run()}"
         hint = f"{_FIND_THE_CAUSE} {Code.REBUILD_REQUIRED.hint.replace('Run', 'Or run')}"
-        fault = Failure(Code.REBUILD_REQUIRED, message, hint=hint, reason=_REVIVE_FAILED)
+        fault = Failure(Code.REBUILD_REQUIRED, message, hint=hint, next_run=RECOVER_WITH_REBUILD, reason=_REVIVE_FAILED)
     if fault and fault.code is Code.REBUILD_REQUIRED and (row := _tied_row(sandbox)):
         return _with_nemoclaws_advice(sandbox, row, container, fault)
     return fault
@@ -37,7 +34,7 @@ def find(sandbox: Sandbox, container: Container) -> Failure | None:
 
 def _tied_row(sandbox: Sandbox) -> RegistryEntry | None:
     """Return its row if NemoClaw accepts only this sandbox ID, which a rebuild of ours would change."""
-    return sandbox.row if sandbox.row and sandbox.row.fingerprint else None
+    return sandbox.nemoclaw.entry if sandbox.nemoclaw.entry and sandbox.nemoclaw.entry.fingerprint else None
 
 
 def _with_nemoclaws_advice(sandbox: Sandbox, row: RegistryEntry, container: Container, fault: Failure) -> Failure:
@@ -45,7 +42,15 @@ def _with_nemoclaws_advice(sandbox: Sandbox, row: RegistryEntry, container: Cont
     if objection is None:
         commands = nemoclaw_rebuild.commands(sandbox, row, container)
         hint = f"{fault.hint} That has NemoClaw rebuild and upgrade it, as `error.commands` does by hand."
-        return Failure(fault.code, fault.message, hint=hint, commands=commands, cause=fault.cause, reason=fault.reason)
+        return Failure(
+            fault.code,
+            fault.message,
+            hint=hint,
+            next_run=fault.next_run,
+            commands=commands,
+            cause=fault.cause,
+            reason=fault.reason,
+        )
     first = "Allow the revive, and run again." if fault.reason == revive.FORBIDDEN else _FIND_THE_CAUSE
     hint = f"{first} Do not delete or destroy the sandbox: its policy and its state volume would be lost."
     message = f"{fault.message}; NemoClaw cannot rebuild it, since {objection}"
@@ -67,16 +72,18 @@ def may_rebuild(sandbox: Sandbox, container: Container, dead_end: Failure) -> bo
     ):
         return False
     if row := _tied_row(sandbox):
-        return sandbox.owner.error_is_final() and nemoclaw_rebuild.objection(sandbox, row, container) is None
-    return sandbox.owner.recreation() == IN_ONE_CALL
+        return sandbox.owner.capabilities.error_is_final and nemoclaw_rebuild.objection(sandbox, row, container) is None
+    return sandbox.owner.capabilities.can_rebuild
 
 
-def save_or_rebuild(sandbox: Sandbox, container: Container, dead_end: Failure, forwards: dict[str, str]) -> None:
-    """Rebuild it if that is allowed, and otherwise fail. The state is saved whatever else happens."""
+def save_state(sandbox: Sandbox, container: Container) -> None:
+    """Back up a sandbox that cannot be started. A failure to do so is only a warning."""
     with sandbox.warn_on_failure("save the state"):
         saving.save_before_risk(sandbox, container.id, sandbox.scope, "the sandbox cannot be started", announce=True)
-    if not may_rebuild(sandbox, container, dead_end):
-        raise dead_end
+
+
+def run_rebuild(sandbox: Sandbox, container: Container, dead_end: Failure, forwards: dict[str, str]) -> None:
+    """Rebuild a sandbox, through NemoClaw if that has tied it to its ID."""
     sandbox.warn(f"it needs a rebuild: {dead_end.message}")
     with space.ONE_COPY_AT_A_TIME:
         if row := _tied_row(sandbox):
@@ -113,7 +120,13 @@ def following(failure: Failure, dead_end: Failure) -> Failure:
         return dead_end
     message = f"{failure.message}; now {dead_end.message}"
     return Failure(
-        dead_end.code, message, hint=dead_end.hint, commands=dead_end.commands, cause=failure, reason=dead_end.reason
+        dead_end.code,
+        message,
+        hint=dead_end.hint,
+        next_run=dead_end.next_run,
+        commands=dead_end.commands,
+        cause=failure,
+        reason=dead_end.reason,
     )
 
 
@@ -144,5 +157,7 @@ def _rebuild_as_it_was(sandbox: Sandbox, tx: Transaction, old: Container, failur
         rebuild.run(sandbox, old, tx.before.forwards, tx.before.run_state)
     except Failure as obstacle:
         message = f"{failure.message}; that left the sandbox in Error, and then: {obstacle.message}"
-        raise Failure(obstacle.code, message, hint=obstacle.hint, cause=failure) from obstacle
+        raise Failure(
+            obstacle.code, message, hint=obstacle.hint, next_run=obstacle.next_run, cause=failure
+        ) from obstacle
     sandbox.warn("the failed replacement left it in Error, so it was rebuilt as it was before")

@@ -1,32 +1,99 @@
-"""The recreate transaction, forwards: prepare, save, stage, restore, prove and commit, in the order of this file.
+"""The recreate transaction, forwards: begin, prepare, save, stage, restore, prove and commit, in this file's order.
 
-Every step may be cut off and run again. `beginning` comes before them, `closing` after, and `rollback` is the way back.
+Every step is idempotent, so it can be interrupted and run again. `rollback` undoes them.
 """
 
 from __future__ import annotations
 
+import secrets
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from ..backups import saving
+from ..backups import saving, space, stop_guard
 from ..core.errors import Code, Failure
 from ..core.retry import retry
 from ..core.text import some_of
-from ..engine.container import STOPPED, Container
+from ..engine.container import RUNNING, STOPPED, Container
 from ..engine.files.filesystem import TMPFS
 from ..engine.replacement import check_defaults_are_known, plan_replacement
-from ..health import gpu_access, probes
-from ..lifecycle import revive, run_state, shield_access
+from ..health import backup_health, gpu_access, probes
+from ..lifecycle import dependents, forwarding, host_gpus, preflight, revive, run_state, shield_access
 from ..restore import source_backup
 from ..sandbox.journal import BEGUN, COMMITTED, PREPARED, PROVEN, RESTORED, SAVED, STAGED, Transaction
 from ..sandbox.sandbox import Sandbox
-from ..state.format.manifest import SAFETY, TRANSACTION
+from ..state.capture.plan import plan_capture
+from ..state.format.manifest import SAFETY, TRANSACTION, UNHEALTHY
 from ..state.format.reader import Backup
 from ..state.restore import excluded
-from . import closing, rollback
+from . import ending, rollback, support, terminal_error
 
 ORDER = (BEGUN, PREPARED, SAVED, STAGED, RESTORED, PROVEN, COMMITTED)
+
+
+def begin(
+    sandbox: Sandbox,
+    old: Container,
+    *,
+    image: str | None = None,
+    needs_approval: bool = False,
+    run_state_after: str | None = None,
+    forwards: dict[str, str] | None = None,
+    carries_all: bool = False,
+) -> Transaction:
+    """Refuse all that can be foreseen, then journal the transaction. Nothing is stopped yet."""
+    support.check_supported(sandbox, old, sandbox.check_owner())
+    shield_access.check_no_timer(sandbox)
+    edits = preflight.plan_edits(sandbox, old, image)
+    if sandbox.options.only_declared:
+        source_backup.require_declared(sandbox)
+    files = preflight.check_restartable(sandbox, old)
+    preflight.check_replaceable(sandbox, old)
+    if edits.image_id == old.image_id:
+        probes.check_can_be_proven(sandbox, old)
+    if run_state_after == RUNNING or old.run_state != STOPPED:
+        host_gpus.check_available(sandbox, old)
+    shield_access.drifted(sandbox, old.id)
+    is_repair = run_state_after is not None
+    scope = preflight.scope_for_replacing(sandbox, is_repair=carries_all)
+    layout = plan_capture(files, scope)
+    space.check(sandbox, sandbox.store(), layout, for_recreate=True)
+    saving.foresee_gaps(sandbox, layout)
+    if support.needs_rebuild_to_undo(sandbox):
+        terminal_error.check_way_back(sandbox, old)
+    usable_gpus = gpu_access.usable(sandbox, old)
+    before = run_state.note(sandbox, old)
+    if sandbox.owner.traits.exit_status_is_meaningful:
+        # Even one that had crashed, since a rollback must leave it as it was.
+        before.run_state = old.run_state
+    before.forwards.update(forwards or {})
+    run_state.backup_before_losing_agent(sandbox, old, sandbox.scope)
+    if (
+        run_state_after is None
+        and not sandbox.owner.can_stop()
+        and sandbox.record_action("start", "reach a phase that stops")
+    ):
+        saving.saving_on_failure(sandbox, old.id, lambda: sandbox.owner.start(old.id))
+    sandbox.journal.transaction = Transaction(
+        id=sandbox.options.transaction_id or secrets.token_hex(6),
+        old_id=old.id,
+        old_image_id=old.image_id,
+        container_name=old.name,
+        before=before,
+        run_state_after=run_state_after or before.run_state,
+        edits=edits,
+        scope=scope,
+        health=sandbox.health,
+        store=str(sandbox.options.store),
+        keep_backup=True,
+        named=sandbox.options.transaction_id is not None,
+        needs_approval=needs_approval,
+        gpus=usable_gpus,
+        old_health=UNHEALTHY if is_repair else backup_health.assess(sandbox, old),
+        only_declared=sandbox.options.only_declared,
+    )
+    sandbox.save_journal()
+    return sandbox.journal.transaction
 
 
 def advance(sandbox: Sandbox, tx: Transaction, target: str, *, check_inference: bool = False) -> None:
@@ -52,7 +119,7 @@ def advance(sandbox: Sandbox, tx: Transaction, target: str, *, check_inference: 
     finally:
         _report_diff(sandbox, tx, start)
     if tx.state == COMMITTED:
-        closing.close(sandbox, tx, check_inference)
+        _after_commit(sandbox, tx, check_inference)
 
 
 def _prepare(sandbox: Sandbox, tx: Transaction) -> None:
@@ -99,7 +166,7 @@ def _restore(sandbox: Sandbox, tx: Transaction) -> None:
             backup = source_backup.carried_over(sandbox, backup, files, store.staged)
         saving.fill_layer(files, backup)
     if tx.scope.excludes and (old := sandbox.engine.inspect(tx.old_id)):
-        excluded.carry(sandbox.files_of(old), files, tx.scope)
+        excluded.carry(sandbox.files(old), files, tx.scope)
     elif tx.scope.excludes:
         sandbox.warn("someone removed the original, and with it the files that `excludes` kept out of the backup")
     _check_replacement_unstarted(sandbox, tx)
@@ -110,7 +177,7 @@ def _report_left_behind(sandbox: Sandbox, backup: Backup) -> None:
     outside = manifest.outside if manifest.scope.outside_changes == "save" else []
     left = [{"path": path, "reason": "outside-paths"} for path in outside]
     if left := left + [skipped for skipped in manifest.skipped if skipped["reason"] == TMPFS]:
-        sandbox.report.results.setdefault("left_out", []).extend(left)
+        sandbox.report.left_out += left
 
 
 def _prove(sandbox: Sandbox, tx: Transaction) -> None:
@@ -174,6 +241,42 @@ _STEPS: dict[str, tuple[str, str, Callable[[Sandbox, Transaction], None]]] = {
     PROVEN: ("prove", "start the replacement and prove its health", _prove),
     COMMITTED: ("commit", "remove the original", _commit),
 }
+
+
+def _after_commit(sandbox: Sandbox, tx: Transaction, check_inference: bool) -> None:
+    """Reach the intended run state, end the transaction, and start the forwards."""
+    new_id = tx.new_id or tx.old_id
+    if not sandbox.report.check_mode:
+        try:
+            _reach_final_state(sandbox, tx, new_id)
+        except Failure as failure:
+            if not run_state.start_is_still_owed(sandbox, new_id, failure):
+                ending.end(sandbox, tx, COMMITTED, hold_because="the replacement failed its last proof")
+            raise
+        if tx.run_state_after == RUNNING:
+            # Only the open transaction knows of these.
+            forwarding.put_back_others(sandbox, new_id, tx.before.forwards)
+            dependents.restart_dependents(sandbox, new_id)
+        stop_guard.release(sandbox, tx.old_id)
+        ending.end(sandbox, tx, COMMITTED)
+    if tx.run_state_after == RUNNING:
+        forwarding.finish_startup(
+            sandbox, new_id, tx.before.forwards, all_down=sandbox.report.check_mode, check_inference=check_inference
+        )
+
+
+def _reach_final_state(sandbox: Sandbox, tx: Transaction, new_id: str) -> None:
+    if tx.run_state_after != RUNNING:
+        run_state.reach(sandbox, new_id, tx.run_state_after)
+    elif sandbox.owner.is_up(sandbox.engine.get(new_id)):
+        probes.confirm(sandbox, new_id, tx.health)
+    else:
+        sandbox.owner.wait_for_gateway_poll()
+        run_state.start(sandbox, new_id)
+        probes.prove(sandbox, new_id, tx.health)
+    stop = sandbox.journal.stop
+    if stop and stop.container_id == tx.old_id and tx.run_state_after == STOPPED:
+        run_state.record_stop(sandbox, sandbox.engine.get(new_id), stop.forwards)
 
 
 def backup_of(sandbox: Sandbox, tx: Transaction) -> Backup:

@@ -7,7 +7,7 @@ import json
 from contextlib import suppress
 from dataclasses import asdict
 
-from ..core.errors import Failure
+from ..core.errors import CONTAINER_LOG, Failure, NextRun
 from ..core.io import bounded
 from ..core.io.durable import synced_file
 from ..engine.container import Container
@@ -39,14 +39,13 @@ def would_repeat(sandbox: Sandbox, container: Container) -> bool:
 
 def refusal(fault: Failure) -> Failure:
     message = f"{fault.message}; a recreate did not cure that, and nothing has changed since"
-    return Failure(
-        fault.code, message, hint="Read `docker logs` for the container, and mend the cause.", reason=_REASON
-    )
+    return Failure(fault.code, message, hint=f"Read {CONTAINER_LOG}, and fix the cause.", reason=_REASON)
 
 
 def offer_again(failure: Failure) -> Failure:
     """Say how to insist on the recreate, unless the hint has a more promising command."""
-    if failure.reason == _REASON and "`ansible-playbook" not in failure.hint:
+    if failure.reason == _REASON and failure.next_run is None:
+        failure.next_run = NextRun("recreate", ("lifeboat_force=true",))
         failure.hint += f" To try the recreate again, run {_AGAIN}."
     return failure
 

@@ -28,8 +28,9 @@ def with_advice(sandbox: Sandbox, fault: Failure) -> Failure:
     """For a gateway that has no service to start."""
     if sandbox.options.gateway_service:
         fault.hint = f"Check that `systemctl --user status {sandbox.options.gateway_service}` finds that unit."
-    elif sandbox.row:
-        fault.hint = f"It has no systemd user unit to start. Run `{' '.join(sandbox.row.command('doctor', '--fix'))}`."
+    elif sandbox.nemoclaw.entry:
+        doctor = " ".join(sandbox.nemoclaw.entry.command("doctor", "--fix"))
+        fault.hint = f"It has no systemd user unit to start. Run `{doctor}`."
     return fault
 
 

@@ -6,6 +6,7 @@ from ..core.errors import Code, Failure
 from ..lifecycle import in_place
 from ..owners import duplicates
 from ..recreate import nemoclaw_rebuild, rebuild, rollback, transaction
+from ..restore import existing_container
 from ..sandbox.journal import COMMITTED, PROVEN, RESTORED, Transaction
 from ..sandbox.sandbox import Sandbox
 
@@ -17,30 +18,33 @@ def check_not_leased(sandbox: Sandbox) -> None:
         raise Failure(Code.SANDBOX_BUSY, f"transaction {tx.id} on {sandbox.name} is {tx.state}", hint=hint)
 
 
-def check_settled(sandbox: Sandbox) -> None:
+def check_no_open_work(sandbox: Sandbox) -> None:
     """For work that must start nothing, and so cannot settle."""
     check_not_leased(sandbox)
     if sandbox.journal.has_open_work:
         raise Failure(Code.TRANSACTION_ABANDONED, f"an earlier run on {sandbox.name} was cut off")
 
 
-def settle(sandbox: Sandbox) -> bool:
+def resume(sandbox: Sandbox) -> bool:
     """Whether the caller may go on. In check mode it may not, since it cannot see what settling would leave."""
     check_not_leased(sandbox)
     journal = sandbox.journal
     if not journal.has_open_work:
-        if not sandbox.identity.sandbox_id:
+        if sandbox.owner.traits.is_shared_with_others:
             duplicates.check_no_foreign_transaction(sandbox.engine, sandbox.name)
         return True
     if journal.rebuild:
         if sandbox.record_action("settle", "give up or finish a rebuild that was cut off"):
-            (nemoclaw_rebuild.settle if journal.rebuild.by_nemoclaw else rebuild.settle)(sandbox, journal.rebuild)
+            (nemoclaw_rebuild.resume if journal.rebuild.by_nemoclaw else rebuild.resume)(sandbox, journal.rebuild)
     elif journal.transaction:
         sandbox.owner.check()
         _settle_transaction(sandbox, journal.transaction)
     elif journal.outage and sandbox.record_action("settle", "finish a restart, revive or restore that was cut off"):
         sandbox.owner.check()
-        in_place.finish(sandbox, journal.outage, abandoned=True)
+        if journal.outage.backup_id:
+            existing_container.resume(sandbox, journal.outage)
+        else:
+            in_place.finish(sandbox, journal.outage, was_interrupted=True)
     if sandbox.report.check_mode:
         sandbox.warn("what follows the settling of an earlier run cannot be checked")
     return not sandbox.report.check_mode

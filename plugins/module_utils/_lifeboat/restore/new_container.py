@@ -11,11 +11,11 @@ from ..engine.clone import Edits
 from ..engine.container import Container
 from ..engine.files.filesystem import BIND
 from ..engine.replacement import Replacement, plan_replacement
-from ..lifecycle import in_place
 from ..openshell.containers import is_managed
 from ..sandbox.journal import LastRun
 from ..sandbox.sandbox import Sandbox
 from ..state.format.reader import Backup
+from . import existing_container
 
 
 def image_for(engine: Engine, backup: Backup, wanted: str | None = None) -> str:
@@ -40,7 +40,7 @@ def _edits(engine: Engine, backup: Backup, last: LastRun | None) -> Edits:
     raise Failure(Code.IMAGE_MISSING, f"the engine does not have {last.image_name}, which last ran", hint=hint)
 
 
-def create_and_fill(sandbox: Sandbox, backup: Backup, variant: str | None, last: LastRun | None) -> str | None:
+def create(sandbox: Sandbox, backup: Backup, last: LastRun | None) -> str | None:
     """Create it from the image that `last` ran, or else from the backup's. Return its ID, or None in check mode.
 
     It gets the sandbox's name only once it is full, so that nothing starts it empty.
@@ -67,10 +67,13 @@ def create_and_fill(sandbox: Sandbox, backup: Backup, variant: str | None, last:
         engine.remove(left.id)
     new_id = clone.create(name)
     _complete(sandbox, clone, new_id)
-    in_place.restore(sandbox, engine.get(new_id), backup, variant, everything=True)
-    engine.set_restart_policy(new_id, old.restart_policy)
-    engine.rename(new_id, sandbox.name)
     return new_id
+
+
+def put_in_service(sandbox: Sandbox, new_id: str, backup: Backup) -> None:
+    """Give a container that has been filled its restart policy and the sandbox's name."""
+    sandbox.engine.set_restart_policy(new_id, backup.container.restart_policy)
+    sandbox.engine.rename(new_id, sandbox.name)
 
 
 def _complete(sandbox: Sandbox, clone: Replacement, new_id: str) -> None:
@@ -87,7 +90,7 @@ def _complete(sandbox: Sandbox, clone: Replacement, new_id: str) -> None:
 
 
 def _check(sandbox: Sandbox, old: Container) -> None:
-    if is_managed(old.labels) or sandbox.identity.sandbox_id:
+    if is_managed(old.labels) or sandbox.owner.traits.has_phases:
         hint = f"Create {sandbox.name} with `nemoclaw onboard` or `openshell sandbox create`, then restore into it."
         raise Failure(
             Code.INVALID_INPUT, "`create` is for plain containers, and only OpenShell can make a sandbox", hint=hint
@@ -117,6 +120,6 @@ def _check_host_folders_are_filled(sandbox: Sandbox, backup: Backup) -> None:
                 and not os.listdir(sources[part.top])
             ):
                 message = f"{sources[part.top]} is empty on this host, and held the state in {part.top}"
-                place = in_place.place_of(sandbox, backup, part)
+                place = existing_container.where_to_find(sandbox, backup, part)
                 hint = f"To have it filled, add {part.top} to the option paths. Its files are in {place}."
                 raise Failure(Code.BIND_SOURCE_INVALID, message, hint=hint)

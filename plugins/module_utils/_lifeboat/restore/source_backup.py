@@ -24,8 +24,8 @@ ONLY_COPY_OF_UNDECLARED = "it is the only copy of the state that the agent does 
 
 def declared_state(sandbox: Sandbox, backup: Backup | None = None) -> Declared | None:
     return (
-        declared_by(sandbox.profile, sandbox.row, backup.manifest.scope if backup else None)
-        if sandbox.profile
+        declared_by(sandbox.nemoclaw.profile, sandbox.nemoclaw.entry, backup.manifest.scope if backup else None)
+        if sandbox.nemoclaw.profile
         else None
     )
 
@@ -45,7 +45,8 @@ def carried_over(sandbox: Sandbox, backup: Backup, files: Filesystem, parent: Pa
         message = f"merging {some_of(carry_over.merged)} would break the seal that its Shields have put on it"
         with shield_access.advising(sandbox):
             raise Failure(Code.SHIELDS_ACCESS_FAILED, message, hint="Lower its Shields for good, or set `scope: all`.")
-    sandbox.report.results.setdefault("left_out", []).extend(left_out := carry_over.left_out)
+    left_out = carry_over.left_out
+    sandbox.report.left_out += left_out
     if undeclared := [each["path"] for each in left_out if each["reason"] == "undeclared"]:
         sandbox.warn(f"its agent does not declare these, so they stay only in the backup: {some_of(undeclared)}")
     return carry_over.write(parent)
@@ -58,13 +59,13 @@ def as_saved(sandbox: Sandbox, backup: Backup, files: Filesystem, parent: Path) 
 
 def imported(sandbox: Sandbox, snapshot: Snapshot, files: Filesystem, parent: Path) -> Backup:
     """Make a backup for this container of a snapshot of NemoClaw's, and report what it cannot put back."""
-    profile = sandbox.profile
+    profile = sandbox.nemoclaw.profile
     top = HOME if snapshot.sha256 else require_declared(sandbox, "a snapshot of NemoClaw's").config_dir
     if profile is None or (snapshot.agent, snapshot.top) != (profile.agent, top):
         message = f"{snapshot.id} is of {snapshot.agent} in {snapshot.top}, which {sandbox.name} does not run"
         raise Failure(Code.BACKUP_IDENTITY_MISMATCH, message, hint="Restore it into a sandbox of that agent.")
     reading: Import | HomeImport
-    left_out, missing = sandbox.report.results["left_out"], [f"{top}/{name}" for name in snapshot.failed]
+    left_out, missing = sandbox.report.left_out, [f"{top}/{name}" for name in snapshot.failed]
     if snapshot.sha256:
         with home_archive.opened(snapshot.archive, snapshot.sha256, HOME) as archive:
             reading = HomeImport(archive, files)

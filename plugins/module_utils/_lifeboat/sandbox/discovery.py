@@ -15,14 +15,14 @@ from ..host import lock
 from ..nemoclaw.registry import Registry, RegistryEntry
 from ..openshell import containers
 from ..openshell.gateway import Gateway, Installation, Record
-from ..owners.base import Owner
 from ..owners.openshell import OpenShellOwner
+from ..owners.plain import PlainOwner
 from ..state.format.manifest import Identity
 from . import progress
 from .journal import JOURNAL_FILE, Journal, Rebuild, folder_of, open_rebuilds
 from .options import Options, check_name
 from .progress import Progress
-from .sandbox import Sandbox
+from .sandbox import Sandbox, not_found
 
 _FULL_ID_DIGITS = 64
 
@@ -131,8 +131,8 @@ class SandboxFinder:
         return next(named, None)
 
     def _plain_sandbox(self, name: str) -> Sandbox:
-        owner = Owner(self.engine, name, self.options.timeout)
-        return Sandbox(Identity(name, self.engine.root), owner, lambda: None, self.options, self.report)
+        owner = PlainOwner(self.engine, name, self.options.timeout)
+        return Sandbox(Identity(name, self.engine.root), owner, self.options, self.report)
 
     def _find(self, name: str, gateway_name: str | None, discovered: bool) -> Sandbox:
         for job in self.rebuilds(check_name(name), gateway_name):
@@ -145,7 +145,7 @@ class SandboxFinder:
         gateway_name = gateway_name or self._gateway_for(name, labelled)
         sandbox_ids = self._on_gateway(name, gateway_name, labelled)
         if not sandbox_ids:
-            raise plain.not_found()
+            raise not_found(plain)
         if len(sandbox_ids) > 1:
             message = f"{name} is on more than one gateway, with the IDs {', '.join(sorted(sandbox_ids))}"
             raise Failure(Code.SANDBOX_AMBIGUOUS, message, hint="Set `gateway`, and make sure that it is running.")
@@ -217,4 +217,4 @@ class SandboxFinder:
             return self.openshell.gateway(gateway_name)
 
         owner = OpenShellOwner(self.engine, name, self.options.timeout, sandbox_id, find_gateway)
-        return Sandbox(Identity(name, self.engine.root, sandbox_id), owner, find_row, self.options, self.report)
+        return Sandbox(Identity(name, self.engine.root, sandbox_id), owner, self.options, self.report, find_row)

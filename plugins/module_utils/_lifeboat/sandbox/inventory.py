@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -12,7 +13,6 @@ from ..core.errors import Failure
 from ..host import account
 from ..nemoclaw.registry import is_nemoclaw_gateway
 from ..openshell import containers
-from ..recreate.rebuild_preflight import is_rehearsal
 from .discovery import SandboxFinder
 from .options import check_name
 
@@ -21,6 +21,8 @@ T = TypeVar("T")
 Target = tuple[str, "str | None"]
 
 _AT_ONCE = 8
+# The name that a rebuild gives to the sandbox of its rehearsal.
+_REHEARSAL_NAME = re.compile("lifeboat-[0-9a-f]{10}")
 
 
 def finding(code: str, message: str) -> dict[str, str]:
@@ -57,7 +59,7 @@ def survey(host: SandboxFinder, name: str | None) -> Survey:
                 found.findings.append(finding("onboarding-unfinished", f"{row.name} is only reserved in {row.file}"))
     except Failure as failure:
         found.problems.append(failure)
-    for left in [target for target in targets if is_rehearsal(target[0])]:
+    for left in [target for target in targets if _REHEARSAL_NAME.fullmatch(target[0])]:
         targets.remove(left)
         message = f"{left[0]} is the rehearsal of a rebuild; unless one is under way, `openshell sandbox delete` it"
         found.findings.append(finding("rehearsal", message))

@@ -32,7 +32,7 @@ def _each_of(target: dict[str, Any], work: Work) -> list[Failure]:
     def one(own: SandboxFinder, name: str, gateway: str | None) -> Failure | None:
         try:
             sandbox = own.sandbox(name, gateway, discovered=target["name"] is None)
-            if sandbox.identity.sandbox_id:
+            if sandbox.owner.traits.has_phases:
                 work(sandbox)
         except Failure as failure:
             return failure.about(name)

@@ -9,6 +9,7 @@ from ...core.errors import Code, Failure
 from ...health import probes
 from ...host import sockets
 from ...lifecycle import forwarding
+from ...sandbox import locking
 from ...sandbox.sandbox import Sandbox
 from ..settings import Settings
 from .each_sandbox import each_sandbox
@@ -47,10 +48,10 @@ class Keeper:
         time.sleep(_GLANCE_SECONDS)
 
     def _keep(self, sandbox: Sandbox) -> None:
-        sandbox.load()
+        sandbox.load_journal()
         ports = {*forwarding.agent_ports(sandbox), *map(int, sandbox.journal.binds)}
         try:
-            if not all(map(sockets.listeners, ports)) and not sandbox.is_locked():
+            if not all(map(sockets.listeners, ports)) and not locking.is_locked(sandbox):
                 self._restart(sandbox)
         finally:
             self._open_ports.update(filter(sockets.listeners, ports))
@@ -64,7 +65,7 @@ class Keeper:
         is_relapse = time.monotonic() < until + 2 * _ROUND_SECONDS and length
         length = min(2 * length, _LONGEST_REST_SECONDS) if is_relapse else _GLANCE_SECONDS
         try:
-            with sandbox.locked():
+            with locking.locked(sandbox):
                 lost = _lost(sandbox)
                 forwarding.Forwarding(sandbox, sandbox.container().id).ensure(dict.fromkeys(lost), prove=False)
         except Failure as failure:

@@ -7,6 +7,7 @@ from ...core.retry import Policy, attempts, retry
 from ...engine.container import STOPPED
 from ...lifecycle import run_state
 from ...repair import interrupted, runner
+from ...sandbox import locking
 from ...sandbox.sandbox import Sandbox
 from ..settings import Settings
 from .each_sandbox import each_sandbox
@@ -42,14 +43,14 @@ def _stop(sandbox: Sandbox) -> None:
 
 def _stop_with_record(sandbox: Sandbox) -> None:
     """It refuses nothing that `sandbox` would, since the engine is about to end the container anyway."""
-    with sandbox.locked(claim=False):
+    with locking.locked(sandbox, with_nemoclaw=False):
         if sandbox.journal.has_open_work:
-            sandbox.claim()
-            interrupted.settle(sandbox)
+            locking.lock_nemoclaw(sandbox)
+            interrupted.resume(sandbox)
         if sandbox.container().run_state == STOPPED:
             return
         with sandbox.warn_on_failure("take NemoClaw's lock"):
-            sandbox.claim()
+            locking.lock_nemoclaw(sandbox)
         container = sandbox.container()
         if container.run_state == STOPPED or sandbox.owner.dead_end():
             return
@@ -73,6 +74,6 @@ def resume_all(settings: Settings) -> list[Failure]:
 
 
 def _resume(sandbox: Sandbox) -> None:
-    with sandbox.locked(claim=False):
+    with locking.locked(sandbox, with_nemoclaw=False):
         if not sandbox.journal.has_open_work and run_state.awaits_resume(sandbox, sandbox.container()):
             runner.repair(sandbox, wake=False)

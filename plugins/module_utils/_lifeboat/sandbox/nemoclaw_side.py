@@ -1,0 +1,61 @@
+"""What NemoClaw knows of one sandbox: its registry entry, its agent's profile, its Shields and its lock."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ..core.memo import cached_property
+from ..engine.container import Container
+from ..nemoclaw.lock import MutationLock
+from ..nemoclaw.package import Package, find_package
+from ..nemoclaw.profiles import Profile, profile_of
+from ..nemoclaw.registry import RegistryEntry
+from ..nemoclaw.shields import Shields
+from ..openshell.containers import is_keepalive
+from .options import Options
+
+FindEntry = Callable[[], "RegistryEntry | None"]
+
+
+class NemoClawSide:
+    """Reads each fact at its first use, so that a damaged registry fails only the work that needs it."""
+
+    def __init__(self, find_entry: FindEntry | None, options: Options) -> None:
+        """`find_entry` is None for a sandbox that cannot be NemoClaw's. Every fact is then None."""
+        self.find_entry = find_entry
+        self._options = options
+        self.containers_without_helper: set[str] = set()
+
+    @cached_property
+    def entry(self) -> RegistryEntry | None:
+        return self.find_entry() if self.find_entry else None
+
+    @cached_property
+    def package(self) -> Package | None:
+        return find_package(self._options.nemoclaw_dir) if self.entry else None
+
+    @cached_property
+    def profile(self) -> Profile | None:
+        """Return the agent's profile. The user can give one for an OpenShell sandbox that has no registry entry."""
+        return profile_of(self.entry, self.package, self._options.profile) if self.find_entry else None
+
+    @property
+    def agent(self) -> Profile | None:
+        """Return the profile if it describes an agent that must keep running."""
+        return self.profile if self.profile and self.profile.is_supervised else None
+
+    @property
+    def shields(self) -> Shields | None:
+        return Shields(self.entry) if self.entry else None
+
+    @cached_property
+    def lock(self) -> MutationLock | None:
+        return MutationLock(self.entry) if self.entry else None
+
+    def loses_agent_at_stop(self, container: Container) -> bool:
+        """Return whether the agent runs beside a keepalive command, so that a start would not bring it back."""
+        return is_keepalive(container) and self.agent is not None
+
+    def needs_start_command(self, container: Container) -> bool:
+        """Return whether a recreate could replace the keepalive command with one that starts the agent."""
+        return is_keepalive(container) and self.agent is not None and self.agent.is_managed
