@@ -102,7 +102,11 @@ RUNS = {
         [SICK],
         "START REFUSE_REPEATED_RECREATE",
     ),
-    "a check that cannot tell stops nothing": (situation("RUNNING", PLAIN, UNKNOWN), [UNKNOWN], "WAIT_FOR_BOOT GIVE_UP"),
+    "a check that cannot tell stops nothing": (
+        situation("RUNNING", PLAIN, UNKNOWN),
+        [UNKNOWN],
+        "WAIT_FOR_BOOT GIVE_UP",
+    ),
     "a job finishes": (
         situation("STOPPED", replace(PLAIN, exited_with_zero=True, may_be_job=True)),
         [SICK],

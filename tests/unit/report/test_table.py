@@ -107,7 +107,7 @@ def test_a_rebuild_is_allowed_for_one_sandbox_of_one_owner_only():
 def test_commands_for_the_host_say_where_and_as_whom():
     stuck = sandbox("needs_operator", error=error("rollback-failed", commands=["docker start 'a  b'"]))
     assert below_the_row(stuck) == [
-        "next, on ws1 as ann: Mend the cause and run the recover playbook, or run the commands below by hand.",
+        "next, on ws1 as ann: Fix the cause and run the recover playbook, or run the commands below by hand.",
         "docker start 'a  b'",
         f"from here: {RECOVER} --limit ws1 -e lifeboat_names=helpdesk",
     ]

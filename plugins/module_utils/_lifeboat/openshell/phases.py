@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from ..core.clock import CLOCK
-from ..core.errors import Code, Failure
+from ..core.errors import RECOVER, Code, Failure
 from ..core.retry import Policy, attempts, retry
 from ..engine.client import Engine
 from ..engine.container import RUNNING, STOPPED, Container
@@ -165,7 +165,7 @@ class _FinalErrorPhases(Phases):
         if phase != "Error":
             return super().dead_end(phase)
         message = f"sandbox {self._name} is in phase Error, which no command of OpenShell leaves"
-        return Failure(Code.REBUILD_REQUIRED, message, hint=Code.CONTAINER_NOT_RUNNING.hint)
+        return Failure(Code.REBUILD_REQUIRED, message, hint=Code.CONTAINER_NOT_RUNNING.hint, next_run=RECOVER)
 
     def can_stop(self) -> bool:
         return self.current() in (*self.stoppable, "Error")
