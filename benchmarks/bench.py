@@ -46,8 +46,13 @@ class Bench:
         inherited = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
         return {**inherited, **{name: str(path) for name, path in paths.items()}}
 
-    def tasks(self, *tasks, env=None, weigh=False):
-        """Run them in an `ansible-playbook` of their own. Returns the last one's result, and the figures."""
+    def tasks(self, *tasks, env=None, weigh=False, warm_up=False):
+        """Run the tasks in an `ansible-playbook` of their own, and return the last one's result and the figures.
+
+        With `warm_up` they run twice, and only the second time is measured.
+        """
+        if warm_up:
+            tasks = (*({**task, "name": "warm-up"} for task in tasks), *tasks)
         play, timed, peak = (self.folder / name for name in ("play.yml", "timed.json", "peak"))
         python = self._weighing_python(peak) if weigh else sys.executable
         heading = {"hosts": "all", "gather_facts": False, "vars": {"ansible_python_interpreter": python}}
@@ -63,12 +68,12 @@ class Bench:
         python.chmod(0o755)
         return python
 
-    def module(self, module, *, env=None, weigh=False, **options):
+    def module(self, module, *, env=None, weigh=False, warm_up=False, **options):
         options = {"store": self.store, "nemoclaw_dir": self.folder / "no-nemoclaw", **options}
-        return self.tasks({f"lifeboat.recovery.{module}": options}, env=env, weigh=weigh)
+        return self.tasks({f"lifeboat.recovery.{module}": options}, env=env, weigh=weigh, warm_up=warm_up)
 
-    def ping(self):
-        return self.tasks({"ansible.builtin.ping": {}})[1]
+    def ping(self, *, warm_up=True):
+        return self.tasks({"ansible.builtin.ping": {}}, warm_up=warm_up)[1]
 
     def script(self, script, *arguments, env=None):
         return self.run(["bash", "-euo", "pipefail", "-c", script, "bash", *arguments], env)

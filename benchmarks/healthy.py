@@ -1,8 +1,10 @@
-"""The check that finds nothing wrong, beside a ping."""
+"""Time the check of a healthy host against a ping.
+
+Ansible packs a module once in each run, at its first task. So each is timed as the second task of a play.
+"""
 
 import contextlib
 import os
-import shutil
 
 from support import collection
 from support.containers.images import live_binaries
@@ -13,8 +15,8 @@ from benchmarks.keepalive import NEEDS_OPENSHELL, real_gateway, where
 from benchmarks.workloads import Shape, workload
 
 
-def _check(bench, count, **options):
-    result, figures = bench.module("sandbox_recover", **options)
+def _check(bench, count, *, warm_up=True, **options):
+    result, figures = bench.module("sandbox_recover", warm_up=warm_up, **options)
     assert [sandbox["outcome"] for sandbox in result["sandboxes"]] == ["healthy"] * count, result
     return figures
 
@@ -23,16 +25,19 @@ def plain_host(bench):
     def ours():
         return _check(bench, 1, name=box.name, health=box.health)
 
-    def first():
-        shutil.rmtree(bench.home)
+    def first_in_play():
+        return _check(bench, 1, warm_up=False, name=box.name, health=box.health)
+
+    def first_on_host():
         collection.forget_bytecode()
-        return ours()
+        return first_in_play()
 
     with workload(bench, Shape(200)) as box:
         warm, ping = bench.in_turns(9, ours, bench.ping)
         yield compared("Healthy host, one plain container", warm["total"], ping["total"], 2)
-        cold, ping = bench.in_turns(3, first, bench.ping)
-        yield compared("The same, at the first run after an install", cold["total"], ping["total"])
+        first, cold, ping = bench.in_turns(3, first_in_play, first_on_host, lambda: bench.ping(warm_up=False))
+        yield compared("The same, as the first task of a play", first["total"], ping["total"])
+        yield compared("The same, as the first task on a host", cold["total"], ping["total"])
 
 
 @contextlib.contextmanager

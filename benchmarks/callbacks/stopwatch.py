@@ -1,4 +1,4 @@
-"""Times a playbook from the start of its first task to the result of its last."""
+"""Time a playbook from the start of its first task to the result of its last. Tasks named `warm-up` do not count."""
 
 import json
 import os
@@ -12,9 +12,12 @@ class CallbackModule(CallbackBase):
     _began = None
 
     def v2_playbook_on_task_start(self, task, is_conditional):
-        self._began = self._began or time.monotonic()
+        if task.name != "warm-up" and self._began is None:
+            self._began = time.monotonic()
 
     def v2_runner_on_ok(self, result):
+        if self._began is None:
+            return
         figures = {"total": time.monotonic() - self._began, "began": self._began, "result": result._result}
         with open(os.environ["STOPWATCH_FILE"], "w") as file:
             json.dump(figures, file, default=str)

@@ -1,7 +1,8 @@
 """Load the package from Ansible's zip without compiling it at every task. Private.
 
 The zip holds only sources, and Python's own importer compiles each twice, which is most of what a short task costs.
-Importing this file puts another importer first, so a module imports it before the package.
+Importing this file puts another importer first, so it must be imported before the package. It does nothing
+where the package does not come from a zip, as under Mitogen.
 """
 
 from __future__ import annotations
@@ -21,17 +22,17 @@ from types import ModuleType
 
 _PACKAGE = __name__.rpartition(".")[0]
 # Enough for every file of two releases.
-_MOST_KEPT = 400
-_SUM_BYTES = 32
+_MAX_CACHED_FILES = 400
+_CHECKSUM_BYTES = 32
 
 
 def _cache_file() -> str:
-    """Beside the journals. Raises KeyError for a user who has no home."""
+    """Return the path of the cache, beside the journals. Raise KeyError for a user who has no home."""
     return f"{pwd.getpwuid(os.geteuid()).pw_dir}/.local/state/lifeboat/bytecode.{sys.implementation.cache_tag}"
 
 
 def _open_own(path: str, flags: int) -> int:
-    """What is in it gets run, so it must be a file that nobody else can have written."""
+    """Open a regular file that only this user can write, or raise PermissionError. Its content will be executed."""
     descriptor = os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
     found = os.fstat(descriptor)
     if not stat.S_ISREG(found.st_mode) or found.st_uid != os.geteuid() or found.st_mode & 0o022:
@@ -45,21 +46,23 @@ def _checksum(content: bytes) -> bytes:
 
 
 def _read_cache() -> dict[bytes, bytes]:
+    """Return the cached code, or nothing if the file is missing, damaged or unsafe."""
     with suppress(OSError, KeyError), open(_cache_file(), "rb", opener=_open_own) as file:
-        if file.read(_SUM_BYTES) == _checksum(content := file.read()):
+        if file.read(_CHECKSUM_BYTES) == _checksum(content := file.read()):
             return dict(marshal.loads(content))
     return {}
 
 
 class _Importer:
-    def __init__(self, archive: str) -> None:
-        # In memory, since a worker can outlive the file.
-        with open(archive, "rb") as file:
-            self._zip = zipfile.ZipFile(io.BytesIO(file.read()))
-        self._archive, self._files = archive, set(self._zip.namelist())
-        # Compiled files by the checksum of their name and source, the last used last.
-        self._compiled = _read_cache()
-        self._has_news = False
+    """An import finder and loader for the package's files in a zip, with a cache of their compiled code."""
+
+    def __init__(self, archive: str, content: zipfile.ZipFile, compiled: dict[bytes, bytes]) -> None:
+        self._archive = archive
+        self._zip = content
+        self._files = set(content.namelist())
+        # Compiled files by the checksum of their name and source, the most recently used last.
+        self._compiled = compiled
+        self._is_dirty = False
 
     def _file_of(self, name: str) -> str | None:
         stem = name.replace(".", "/")
@@ -80,31 +83,37 @@ class _Importer:
         source = self._zip.read(file := str(self._file_of(module.__name__)))
         key = _checksum(file.encode() + source)
         if (compiled := self._compiled.pop(key, None)) is None:
-            compiled, self._has_news = marshal.dumps(compile(source, file, "exec", dont_inherit=True)), True
+            compiled = marshal.dumps(compile(source, file, "exec", dont_inherit=True))
+            self._is_dirty = True
         self._compiled[key] = compiled
         exec(marshal.loads(compiled), vars(module))
 
     def get_source(self, name: str) -> str:
         return decode_source(self._zip.read(str(self._file_of(name))))
 
-    def keep(self) -> None:
-        """It is written in place: a reader takes one that is half written, or damaged, for none."""
-        if self._has_news:
-            content = marshal.dumps(dict(list(self._compiled.items())[-_MOST_KEPT:]))
+    def save_cache(self) -> None:
+        """Write the cache if anything was compiled. The write need not be atomic: a reader ignores a damaged file."""
+        if self._is_dirty:
+            content = marshal.dumps(dict(list(self._compiled.items())[-_MAX_CACHED_FILES:]))
             with suppress(OSError, KeyError), open(_cache_file(), "wb", opener=_open_own) as file:
                 file.write(_checksum(content) + content)
 
 
-def keep() -> None:
-    """Leave what was compiled for the next task."""
+def save_cache() -> None:
+    """Save what was compiled for the next task, if the user has a state directory. Errors are ignored."""
     if _IMPORTER:
-        _IMPORTER.keep()
+        _IMPORTER.save_cache()
 
 
 def _install() -> _Importer | None:
-    """Outside a zip, Python keeps the bytecode itself."""
+    """Install and return the importer. Return None outside a zip, where Python caches bytecode itself."""
     with suppress(AttributeError, OSError, zipfile.BadZipFile):
-        sys.meta_path.insert(0, importer := _Importer(__spec__.loader.archive))  # type: ignore[union-attr]
+        archive = __spec__.loader.archive  # type: ignore[union-attr]
+        # In memory, since a worker can outlive the file.
+        with open(archive, "rb") as file:
+            content = zipfile.ZipFile(io.BytesIO(file.read()))
+        importer = _Importer(archive, content, _read_cache())
+        sys.meta_path.insert(0, importer)
         return importer
     return None
 

@@ -89,9 +89,9 @@ error:
   type: dict
 """
 
-from ..module_utils import _bytecode  # noqa: F401  # pylint: disable=unused-import
+from ansible_collections.lifeboat.recovery.plugins.module_utils._module import run_module
+
 from ..module_utils._lifeboat.operations import triage
-from ..module_utils._module import run_module
 from ..module_utils._specs import BACKOFF, HEALTH
 
 _GOALS = ["status", "recover", "start", "stop", "recreate", "backup", "restore"]
@@ -114,6 +114,8 @@ def main() -> None:
             **BACKOFF,
         },
         read_only=True,
+        # For these goals it updates the journal of a healthy sandbox.
+        writes_anyway=lambda params: params["goal"] in ("recover", "start"),
         required_by={"container_id": "name"},
     )
 

@@ -178,9 +178,9 @@ error:
   type: dict
 """
 
-from ..module_utils import _bytecode  # noqa: F401  # pylint: disable=unused-import
+from ansible_collections.lifeboat.recovery.plugins.module_utils._module import run_module
+
 from ..module_utils._lifeboat.operations import restore
-from ..module_utils._module import run_module
 from ..module_utils._specs import CHOICE, HEALTH, STATE
 
 

@@ -1,4 +1,4 @@
-"""What is kept to make a task quick never changes what the task does."""
+"""The bytecode cache on a host never changes what a task does."""
 
 import json
 import shutil
@@ -26,18 +26,18 @@ def installed(tmp_path):
 
 @pytest.fixture
 def call(installed, tmp_path, box, account):
-    """Runs a module through `ansible`, as the account, and returns the result and whether Ansible packed it."""
+    """Run a module through `ansible`, as the account, and return its output."""
     box.run()
 
     def run(module, *flags):
         paths = {"ANSIBLE_HOME": tmp_path, "ANSIBLE_COLLECTIONS_PATH": tmp_path / "collections"}
         options = {"name": box.name, "docker_host": account.docker_host}
-        command = ["ansible", "localhost", "-m", f"lifeboat.recovery.{module}", "-a", json.dumps(options), "-vvvvv"]
+        command = ["ansible", "localhost", "-m", f"lifeboat.recovery.{module}", "-a", json.dumps(options)]
         command += ["-e", json.dumps(account.variables), *flags]
         env = {**Lifeboat().env, "PYTHONPATH": "", **paths}
         done = subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout.rpartition("SUCCESS")[2], "Including module_utils file" in done.stdout + done.stderr
+        return done.stdout
 
     return run
 
@@ -46,37 +46,38 @@ def bytecode_of(account):
     return list(account.home.glob(".local/state/lifeboat/bytecode.*"))
 
 
-def test_a_second_run_packs_nothing_and_an_edit_is_run_at_once(call, installed, account, tmp_path):
-    call("sandbox_recover", "--check")
-    assert bytecode_of(account) == []
-    result, was_packed = call("sandbox_recover")
+def test_an_edit_takes_effect_at_once_and_a_damaged_cache_is_replaced(call, installed, account):
+    assert '"outcome": "healthy"' in call("sandbox_recover")
     (bytecode,) = bytecode_of(account)
-    assert ('"outcome": "healthy"' in result, was_packed, bytecode.stat().st_mode & 0o777) == (True, False, 0o600)
+    assert bytecode.stat().st_mode & 0o777 == 0o600
 
     source = installed / "plugins/module_utils/_lifeboat/operations/recover.py"
     source.write_text(source.read_text().replace('"healthy"', '"wealthy"'))
-    result, was_packed = call("sandbox_recover")
-    assert ('"outcome": "wealthy"' in result, was_packed) == (True, True)
+    assert '"outcome": "wealthy"' in call("sandbox_recover")
 
-    (payload,) = (tmp_path / "lifeboat-payloads").iterdir()
-    whole = {file: file.read_bytes() for file in (bytecode, payload)}
-    for file, content in whole.items():
-        file.write_bytes(content[:5000] + bytes(5000) + content[10_000:])
-    damaged = bytecode.read_bytes()
-    result, was_packed = call("sandbox_recover")
-    assert ('"outcome": "wealthy"' in result, was_packed, bytecode.read_bytes() != damaged) == (True, True, True)
+    intact = bytecode.read_bytes()
+    damaged = intact[:5000] + bytes(5000) + intact[10_000:]
+    bytecode.write_bytes(damaged)
+    assert '"outcome": "wealthy"' in call("sandbox_recover")
+    assert bytecode.read_bytes() != damaged
 
 
-@pytest.mark.long
-def test_what_others_can_write_is_not_run(call, account, tmp_path):
+def test_a_call_that_only_reads_writes_no_cache(call, account):
     call("sandbox_recover")
-    (bytecode,), (payload,) = bytecode_of(account), (tmp_path / "lifeboat-payloads").iterdir()
+    (bytecode,) = bytecode_of(account)
+    bytecode.unlink()
+    call("sandbox_recover", "--check")
+    call("sandbox_info")
+    assert bytecode_of(account) == []
+
+
+def test_a_cache_that_others_can_write_is_ignored(call, account):
+    call("sandbox_recover")
+    (bytecode,) = bytecode_of(account)
     try:
         assert account.run(account.python, "-c", _FORGE, bytecode).returncode == 0
-        assert '"outcome": "wealthy"' in call("sandbox_recover")[0]
-        for file in (bytecode, payload):
-            file.chmod(0o666)
-        result, was_packed = call("sandbox_recover")
-        assert ('"outcome": "healthy"' in result, was_packed) == (True, True)
+        assert '"outcome": "wealthy"' in call("sandbox_recover")
+        bytecode.chmod(0o666)
+        assert '"outcome": "healthy"' in call("sandbox_recover")
     finally:
         bytecode.unlink()
