@@ -4,8 +4,7 @@
 # are rescued, and counted by `_rollout`, whose state is a variable of localhost, where a play's `hosts` can see it.
 # ansible-lint takes merged keys to come before the name.
 - name: Diagnose every host # noqa: key-order[play]
-  # `default` would take every host if the pattern referred to an undefined variable.
-  hosts: "{{ lifeboat_hosts if query('ansible.builtin.varnames', '^lifeboat_hosts$') else 'all' }}"
+  hosts: "{{ __lifeboat_pattern }}"
   # Whichever tag is chosen needs this play, and skipping one must not skip it.
   tags: &every_tag
     - lifeboat_diagnose
@@ -16,7 +15,7 @@
     strategy: linear
     ignore_unreachable: true
     any_errors_fatal: false
-    vars_files: [vars/targets.yml, vars/fleet.yml]
+    vars_files: [vars/hosts.yml, vars/targets.yml, vars/fleet.yml]
     roles: [lifeboat.recovery.ssh_alive]
   tasks:
     - name: Look at the sandboxes

@@ -2,11 +2,12 @@
 # Private. Ansible counts a play that matches no host as a success, as under ansible-pull with no inventory.
 - name: Check that there is a host
   hosts: localhost
+  vars_files: [vars/hosts.yml]
   gather_facts: false
   tasks:
     - name: Look for one
       ansible.builtin.assert:
-        that: query('ansible.builtin.inventory_hostnames', lifeboat_hosts | default('all')) | length > 0
-          or lifeboat_hosts | default('all') == 'localhost'
+        that: query('ansible.builtin.inventory_hostnames', __lifeboat_pattern) | length > 0
+          or __lifeboat_pattern == 'localhost'
         fail_msg: No host matches. Give an inventory, such as `-i localhost, -c local` for this machine.
         quiet: true

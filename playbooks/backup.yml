@@ -1,6 +1,7 @@
 ---
 - name: Install or remove the timer
-  hosts: "{{ lifeboat_hosts if query('ansible.builtin.varnames', '^lifeboat_hosts$') else 'all' }}"
+  hosts: "{{ __lifeboat_pattern }}"
+  vars_files: [vars/hosts.yml]
   gather_facts: false
   # The report names a host that is offline.
   ignore_unreachable: true

@@ -1,8 +1,8 @@
 ---
 - name: Merge reports
   # The role connects to nothing, so any host will do, and --limit cannot leave it out.
-  hosts: >-
-    {{ lifeboat_hosts if query('ansible.builtin.varnames', '^lifeboat_hosts$') else 'all' if groups.all else 'localhost' }}
+  hosts: "{{ 'localhost' if __lifeboat_pattern == 'all' and not groups.all else __lifeboat_pattern }}"
+  vars_files: [vars/hosts.yml]
   gather_facts: false
   strategy: linear
   ignore_unreachable: true

@@ -3,7 +3,8 @@
   ansible.builtin.import_playbook: _has_hosts.yml
 
 - name: Watch sandboxes
-  hosts: "{{ lifeboat_hosts if query('ansible.builtin.varnames', '^lifeboat_hosts$') else 'all' }}"
+  hosts: "{{ __lifeboat_pattern }}"
+  vars_files: [vars/hosts.yml]
   gather_facts: false
   roles:
     - lifeboat.recovery.watch

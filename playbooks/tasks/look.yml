@@ -3,18 +3,10 @@
   lifeboat.recovery._triage:
     goal: "{{ __lifeboat_goal }}"
     consistency: "{{ __lifeboat_wanted[__lifeboat_subject.position].backup.consistency | default(omit) }}"
-    create: >-
-      {{ __lifeboat_goal == 'restore'
-         and __lifeboat_wanted[__lifeboat_subject.position].restore.create | default(lifeboat_create | default(false, true)) }}
+    create: "{{ __lifeboat_goal == 'restore' and __lifeboat_wanted[__lifeboat_subject.position].restore.create | default(false) }}"
     force: "{{ lifeboat_force | default(false, true) }}"
-    image: >-
-      {{ __lifeboat_options.image | default(lifeboat_image | default('') if __lifeboat_goal == 'recreate' else '') or omit }}
-    allow_recreate: >-
-      {{ (lifeboat_allow_recreate | default(none) is none or lifeboat_allow_recreate | bool)
-         and __lifeboat_options.allow_recreate | default(true) }}
-    allow_rebuild: "{{ __lifeboat_options.allow_rebuild | default(lifeboat_allow_rebuild | default(false, true)) }}"
   module_defaults:
-    lifeboat.recovery._triage: "{{ __lifeboat_options }}"
+    lifeboat.recovery._triage: "{{ __lifeboat_wanted[__lifeboat_subject.position].sandbox_info }}"
   become: "{{ true if __lifeboat_subject.user else omit }}"
   become_user: "{{ __lifeboat_subject.user or omit }}"
   # An empty loop would hide whether a `when` on the import excludes the host.
@@ -24,7 +16,5 @@
   loop_control:
     loop_var: __lifeboat_subject
     label: "{{ __lifeboat_subject.label }}"
-  vars:
-    __lifeboat_options: "{{ __lifeboat_wanted[__lifeboat_subject.position].sandbox_info }}"
   register: __lifeboat_seen
   ignore_errors: true

@@ -8,15 +8,8 @@
 - name: Bring each sandbox to the state
   lifeboat.recovery.sandbox: # noqa: args[module]
     state: "{{ 'started' if __lifeboat_goal == 'start' else 'stopped' }}"
-    allow_recreate: >-
-      {{ (not query('ansible.builtin.varnames', '^lifeboat_allow_recreate$')
-          or lifeboat_allow_recreate is none or lifeboat_allow_recreate | bool)
-         and not __lifeboat_is_halted | bool and __lifeboat_options.allow_recreate | default(true) }}
-    allow_rebuild: >-
-      {{ not __lifeboat_is_halted | bool
-         and __lifeboat_options.allow_rebuild | default(lifeboat_allow_rebuild | default(false, true)) }}
   module_defaults:
-    lifeboat.recovery.sandbox: "{{ __lifeboat_options | combine(__lifeboat_call.address) }}"
+    lifeboat.recovery.sandbox: "{{ __lifeboat_options | combine(__lifeboat_call.address, __lifeboat_limits_after_halt) }}"
   become: "{{ true if __lifeboat_call.subject.user else omit }}"
   become_user: "{{ __lifeboat_call.subject.user or omit }}"
   loop: "{{ __lifeboat_diagnosis.results | lifeboat.recovery._each_sandbox }}"

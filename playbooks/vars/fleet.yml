@@ -1,9 +1,9 @@
 ---
 __lifeboat_state: "{{ hostvars.localhost.__lifeboat_rollout | default({}) }}"
-# What goes on after a halt must not climb to the repairs that may have caused it.
-__lifeboat_is_halted: "{{ __lifeboat_state.halted | default(none) is truthy }}"
+# Work that continues after a halt must not escalate to the repairs that may have caused it.
+__lifeboat_limits_after_halt: >-
+  {{ {'allow_recreate': false, 'allow_rebuild': false} if __lifeboat_state.halted | default(none) is truthy else {} }}
 __lifeboat_controller: "{{ hostvars.localhost.inventory_hostname }}"
-__lifeboat_pattern: "{{ lifeboat_hosts | default('all') }}"
 __lifeboat_excluded: "{{ hostvars | default({}) | lifeboat.recovery._excluded }}"
 __lifeboat_audience: "{{ [__lifeboat_pattern] | flatten | map('string') | list + __lifeboat_excluded }}"
 # A group, or an expression over groups, may well be empty. So may a name that exists, under --limit.

@@ -8,4 +8,14 @@ __lifeboat_wanted: >-
        lifeboat_users if 'lifeboat_users' in given else none,
        lifeboat_options if 'lifeboat_options' in given else none,
        lifeboat_allow_revive if 'lifeboat_allow_revive' in given else none,
+       allow_recreate=lifeboat_allow_recreate if 'lifeboat_allow_recreate' in given else none,
+       allow_rebuild=lifeboat_allow_rebuild | default(none),
+       image=lifeboat_image | default(none) if __lifeboat_goal == 'recreate' else none,
+       backup_variables=__lifeboat_restore_variables if __lifeboat_goal == 'restore' else none,
        may_take_all=__lifeboat_goal not in ['stop', 'recreate', 'restore'] or lifeboat_all | default(false, true) | bool) }}
+
+# Nor here: the whole of the latest backup would be restored.
+__lifeboat_restore_variables: >-
+  {%- set names = query('ansible.builtin.varnames',
+        '^lifeboat_(backup_id|label|before|only|restore_scope|source_host|source_name|allow_other_identity|create)$') -%}
+  {{ dict(names | zip(query('ansible.builtin.vars', *names))) }}

@@ -10,6 +10,7 @@ version_added: 0.1.0
 author: The lifeboat.recovery authors (!UNKNOWN)
 description:
   - Private to the collection's roles and playbooks. It can change in any release.
+  - It is the one place where a variable is merged with a sandbox's own option.
 options:
   _input:
     description: The value of C(lifeboat_sandboxes), or null.
@@ -26,6 +27,20 @@ options:
   allow_revive:
     description: The value of C(lifeboat_allow_revive), or null. False overrides a sandbox's own option.
     type: raw
+  allow_recreate:
+    description: The value of C(lifeboat_allow_recreate), or null. False overrides a sandbox's own option.
+    type: raw
+  allow_rebuild:
+    description: The value of C(lifeboat_allow_rebuild), or null. A sandbox's own option overrides it.
+    type: raw
+  image:
+    description: The value of C(lifeboat_image), or null. A sandbox's own option overrides it.
+    type: raw
+  backup_variables:
+    description:
+      - The variables that label or choose a backup, such as C(lifeboat_backup_id), by their names.
+      - A sandbox's own options override them.
+    type: dict
   may_take_all:
     description: Whether naming no sandbox may mean all of them.
     type: bool
@@ -54,7 +69,7 @@ from ..module_utils._specs import BACKOFF, CHOICE, CONNECTION, HEALTH, SAVING, S
 from ..plugin_utils._inert import settled
 from ..plugin_utils._invocation import cut_at_a_blank
 
-_NAMED = ("paths", "excludes")
+_PATH_OPTIONS = ("paths", "excludes")
 _OWN_OPTIONS = {
     "sandbox": ("container_id", "allow_recreate", "allow_rebuild", *STATE, *HEALTH),
     "sandbox_info": ("container_id", "image", "allow_recreate", "allow_rebuild", *HEALTH, *BACKOFF),
@@ -65,17 +80,39 @@ _OWN_OPTIONS = {
     "sandbox_forward": (),
     # Those two modules again, outside a transaction.
     "backup": ("container_id", "label", *SAVING.keys() - {"scope"}, *STATE, *HEALTH),
-    "restore": ("container_id", "only", "source_name", "allow_other_identity", "create", *_NAMED, *CHOICE, *HEALTH),
+    "restore": (
+        *("container_id", "only", "source_name", "allow_other_identity", "create"),
+        *(*_PATH_OPTIONS, *CHOICE, *HEALTH),
+    ),
 }
 _SHARED = ("name", *CONNECTION)
-# One `scope` for all three would let a wish for small backups make a recreate drop state.
+# One `scope` for all three would let a request for small backups make a recreate drop state.
 _SCOPES = {"backup_scope": "backup", "restore_scope": "restore", "recreate_scope": "sandbox_recreate"}
 _KNOWN = {"user", *_SHARED, *_SCOPES, *(option for options in _OWN_OPTIONS.values() for option in options)}
+# Each variable, and the key of an entry that it is the default for. A backup's ID comes last, and so beats a label.
+_BACKUP_VARIABLES = (
+    ("lifeboat_label", "label"),
+    ("lifeboat_label", "backup_id"),
+    ("lifeboat_backup_id", "backup_id"),
+    ("lifeboat_before", "before"),
+    ("lifeboat_restore_scope", "restore_scope"),
+    ("lifeboat_source_host", "source_host"),
+    ("lifeboat_source_name", "source_name"),
+    ("lifeboat_allow_other_identity", "allow_other_identity"),
+    ("lifeboat_create", "create"),
+)
+
+
+def _defined(value: Any) -> Any:
+    """Return the value. Raise if it refers to an undefined variable, which must not count as unset."""
+    if isinstance(value, Undefined):
+        value._fail_with_undefined_error()
+    return value
 
 
 def _as_list(value: Any, variable: str) -> list[Any]:
-    if isinstance(value, Undefined):
-        value._fail_with_undefined_error()
+    """Return a list without nulls, from a list or from text with commas."""
+    _defined(value)
     # `-e lifeboat_names=a,b` arrives as text.
     if isinstance(value, str):
         return [word.strip() for word in value.split(",") if word.strip()]
@@ -86,6 +123,7 @@ def _as_list(value: Any, variable: str) -> list[Any]:
 
 
 def _as_options(value: Any, where: str, known: set[str]) -> dict[str, Any]:
+    """Validate the keys of a dictionary of options, and return it without nulls."""
     if not isinstance(value, Mapping):
         raise AnsibleFilterError(f"{where} must be a dictionary; for bare names, use lifeboat_names")
     if unknown := sorted(map(str, set(value) - known)):
@@ -94,12 +132,12 @@ def _as_options(value: Any, where: str, known: set[str]) -> dict[str, Any]:
 
 
 def _without_nulls(options: Mapping[str, Any]) -> dict[str, Any]:
-    """A key that was left empty means its default, at any depth."""
+    """Drop the keys that were left empty, at any depth, so that they take their defaults."""
     given = {key: item for key, item in options.items() if item is not None}
     return {key: _without_nulls(item) if isinstance(item, Mapping) else item for key, item in given.items()}
 
 
-def _described(sandboxes: Any) -> list[dict[str, Any]]:
+def _entries_of(sandboxes: Any) -> list[dict[str, Any]]:
     listed = _as_list(sandboxes, "lifeboat_sandboxes")
     entries = [_as_options(entry, "an entry of lifeboat_sandboxes", _KNOWN) for entry in listed]
     if not all(entry.get("name") for entry in entries):
@@ -107,13 +145,40 @@ def _described(sandboxes: Any) -> list[dict[str, Any]]:
     return entries
 
 
-def _overrides(allow_revive: Any) -> dict[str, Any]:
-    if isinstance(allow_revive, Undefined):
-        allow_revive._fail_with_undefined_error()
+def _flag(value: Any, variable: str, *, default: bool) -> bool:
+    if _defined(value) is None:
+        return default
     try:
-        return {} if allow_revive is None or boolean(allow_revive) else {"allow_revive": False}
+        return bool(boolean(value))
     except TypeError:
-        raise AnsibleFilterError(f"lifeboat_allow_revive must be true or false, not {allow_revive!r}") from None
+        raise AnsibleFilterError(f"{variable} must be true or false, not {value!r}") from None
+
+
+def _prohibitions(allow_revive: Any, allow_recreate: Any) -> dict[str, bool]:
+    """Return the options that a variable switches off, whatever a sandbox's own entry says."""
+    forbidden = {}
+    if not _flag(allow_revive, "lifeboat_allow_revive", default=True):
+        forbidden["allow_revive"] = False
+    # Anything but a clear yes forbids it.
+    if _defined(allow_recreate) is not None and not boolean(allow_recreate, strict=False):
+        forbidden["allow_recreate"] = False
+    return forbidden
+
+
+def _defaults(allow_rebuild: Any, image: Any, backup_variables: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options that variables set for a sandbox that has none of its own. An empty variable is unset."""
+    defaults: dict[str, Any] = {}
+    if _flag(_defined(allow_rebuild) or None, "lifeboat_allow_rebuild", default=False):
+        defaults["allow_rebuild"] = True
+    if _defined(image):
+        defaults["image"] = image
+    for variable, key in _BACKUP_VARIABLES:
+        if value := _defined(backup_variables.get(variable)):
+            defaults[key] = value
+    # An empty list must reach the module: left out, it would restore everything.
+    if (only := _defined(backup_variables.get("lifeboat_only"))) is not None:
+        defaults["only"] = only
+    return defaults
 
 
 def targets(
@@ -123,14 +188,23 @@ def targets(
     options: Any = None,
     allow_revive: Any = None,
     *,
+    allow_recreate: Any = None,
+    allow_rebuild: Any = None,
+    image: Any = None,
+    backup_variables: Any = None,
     may_take_all: bool = True,
 ) -> list[dict[str, Any]]:
+    """Return a target for each chosen sandbox or, if none is named, for each user.
+
+    From weakest to strongest: the variables that are defaults, `options`, a sandbox's entry, the prohibitions.
+    """
     if variable := cut_at_a_blank():
         raise AnsibleFilterError(
             f"-e {variable}=... has a blank, at which Ansible cuts the value off. Leave the blank out, or quote the"
             f" value inside the argument: -e '{variable}=\"...\"'"
         )
-    overrides = _overrides(allow_revive)
+    prohibitions = _prohibitions(allow_revive, allow_recreate)
+    defaults = _defaults(allow_rebuild, image, _defined(backup_variables) or {})
     owners = _as_list(users or [], "lifeboat_users") or [None]
     shared = _as_options(options or {}, "lifeboat_options", _KNOWN - {"name", "user", "container_id"})
     if sandboxes is None and names is None:
@@ -138,27 +212,43 @@ def targets(
             raise AnsibleFilterError(
                 "Name the sandboxes in lifeboat_names or lifeboat_sandboxes, or set lifeboat_all to true."
             )
-        return [_target(position, {**shared, **overrides, "user": owner}) for position, owner in enumerate(owners)]
-    entries = _described(sandboxes or [])
-    if names is not None:
-        wanted = dict.fromkeys(map(str, _as_list(names, "lifeboat_names")))
-        matches = {name: [entry for entry in entries if str(entry["name"]) == name] for name in wanted}
-        entries = [entry for name in wanted for entry in matches[name] or [{"name": name}]]
+        entries = [{"user": owner} for owner in owners]
+    else:
+        entries = _chosen(_entries_of(sandboxes or []), names)
     for entry in entries:
         if "user" not in entry and len(owners) > 1:
             raise AnsibleFilterError(f"there are several lifeboat_users, so give {entry['name']} its `user`")
-    merged = ({"user": owners[0], **shared, **entry, **overrides} for entry in entries)
+    merged = ({"user": owners[0], **defaults, **shared, **entry, **prohibitions} for entry in entries)
     return [_target(position, entry) for position, entry in enumerate(merged)]
 
 
+def _chosen(entries: list[dict[str, Any]], names: Any) -> list[dict[str, Any]]:
+    """Return the entries that `names` chooses, in its order. A name that has no entry gets a bare one."""
+    if names is None:
+        return entries
+    chosen = []
+    for name in dict.fromkeys(map(str, _as_list(names, "lifeboat_names"))):
+        chosen += [entry for entry in entries if str(entry["name"]) == name] or [{"name": name}]
+    return chosen
+
+
 def _target(position: int, entry: dict[str, Any]) -> dict[str, Any]:
-    name, user = str(entry["name"]) if "name" in entry else None, entry["user"]
+    """Split an entry into a subject that may be printed, and each module's options."""
+    name = str(entry["name"]) if "name" in entry else None
+    user = entry["user"]
     label = f"{name or 'all sandboxes'}{f' of {user}' if user else ''}"
     target = {"user": user, "subject": {"position": position, "name": name, "user": user, "label": label}}
     for module, own in _OWN_OPTIONS.items():
         target[module] = {key: value for key, value in entry.items() if key in _SHARED or key in own}
     for key in _SCOPES.keys() & entry.keys():
         target[_SCOPES[key]]["scope"] = entry[key]
+    # Unlike the module, the playbook `start` recreates by default.
+    target["sandbox"].setdefault("allow_recreate", True)
+    # YAML reads a bare time as a date. An empty option in an entry switches the variable off.
+    if "before" in entry:
+        target["restore"]["before"] = str(entry["before"]) or None
+    if "label" in entry:
+        target["backup"]["label"] = entry["label"] or None
     return dict(settled(target))
 
 

@@ -91,6 +91,11 @@ _TARGET = {
     **{name: {"type": "str"} for name in ("name", "container_id")},
     **{name: {"type": "bool"} for name in ("allow_recreate", "allow_rebuild")},
 }
+_HEALED_TARGET = {
+    **_TARGET,
+    "allow_recreate": {"type": "bool", "default": True},
+    "allow_rebuild": {"type": "bool", "default": False},
+}
 
 
 def _with_defaults(spec: Spec, entry: dict[str, Any]) -> dict[str, Any]:
@@ -106,16 +111,10 @@ def _entries(variables: dict[str, Any]) -> list[dict[str, Any]]:
     return [variables["lifeboat_options"]] if named is None else list(named)
 
 
-def _whole_options(entry: dict[str, Any], variables: dict[str, Any]) -> dict[str, Any]:
-    options = _with_defaults(_TARGET, {"backoff": variables["lifeboat_watch_backoff"], **entry})
-    options["allow_recreate"] = variables["lifeboat_allow_recreate"] and options["allow_recreate"] is not False
-    if options["allow_rebuild"] is None:
-        options["allow_rebuild"] = variables["lifeboat_allow_rebuild"]
-    return options
-
-
 def _settings(variables: dict[str, Any]) -> Settings:
-    targets = [_whole_options(entry, variables) for entry in _entries(variables)]
+    """Return the validated settings of an owner's watch."""
+    backoff = variables["lifeboat_watch_backoff"]
+    targets = [_with_defaults(_HEALED_TARGET, {"backoff": backoff, **entry}) for entry in _entries(variables)]
     ansible_dir = requirements.find_ansible(variables.pop("lifeboat_watch_ansible_dir"))
     settings = Settings(variables, targets, sys.executable, ansible_dir)
     settings.check()

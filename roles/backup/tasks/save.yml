@@ -3,7 +3,6 @@
   block:
     - name: Back up each sandbox
       lifeboat.recovery.sandbox_backup: # noqa: args[module]
-        label: "{{ __lifeboat_options.label | default(lifeboat_label) or omit }}"
       module_defaults:
         lifeboat.recovery.sandbox_backup: "{{ __lifeboat_options | combine(__lifeboat_call.address) }}"
       become: "{{ true if __lifeboat_call.subject.user else omit }}"

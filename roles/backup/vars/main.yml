@@ -1,7 +1,9 @@
 ---
 # Tasks loop over subjects and positions: Ansible prints a loop's items, and an option can hold a credential.
 __lifeboat_to_save: >-
-  {{ lifeboat_sandboxes | lifeboat.recovery._targets(lifeboat_names, lifeboat_users, lifeboat_options, lifeboat_allow_revive) }}
+  {{ lifeboat_sandboxes | lifeboat.recovery._targets(
+       lifeboat_names, lifeboat_users, lifeboat_options, lifeboat_allow_revive,
+       backup_variables={'lifeboat_label': lifeboat_label}) }}
 
 __lifeboat_timer_settings:
   schedule: "{{ lifeboat_backup_schedule }}"

@@ -1,27 +1,22 @@
 ---
 - name: Check the variables
   ansible.builtin.assert:
-    that: __lifeboat_wanted is sequence
+    that: __lifeboat_recover_targets is sequence
     quiet: true
 
 # A variable could give another list once a sandbox has been stopped.
 - name: Fix the sandboxes for this run
   ansible.builtin.set_fact:
-    __lifeboat_targets: "{{ __lifeboat_wanted }}"
+    __lifeboat_targets: "{{ __lifeboat_recover_targets }}"
   no_log: true
 
 - name: Recover, then report
   block:
     - name: Recover the sandboxes
       lifeboat.recovery.sandbox_recover:
-        allow_recreate: >-
-          {{ lifeboat_allow_recreate | bool and not __lifeboat_is_halted | default(false) | bool
-             and __lifeboat_target.sandbox_recover.allow_recreate | default(true) }}
-        allow_rebuild: >-
-          {{ not __lifeboat_is_halted | default(false) | bool
-             and __lifeboat_target.sandbox_recover.allow_rebuild | default(lifeboat_allow_rebuild) }}
       module_defaults:
-        lifeboat.recovery.sandbox_recover: "{{ __lifeboat_target.sandbox_recover }}"
+        lifeboat.recovery.sandbox_recover: >-
+          {{ __lifeboat_target.sandbox_recover | combine(__lifeboat_limits_after_halt | default({})) }}
       become: "{{ true if __lifeboat_target.user else omit }}"
       become_user: "{{ __lifeboat_target.user or omit }}"
       loop: "{{ __lifeboat_targets | map(attribute='subject') | list }}"
@@ -40,5 +35,5 @@
 
     - name: Show the outcomes
       ansible.builtin.debug:
-        msg: "{{ __lifeboat_calls.results | default([__lifeboat_calls]) | lifeboat.recovery._summary }}"
+        msg: "{{ __lifeboat_calls.results | default([__lifeboat_calls]) | lifeboat.recovery.lifeboat_summary(inventory_hostname) }}"
       when: __lifeboat_calls is defined

@@ -16,19 +16,18 @@
 
 - name: Check the variables
   ansible.builtin.assert:
-    that: __lifeboat_wanted is sequence
+    that: __lifeboat_recreate_targets is sequence
     quiet: true
 
 # A variable could give another list once a sandbox has been stopped.
 - name: Fix the sandboxes for this run
   ansible.builtin.set_fact:
-    __lifeboat_to_recreate: "{{ __lifeboat_wanted }}"
+    __lifeboat_to_recreate: "{{ __lifeboat_recreate_targets }}"
     __lifeboat_recreated: []
   no_log: true
 
 - name: Look at the sandboxes
   lifeboat.recovery.sandbox_info:
-    image: "{{ __lifeboat_target.sandbox_info.image | default(lifeboat_image) or omit }}"
   module_defaults:
     lifeboat.recovery.sandbox_info: "{{ __lifeboat_target.sandbox_info }}"
   become: "{{ true if __lifeboat_target.user else omit }}"

@@ -1,7 +1,9 @@
 ---
 # Tasks loop over its subjects: Ansible prints a loop's items, and an option can hold a credential.
-__lifeboat_wanted: >-
-  {{ lifeboat_sandboxes | lifeboat.recovery._targets(lifeboat_names, lifeboat_users, lifeboat_options, lifeboat_allow_revive) }}
+__lifeboat_recreate_targets: >-
+  {{ lifeboat_sandboxes | lifeboat.recovery._targets(
+       lifeboat_names, lifeboat_users, lifeboat_options, lifeboat_allow_revive,
+       allow_rebuild=lifeboat_allow_rebuild, image=lifeboat_image) }}
 
 # These are evaluated inside the loop over sandboxes.
 # ansible_check_mode knows only of --check, and not of the check_mode keyword.
@@ -10,9 +12,7 @@ __lifeboat_address: >-
   {{ {'name': lifeboat_sandbox.name}
      | combine({'gateway': lifeboat_sandbox.gateway} if lifeboat_sandbox.gateway else {}) }}
 __lifeboat_recreate: >-
-  {{ ({'image': lifeboat_image} if lifeboat_image else {})
-     | combine({'allow_rebuild': lifeboat_allow_rebuild}, __lifeboat_target.sandbox_recreate, __lifeboat_address,
-               {'container_id': lifeboat_sandbox.container_id}) }}
+  {{ __lifeboat_target.sandbox_recreate | combine(__lifeboat_address, {'container_id': lifeboat_sandbox.container_id}) }}
 __lifeboat_in_one_call: "{{ lifeboat_sandbox.recreate == 'in-one-call' }}"
 __lifeboat_steps: >-
   {{ [__lifeboat_planned, __lifeboat_whole, __lifeboat_prepared, __lifeboat_saved, __lifeboat_staged, __lifeboat_restored,

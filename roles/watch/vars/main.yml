@@ -18,7 +18,9 @@ __lifeboat_watch_shared:
   lifeboat_watch_ansible_dir: "{{ lifeboat_watch_ansible_dir or '' }}"
 
 __lifeboat_watch_owners: >-
-  {{ lifeboat_sandboxes | lifeboat.recovery._targets(lifeboat_names, lifeboat_users, lifeboat_options, lifeboat_allow_revive)
+  {{ lifeboat_sandboxes | lifeboat.recovery._targets(
+       lifeboat_names, lifeboat_users, lifeboat_options, lifeboat_allow_revive,
+       allow_recreate=lifeboat_allow_recreate | bool, allow_rebuild=lifeboat_allow_rebuild)
      | lifeboat.recovery._watch_owners(none | lifeboat.recovery._targets(none, lifeboat_users), __lifeboat_watch_shared) }}
 
 # Tasks loop over positions: Ansible prints a loop's items, and a variable can hold a credential.

@@ -51,9 +51,7 @@ def test_a_choice_that_names_an_undefined_variable_is_neither_all_nor_none(play,
     assert "misspelt" in problems(controller)
 
 
-@pytest.mark.parametrize(
-    "playbook", ["stop", *(pytest.param(name, marks=pytest.mark.long) for name in ("backup", "host", "watch"))]
-)
+@pytest.mark.parametrize("playbook", ["stop", "backup", "host", "watch", "report"])
 def test_a_pattern_that_names_an_undefined_variable_is_not_every_host(play, controller, playbook):
     variables = "lifeboat_names: [notes]\nlifeboat_options: {docker_host: NOWHERE}"
     done = play(playbook, variables, "--check", "-e", '{"lifeboat_hosts": "{{ misspelt }}"}', status=4)
