@@ -16,7 +16,6 @@ options:
       - Unfinished work is settled regardless. Lost forwards that come back, and a successful first repair after a
         boot, are not counted.
     type: dict
-    version_added: 0.3.0
     suboptions:
       delay:
         description: Seconds to wait after the first repair. They double with each further one, up to a day.

@@ -19,9 +19,7 @@ options:
       - A time with no zone is in UTC, and a date means its start. A span in V(s), V(m), V(h), V(d) or V(w) counts back
         from now.
     type: str
-    version_added: 0.3.0
   source_host:
     description: Take only a backup that was made on the host of this name, as C(host) of the backup gives it.
     type: str
-    version_added: 0.3.0
 """

@@ -22,7 +22,6 @@ options:
       - The systemd user unit that runs the gateway, which is started if the gateway is down.
       - By default C(openshell-gateway) or C(nemoclaw-openshell-gateway), if it is set up for the gateway's port.
     type: str
-    version_added: 0.2.0
   gateway_database:
     description:
       - The gateway's SQLite file, in which a revive changes the phase of a sandbox.
@@ -43,7 +42,6 @@ options:
         also C(restart_command), C(extra_paths) and C(check_inference).
       - What it leaves out comes from the installed NemoClaw's manifest, or from a built-in one.
     type: raw
-    version_added: 0.2.0
   check_gpu:
     description:
       - Refuse to stop a sandbox, with V(gpu-unavailable), while the host could not give it its GPU back.
@@ -51,11 +49,9 @@ options:
       - Turn it off to stop one all the same, as mending a driver may need.
     type: bool
     default: true
-    version_added: 0.3.0
   forwarding:
     description: How host forwards are started.
     type: dict
-    version_added: 0.2.0
     suboptions:
       shape:
         description:
@@ -98,7 +94,6 @@ options:
       - A restic repository that holds copies of the backups, encrypted and deduplicated.
       - M(lifeboat.recovery.sandbox_backup) sends to it, and the modules that read backups see what it has.
     type: dict
-    version_added: 0.3.0
     suboptions:
       repository:
         description:

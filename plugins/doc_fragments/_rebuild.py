@@ -13,6 +13,5 @@ options:
         OpenShell 0.0.111 to 0.0.116. Its state is put back, and its ID changes.
       - A sandbox that NemoClaw has tied to its ID is rebuilt by C(nemoclaw NAME rebuild), which also upgrades it.
     type: bool
-    version_added: 0.2.0
     default: false
 """

@@ -6,7 +6,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 name: _each_sandbox
 short_description: Make one call for each sandbox that has something due
-version_added: 0.2.0
+version_added: 1.0.0
 author: The lifeboat.recovery authors (!UNKNOWN)
 description:
   - Private to the collection's roles and playbooks. It can change in any release.

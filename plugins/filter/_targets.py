@@ -6,7 +6,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 name: _targets
 short_description: Turn the lifeboat_ variables into module calls
-version_added: 0.1.0
+version_added: 1.0.0
 author: The lifeboat.recovery authors (!UNKNOWN)
 description:
   - Private to the collection's roles and playbooks. It can change in any release.

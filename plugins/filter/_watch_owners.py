@@ -6,7 +6,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 name: _watch_owners
 short_description: Give each owner the variables of a watch of their own
-version_added: 0.3.0
+version_added: 1.0.0
 author: The lifeboat.recovery authors (!UNKNOWN)
 description:
   - Private to the roles C(lifeboat.recovery.watch) and C(lifeboat.recovery.backup). It can change in any release.

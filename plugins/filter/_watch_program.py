@@ -6,7 +6,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 name: _watch_program
 short_description: Pack this collection as a zip that Python can run
-version_added: 0.3.0
+version_added: 1.0.0
 author: The lifeboat.recovery authors (!UNKNOWN)
 description:
   - Private to the role C(lifeboat.recovery.watch). It can change in any release.

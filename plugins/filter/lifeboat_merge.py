@@ -6,7 +6,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 name: lifeboat_merge
 short_description: Merge reports into one
-version_added: 0.3.0
+version_added: 1.0.0
 author: The lifeboat.recovery authors (!UNKNOWN)
 description:
   - The newest entry of each host wins. What the newer run could not see, because the host was offline or the sandbox

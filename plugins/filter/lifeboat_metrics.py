@@ -6,7 +6,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 name: lifeboat_metrics
 short_description: Turn a host's entry of a report into Prometheus metrics
-version_added: 0.3.0
+version_added: 1.0.0
 author: The lifeboat.recovery authors (!UNKNOWN)
 description:
   - The text is for the textfile collector of the node exporter.

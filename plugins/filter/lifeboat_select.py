@@ -6,7 +6,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 name: lifeboat_select
 short_description: Select sandboxes by a JMESPath expression
-version_added: 0.3.0
+version_added: 1.0.0
 author: The lifeboat.recovery authors (!UNKNOWN)
 description:
   - It keeps the sandboxes for which a condition is true, such as C(outcome == 'planned' && agent == 'openclaw').

@@ -6,7 +6,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 name: lifeboat_summary
 short_description: Say what became of each sandbox, problems first
-version_added: 0.3.0
+version_added: 1.0.0
 author: The lifeboat.recovery authors (!UNKNOWN)
 description:
   - It gives the table that the playbooks print, with the next command for each problem.

@@ -6,7 +6,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 name: report
 short_description: Group hosts by what the last report says of them
-version_added: 0.3.0
+version_added: 1.0.0
 author: The lifeboat.recovery authors (!UNKNOWN)
 description:
   - Its file's name must end in C(lifeboat.yml) or C(lifeboat.yaml). List it after your own inventory, which says how

@@ -6,7 +6,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 name: _ssh_extra_args
 short_description: Get ssh's extra arguments from the configuration, the environment or the command line
-version_added: 0.3.0
+version_added: 1.0.0
 author: The lifeboat.recovery authors (!UNKNOWN)
 description:
   - Private to the collection's roles and playbooks. It can change in any release.

@@ -7,7 +7,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: _triage
 short_description: Diagnose sandboxes, and say what a playbook has to do to each
-version_added: 0.3.0
+version_added: 1.0.0
 author: The lifeboat.recovery authors (!UNKNOWN)
 description:
   - Private to the collection's playbooks. It can change in any release.

@@ -7,7 +7,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: sandbox
 short_description: Start, stop or restart a sandbox
-version_added: 0.1.0
+version_added: 1.0.0
 author: The lifeboat.recovery authors (!UNKNOWN)
 description:
   - Starts or stops a sandbox through its owner, which is OpenShell or the engine. It first settles work that an earlier
@@ -29,7 +29,6 @@ options:
       - Whether a start may replace a container, as M(lifeboat.recovery.sandbox_recover) would.
       - That module and the playbook C(start) allow it by default, and this one does not.
     type: bool
-    version_added: 0.2.0
     default: false
 attributes:
   check_mode:
@@ -65,7 +64,6 @@ gaps:
   description: What a replacement may lack, as RV(lifeboat.recovery.sandbox_recreate#module:gaps).
   type: dict
   returned: after a recreate
-  version_added: 0.3.0
 actions:
   description: What was done or, in check mode, would be, in order. Each has C(sandbox), C(action) and C(detail).
   returned: always

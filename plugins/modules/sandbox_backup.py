@@ -7,7 +7,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: sandbox_backup
 short_description: Save a sandbox's state, or remove a backup
-version_added: 0.1.0
+version_added: 1.0.0
 author: The lifeboat.recovery authors (!UNKNOWN)
 description:
   - Saves the state through the engine's archive API, which needs no gateway and works on a dead container. If the
@@ -43,15 +43,12 @@ options:
   keep_within:
     description: Keep all that are at most this much older than the newest, as in V(36h), V(14d) or V(8w).
     type: str
-    version_added: 0.3.0
   keep_daily:
     description: Keep the last backup of each of this many days that have one. Days are in UTC.
     type: int
-    version_added: 0.3.0
   keep_weekly:
     description: Keep the last backup of each of this many weeks that have one. Weeks begin on Monday.
     type: int
-    version_added: 0.3.0
   consistency:
     description:
       - V(cold) stops the sandbox, through OpenShell if that owns it, saves it, starts it and proves its health.
@@ -59,7 +56,6 @@ options:
     type: str
     choices: [live, cold]
     default: live
-    version_added: 0.3.0
   allow_unproven:
     description:
       - Accept a live copy during which files were rewritten or removed, or that has a database which is not proven.
@@ -75,7 +71,6 @@ options:
     type: str
     choices: [all, declared]
     default: all
-    version_added: 0.3.0
   transaction_id:
     description: Take the backup of this open transaction of M(lifeboat.recovery.sandbox_recreate).
     type: str
@@ -194,14 +189,12 @@ backup:
         - What a restore of it cannot put back, as lists of paths under C(xattrs), C(holes), C(hard_links) and
           C(deletions). C(one_moment) has the files that make it V(unproven).
       type: dict
-      version_added: 0.3.0
       sample: {"holes": ["/sandbox/disk.img"]}
     not_checked:
       description:
         - What the engine does not tell and this user could not look at on the host, as lists of state paths under
           C(xattrs), C(subsecond_times), C(holes), C(hard_links), C(sockets), C(same_size_edits) and C(deletions).
       type: dict
-      version_added: 0.3.0
     databases:
       description:
         - Its SQLite databases, each with C(path), C(copy) and C(check). Null if its release did not look for them.
@@ -209,23 +202,18 @@ backup:
         - C(check) is what SQLite's integrity check gave, as V(ok), V(damaged) or V(unchecked).
       type: list
       elements: dict
-      version_added: 0.3.0
     shrunk_from:
       description: The ID of an earlier backup that holds more than twice as much, if the state has shrunk suddenly.
       type: str
-      version_added: 0.3.0
     host:
       description: The host that it was made on.
       type: str
-      version_added: 0.3.0
     image_id:
       description: The image of the container that it was taken from.
       type: str
-      version_added: 0.3.0
     snapshot:
       description: The ID of its snapshot, if O(restic) is given and has it.
       type: str
-      version_added: 0.3.0
     held:
       description: Why retention will not remove it, if that is so.
       type: str
@@ -233,7 +221,6 @@ gaps:
   description: What the replacement may lack, as RV(lifeboat.recovery.sandbox_recreate#module:gaps).
   type: dict
   returned: when this call saves the state of a transaction
-  version_added: 0.3.0
 transaction:
   description: The transaction afterwards, as M(lifeboat.recovery.sandbox_recreate) returns it.
   type: dict

@@ -7,7 +7,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: sandbox_backup_info
 short_description: List a sandbox's backups
-version_added: 0.1.0
+version_added: 1.0.0
 author: The lifeboat.recovery authors (!UNKNOWN)
 description:
   - Lists the backups of a name in the store and, with O(restic), in that repository from every host, newest first.
@@ -22,11 +22,9 @@ options:
   backup_id:
     description: List only this one, by ID, label or V(latest).
     type: str
-    version_added: 0.3.0
   source_host:
     description: List only those that were made on the host of this name.
     type: str
-    version_added: 0.3.0
 attributes:
   check_mode:
     support: full
@@ -71,7 +69,6 @@ nemoclaw_snapshots:
   type: list
   elements: dict
   returned: success
-  version_added: 0.3.0
 actions:
   description: Empty, since it changes nothing.
   returned: always

@@ -7,7 +7,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: sandbox_drill
 short_description: Prove that a backup restores, without touching the sandbox
-version_added: 0.3.0
+version_added: 1.0.0
 author: The lifeboat.recovery authors (!UNKNOWN)
 description:
   - Checks a backup's checksums and databases, restores it into a new container, reads it back, and removes that.

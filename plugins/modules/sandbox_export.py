@@ -7,7 +7,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: sandbox_export
 short_description: Make a copy of a backup with credentials removed, to share
-version_added: 0.3.0
+version_added: 1.0.0
 author: The lifeboat.recovery authors (!UNKNOWN)
 description:
   - Writes one C(tar.gz) of a backup's text files, less the credentials that their names and shapes give away.

@@ -7,7 +7,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: sandbox_forward
 short_description: Keep a sandbox's host forwards working
-version_added: 0.1.0
+version_added: 1.0.0
 author: The lifeboat.recovery authors (!UNKNOWN)
 description:
   - A forward works if its listener is provably this sandbox's, and the service answers through it. Others are

@@ -7,7 +7,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: sandbox_info
 short_description: Find sandboxes and diagnose each layer
-version_added: 0.1.0
+version_added: 1.0.0
 author: The lifeboat.recovery authors (!UNKNOWN)
 description:
   - Looks at the engine, gateway, phase, container, Shields, agent, exec, forwards and inference route of each sandbox,
@@ -20,12 +20,10 @@ options:
   allow_recreate:
     description: The option of M(lifeboat.recovery.sandbox_recover) that RV(sandboxes[].plan) assumes.
     type: bool
-    version_added: 0.2.0
     default: true
   allow_rebuild:
     description: The option of M(lifeboat.recovery.sandbox_recover) that RV(sandboxes[].plan) assumes.
     type: bool
-    version_added: 0.2.0
     default: false
 attributes:
   check_mode:
@@ -125,7 +123,6 @@ sandboxes:
     may_pass:
       description: Whether M(lifeboat.recovery.sandbox_recover) would wait for the fault to pass, even with no plan.
       type: bool
-      version_added: 0.3.0
     transaction:
       description: An open transaction, as M(lifeboat.recovery.sandbox_recreate) returns it, with C(abandoned).
       type: dict
@@ -135,21 +132,17 @@ sandboxes:
         - A call that acted ends in the action V(finished) or V(failed), or is marked V(interrupted) by the next.
       type: list
       elements: dict
-      version_added: 0.3.0
     repairs:
       description: How many repairs by M(lifeboat.recovery.sandbox_recover) have C(succeeded) and C(failed).
       type: dict
-      version_added: 0.3.0
     last_backup:
       description: The C(id) of its newest good backup in the store, and when it was C(created).
       type: dict
-      version_added: 0.3.0
     progress:
       description:
         - While another run works on it, the C(step) reached, C(since) when, and the C(bytes) moved in that step.
         - In that run's recreate, restart or restore, the sandbox is not diagnosed, and its error is V(sandbox-busy).
       type: dict
-      version_added: 0.3.0
     error:
       description: The lowest fault, in the shape of RV(error). Null if it is healthy.
       type: dict
@@ -164,19 +157,15 @@ host:
     hostname:
       description: The host's own name.
       type: str
-      version_added: 0.3.0
     platform:
       description: V(station), V(spark), V(jetson), V(wsl) or V(linux).
       type: str
-      version_added: 0.3.0
     model:
       description: The product's name, as the firmware gives it.
       type: str
-      version_added: 0.3.0
     gpu:
       description: The host's NVIDIA GPUs. Null if it has none.
       type: dict
-      version_added: 0.3.0
       contains:
         devices:
           description: Each with a C(name) and, where known, C(index), C(uuid), C(memory_mib) and C(utilization).

@@ -7,7 +7,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: sandbox_recover
 short_description: Diagnose sandboxes and apply the lightest repair that works
-version_added: 0.1.0
+version_added: 1.0.0
 author: The lifeboat.recovery authors (!UNKNOWN)
 description:
   - Starts the gateway's service if that is down, and settles unfinished work. Then it tries in turn to start the
@@ -77,7 +77,6 @@ sandboxes:
     gaps:
       description: After a recreate, RV(lifeboat.recovery.sandbox_recreate#module:gaps). Otherwise null.
       type: dict
-      version_added: 0.3.0
     left_out:
       description: After a recreate or its rollback, RV(lifeboat.recovery.sandbox_recreate#module:left_out).
       type: list

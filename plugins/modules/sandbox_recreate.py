@@ -7,7 +7,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: sandbox_recreate
 short_description: Replace a sandbox's container and keep its state
-version_added: 0.1.0
+version_added: 1.0.0
 author: The lifeboat.recovery authors (!UNKNOWN)
 description:
   - Advances a journalled transaction to O(state), taking whichever steps are missing. It stops the original, saves
@@ -49,7 +49,6 @@ options:
     type: str
     choices: [all, declared]
     default: all
-    version_added: 0.3.0
   keep_backup:
     description: Keep the transaction's backup after it ends. One that is the only copy of something is always kept.
     type: bool
@@ -70,12 +69,10 @@ options:
       - Where no revive is possible, the way back is to delete the sandbox and create it again. Only then does a
         recreate need this, and it must be one call with O(state=committed).
     type: bool
-    version_added: 0.2.0
     default: false
   allow_busy_gpu:
     description: Begin although the sandbox's GPU is at work. Otherwise that is refused with V(gpu-busy).
     type: bool
-    version_added: 0.3.0
     default: false
 attributes:
   check_mode:
@@ -145,13 +142,11 @@ left_out:
   type: list
   elements: dict
   returned: when this call leaves something out, or fills the replacement with O(scope=declared)
-  version_added: 0.3.0
 gaps:
   description: What the transaction's backup left out (C(skipped)), cannot put back (C(not_carried)) or could not look
     at (C(not_checked)), as M(lifeboat.recovery.sandbox_backup) returns them.
   type: dict
   returned: when this call begins the transaction or saves the state
-  version_added: 0.3.0
 actions:
   description: What was done or, in check mode, would be, in order. Each has C(sandbox), C(action) and C(detail).
   returned: always

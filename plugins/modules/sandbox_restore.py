@@ -7,7 +7,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: sandbox_restore
 short_description: Put a backup into exactly one container
-version_added: 0.1.0
+version_added: 1.0.0
 author: The lifeboat.recovery authors (!UNKNOWN)
 description:
   - Verifies the backup, stops the container, saves what it holds as a safety copy, replaces the state, reads it back,
@@ -31,7 +31,6 @@ options:
       - They may be changes outside the state paths that the backup saved. It does not go with O(scope=declared).
     type: list
     elements: str
-    version_added: 0.3.0
   paths:
     description:
       - The bind mounts that the restore may write, by their paths in the container.
@@ -56,11 +55,9 @@ options:
     type: str
     choices: [auto, all, declared]
     default: auto
-    version_added: 0.3.0
   source_name:
     description: Take a backup of the sandbox of this name. It needs O(allow_other_identity).
     type: str
-    version_added: 0.3.0
   create:
     description:
       - If there is no container of that name, create a plain one with the settings in the backup, fill it and start it.
@@ -69,7 +66,6 @@ options:
       - It needs Docker, and the image, the networks and the sources of bind mounts.
     type: bool
     default: false
-    version_added: 0.3.0
   force:
     description: Restore even if this backup was restored into this container before.
     type: bool
@@ -84,7 +80,6 @@ options:
       - Accept a backup of another sandbox, such as one of this name that was deleted, or is on another host.
       - A label, or V(latest), still means one of the sandbox's own if it has any that fits.
     type: bool
-    version_added: 0.2.0
     default: false
 attributes:
   check_mode:
@@ -129,26 +124,22 @@ container_id:
   description: The container that was filled.
   type: str
   returned: success, outside a transaction
-  version_added: 0.3.0
 changes:
   description:
     - The first 1,000 paths each that are or would be C(added), C(changed) and C(removed), and their full C(counts).
     - A folder that is removed stands for all in it. Null if the container was not compared.
   type: dict
   returned: success
-  version_added: 0.3.0
 left_out:
   description: What was not restored, each with C(path) and a C(reason) of V(undeclared), V(image-owned),
     V(not-in-snapshot), V(excluded) or V(not-in-backup).
   type: list
   elements: dict
   returned: success
-  version_added: 0.3.0
 safety_backup_id:
   description: The ID of the safety copy of what was overwritten, or null. Restoring that one undoes this restore.
   type: str
   returned: success
-  version_added: 0.3.0
 passed_over:
   description: The IDs of the newer backups that V(latest) did not take, because they are not good. A warning says why.
   type: list
@@ -159,7 +150,6 @@ is_repeat:
   description: Whether nothing was done because this restore had been made before, and O(force) is not set.
   type: bool
   returned: success
-  version_added: 0.3.0
 transaction:
   description: The transaction afterwards, as M(lifeboat.recovery.sandbox_recreate) returns it.
   type: dict

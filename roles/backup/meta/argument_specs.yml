@@ -2,7 +2,7 @@
 argument_specs:
   main:
     short_description: Back up sandboxes now, or install a timer that does
-    version_added: 0.3.0
+    version_added: 1.0.0
     description:
       - With neither O(lifeboat_sandboxes) nor O(lifeboat_names), it takes every OpenShell sandbox of each user.
       - It tries them all, and sets C(lifeboat_backups) to the C(backup) that M(lifeboat.recovery.sandbox_backup)
@@ -25,6 +25,7 @@ argument_specs:
         description: Module options for every sandbox. An entry of O(lifeboat_sandboxes) overrides them.
         type: dict
       lifeboat_allow_revive:
+        version_added: 1.1.0
         description: Whether a sandbox in Error may be revived. False here overrides a sandbox's own C(allow_revive).
         type: bool
         default: true

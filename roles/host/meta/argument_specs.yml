@@ -2,7 +2,7 @@
 argument_specs:
   main:
     short_description: Get a bare Ubuntu, Debian or RHEL-family host ready for the other roles
-    version_added: 0.3.0
+    version_added: 1.0.0
     description:
       - It installs what is missing of Python, the Docker SDK, and what becoming a sandbox's owner needs.
       - It installs no container engine. A play for a host without Python needs C(gather_facts=false).

@@ -2,7 +2,7 @@
 argument_specs:
   main:
     short_description: Replace containers step by step, with room for your own checks
-    version_added: 0.1.0
+    version_added: 1.0.0
     description:
       - It needs O(lifeboat_sandboxes), O(lifeboat_names) or O(lifeboat_all).
       - It takes the sandboxes one at a time, and stops at the first that fails, which is rolled back.
@@ -25,6 +25,7 @@ argument_specs:
         description: Module options for every sandbox. An entry of O(lifeboat_sandboxes) overrides them.
         type: dict
       lifeboat_allow_revive:
+        version_added: 1.1.0
         description: Whether a sandbox in Error may be revived. False here overrides a sandbox's own C(allow_revive).
         type: bool
         default: true

@@ -2,7 +2,7 @@
 argument_specs:
   main:
     short_description: Merge reports, then print, write and publish the result
-    version_added: 0.3.0
+    version_added: 1.0.0
     description:
       - It runs once, on the controller, and connects to no host. It writes in check mode too, and reports no change.
       - It publishes C(lifeboat_report_summary), and the report as C(lifeboat_report_run_ID), as C(set_stats) does.

@@ -2,7 +2,7 @@
 argument_specs:
   main:
     short_description: Install systemd units that heal sandboxes unattended
-    version_added: 0.3.0
+    version_added: 1.0.0
     description:
       - For each owner, it installs units that heal at boot and on a timer, restart forwards, and stop sandboxes through
         OpenShell before a shutdown.
@@ -27,6 +27,7 @@ argument_specs:
         description: Module options for every sandbox. An entry of O(lifeboat_sandboxes) overrides them.
         type: dict
       lifeboat_allow_revive:
+        version_added: 1.1.0
         description: Whether a sandbox in Error may be revived. False here overrides a sandbox's own C(allow_revive).
         type: bool
         default: true
