@@ -35,6 +35,7 @@ CASES = {
 
 
 def machine(client):
+    """Describe the hardware and the versions that the figures come from."""
     processor = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
     engine = client.info()
@@ -57,8 +58,8 @@ def main():
     client = docker.APIClient(version="auto", timeout=3600, **docker.utils.kwargs_from_env())
     print(f"{machine(client)}\n\n{HEADING}", flush=True)
     # Not /tmp, which may be memory.
-    with tempfile.TemporaryDirectory(prefix="lifeboat-bench-", dir="/var/tmp") as folder, image_tags(client) as tag:
-        bench = Bench(client, Path(folder), tag, arguments.rounds)
+    with tempfile.TemporaryDirectory(prefix="lifeboat-bench-", dir="/var/tmp") as directory, image_tags(client) as tag:
+        bench = Bench(client, Path(directory), tag, arguments.rounds)
         for name in arguments.cases or CASES:
             for row in CASES[name](bench):
                 print(row, flush=True)

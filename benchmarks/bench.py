@@ -1,4 +1,4 @@
-"""What every case needs: turns for the contenders, and Ansible tasks with a clock on them."""
+"""Run the contenders of a benchmark in turns, and time Ansible tasks and shell commands."""
 
 import collections
 import functools
@@ -18,9 +18,11 @@ _HERE = Path(__file__).parent
 
 
 class Bench:
-    def __init__(self, client, folder, new_tag, rounds):
-        self.client, self.folder, self.new_tag, self._rounds = client, folder, new_tag, rounds
-        self.store, self.home = folder / "store", folder / "ansible"
+    """The engine, scratch directory and number of rounds that all cases share."""
+
+    def __init__(self, client, directory, new_tag, rounds):
+        self.client, self.directory, self.new_tag, self._rounds = client, directory, new_tag, rounds
+        self.store, self.home = directory / "store", directory / "ansible"
         self.collections = [COLLECTIONS]
 
     @functools.cached_property
@@ -29,7 +31,7 @@ class Bench:
         return tag
 
     def in_turns(self, rounds, *contenders, warm_up=True):
-        """Each contender returns its figures by name, and gets back a list for each. Who goes first alternates."""
+        """Run the contenders in alternating order. Each returns its figures by name, and gets back a list for each."""
         samples = [collections.defaultdict(list) for _ in contenders]
         for number in range(-warm_up, self._rounds or rounds):
             for contender, kept in list(zip(contenders, samples))[:: -1 if number % 2 else 1]:
@@ -41,36 +43,39 @@ class Bench:
         shutil.rmtree(self.store, ignore_errors=True)
 
     def environment(self):
-        paths = {"ANSIBLE_HOME": self.home, "ANSIBLE_REMOTE_TMP": self.folder / "remote"}
+        paths = {"ANSIBLE_HOME": self.home, "ANSIBLE_REMOTE_TMP": self.directory / "remote"}
         paths["ANSIBLE_COLLECTIONS_PATH"] = os.pathsep.join(map(str, self.collections))
         inherited = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
         return {**inherited, **{name: str(path) for name, path in paths.items()}}
 
-    def tasks(self, *tasks, env=None, weigh=False, warm_up=False):
+    def tasks(self, *tasks, env=None, measure_memory=False, warm_up=False):
         """Run the tasks in an `ansible-playbook` of their own, and return the last one's result and the figures.
 
         With `warm_up` they run twice, and only the second time is measured.
         """
         if warm_up:
             tasks = (*({**task, "name": "warm-up"} for task in tasks), *tasks)
-        play, timed, peak = (self.folder / name for name in ("play.yml", "timed.json", "peak"))
-        python = self._weighing_python(peak) if weigh else sys.executable
+        play, timed, peak = (self.directory / name for name in ("play.yml", "timed.json", "peak"))
+        python = self._memory_measuring_python(peak) if measure_memory else sys.executable
         heading = {"hosts": "all", "gather_facts": False, "vars": {"ansible_python_interpreter": python}}
         play.write_text(json.dumps([{**heading, "tasks": tasks}], default=str))
         clock = {"ANSIBLE_CALLBACK_PLUGINS": str(_HERE / "callbacks"), "STOPWATCH_FILE": str(timed)}
         self.run(["ansible-playbook", "-i", "localhost,", "-c", "local", play], {**clock, **(env or {})})
         figures = json.loads(timed.read_text())
-        return figures.pop("result"), {**figures, **({"peak": float(peak.read_text())} if weigh else {})}
+        return figures.pop("result"), {**figures, **({"peak": float(peak.read_text())} if measure_memory else {})}
 
-    def _weighing_python(self, peak):
+    def _memory_measuring_python(self, peak):
+        """Write and return an interpreter that records a module's peak memory in the file `peak`."""
         command = shlex.join(map(str, [sys.executable, _HERE / "peak_memory.py", peak]))
-        (python := self.folder / "python").write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+        (python := self.directory / "python").write_text(f'#!/bin/sh\nexec {command} "$@"\n')
         python.chmod(0o755)
         return python
 
-    def module(self, module, *, env=None, weigh=False, warm_up=False, **options):
-        options = {"store": self.store, "nemoclaw_dir": self.folder / "no-nemoclaw", **options}
-        return self.tasks({f"lifeboat.recovery.{module}": options}, env=env, weigh=weigh, warm_up=warm_up)
+    def module(self, module, *, env=None, measure_memory=False, warm_up=False, **options):
+        options = {"store": self.store, "nemoclaw_dir": self.directory / "no-nemoclaw", **options}
+        return self.tasks(
+            {f"lifeboat.recovery.{module}": options}, env=env, measure_memory=measure_memory, warm_up=warm_up
+        )
 
     def ping(self, *, warm_up=True):
         return self.tasks({"ansible.builtin.ping": {}}, warm_up=warm_up)[1]
@@ -79,13 +84,14 @@ class Bench:
         return self.run(["bash", "-euo", "pipefail", "-c", script, "bash", *arguments], env)
 
     def run(self, argv, env=None):
+        """Run a command, assert that it succeeds, and return its seconds."""
         # So that nobody pays for writing out what the one before left in memory.
         os.sync()
         began = time.monotonic()
         done = subprocess.run(
             list(map(str, argv)),
             env={**self.environment(), **(env or {})},
-            cwd=self.folder,
+            cwd=self.directory,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,

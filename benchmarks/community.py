@@ -1,4 +1,4 @@
-"""Fetches community.docker for one baseline. `./dev` runs it first: a private engine's network leads nowhere."""
+"""Fetch community.docker for one baseline. `./dev` runs this first, since a private engine has no network."""
 
 import subprocess
 import sys

@@ -1,4 +1,4 @@
-"""Backup, restore and recreate of a plain container, beside copying its files with no checks."""
+"""Time backup, restore and recreate of a plain container against copying its files with no checks."""
 
 import shlex
 
@@ -32,7 +32,7 @@ def restore_into_empty(bench, box, shape, **how):
     return figures
 
 
-def recreate_whole(bench, box, shape, **how):
+def recreate_in_one_call(bench, box, shape, **how):
     bench.empty_store()
     options = {"name": box.name, "container_id": (old := box.id), "health": box.health, **_STATE, **how}
     figures = with_outage(box.port, lambda: bench.module("sandbox_recreate", **options)[1])
@@ -44,7 +44,7 @@ def recreate_whole(bench, box, shape, **how):
 def backup(bench):
     def by_hand():
         figures = bench.script('docker cp "$1:/sandbox" - > state.tar; sync state.tar', box.name)
-        (bench.folder / "state.tar").unlink()
+        (bench.directory / "state.tar").unlink()
         return figures
 
     with workload(bench, GIBIBYTE) as box:
@@ -61,7 +61,7 @@ def restore(bench):
         back_up(bench, box, GIBIBYTE)
         bench.script('docker cp "$1:/sandbox" - > state.tar', box.name)
         ours, theirs = bench.in_turns(5, lambda: restore_into_empty(bench, box, GIBIBYTE), by_hand)
-    (bench.folder / "state.tar").unlink()
+    (bench.directory / "state.tar").unlink()
     yield compared("Restore of 1 GiB", ours["total"], theirs["total"], 1.0)
 
 
@@ -69,12 +69,12 @@ def _beside(bench, work, shape, by_hand, most):
     def baseline():
         figures = with_outage(box.port, lambda: by_hand(box))
         bench.client.rename(f"{box.name}-new", box.name)
-        (bench.folder / "state.tar").unlink()
+        (bench.directory / "state.tar").unlink()
         box.check_holds(shape)
         return figures
 
     with workload(bench, shape) as box:
-        ours, theirs = bench.in_turns(5, lambda: recreate_whole(bench, box, shape), baseline)
+        ours, theirs = bench.in_turns(5, lambda: recreate_in_one_call(bench, box, shape), baseline)
     yield compared(work, ours["total"], theirs["total"], most)
     yield compared("Its outage", ours["outage"], theirs["outage"])
 
@@ -90,7 +90,7 @@ def small_recreate(bench):
     def by_tasks(box):
         new, module = f"{box.name}-new", "community.docker.docker_container"
         settings = {"name": new, "image": box.image, "published_ports": [f"127.0.0.1:{box.port}:{AGENT_PORT}"]}
-        tar = shlex.quote(str(bench.folder / "state.tar"))
+        tar = shlex.quote(str(bench.directory / "state.tar"))
         return bench.tasks(
             {module: {"name": box.name, "state": "stopped"}},
             {"ansible.builtin.shell": f"docker cp {box.name}:/sandbox - > {tar}"},

@@ -1,4 +1,4 @@
-"""Samples, and the rows of the table that they make."""
+"""Format samples as the rows of a Markdown table."""
 
 import statistics
 
@@ -6,7 +6,7 @@ HEADING = "| Work | Ours | Baseline | Ratio | Target | Verdict |\n|---|---|---|-
 
 
 def shown(samples, unit="s"):
-    """The median, and the least and the most."""
+    """Format the median, the minimum and the maximum."""
     middle = statistics.median(samples)
     digits = 0 if unit == "MB" else 1 if middle >= 10 else 2
     spread = f" ({min(samples):.{digits}f} to {max(samples):.{digits}f})" if len(samples) > 1 else ""
@@ -14,12 +14,14 @@ def shown(samples, unit="s"):
 
 
 def compared(work, ours, baseline, most=None):
+    """Return a row whose target is a ratio of at most `most`."""
     ratio = statistics.median(ours) / statistics.median(baseline)
     judged = f"{most:g} | {_verdict(ratio <= most)}" if most else " | "
     return f"| {work} | {shown(ours)} | {shown(baseline)} | {ratio:.2f} | {judged} |"
 
 
 def at_most_longer(work, ours, baseline, seconds):
+    """Return a row whose target is at most `seconds` more than the baseline."""
     more = statistics.median(ours) - statistics.median(baseline)
     return (
         f"| {work} | {shown(ours)} | {shown(baseline)} | {more:+.2f} s | +{seconds:g} s | {_verdict(more <= seconds)} |"
@@ -27,10 +29,12 @@ def at_most_longer(work, ours, baseline, seconds):
 
 
 def capped(work, megabytes, under):
+    """Return a row whose target is a limit on memory."""
     return f"| {work} | {shown(megabytes, 'MB')} | | | {under} MB | {_verdict(max(megabytes) < under)} |"
 
 
 def alone(work, samples):
+    """Return a row that has no baseline."""
     return f"| {work} | {shown(samples)} | | | | |"
 
 

@@ -1,4 +1,4 @@
-"""The playbook `recover` where nothing is wrong: on SSH hosts, on very many hosts, and on one that runs it itself."""
+"""Time the playbook `recover` where nothing is wrong: on SSH hosts, on very many hosts, and run by a host itself."""
 
 import functools
 import json
@@ -16,9 +16,11 @@ _FORKS = 16
 
 
 def _play(bench, playbook, hosts, variables):
-    """`used` is processor time. That of an SSH host is not in it, since sshd is no child of the controller's."""
-    (inventory := bench.folder / "inventory.json").write_text(
-        json.dumps({"all": {"hosts": hosts, "vars": {**variables, "lifeboat_report_dir": bench.folder}}}, default=str)
+    """Run a playbook and return its figures. `used` is processor time, without that of the hosts' sshd."""
+    (inventory := bench.directory / "inventory.json").write_text(
+        json.dumps(
+            {"all": {"hosts": hosts, "vars": {**variables, "lifeboat_report_dir": bench.directory}}}, default=str
+        )
     )
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     figures = bench.run(["ansible-playbook", "-i", inventory, "--forks", _FORKS, playbook])
@@ -27,7 +29,7 @@ def _play(bench, playbook, hosts, variables):
 
 
 def _recover(bench, hosts, variables):
-    (report := bench.folder / "report.json").unlink(missing_ok=True)
+    (report := bench.directory / "report.json").unlink(missing_ok=True)
     figures = _play(bench, "lifeboat.recovery.recover", hosts, variables)
     assert outcomes(json.loads(report.read_text())) == dict.fromkeys(hosts, "healthy")
     return figures
@@ -35,7 +37,7 @@ def _recover(bench, hosts, variables):
 
 def _ping(bench, hosts, variables):
     play = {"hosts": "all", "gather_facts": False, "tasks": [{"ansible.builtin.ping": {}}]}
-    (playbook := bench.folder / "ping.yml").write_text(json.dumps([play]))
+    (playbook := bench.directory / "ping.yml").write_text(json.dumps([play]))
     return _play(bench, playbook, hosts, variables)
 
 
@@ -56,11 +58,11 @@ def over_ssh(bench):
 
 
 def controller(bench):
-    """Each host is a script that repeats one real diagnosis, so all that is left is the controller's work."""
+    """Time the controller's work alone. Each host is a script that repeats one real diagnosis."""
     with workload(bench, Shape(0)) as box:
         diagnosis, _figures = bench.module("_triage", name=box.name, goal="recover")
     reply = json.dumps({key: diagnosis[key] for key in ("changed", "actions", "sandboxes", "host")})
-    (python := bench.folder / "repeater").write_text(f"#!/bin/sh\ncat > /dev/null\nprintf %s {shlex.quote(reply)}\n")
+    (python := bench.directory / "repeater").write_text(f"#!/bin/sh\ncat > /dev/null\nprintf %s {shlex.quote(reply)}\n")
     python.chmod(0o755)
     variables = {"ansible_connection": "local", "ansible_pipelining": True, "ansible_python_interpreter": python}
     variables["lifeboat_names"] = box.name

@@ -1,6 +1,6 @@
-"""Time and memory with ten times the state."""
+"""Measure time and memory with ten times the state."""
 
-from benchmarks.copies import back_up, recreate_whole, restore_into_empty
+from benchmarks.copies import back_up, recreate_in_one_call, restore_into_empty
 from benchmarks.figures import capped, compared
 from benchmarks.workloads import Shape, workload
 
@@ -8,10 +8,12 @@ _MODULES = ("Recreate", "Backup", "Restore")
 
 
 def _all_three(bench, shape):
-    """With the default for a plain container, which is all that it wrote. That takes more memory than named paths."""
+    """Measure backup, restore and recreate of all that a container wrote, which takes more memory than `paths`."""
     with workload(bench, shape) as box:
-        recreate, backup = (work(bench, box, shape, weigh=True, paths=None) for work in (recreate_whole, back_up))
-        figures = dict(zip(_MODULES, (recreate, backup, restore_into_empty(bench, box, shape, weigh=True))))
+        recreate, backup = (
+            work(bench, box, shape, measure_memory=True, paths=None) for work in (recreate_in_one_call, back_up)
+        )
+        figures = dict(zip(_MODULES, (recreate, backup, restore_into_empty(bench, box, shape, measure_memory=True))))
     return {(module, name): figures[module][name] for module in _MODULES for name in ("total", "peak")}
 
 

@@ -1,4 +1,4 @@
-"""A keepalive sandbox on real OpenShell gets its agent back, beside the bare swap of its container."""
+"""Time the recovery of a keepalive sandbox on real OpenShell against the bare swap of its container."""
 
 import contextlib
 import os
@@ -17,12 +17,12 @@ from support.scenes import MEMORY, lose_agent, recalled
 from benchmarks.figures import alone, compared, not_run
 from benchmarks.workloads import calling
 
-NEEDS_OPENSHELL = "set LIFEBOAT_LIVE_OPENSHELL to a folder of OpenShell's programs"
+NEEDS_OPENSHELL = "set LIFEBOAT_LIVE_OPENSHELL to a directory of OpenShell's programs"
 
 
 @contextlib.contextmanager
 def real_gateway(bench, *, august=False):
-    with tempfile.TemporaryDirectory() as folder, open_gateway(bench.client, Path(folder)) as gateway:
+    with tempfile.TemporaryDirectory() as directory, open_gateway(bench.client, Path(directory)) as gateway:
         yield gateway, sandbox_image(bench.client, bench.new_tag("sandbox"), august=august)
 
 
@@ -52,7 +52,7 @@ def _recover(bench, gateway, image, health):
 
 
 def _swap(client, gateway, image):
-    """Returns once OpenShell calls it Ready. The agent is not waited for, and gets no forward."""
+    """Time a swap until OpenShell calls the sandbox Ready. The agent is not waited for, and gets no forward."""
     with _broken_sandbox(gateway, image) as sandbox:
         (old,), began = sandbox.containers(), time.monotonic()
         steps.stop(sandbox)

@@ -1,4 +1,4 @@
-"""Stands in Python's place for a module, and writes the megabytes of its largest process to the file named first."""
+"""Run a module in Python's place, and write the megabytes of its largest process to the file named first."""
 
 import resource
 import subprocess

@@ -1,4 +1,4 @@
-"""A sandbox in Error on real OpenShell is revived, beside the same steps by hand."""
+"""Time the revive of a sandbox in Error on real OpenShell against the same steps in a script."""
 
 import contextlib
 import os
@@ -66,7 +66,9 @@ def _by_hand(gateway, image):
 def from_error(bench):
     work = "Sandbox in Error with 10 MiB, until its agent answers"
     if not (live_binaries() and can_behave_as(FINAL)):
-        yield not_run(work, "set LIFEBOAT_LIVE_OPENSHELL to a folder of the programs of OpenShell 0.0.111 to 0.0.116")
+        yield not_run(
+            work, "set LIFEBOAT_LIVE_OPENSHELL to a directory of the programs of OpenShell 0.0.111 to 0.0.116"
+        )
         return
     with real_gateway(bench) as (gateway, image):
         ours, bare = bench.in_turns(5, lambda: _recover(bench, gateway, image), lambda: _by_hand(gateway, image))

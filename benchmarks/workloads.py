@@ -1,4 +1,4 @@
-"""Containers with state of a given shape, and a caller who keeps asking their agent."""
+"""Create containers with state of a given size, and measure their agent's outage."""
 
 import contextlib
 import http.client
@@ -94,7 +94,7 @@ def answers(port):
 
 @contextlib.contextmanager
 def calling(port):
-    """Yields the times of the agent's answers. The last is from after the block."""
+    """Keep asking the agent, and yield the times of its answers. The last is from after the block."""
     times, enough = [], threading.Event()
 
     def call():
@@ -113,7 +113,7 @@ def calling(port):
 
 
 def with_outage(port, work):
-    """The figures of `work`, and the longest time from one answer to the next."""
+    """Return the figures of `work`, and the longest time from one answer to the next."""
     with calling(port) as times:
         wait_until(lambda: times, "the agent to answer")
         figures = work()

@@ -1,5 +1,5 @@
 ---
-# Private: what the playbooks that end in a report have in common.
+# Private: the plays of every playbook that ends in a report.
 # Ansible ends a playbook when a whole batch has failed or is unreachable. So until the last play nothing does: failures
 # are rescued, and counted by `_rollout`, whose state is a variable of localhost, where a play's `hosts` can see it.
 # ansible-lint takes merged keys to come before the name.
@@ -10,7 +10,7 @@
     - lifeboat_diagnose
     - "{{ 'lifeboat_diagnose' if 'lifeboat_change' in ansible_skip_tags else 'lifeboat_change' }}"
     - "{{ 'lifeboat_diagnose' if 'lifeboat_report' in ansible_skip_tags else 'lifeboat_report' }}"
-  <<: &survive
+  <<: &keep_going
     gather_facts: false
     strategy: linear
     ignore_unreachable: true
@@ -18,17 +18,17 @@
     vars_files: [vars/hosts.yml, vars/targets.yml, vars/fleet.yml]
     roles: [lifeboat.recovery.ssh_alive]
   tasks:
-    - name: Look at the sandboxes
-      ansible.builtin.import_tasks: tasks/look.yml
+    - name: Diagnose the sandboxes
+      ansible.builtin.import_tasks: tasks/diagnose.yml
 
 # A `when` on the import is tested for the first host alone in a task that runs once. So those that it excludes stay out.
-- name: Line up the hosts that need a change # noqa: key-order[play]
+- name: Order the hosts that need a change # noqa: key-order[play]
   hosts: "{{ __lifeboat_audience }}"
   tags: *every_tag
-  <<: *survive
+  <<: *keep_going
   tasks:
-    - name: Begin the count
-      ansible.builtin.import_tasks: tasks/count.yml
+    - name: Begin the rollout
+      ansible.builtin.import_tasks: tasks/update_rollout.yml
       vars:
         __lifeboat_step: {step: begin, goal: "{{ __lifeboat_goal }}", audience: "{{ __lifeboat_audience }}"}
 
@@ -36,7 +36,7 @@
   hosts: "{{ __lifeboat_state.stages.canary | default([]) }}"
   serial: 1
   tags: lifeboat_change
-  <<: *survive
+  <<: *keep_going
   tasks:
     - name: Take a turn
       ansible.builtin.import_tasks: tasks/turn.yml
@@ -47,7 +47,7 @@
   hosts: "{{ __lifeboat_state.stages.batch | default([]) }}"
   serial: "{{ __lifeboat_state.rules.batches | default([1]) }}"
   tags: lifeboat_change
-  <<: *survive
+  <<: *keep_going
   tasks:
     - name: Take a turn
       ansible.builtin.import_tasks: tasks/turn.yml
@@ -58,17 +58,17 @@
   hosts: "{{ __lifeboat_state.stages.station | default([]) }}"
   serial: "{{ __lifeboat_state.rules.station_batch | default(1) }}"
   tags: lifeboat_change
-  <<: *survive
+  <<: *keep_going
   tasks:
     - name: Take a turn
       ansible.builtin.import_tasks: tasks/turn.yml
       vars:
         __lifeboat_stage: station
 
-- name: Leave metrics # noqa: key-order[play]
+- name: Write metrics # noqa: key-order[play]
   hosts: "{{ __lifeboat_state.measured | default([]) }}"
   tags: *every_tag
-  <<: *survive
+  <<: *keep_going
   tasks:
     - name: Write the metrics
       ansible.builtin.import_tasks: tasks/metrics.yml
@@ -77,15 +77,15 @@
 - name: Report # noqa: key-order[play]
   hosts: "{{ __lifeboat_state.audience | default([]) }}"
   tags: *every_tag
-  <<: *survive
+  <<: *keep_going
   tasks:
-    - name: Sum up
-      ansible.builtin.import_tasks: tasks/sum_up.yml
+    - name: Summarize the run
+      ansible.builtin.import_tasks: tasks/summarize.yml
 
-- name: Fail where someone is needed # noqa: key-order[play]
+- name: Fail the hosts that need an operator # noqa: key-order[play]
   hosts: "{{ __lifeboat_state.judged | default(__lifeboat_if_none_matched) }}"
   tags: *every_tag
-  <<: *survive
+  <<: *keep_going
   tasks:
     - name: Fail
       ansible.builtin.fail:

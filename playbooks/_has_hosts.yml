@@ -5,7 +5,7 @@
   vars_files: [vars/hosts.yml]
   gather_facts: false
   tasks:
-    - name: Look for one
+    - name: Match the pattern against the inventory
       ansible.builtin.assert:
         that: query('ansible.builtin.inventory_hostnames', __lifeboat_pattern) | length > 0
           or __lifeboat_pattern == 'localhost'

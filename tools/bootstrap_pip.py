@@ -1,4 +1,4 @@
-"""Gives an environment of `ansible-test sanity` its pip, from the package index that is configured.
+"""Give an environment of `ansible-test sanity` its pip, from the package index that is configured.
 
 ansible-test would download a script for that from a server of Ansible's, which a mirror of packages does not have.
 """

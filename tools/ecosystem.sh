@@ -33,11 +33,11 @@ build() {
 
 check_contents() {
   local files='(MANIFEST|FILES)\.json|(README|CHANGELOG)\.md|LICENSE|(bindep|requirements)\.txt'
-  local folders='(changelogs|docs|meta|playbooks|plugins|roles)/.*\.(css|j2|js|json|md|png|py|sh|svg|ya?ml)'
-  ! tar --list --file "$package" | grep -Evx "$files|$folders|.*/" | sed 's/^/stray: /' | grep .
+  local directories='(changelogs|docs|meta|playbooks|plugins|roles)/.*\.(css|j2|js|json|md|png|py|sh|svg|ya?ml)'
+  ! tar --list --file "$package" | grep -Evx "$files|$directories|.*/" | sed 's/^/stray: /' | grep .
 }
 
-# ansible-test keeps its tools in the home folder. This one is its own, and lasts as long as the environment.
+# ansible-test keeps its tools in the home directory. This one is its own, and lasts as long as the environment.
 sanity_home() {
   local home version
   home=$(python -c 'import sys; print(sys.prefix)')/sanity-home

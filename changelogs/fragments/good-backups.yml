@@ -1,6 +1,6 @@
 major_changes:
   - A backup records the health of its sandbox. The newest healthy one outlives retention, in the store and in restic, and
-    neither the copies that repairs make nor backups of a sick sandbox displace one that worked.
+    neither the copies that repairs make nor backups of an unhealthy sandbox displace one that worked.
 minor_changes:
   - Backups have the keys ``health``, ``by_repair`` and ``flaw``, a restore returns ``passed_over``, and reports have the
     finding ``backup-not-good``.
@@ -12,7 +12,7 @@ breaking_changes:
   - A live backup that is not of one moment fails with ``backup-incomplete``, and so does the timer's run. The copy is kept.
     Set ``consistency`` to ``cold``, or leave the named files out with ``excludes``. For the earlier behaviour, set
     ``allow_unproven`` to true, and run the playbook ``backup`` again on hosts that have a timer.
-  - A restore of ``latest`` passes over a state on which a repair has failed, a damaged database, and a backup that failed
+  - A restore of ``latest`` skips a state on which a repair has failed, a damaged database, and a backup that failed
     its task. It fails if the latest is of a wiped state and would change nothing. To get such a backup, give its ID as
     ``backup_id``.
   - A restore with ``create`` and ``latest`` uses the image that last ran. For the image in a backup, give its ID as ``backup_id``.

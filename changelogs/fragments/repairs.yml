@@ -1,7 +1,7 @@
 minor_changes:
   - What a plain container depends on is started before it is repaired, and the containers that share its namespaces are
     restarted after it.
-  - A plain container whose check is silent for ``health.timeout`` is sick, and the probe is killed.
+  - A plain container whose check is silent for ``health.timeout`` is unhealthy, and the probe is killed.
   - A halted rollout of ``recover`` or ``start`` still starts the hosts that need no more than that.
 breaking_changes:
   - A rollback no longer rewinds what a replacement with the same image and command wrote. To go back to the earlier
@@ -10,7 +10,7 @@ breaking_changes:
     and fails with ``container-managed``. Use its manager, and take live backups.
   - A ``health.command`` that exits with status 126 or 127 could not run, and no longer leads to a repair. Have a check that
     fails exit with another status.
-  - A recreate that did not cure a sandbox is not repeated by ``recover`` until something has changed. Run the playbook
+  - A recreate that did not fix a sandbox is not repeated by ``recover`` until something has changed. Run the playbook
     ``recreate`` with ``lifeboat_force`` to try again.
   - A plain container that exited with status 0 by itself, and has neither a check nor a policy that always restarts it, counts
     as ``stopped``. Give a service ``health``, or use the playbook ``start``.
@@ -23,8 +23,8 @@ breaking_changes:
     Add ``curl`` to the image, or use ``health.command``.
 bugfixes:
   - A working container whose health check calls a missing program is no longer restarted or recreated.
-  - A sound replacement is no longer rolled back because its health check has a long interval.
+  - A healthy replacement is no longer rolled back because its health check has a long interval.
   - A container that something removes when it stops no longer loses its state to a cold backup, restart or recreate.
   - A repair by one user no longer starts the empty replacement of another user's open recreate.
-  - A value in ``-e`` that Ansible cuts off at a blank, such as ``lifeboat_names="a, b"``, is refused.
+  - A value in ``-e`` that Ansible truncates at a space, such as ``lifeboat_names="a, b"``, is refused.
   - The playbook ``report`` fails for an undefined variable in ``lifeboat_hosts``, and no longer takes every host.

@@ -4,7 +4,7 @@ major_changes:
     that, set ``lifeboat_allow_revive`` or the option ``allow_revive`` to false. ``gateway_database`` names a file that is not found.
 minor_changes:
   - On those versions a recreate runs in steps and needs no ``allow_rebuild``, since a revive undoes a failed replacement.
-  - With ``allow_rebuild``, a sandbox that NemoClaw has tied to its ID, and that a revive does not cure, is rebuilt by
+  - With ``allow_rebuild``, a sandbox that NemoClaw has tied to its ID, and that a revive does not fix, is rebuilt by
     ``nemoclaw NAME rebuild``, and its files are checked afterwards.
   - Journals have format 4. Those of format 3 are read as they are.
 breaking_changes:

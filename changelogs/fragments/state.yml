@@ -1,7 +1,7 @@
 ---
 breaking_changes:
-  - A plain container's writable bind mounts are saved by default, except sockets, devices, system folders and the store.
-    To do without one, such as a large media folder, name it in ``excludes``.
+  - A plain container's writable bind mounts are saved by default, except sockets, devices, system directories and the store.
+    To do without one, such as a large media directory, name it in ``excludes``.
   - sandbox_restore - a saved bind mount that differs from the backup fails the restore before the stop. Name it in ``paths`` or
     ``only`` to have it put back, or in ``excludes`` to leave it alone. One that the backup's own ``paths`` named is now put
     back, where it was left alone with a warning. To keep that, name it in the restore's ``excludes``.
@@ -16,13 +16,13 @@ bugfixes:
   - A recreate or restore onto another image no longer puts back the old image's files of which only the owner or mode had changed.
   - Process ID files and lock files are not put back, since they kept the workload from starting.
   - A restore and a recreate sync what they wrote before they record it as done.
-  - A restore makes a volume that has been added over saved files equal to the backup, and fills a volume or folder that was a bind
+  - A restore makes a volume that has been added over saved files equal to the backup, and fills a volume or directory that was a bind
     mount. It is refused if a mount has moved, or if the data lies under another container's generated host name.
-  - A recreate works when ``paths`` names a folder inside a volume.
+  - A recreate works when ``paths`` names a directory inside a volume.
   - On Podman, a backup no longer fails after the workload has written in ``/run``.
   - Backups made under ``dockerd --userns-remap`` can be restored, those of release 1.0.0 too.
   - A name in ``/`` that is not UTF-8 is saved, and a file whose name begins like a compressed file, such as ``BZh``, is restored.
-  - A live backup no longer fails when a folder goes while the engine lists the container's changes.
+  - A live backup no longer fails when a directory goes while the engine lists the container's changes.
   - A lock on another SQLite database of the host no longer makes the copy of an idle one ``unproven``.
 minor_changes:
   - sandbox_recreate, sandbox_recover - ``left_out`` lists the changes outside ``paths`` and the tmpfs mounts that a replacement did not get.

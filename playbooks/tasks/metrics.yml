@@ -1,5 +1,5 @@
 ---
-- name: Sum up this host
+- name: Build this host's entry
   lifeboat.recovery._rollout:
     step: entry
   register: __lifeboat_own

@@ -1,6 +1,6 @@
 ---
-# A variable could give another list once a sandbox has been stopped.
-- name: Fix the sandboxes for this turn
+# A variable could evaluate to another list once a sandbox has been stopped.
+- name: Freeze the list of sandboxes for this turn
   ansible.builtin.set_fact:
     __lifeboat_targets: "{{ __lifeboat_wanted }}"
   no_log: true

@@ -1,6 +1,6 @@
 ---
-# It tells a host that has fallen asleep since the diagnosis from one that is lost during the work.
-- name: See that the host is still there
+# This tells a host that has fallen asleep since the diagnosis from one that is lost during the work.
+- name: Check that the host is still reachable
   ansible.builtin.ping:
     data: "{{ __lifeboat_state.id }}"
   # A halt takes hosts out of a stage that has begun.
@@ -8,7 +8,7 @@
   register: __lifeboat_awake
   ignore_errors: true
 
-- name: Clear the last turn
+- name: Reset the results of the last turn
   ansible.builtin.set_fact:
     __lifeboat_diagnosis: "{{ __lifeboat_seen }}"
     __lifeboat_found: {}
@@ -16,18 +16,18 @@
     __lifeboat_recreated: []
     __lifeboat_failure: {}
 
-- name: Work, then look again
+- name: Make the change, then diagnose again
   when: __lifeboat_awake is reachable and inventory_hostname in __lifeboat_state.stages[__lifeboat_stage]
   block:
-    - name: Work
+    - name: Make the change
       ansible.builtin.include_tasks: "{{ 'reach_state' if __lifeboat_goal in ['start', 'stop'] else __lifeboat_goal }}.yml"
   rescue:
     - name: Keep the failure for the report
       ansible.builtin.set_fact:
         __lifeboat_failure: "{{ ansible_failed_result }}"
   always:
-    - name: Look again
-      ansible.builtin.import_tasks: look.yml
+    - name: Diagnose again
+      ansible.builtin.import_tasks: diagnose.yml
       when: not ansible_check_mode
 
 - name: End the turn
@@ -42,11 +42,11 @@
       failure: "{{ __lifeboat_failure }}"
       after: "{{ __lifeboat_seen }}"
 
-- name: Decide whether the rollout goes on
-  ansible.builtin.import_tasks: count.yml
+- name: Decide whether the rollout continues
+  ansible.builtin.import_tasks: update_rollout.yml
   vars:
     __lifeboat_step: {step: advance, stage: "{{ __lifeboat_stage }}"}
 
 - name: End this stage
   ansible.builtin.meta: end_play
-  when: __lifeboat_count.state.stages[__lifeboat_stage] | default([]) | length == 0
+  when: __lifeboat_updated.state.stages[__lifeboat_stage] | default([]) | length == 0

@@ -1,7 +1,7 @@
 # Copyright (c) 2026 The lifeboat.recovery authors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 
-"""Keeps a rollout's own count. plugins/modules/_rollout.py documents it."""
+"""Track a rollout's progress on the controller. plugins/modules/_rollout.py documents the options."""
 
 from __future__ import annotations
 
@@ -14,12 +14,12 @@ from ansible.errors import AnsibleActionFail
 from ansible.module_utils.parsing.convert_bool import boolean
 from ansible.plugins.action import ActionBase
 
-from ..plugin_utils._fleet import schedule, spelling
+from ..plugin_utils._fleet import check_variables, schedule
 from ..plugin_utils._fleet.entries import Host
-from ..plugin_utils._fleet.variables import plain, read_host, run_of
-from ..plugin_utils._inert import inert
+from ..plugin_utils._fleet.variables import read_host, run_of, unwrapped
 from ..plugin_utils._invocation import is_local
 from ..plugin_utils._report.model import build
+from ..plugin_utils._unsafe import mark_unsafe
 
 State = dict[str, Any]
 
@@ -29,11 +29,13 @@ def _now() -> str:
 
 
 def _new_id() -> str:
-    """It begins with a letter, or jinja2_native before 2.19 would make a number of such as 123456e78901."""
+    """Return a run's ID. It begins with a letter: before 2.19, jinja2_native would read 123456e78901 as a number."""
     return secrets.choice("abcdef") + secrets.token_hex(6)[1:]
 
 
 class ActionModule(ActionBase):  # type: ignore[misc]
+    """Take one step of the bookkeeping. The playbook stores the returned state as a fact of localhost."""
+
     _requires_connection = False
 
     def run(self, tmp: None = None, task_vars: Any = None) -> dict[str, Any]:
@@ -41,46 +43,50 @@ class ActionModule(ActionBase):  # type: ignore[misc]
         return {"changed": False, "_ansible_verbose_override": True, **self._step(task_vars)}
 
     def _step(self, task_vars: Any) -> dict[str, Any]:
-        self._variables, arguments = task_vars, self._task.args
+        self._variables = task_vars
+        arguments = self._task.args
         if arguments["step"] == "begin":
             try:
-                spelling.check(task_vars)
+                check_variables.check(task_vars)
                 return {"state": self._begin(arguments["goal"], arguments["audience"])}
-            except ValueError as mistake:
-                raise AnsibleActionFail(str(mistake)) from None
-        state = plain(task_vars["hostvars"]["localhost"]["__lifeboat_rollout"])
+            except ValueError as error:
+                raise AnsibleActionFail(str(error)) from None
+        state = unwrapped(task_vars["hostvars"]["localhost"]["__lifeboat_rollout"])
         if arguments["step"] == "advance":
             return {"state": self._advance(state, arguments["stage"])}
         if arguments["step"] == "entry":
             (host,) = self._hosts(state, [task_vars["inventory_hostname"]])
-            return {"entry": inert(host.entry(run_of(state)))}
-        return dict(inert(self._tally(state, is_finished=arguments["step"] == "finish")))
+            return {"entry": mark_unsafe(host.entry(run_of(state)))}
+        return dict(mark_unsafe(self._summarize(state, is_finished=arguments["step"] == "finish")))
 
     def _hosts(self, state: State, names: list[str]) -> list[Host]:
         return [read_host(run_of(state), name, self._variables["hostvars"][name]) for name in names]
 
     def _setting(self, name: str, host: str | None = None) -> Any:
-        """A host's own value, or else the play's."""
+        """Return a host's own value of a variable, or else the play's."""
         own = self._variables["hostvars"][host] if host else {}
         # The task's variables hold those of the host that it happens to run on, which say nothing of another.
         if name in own or (host and name in self._variables["hostvars"][self._variables["inventory_hostname"]]):
-            return plain(own.get(name))
-        return plain(self._templar.template(self._variables.get(name)))
+            return unwrapped(own.get(name))
+        return unwrapped(self._templar.template(self._variables.get(name)))
 
     def _begin(self, goal: str, audience: list[str]) -> State:
-        names = plain(self._variables["ansible_play_hosts"])
+        """Return the first state: the rules, and the hosts that have work due, in their order."""
+        names = unwrapped(self._variables["ansible_play_hosts"])
         state: State = {"id": _new_id(), "playbook": goal, "check_mode": bool(self._task.check_mode)}
-        state.update(started=_now(), halted=None, audience=plain(audience), hosts=names, batch=1, passed=0, failed=[])
+        state.update(
+            started=_now(), halted=None, audience=unwrapped(audience), hosts=names, batch=1, passed=0, failed=[]
+        )
         state["is_local"] = is_local() and len(self._variables["groups"]["all"]) <= 1
         hosts = self._hosts(state, names)
-        queue = [] if goal == "status" else schedule.line_up(hosts)
+        queue = [] if goal == "status" else schedule.order_hosts(hosts)
         only_saves = goal == "backup" and all(
             host.sandboxes[key]["plan"] == [goal] for host in queue for key in host.due
         )
         # A live backup needs no canary, whatever the inventory says for repairs.
         given = {} if only_saves else {name: self._setting(name) for name in schedule.VARIABLES}
         given["lifeboat_batches"] = self._setting("lifeboat_batches")
-        rules = schedule.Rules.of(given, len(queue), is_harmless=only_saves)
+        rules = schedule.RolloutRules.of(given, len(queue), is_harmless=only_saves)
         state.update(rules=asdict(rules), waiting=[host.name for host in queue])
         state["stations"] = [host.name for host in queue if host.platform == "station"]
         may_be_missed = (host.name for host in hosts if host.is_offline or host.due)
@@ -90,6 +96,7 @@ class ActionModule(ActionBase):  # type: ignore[misc]
         return {**state, "stages": schedule.stages(rules, 0, state["waiting"], state["stations"])}
 
     def _is_required(self, host: str, goal: str) -> bool:
+        """Return whether the playbook fails if this host is offline."""
         wanted = self._setting("lifeboat_require_online", host)
         try:
             # What follows a stop, such as a restart of Docker, must not reach a host that missed it.
@@ -98,6 +105,7 @@ class ActionModule(ActionBase):  # type: ignore[misc]
             raise ValueError("lifeboat_require_online must be true or false") from None
 
     def _advance(self, state: State, stage: str) -> State:
+        """Return the state after a batch. The rollout halts if a canary failed or the failure budget is spent."""
         # The batch's own list lacks a host that Ansible has dropped.
         dropped = set(self._variables["ansible_play_hosts_all"]) - set(self._variables["ansible_play_hosts"])
         taken = {*self._variables["ansible_play_batch"], *dropped} & {*state["stages"].get(stage, ())}
@@ -105,31 +113,38 @@ class ActionModule(ActionBase):  # type: ignore[misc]
         state["waiting"] = [name for name in state["waiting"] if name not in taken]
         state["failed"] += [host.name for host in done if host.failed_attempt]
         state.update(batch=state["batch"] + 1, passed=state["passed"] + sum(host.passed for host in done))
-        rules = schedule.Rules(**state["rules"])
+        rules = schedule.RolloutRules(**state["rules"])
         if state["waiting"] and not (state["check_mode"] or state["halted"]):
             state["halted"] = schedule.reason_to_halt(rules, state["failed"], last_was_canary=stage == "canary")
             if state["halted"]:
-                failed, waiting = self._hosts(state, state["failed"]), self._hosts(state, state["waiting"])
-                going_on = (host for host in waiting if schedule.goes_on_after_halt(host, state["playbook"], failed))
-                state["waiting"] = [host.name for host in going_on]
+                failed = self._hosts(state, state["failed"])
+                waiting = self._hosts(state, state["waiting"])
+                continuing = (
+                    host for host in waiting if schedule.continues_after_halt(host, state["playbook"], failed)
+                )
+                state["waiting"] = [host.name for host in continuing]
         passed = rules.canaries if state["halted"] else state["passed"]
         return {**state, "stages": schedule.stages(rules, passed, state["waiting"], state["stations"])}
 
-    def _tally(self, state: State, *, is_finished: bool) -> dict[str, Any]:
-        hosts, run = self._hosts(state, state["hosts"]), run_of(state)
-        measured, required = set(state["measured"] if is_finished else ()), set(state["required"])
+    def _summarize(self, state: State, *, is_finished: bool) -> dict[str, Any]:
+        """Return the report, the hosts that fail the playbook, and each host's results."""
+        hosts = self._hosts(state, state["hosts"])
+        run = run_of(state)
+        measured = set(state["measured"] if is_finished else ())
+        required = set(state["required"])
         for host in (host for host in hosts if host.name in measured):
             written = self._variables["hostvars"][host.name].get("__lifeboat_metrics") or {}
-            host.notes += [f"its metrics were not written: {written['msg']}"] if written.get("msg") else []
+            if written.get("msg"):
+                host.notes.append(f"its metrics were not written: {written['msg']}")
         failing = {
             host.name: host.outcome for host in hosts if host.fails(run.goal, require_online=host.name in required)
         }
         # If every host of the last play failed, Ansible would end the user's playbook for the others too.
         survivor = [name for name in self._variables["ansible_play_hosts"] if name not in failing][:1]
-        described = {key: state[key] for key in ("id", "playbook", "check_mode", "started", "halted")}
-        described["finished"] = _now() if is_finished else None
+        run_entry = {key: state[key] for key in ("id", "playbook", "check_mode", "started", "halted")}
+        run_entry["finished"] = _now() if is_finished else None
         return {
-            "report": build([described], [host.entry(run) for host in hosts]),
+            "report": build([run_entry], [host.entry(run) for host in hosts]),
             "failing": failing,
             "judged": [*failing, *survivor] if failing else [],
             "by_host": {host.name: host.results for host in hosts},

@@ -12,8 +12,8 @@ options:
       - For unattended runs. A sandbox that is broken again after every repair is tried at growing intervals, with the
         error V(backing-off) in between, and in the end is given up on, with V(repair-limit-reached).
       - It is off unless given, and V({}) takes the defaults. M(lifeboat.recovery.sandbox_recover) without it always
-        tries, and begins the count anew.
-      - Unfinished work is settled regardless. Lost forwards that come back, and a successful first repair after a
+        tries, and resets the count.
+      - Interrupted work is resumed regardless. Lost forwards that come back, and a successful first repair after a
         boot, are not counted.
     type: dict
     suboptions:
@@ -26,7 +26,7 @@ options:
         type: int
         default: 6
       reset_after:
-        description: Seconds for which a repair must hold for the count to begin anew.
+        description: Seconds for which a repair must hold for the count to be reset.
         type: int
         default: 3600
 """

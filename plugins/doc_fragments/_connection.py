@@ -46,7 +46,7 @@ options:
     description:
       - Refuse to stop a sandbox, with V(gpu-unavailable), while the host could not give it its GPU back.
       - The same goes for a start whose failure would be final, and for a repair that recreates a stopped sandbox.
-      - Turn it off to stop one all the same, as mending a driver may need.
+      - Turn it off to stop one anyway, as fixing a driver may need.
     type: bool
     default: true
   forwarding:
@@ -79,14 +79,14 @@ options:
   openshell:
     description:
       - The path of the OpenShell CLI.
-      - By default E(NEMOCLAW_OPENSHELL_BIN), or else on E(PATH), in C(~/.local/bin) and in system folders.
+      - By default E(NEMOCLAW_OPENSHELL_BIN), or else on E(PATH), in C(~/.local/bin) and in system directories.
     type: path
   nemoclaw_dir:
-    description: The folder of NemoClaw's registry and locks. By default C(~/.nemoclaw).
+    description: The directory of NemoClaw's registry and locks. By default C(~/.nemoclaw).
     type: path
   store:
     description:
-      - The folder for backups, as an absolute path on the target. By default C(~/.local/state/lifeboat/backups).
+      - The directory for backups, as an absolute path on the target. By default C(~/.local/state/lifeboat/backups).
       - Backups hold credentials, and only their owner can read them.
     type: path
   restic:
@@ -111,7 +111,7 @@ options:
         type: list
         elements: str
       executable:
-        description: The path of the program. By default C(restic), on E(PATH), in C(~/.local/bin) or in system folders.
+        description: The program. By default C(restic), on E(PATH), in C(~/.local/bin) or in system directories.
         type: path
       init:
         description: Create the repository if there is none. A disk that is not mounted looks the same.
@@ -130,7 +130,7 @@ options:
         description: The same for C(keep_weekly).
         type: int
   timeout:
-    description: Seconds to wait for one thing to come about, such as a phase or a healthy agent.
+    description: Seconds to wait for one thing to happen, such as a phase or a healthy agent.
     type: int
     default: 120
   stall_timeout:

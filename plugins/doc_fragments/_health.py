@@ -40,12 +40,12 @@ options:
       settle:
         description:
           - Seconds for which the check must keep passing after something was started.
-          - By default 25 for a NemoClaw agent, which can serve for 20 s and then go deaf, and 5 otherwise.
+          - By default 25 for a NemoClaw agent, which can serve for 20 s and then stop answering, and 5 otherwise.
         type: float
       timeout:
         description:
           - Seconds for which O(health.command), or O(health.http) of a plain container, may be silent. By default 15.
-          - A plain container that is silent for that long twice in a row is sick.
+          - A plain container that is silent for that long twice in a row is unhealthy.
         type: float
         version_added: 1.1.0
 """

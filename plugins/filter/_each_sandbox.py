@@ -33,11 +33,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 
-def each_sandbox(looks: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+def each_sandbox(diagnoses: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """Return a call for each diagnosed sandbox that has work due."""
     calls = []
-    for look in looks:
-        subject = look["__lifeboat_subject"]
-        for sandbox in (sandbox for sandbox in look.get("sandboxes", ()) if sandbox["due"]):
+    for diagnosis in diagnoses:
+        subject = diagnosis["__lifeboat_subject"]
+        for sandbox in (sandbox for sandbox in diagnosis.get("sandboxes", ()) if sandbox["due"]):
             address = {key: sandbox[key] for key in ("name", "gateway") if subject["name"] is None}
             label = f"{sandbox['name']} of {subject['user']}" if subject["user"] else sandbox["name"]
             known = {"sandbox": {"name": sandbox["name"], "user": sandbox["user"]}, "found": sandbox["container_id"]}

@@ -31,12 +31,14 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 
-def _is_excluded(look: Mapping[str, Any]) -> bool:
-    conditions = [str(call.get("false_condition")) for call in look.get("results", ())]
-    return bool(look.get("skipped")) and not any("__lifeboat_subject" in condition for condition in conditions)
+def _is_excluded(diagnosis: Mapping[str, Any]) -> bool:
+    """Return whether the diagnosis was skipped by the user's condition, and not by the task's own."""
+    conditions = [str(call.get("false_condition")) for call in diagnosis.get("results", ())]
+    return bool(diagnosis.get("skipped")) and not any("__lifeboat_subject" in condition for condition in conditions)
 
 
 def excluded(hostvars: Mapping[str, Any]) -> list[str]:
+    """Return a negated pattern for each host that a `when` on the playbook's import excludes."""
     return [f"!{name}" for name in hostvars if _is_excluded(hostvars[name].get("__lifeboat_seen") or {})]
 
 

@@ -66,8 +66,8 @@ from ansible.module_utils.parsing.convert_bool import boolean
 from jinja2 import Undefined
 
 from ..module_utils._specs import BACKOFF, CHOICE, CONNECTION, HEALTH, SAVING, STATE
-from ..plugin_utils._inert import settled
-from ..plugin_utils._invocation import cut_at_a_blank
+from ..plugin_utils._invocation import truncated_variable
+from ..plugin_utils._unsafe import mark_unsafe_before_2_19
 
 _PATH_OPTIONS = ("paths", "excludes")
 _OWN_OPTIONS = {
@@ -198,7 +198,7 @@ def targets(
 
     From weakest to strongest: the variables that are defaults, `options`, a sandbox's entry, the prohibitions.
     """
-    if variable := cut_at_a_blank():
+    if variable := truncated_variable():
         raise AnsibleFilterError(
             f"-e {variable}=... has a blank, at which Ansible cuts the value off. Leave the blank out, or quote the"
             f" value inside the argument: -e '{variable}=\"...\"'"
@@ -249,7 +249,7 @@ def _target(position: int, entry: dict[str, Any]) -> dict[str, Any]:
         target["restore"]["before"] = str(entry["before"]) or None
     if "label" in entry:
         target["backup"]["label"] = entry["label"] or None
-    return dict(settled(target))
+    return dict(mark_unsafe_before_2_19(target))
 
 
 class FilterModule:

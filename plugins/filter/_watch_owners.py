@@ -48,6 +48,7 @@ Entry = dict[str, Any]
 def watch_owners(
     targets: list[Entry], everyone: list[Entry], shared: Entry, module: str = "sandbox_recover"
 ) -> list[Entry]:
+    """Group the targets by user, and return each user's variables."""
     # The connecting user is an owner only by default, or through a sandbox that names no other.
     users = [entry["user"] for entry in everyone if entry["user"] or not targets]
     users = list(dict.fromkeys([*users, *(target["user"] for target in targets)]))
@@ -59,8 +60,8 @@ def watch_owners(
             "lifeboat_sandboxes": None if is_discovery else own,
             "lifeboat_options": own[0] if is_discovery else {},
         }
-        apart = {"lifeboat_metrics_file": f"lifeboat-{user}.prom"} if user and len(users) > 1 else {}
-        owners.append({"user": user, "variables": {**shared, **chosen, **apart}})
+        own_metrics = {"lifeboat_metrics_file": f"lifeboat-{user}.prom"} if user and len(users) > 1 else {}
+        owners.append({"user": user, "variables": {**shared, **chosen, **own_metrics}})
     return owners
 
 

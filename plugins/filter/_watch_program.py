@@ -44,12 +44,14 @@ sys.exit(main(sys.argv))
 
 
 def watch_program(role_path: str) -> str:
-    root, packed = Path(role_path).parents[1], io.BytesIO()
+    """Return the collection as a reproducible, runnable zip in base64."""
+    root = Path(role_path).parents[1]
+    packed = io.BytesIO()
     found = (file.relative_to(root) for part in _PARTS for file in (root / part).rglob("*") if file.is_file())
     files = [file for file in found if not any(name.startswith((".", "__pycache__")) for name in file.parts)]
     contents = {str(_INSIDE / file): (root / file).read_bytes() for file in files}
-    # Python finds a package that has no __init__.py only by an entry for its folder.
-    contents.update({f"{folder}/": b"" for file in files for folder in list((_INSIDE / file).parents)[:-1]})
+    # Python finds a package that has no __init__.py only by an entry for its directory.
+    contents.update({f"{directory}/": b"" for file in files for directory in list((_INSIDE / file).parents)[:-1]})
     contents["__main__.py"] = _MAIN.encode()
     with zipfile.ZipFile(packed, "w") as archive:
         for name in sorted(contents):

@@ -44,6 +44,7 @@ from ..plugin_utils._report.shape import Entry, is_list
 
 @public_filter
 def lifeboat_merge(*given: Any) -> Entry:
+    """Validate reports, or lists of them, and return them merged into one."""
     reports = [report for each in given for report in (each if is_list(each) else [each])]
     return merge([checked(report, f"item {index}") for index, report in enumerate(reports)])
 

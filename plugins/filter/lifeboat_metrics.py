@@ -21,7 +21,7 @@ options:
     description: The time of the run, in ISO 8601. By default now.
     type: str
   source:
-    description: The label C(source) of every series. Each file in one collector's folder needs its own.
+    description: The label C(source) of every series. Each file in one collector's directory needs its own.
     type: str
     default: lifeboat
 """
@@ -42,12 +42,13 @@ from typing import Any
 
 from ..plugin_utils._filtering import public_filter
 from ..plugin_utils._report import metrics
-from ..plugin_utils._report.shape import check_host, check_time, moment
+from ..plugin_utils._report.shape import check_host, check_time, parse_time
 
 
 @public_filter
 def lifeboat_metrics(host: Any, time: Any = None, source: Any = "lifeboat") -> str:
-    at = datetime.now(timezone.utc) if time is None else moment(check_time(time, "time"))
+    """Validate a host's entry, and return it in Prometheus's text format."""
+    at = datetime.now(timezone.utc) if time is None else parse_time(check_time(time, "time"))
     return metrics.render(check_host(host, "host"), at, str(source))
 
 

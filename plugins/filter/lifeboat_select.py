@@ -29,7 +29,7 @@ options:
 """
 
 EXAMPLES = r"""
-sick: "{{ found | lifeboat.recovery.lifeboat_select('!healthy && !stopped') }}"
+unhealthy: "{{ found | lifeboat.recovery.lifeboat_select('!healthy && !stopped') }}"
 lifeboat_names: "{{ found | lifeboat.recovery.lifeboat_select('[?!up_to_date].name') }}"
 """
 
@@ -51,6 +51,7 @@ from ..plugin_utils._report.selection import select
 
 @public_filter
 def lifeboat_select(value: Any, expression: Any) -> Any:
+    """Apply a JMESPath expression to the sandboxes of a report or of module results."""
     if is_report(value):
         sandboxes = [
             {**sandbox, "host": host["name"], "hostname": host["hostname"], "platform": host["platform"]}

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 name: lifeboat_summary
-short_description: Say what became of each sandbox, problems first
+short_description: Summarize the outcome of each sandbox, problems first
 version_added: 1.0.0
 author: The lifeboat.recovery authors (!UNKNOWN)
 description:
@@ -45,6 +45,7 @@ from ..plugin_utils._report.model import build, checked, new_run
 
 @public_filter
 def lifeboat_summary(value: Any, host: str = "") -> list[str]:
+    """Return the lines of the table for a report, or for one host's module results."""
     if is_report(value):
         return table.lines(checked(value, "the input"))
     return table.lines_of_one_host(build([new_run("recover")], [entry_of(value, host)]))

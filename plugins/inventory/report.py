@@ -25,8 +25,8 @@ options:
     choices: [lifeboat.recovery.report]
   reports:
     description:
-      - Files, folders that hold C(report.json), or globs. Several reports are merged.
-      - A relative path starts at the folder of the inventory file.
+      - Files, directories that hold C(report.json), or globs. Several reports are merged.
+      - A relative path starts at the directory of the inventory file.
     type: list
     elements: str
     default: [~/.local/state/lifeboat/reports]
@@ -59,14 +59,14 @@ from ansible.plugins.inventory import BaseInventoryPlugin, Constructable
 
 from ..module_utils._lifeboat.core.text import some_of
 from ..module_utils._lifeboat.nemoclaw.agents import BUILT_IN
-from ..plugin_utils._inert import inert
 from ..plugin_utils._report import files
 from ..plugin_utils._report.merging import merge, time_of
-from ..plugin_utils._report.model import NEEDING_SOMEONE
+from ..plugin_utils._report.model import NEEDING_OPERATOR
 from ..plugin_utils._report.shape import OUTCOMES, Entry, ReportError
 from ..plugin_utils._report.wording import plain
+from ..plugin_utils._unsafe import mark_unsafe
 
-_ALWAYS_THERE = (
+_STANDARD_GROUPS = (
     *OUTCOMES,
     *(f"platform_{platform}" for platform in ("station", "spark", "jetson", "wsl", "linux")),
     *(f"agent_{agent}" for agent in BUILT_IN),
@@ -76,6 +76,8 @@ _HOST_NAME = re.compile(r"[\w:][\w.:@%-]*")
 
 
 class InventoryModule(BaseInventoryPlugin, Constructable):  # type: ignore[misc]
+    """Add the groups and variables that the last report gives."""
+
     NAME = "lifeboat.recovery.report"
 
     def verify_file(self, path: str) -> bool:
@@ -84,7 +86,7 @@ class InventoryModule(BaseInventoryPlugin, Constructable):  # type: ignore[misc]
     def parse(self, inventory: Any, loader: Any, path: str, cache: bool = True) -> None:
         super().parse(inventory, loader, path, cache)
         self._read_config_data(path)
-        for group in (*map(_group, _ALWAYS_THERE), *map(self._sanitize_group_name, self.get_option("groups") or ())):
+        for group in (*map(_group, _STANDARD_GROUPS), *map(self._sanitize_group_name, self.get_option("groups") or ())):
             self.inventory.add_group(group)
         try:
             report = merge(list(files.gather(self.get_option("reports"), "reports", self._missing, Path(path).parent)))
@@ -98,7 +100,10 @@ class InventoryModule(BaseInventoryPlugin, Constructable):  # type: ignore[misc]
         self.display.v(f"lifeboat.recovery.report: there is no report at {source} yet")
 
     def _admitted(self, hosts: list[Entry]) -> Iterator[Entry]:
-        may_add = not self.inventory.hosts if self.get_option("add_hosts") is None else self.get_option("add_hosts")
+        """Yield the report's hosts that are in the inventory, adding those that may be added. Warn of the rest."""
+        may_add = self.get_option("add_hosts")
+        if may_add is None:
+            may_add = not self.inventory.hosts
         left_out = []
         for host in hosts:
             name = host["name"]
@@ -107,16 +112,18 @@ class InventoryModule(BaseInventoryPlugin, Constructable):  # type: ignore[misc]
             elif may_add and _HOST_NAME.fullmatch(name) and name not in self.inventory.groups:
                 self.inventory.add_host(name)
                 yield host
-            elif may_add or host["outcome"] in NEEDING_SOMEONE:
+            elif may_add or host["outcome"] in NEEDING_OPERATOR:
                 left_out.append(name)
         if left_out:
             self.display.warning(plain(f"in the report, but left out of the inventory: {some_of(left_out)}"))
 
     def _describe(self, name: str, last: Entry) -> None:
+        """Put a host in its groups, and set its variables."""
         for group in map(_group, _kinds(last)):
             self.inventory.add_child(self.inventory.add_group(group), name)
-        self.inventory.set_variable(name, "lifeboat_last", inert(last))
-        variables, strict = self.inventory.get_host(name).get_vars(), self.get_option("strict")
+        self.inventory.set_variable(name, "lifeboat_last", mark_unsafe(last))
+        variables = self.inventory.get_host(name).get_vars()
+        strict = self.get_option("strict")
         self._set_composite_vars(self.get_option("compose"), variables, name, strict=strict)
         self._add_host_to_composed_groups(self.get_option("groups"), variables, name, strict=strict)
         self._add_host_to_keyed_groups(self.get_option("keyed_groups"), variables, name, strict=strict)
@@ -127,6 +134,7 @@ def _group(kind: str) -> str:
 
 
 def _last(host: Entry, run: Entry) -> Entry:
+    """Return the value of `lifeboat_last` for a host."""
     sandboxes = [{key: each[key] for key in each if key not in ("layers", "history")} for each in host["sandboxes"]]
     errors = [*host["problems"], *(sandbox["error"] for sandbox in sandboxes if sandbox["error"])]
     return {
@@ -139,8 +147,9 @@ def _last(host: Entry, run: Entry) -> Entry:
 
 
 def _kinds(last: Entry) -> Iterator[str]:
+    """Yield the names of a host's groups, without their prefix."""
     yield last["outcome"]
-    if last["outcome"] in NEEDING_SOMEONE:
+    if last["outcome"] in NEEDING_OPERATOR:
         yield "needs_operator"
     # An older finding can be worse than that.
     if "host-offline" in last["codes"]:

@@ -1,4 +1,4 @@
-"""The options that modules share. The controller reads them too, so this imports nothing. Private."""
+"""Argument specs that the modules share. The controller reads them too, so this imports nothing. Private."""
 
 from __future__ import annotations
 

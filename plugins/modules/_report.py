@@ -13,7 +13,7 @@ description:
   - It runs on the controller, connects to nothing, writes in check mode too, and never reports a change.
 options:
   reports:
-    description: Reports, files, folders or globs. With none at all, the report in O(folder) is taken.
+    description: Reports, files, directories or globs. With none at all, the report in O(directory) is taken.
     type: raw
   run:
     description: The ID of the run that the options of this command line were given to.
@@ -26,7 +26,7 @@ options:
     description: For each host's name, what a loop of M(ansible.builtin.slurp) over its users registered.
     type: dict
     default: {}
-  folder:
+  directory:
     description: Where to write C(report.json) and C(report.html). Empty for nowhere.
     type: str
   cumulative:
@@ -39,7 +39,7 @@ EXAMPLES = r"""
 - name: Merge two reports
   lifeboat.recovery._report:
     reports: [east/report.json, west/report.json]
-    folder: all
+    directory: all
 """
 
 RETURN = r"""

@@ -6,7 +6,7 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: _rollout
-short_description: Keep a rollout's count on the controller
+short_description: Track a rollout's progress on the controller
 version_added: 1.0.0
 author: The lifeboat.recovery authors (!UNKNOWN)
 description:
@@ -15,7 +15,7 @@ description:
 options:
   step:
     description:
-      - V(begin) lines up the diagnosed hosts, and V(advance) ends a batch. Both return the C(state) to keep.
+      - V(begin) orders the diagnosed hosts, and V(advance) ends a batch. Both return the C(state) to keep.
       - V(entry) returns this host's C(entry), and V(draft) and V(finish) the whole C(report).
     type: str
     choices: [begin, advance, entry, draft, finish]
@@ -34,7 +34,7 @@ options:
 """
 
 EXAMPLES = r"""
-- name: Line up the hosts
+- name: Order the hosts
   lifeboat.recovery._rollout:
     step: begin
     goal: recover

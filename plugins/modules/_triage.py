@@ -12,7 +12,7 @@ author: The lifeboat.recovery authors (!UNKNOWN)
 description:
   - Private to the collection's playbooks. It can change in any release.
   - It is M(lifeboat.recovery.sandbox_info), except that on the way to a repair it notes a healthy sandbox's forwards
-    and clears what a killed run left, as M(lifeboat.recovery.sandbox_recover) would. So a healthy host needs no
+    and removes the leftovers of a killed run, as M(lifeboat.recovery.sandbox_recover) would. So a healthy host needs no
     second call.
 options:
   goal:
@@ -28,7 +28,7 @@ options:
     description: As for M(lifeboat.recovery.sandbox_backup).
     type: str
   create:
-    description: As for M(lifeboat.recovery.sandbox_restore). A sandbox that does not exist is then no mistake.
+    description: As for M(lifeboat.recovery.sandbox_restore). A sandbox that does not exist is then not an error.
     type: bool
     default: false
   name:

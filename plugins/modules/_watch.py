@@ -99,7 +99,7 @@ _HEALED_TARGET = {
 
 
 def _with_defaults(spec: Spec, entry: dict[str, Any]) -> dict[str, Any]:
-    """The units that stop, forward and back up run without Ansible."""
+    """Validate an entry and fill in its defaults. The units that stop, forward and back up run without Ansible."""
     checked = ArgumentSpecValidator(spec).validate(entry)
     if checked.error_messages:
         raise Failure(Code.INVALID_INPUT, checked.error_messages[0])
@@ -107,6 +107,7 @@ def _with_defaults(spec: Spec, entry: dict[str, Any]) -> dict[str, Any]:
 
 
 def _entries(variables: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return the options of each named sandbox, or the shared options if none is named."""
     named = variables["lifeboat_sandboxes"]
     return [variables["lifeboat_options"]] if named is None else list(named)
 
@@ -122,6 +123,7 @@ def _settings(variables: dict[str, Any]) -> Settings:
 
 
 def _set_backup_timer(changes: Changes, variables: dict[str, Any], program: bytes, *, is_wanted: bool) -> None:
+    """Add the sandboxes to the owner's backup timer, or remove them from it."""
     # A label is taken once, and a pin lapses at the first recreate.
     entries = ({**entry, "label": None, "container_id": None} for entry in _entries(variables))
     targets = [_with_defaults({**_TARGET, **SAVING, "label": {"type": "str"}}, entry) for entry in entries]
@@ -133,7 +135,9 @@ def _set_backup_timer(changes: Changes, variables: dict[str, Any], program: byte
 
 
 def _take_step(params: dict[str, Any], report: CallResult) -> None:
-    variables, is_wanted = json.loads(base64.b64decode(params["variables"])), params["state"] == "present"
+    """Run the step that the option `step` names."""
+    variables = json.loads(base64.b64decode(params["variables"]))
+    is_wanted = params["state"] == "present"
     changes = Changes(report, params["owner"] or account.user_name())
     if params["step"] == "check":
         if is_wanted:

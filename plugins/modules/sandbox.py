@@ -10,10 +10,10 @@ short_description: Start, stop or restart a sandbox
 version_added: 1.0.0
 author: The lifeboat.recovery authors (!UNKNOWN)
 description:
-  - Starts or stops a sandbox through its owner, which is OpenShell or the engine. It first settles work that an earlier
+  - Starts or stops a sandbox through its owner, which is OpenShell or the engine. It first resumes work that an earlier
     run left unfinished. By default it never replaces a container.
   - V(started) succeeds only once the agent, exec through OpenShell, every forward and the inference route are proven.
-    A gateway that is down is started, and an agent that is sick is restarted. A failure keeps the sandbox.
+    A gateway that is down is started, and an unhealthy agent is restarted. A failure keeps the sandbox.
   - V(stopped) releases all the sandbox's forwards. It is recorded as deliberate, so that
     M(lifeboat.recovery.sandbox_recover) leaves the sandbox alone.
   - An agent that runs beside a C(sleep infinity) keepalive is lost at any stop. V(stopped) warns of that and takes a

@@ -12,7 +12,7 @@ author: The lifeboat.recovery authors (!UNKNOWN)
 description:
   - Saves the state through the engine's archive API, which needs no gateway and works on a dead container. If the
     newest backup holds the same state, none is added.
-  - By default it stops nothing. If it cannot get a copy of one moment, it keeps the one it got and fails.
+  - By default it stops nothing. If it cannot get a point-in-time copy, it keeps the one it got and fails.
   - It records the sandbox's health, by O(health) if that is given. The newest healthy backup outlives retention.
   - With O(restic), it then sends every backup that the repository lacks, and applies retention there too.
   - If the engine is unreachable, the partial copy is removed and the backup is tried 5 more times, 2 s apart.
@@ -29,7 +29,7 @@ options:
   label:
     description:
       - A name for the backup, of up to 63 letters, digits, dots, hyphens and underscores, other than V(latest).
-      - If the sandbox already has one of that name, none is added. It does not go with O(transaction_id).
+      - If the sandbox already has one of that name, none is added. It cannot be combined with O(transaction_id).
     type: str
   keep:
     description:
@@ -38,7 +38,7 @@ options:
       - A call with none of these options also keeps what the rules that were last given would keep.
       - Retention is applied also when the backup fails for lack of space. It never removes the last good backup.
       - Copies that repairs make, and backups of an unhealthy sandbox, never displace one that worked.
-      - Labelled backups, held ones and safety copies do not count, and go only with O(state=absent).
+      - Labelled backups, held ones and safety copies do not count, and are removed only by O(state=absent).
     type: int
   keep_within:
     description: Keep all that are at most this much older than the newest, as in V(36h), V(14d) or V(8w).
@@ -59,7 +59,7 @@ options:
   allow_unproven:
     description:
       - Accept a live copy during which files were rewritten or removed, or that has a database which is not proven.
-      - Without it, a copy that is still such after a few tries is kept, gets no label, and fails the task
+      - Without it, a copy that is still inconsistent after a few tries is kept, gets no label, and fails the task
         with V(backup-incomplete).
     type: bool
     default: false
@@ -132,7 +132,7 @@ backup:
         - V(regular), V(transaction), or V(safety) for what a restore overwrote or a failed replacement wrote.
       type: str
     path:
-      description: Its folder. Null if it is not in the store.
+      description: Its directory. Null if it is not in the store.
       type: str
     label:
       description: Its label, if any.
@@ -150,7 +150,7 @@ backup:
       description: A SHA-256 over names, types, owners, modes and contents. Equal states have equal digests.
       type: str
     files:
-      description: The number of entries, folders and links included.
+      description: The number of entries, directories and links included.
       type: int
     bytes:
       description: The size of its files together, in bytes.
@@ -158,7 +158,7 @@ backup:
     consistency:
       description:
         - V(cold) if nothing ran on the state, and V(killed) if that is because the container was killed.
-        - V(live) if something ran and the copy is of one moment, and V(unproven) if that could not be shown.
+        - V(live) if something ran and the copy is of one point in time, and V(unproven) if that could not be shown.
       type: str
     health:
       description: Whether the sandbox was V(healthy) or V(unhealthy) when it was taken, or that is V(unknown).

@@ -15,7 +15,7 @@ description:
 options:
   verify:
     description:
-      - Read every copy of each backup whole, restic's too, and check it against its checksums and its own index.
+      - Read every copy of each backup in full, restic's too, and check it against its checksums and its own index.
       - Run SQLite's integrity check on each database in it.
     type: bool
     default: false
@@ -56,15 +56,15 @@ backups:
   returned: success
   contains:
     verified:
-      description: Whether it is whole, and its databases pass. Null if that was not checked.
+      description: Whether it is intact, and its databases pass. Null if that was not checked.
       type: bool
     error:
-      description: What is wrong with it, in the shape of RV(error).
+      description: What is wrong with it, in the form of RV(error).
       type: dict
 nemoclaw_snapshots:
   description:
     - NemoClaw's own snapshots, newest first. M(lifeboat.recovery.sandbox_restore) takes the C(id) of one.
-    - Each has C(id), C(label), C(created), C(agent), C(agent_version), C(path), C(error), and the folders that
+    - Each has C(id), C(label), C(created), C(agent), C(agent_version), C(path), C(error), and the directories that
       C(failed).
   type: list
   elements: dict

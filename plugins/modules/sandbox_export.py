@@ -10,7 +10,7 @@ short_description: Make a copy of a backup with credentials removed, to share
 version_added: 1.0.0
 author: The lifeboat.recovery authors (!UNKNOWN)
 description:
-  - Writes one C(tar.gz) of a backup's text files, less the credentials that their names and shapes give away.
+  - Writes one C(tar.gz) of a backup's text files, without the credentials that a name or a pattern identifies.
   - What cannot be read as text, such as a database, is left out and listed. M(lifeboat.recovery.sandbox_restore)
     refuses the result.
   - It still holds the agent's memory, and any password that reads as prose. Look through it before you share it.

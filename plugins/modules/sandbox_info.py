@@ -12,7 +12,7 @@ author: The lifeboat.recovery authors (!UNKNOWN)
 description:
   - Looks at the engine, gateway, phase, container, Shields, agent, exec, forwards and inference route of each sandbox,
     and tells what M(lifeboat.recovery.sandbox_recover) would try first.
-  - It writes nothing, and ill health is not a failure.
+  - It writes nothing, and an unhealthy sandbox is not a failure.
 options:
   image:
     description: The image that RV(sandboxes[].up_to_date) is judged against. By default the container's own.
@@ -53,7 +53,7 @@ EXAMPLES = r"""
 
 RETURN = r"""
 sandboxes:
-  description: One for each sandbox. What could not be learnt is null.
+  description: One for each sandbox. What could not be determined is null.
   type: list
   elements: dict
   returned: success
@@ -81,7 +81,7 @@ sandboxes:
       type: dict
     findings:
       description:
-        - What is odd without being a fault, each with C(msg) and a C(code) of V(unregistered), V(record-missing),
+        - What is unusual but not a fault, each with C(msg) and a C(code) of V(unregistered), V(record-missing),
           V(container-missing), V(agent-unknown), V(manifest-unread), V(shields-timer-lost), V(gpu-unavailable),
           V(state-shrunk) or V(backup-not-good).
       type: list
@@ -105,7 +105,7 @@ sandboxes:
       description: Whether it has the wanted image and a command that starts its agent, so that no recreate is due.
       type: bool
     ports:
-      description: The agent's ports that should be forwarded, less those stopped on purpose.
+      description: The agent's ports that should be forwarded, except those stopped on purpose.
       type: list
       elements: int
     layers:
@@ -144,7 +144,7 @@ sandboxes:
         - In that run's recreate, restart or restore, the sandbox is not diagnosed, and its error is V(sandbox-busy).
       type: dict
     error:
-      description: The lowest fault, in the shape of RV(error). Null if it is healthy.
+      description: The lowest fault, in the form of RV(error). Null if it is healthy.
       type: dict
 host:
   description: What concerns all sandboxes.
@@ -178,16 +178,16 @@ host:
           description: Why the driver cannot serve a new container, if it cannot.
           type: str
         busy:
-          description: Whether any of them is at work.
+          description: Whether any of them is busy.
           type: bool
         cdi:
           description: The CDI C(files), their C(state) of V(ok), V(stale), V(absent) or V(unknown), and a C(detail).
           type: dict
     store:
-      description: The folder for backups.
+      description: The directory for backups.
       type: str
     check_mode:
-      description: Whether the task ran in check mode, be that by option or by keyword.
+      description: Whether the task ran in check mode, whether by option or by keyword.
       type: bool
     docker_host:
       description: The engine's socket, as it was found.
@@ -196,7 +196,7 @@ host:
       description: The OpenShell CLI, as it was found.
       type: str
     nemoclaw:
-      description: The folder of the installed NemoClaw, as it was found.
+      description: The directory of the installed NemoClaw, as it was found.
       type: str
     findings:
       description:
@@ -205,7 +205,7 @@ host:
       type: list
       elements: dict
     problems:
-      description: Faults that may have hidden sandboxes, in the shape of RV(error).
+      description: Faults that may have hidden sandboxes, in the form of RV(error).
       type: list
       elements: dict
 actions:

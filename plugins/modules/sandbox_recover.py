@@ -10,11 +10,11 @@ short_description: Diagnose sandboxes and apply the lightest repair that works
 version_added: 1.0.0
 author: The lifeboat.recovery authors (!UNKNOWN)
 description:
-  - Starts the gateway's service if that is down, and settles unfinished work. Then it tries in turn to start the
+  - Starts the gateway's service if that is down, and resumes interrupted work. Then it tries in turn to start the
     container, to restart the agent, to recreate the container, and to bring the forwards back. It goes only as far as
     it must, and a healthy sandbox is not touched.
   - An OpenShell sandbox is recreated only if it runs a keepalive and its agent's supervisor is proven absent, and a
-    plain container only if a restart did not cure it. Time-outs and refusals never lead to a recreate.
+    plain container only if a restart did not fix it. Timeouts and refusals never lead to a recreate.
   - Every sandbox is tried, up to eight at a time. The task then fails if any was rolled back or needs an operator.
 options:
   allow_recreate:
@@ -71,7 +71,7 @@ sandboxes:
       description: Its container afterwards.
       type: str
     actions:
-      description: Its share of RV(actions).
+      description: Its entries of RV(actions).
       type: list
       elements: dict
     gaps:
@@ -86,7 +86,7 @@ sandboxes:
       description: Seconds spent on it.
       type: float
     error:
-      description: What went wrong, in the shape of RV(error). Otherwise null.
+      description: What went wrong, in the form of RV(error). Otherwise null.
       type: dict
 actions:
   description: What was done or, in check mode, would be, in order. Each has C(sandbox), C(action) and C(detail).

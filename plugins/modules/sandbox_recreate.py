@@ -13,7 +13,7 @@ description:
   - Advances a journalled transaction to O(state), taking whichever steps are missing. It stops the original, saves
     it, creates a replacement with the same settings, fills and proves that, and only then removes the original.
   - A failure before the commit puts the original back as it was. If that fails too, everything is kept, and
-    C(error.commands) lists the commands that finish by hand.
+    C(error.commands) lists the commands that finish the rollback manually.
   - A NemoClaw container that only runs C(sleep infinity) gets the command that starts its agent.
   - The sandbox ends running, paused or stopped, as it was before.
 options:
@@ -40,7 +40,7 @@ options:
   image:
     description:
       - Another image for the replacement. It must be on the engine already, and its defaults replace the old image's.
-      - By default the very image that the original has, even if its tag has moved.
+      - By default the exact image that the original has, even if its tag has moved.
     type: str
   scope:
     description:
@@ -71,7 +71,7 @@ options:
     type: bool
     default: false
   allow_busy_gpu:
-    description: Begin although the sandbox's GPU is at work. Otherwise that is refused with V(gpu-busy).
+    description: Begin although the sandbox's GPU is busy. Otherwise that is refused with V(gpu-busy).
     type: bool
     default: false
 attributes:

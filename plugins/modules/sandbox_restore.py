@@ -17,7 +17,7 @@ description:
   - A backup whose files disagree with each other, or reach outside the paths that it declares, is refused first.
   - O(backup_id) can also be the ID of a snapshot of NemoClaw's. Its redaction marker never replaces a working value.
   - Repeating a finished restore of one backup into one container changes nothing, so that newer work survives.
-    That ends when the restore is undone, or another backup is restored whole.
+    That ends when the restore is undone, or another backup is restored in full.
 options:
   container_id:
     description:
@@ -28,7 +28,7 @@ options:
   only:
     description:
       - Restore just these absolute paths, and change nothing outside them. A database's logs go with it.
-      - They may be changes outside the state paths that the backup saved. It does not go with O(scope=declared).
+      - They may be changes outside the state paths that the backup saved. It cannot be combined with O(scope=declared).
     type: list
     elements: str
   paths:
@@ -73,7 +73,7 @@ options:
   transaction_id:
     description:
       - Fill the replacement of this open transaction of M(lifeboat.recovery.sandbox_recreate), from its own backup.
-      - It does not go with O(before), O(only), O(source_host), O(source_name) or O(create).
+      - It cannot be combined with O(before), O(only), O(source_host), O(source_name) or O(create).
     type: str
   allow_other_identity:
     description:
@@ -105,7 +105,7 @@ EXAMPLES = r"""
     container_id: "{{ found.sandboxes[0].container_id }}"
     backup_id: before-upgrade
 
-- name: Bring back one folder as it was three days ago
+- name: Bring back one directory as it was three days ago
   lifeboat.recovery.sandbox_restore:
     name: helpdesk
     container_id: "{{ found.sandboxes[0].container_id }}"
@@ -127,7 +127,7 @@ container_id:
 changes:
   description:
     - The first 1,000 paths each that are or would be C(added), C(changed) and C(removed), and their full C(counts).
-    - A folder that is removed stands for all in it. Null if the container was not compared.
+    - A directory that is removed stands for all in it. Null if the container was not compared.
   type: dict
   returned: success
 left_out:

@@ -1,4 +1,4 @@
-"""What the public filters share."""
+"""Helpers for the public filters."""
 
 from __future__ import annotations
 
@@ -9,20 +9,20 @@ from typing import Any
 from ansible.errors import AnsibleFilterError
 from jinja2 import Undefined
 
-from ._inert import inert
 from ._report.shape import ReportError
 from ._report.wording import plain
+from ._unsafe import mark_unsafe
 
 
 def public_filter(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Its errors name the filter, and Ansible evaluates nothing in its result."""
+    """Wrap a filter so that its errors name it, and Ansible evaluates nothing in its result."""
 
     @functools.wraps(function)
     def call(value: Any, *arguments: Any, **options: Any) -> Any:
         if isinstance(value, Undefined):
             value._fail_with_undefined_error()
         try:
-            return inert(function(value, *arguments, **options))
+            return mark_unsafe(function(value, *arguments, **options))
         except ReportError as error:
             raise AnsibleFilterError(plain(f"{function.__name__}: {error}")) from None
 

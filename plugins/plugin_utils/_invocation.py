@@ -1,4 +1,4 @@
-"""The options of this `ansible-playbook`: those that a suggested command has to repeat, and those that are cut."""
+"""Read the command line of this `ansible-playbook`."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from ansible.parsing.splitter import parse_kv, split_args
 from ..module_utils._lifeboat.core.text import redact
 from ._report.artifacts import PREFIX
 
-# How their names begin. The first three can hold a credential. The others say what to report on.
-_LEFT_OUT = (
+# Prefixes of variables. The first three can hold a credential. The others say what to report on.
+_NOT_REPEATED = (
     "lifeboat_sandboxes",
     "lifeboat_options",
     "lifeboat_watch_",
@@ -22,18 +22,18 @@ _LEFT_OUT = (
     "lifeboat_collect",
     PREFIX,
 )
-# It is gone after the run, and holds the back-off that a run by hand is to pass by.
-_FILE_OF_A_UNIT = "/lifeboat/watch/run/variables.json"
+# It is gone after the run, and holds the back-off that a manual run should bypass.
+_WATCH_VARIABLES_FILE = "/lifeboat/watch/run/variables.json"
 _SIMPLE = re.compile(r"[\w.,:/@%~+-]*")
 
 
 def is_local() -> bool:
-    """As ansible-pull and the units of the role watch run a playbook."""
+    """Return whether the run has `-c local`, as under ansible-pull and the units of the role watch."""
     return bool(context.CLIARGS.get("connection") == "local")
 
 
-def cut_at_a_blank() -> str | None:
-    """Return a variable of ours whose value in `-e NAME=VALUE` went on after a blank, which Ansible drops."""
+def truncated_variable() -> str | None:
+    """Return a variable of ours whose value in `-e NAME=VALUE` continued after a space, which Ansible drops."""
     for argument in map(str, context.CLIARGS.get("extra_vars") or ()):
         words = [] if argument.startswith(("@", "{", "[")) else split_args(argument)
         for word, following in zip(words, words[1:]):
@@ -43,6 +43,7 @@ def cut_at_a_blank() -> str | None:
 
 
 def repeated_options() -> list[str]:
+    """Return the options that a suggested command has to repeat to reach the same hosts in the same way."""
     given = context.CLIARGS
     inventory = list(given.get("inventory") or ())
     pairs = [("-i", source) for source in inventory if inventory != list(constants.DEFAULT_HOST_LIST)]
@@ -65,8 +66,9 @@ def repeated_options() -> list[str]:
 
 
 def _settings(argument: str) -> Iterator[str]:
+    """Yield the parts of an `-e` argument that may be repeated: a file, or our variables that hold no secret."""
     if argument.startswith("@"):
-        if not argument.endswith(_FILE_OF_A_UNIT):
+        if not argument.endswith(_WATCH_VARIABLES_FILE):
             yield argument
         return
     try:
@@ -74,7 +76,7 @@ def _settings(argument: str) -> Iterator[str]:
     except yaml.YAMLError:
         return
     for key, value in variables.items():
-        if str(key).startswith("lifeboat_") and not key.startswith(_LEFT_OUT):
+        if str(key).startswith("lifeboat_") and not key.startswith(_NOT_REPEATED):
             is_simple = isinstance(value, str) and _SIMPLE.fullmatch(value)
             setting = f"{key}={value}" if is_simple else json.dumps({key: value}, default=str)
             if redact(setting) == setting:

@@ -1,4 +1,4 @@
-"""Ansible's markup as Markdown. The library's own formatter escapes every punctuation mark, and writes HTML."""
+"""Convert Ansible's markup to Markdown. The library's own formatter escapes every punctuation mark, and writes HTML."""
 
 from __future__ import annotations
 
@@ -14,10 +14,12 @@ from .sources import COLLECTION, DocumentationError
 
 
 def page_of(kind: str, name: str) -> str:
+    """Return the file name of a plugin's or a role's page."""
     return f"{name}_{kind}.md"
 
 
 def code(text: object) -> str:
+    """Format text as inline code."""
     return f"`` {text} ``" if "`" in str(text) else f"`{text}`"
 
 
@@ -69,9 +71,11 @@ class _Formatter(MDFormatter):
 
 
 def paragraphs(text: str | Sequence[str]) -> list[str]:
+    """Convert a description into paragraphs of Markdown."""
     return [to_md([each], formatter=_Formatter(), link_provider=_Links()) for each in parse(text, Context())]
 
 
 def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Format a Markdown table."""
     lines = ["| " + " | ".join(cell.replace("|", r"\|") for cell in row) + " |" for row in (head, *rows)]
     return "\n".join([lines[0], "|---" * len(head) + "|", *lines[1:]])

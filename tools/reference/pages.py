@@ -1,4 +1,4 @@
-"""What each page says, as blocks of Markdown."""
+"""Build each page of the reference as blocks of Markdown."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ _HEADINGS = {"module": "Modules", "filter": "Filters", "inventory": "Inventory",
 
 
 def _flattened(entries: Doc, prefix: str = "") -> Iterator[tuple[str, Doc]]:
+    """Yield options or return values at every depth, with their dotted names."""
     for name, entry in entries.items():
         yield prefix + name, entry
         inner = entry.get("suboptions") or entry.get("options") or entry.get("contains") or {}
@@ -66,6 +67,7 @@ def _modes(attributes: Doc) -> str:
 
 
 def _page(subject: Subject) -> Iterator[str]:
+    """Yield the blocks of a plugin's or a role's page."""
     doc = subject.doc
     yield f"# {COLLECTION}.{subject.name} ({subject.kind})"
     yield f"{doc['short_description']}."
@@ -116,7 +118,7 @@ def _index(all_subjects: list[Subject]) -> Iterator[str]:
 
 
 def all_pages() -> dict[str, tuple[str, list[str]]]:
-    """By the name of its file, each page's source and blocks."""
+    """Return each page's source and blocks, by the name of its file."""
     found = subjects()
     return {
         "README.md": ("plugins and roles", list(_index(found))),

@@ -1,4 +1,4 @@
-"""A host's entry in the report, from its diagnosis and, if it had one, its turn."""
+"""Build a host's entry in the report from its diagnosis. `host_results` adds what happened in its turn."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._report.model import NEEDING_SOMEONE, outcome_of_parts
-from .._report.shape import salvaged
+from .._report.model import NEEDING_OPERATOR, outcome_of_parts
+from .._report.shape import salvage_optional_fields
 from .results import Error, Result, calls_of, error, error_of, unreachable
 
-_COME_BACK_LATER = ("sandbox-busy", "shields-timer-running", "backing-off", "gpu-busy")
+_RETRY_LATER = ("sandbox-busy", "shields-timer-running", "backing-off", "gpu-busy")
 # A failure after nothing but these has done no harm that another host could share.
 _HARMLESS = ("save", "remove-backup", "send-backup", "forget-backup", "hold-backup", "create-repository")
 _DIAGNOSED = ("gateway", "kind", "agent", "container_id", "healthy", "error")
@@ -21,6 +21,8 @@ Key = tuple[int, "str | None", "str | None"]
 
 @dataclass
 class Run:
+    """One run of a fleet playbook. Its `goal` is the playbook's name."""
+
     id: str
     goal: str
     check_mode: bool
@@ -31,6 +33,8 @@ class Run:
 
 @dataclass
 class Host:
+    """What a run knows about one host and its sandboxes."""
+
     name: str
     hostname: str | None = None
     platform: str | None = None
@@ -48,53 +52,62 @@ class Host:
     due: set[Key] = field(default_factory=set)
     tried: set[Key] = field(default_factory=set)
     # Those whose own call failed.
-    faulted: set[Key] = field(default_factory=set)
-    # Those that could not even be looked at, and whether a task of the turn failed for no sandbox's reason.
-    mistaken: set[Key] = field(default_factory=set)
-    broke_down: bool = False
-    has_answered_since: bool = False
+    failed_calls: set[Key] = field(default_factory=set)
+    # Those whose diagnosis failed.
+    undiagnosed: set[Key] = field(default_factory=set)
+    # Whether a task of the turn failed for a reason that is no sandbox's.
+    has_unexpected_failure: bool = False
+    answered_after_turn: bool = False
 
     @property
     def outcome(self) -> str:
         return outcome_of_parts({"problems": self.problems, "sandboxes": self.sandboxes.values()})
 
     @property
-    def _worked_on(self) -> Iterator[dict[str, Any]]:
+    def _changed_sandboxes(self) -> Iterator[dict[str, Any]]:
+        """Yield the sandboxes to which this run did more than save or manage backups."""
         for key in self.tried:
             if any(action["action"] not in _HARMLESS for action in self.sandboxes[key]["actions"]):
                 yield self.sandboxes[key]
 
     @property
     def failed_attempt(self) -> bool:
+        """Return whether the host counts against the failure budget."""
         return (
-            self.is_lost or self.broke_down or any(sandbox["outcome"] in NEEDING_SOMEONE for sandbox in self._worked_on)
+            self.is_lost
+            or self.has_unexpected_failure
+            or any(sandbox["outcome"] in NEEDING_OPERATOR for sandbox in self._changed_sandboxes)
         )
 
     @property
     def passed(self) -> bool:
-        """Whether it shows that the change works."""
-        has_changed = any(each["outcome"] in ("repaired", "stopped", "planned", "healthy") for each in self._worked_on)
-        return has_changed and self.has_answered_since and not self.failed_attempt
+        """Return whether the host shows that the change works, as a canary must."""
+        has_changed = any(
+            each["outcome"] in ("repaired", "stopped", "planned", "healthy") for each in self._changed_sandboxes
+        )
+        return has_changed and self.answered_after_turn and not self.failed_attempt
 
     @property
     def failed_before(self) -> bool:
-        trails = (self.sandboxes[key]["history"] for key in self.due)
-        return any(trail and trail[-1]["action"] == "failed" for trail in trails)
+        """Return whether the last recorded repair of a sandbox that is due had failed."""
+        histories = (self.sandboxes[key]["history"] for key in self.due)
+        return any(history and history[-1]["action"] == "failed" for history in histories)
 
     def fails(self, goal: str, *, require_online: bool) -> bool:
-        """Whether it makes the playbook's exit status 2."""
-        if (self.is_offline and require_online) or self.mistaken or self.broke_down or self.is_lost:
+        """Return whether the host makes the playbook's exit status 2."""
+        if (self.is_offline and require_online) or self.undiagnosed or self.has_unexpected_failure or self.is_lost:
             return True
         if goal == "status":
             return False
         if goal in ("backup", "restore"):
-            return bool(self.faulted or self.due - self.tried or self.problems) and not self.is_offline
-        # To stop or recreate is not to repair, so ill health that was merely seen does not count there.
+            return bool(self.failed_calls or self.due - self.tried or self.problems) and not self.is_offline
+        # `stop` and `recreate` repair nothing, so a fault that was only seen does not fail them.
         concerned = self.sandboxes if goal in ("recover", "start") else self.due | self.tried
         has_problems = bool(self.problems) and not self.is_offline
-        return has_problems or any(_falls_short(self.sandboxes[key], goal) for key in concerned)
+        return has_problems or any(_misses_goal(self.sandboxes[key], goal) for key in concerned)
 
     def entry(self, run: Run) -> dict[str, Any]:
+        """Return the host's entry in the report."""
         keys = ("name", "hostname", "platform", "gpu", "batch", "users", "partial", "problems", "notes", "outcome")
         sandboxes = [
             {
@@ -112,30 +125,34 @@ class Host:
 
     @property
     def results(self) -> list[dict[str, Any]]:
-        """As `sandbox_recover` returns them."""
+        """Return the sandboxes in the form that `sandbox_recover` returns."""
         keys = ("name", "gateway", "outcome", "container_id", "actions", "gaps", "seconds", "error")
         return [
             {**{key: each[key] for key in keys}, "seconds": each["seconds"] or 0.0} for each in self.sandboxes.values()
         ]
 
 
-def _falls_short(sandbox: Result, goal: str) -> bool:
-    # Whoever asked for a state must not take a sandbox that another run holds for one that has reached it.
-    is_owed = sandbox["outcome"] == "deferred" and goal != "recover" and sandbox["error"]["code"] != "gpu-busy"
-    return is_owed or sandbox["outcome"] in NEEDING_SOMEONE
+def _misses_goal(sandbox: Result, goal: str) -> bool:
+    """Return whether a sandbox's outcome fails the playbook."""
+    # A sandbox that another run holds has not reached the state that was asked for.
+    is_unfinished = sandbox["outcome"] == "deferred" and goal != "recover" and sandbox["error"]["code"] != "gpu-busy"
+    return is_unfinished or sandbox["outcome"] in NEEDING_OPERATOR
 
 
 def key_of(subject: Result, found: Result) -> Key:
+    """Return the key that identifies a sandbox across the calls of a run."""
     if subject["name"] is not None:
         return subject["position"], None, None
     return subject["position"], found["name"], found.get("gateway")
 
 
 def outcome_of(fault: Error) -> str:
-    return "deferred" if fault["code"] in _COME_BACK_LATER else "needs_operator"
+    """Return the outcome of a sandbox that has this error."""
+    return "deferred" if fault["code"] in _RETRY_LATER else "needs_operator"
 
 
-def offline(host: Host, why: str) -> Host:
+def mark_offline(host: Host, why: str) -> Host:
+    """Mark the host, and its sandboxes that have work due, as offline. Return the host."""
     host.is_offline = True
     host.problems = [error("host-offline", why.rpartition("ssh: ")[2].strip() or why, "Run again when it is awake.")]
     for key in host.due:
@@ -143,10 +160,12 @@ def offline(host: Host, why: str) -> Host:
     return host
 
 
-def diagnosed(name: str, look: Result) -> Host:
-    host, calls = Host(name), calls_of(look)
+def diagnosed_host(name: str, diagnosis: Result) -> Host:
+    """Return a host as the registered result of `_triage` describes it."""
+    host = Host(name)
+    calls = calls_of(diagnosis)
     if why := unreachable(calls):
-        return offline(host, why)
+        return mark_offline(host, why)
     if not calls:
         host.partial = True
         host.notes.append("no sandbox was chosen on it, so it was not contacted")
@@ -154,36 +173,44 @@ def diagnosed(name: str, look: Result) -> Host:
         subject = call.get("__lifeboat_subject")
         host.partial |= bool(subject and subject["name"] is not None)
         if not call.get("failed"):
-            _take_findings(host, call)
+            _add_findings(host, call)
         elif subject and subject["name"] is not None:
-            key, fault = key_of(subject, {}), error_of(call)
-            host.sandboxes[key] = described({"name": subject["name"], "user": subject["user"], "error": fault})
-            host.mistaken.add(key)
+            key = key_of(subject, {})
+            fault = error_of(call)
+            host.sandboxes[key] = sandbox_entry({"name": subject["name"], "user": subject["user"], "error": fault})
+            host.undiagnosed.add(key)
         else:
             host.problems.append({**error_of(call), "user": subject and subject["user"]})
-            host.mistaken.add((-1, None, None))
+            host.undiagnosed.add((-1, None, None))
     return host
 
 
-def _take_findings(host: Host, call: Result) -> None:
+def _add_findings(host: Host, call: Result) -> None:
+    """Add the facts, problems and sandboxes of one successful `_triage` call to the host."""
     facts = call["host"]
-    sound, damage = salvaged(facts, ["gpu"])
-    host.hostname, host.platform, host.gpu = facts.get("hostname"), facts.get("platform"), sound["gpu"]
-    host.users += [] if facts["user"] in host.users else [facts["user"]]
+    valid, damage = salvage_optional_fields(facts, ["gpu"])
+    host.hostname = facts.get("hostname")
+    host.platform = facts.get("platform")
+    host.gpu = valid["gpu"]
+    if facts["user"] not in host.users:
+        host.users.append(facts["user"])
     problems = ({**problem, "user": facts["user"]} for problem in facts["problems"])
     host.problems += [problem for problem in problems if problem not in host.problems]
     host.notes += [note for note in (*notes_of(facts), *damage) if note not in host.notes]
     for found in call["sandboxes"]:
         key = key_of(call["__lifeboat_subject"], found)
-        host.sandboxes[key] = described(found)
-        host.due |= {key} if found["due"] else set()
+        host.sandboxes[key] = sandbox_entry(found)
+        if found["due"]:
+            host.due.add(key)
 
 
 def notes_of(found: Result) -> list[str]:
+    """Return the findings of a sandbox or host as lines of text."""
     return [f"{finding['msg']} [{finding['code']}]" for finding in found.get("findings", ())]
 
 
 def _outcome_seen(found: Result, plan: list[str], needs_nothing: bool) -> str:
+    """Return the outcome of a sandbox that has only been diagnosed."""
     if needs_nothing:
         return "healthy" if found["healthy"] else "stopped"
     if set(plan) - {*_HARMLESS}:
@@ -191,18 +218,20 @@ def _outcome_seen(found: Result, plan: list[str], needs_nothing: bool) -> str:
     return outcome_of(found["error"]) if found.get("error") else "needs_operator"
 
 
-def described(found: Result) -> dict[str, Any]:
+def sandbox_entry(found: Result) -> dict[str, Any]:
+    """Return the report's entry for a sandbox as `sandbox_info` or `_triage` returns it."""
     plan = list(found.get("due") or found.get("plan") or ())
-    is_sound = bool(found.get("healthy") or found.get("stopped"))
-    repairs, fault = list(found.get("plan") or ()), None if is_sound else found.get("error")
-    sound, damage = salvaged(found)
+    is_fine = bool(found.get("healthy") or found.get("stopped"))
+    repairs = list(found.get("plan") or ())
+    fault = None if is_fine else found.get("error")
+    valid, damage = salvage_optional_fields(found)
     return {
         **{key: found.get(key) for key in ("name", "user", *_DIAGNOSED)},
-        **sound,
+        **valid,
         "error": fault,
-        "outcome": _outcome_seen(found, plan, is_sound and not found.get("due")),
-        # As `status` would have it, for work that says nothing of health.
-        "as_seen": {"outcome": _outcome_seen(found, repairs, is_sound), "plan": repairs, "error": fault},
+        "outcome": _outcome_seen(found, plan, is_fine and not found.get("due")),
+        # As `status` would report it, for work that says nothing of health.
+        "as_seen": {"outcome": _outcome_seen(found, repairs, is_fine), "plan": repairs, "error": fault},
         "plan": plan,
         "layers": [{key: layer[key] for key in ("name", "status", "detail")} for layer in found.get("layers", ())],
         "notes": [*notes_of(found), *damage],
@@ -212,7 +241,8 @@ def described(found: Result) -> dict[str, Any]:
     }
 
 
-def passed_over(host: Host, why: str, hint: str) -> None:
+def defer_remaining(host: Host, why: str, hint: str) -> None:
+    """Mark the planned work that was never begun as deferred."""
     for key in host.due - host.tried:
         if (sandbox := host.sandboxes[key])["outcome"] == "planned":
             found = f"; it was found so: {sandbox['error']['msg']}" if sandbox["error"] else ""

@@ -1,4 +1,4 @@
-"""What a user's own tasks registered, as a host's entry, so that it reads as a report does."""
+"""Turn what a user's own tasks registered into a host's entry of a report."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .._report.model import offline
-from .._report.shape import Entry, ReportError, is_list, salvaged
-from .entries import described, notes_of
+from .._report.shape import Entry, ReportError, is_list, salvage_optional_fields
+from .entries import notes_of, sandbox_entry
 from .results import Result, error_of, unreachable
 
 
 def entry_of(results: Any, name: str) -> Entry:
-    """Takes a result, a loop's, a sandbox out of either, or a list of any of those."""
+    """Return the entry for a module's result, a loop's, a sandbox out of either, or a list of any of those."""
     entry: Entry = {"name": name, "problems": [], "notes": [], "sandboxes": []}
     for result in _flattened(results):
         if "name" in result and ("outcome" in result or "healthy" in result):
@@ -20,7 +20,8 @@ def entry_of(results: Any, name: str) -> Entry:
         elif why := unreachable([result]):
             entry["problems"].append(offline(why))
         elif "sandboxes" in result or result.get("failed"):
-            sandboxes, host = [_sandbox(found) for found in result.get("sandboxes", ())], result.get("host") or {}
+            sandboxes = [_sandbox(found) for found in result.get("sandboxes", ())]
+            host = result.get("host") or {}
             entry["sandboxes"] += sandboxes
             entry["notes"] += notes_of(host)
             entry["problems"] += host.get("problems", ())
@@ -32,6 +33,7 @@ def entry_of(results: Any, name: str) -> Entry:
 
 
 def _flattened(results: Any) -> Iterator[Result]:
+    """Yield the results inside any lists and loops, except those that were skipped."""
     if is_list(results):
         for result in results:
             yield from _flattened(result)
@@ -44,7 +46,8 @@ def _flattened(results: Any) -> Iterator[Result]:
 
 
 def _sandbox(found: Result) -> Entry:
+    """Return a sandbox of `sandbox_recover` as it is, and one of `sandbox_info` with an outcome."""
     if "outcome" in found:
         return dict(found)
-    derived = described(found)
-    return {**found, **salvaged(found)[0], "outcome": derived["outcome"], "notes": derived["notes"]}
+    derived = sandbox_entry(found)
+    return {**found, **salvage_optional_fields(found)[0], "outcome": derived["outcome"], "notes": derived["notes"]}

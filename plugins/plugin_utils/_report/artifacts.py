@@ -1,4 +1,4 @@
-"""What is published for the later jobs of a workflow, which get it as variables."""
+"""Publish reports for the later jobs of a workflow, and read them back from those jobs' variables."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ PREFIX = "lifeboat_report_run_"
 
 
 def of(report: Entry) -> Entry:
-    """AWX merges the artifacts of slices by top-level key, so each report needs a key of its own."""
+    """Return a report's artifacts. AWX merges those of slices by top-level key, so each report gets its own key."""
     ids = [run["id"] for run in report["runs"]]
     is_usable = len(ids) == 1 and ids[0].isascii() and ids[0].isalnum()
     key = ids[0] if is_usable else hashlib.sha256(ascii(ids).encode()).hexdigest()[:12]
@@ -21,4 +21,5 @@ def of(report: Entry) -> Entry:
 
 
 def among(variables: Mapping[str, Any], copy: Callable[[Any], Any]) -> list[Entry]:
+    """Return the validated reports that earlier jobs published in the variables."""
     return [checked(copy(variables[name]), name) for name in sorted(variables) if name.startswith(PREFIX)]

@@ -1,4 +1,4 @@
-"""The reports that were fetched from hosts that heal themselves."""
+"""Read the reports that were fetched from hosts that heal themselves."""
 
 from __future__ import annotations
 
@@ -19,8 +19,12 @@ _WATCH = "Run `ansible-playbook lifeboat.recovery.watch`."
 
 
 def reports_of(collected: Mapping[str, Any]) -> Iterator[Entry]:
-    """Whatever one host hands over, it speaks only for itself, and the others are still reported."""
-    run, silent = new_run("report"), []
+    """Yield each fetched report, and one more for the hosts that gave none.
+
+    A host's report counts only for that host, and a bad one does not keep the others from being reported.
+    """
+    run = new_run("report")
+    silent = []
     for name, registered in collected.items():
         problems = []
         for call in registered.get("results") or [registered]:
@@ -41,6 +45,7 @@ def reports_of(collected: Mapping[str, Any]) -> Iterator[Entry]:
 
 
 def _own_report(name: str, user: str | None, call: Entry, now: Entry) -> Entry:
+    """Return a fetched report, reduced to the host that it came from. Add a problem if it is stale."""
     if "content" not in call:
         raise ReportError(" ".join(str(call[key]) for key in ("msg", "module_stderr") if call.get(key)))
     report = parse(base64.b64decode(call["content"]), str(call["source"]))
@@ -60,6 +65,7 @@ def _own_report(name: str, user: str | None, call: Entry, now: Entry) -> Entry:
 
 
 def _problem(call: Entry, why: str) -> Entry:
+    """Return the error for a report that is missing or unreadable."""
     if "content" not in call and "file not found" in why.lower():
         code, hint = "report-missing", _WATCH
     else:

@@ -1,4 +1,4 @@
-"""Reports on the controller's disk."""
+"""Read and write reports on the controller's disk."""
 
 from __future__ import annotations
 
@@ -21,21 +21,22 @@ JSON, PAGE = "report.json", "report.html"
 
 
 def write(
-    report: Entry, folder: str | Path, invocation: Invocation = NO_OPTIONS, *, cumulative: bool = False
+    report: Entry, directory: str | Path, invocation: Invocation = NO_OPTIONS, *, cumulative: bool = False
 ) -> tuple[Path, Path]:
-    """Returns the JSON and the page, which runs that write at once leave as a matching pair."""
-    folder = _expanded(folder)
-    make_private_folder(folder)
-    with open(folder / ".lock", "ab", opener=private_opener) as lock:
+    """Write the JSON and the page, and return their paths. A lock keeps them a matching pair when runs overlap."""
+    directory = _expanded(directory)
+    make_private_folder(directory)
+    with open(directory / ".lock", "ab", opener=private_opener) as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if cumulative and (folder / JSON).exists():
-            report = merge([read(folder / JSON), report])
-        replace_file(folder / JSON, json.dumps(report).encode() + b"\n")
-        replace_file(folder / PAGE, page.render(report, invocation).encode())
-    return folder / JSON, folder / PAGE
+        if cumulative and (directory / JSON).exists():
+            report = merge([read(directory / JSON), report])
+        replace_file(directory / JSON, json.dumps(report).encode() + b"\n")
+        replace_file(directory / PAGE, page.render(report, invocation).encode())
+    return directory / JSON, directory / PAGE
 
 
 def parse(content: bytes, source: str) -> Entry:
+    """Return the validated report in some JSON. Errors name `source`."""
     try:
         report = json.loads(content)
     except (ValueError, RecursionError) as error:
@@ -44,6 +45,7 @@ def parse(content: bytes, source: str) -> Entry:
 
 
 def read(file: Path) -> Entry:
+    """Return the validated report in a file."""
     try:
         return parse(file.read_bytes(), str(file))
     except OSError as error:
@@ -51,7 +53,10 @@ def read(file: Path) -> Entry:
 
 
 def gather(sources: Any, name: str, missing: Callable[[str], None], base: Path = Path()) -> Iterator[Entry]:
-    """Each source is a report, a file, a folder that holds report.json, or a glob of those."""
+    """Yield the reports of the sources, and call `missing` for each source that has none.
+
+    A source is a report, a file, a directory that holds report.json, or a glob of those.
+    """
     for index, source in enumerate(sources if is_list(sources) else [sources]):
         if isinstance(source, Mapping):
             yield checked(source, f"{name}[{index}]")
@@ -68,6 +73,7 @@ def is_glob(source: str) -> bool:
 
 
 def _files(source: str, base: Path) -> list[Path]:
+    """Return the existing report files that a path or glob names."""
     path = base / os.path.expanduser(source)
     pattern = os.path.join(glob.escape(str(base)), os.path.expanduser(source))
     matches = [path] if os.path.exists(path) else map(Path, sorted(glob.glob(pattern, recursive=True)))

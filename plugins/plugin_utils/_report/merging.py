@@ -1,4 +1,4 @@
-"""Several reports as one: the newest knowledge of each host."""
+"""Merge several reports into one that has the newest knowledge of each host."""
 
 from __future__ import annotations
 
@@ -9,39 +9,44 @@ from datetime import datetime
 from functools import reduce
 
 from .model import build, outcome_of_parts, worst
-from .shape import Entry, moment
+from .shape import Entry, parse_time
 
 _PARTS = ("problems", "sandboxes")
 
 
 def time_of(run: Entry) -> datetime:
-    return moment(run["finished"] or run["started"])
+    """Return when a run finished or, if it has not, when it started."""
+    return parse_time(run["finished"] or run["started"])
 
 
 def merge(reports: Sequence[Entry]) -> Entry:
-    """Takes checked reports. The result is the same in any order, and merging it again changes nothing."""
+    """Merge validated reports. The result is the same in any order, and merging is idempotent."""
     # A run may be there twice: under way, and finished.
     ordered = sorted(reports, key=lambda report: all(run["finished"] for run in report["runs"]))
     runs = {run["id"]: run for report in ordered for run in report["runs"]}
     entries = [host for report in ordered for host in report["hosts"]]
     name_of = _namer(entries)
-    sightings: dict[str, list[Entry]] = defaultdict(list)
+    entries_by_name: dict[str, list[Entry]] = defaultdict(list)
     for host in entries:
-        sightings[name_of(host)] += _by_run({**host, "name": name_of(host), "self_named": _is_self_named(host)})
+        entries_by_name[name_of(host)] += _by_run({**host, "name": name_of(host), "self_named": _is_self_named(host)})
     hosts = [
         reduce(_updated, sorted(seen, key=lambda host: (time_of(runs[host["run"]]), host["run"])))
-        for seen in sightings.values()
+        for seen in entries_by_name.values()
     ]
     used = {part.get("run") for host in hosts for part in (host, *host["problems"], *host["sandboxes"])}
     return build([run for run in runs.values() if run["id"] in used or not hosts], hosts)
 
 
 def _is_self_named(host: Entry) -> bool:
+    """Return whether a host's name is its own choice, and not an inventory's."""
     return bool(host["name"] == "localhost" or (host["self_named"] and host["name"] == host["hostname"]))
 
 
 def _namer(hosts: Sequence[Entry]) -> Callable[[Entry], str]:
-    """A host that heals itself goes by `localhost` or by its hostname, and an inventory may know it by another name."""
+    """Return a function that gives all entries of one machine the same name.
+
+    A host that heals itself goes by `localhost` or by its hostname, and an inventory may know it by another name.
+    """
     listed = {(host["hostname"], host["name"]) for host in hosts if not _is_self_named(host)}
     names_by_hostname = defaultdict(list)
     for hostname, name in listed:
@@ -59,7 +64,7 @@ def _namer(hosts: Sequence[Entry]) -> Callable[[Entry], str]:
 
 
 def _by_run(host: Entry) -> Iterator[Entry]:
-    """An entry of a merged report can hold what several runs saw, and each part has its own age."""
+    """Split a host's entry into one for each run. In a merged report, each part has its own age."""
     runs = {host["run"], *(part.get("run", host["run"]) for key in _PARTS for part in host[key])}
     if len(runs) == 1:
         yield host
@@ -71,7 +76,7 @@ def _by_run(host: Entry) -> Iterator[Entry]:
 
 
 def _updated(old: Entry, new: Entry) -> Entry:
-    """The newer entry, and what the older one knows that the newer run could not see."""
+    """Return the newer entry, with what the older one knows that the newer run could not see."""
     is_offline = new["outcome"] == "offline"
     is_uncontacted = new["partial"] and not (new["users"] or new["problems"] or new["sandboxes"])
     saw_nothing = is_offline or is_uncontacted or (new["problems"] and not new["sandboxes"])
@@ -106,9 +111,10 @@ def _updated(old: Entry, new: Entry) -> Entry:
 
 
 def _are_same(one: Entry, other: Entry) -> bool:
-    """A call that failed may know a sandbox by its name alone."""
+    """Return whether two entries are of one sandbox. A call that failed may know a sandbox by its name alone."""
     return all(None in (one[key], other[key]) or one[key] == other[key] for key in ("name", "user", "gateway"))
 
 
 def _users(host: Entry) -> set[str]:
+    """Return the users whose sandboxes an entry covers."""
     return set(host["users"]) or {part["user"] for key in _PARTS for part in host[key] if part.get("user")}

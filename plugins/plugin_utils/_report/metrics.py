@@ -1,4 +1,4 @@
-"""A host's entry in Prometheus's text format."""
+"""Render a host's entry in Prometheus's text format."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from .model import outcome_of_parts
-from .shape import OUTCOMES, Entry, moment
+from .shape import OUTCOMES, Entry, parse_time
 from .wording import plain
 
 _HELP = {
@@ -22,7 +22,7 @@ Sample = tuple[str, dict[str, str], float]
 
 
 def render(host: Entry, time: datetime, source: str) -> str:
-    """`source` tells the series of several files on one host apart."""
+    """Return the text of a .prom file. The label `source` tells the series of several files on one host apart."""
     # A collector drops the whole file if a series is there twice.
     series: dict[str, dict[str, float]] = {name: {} for name in _HELP}
     for name, labels, value in _samples(host, time):
@@ -31,6 +31,7 @@ def render(host: Entry, time: datetime, source: str) -> str:
 
 
 def _samples(host: Entry, time: datetime) -> Iterator[Sample]:
+    """Yield the name, labels and value of each sample."""
     yield "run_timestamp_seconds", {}, int(time.timestamp())
     yield from _one_of("host_outcome", {}, host["outcome"] or outcome_of_parts(host))
     yield "host_problems", {}, len(host["problems"])
@@ -38,13 +39,15 @@ def _samples(host: Entry, time: datetime) -> Iterator[Sample]:
         labels = {"sandbox": sandbox["name"], "user": sandbox["user"] or "", "gateway": sandbox["gateway"] or ""}
         yield "sandbox_healthy", labels, int(bool(sandbox["healthy"]))
         yield from _one_of("sandbox_outcome", labels, sandbox["outcome"])
-        for result in ("succeeded", "failed") if sandbox["repairs"] else ():
-            yield "sandbox_repairs_total", {**labels, "result": result}, sandbox["repairs"][result]
-        made = sandbox["last_backup"] and moment(sandbox["last_backup"]["created"]).timestamp()
+        if sandbox["repairs"]:
+            for result in ("succeeded", "failed"):
+                yield "sandbox_repairs_total", {**labels, "result": result}, sandbox["repairs"][result]
+        made = sandbox["last_backup"] and parse_time(sandbox["last_backup"]["created"]).timestamp()
         yield "sandbox_last_backup_timestamp_seconds", labels, int(made or 0)
 
 
 def _one_of(name: str, labels: dict[str, str], chosen: str) -> Iterator[Sample]:
+    """Return a sample for each outcome, which is 1 for the chosen one and 0 for the others."""
     return ((name, {**labels, "outcome": outcome}, int(outcome == chosen)) for outcome in OUTCOMES)
 
 
@@ -54,6 +57,7 @@ def _labels(labels: dict[str, str]) -> str:
 
 
 def _family(name: str, values: dict[str, float]) -> Iterator[str]:
+    """Yield the lines of one metric."""
     yield f"# HELP lifeboat_{name} {_HELP[name]}"
     yield f"# TYPE lifeboat_{name} {'counter' if name.endswith('_total') else 'gauge'}"
     yield from (f"lifeboat_{name}{labels} {value}" for labels, value in values.items())

@@ -1,4 +1,4 @@
-"""The report: what each run found on each host."""
+"""Build and validate a report, which says what each run found on each host."""
 
 from __future__ import annotations
 
@@ -9,17 +9,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timezone
 from typing import Any
 
-from .shape import OUTCOMES, Entry, ReportError, check_hosts, check_runs, moment
+from .shape import OUTCOMES, Entry, ReportError, check_hosts, check_runs, parse_time
 
 FORMAT = 1
-NEEDING_SOMEONE = ("needs_operator", "rolled_back")
+NEEDING_OPERATOR = ("needs_operator", "rolled_back")
 
 
 def worst(outcomes: Iterable[str]) -> str:
+    """Return the outcome that most needs attention."""
     return min(outcomes, key=OUTCOMES.index, default="healthy")
 
 
 def offline(why: str) -> Entry:
+    """Return the error of a host that did not answer."""
     return {"code": "host-offline", "layer": "host", "msg": why, "hint": "Run again when it is back."}
 
 
@@ -28,25 +30,28 @@ def outcome_of_problem(problem: Mapping[str, Any]) -> str:
 
 
 def outcome_of_parts(host: Mapping[str, Any]) -> str:
+    """Return the worst outcome among a host's problems and sandboxes."""
     return worst([*map(outcome_of_problem, host["problems"]), *(sandbox["outcome"] for sandbox in host["sandboxes"])])
 
 
 def new_run(playbook: str) -> Entry:
+    """Return the entry of a run that starts and finishes now."""
     now = datetime.now(timezone.utc).isoformat(timespec="seconds")
     return {"id": secrets.token_hex(6), "playbook": playbook, "check_mode": False, "started": now, "finished": now}
 
 
 def build(runs: Sequence[Mapping[str, Any]], hosts: Sequence[Mapping[str, Any]]) -> Entry:
-    """It checks and copies what it is given, fills in what is missing, and puts problems first."""
-    known = sorted(check_runs(runs, "runs"), key=lambda run: moment(run["started"]))
-    entries, ids = check_hosts(hosts, "hosts"), {run["id"] for run in known}
+    """Return a report of validated copies of runs and hosts, with defaults, a summary, and problems first."""
+    known = sorted(check_runs(runs, "runs"), key=lambda run: parse_time(run["started"]))
+    entries = check_hosts(hosts, "hosts")
+    ids = {run["id"] for run in known}
     for host in entries:
         _complete(host, ids)
     entries.sort(key=_problems_first)
     sandboxes = [sandbox for host in entries for sandbox in host["sandboxes"]]
     summary = {
         "outcome": worst(host["outcome"] for host in entries),
-        "needs_operator": any(host["outcome"] in NEEDING_SOMEONE for host in entries),
+        "needs_operator": any(host["outcome"] in NEEDING_OPERATOR for host in entries),
         "halted": any(run["halted"] for run in known),
         "hosts": _counts(entries),
         "sandboxes": _counts(sandboxes),
@@ -55,6 +60,7 @@ def build(runs: Sequence[Mapping[str, Any]], hosts: Sequence[Mapping[str, Any]])
 
 
 def checked(report: Any, source: str) -> Entry:
+    """Return a validated copy of a report. Raise ReportError, naming `source`, if it is not one."""
     if not isinstance(report, Mapping) or not {"format", "runs", "hosts"} <= report.keys():
         raise ReportError(f"{source} is not a report: it needs the keys format, runs and hosts")
     if report["format"] != FORMAT:
@@ -66,6 +72,7 @@ def checked(report: Any, source: str) -> Entry:
 
 
 def _complete(host: Entry, run_ids: set[str]) -> None:
+    """Fill in a host's run and outcome, and sort its sandboxes. Raise ReportError if it names an unknown run."""
     if host["run"] is None and len(run_ids) == 1:
         (host["run"],) = run_ids
     for sandbox in host["sandboxes"]:
@@ -81,6 +88,7 @@ def _complete(host: Entry, run_ids: set[str]) -> None:
 
 
 def _problems_first(entry: Entry) -> tuple[int, str, str]:
+    """Return a sort key: by outcome, then by name with numbers in numeric order."""
     numbers_in_order = re.sub(r"\d+", lambda digits: digits[0].zfill(12), entry["name"])
     return OUTCOMES.index(entry["outcome"]), numbers_in_order, entry["name"]
 

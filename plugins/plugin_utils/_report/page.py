@@ -1,4 +1,4 @@
-"""The report as one HTML page that needs nothing else."""
+"""Render a report as one self-contained HTML page."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from . import wording
 from .advice import NO_OPTIONS, Invocation
 from .merging import time_of
 from .rows import rows
-from .shape import OUTCOMES, Entry, moment
+from .shape import OUTCOMES, Entry, parse_time
 
 _LABELS = {
     "needs_operator": "Needs operator",
@@ -25,13 +25,16 @@ _LABELS = {
 
 
 def render(report: Entry, invocation: Invocation = NO_OPTIONS) -> str:
+    """Return the page's HTML."""
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, finalize=_shown, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters.update(
         when=wording.when, progress=wording.progress, counted=wording.counted, age=_age, prose=_prose
     )
-    style, script, all_rows = _asset("page.css"), _asset("page.js"), rows(report, invocation)
+    style = _asset("page.css")
+    script = _asset("page.js")
+    all_rows = rows(report, invocation)
     return environment.from_string(re.sub(r"\n +", "\n", _asset("page.html.j2"))).render(
         report=report,
         rows=all_rows,
@@ -51,23 +54,26 @@ def _asset(name: str) -> str:
 
 
 def _digest(source: str) -> str:
+    """Return the hash by which the content security policy allows an inline style or script."""
     return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
 
 
 def _shown(value: Any) -> Any:
+    """Prepare a template's value for output: text loses its control characters, and None is empty."""
     if isinstance(value, str) and not isinstance(value, Markup):
         return wording.plain(value)
     return "" if value is None else value
 
 
 def _prose(text: str) -> Markup:
-    """What a hint puts between backticks is code."""
+    """Return a hint as HTML, with what is between backticks as code."""
     pieces = enumerate(re.split(r"`([^`]+)`", wording.plain(text)))
     return Markup().join(Markup("<code>{}</code>").format(piece) if index % 2 else piece for index, piece in pieces)
 
 
 def _age(time: str, run: Entry) -> tuple[int, str]:
-    seconds = max(0, int((time_of(run) - moment(time)).total_seconds()))
+    """Return how old something was at the time of a run, in seconds and in words."""
+    seconds = max(0, int((time_of(run) - parse_time(time)).total_seconds()))
     for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
         if seconds >= length:
             return seconds, f"{wording.counted(seconds // length, unit)} old"

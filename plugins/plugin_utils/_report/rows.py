@@ -1,4 +1,4 @@
-"""A report as the rows that the table and the page show: one for each sandbox, and for each problem of a host."""
+"""Turn a report into the rows that the table and the page show."""
 
 from __future__ import annotations
 
@@ -8,11 +8,13 @@ from dataclasses import dataclass, field, replace
 from . import wording
 from .advice import NO_OPTIONS, Advice, Invocation, advise, has_repair, planner_of
 from .model import outcome_of_problem, worst
-from .shape import OUTCOMES, Entry, moment
+from .shape import OUTCOMES, Entry, parse_time
 
 
 @dataclass(frozen=True)
 class Row:
+    """One sandbox, or one problem of a host, with the advice for it."""
+
     host: Entry
     run: Entry
     outcome: str
@@ -24,7 +26,7 @@ class Row:
 
     @property
     def is_earlier(self) -> bool:
-        """The host's newest run did not see it."""
+        """Return whether the row comes from an earlier run than the host's newest."""
         return bool(self.run["id"] != self.host["run"])
 
     @property
@@ -33,53 +35,59 @@ class Row:
 
     @property
     def actions(self) -> str:
+        """Return the verbs of the run's actions, unless a plan is shown in their place."""
         shown = self.sandbox["actions"] if self.sandbox and not (self.outcome == "planned" and self.plan) else ()
         return ", ".join(action["action"] for action in shown)
 
     @property
     def is_in_history(self) -> bool:
-        """Whether the audit trail was read after the run's actions, and has them all."""
+        """Return whether the audit trail was read after the run's actions, and has them all."""
         if self.sandbox is None or self.outcome == "planned":
             return False
-        began = moment(self.run["started"])
-        recent = {event["action"] for event in self.sandbox["history"] if moment(event["time"]) >= began}
+        began = parse_time(self.run["started"])
+        recent = {event["action"] for event in self.sandbox["history"] if parse_time(event["time"]) >= began}
         return all(action["action"] in recent for action in self.sandbox["actions"])
 
     @property
     def plan(self) -> str:
+        """Return the repairs that are still to be tried, as text."""
         is_open = self.outcome in ("planned", "deferred")
         return ", ".join(self.sandbox["plan"]) if self.sandbox and is_open and has_repair(self.sandbox) else ""
 
     @property
     def restore(self) -> str:
-        """The act of the playbook `restore`, since that names the backup that was chosen."""
+        """Return the detail of the playbook `restore`'s action, which names the backup that was chosen."""
         actions = self.sandbox["actions"] if self.sandbox and self.run["playbook"] == "restore" else ()
         return next((str(action["detail"] or "") for action in actions if action["action"] == "restore"), "")
 
     @property
     def planner(self) -> str:
+        """Return the name of the playbook that would carry out the plan."""
         return planner_of(self.run).capitalize()
 
 
 def rows(report: Entry, invocation: Invocation = NO_OPTIONS) -> list[Row]:
+    """Return the rows of a report, the worst outcome first."""
     runs = {run["id"]: run for run in report["runs"]}
     found = [row for host in report["hosts"] for row in _with_notes(list(_rows_of(host, runs, invocation)))]
     return sorted(found, key=lambda row: OUTCOMES.index(row.outcome))
 
 
 def _rows_of(host: Entry, runs: dict[str, Entry], invocation: Invocation) -> Iterator[Row]:
-    told = {(sandbox["error"]["code"], sandbox["error"]["msg"]) for sandbox in host["sandboxes"] if sandbox["error"]}
+    """Yield a row for each problem and sandbox of a host, and one for the host if none explains its outcome."""
+    sandbox_errors = {
+        (sandbox["error"]["code"], sandbox["error"]["msg"]) for sandbox in host["sandboxes"] if sandbox["error"]
+    }
     for problem in host["problems"]:
-        if (problem["code"], problem["msg"]) in told:
+        if (problem["code"], problem["msg"]) in sandbox_errors:
             continue
         run = runs[problem.get("run", host["run"])]
         # No problem is worse than its host.
         outcome = max(outcome_of_problem(problem), host["outcome"], key=OUTCOMES.index)
         yield Row(host, run, outcome, error=problem, advice=advise(host, None, problem, run, invocation))
     for sandbox in host["sandboxes"]:
-        run, error = runs[sandbox["run"]], sandbox["error"]
-        if sandbox["outcome"] == "stopped":
-            error = None
+        run = runs[sandbox["run"]]
+        error = None if sandbox["outcome"] == "stopped" else sandbox["error"]
         advice = advise(host, sandbox, error, run, invocation)
         yield Row(host, run, sandbox["outcome"], _label(host, sandbox), sandbox, error, advice, sandbox["notes"])
     is_unexplained = host["outcome"] != worst(sandbox["outcome"] for sandbox in host["sandboxes"])
@@ -88,15 +96,17 @@ def _rows_of(host: Entry, runs: dict[str, Entry], invocation: Invocation) -> Ite
 
 
 def _with_notes(of_host: list[Row]) -> list[Row]:
+    """Add the host's notes to the first of its rows."""
     first, *others = of_host
     return [replace(first, notes=[*first.notes, *first.host["notes"]]), *others]
 
 
 def _label(host: Entry, sandbox: Entry) -> str:
+    """Return a sandbox's name, with its user and gateway where those tell it from others."""
     has_others = any(other["user"] != sandbox["user"] for other in host["sandboxes"])
-    twins = [
+    same_named = [
         other for other in host["sandboxes"] if (other["name"], other["user"]) == (sandbox["name"], sandbox["user"])
     ]
     owner = f" of {sandbox['user']}" if has_others and sandbox["user"] else ""
-    gateway = f" on {sandbox['gateway']}" if len(twins) > 1 and sandbox["gateway"] else ""
+    gateway = f" on {sandbox['gateway']}" if len(same_named) > 1 and sandbox["gateway"] else ""
     return f"{sandbox['name']}{owner}{gateway}"

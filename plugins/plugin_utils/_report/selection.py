@@ -9,6 +9,7 @@ from .shape import Entry, ReportError
 
 
 def select(sandboxes: list[Entry], expression: Any) -> Any:
+    """Return the sandboxes that meet a condition, or the result of an expression that begins with `[`."""
     try:
         import jmespath  # type: ignore[import-untyped,unused-ignore]
     except ImportError:
@@ -19,15 +20,18 @@ def select(sandboxes: list[Entry], expression: Any) -> Any:
         # By itself first, so that an error points into what the user wrote.
         parsed = jmespath.compile(expression)
         _check_quoting(parsed.parsed, sandboxes)
-        is_whole = expression.lstrip().startswith("[")
-        return (parsed if is_whole else jmespath.compile(f"[?{expression}]")).search(sandboxes)
+        applies_to_list = expression.lstrip().startswith("[")
+        return (parsed if applies_to_list else jmespath.compile(f"[?{expression}]")).search(sandboxes)
     except (jmespath.exceptions.JMESPathError, TypeError) as error:
         cause = str(error).partition("\n")[0].removesuffix(", for expression:").rstrip(":")
         raise ReportError(f"cannot evaluate {expression!r}: {cause}") from None
 
 
 def _check_quoting(tree: Entry, sandboxes: list[Entry]) -> None:
-    """In `healthy == false` and `outcome == "planned"`, JMESPath sees two fields, and quietly matches nothing."""
+    """Raise ReportError if a value in a comparison is not quoted as a literal.
+
+    In `healthy == false` and `outcome == "planned"`, JMESPath sees two fields, and silently matches nothing.
+    """
     keys = set(_keys(sandboxes))
     for node in _nodes(tree):
         if node["type"] == "comparator" and sandboxes:
@@ -38,6 +42,7 @@ def _check_quoting(tree: Entry, sandboxes: list[Entry]) -> None:
 
 
 def _nodes(node: Any) -> Iterator[Entry]:
+    """Yield every node of a parsed expression."""
     if isinstance(node, dict):
         yield node
         for child in node["children"]:
@@ -45,7 +50,10 @@ def _nodes(node: Any) -> Iterator[Entry]:
 
 
 def _keys(value: Any) -> Iterator[str]:
+    """Yield the dictionary keys at every depth."""
     if isinstance(value, dict):
         yield from value
-    for child in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _keys(child)
+        yield from _keys(list(value.values()))
+    elif isinstance(value, list):
+        for child in value:
+            yield from _keys(child)

@@ -1,4 +1,4 @@
-"""Check what claims to be a report, and give every field a value. docs/report.schema.json describes the result."""
+"""Validate the parts of a report, and give every field a value. docs/report.schema.json describes the result."""
 
 from __future__ import annotations
 
@@ -16,10 +16,11 @@ Check = Callable[[Any, str], Any]
 
 
 class ReportError(ValueError):
-    pass
+    """A report, or the input of a filter, is invalid. The message is for the user."""
 
 
-def moment(time: str) -> datetime:
+def parse_time(time: str) -> datetime:
+    """Parse an ISO 8601 time into UTC. A time with no zone is in UTC."""
     parsed = datetime.fromisoformat(time.replace("Z", "+00:00"))
     return parsed.astimezone(timezone.utc) if parsed.tzinfo else parsed.replace(tzinfo=timezone.utc)
 
@@ -56,9 +57,10 @@ def _flag_or_false(value: Any, where: str) -> bool:
 
 
 def check_time(value: Any, where: str) -> str:
+    """Return a time as ISO 8601 text, or raise ReportError."""
     text = value.isoformat() if isinstance(value, datetime) else value
     try:
-        moment(text)
+        parse_time(text)
     except (ValueError, TypeError, AttributeError, OverflowError):
         raise _wrong(value, where, "a time in ISO 8601") from None
     return str(text)
@@ -71,10 +73,13 @@ def _outcome(value: Any, where: str) -> str:
 
 
 def _maybe(check: Check) -> Check:
+    """Return a check that also accepts None."""
     return lambda value, where: None if value is None else check(value, where)
 
 
 def _list(check: Check) -> Check:
+    """Return a check of a list's items. None counts as an empty list."""
+
     def checked(value: Any, where: str) -> list[Any]:
         if value is not None and not is_list(value):
             raise _wrong(value, where, "a list")
@@ -84,7 +89,7 @@ def _list(check: Check) -> Check:
 
 
 def _record(extras: Mapping[str, Check] | None = None, /, **fields: Check) -> Callable[[Any, str], Entry]:
-    """`extras` may be left out. A key that is unknown is kept, since a later release may have added it."""
+    """Return a check of a dictionary. `extras` may be absent. Unknown keys are kept: a later release may add some."""
 
     def checked(value: Any, where: str) -> Entry:
         if not isinstance(value, Mapping):
@@ -105,7 +110,7 @@ _error = _record(
     hint=_TEXT,
 )
 # What a host reads from its files and drivers, and a report can do without.
-_DISPENSABLE = {
+_OPTIONAL_FIELDS = {
     "progress": _maybe(_record(step=_TEXT, since=_TIME, bytes=_NUMBER)),
     "history": _list(_record(time=check_time, action=_text, detail=_TEXT)),
     "repairs": _maybe(_record(succeeded=_number, failed=_number)),
@@ -128,7 +133,7 @@ _sandbox = _record(
     error=_maybe(_error),
     layers=_list(_record(name=_text, status=_text, detail=_TEXT)),
     notes=_TEXTS,
-    **_DISPENSABLE,
+    **_OPTIONAL_FIELDS,
 )
 check_host = _record(
     name=_text,
@@ -151,9 +156,13 @@ check_runs = _list(
 )
 
 
-def salvaged(found: Mapping[str, Any], keys: Sequence[str] = tuple(_DISPENSABLE)) -> tuple[Entry, list[str]]:
-    """Those fields, each empty if it is damaged, and a note for each that is."""
-    checks, fields, notes = {**_DISPENSABLE, "gpu": _gpu}, {}, []
+def salvage_optional_fields(
+    found: Mapping[str, Any], keys: Sequence[str] = tuple(_OPTIONAL_FIELDS)
+) -> tuple[Entry, list[str]]:
+    """Return the optional fields, each emptied if it is invalid, and a note for each that was."""
+    checks = {**_OPTIONAL_FIELDS, "gpu": _gpu}
+    fields = {}
+    notes = []
     for key in keys:
         try:
             fields[key] = checks[key](found.get(key), key)

@@ -1,4 +1,4 @@
-"""The report in the terminal."""
+"""Render a report as a table for the terminal."""
 
 from __future__ import annotations
 
@@ -15,12 +15,13 @@ from .shape import Entry
 _MOST_ALIKE = {"offline": 3, "deferred": 3, "repaired": 20}
 _MOST_NAMES = 10
 _WIDEST_COLUMN = 32
-_SETTLED = ("repaired", "stopped", "healthy")
+_FINE = ("repaired", "stopped", "healthy")
 _INDENT = "    "
 _NONE_FOUND = "A plain container must be named in lifeboat_names, and another user in lifeboat_users."
 
 
 def lines(report: Entry, invocation: Invocation = NO_OPTIONS) -> list[str]:
+    """Return the lines of the table, after a heading that gives the verdict."""
     summary = report["summary"]
     heading = [f"{wording.verdict(report)}."]
     if summary["hosts"]["total"] > 1:
@@ -37,10 +38,12 @@ def lines(report: Entry, invocation: Invocation = NO_OPTIONS) -> list[str]:
 
 
 def _was_searched(host: Entry) -> bool:
+    """Return whether all of the host's OpenShell sandboxes were listed."""
     return bool(host["users"] and not host["partial"] and not host["problems"])
 
 
 def lines_of_one_host(report: Entry) -> list[str]:
+    """Return the lines of the table without its heading or the column of hosts."""
     all_rows = rows(report)
     if all(row.sandbox is None and row.outcome == "healthy" for row in all_rows):
         return ["No sandboxes.", *(wording.plain(f"note: {note}") for row in all_rows for note in row.notes)]
@@ -48,6 +51,7 @@ def lines_of_one_host(report: Entry) -> list[str]:
 
 
 def _body(all_rows: Sequence[Row], invocation: Invocation = NO_OPTIONS, *, with_hosts: bool = True) -> Iterator[str]:
+    """Yield the rows, grouped by outcome, each with its details."""
     by_outcome = groupby(filter(_is_worth_a_line, all_rows), lambda row: row.outcome)
     groups = [_fold(list(alike)) for _outcome, alike in by_outcome]
     titles = ("HOST", "SANDBOX") if with_hosts else ("SANDBOX",)
@@ -70,6 +74,7 @@ def _body(all_rows: Sequence[Row], invocation: Invocation = NO_OPTIONS, *, with_
 
 
 def _commands_to_repeat(waiting: list[Row], invocation: Invocation) -> Iterator[str]:
+    """Return the commands that retry the hosts that were offline or that a halt skipped."""
     alike: dict[tuple[str, tuple[str, ...]], list[Row]] = {}
     for row in waiting:
         alike.setdefault(invocation.adapted(playbook_of(row.run), row.run, names_sandbox=False), []).append(row)
@@ -81,6 +86,7 @@ def _cells(row: Row) -> tuple[str, ...]:
 
 
 def _fold(alike: list[Row]) -> tuple[list[Row], list[Row]]:
+    """Split rows of one outcome into those to show, and routine ones that are so many that they are only counted."""
     routine = [row for row in alike if _is_routine(row)]
     if len(routine) <= _MOST_ALIKE.get(alike[0].outcome, _MOST_NAMES):
         return alike, []
@@ -88,9 +94,10 @@ def _fold(alike: list[Row]) -> tuple[list[Row], list[Row]]:
 
 
 def _is_routine(row: Row) -> bool:
+    """Return whether a row says nothing but its outcome."""
     if row.notes or (row.sandbox and row.sandbox["progress"]):
         return False
-    return row.outcome == "offline" or bool(_halted([row])) or (row.outcome in _SETTLED and not row.error)
+    return row.outcome == "offline" or bool(_halted([row])) or (row.outcome in _FINE and not row.error)
 
 
 def _halted(some: list[Row]) -> list[Row]:
@@ -102,35 +109,42 @@ def _names(some: list[Row]) -> list[str]:
 
 
 def _counted(folded: list[Row], others_shown: bool) -> str:
+    """Return the line that stands for folded rows."""
     outcome, names = folded[0].outcome, _names(folded)
     what = wording.counted(len(names), "host")
     if outcome != "offline" and (sandboxes := sum(row.sandbox is not None for row in folded)):
         what = f"{wording.counted(sandboxes, 'sandbox')} on {what}"
-    said = f"{outcome}{' by the halt' if outcome == 'deferred' else ' too' if others_shown else ''}"
-    return f"{what}: {said}" if outcome == "healthy" else f"{what}: {said} ({some_of(names, _MOST_NAMES)})"
+    text = outcome
+    if outcome == "deferred":
+        text += " by the halt"
+    elif others_shown:
+        text += " too"
+    return f"{what}: {text}" if outcome == "healthy" else f"{what}: {text} ({some_of(names, _MOST_NAMES)})"
 
 
 def _is_worth_a_line(row: Row) -> bool:
-    """Of a host that is offline, only that and its open troubles."""
+    """Return whether to show a row. An offline host shows only that it is offline, and its open problems."""
     is_offline = any(problem["code"] == "host-offline" for problem in row.host["problems"])
-    return not (is_offline and row.sandbox and row.outcome in ("offline", *_SETTLED))
+    return not (is_offline and row.sandbox and row.outcome in ("offline", *_FINE))
 
 
 def _outcome(row: Row) -> str:
-    said = f"{row.outcome} ({row.actions})" if row.actions else row.outcome
+    """Return the text of the column OUTCOME."""
+    text = f"{row.outcome} ({row.actions})" if row.actions else row.outcome
     if row.sandbox is None and row.outcome == "healthy":
         owners = some_of(row.host["users"])
-        said = f"No OpenShell sandboxes of {owners}." if _was_searched(row.host) else "No sandboxes."
+        text = f"No OpenShell sandboxes of {owners}." if _was_searched(row.host) else "No sandboxes."
     elif row.outcome == "stopped" and not row.actions:
-        said = "stopped on purpose"
+        text = "stopped on purpose"
     elif row.actions and row.sandbox and row.sandbox["seconds"] is not None and row.outcome != "planned":
-        said += f" in {row.sandbox['seconds']:.1f} s"
+        text += f" in {row.sandbox['seconds']:.1f} s"
     if row.is_earlier:
-        said += f", as of {row.seen}"
-    return f"{said}: {row.error['msg']} [{row.error['code']}]" if row.error else said
+        text += f", as of {row.seen}"
+    return f"{text}: {row.error['msg']} [{row.error['code']}]" if row.error else text
 
 
 def _details(row: Row) -> Iterator[str]:
+    """Yield the indented lines under a row: progress, notes, the plan and the next step."""
     advice = row.advice
     if row.sandbox and row.sandbox["progress"]:
         yield f"under way: {wording.progress(row.sandbox['progress'])}"

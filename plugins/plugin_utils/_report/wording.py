@@ -1,30 +1,34 @@
-"""The words that the table and the page share."""
+"""Format the words and numbers that the table and the page share."""
 
 from __future__ import annotations
 
 import re
 
 from ...module_utils._lifeboat.core.text import printable, without_colour
-from .model import NEEDING_SOMEONE
-from .shape import OUTCOMES, Entry, moment
+from .model import NEEDING_OPERATOR
+from .shape import OUTCOMES, Entry, parse_time
 
 # Control characters, line breaks, and the marks that reverse the direction of text.
-_UNSEEN = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]+")
+_INVISIBLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]+")
 
 
 def plain(text: str) -> str:
-    return text if text.isprintable() else printable(_UNSEEN.sub(" ", without_colour(text)))
+    """Return text without colours, line breaks or control characters."""
+    return text if text.isprintable() else printable(_INVISIBLE.sub(" ", without_colour(text)))
 
 
 def counted(number: int, noun: str) -> str:
+    """Return a number with its noun, in the singular or the plural."""
     return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('x') else 's'}"
 
 
 def when(time: str, *, seconds: bool = False) -> str:
-    return moment(time).strftime("%Y-%m-%d %H:%M:%S" if seconds else "%Y-%m-%d %H:%M UTC")
+    """Format an ISO 8601 time in UTC."""
+    return parse_time(time).strftime("%Y-%m-%d %H:%M:%S" if seconds else "%Y-%m-%d %H:%M UTC")
 
 
 def size(number: float) -> str:
+    """Format a number of bytes in binary units."""
     for unit in ("bytes", "KiB", "MiB", "GiB"):
         if number < 1024:
             return f"{number:.{0 if unit == 'bytes' else 1}f} {unit}"
@@ -33,14 +37,16 @@ def size(number: float) -> str:
 
 
 def progress(under_way: Entry) -> str:
+    """Describe the step that another run has reached."""
     since = f" since {when(under_way['since'], seconds=True)} UTC" if under_way["since"] else ""
     moved = f", {size(under_way['bytes'])} moved" if under_way["bytes"] else ""
     return f"{under_way['step'] or 'working'}{since}{moved}"
 
 
 def verdict(report: Entry) -> str:
+    """Return the report's headline."""
     hosts = report["summary"]["hosts"]
-    total, needing = hosts["total"], sum(hosts[outcome] for outcome in NEEDING_SOMEONE)
+    total, needing = hosts["total"], sum(hosts[outcome] for outcome in NEEDING_OPERATOR)
     if needing:
         return f"{needing:,} of {counted(total, 'host')} {'needs' if needing == 1 else 'need'} an operator"
     if hosts["offline"] == total:
@@ -51,4 +57,5 @@ def verdict(report: Entry) -> str:
 
 
 def tally(counts: Entry) -> str:
+    """List the counts of the outcomes that occur."""
     return ", ".join(f"{counts[outcome]:,} {outcome}" for outcome in OUTCOMES if counts[outcome])

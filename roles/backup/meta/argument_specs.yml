@@ -39,7 +39,7 @@ argument_specs:
           - V(never) takes the chosen sandboxes off the timer. With none chosen, or none left, it removes the timer.
         type: str
       lifeboat_backup_jitter:
-        description: The most seconds by which each run of the timer is put off at random.
+        description: The most seconds by which each run of the timer is delayed at random.
         type: int
         default: 900
       lifeboat_backup_environment:

@@ -17,12 +17,12 @@
 - name: Save them
   ansible.builtin.import_tasks: save.yml
 
-- name: Fail if some could not be looked for
+- name: Fail if some could not be diagnosed
   ansible.builtin.fail:
     msg: "{{ __lifeboat_faults | map(attribute='msg') | join('; ') }}"
   when: __lifeboat_faults | length > 0
   vars:
-    __lifeboat_looks: "{{ __lifeboat_diagnosis.results | default([]) }}"
+    __lifeboat_diagnoses: "{{ __lifeboat_diagnosis.results | default([]) }}"
     __lifeboat_faults: >-
-      {{ __lifeboat_looks | select('failed') | list
-         + __lifeboat_looks | selectattr('host', 'defined') | map(attribute='host.problems') | flatten(1) }}
+      {{ __lifeboat_diagnoses | select('failed') | list
+         + __lifeboat_diagnoses | selectattr('host', 'defined') | map(attribute='host.problems') | flatten(1) }}

@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# Takes a Python. The links come last, so a run that is cut off is done again.
+# Takes a Python. The links come last, so an interrupted run is repeated.
 set -eu
 umask 022
 programs='ansible ansible-galaxy ansible-playbook ansible-pull'

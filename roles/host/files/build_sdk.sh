@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# Takes a Python. The copy appears whole or not at all, and every user can read it.
+# Takes a Python. The copy appears atomically, and every user can read it.
 set -eu
 umask 022
 mkdir -p /opt/lifeboat

@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# Says what kind of host this is and what it has. It needs no Python, and changes nothing.
+# Prints what kind of host this is and what it has. It needs no Python, and changes nothing.
 PATH=$PATH:/usr/local/bin:/usr/bin:/bin
 ID='' ID_LIKE='' VERSION_ID='' PLATFORM_ID='' PRETTY_NAME=$(uname -s)
 [ ! -r /etc/os-release ] || . /etc/os-release
@@ -11,7 +11,7 @@ case "$PLATFORM_ID $ID $ID_LIKE " in
   *" debian "* | *" ubuntu "*) family=derivative ;;
 esac
 
-# Ansible makes its folders even to say its version.
+# Ansible makes its directories even to say its version.
 ansible_version() { ANSIBLE_HOME=/tmp ANSIBLE_LOCAL_TEMP=/tmp LC_ALL=C.UTF-8 ansible-pull --version; }
 
 has() {

@@ -1,5 +1,5 @@
 ---
-- name: Look at the host
+- name: Survey the host
   ansible.builtin.raw: >-
     sh -c {{ lookup('ansible.builtin.file', 'survey.sh') | quote }} sh {{ 'pull' if lifeboat_host_pull | bool else 'push' }}
   become: false

@@ -2,13 +2,13 @@
 - name: Find the Python that modules run under
   when: __lifeboat_host_can_ask
   block:
-    - name: Ask it
+    - name: Gather facts about Python
       ansible.builtin.setup:
         gather_subset: ["!all", "!min", python]
       become: false
   rescue:
     # Ansible takes the newest name on the path, which can be a version manager's shim that runs nothing.
-    - name: Say how to choose another
+    - name: Explain how to choose another Python
       ansible.builtin.fail:
         msg: >-
           No module runs under the Python that Ansible chose, as shown above.

@@ -1,12 +1,12 @@
 ---
 # The first release that is supported, that can run ansible-core 2.16, and that packages a new enough SDK, Ansible or restic.
-__lifeboat_host_firsts:
+__lifeboat_host_minimum_releases:
   debian: {supported: "11", pull: "12", sdk: "12", ansible: "13", restic: "12"}
   ubuntu: {supported: "22.04", pull: "22.04", sdk: "22.04", ansible: "24.04", restic: "24.04"}
   el: {supported: "8", pull: "8", ansible: "10"}
   derivative: {supported: "0", pull: "0"}
 __lifeboat_host_offers: >-
-  {{ __lifeboat_host_firsts.get(__lifeboat_host.family, {}) | dict2items
+  {{ __lifeboat_host_minimum_releases.get(__lifeboat_host.family, {}) | dict2items
      | selectattr('value', 'version', __lifeboat_host.release, '<=') | map(attribute='key') | list }}
 
 # A login can print other things too.
@@ -34,7 +34,7 @@ __lifeboat_host_basics: >-
      | unique | reject('in', __lifeboat_host_has) | list }}
 
 __lifeboat_host_package_commands:
-  # One source that is out of order fails an update, though the others may have all that is needed.
+  # One broken source fails an update, though the others may have all that is needed.
   apt: >-
     apt-get update --quiet; DEBIAN_FRONTEND=noninteractive
     apt-get install --quiet --yes --no-remove --no-install-recommends --option DPkg::Lock::Timeout=300

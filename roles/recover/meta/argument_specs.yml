@@ -33,6 +33,6 @@ argument_specs:
         type: bool
         default: true
       lifeboat_allow_rebuild:
-        description: Whether a sandbox in an Error that no revive cures may be deleted and created again, with its state.
+        description: Whether a sandbox in an Error that a revive does not fix may be deleted and created again, with its state.
         type: bool
         default: false

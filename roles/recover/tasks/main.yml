@@ -4,8 +4,8 @@
     that: __lifeboat_recover_targets is sequence
     quiet: true
 
-# A variable could give another list once a sandbox has been stopped.
-- name: Fix the sandboxes for this run
+# A variable could evaluate to another list once a sandbox has been stopped.
+- name: Freeze the list of sandboxes for this run
   ansible.builtin.set_fact:
     __lifeboat_targets: "{{ __lifeboat_recover_targets }}"
   no_log: true

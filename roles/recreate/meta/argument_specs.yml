@@ -43,7 +43,7 @@ argument_specs:
         default: false
       lifeboat_before_stop:
         description:
-          - The absolute path of a task file to run before each sandbox is stopped. A failure in it is a veto.
+          - The absolute path of a task file to run before each sandbox is stopped. A failure in it prevents the recreate.
           - It can use C(lifeboat_sandbox), as M(lifeboat.recovery.sandbox_info) returns it.
         type: str
         default: ""

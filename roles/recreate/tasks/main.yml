@@ -19,14 +19,14 @@
     that: __lifeboat_recreate_targets is sequence
     quiet: true
 
-# A variable could give another list once a sandbox has been stopped.
-- name: Fix the sandboxes for this run
+# A variable could evaluate to another list once a sandbox has been stopped.
+- name: Freeze the list of sandboxes for this run
   ansible.builtin.set_fact:
     __lifeboat_to_recreate: "{{ __lifeboat_recreate_targets }}"
     __lifeboat_recreated: []
   no_log: true
 
-- name: Look at the sandboxes
+- name: Diagnose the sandboxes
   lifeboat.recovery.sandbox_info:
   module_defaults:
     lifeboat.recovery.sandbox_info: "{{ __lifeboat_target.sandbox_info }}"
@@ -42,7 +42,7 @@
   failed_when: __lifeboat_found is failed or __lifeboat_found.host.problems | length > 0
 
 - name: Recreate each sandbox that needs it
-  ansible.builtin.include_tasks: account.yml
+  ansible.builtin.include_tasks: record.yml
   vars:
     __lifeboat_target: "{{ __lifeboat_to_recreate[__lifeboat_pair.0.__lifeboat_subject.position] }}"
     lifeboat_sandbox: "{{ __lifeboat_pair.1 }}"

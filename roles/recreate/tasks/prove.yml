@@ -19,7 +19,7 @@
       failed_when: __lifeboat_prepared is failed and __lifeboat_prepared.error.code | default('') != 'gpu-busy'
 
     # Otherwise an earlier transaction has replaced the pinned container, and nothing is left to do.
-    - name: Go on with our own transaction
+    - name: Continue our own transaction
       when: __lifeboat_deferral is falsy and __lifeboat_prepared.transaction.id == __lifeboat_id
       block:
         - name: Save its state

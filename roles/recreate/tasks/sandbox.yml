@@ -5,7 +5,7 @@
     fail_msg: "{{ lifeboat_sandbox.error.msg | default('') }}. {{ lifeboat_sandbox.error.hint | default('') }}"
     quiet: true
 
-- name: Check that there is room for your tasks before the commit
+- name: Check that your tasks can run before the commit
   ansible.builtin.assert:
     that: not (__lifeboat_in_one_call and lifeboat_before_commit)
     fail_msg: Without a revive, a recreate is one call on this OpenShell, so lifeboat_before_commit cannot be used.
@@ -28,7 +28,7 @@
     - name: Run your tasks before the stop
       ansible.builtin.include_tasks:
         file: "{{ lifeboat_before_stop }}"
-        # A check that could not be made must not pass for one that was.
+        # A check that could not be made must not count as passed.
         apply: {ignore_unreachable: false}
       when: lifeboat_before_stop is truthy
 
@@ -39,8 +39,8 @@
       become: "{{ true if __lifeboat_target.user else omit }}"
       become_user: "{{ __lifeboat_target.user or omit }}"
       when: __lifeboat_in_one_call
-      register: __lifeboat_whole
-      failed_when: __lifeboat_whole is failed and __lifeboat_whole.error.code | default('') != 'gpu-busy'
+      register: __lifeboat_single_call
+      failed_when: __lifeboat_single_call is failed and __lifeboat_single_call.error.code | default('') != 'gpu-busy'
 
     - name: Take the steps, or roll back
       when: not __lifeboat_in_one_call
@@ -70,12 +70,12 @@
         - name: Roll back
           ansible.builtin.import_tasks: roll_back.yml
 
-- name: Say why it is left for a later run
+- name: Show why it is deferred
   ansible.builtin.debug:
     msg: "{{ __lifeboat_deferral }}"
   when: __lifeboat_deferral is truthy
 
-- name: Check that the ending was heard, before the next sandbox is stopped
+- name: Check that the last step's result arrived, before the next sandbox is stopped
   ansible.builtin.fail:
     msg: the connection was lost
   when: __lifeboat_has_lost_a_step | bool

@@ -15,7 +15,7 @@ __lifeboat_recreate: >-
   {{ __lifeboat_target.sandbox_recreate | combine(__lifeboat_address, {'container_id': lifeboat_sandbox.container_id}) }}
 __lifeboat_in_one_call: "{{ lifeboat_sandbox.recreate == 'in-one-call' }}"
 __lifeboat_steps: >-
-  {{ [__lifeboat_planned, __lifeboat_whole, __lifeboat_prepared, __lifeboat_saved, __lifeboat_staged, __lifeboat_restored,
+  {{ [__lifeboat_planned, __lifeboat_single_call, __lifeboat_prepared, __lifeboat_saved, __lifeboat_staged, __lifeboat_restored,
       __lifeboat_proven, __lifeboat_committed, __lifeboat_forwarded, __lifeboat_undo]
      | select | rejectattr('skipped', 'defined') | list }}
 __lifeboat_deferral: >-

@@ -9,11 +9,11 @@ argument_specs:
     options:
       lifeboat_reports:
         description:
-          - A list of reports, files, folders that hold C(report.json), or globs. One may stand alone.
+          - A list of reports, files, directories that hold C(report.json), or globs. One may stand alone.
           - If there is nothing to merge, the report in O(lifeboat_report_dir) is shown again.
         type: raw
       lifeboat_report_dir:
-        description: The folder on the controller for C(report.json) and C(report.html). Empty for no files.
+        description: The directory on the controller for C(report.json) and C(report.html). Empty for no files.
         type: str
         default: ~/.local/state/lifeboat/reports
       lifeboat_report_cumulative:

@@ -5,7 +5,7 @@
     run: "{{ __lifeboat_report.runs[0].id | default('') }}"
     published: "{{ __lifeboat_report is undefined and lifeboat_report_published | bool }}"
     collected: "{{ __lifeboat_collected | default({}) }}"
-    folder: "{{ lifeboat_report_dir }}"
+    directory: "{{ lifeboat_report_dir }}"
     cumulative: "{{ lifeboat_report_cumulative }}"
   run_once: true
   register: __lifeboat_reported

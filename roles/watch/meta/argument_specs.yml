@@ -36,7 +36,7 @@ argument_specs:
         type: bool
         default: true
       lifeboat_allow_rebuild:
-        description: Whether a sandbox in an Error that no revive cures may be deleted and created again, with its state.
+        description: Whether a sandbox in an Error that a revive does not fix may be deleted and created again, with its state.
         type: bool
         default: false
       lifeboat_watch_state:
@@ -51,7 +51,7 @@ argument_specs:
         type: str
         default: ""
       lifeboat_watch_ref:
-        description: The branch, tag or whole commit ID to follow. V(HEAD) is the repository's default branch.
+        description: The branch, tag or full commit ID to follow. V(HEAD) is the repository's default branch.
         type: str
         default: HEAD
       lifeboat_watch_interval:
@@ -59,7 +59,7 @@ argument_specs:
         type: int
         default: 300
       lifeboat_watch_jitter:
-        description: The most seconds by which each run is put off at random.
+        description: The most seconds by which each run is delayed at random.
         type: int
         default: 60
       lifeboat_watch_backoff:
@@ -90,6 +90,6 @@ argument_specs:
         type: dict
         default: {}
       lifeboat_watch_ansible_dir:
-        description: The host's folder of C(ansible-pull), if that is not on the owner's path.
+        description: The host's directory of C(ansible-pull), if that is not on the owner's path.
         type: str
         default: ""

@@ -14,14 +14,14 @@
         loop_var: __lifeboat_owner
       register: __lifeboat_watch_as_root
   rescue:
-    - name: Give up, unless only root was lacking and may be done without
+    - name: Fail, unless only becoming root failed and that is optional
       ansible.builtin.fail:
         msg: The part that needs root has failed, as shown above.
       when: >-
         lifeboat_watch_system == 'always'
         or __lifeboat_watch_as_root.results | default([]) | selectattr('error', 'defined') | list | length > 0
 
-    - name: Say what is left undone
+    - name: Warn of what was skipped
       ansible.builtin.debug:
         msg: >-
           WARNING: without root, {{ 'nothing keeps Docker up at a shutdown until the sandboxes are stopped'

@@ -38,7 +38,7 @@ def test_each_module_gets_its_own_options_and_an_entry_wins():
         (None, {"options": {"name": "a"}}, "unknown key name"),
     ],
 )
-def test_mistakes_are_named(sandboxes, options, complaint):
+def test_invalid_variables_fail_with_a_clear_message(sandboxes, options, complaint):
     with pytest.raises(AnsibleFilterError, match=complaint):
         targets(sandboxes, **options)
 

@@ -20,7 +20,7 @@ def controller(tmp_path):
 
 @pytest.fixture
 def play(controller):
-    """Takes the variables of a host as YAML, in which NOWHERE is the address of no engine."""
+    """Run a playbook with a host's variables as YAML, in which NOWHERE stands for a socket that does not exist."""
 
     def run(playbook, variables, *flags, status=0, others=None):
         own = {"ansible_connection": "local", "ansible_python_interpreter": sys.executable}
@@ -46,13 +46,13 @@ def problems(controller):
     ],
     ids=["inside", "whole"],
 )
-def test_a_choice_that_names_an_undefined_variable_is_neither_all_nor_none(play, controller, variables):
+def test_an_undefined_variable_in_the_choice_of_sandboxes_fails_the_host(play, controller, variables):
     play("status", variables, status=2)
     assert "misspelt" in problems(controller)
 
 
 @pytest.mark.parametrize("playbook", ["stop", "backup", "host", "watch", "report"])
-def test_a_pattern_that_names_an_undefined_variable_is_not_every_host(play, controller, playbook):
+def test_an_undefined_variable_in_the_host_pattern_fails_the_playbook(play, controller, playbook):
     variables = "lifeboat_names: [notes]\nlifeboat_options: {docker_host: NOWHERE}"
     done = play(playbook, variables, "--check", "-e", '{"lifeboat_hosts": "{{ misspelt }}"}', status=4)
     assert ("misspelt" in done.stdout + done.stderr, "[desk]" in done.stdout) == (True, False)
@@ -69,7 +69,7 @@ lifeboat_options: {docker_host: NOWHERE, before: 2026-01-01, health: {command: [
 
 @pytest.mark.long
 @pytest.mark.parametrize("override", ["ansible_become: false", f"ansible_become_user: {getpass.getuser()}"])
-def test_an_owner_is_not_served_as_another_user(play, controller, override):
+def test_an_owners_task_fails_if_it_would_run_as_another_user(play, controller, override):
     variables = f"{override}\nlifeboat_users: [alice]\nlifeboat_options: {{docker_host: NOWHERE}}\n"
     play("status", variables, status=2)
     assert f"{override.partition(':')[0]} " in problems(controller)
@@ -86,7 +86,7 @@ def test_the_owner_who_connects_needs_no_become(play, controller):
 
 
 @pytest.mark.long
-def test_a_configured_any_errors_fatal_does_not_end_the_timers_play_for_a_host_asleep(play, controller):
+def test_an_offline_host_does_not_end_the_timers_play_under_any_errors_fatal(play, controller):
     controller.env["ANSIBLE_ANY_ERRORS_FATAL"] = "1"
     lid = {"ansible_host": "127.0.0.1", "ansible_port": free_port(), "lifeboat_backup_schedule": "daily"}
     variables = "lifeboat_names: [notes]\nlifeboat_options: {docker_host: NOWHERE}"

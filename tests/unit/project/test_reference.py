@@ -11,13 +11,13 @@ from support.collection import CHECKOUT
 REFERENCE = CHECKOUT / "docs/reference"
 
 
-def generate(checkout, folder):
-    command = [sys.executable, "-m", "tools.reference", folder]
+def generate(checkout, directory):
+    command = [sys.executable, "-m", "tools.reference", directory]
     return subprocess.run(command, cwd=checkout, capture_output=True, text=True)
 
 
-def pages_in(folder):
-    return {file.name: file.read_text() for file in folder.iterdir()}
+def pages_in(directory):
+    return {file.name: file.read_text() for file in directory.iterdir()}
 
 
 def test_the_reference_is_not_stale(tmp_path):
@@ -26,7 +26,7 @@ def test_the_reference_is_not_stale(tmp_path):
     assert pages_in(REFERENCE) == pages_in(tmp_path), "run ./dev docs"
 
 
-def test_its_links_lead_somewhere():
+def test_the_references_links_resolve():
     links = {link for page in pages_in(REFERENCE).values() for link in re.findall(r"\]\(([^)#:]+)[)#]", page)}
     assert "sandbox_recover_module.md" in links
     assert [link for link in links if not (REFERENCE / link).is_file()] == []
@@ -41,8 +41,8 @@ def test_its_links_lead_somewhere():
     ],
 )
 def test_documentation_that_is_wrong_is_refused(tmp_path, file, old, new, complaint):
-    for folder in ("plugins", "roles", "tools"):
-        shutil.copytree(CHECKOUT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("module_utils"))
+    for directory in ("plugins", "roles", "tools"):
+        shutil.copytree(CHECKOUT / directory, tmp_path / directory, ignore=shutil.ignore_patterns("module_utils"))
     (tmp_path / file).write_text((CHECKOUT / file).read_text().replace(old, new))
     done = generate(tmp_path, tmp_path / "reference")
     assert done.returncode == 1

@@ -30,7 +30,7 @@ def text(browser, selector):
     return browser.value(f"document.querySelector({selector!r}).innerText")
 
 
-def test_it_loads_nothing_but_itself(browser, page):
+def test_the_page_loads_no_other_resource(browser, page):
     browser.open(page)
     events = [json.loads(message)["message"] for message in browser.log("performance")]
     asked = {event["params"]["request"]["url"] for event in events if event["method"] == "Network.requestWillBeSent"}
@@ -38,7 +38,7 @@ def test_it_loads_nothing_but_itself(browser, page):
     assert browser.log("browser") == []
 
 
-def test_it_filters_and_the_map_leads_to_a_row_that_was_filtered_out(browser, page):
+def test_the_page_filters_and_its_map_leads_to_a_row_that_was_filtered_out(browser, page):
     browser.open(page)
     browser.click("button.needs_operator")
     browser.click("button.offline")
@@ -66,7 +66,7 @@ def test_the_keyboard_alone_filters_sorts_and_opens(browser, page):
     assert re.search(r"forward\s+failed.*08:06:00 failed sandbox_recover", text(browser, FIRST_ROW), re.DOTALL)
 
 
-def test_it_reads_without_javascript(browser, page):
+def test_the_page_is_readable_without_javascript(browser, page):
     browser.open(page, scripts=False)
     assert not browser.value("document.querySelector('form').checkVisibility()")
     assert len(hosts(browser)) == 40

@@ -22,7 +22,7 @@ from support.documents.reports import OFFLINE, host, report, sandbox
     ],
     ids=["repository", "environment", "secret", "file of a unit"],
 )
-def test_neither_a_secret_nor_the_file_of_a_unit_is_repeated(monkeypatch, setting):
+def test_secrets_and_the_watchs_variables_file_are_not_repeated(monkeypatch, setting):
     monkeypatch.setattr(context, "CLIARGS", {"extra_vars": ["@variables.json", setting, "lifeboat_force=true"]})
     assert repeated_options() == ["-e", "@variables.json", "-e", "lifeboat_force=true"]
 

@@ -20,7 +20,7 @@ class Page(HTMLParser):
         self.text += data
 
 
-def test_runs_that_write_at_once_lose_nothing_and_leave_a_private_pair(tmp_path):
+def test_concurrent_writes_lose_nothing_and_leave_two_private_files(tmp_path):
     folder = tmp_path / "new/reports"
     reports = [report(host(f"ws{minute}"), minute=minute) for minute in range(8)]
     with ThreadPoolExecutor(8) as pool:

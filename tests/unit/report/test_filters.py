@@ -13,7 +13,7 @@ FLEET = report(
 )
 
 
-def test_a_condition_selects_and_a_whole_expression_picks():
+def test_a_condition_selects_sandboxes_and_a_list_expression_picks_fields():
     assert [each["name"] for each in select(FLEET, "agent == 'hermes' && healthy")] == ["three"]
     assert select(FLEET, "[?platform == 'station' && seconds > `5`].[host, name]") == [["a", "two"]]
     assert select({"results": [{"sandboxes": FLEET["hosts"][0]["sandboxes"]}]}, "[?!healthy].name") == ["one"]
@@ -32,12 +32,12 @@ def test_a_condition_selects_and_a_whole_expression_picks():
         ({"changed": True}, "healthy", "results of sandbox_info or sandbox_recover"),
     ],
 )
-def test_a_mistake_in_a_selection_is_named(value, expression, complaint):
+def test_an_invalid_expression_fails_with_a_clear_message(value, expression, complaint):
     with pytest.raises(AnsibleFilterError, match=complaint):
         select(value, expression)
 
 
-def test_a_controller_without_jmespath_is_told_so(monkeypatch):
+def test_a_missing_jmespath_fails_with_a_clear_message(monkeypatch):
     monkeypatch.setitem(sys.modules, "jmespath", None)
     with pytest.raises(AnsibleFilterError, match="needs jmespath on the controller"):
         select(FLEET, "healthy")

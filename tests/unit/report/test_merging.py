@@ -13,7 +13,7 @@ BROKEN = sandbox("needs_operator", error=error("agent-refused"))
 
 
 def outcomes(*reports):
-    """Whatever the order or the grouping, and however often a report is given."""
+    """Merge the reports, and assert that order, grouping and repetition make no difference."""
     merged = merge(list(reports))
     for first, *others in itertools.permutations(reports):
         assert merge(first, merge(others)) == merged
@@ -22,7 +22,7 @@ def outcomes(*reports):
     return {each["name"]: [each["outcome"], *(one["outcome"] for one in each["sandboxes"])] for each in merged["hosts"]}
 
 
-def test_the_newest_entry_of_a_host_wins_and_a_superseded_halt_goes():
+def test_the_newest_entry_of_a_host_wins_and_a_superseded_halt_is_dropped():
     old = report(host("a", BROKEN), halted="the canary failed")
     east, west = report(host("a", sandbox("repaired")), minute=5), report(host("b"), minute=6)
     assert outcomes(old, east, west) == {"a": ["repaired", "repaired"], "b": ["healthy"]}
@@ -93,7 +93,7 @@ def test_a_host_that_was_not_contacted_stays_as_it_was():
     assert outcomes(old, skipped) == {"a": ["needs_operator", "needs_operator"], "b": ["offline"]}
 
 
-def test_the_end_of_a_run_replaces_its_report_from_under_way():
+def test_a_runs_final_report_replaces_its_preliminary_one():
     under_way = report(host("a", sandbox("planned")), finished=None)
     assert outcomes(under_way, report(host("a", sandbox("repaired")))) == {"a": ["repaired", "repaired"]}
 
@@ -110,7 +110,7 @@ def test_the_end_of_a_run_replaces_its_report_from_under_way():
         ({"runs": [run(started="noon")]}, "started must be a time"),
     ],
 )
-def test_a_mistake_in_a_report_is_named(change, complaint):
+def test_an_invalid_report_fails_with_a_clear_message(change, complaint):
     with pytest.raises(AnsibleFilterError, match=complaint):
         merge({**report(), **change})
 

@@ -60,7 +60,7 @@ def test_the_role_needs_no_host_and_writes_in_check_mode_without_a_change(contro
     assert "no report matches none/*.json" in done.stderr
 
 
-def test_slices_merge_through_their_artifacts_and_a_bad_folder_loses_nothing(controller):
+def test_slices_merge_through_their_artifacts_and_a_bad_directory_loses_nothing(controller):
     controller.file("east.json", hostile())
     controller.file("west.json", report(host("ws3", sandbox()), minute=1))
     first = controller.run(*REPORT, "-e", "lifeboat_reports=east.json lifeboat_report_dir=east.json/folder")
@@ -79,7 +79,7 @@ def test_slices_merge_through_their_artifacts_and_a_bad_folder_loses_nothing(con
     assert messages(merged)[0][2:8] == lines[2:8]
 
 
-def test_it_collects_from_hosts_that_heal_themselves(controller):
+def test_the_playbook_collects_from_hosts_that_heal_themselves(controller):
     now = datetime.now(timezone.utc).isoformat()
     controller.file("sick/report.json", report(host("localhost", BROKEN, hostname="laptop"), finished=now))
     controller.file("well/report.json", report(host("localhost", sandbox(), hostname="laptop"), minute=1, finished=now))
@@ -111,7 +111,7 @@ def test_it_collects_from_hosts_that_heal_themselves(controller):
         ({"lifeboat_reports": [7]}, "lifeboat_reports[0] must be a report, a path or a glob"),
     ],
 )
-def test_a_mistake_is_named(controller, variables, complaint):
+def test_an_invalid_source_of_reports_fails_with_a_clear_message(controller, variables, complaint):
     controller.file("variables.json", variables)
     assert complaint in controller.run(*REPORT, "-e", "@variables.json", status=2).stdout
 
@@ -122,7 +122,7 @@ def groups(controller, *sources):
     return {name: listed.get(name, {}).get("hosts", []) for name in listed["all"]["children"]}, done.stderr
 
 
-def test_the_inventory_groups_the_hosts_of_the_users_own(controller):
+def test_the_inventory_plugin_groups_the_hosts_of_the_users_inventory(controller):
     hosts = [host("a", BROKEN, platform="station"), host("b", sandbox("rolled_back")), host("retired", BROKEN)]
     controller.file("one.json", report(*hosts, host("c", sandbox(agent="deep-agents"))))
     controller.file("two.json", report(host("a", problems=[OFFLINE]), minute=5))

@@ -1,4 +1,4 @@
-"""What hosts hand over, as entries of a report."""
+"""How the results and reports of hosts become entries of a report."""
 
 import base64
 import json
@@ -57,7 +57,7 @@ def test_a_damaged_gpu_is_a_note():
 @pytest.mark.parametrize(
     "seen", [{"ok": True}, {"results": 7}, look(name=None), look(layers=[{}]), look(facts={"hostname": []})]
 )
-def test_a_result_that_makes_no_sense_is_a_problem_of_its_host(seen):
+def test_a_malformed_result_is_a_problem_of_its_host(seen):
     found = entry(seen)
     assert (found["outcome"], found["problems"][0]["code"]) == ("needs_operator", "result-unreadable")
 

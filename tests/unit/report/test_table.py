@@ -48,7 +48,7 @@ def test_problems_come_first_and_each_row_says_what_happened():
     ]
 
 
-def test_hosts_that_need_no_one_become_counts_but_a_note_still_shows():
+def test_routine_rows_are_folded_into_counts_but_a_note_still_shows():
     hosts = [host(f"ok{number}", sandbox()) for number in range(50)]
     hosts += [host(f"off{number}", problems=[OFFLINE]) for number in range(4)]
     hosts += [host(f"late{number}", sandbox("deferred", error=HALTED)) for number in range(4)]
@@ -63,7 +63,7 @@ def test_hosts_that_need_no_one_become_counts_but_a_note_still_shows():
     ]
 
 
-def test_no_host_that_needs_someone_is_ever_folded():
+def test_a_host_that_needs_an_operator_is_never_folded():
     large = fleet(1000)
     needing = {each["name"] for each in large["hosts"] if each["outcome"] in ("needs_operator", "rolled_back")}
     lines = summary(large)
@@ -72,7 +72,7 @@ def test_no_host_that_needs_someone_is_ever_folded():
     assert len(lines) < 120
 
 
-def test_a_fleet_that_was_not_reached_is_not_called_well():
+def test_an_unreachable_fleet_is_not_reported_as_healthy():
     dozed = host("ws2", sandbox("offline", error=error("agent-unhealthy")), sandbox(name="b"), problems=[OFFLINE])
     assert summary(report(host("ws1", problems=[OFFLINE]), dozed)) == [
         "No host was reached. Hosts: 2 offline.",
@@ -93,7 +93,7 @@ def test_every_error_has_a_command_and_a_playbook_is_limited_to_its_host(code):
         assert [words[0], *words[2:4]] == ["ansible-playbook", "--limit", "ws1"]
 
 
-def test_a_fault_that_the_host_and_its_sandbox_share_is_told_once():
+def test_a_fault_that_the_host_and_its_sandbox_share_is_shown_once():
     fault = error("engine-unreachable")
     assert len(summary(report(host("ws1", sandbox("needs_operator", error=fault), problems=[fault])))) == 4
 
@@ -124,7 +124,7 @@ def test_a_plan_leads_to_the_playbook_that_made_it_unless_it_only_saves():
     assert line.endswith("lifeboat_allow_rebuild=true")
 
 
-def test_results_of_modules_read_as_a_report_does():
+def test_module_results_give_the_same_table_as_a_report():
     found = {"name": "a", "healthy": False, "stopped": False, "plan": ["start"], "error": error("agent-unhealthy")}
     info = {
         "sandboxes": [found, {"name": "b", "healthy": True, "findings": [{"code": "unregistered", "msg": "odd"}]}],

@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from ansible_collections.lifeboat.recovery.plugins.plugin_utils._fleet import spelling
+from ansible_collections.lifeboat.recovery.plugins.plugin_utils._fleet import check_variables
 from support.collection import CHECKOUT
 
 
@@ -18,11 +18,11 @@ from support.collection import CHECKOUT
 )
 def test_a_misspelt_variable_is_refused_with_the_right_one(given, said):
     with pytest.raises(ValueError, match=said):
-        spelling.check(["ansible_user", given])
+        check_variables.check(["ansible_user", given])
 
 
-def test_no_variable_that_a_playbook_reads_is_refused_nor_one_of_the_users_own():
+def test_known_variables_and_the_users_own_are_accepted():
     text = "".join(file.read_text() for file in CHECKOUT.glob("playbooks/**/*.yml"))
     read = set(re.findall(r"\b(lifeboat_\w+) \| default", text))
     assert len(read) > 20
-    spelling.check([*read, "lifeboat_site_code", "lifeboat_report_run_0123456789ab"])
+    check_variables.check([*read, "lifeboat_site_code", "lifeboat_report_run_0123456789ab"])

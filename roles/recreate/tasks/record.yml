@@ -1,12 +1,12 @@
 ---
-- name: Begin with this sandbox
+- name: Reset the results for this sandbox
   ansible.builtin.set_fact:
     # The ID is chosen here, so that the rescue can name a transaction whose first step never answered.
     __lifeboat_id: "t{{ '%011x' | format((2**44) | random) }}"
     __lifeboat_began: "{{ now().timestamp() }}"
     __lifeboat_first: {}
     __lifeboat_planned: {}
-    __lifeboat_whole: {}
+    __lifeboat_single_call: {}
     __lifeboat_prepared: {}
     __lifeboat_saved: {}
     __lifeboat_staged: {}
@@ -16,7 +16,7 @@
     __lifeboat_forwarded: {}
     __lifeboat_undo: {}
 
-- name: Recreate it, and keep account
+- name: Recreate it, and record its steps
   block:
     - name: Recreate it
       ansible.builtin.import_tasks: sandbox.yml

@@ -1,5 +1,5 @@
 ---
-- name: Look at the sandboxes
+- name: Diagnose the sandboxes
   lifeboat.recovery._triage:
     goal: "{{ __lifeboat_goal }}"
     consistency: "{{ __lifeboat_wanted[__lifeboat_subject.position].backup.consistency | default(omit) }}"
@@ -11,7 +11,7 @@
   become_user: "{{ __lifeboat_subject.user or omit }}"
   # An empty loop would hide whether a `when` on the import excludes the host.
   loop: "{{ __lifeboat_wanted | map(attribute='subject') | list or [{'label': 'no sandboxes', 'user': none}] }}"
-  # Not `is defined`: Ansible forgives an undefined variable in the loop of a task whose condition is false.
+  # Not `is defined`: Ansible ignores an undefined variable in the loop of a task whose condition is false.
   when: "'position' in __lifeboat_subject"
   loop_control:
     loop_var: __lifeboat_subject

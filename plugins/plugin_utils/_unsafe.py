@@ -10,7 +10,8 @@ from ansible.release import __version__
 _TRUSTS_UNMARKED_TEXT = tuple(map(int, __version__.split(".")[:2])) < (2, 19)
 
 
-def inert(value: Any) -> Any:
+def mark_unsafe(value: Any) -> Any:
+    """Return a copy of JSON-like data that Ansible will not evaluate as a template."""
     # From 2.19 on, only text that is marked as trusted is evaluated, and a copy has no marks.
     copy = json.loads(json.dumps(value, default=str))
     if not _TRUSTS_UNMARKED_TEXT:
@@ -20,7 +21,7 @@ def inert(value: Any) -> Any:
     return wrap_var(copy)
 
 
-def settled(value: Any) -> Any:
-    """For what Ansible has evaluated once. Before 2.19 it does so again in a fact and in `module_defaults`."""
+def mark_unsafe_before_2_19(value: Any) -> Any:
+    """Protect a value that Ansible has evaluated once. Before 2.19 it would again, in a fact or `module_defaults`."""
     # There a list also passes through its repr, and stays text if it holds a date.
-    return inert(value) if _TRUSTS_UNMARKED_TEXT else value
+    return mark_unsafe(value) if _TRUSTS_UNMARKED_TEXT else value

@@ -13,7 +13,7 @@ from . import schedule
 _PREFIX = "lifeboat_"
 _ROLES = Path(__file__).parents[3] / "roles"
 # No role has a default for these. The last line's are what runs and the inventory plugin set.
-_OF_PLAYBOOKS = (
+_PLAYBOOK_VARIABLES = (
     *("hosts", "platform", "require_online", "notes", "metrics_dir", "metrics_file", "collect", "collect_dir"),
     *("backup_id", "before", "only", "restore_scope", "source_host", "source_name", "allow_other_identity", "create"),
     *("results", "backups", "last", "report_summary"),
@@ -23,13 +23,14 @@ _OPTIONS = {*CONNECTION, *STATE, *HEALTH, *BACKOFF, *SAVING}
 
 
 def _known() -> set[str]:
+    """Return the names of the collection's variables, without their prefix."""
     defaults = "".join(file.read_text() for file in _ROLES.glob("*/defaults/main.yml"))
     of_rollout = (name.removeprefix(_PREFIX) for name in schedule.VARIABLES)
-    return {*re.findall(rf"(?m)^{_PREFIX}(\w+):", defaults), *of_rollout, *_OF_PLAYBOOKS}
+    return {*re.findall(rf"(?m)^{_PREFIX}(\w+):", defaults), *of_rollout, *_PLAYBOOK_VARIABLES}
 
 
 def check(variables: Iterable[str]) -> None:
-    """Raises ValueError. A name that is like none of ours is taken for the user's own."""
+    """Raise ValueError for a misspelt variable. A name that is like none of ours is taken for the user's own."""
     known = _known()
     for word in sorted({name.removeprefix(_PREFIX) for name in variables if name.startswith(_PREFIX)} - known):
         if word == "scope":
