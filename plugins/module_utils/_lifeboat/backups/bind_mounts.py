@@ -1,4 +1,4 @@
-"""Decide which folders of the host a restore may write: those that this user named, and none on a backup's word."""
+"""Decide which host directories a restore may write: those that this user named, whatever a backup says."""
 
 from __future__ import annotations
 
@@ -25,12 +25,13 @@ _FILE, _FORMAT = "named-mounts.json", 1
 
 
 def remember(sandbox: Sandbox, container_id: str) -> None:
-    """Note the bind mounts that a backup's `paths` name. Its manifest says so too, but anyone can write one."""
+    """Record the bind mounts that a backup's `paths` name. Its manifest has them too, but can be forged."""
     if sandbox.options.paths and sandbox.activity_log:
-        known, holders = _remembered(sandbox), map(sandbox.files(container_id).holder, sandbox.scope.paths)
+        known = _remembered(sandbox)
+        holders = map(sandbox.files(container_id).holder, sandbox.scope.paths)
         named = {**known, **{mount.path: mount.source for mount in holders if mount.kind == BIND}}
         if named != known:
-            with sandbox.warn_on_failure("note its bind mounts"), host_io(f"write {_FILE}"):
+            with sandbox.warn_on_failure("record its bind mounts"), host_io(f"write {_FILE}"):
                 replace_file(sandbox.folder / _FILE, json.dumps({"format": _FORMAT, "mounts": named}).encode())
 
 
@@ -46,27 +47,31 @@ def _parts_on_host(files: Filesystem, backup: Backup) -> list[Part]:
     return [part for part in backup.manifest.parts if part.restored and files.holder(part.top).kind == BIND]
 
 
-def _is_declined(sandbox: Sandbox, part: Part) -> bool:
+def _is_excluded(sandbox: Sandbox, part: Part) -> bool:
     return Scope(excludes=tuple(sandbox.options.excludes or ())).is_excluded(part.top)
 
 
 def named(sandbox: Sandbox, files: Filesystem, backup: Backup, only: Sequence[str]) -> list[str]:
-    """Return the mounts that may be written. To name a folder above one is not to name it."""
-    given, found = [paths.tidy(path) for path in sandbox.options.paths or ()], set()
+    """Return the bind mounts that may be written. Naming a directory above a mount does not name the mount."""
+    given = [paths.tidy(path) for path in sandbox.options.paths or ()]
+    found = set()
     known = _remembered(sandbox) if backup.manifest.identity == sandbox.identity else {}
-    for part in (part for part in _parts_on_host(files, backup) if not _is_declined(sandbox, part)):
+    for part in _parts_on_host(files, backup):
+        if _is_excluded(sandbox, part):
+            continue
         mount = files.holder(part.top)
         saved_as = backup.manifest.scope.paths if known.get(mount.path) == mount.source else ()
-        whole = [path for path in (*given, *saved_as) if paths.is_within(part.top, path)]
-        if any(files.holder(path) == mount for path in (*whole, *only)):
+        enclosing = [path for path in (*given, *saved_as) if paths.is_within(part.top, path)]
+        if any(files.holder(path) == mount for path in (*enclosing, *only)):
             found.add(mount.path)
     return sorted(found)
 
 
 def check_others_are_as_saved(sandbox: Sandbox, files: Filesystem, backup: Backup) -> None:
     """Refuse unless each bind mount that will not be written is as it was saved, or is to be left alone."""
-    unnamed = (part for part in _parts_on_host(files, backup) if not files.can_write(part.top))
-    for part in (part for part in unnamed if not _is_declined(sandbox, part)):
+    for part in _parts_on_host(files, backup):
+        if files.can_write(part.top) or _is_excluded(sandbox, part):
+            continue
         if differences := Restoration.of(files, backup, part).differences:
             mount = files.holder(part.top)
             message = f"{part.top} is the host's {mount.source}, and differs from the backup in {some_of(differences)}"
@@ -76,7 +81,8 @@ def check_others_are_as_saved(sandbox: Sandbox, files: Filesystem, backup: Backu
 
 
 def declined(sandbox: Sandbox, files: Filesystem, backup: Backup) -> list[Part]:
-    return [part for part in _parts_on_host(files, backup) if _is_declined(sandbox, part)]
+    """Return the backup's parts on bind mounts that `excludes` leaves out of the restore."""
+    return [part for part in _parts_on_host(files, backup) if _is_excluded(sandbox, part)]
 
 
 def sparing_the_others(files: Filesystem, scope: Scope) -> Scope:

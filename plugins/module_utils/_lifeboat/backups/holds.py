@@ -1,4 +1,4 @@
-"""Hold backups against retention, and let go of those that a later hold makes needless."""
+"""Hold backups against retention, and release those that a later hold makes unnecessary."""
 
 from __future__ import annotations
 
@@ -14,7 +14,10 @@ DELETED_FOR_REBUILD = "the sandbox that it came from was deleted for a rebuild"
 
 def hold_before_shrink(sandbox: Sandbox, store: Store, shrunk: Manifest) -> None:
     """Hold the backup that a new one has shrunk from, in the place of those held for lesser shrinks."""
-    if not shrunk.shrunk_from or (larger := store.get(shrunk.shrunk_from)).held_because:
+    if not shrunk.shrunk_from:
+        return
+    larger = store.get(shrunk.shrunk_from)
+    if larger.held_because:
         return
     store.hold(larger, HELD_FOR_SHRINK)
     held = (each for each in store.own() if each.id != larger.id and each.held_because == HELD_FOR_SHRINK)
@@ -30,7 +33,7 @@ def hold_before_shrink(sandbox: Sandbox, store: Store, shrunk: Manifest) -> None
 
 
 def release_earlier_rebuilds(sandbox: Sandbox, store: Store, newest: Backup) -> None:
-    """Let go of the backups of earlier rebuilds whose every file went on into the sandbox."""
+    """Release the backups of earlier rebuilds whose files were all restored into the sandbox."""
     with sandbox.warn_on_failure("end the earlier holds"):
         for backup in store.own():
             if backup.id < newest.id and backup.held_because == DELETED_FOR_REBUILD and not backup.manifest.outside:

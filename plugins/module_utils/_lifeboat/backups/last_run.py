@@ -8,13 +8,13 @@ from ..sandbox.sandbox import Sandbox
 
 
 def note(sandbox: Sandbox, container: Container, newest_id: str | None, restored_id: str | None = None) -> None:
-    """Add to the journal, which the caller records."""
+    """Add the container that now runs to the journal, which the caller saves."""
     image_name = container.config.get("Image") or container.image_id
     sandbox.journal.last_run = LastRun(container.id, container.image_id, image_name, newest_id, restored_id)
 
 
 def since(sandbox: Sandbox, backup_id: str) -> LastRun | None:
-    """Return what has come to run after a backup was taken."""
+    """Return the last run, if it began after this backup was taken."""
     last = sandbox.journal.last_run
     return last if last and last.after_backup and last.after_backup >= backup_id else None
 

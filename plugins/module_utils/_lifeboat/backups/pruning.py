@@ -20,18 +20,23 @@ def prune(
     verified: BackupSummary | None = None,
     only_of_repairs: bool = False,
 ) -> None:
-    """Remove what the rules let go. `verified` is one that this call has verified or, in check mode, would make."""
+    """Remove the backups that the rules do not keep.
+
+    `verified` is a backup that this call has verified or, in check mode, would make.
+    """
     own = {backup.id: backup for backup in store.own() if backup.kind != SAFETY}
-    known = {**{backup.id: backup.facts for backup in own.values()}, **({verified.id: verified} if verified else {})}
+    known = {backup.id: backup.facts for backup in own.values()}
+    if verified:
+        known[verified.id] = verified
     newest_first = [known[backup_id] for backup_id in sorted(known, reverse=True)]
     held = {backup.id for backup in own.values() if backup.held_because}
     ordinary = [each for each in newest_first if not each.label and each.id not in held]
     surplus = [each for each in retention.surplus(ordinary, rules) if not (only_of_repairs and each.was_asked_for)]
     if not surplus:
         return
-    is_intact = cache(lambda facts: facts is verified or own[facts.id].is_intact)
+    is_intact = cache(lambda summary: summary is verified or own[summary.id].is_intact)
     needed = retention.last_good(newest_first, is_intact, sandbox.journal.failed_states)
-    for facts in surplus:
-        is_needed = facts is verified or facts.id in needed or facts.id in sandbox.journal.backups_in_use
-        if not is_needed and sandbox.record_action("remove-backup", facts.id):
-            store.remove(own[facts.id])
+    for summary in surplus:
+        is_needed = summary is verified or summary.id in needed or summary.id in sandbox.journal.backups_in_use
+        if not is_needed and sandbox.record_action("remove-backup", summary.id):
+            store.remove(own[summary.id])

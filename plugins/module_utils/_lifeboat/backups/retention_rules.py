@@ -1,4 +1,4 @@
-"""The retention rules of a call. One that gives none must not thin out what a timer's rules have kept."""
+"""Resolve and remember retention rules. A call that gives none must not remove what a timer's rules have kept."""
 
 from __future__ import annotations
 
@@ -18,11 +18,13 @@ from ..state.store.retention import Rules
 from ..state.store.store import Store
 
 _FILE = "retention.json"
-_LEAST = {"keep": 1, "keep_daily": 0, "keep_weekly": 0}
+_MINIMUM = {"keep": 1, "keep_daily": 0, "keep_weekly": 0}
 
 
 @dataclass(frozen=True)
 class EffectiveRetention:
+    """The rules that apply in the store and in restic. `|` gives rules that keep what either keeps."""
+
     store: Rules = field(default_factory=Rules)
     restic: Rules = field(default_factory=Rules)
 
@@ -32,6 +34,8 @@ class EffectiveRetention:
 
 @dataclass(frozen=True)
 class RequestedRetention:
+    """The retention options that a call gave. `restic` is None if the call does not use restic."""
+
     store: dict[str, Any]
     restic: dict[str, Any] | None
 
@@ -42,10 +46,11 @@ class RequestedRetention:
 
 def _rules_in(options: Mapping[str, Any]) -> dict[str, Any]:
     rules = {
-        name: at_least(least, dict(options), name) for name, least in _LEAST.items() if options.get(name) is not None
+        name: at_least(least, dict(options), name) for name, least in _MINIMUM.items() if options.get(name) is not None
     }
-    within = options.get("keep_within")
-    return {**rules, **({} if within is None else {"keep_within": times.span(within, "keep_within")})}
+    if (within := options.get("keep_within")) is not None:
+        rules["keep_within"] = times.span(within, "keep_within")
+    return rules
 
 
 def _read(sandbox: Sandbox, file: Path) -> dict[str, EffectiveRetention]:
@@ -58,15 +63,16 @@ def _read(sandbox: Sandbox, file: Path) -> dict[str, EffectiveRetention]:
         return {}
 
 
-def _places(sandbox: Sandbox, store: Store) -> list[tuple[Path, str]]:
+def _rule_files(sandbox: Sandbox, store: Store) -> list[tuple[Path, str]]:
     """Return each file that has the rules, and their key in it. Either may be lost while there are backups to keep."""
     beside_backups = store.folder / f".retention-{store.lineage[-1].key}.json"
     return [(sandbox.folder / _FILE, str(store.root)), (beside_backups, "rules")]
 
 
 def standing(sandbox: Sandbox, store: Store) -> EffectiveRetention:
+    """Return the rules that earlier calls left for this store."""
     beside_journal, beside_backups = (
-        _read(sandbox, file).get(key, EffectiveRetention()) for file, key in _places(sandbox, store)
+        _read(sandbox, file).get(key, EffectiveRetention()) for file, key in _rule_files(sandbox, store)
     )
     return beside_journal | beside_backups
 
@@ -74,15 +80,19 @@ def standing(sandbox: Sandbox, store: Store) -> EffectiveRetention:
 def resolve(sandbox: Sandbox, store: Store, given: RequestedRetention) -> EffectiveRetention:
     """Return the rules for this call, which has the lock. What is remembered never keeps less than the default."""
     earlier = standing(sandbox, store)
-    here = Rules(**given.store) if given.store else earlier.store
-    there = earlier.restic
+    in_store = Rules(**given.store) if given.store else earlier.store
+    in_restic = earlier.restic
     if given.restic is not None:
-        there = replace(here, **given.restic) if given.restic or given.store else there | here
-    later = EffectiveRetention(here, there) | EffectiveRetention()
-    for file, key in () if sandbox.report.check_mode else _places(sandbox, store):
-        if (known := _read(sandbox, file)).get(key, EffectiveRetention()) != later:
-            text = json.dumps({each: asdict(rules) for each, rules in {**known, key: later}.items()})
+        in_restic = replace(in_store, **given.restic) if (given.restic or given.store) else (in_restic | in_store)
+    if not sandbox.report.check_mode:
+        _remember(sandbox, store, EffectiveRetention(in_store, in_restic) | EffectiveRetention())
+    return EffectiveRetention(in_store, in_restic)
+
+
+def _remember(sandbox: Sandbox, store: Store, latest: EffectiveRetention) -> None:
+    for file, key in _rule_files(sandbox, store):
+        if (known := _read(sandbox, file)).get(key, EffectiveRetention()) != latest:
+            text = json.dumps({each: asdict(rules) for each, rules in {**known, key: latest}.items()})
             with sandbox.warn_on_failure("remember the retention rules"), host_io(f"write {file}"):
                 make_private_folder(file.parent)
                 replace_file(file, text.encode())
-    return EffectiveRetention(here, there)

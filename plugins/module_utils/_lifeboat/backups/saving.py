@@ -1,4 +1,4 @@
-"""Take backups, with the retry rule, and say what they lack."""
+"""Take backups, retry while the engine is unreachable, and warn of what they lack."""
 
 from __future__ import annotations
 
@@ -47,24 +47,24 @@ def save(
     as_cold: bool = False,
     fresh: CapturePlan | None = None,
 ) -> Backup:
-    """Take a backup. If `unless_same_as` is whole and says all that the new one would, return that and add nothing.
+    """Take a backup. If `unless_same_as` is intact and holds all that the new one would, return that instead.
 
-    A `fresh` layout, which nothing has been read from, serves for the first attempt.
+    A `fresh` plan, which nothing has been read from, is used for the first attempt.
     """
-    transaction, unused = sandbox.journal.transaction, [fresh] if fresh else []
-    occasion = kind if isinstance(kind, Occasion) else _in_a_repair(sandbox, kind)
+    transaction = sandbox.journal.transaction
+    unused = [fresh] if fresh else []
+    occasion = kind if isinstance(kind, Occasion) else _repair_context(sandbox, kind)
     transaction_id = transaction.id if transaction else None
     occasion = replace(occasion, transaction_id=transaction_id, follows_our_stop=sandbox.journal.has_open_work)
 
     def attempt() -> tuple[Manifest, Container]:
         try:
-            layout = (
-                unused.pop()
-                if unused
-                else plan_capture(sandbox.files(container_id), scope, lenient=occasion.kind == SAFETY)
-            )
-            settings = _as_its_owner_set_it(sandbox, layout.fs.container)
-            return store.draft(layout, settings, occasion), settings
+            if unused:
+                plan = unused.pop()
+            else:
+                plan = plan_capture(sandbox.files(container_id), scope, lenient=occasion.kind == SAFETY)
+            settings = _with_own_restart_policy(sandbox, plan.fs.container)
+            return store.draft(plan, settings, occasion), settings
         except Failure as failure:
             try:
                 store.remove_leftovers()
@@ -82,14 +82,14 @@ def save(
         store.remove_leftovers()
         return unless_same_as
     if occasion.kind == TRANSACTION:
-        _return_gaps(sandbox, manifest.skipped, manifest.gaps)
+        _report_gaps(sandbox, manifest.skipped, manifest.gaps)
         warn_of_losses(sandbox, manifest)
     holds.hold_before_shrink(sandbox, store, manifest)
     warn_of_shrink(sandbox, store, manifest)
     return store.publish(manifest)
 
 
-def _in_a_repair(sandbox: Sandbox, kind: str) -> Occasion:
+def _repair_context(sandbox: Sandbox, kind: str) -> Occasion:
     """Describe a copy that a repair makes. It probes nothing, since the repair has looked already."""
     tx = sandbox.journal.transaction
 
@@ -98,31 +98,33 @@ def _in_a_repair(sandbox: Sandbox, kind: str) -> Occasion:
             return UNHEALTHY
         if kind == TRANSACTION and tx and tx.old_health != UNKNOWN:
             return tx.old_health
-        return backup_health.at_a_glance(container)
+        return backup_health.from_engine_record(container)
 
     return Occasion(kind, health_of=health_of, by_repair=kind == REGULAR)
 
 
-def _as_its_owner_set_it(sandbox: Sandbox, container: Container) -> Container:
-    """While we keep it stopped, only the journal has its restart policy."""
-    tx, outage = sandbox.journal.transaction, sandbox.journal.outage
+def _with_own_restart_policy(sandbox: Sandbox, container: Container) -> Container:
+    """Return the container with its own restart policy, which only the journal has while we keep it stopped."""
+    tx = sandbox.journal.transaction
     if tx and tx.old_id == container.id:
         return container.with_restart_policy(tx.before.restart_policy)
-    return container.with_restart_policy(outage.before.restart_policy) if outage else container
+    operation = sandbox.journal.outage
+    return container.with_restart_policy(operation.before.restart_policy) if operation else container
 
 
 def holds_state(backup: Backup, manifest: Manifest, container: Container, *, as_cold: bool = False) -> bool:
-    """Tell whether a backup makes the one that `manifest` describes needless."""
+    """Return whether `backup` makes the one that `manifest` describes unnecessary."""
     if not backup.is_readable or (as_cold and backup.manifest.consistency not in (COLD, KILLED)):
         return False
     saved = backup.manifest
-    if (manifest.health == HEALTHY != saved.health) or (manifest.accepted and not saved.accepted):
+    became_healthy = manifest.health == HEALTHY and saved.health != HEALTHY
+    if became_healthy or (manifest.accepted and not saved.accepted):
         return False
     if saved.consistency == UNPROVEN and (manifest.consistency != UNPROVEN or saved.accepted != manifest.accepted):
         return False
     if (saved.digest, saved.scope.selection[1:]) != (manifest.digest, manifest.scope.selection[1:]):
         return False
-    # A container that is made again from the backup must be today's.
+    # A container that is made again from the backup must have the current settings.
     return backup.is_intact and backup.container.config_fingerprint == container.config_fingerprint
 
 
@@ -156,6 +158,7 @@ def save_quietly_if_changed(sandbox: Sandbox, container_id: str, scope: Scope) -
 
 
 def save_before_risk(sandbox: Sandbox, container_id: str, scope: Scope, why: str, *, announce: bool = False) -> None:
+    """Save the state, if it changed, before a step that could lose it. `announce` warns of where it is."""
     if sandbox.report.check_mode:
         sandbox.record_action("save", why)
         return
@@ -165,14 +168,14 @@ def save_before_risk(sandbox: Sandbox, container_id: str, scope: Scope, why: str
 
 
 def fill_layer(files: Filesystem, backup: Backup) -> None:
-    """For a replacement. Its mounts are the original's, and are left alone."""
+    """Restore a backup into a replacement's writable layer. Its mounts are the original's, and are left alone."""
     for part in backup.manifest.parts:
         if part.restored and part.storage == LAYER and files.can_write(part.root or "/"):
             Restoration.of(files, backup, part).apply()
 
 
 def saving_on_failure(sandbox: Sandbox, container_id: str, work: Callable[[], None]) -> None:
-    """A sandbox that cannot be brought to Ready may be rebuilt next, so its state is put somewhere safe."""
+    """Run `work`, and save the state if the sandbox does not become Ready, since it may be rebuilt next."""
     try:
         work()
     except Failure as failure:
@@ -184,6 +187,7 @@ def saving_on_failure(sandbox: Sandbox, container_id: str, work: Callable[[], No
 
 
 def hold(sandbox: Sandbox, store: Store, backup: Backup, reason: str) -> None:
+    """Exempt a backup from retention, and tell the user why."""
     store.hold(backup, reason)
     sandbox.warn(f"backup {backup.folder} is kept until you remove it: {reason}")
 
@@ -194,7 +198,10 @@ def warn_of_gaps(sandbox: Sandbox, skipped: list[dict[str, str]]) -> None:
 
 
 def warn_of_losses(sandbox: Sandbox, manifest: Manifest) -> None:
-    """Only of what is known. What could not be checked is no news at each run, and is in the result alone."""
+    """Warn of what a backup is known to lack.
+
+    What could not be checked is the same at each run, and so is only in the result.
+    """
     for aspect, loss in _LOSSES.items():
         if lost := manifest.gaps.not_carried.get(aspect):
             sandbox.warn(f"{loss}: {some_of(lost)}")
@@ -205,30 +212,33 @@ def warn_of_losses(sandbox: Sandbox, manifest: Manifest) -> None:
 
 
 def unproven_files(manifest: Manifest) -> str:
+    """Return, as text, the files that may have changed while they were copied."""
     # Release 1.0.0 named them only here.
     databases = [each.path for each in manifest.databases or () if each.copy == UNPROVEN]
     return some_of(sorted({*manifest.gaps.not_carried.get(ONE_MOMENT, ()), *databases}))
 
 
 def warn_of_shrink(sandbox: Sandbox, store: Store, manifest: Manifest) -> None:
-    larger = (
-        next((backup for backup in store.all() if backup.id == manifest.shrunk_from), None)
-        if manifest.shrunk_from
-        else None
-    )
+    """Warn that an earlier backup is held, if the state has shrunk suddenly since."""
+    if not manifest.shrunk_from:
+        return
+    larger = next((backup for backup in store.all() if backup.id == manifest.shrunk_from), None)
     if larger and larger.is_readable and (larger.held_because or sandbox.report.check_mode):
         places = some_of(shrunk_places(larger.manifest, manifest))
         sandbox.warn(f"the state in {places} has shrunk suddenly, so {larger.folder} is held")
 
 
-def foresee_gaps(sandbox: Sandbox, layout: CapturePlan) -> None:
-    """Before an outage, when no file has been looked at. The backup then replaces this with what it found."""
-    warn_of_gaps(sandbox, layout.skipped)
-    gaps = deepcopy(layout.gaps)
-    for part in layout.parts:
+def foresee_gaps(sandbox: Sandbox, plan: CapturePlan) -> None:
+    """Report what a backup will lack, before the stop and before any file is read.
+
+    The backup then replaces this with what it found.
+    """
+    warn_of_gaps(sandbox, plan.skipped)
+    gaps = deepcopy(plan.gaps)
+    for part in plan.parts:
         gaps.doubt(part.top, *part.blind_spots)
-    _return_gaps(sandbox, layout.skipped, gaps)
+    _report_gaps(sandbox, plan.skipped, gaps)
 
 
-def _return_gaps(sandbox: Sandbox, skipped: list[dict[str, str]], gaps: Gaps) -> None:
+def _report_gaps(sandbox: Sandbox, skipped: list[dict[str, str]], gaps: Gaps) -> None:
     sandbox.report.gaps = {"skipped": skipped, **vars(gaps)}

@@ -1,4 +1,4 @@
-"""Where one name's backups are: the store and, if one is given, a restic repository. It needs no engine."""
+"""Find one name's backups in the store and, if one is given, in a restic repository. This needs no engine."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ from ..state.store.store import LATEST, BackupDirectory
 
 
 def query_of(params: dict[str, Any], *, or_other: bool) -> BackupQuery:
+    """Build the query that a module's `backup_id`, `before` and `source_host` describe."""
     before = params.get("before")
     if before is not None and params["backup_id"] != LATEST:
         raise Failure(Code.INVALID_INPUT, "`before` chooses among all backups, so it does not go with a `backup_id`")
@@ -31,8 +32,12 @@ def query_of(params: dict[str, Any], *, or_other: bool) -> BackupQuery:
 
 
 class Sources:
+    """The store and the restic repository, searched as one."""
+
     def __init__(self, options: Options, report: CallResult, name: str) -> None:
-        self._options, self._report, self._name = options, report, check_name(name)
+        self._options = options
+        self._report = report
+        self._name = check_name(name)
         self.shelf = BackupDirectory(options.store, name)
 
     @cached_property
@@ -40,14 +45,15 @@ class Sources:
         options = self._options
         if options.restic is None:
             raise AssertionError("restic is not set")
-        patience = {"timeout": options.timeout, "stall_timeout": options.stall_timeout}
-        return Offsite(Restic(options.restic, may_cache=not self._report.check_mode, **patience), self._name)
+        timeouts = {"timeout": options.timeout, "stall_timeout": options.stall_timeout}
+        return Offsite(Restic(options.restic, may_cache=not self._report.check_mode, **timeouts), self._name)
 
     def remotes(self) -> list[Remote]:
-        return (self.remotes_if_there() or []) if self._options.restic else []
+        """Return the backups in restic, or none if restic is not set or has no repository."""
+        return (self.remotes_if_repository_exists() or []) if self._options.restic else []
 
-    def remotes_if_there(self, *, to_create: bool = False) -> list[Remote] | None:
-        """None if there is no repository."""
+    def remotes_if_repository_exists(self, *, to_create: bool = False) -> list[Remote] | None:
+        """Return the backups in restic, or None if there is no repository."""
         remotes = self.offsite.all_if_there(to_create=to_create)
         if warning := self.offsite.blind_spot:
             self._report.warn(self._name, warning)
@@ -56,18 +62,24 @@ class Sources:
     def choose(
         self, query: BackupQuery, lineage: Sequence[Identity] | None, *, needs_restic: bool = False
     ) -> CatalogEntry:
+        """Return the best backup that matches the query."""
         return self.first_accepted(self.candidates(query, lineage, needs_restic=needs_restic))
 
-    def first_accepted(self, fitting: Iterator[CatalogEntry]) -> CatalogEntry:
-        chosen, passed_over = catalog.first_accepted(fitting)
-        if passed_over:
-            newer = some_of([each.id for each in passed_over])
+    def first_accepted(self, matching: Iterator[CatalogEntry]) -> CatalogEntry:
+        """Return the first accepted candidate, and warn of newer ones that were skipped."""
+        chosen, skipped = catalog.first_accepted(matching)
+        if skipped:
+            newer = some_of([each.id for each in skipped])
             self._report.warn(self._name, f"backup {chosen.id} is taken, since the newer {newer} is not of one moment")
         return chosen
 
     def candidates(
         self, query: BackupQuery, lineage: Sequence[Identity] | None, *, needs_restic: bool = False
     ) -> Iterator[CatalogEntry]:
+        """Return the backups that match the query, best first.
+
+        If restic is unreachable the store alone is searched, unless `needs_restic` or `query.before` is set.
+        """
         self.shelf.check_reference(query.reference)
         where = f"{self.shelf.folder}{', with the restic repository,' if self._options.restic else ''}"
         try:
@@ -81,16 +93,17 @@ class Sources:
                 )
                 raise
             # A network that is down must not stand in the way of a backup that is right here.
-            fitting = catalog.candidates(catalog.listed(self.shelf, []), query, lineage, where)
+            matching = catalog.candidates(catalog.listed(self.shelf, []), query, lineage, where)
             try:
-                first = next(fitting)
+                first = next(matching)
             except Failure:
                 raise unreachable from unreachable.__cause__
             self._report.warn(self._name, f"only the store was searched: {unreachable.message}")
-            return chain([first], fitting)
+            return chain([first], matching)
         return catalog.candidates(catalog.listed(self.shelf, remotes), query, lineage, where)
 
     def open(self, chosen: CatalogEntry, fetch_into: Path) -> Backup:
+        """Return the chosen backup, fetched from restic if the store has no intact copy."""
         if chosen.local and (chosen.remote is None or chosen.local.is_intact):
             return chosen.local
         if chosen.remote is None:

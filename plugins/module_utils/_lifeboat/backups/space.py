@@ -1,4 +1,4 @@
-"""Whether the state is within the limits, and the store and the engine have room for what is about to be written."""
+"""Check that the state is within the limits, and that the store and the engine have room for what will be written."""
 
 from __future__ import annotations
 
@@ -27,36 +27,42 @@ _HEADROOM = 16 << 20
 
 
 def check(
-    sandbox: Sandbox, store: Store, layout: CapturePlan, *, for_recreate: bool, restoring: Sequence[Restoration] = ()
+    sandbox: Sandbox, store: Store, plan: CapturePlan, *, for_recreate: bool, restoring: Sequence[Restoration] = ()
 ) -> None:
-    """A recreate also needs the replacement's writable layer and, to roll back, a copy of what that holds."""
+    """Raise unless there is room to save the state, and for what `restoring` will add.
+
+    A recreate also needs the replacement's writable layer and, to roll back, a copy of what that holds.
+    """
     store.check_writable()
-    in_store, in_engine = (2, 1) if for_recreate else (1, 0)
-    in_mounts, growth = estimate_size(layout).bytes_in_mounts, sum(restoration.growth for restoration in restoring)
-    in_layer = sandbox.engine.layer_bytes(layout.fs.container.id) + BYTES_PER_ENTRY * len(layout.changes)
-    is_all_saved = not layout.scope.leaves_out_some and layout.scope.outside_changes != "ignore"
+    store_copies = 2 if for_recreate else 1
+    engine_copies = 1 if for_recreate else 0
+    in_mounts = estimate_size(plan).bytes_in_mounts
+    growth = sum(restoration.growth for restoration in restoring)
+    in_layer = sandbox.engine.layer_bytes(plan.fs.container.id) + BYTES_PER_ENTRY * len(plan.changes)
+    is_all_saved = not plan.scope.leaves_out_some and plan.scope.outside_changes != "ignore"
     # The engine fills holes, so reading a huge sparse file out would only find the same, much later.
-    if is_all_saved and (shortage := _shortage(sandbox, store, 0, in_layer * in_engine + growth)):
+    if is_all_saved and (shortage := _shortage(sandbox, store, 0, in_layer * engine_copies + growth)):
         raise Failure(Code.NO_SPACE, shortage)
-    if _shortage(sandbox, store, (in_layer + in_mounts) * in_store, in_layer * in_engine + growth):
+    if _shortage(sandbox, store, (in_layer + in_mounts) * store_copies, in_layer * engine_copies + growth):
         # The estimate counts holes, and files that would be left out, so a dry run of the backup decides.
-        to_store = capture_state(layout).bytes_to_store
-        filled = (part for part in layout.parts if part.storage == LAYER and part.restored)
+        to_store = capture_state(plan).bytes_to_store
+        filled = (part for part in plan.parts if part.storage == LAYER and part.restored)
         to_layer = sum(part.bytes + BYTES_PER_ENTRY * part.entries for part in filled)
         # Excluded files are in no backup, and go into the replacement all the same.
-        to_layer = max(to_layer, in_layer) if layout.scope.excludes else to_layer
-        if shortage := _shortage(sandbox, store, to_store * in_store, to_layer * in_engine + growth):
-            raise _no_room(shortage, layout)
+        if plan.scope.excludes:
+            to_layer = max(to_layer, in_layer)
+        if shortage := _shortage(sandbox, store, to_store * store_copies, to_layer * engine_copies + growth):
+            raise _no_room(shortage, plan)
 
 
-def surely_fits(sandbox: Sandbox, store: Store, layout: CapturePlan) -> bool:
-    """By an estimate that counts holes, and files that would be left out."""
-    in_layer = sandbox.engine.layer_bytes(layout.fs.container.id) + BYTES_PER_ENTRY * len(layout.changes)
-    return not _shortage(sandbox, store, in_layer + estimate_size(layout).bytes_in_mounts, 0)
+def surely_fits(sandbox: Sandbox, store: Store, plan: CapturePlan) -> bool:
+    """Return whether a backup fits by an upper estimate, which counts holes and excluded files."""
+    in_layer = sandbox.engine.layer_bytes(plan.fs.container.id) + BYTES_PER_ENTRY * len(plan.changes)
+    return not _shortage(sandbox, store, in_layer + estimate_size(plan).bytes_in_mounts, 0)
 
 
 def check_engine(engine: Engine, backup: Backup) -> None:
-    """For all of a backup's state."""
+    """Raise unless the engine has room for all of a backup's state."""
     need = _HEADROOM + sum(
         part.bytes + BYTES_PER_ENTRY * part.entries for part in backup.manifest.parts if part.restored
     )
@@ -65,13 +71,14 @@ def check_engine(engine: Engine, backup: Backup) -> None:
 
 
 def check_backup(sandbox: Sandbox, store: Store, dry_run: Capture) -> None:
+    """Raise unless the store is writable and has room for what a dry run measured."""
     store.check_writable()
     if shortage := _shortage(sandbox, store, dry_run.bytes_to_store, 0):
         raise _no_room(shortage, dry_run.layout)
 
 
 def _no_room(shortage: str, measured: CapturePlan) -> Failure:
-    """Name the mount that takes most of the room, if one does."""
+    """Return the failure for a shortage, naming the mount that takes most of the room if one does."""
     largest = max(measured.parts, key=lambda part: part.bytes, default=None)
     if largest is None or largest.storage == LAYER or 2 * largest.bytes <= sum(part.bytes for part in measured.parts):
         return Failure(Code.NO_SPACE, shortage)
@@ -81,15 +88,16 @@ def _no_room(shortage: str, measured: CapturePlan) -> Failure:
 
 
 def _shortage(sandbox: Sandbox, store: Store, to_store: int, to_engine: int) -> str | None:
+    """Describe the disk that lacks room for these bytes, or return None if all have room."""
     needs: dict[int, int] = {}
-    for folder, need in ((store.folder, to_store), (Path(sandbox.engine.root), to_engine)):
-        place = nearest_existing(folder)
+    for directory, need in ((store.folder, to_store), (Path(sandbox.engine.root), to_engine)):
+        place = nearest_existing(directory)
         # An engine in a virtual machine keeps its data where this host cannot see it.
-        if need and (folder == store.folder or place == folder):
+        if need and (directory == store.folder or place == directory):
             disk = place.stat().st_dev
             needs[disk] = needs.get(disk, _HEADROOM) + need
             if needs[disk] > (free := shutil.disk_usage(place).free):
                 return f"{place} has {free >> 20} MiB free, and {needs[disk] >> 20} MiB are needed"
         elif need and sandbox.report.check_mode:
-            sandbox.warn(f"could not check the engine's free space: this user cannot see {folder}")
+            sandbox.warn(f"could not check the engine's free space: this user cannot see {directory}")
     return None

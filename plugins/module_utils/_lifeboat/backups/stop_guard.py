@@ -22,12 +22,13 @@ _ANONYMOUS_VOLUME = re.compile("[0-9a-f]{64}")
 
 
 def take(sandbox: Sandbox, container: Container) -> None:
+    """Save and hold what a removal of the running container would destroy, replacing any earlier such copy."""
     if not sandbox.owner.traits.is_shared_with_others or container.run_state == STOPPED:
         return
-    if (scope := _at_risk(sandbox, container)) is None:
+    if (scope := _scope_at_risk(sandbox, container)) is None:
         return
     store = sandbox.store()
-    earlier = _copies(sandbox)
+    earlier = _guard_copies(sandbox)
     store.hold(saving.save(sandbox, store, container.id, scope, SAFETY), _HELD_BECAUSE)
     for backup in earlier:
         if backup.manifest.container_id == container.id:
@@ -38,7 +39,7 @@ def release(sandbox: Sandbox, container_id: str) -> None:
     """Remove the copy of a container that has come through its stop."""
     if sandbox.owner.traits.is_shared_with_others and not sandbox.report.check_mode:
         with sandbox.warn_on_failure("remove the copy from before the stop"):
-            for backup in _copies(sandbox):
+            for backup in _guard_copies(sandbox):
                 if backup.manifest.container_id == container_id:
                     sandbox.store().remove(backup)
 
@@ -47,11 +48,11 @@ def is_guard(backup: Backup) -> bool:
     return backup.held_because == _HELD_BECAUSE
 
 
-def _copies(sandbox: Sandbox) -> list[Backup]:
+def _guard_copies(sandbox: Sandbox) -> list[Backup]:
     return [each for each in sandbox.store().all() if each.kind == SAFETY and is_guard(each) and each.is_readable]
 
 
-def _at_risk(sandbox: Sandbox, container: Container) -> Scope | None:
+def _scope_at_risk(sandbox: Sandbox, container: Container) -> Scope | None:
     """Return the state less the binds and named volumes, which outlive a container. None if nothing is left."""
     tx = sandbox.journal.transaction
     scope = tx.scope if tx else sandbox.scope

@@ -1,4 +1,4 @@
-"""Ask about a sandbox's agent, and restart it: through NemoClaw's helper or, where there is none, by its own means."""
+"""Check and restart a sandbox's agent: through NemoClaw's helper or, where there is none, by the agent's own means."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from ..nemoclaw.profiles import Profile
 from ..sandbox.sandbox import Sandbox
 
 # An agent that asks for credentials is alive.
-_ALIVE = (200, 401)
+_ALIVE_STATUSES = (200, 401)
 _RESTART_SECONDS = 210.0
 
 
 def has_helper(sandbox: Sandbox, container_id: str) -> bool:
-    """As far as is known. The first request tells."""
+    """Return whether the container has NemoClaw's helper. It is assumed to until a request shows otherwise."""
     return (
         bool(sandbox.nemoclaw.agent and sandbox.nemoclaw.agent.is_managed)
         and container_id not in sandbox.nemoclaw.containers_without_helper
@@ -25,7 +25,7 @@ def has_helper(sandbox: Sandbox, container_id: str) -> bool:
 
 
 def ask_helper(sandbox: Sandbox, container_id: str, action: str = "probe") -> bool:
-    """False if there is no helper to ask. Otherwise it fails unless the agent is healthy."""
+    """Send the helper a request, and raise unless the agent is healthy. Return False if there is no helper."""
     if has_helper(sandbox, container_id):
         sandbox.owner.check_pin(container_id)
         try:
@@ -38,9 +38,10 @@ def ask_helper(sandbox: Sandbox, container_id: str, action: str = "probe") -> bo
 
 
 def ask(sandbox: Sandbox, container: Container, profile: Profile) -> None:
+    """Raise unless the helper, or else the agent's health endpoint, says that the agent is healthy."""
     if not ask_helper(sandbox, container.id):
         status = sandbox.owner.http_status(container, profile.health_port or 0, profile.health_path)
-        if status not in _ALIVE:
+        if status not in _ALIVE_STATUSES:
             answer = f"answered with status {status}" if status else "did not answer"
             raise Failure(
                 Code.AGENT_UNHEALTHY, f"{profile.health_path} on the agent's port {profile.health_port} {answer}"
@@ -48,18 +49,19 @@ def ask(sandbox: Sandbox, container: Container, profile: Profile) -> None:
 
 
 def await_readiness(sandbox: Sandbox, container_id: str) -> Failure | None:
-    """Wait for an agent that has just come up to say that it can work. Returns the fault if it never does.
+    """Wait for an agent that has just started to report ready. Return the failure if it never does.
 
-    Only a start is judged by this. A channel that fails later makes OpenClaw unready too, and no restart mends that.
+    Only a start is judged by this. A channel that fails later makes OpenClaw unready too, and no restart fixes that.
     """
     profile = sandbox.nemoclaw.agent
     if not (profile and profile.readiness_path) or has_helper(sandbox, container_id):
         return None
-    container, status = sandbox.engine.get(container_id), None
+    container = sandbox.engine.get(container_id)
+    status = None
     for _attempt in attempts(seconds=sandbox.options.timeout):
         with suppress(Failure):
             status = sandbox.owner.http_status(container, profile.health_port or 0, profile.readiness_path)
-        # An agent from before that path has no such page.
+        # An older agent has no such page, so any status below 500 counts.
         if status and status < 500:
             return None
         sandbox.owner.check_pin(container_id)
@@ -70,6 +72,7 @@ def await_readiness(sandbox: Sandbox, container_id: str) -> Failure | None:
 
 
 def how_it_is_asked(sandbox: Sandbox, container: Container) -> str:
+    """Return the name of the check that decides the sandbox's health."""
     if sandbox.health.command or sandbox.health.http:
         return "health.command" if sandbox.health.command else "health.http"
     if sandbox.nemoclaw.agent:
@@ -78,15 +81,17 @@ def how_it_is_asked(sandbox: Sandbox, container: Container) -> str:
 
 
 def can_be_replaced(sandbox: Sandbox, container_id: str) -> bool:
-    """Whether there is a way to restart the agent alone."""
-    if sandbox.nemoclaw.agent is None or has_helper(sandbox, container_id):
-        return sandbox.nemoclaw.agent is not None
+    """Return whether the agent can be restarted without its container."""
+    if sandbox.nemoclaw.agent is None:
+        return False
+    if has_helper(sandbox, container_id):
+        return True
     is_too_risky = sandbox.nemoclaw.agent.restart_is_risky and sandbox.owner.capabilities.failure_can_be_final
     return bool(sandbox.nemoclaw.agent.manifest.restart_command) and not is_too_risky
 
 
 def replace(sandbox: Sandbox, container_id: str) -> bool:
-    """False if the agent would not restart itself. Its health is the caller's to prove."""
+    """Restart the agent alone. Return False if its restart command failed. The caller verifies its health."""
     control.persist(lambda: ask_helper(sandbox, container_id, "recover"))
     if has_helper(sandbox, container_id) or sandbox.nemoclaw.agent is None:
         return True
@@ -102,14 +107,14 @@ def _runner(sandbox: Sandbox, container_id: str) -> checks.Run:
 
 
 def check_mcp(sandbox: Sandbox, container_id: str) -> None:
-    if sandbox.nemoclaw.entry and (
-        obstacle := checks.check_mcp(sandbox.nemoclaw.entry, _runner(sandbox, container_id))
-    ):
+    """Check the sandbox's MCP servers, and warn if they cannot be checked."""
+    entry = sandbox.nemoclaw.entry
+    if entry and (obstacle := checks.check_mcp(entry, _runner(sandbox, container_id))):
         sandbox.warn(f"its MCP servers were not checked: {obstacle}")
 
 
 def check_inference(sandbox: Sandbox, container_id: str) -> int | None:
-    """The route's HTTP status, where there is a route and a way to ask."""
+    """Return the HTTP status of the inference route, or None if there is no route or no way to check it."""
     is_wanted = sandbox.nemoclaw.profile is None or sandbox.nemoclaw.profile.manifest.check_inference
     if not (is_wanted and sandbox.nemoclaw.entry and checks.has_inference_route(sandbox.nemoclaw.entry)):
         return None

@@ -1,4 +1,4 @@
-"""Where the original could use a GPU, its replacement must show that it can too."""
+"""Verify that a replacement container can use the GPUs that the original could."""
 
 from __future__ import annotations
 
@@ -22,8 +22,8 @@ _OPENED = re.compile(r"^/dev/[\w/-]{1,40}$", re.MULTILINE | re.ASCII)
 
 
 def usable(sandbox: Sandbox, container: Container) -> list[str]:
-    """What shows that the original can use a GPU. Ask before it is stopped."""
-    if not _is_given_one(container):
+    """Return the evidence that the original container can use a GPU. Call it before the stop."""
+    if not _is_given_gpu(container):
         return []
     if container.status != "running":
         sandbox.warn(f"{container.describe_run()}, so its replacement's GPU cannot be compared with its own")
@@ -35,27 +35,30 @@ def usable(sandbox: Sandbox, container: Container) -> list[str]:
 
 
 def prove(sandbox: Sandbox, container_id: str, expected: Sequence[str]) -> None:
-    found = {name for names in _evidence(sandbox, container_id) for name in names} if expected else set()
+    """Raise unless the container shows all the `expected` evidence of a GPU."""
+    if not expected:
+        return
+    found = {name for names in _evidence(sandbox, container_id) for name in names}
     if lost := sorted({*expected} - found):
         message = f"the replacement cannot use a GPU as the original could: it lacks {some_of(lost)}"
         hint = "Run `nvidia-smi` on the host, and check the GPU's container runtime or CDI files."
         raise Failure(Code.SETTINGS_DIFFER, message, hint=hint, reason="gpu-lost")
 
 
-def _is_given_one(container: Container) -> bool:
+def _is_given_gpu(container: Container) -> bool:
     settings = container.host_config
     paths = [device.get("PathInContainer") or "" for device in settings.get("Devices") or []]
     paths += [mount["Destination"] for mount in container.mounts]
-    is_asked_for = (
-        settings.get("DeviceRequests") or settings.get("Privileged") or "nvidia" in str(settings.get("Runtime"))
-    )
-    return bool(is_asked_for or container.env_values("NVIDIA_VISIBLE_DEVICES")) or any(
-        path.startswith(NODES) for path in paths
-    )
+    if settings.get("DeviceRequests") or settings.get("Privileged") or "nvidia" in str(settings.get("Runtime")):
+        return True
+    return bool(container.env_values("NVIDIA_VISIBLE_DEVICES")) or any(path.startswith(NODES) for path in paths)
 
 
 def _evidence(sandbox: Sandbox, container_id: str) -> list[list[str]]:
-    """Each piece by its names, the best first. Inside a container any GPU can be number 0."""
+    """Return the names of each usable GPU and device node, the best name first.
+
+    A UUID is best, since inside a container any GPU can be number 0.
+    """
     listed = _LISTED.findall(_output(sandbox, container_id, ["nvidia-smi", "-L"]))
     opened = _OPENED.findall(_output(sandbox, container_id, ["sh", "-c", _OPEN_NODES]))
     named = (
@@ -65,6 +68,6 @@ def _evidence(sandbox: Sandbox, container_id: str) -> list[list[str]]:
 
 
 def _output(sandbox: Sandbox, container_id: str, argv: list[str]) -> str:
-    """An image need not have either program."""
+    """Return a command's output, or nothing if it fails, since an image need not have the program."""
     output = sandbox.engine.run(container_id, argv, seconds=PROBE_SECONDS)
     return "" if output.status else output.stdout

@@ -1,4 +1,4 @@
-"""Probe a sandbox's agent once, or prove it through a settle window."""
+"""Probe a sandbox's agent once, or verify that it stays healthy through a settle window."""
 
 from __future__ import annotations
 
@@ -18,17 +18,21 @@ from . import agent
 CANNOT_RUN = "check-cannot-run"
 _DEFAULT_SETTLE_SECONDS = 5.0
 # On a loaded host, as after a reboot, real OpenClaw has taken 157 s.
-_DEFAULT_TIMEOUT, _AGENT_BOOT_SECONDS = 120, 300.0
+_AGENT_BOOT_SECONDS = 300.0
+_DEFAULT_TIMEOUT = 120
 _WHILE_INCONCLUSIVE = Policy(0.5, 3.0, kinds=frozenset({Transient.BUSY, Transient.NO_ANSWER}))
 _AGENT_CODES = (Code.AGENT_UNHEALTHY, Code.AGENT_SUPERVISOR_ABSENT, Code.AGENT_REFUSED, Code.AGENT_HEALTH_UNKNOWN)
 
 
 def probe(sandbox: Sandbox, container: Container, health: Health) -> Failure | None:
-    """None means healthy. Whatever keeps the question from being answered is `agent-health-unknown`."""
+    """Check health once. Return the failure, or None if healthy.
+
+    Anything that prevents an answer is `agent-health-unknown`.
+    """
     if container.status != "running":
         return Failure(Code.AGENT_UNHEALTHY, container.describe_run())
     try:
-        _ask(sandbox, container, health)
+        _run_check(sandbox, container, health)
     except Failure as failure:
         if failure.code is Code.CONTAINER_IDENTITY_CHANGED:
             raise
@@ -38,15 +42,16 @@ def probe(sandbox: Sandbox, container: Container, health: Health) -> Failure | N
     return None
 
 
-def _ask(sandbox: Sandbox, container: Container, health: Health) -> None:
+def _run_check(sandbox: Sandbox, container: Container, health: Health) -> None:
+    """Run the health check that applies, and raise unless it passes."""
     # A check's output is never quoted: it can hold anything.
-    problem, seconds = None, health.timeout or PROBE_SECONDS
+    problem = None
+    seconds = health.timeout or PROBE_SECONDS
     if health.lacks_credential:
-        health = _given_again(sandbox)
-    if sandbox.owner.traits.is_shared_with_others and (
-        left_by := dependencies.dead_namespace_owner(sandbox.engine, container)
-    ):
-        problem = f"it shares a namespace with {left_by.name}, which has stopped since this container started"
+        health = _health_from_options(sandbox)
+    is_shared = sandbox.owner.traits.is_shared_with_others
+    if is_shared and (stopped_peer := dependencies.dead_namespace_owner(sandbox.engine, container)):
+        problem = f"it shares a namespace with {stopped_peer.name}, which has stopped since this container started"
     elif health.command:
         if status := _status_of("health.command", sandbox.owner.run(container.id, health.command, seconds)):
             problem = f"health.command exited with status {status}"
@@ -59,7 +64,7 @@ def _ask(sandbox: Sandbox, container: Container, health: Health) -> None:
     elif sandbox.nemoclaw.agent:
         agent.ask(sandbox, container, sandbox.nemoclaw.agent)
     else:
-        problem = _by_own_check(sandbox, container)
+        problem = _healthcheck_problem(sandbox, container)
     if problem and agent.has_helper(sandbox, container.id):
         # The helper can tell why, and the cause chooses the repair.
         supervisor = probe(sandbox, container, Health())
@@ -69,7 +74,7 @@ def _ask(sandbox: Sandbox, container: Container, health: Health) -> None:
         raise Failure(Code.AGENT_UNHEALTHY, problem)
 
 
-def _by_own_check(sandbox: Sandbox, container: Container) -> str | None:
+def _healthcheck_problem(sandbox: Sandbox, container: Container) -> str | None:
     """Return what the container's HEALTHCHECK finds wrong. It is run anew, since the engine may not for minutes."""
     if container.engine_health in (None, "healthy"):
         return None
@@ -87,6 +92,7 @@ def _by_own_check(sandbox: Sandbox, container: Container) -> str | None:
 
 
 def _status_of(check: str, output: Output) -> int:
+    """Return a check's exit status, or raise if its program could not be run."""
     if healthcheck.could_not_run(output):
         message = f"{check} cannot run, since it calls a program that the container lacks or cannot start"
         raise Failure(Code.AGENT_HEALTH_UNKNOWN, message, hint="Correct the check, or set `health`.", reason=CANNOT_RUN)
@@ -101,7 +107,8 @@ def check_can_be_proven(sandbox: Sandbox, container: Container) -> None:
         raise fault
 
 
-def _given_again(sandbox: Sandbox) -> Health:
+def _health_from_options(sandbox: Sandbox) -> Health:
+    """Return this call's `health`, to stand in for a journaled one whose path was withheld."""
     if sandbox.options.health is None:
         message = "the journal does not keep a health.http.path that holds a credential, and this call has no `health`"
         raise Failure(Code.AGENT_HEALTH_UNKNOWN, message, hint="Give the same `health` to every task.")
@@ -121,45 +128,59 @@ def boot_seconds(sandbox: Sandbox) -> float:
 
 
 def watch(sandbox: Sandbox, container_id: str, health: Health, *, seconds: float, settle: float) -> Failure | None:
-    """None once one run of the container has passed for `settle` seconds on end; else the last thing wrong."""
-    passing_since, run, fault = None, None, None
+    """Wait until one run of the container has passed for `settle` seconds in a row.
+
+    Return None if it does, or else the last failure.
+    """
+    passing_since = None
+    started_at = None
+    fault = None
     for _attempt in attempts(seconds=seconds + settle):
         container = sandbox.engine.get(container_id)
         reading = probe(sandbox, container, health)
         if reading is None:
-            if run not in (None, container.started_at):
-                passing_since, fault = None, Failure(Code.AGENT_UNHEALTHY, "the container keeps restarting")
-            passing_since, run = passing_since or time.monotonic(), container.started_at
+            if started_at not in (None, container.started_at):
+                passing_since = None
+                fault = Failure(Code.AGENT_UNHEALTHY, "the container keeps restarting")
+            passing_since = passing_since or time.monotonic()
+            started_at = container.started_at
             if time.monotonic() - passing_since >= settle:
                 return None
             continue
         if _waiting_is_useless(sandbox, container, reading):
             return reading
-        passing_since, fault = None, reading
-    return fault or Failure(Code.AGENT_HEALTH_UNKNOWN, f"the agent did not pass for {settle:g} s on end in time")
+        passing_since = None
+        fault = reading
+    return fault or Failure(
+        Code.AGENT_HEALTH_UNKNOWN, f"the agent did not pass for {settle:g} s in a row before the timeout"
+    )
 
 
 def may_pass(fault: Failure) -> bool:
-    """Whether a fault that no repair is tried for can also be seen in a boot that ends well."""
+    """Return whether a failure that gets no repair can also be seen during a boot that succeeds."""
     return fault.code is Code.AGENT_HEALTH_UNKNOWN or fault.reason == control.UNSAFE_CONFIG
 
 
 def _waiting_is_useless(sandbox: Sandbox, container: Container, fault: Failure) -> bool:
-    never_comes = fault.code is Code.AGENT_SUPERVISOR_ABSENT and sandbox.nemoclaw.loses_agent_at_stop(container)
-    return never_comes or (fault.code is Code.AGENT_REFUSED and not may_pass(fault)) or container.run_state == STOPPED
+    agent_is_lost = fault.code is Code.AGENT_SUPERVISOR_ABSENT and sandbox.nemoclaw.loses_agent_at_stop(container)
+    is_refused_for_good = fault.code is Code.AGENT_REFUSED and not may_pass(fault)
+    return agent_is_lost or is_refused_for_good or container.run_state == STOPPED
 
 
 def after_start(sandbox: Sandbox, container_id: str, health: Health) -> Failure | None:
-    """Prove an agent that has just been started. Returns what is wrong with it, if anything."""
+    """Wait for an agent that has just been started to be healthy. Return the failure, if any."""
     if sandbox.nemoclaw.entry and sandbox.nemoclaw.entry.fields.get("stopped") is True:
         command = " ".join(sandbox.nemoclaw.entry.command("start"))
         sandbox.warn(f"NemoClaw's registry still says that it is stopped; `{command}` corrects that")
     settle = settle_seconds(sandbox, health)
     fault = watch(sandbox, container_id, health, seconds=boot_seconds(sandbox), settle=settle)
-    return fault if fault or health.command or health.http else agent.await_readiness(sandbox, container_id)
+    if fault or health.command or health.http:
+        return fault
+    return agent.await_readiness(sandbox, container_id)
 
 
 def prove(sandbox: Sandbox, container_id: str, health: Health) -> None:
+    """Raise unless a container that has just been started becomes healthy and can run commands."""
     if fault := after_start(sandbox, container_id, health):
         raise fault
     await_ready(sandbox, container_id, with_agent=not (health.command or health.http))
@@ -172,7 +193,10 @@ def _ask_helper_once(sandbox: Sandbox, container_id: str) -> None:
 
 
 def await_ready(sandbox: Sandbox, container_id: str, *, with_agent: bool) -> None:
-    """Exec readiness. It goes by name, so the agent is asked by ID before each probe."""
+    """Wait until commands can run in the sandbox.
+
+    Commands go by name, so `with_agent` checks the agent by container ID before each try.
+    """
 
     def guard() -> None:
         if with_agent:
@@ -182,11 +206,11 @@ def await_ready(sandbox: Sandbox, container_id: str, *, with_agent: bool) -> Non
 
 
 def confirm_managed(sandbox: Sandbox, container_id: str) -> None:
-    """One answer of NemoClaw's helper decides. Only the lack of one is waited out."""
+    """Raise unless NemoClaw's helper says that the agent is healthy. Only a missing answer is retried."""
     retry(lambda: _ask_helper_once(sandbox, container_id), _WHILE_INCONCLUSIVE, seconds=sandbox.options.timeout)
 
 
 def confirm(sandbox: Sandbox, container_id: str, health: Health) -> None:
-    """For a run of the container that has already been through its settle window."""
+    """Raise unless the container passes once. Use it for a run that has been through its settle window."""
     if fault := watch(sandbox, container_id, health, seconds=sandbox.options.timeout, settle=0):
         raise fault

@@ -1,4 +1,4 @@
-"""Which forwards a sandbox should have, and making it so."""
+"""Decide which port forwards a sandbox should have, and start those that do not work."""
 
 from __future__ import annotations
 
@@ -20,26 +20,31 @@ _ANSWER_SECONDS = 15.0
 
 
 def agent_ports(sandbox: Sandbox) -> list[int]:
-    """The agent's own ports, less those stopped on purpose."""
+    """Return the agent's own ports, except those whose forward was stopped on purpose."""
     ports = sandbox.nemoclaw.profile.ports if sandbox.nemoclaw.profile else []
     return [port for port in ports if port not in sandbox.journal.stopped_forwards]
 
 
-def _is_agents(sandbox: Sandbox, port: int) -> bool:
+def _is_agent_port(sandbox: Sandbox, port: int) -> bool:
     return sandbox.nemoclaw.profile is not None and port in sandbox.nemoclaw.profile.ports
 
 
-def demanded_shape(sandbox: Sandbox, forwarder: Forwarder) -> str | None:
-    """None if nobody minds. NemoClaw takes a forward of any other shape for a stranger's, and then fails."""
+def required_shape(sandbox: Sandbox, forwarder: Forwarder) -> str | None:
+    """Return the shape that the agent's forwards must have, or None if any will do.
+
+    NemoClaw takes a forward of any other shape for another program's, and then fails.
+    """
     expected = sandbox.nemoclaw.package.forward_shape if sandbox.nemoclaw.package else None
     if expected is None and sandbox.nemoclaw.entry and forwarder.gateway.version.came_with_forward_service:
         expected = SERVICE_WITH_ENDPOINT
     chosen = sandbox.options.forward_shape
-    return expected if chosen is None or (chosen, expected) == (SERVICE, SERVICE_WITH_ENDPOINT) else chosen
+    if chosen is None or (chosen, expected) == (SERVICE, SERVICE_WITH_ENDPOINT):
+        return expected
+    return chosen
 
 
 def current_binds(sandbox: Sandbox) -> dict[str, str]:
-    """What a stop would forget: forwards that listen, and the bind of the agent's own, dead or not."""
+    """Return the binds that a stop would lose: of forwards that listen, and of the agent's own even if dead."""
     forwarder = sandbox.owner.forwarder()
     tracked = forwarder.tracked().values() if forwarder else ()
     own = agent_ports(sandbox)
@@ -47,19 +52,20 @@ def current_binds(sandbox: Sandbox) -> dict[str, str]:
 
 
 def remember(sandbox: Sandbox, forwards: list[Forward]) -> None:
-    """A `forward service` that dies leaves no trace of its address."""
+    """Journal the forwards' addresses, since a `forward service` that dies leaves no trace of its own."""
     journal = sandbox.journal
     binds = {**journal.binds, **{str(forward.port): forward.bind for forward in forwards}}
     listed = {**dict.fromkeys(journal.listed_forwards, True), **{forward.port: forward.listed for forward in forwards}}
-    now = binds, sorted(port for port, is_listed in listed.items() if is_listed)
-    if now != (journal.binds, journal.listed_forwards):
-        journal.binds, journal.listed_forwards = now
+    listed_ports = sorted(port for port, is_listed in listed.items() if is_listed)
+    if binds != journal.binds or listed_ports != journal.listed_forwards:
+        journal.binds = binds
+        journal.listed_forwards = listed_ports
         sandbox.save_journal()
 
 
 def _answers(sandbox: Sandbox, forward: Forward) -> bool:
     address = sockets.reachable_address(forward.bind)
-    if not _is_agents(sandbox, forward.port):
+    if not _is_agent_port(sandbox, forward.port):
         return sockets.keeps_connection(address, forward.port)
     try:
         return sockets.http_status(address, forward.port, "/health") is not None
@@ -67,23 +73,29 @@ def _answers(sandbox: Sandbox, forward: Forward) -> bool:
         return False
 
 
-def _flaw(sandbox: Sandbox, forwarder: Forwarder, port: int, found: Forward | None, prove: bool = True) -> str | None:
-    """What is wrong with a forward. A port that someone else holds is a failure."""
+def _problem_with(
+    sandbox: Sandbox, forwarder: Forwarder, port: int, found: Forward | None, prove: bool = True
+) -> str | None:
+    """Return what is wrong with a forward, if anything. Raise if another program holds its port."""
     if found is None or not found.listening:
         forwarder.check_port(port)
         return f"nothing forwards port {port}"
-    if _is_agents(sandbox, port) and demanded_shape(sandbox, forwarder) not in (None, found.shape):
-        return f"the forward of port {port} has the shape {found.shape}, not {demanded_shape(sandbox, forwarder)}"
-    return None if not prove or _answers(sandbox, found) else f"nothing answers through port {port}"
+    if _is_agent_port(sandbox, port) and required_shape(sandbox, forwarder) not in (None, found.shape):
+        return f"the forward of port {port} has the shape {found.shape}, not {required_shape(sandbox, forwarder)}"
+    if prove and not _answers(sandbox, found):
+        return f"nothing answers through port {port}"
+    return None
 
 
 def examine(sandbox: Sandbox, forwarder: Forwarder) -> tuple[list[Forward], list[Failure]]:
-    """The agent's forwards that work, and what is wrong with the others."""
-    tracked, working, faults = forwarder.tracked(), [], []
+    """Return the agent's forwards that work, and a failure for each of the others."""
+    tracked = forwarder.tracked()
+    working = []
+    faults = []
     for port in agent_ports(sandbox):
         try:
-            if flaw := _flaw(sandbox, forwarder, port, tracked.get(port)):
-                raise Failure(Code.FORWARD_FAILED, flaw)
+            if problem := _problem_with(sandbox, forwarder, port, tracked.get(port)):
+                raise Failure(Code.FORWARD_FAILED, problem)
             working.append(tracked[port])
         except Failure as failure:
             faults.append(failure)
@@ -97,26 +109,33 @@ class Forwarding:
     """
 
     def __init__(self, sandbox: Sandbox, container_id: str, *, all_down: bool = False) -> None:
-        self._sandbox, self._container_id, self._all_down = sandbox, container_id, all_down
-        self._forwarder = sandbox.owner.forwarder()
+        self._sandbox = sandbox
+        self._container_id = container_id
+        self._all_down = all_down
         self._started: list[int] = []
-        self._is_ready = self._needs_agent = False
+        self._is_ready = False
+        self._needs_agent = False
+        self._forwarder = sandbox.owner.forwarder()
 
     def await_ready(self, *, with_agent: bool) -> None:
-        """No forward is touched before this has passed."""
+        """Wait until commands can run in the sandbox. No forward is touched before this has passed."""
         sandbox = self._sandbox
-        if sandbox.report.check_mode or (self._is_ready and self._needs_agent >= with_agent):
+        has_passed = self._is_ready and (self._needs_agent or not with_agent)
+        if sandbox.report.check_mode or has_passed:
             return
         probes.await_ready(sandbox, self._container_id, with_agent=with_agent)
         if with_agent:
             agent.check_mcp(sandbox, self._container_id)
-        self._is_ready, self._needs_agent = True, with_agent
+        self._is_ready = True
+        self._needs_agent = with_agent
 
     def ensure(self, wanted: dict[int, str | None], *, prove: bool = True) -> list[dict[str, Any]]:
         """Start the wanted forwards that do not work. A bind of None keeps the one that the forward had."""
         if self._forwarder is None or not wanted:
             return []
-        tracked, described, faults = self._forwarder.tracked(), [], []
+        tracked = self._forwarder.tracked()
+        described = []
+        faults = []
         for port, asked in wanted.items():
             found = tracked.get(port)
             bind = asked or (found and found.bind) or self._sandbox.journal.binds.get(str(port))
@@ -136,10 +155,11 @@ class Forwarding:
 
     def _ensure(self, forwarder: Forwarder, port: int, bind: str | None, found: Forward | None, prove: bool) -> None:
         sandbox = self._sandbox
-        shape = demanded_shape(sandbox, forwarder) or (found.shape if found else SSH)
+        shape = required_shape(sandbox, forwarder) or (found.shape if found else SSH)
         wanted = Forward(port, bind or LOOPBACK, shape)
-        if _flaw(sandbox, forwarder, port, found, prove) or self._all_down or (found and found.bind != wanted.bind):
-            self.await_ready(with_agent=prove and _is_agents(sandbox, port))
+        has_other_bind = found is not None and found.bind != wanted.bind
+        if _problem_with(sandbox, forwarder, port, found, prove) or self._all_down or has_other_bind:
+            self.await_ready(with_agent=prove and _is_agent_port(sandbox, port))
             if bind is None and sandbox.nemoclaw.entry and sandbox.nemoclaw.entry.flag("dashboardRemoteBindPrepared"):
                 sandbox.warn(f"port {port} is forwarded on loopback; `sandbox_forward` with `bind` opens it to others")
             sandbox.report.diff(sandbox.name, {f"forward {port}": "down"}, {f"forward {port}": f"{wanted.bind}:{port}"})
@@ -152,10 +172,11 @@ class Forwarding:
             remember(sandbox, [found])
 
     def _start(self, forwarder: Forwarder, wanted: Forward, prove: bool) -> None:
-        sandbox, port = self._sandbox, wanted.port
+        sandbox = self._sandbox
+        port = wanted.port
         log = sandbox.folder / f"forward-{port}.log"
         with self._stopping_on_failure([port]):
-            launch = Launch(forwarder, wanted, sandbox.options.patience, log, lambda: self._way_out(port))
+            launch = Launch(forwarder, wanted, sandbox.options.forward_timeouts, log, lambda: self._scope_prefix(port))
             started = launch.run(self._guard)
             self._started.append(port)
             self.confirm()
@@ -167,7 +188,8 @@ class Forwarding:
         if started.shape == SSH and not started.listed:
             sandbox.warn(f"the forward of port {port} works, but `openshell forward list` does not show it")
 
-    def _way_out(self, port: int) -> list[str]:
+    def _scope_prefix(self, port: int) -> list[str]:
+        """Return the command prefix that lets a forward outlive the systemd service that we run in."""
         if not systemd.is_in_service():
             return []
         if (prefix := systemd.own_scope(f"lifeboat-forward-{self._sandbox.name}-{port}")) is None:
@@ -181,7 +203,7 @@ class Forwarding:
             probes.confirm_managed(self._sandbox, self._container_id)
 
     def confirm(self) -> None:
-        """If the container or its agent is no longer the one that was proven, take back all that was started."""
+        """Raise, and stop the forwards that were started, if the container or its agent is not the verified one."""
         if not self._sandbox.report.check_mode:
             with self._stopping_on_failure(self._started):
                 self._guard()
@@ -198,13 +220,14 @@ class Forwarding:
             raise
 
     def put_back(self, remembered: dict[str, str]) -> None:
-        """As they were, if they can be."""
+        """Start the remembered forwards again, and warn of those that fail."""
         for port, bind in remembered.items():
             with self._sandbox.warn_on_failure(f"put back the forward of port {port}"):
                 self.ensure({int(port): bind}, prove=False)
 
 
 def put_back_others(sandbox: Sandbox, container_id: str, remembered: dict[str, str]) -> None:
+    """Start the remembered forwards again, except the agent's own."""
     others = {port: bind for port, bind in remembered.items() if int(port) not in agent_ports(sandbox)}
     Forwarding(sandbox, container_id).put_back(others)
 
@@ -217,9 +240,9 @@ def finish_startup(
     all_down: bool = False,
     check_inference: bool = True,
 ) -> None:
-    """All that follows a healthy agent: exec readiness, forwards, the inference route, and a last look.
+    """Do what follows a healthy agent: exec readiness, forwards, the inference route, and a last check.
 
-    The agent's own forwards must work. Others are put back.
+    The agent's own forwards must work. Others are restored if possible.
     """
     forwarding = Forwarding(sandbox, container_id, all_down=all_down)
     own = {port: remembered.get(str(port)) for port in agent_ports(sandbox)}

@@ -1,4 +1,7 @@
-"""A running container keeps its GPU through a broken driver or toolkit, and would not get it again after a stop."""
+"""Check that the host can give a container its GPU at the next start.
+
+A running container keeps its GPU through a broken driver or toolkit, and would not get it again after a stop.
+"""
 
 from __future__ import annotations
 
@@ -16,54 +19,65 @@ from ..engine.container import STOPPED, Container
 from ..engine.gpu_request import GpuRequest
 from ..host import account, cdi, gpu, machine, processes
 from ..host.gpu import Gpus
+from ..host.machine import Machine
 from ..sandbox.sandbox import Sandbox
 
 _TOOLKIT = ("nvidia-container-runtime-hook", "nvidia-cdi-hook")
-_AMDS_TOOLKIT = "amd-container-runtime"
+_AMD_TOOLKIT = "amd-container-runtime"
 
 
 class HostGpus:
-    """The host's side, looked at once."""
+    """The host's GPUs and CDI specs, each read once, at first use."""
 
     def __init__(self, seconds: float, root: Path = machine.ROOT) -> None:
-        self.machine, self._seconds = machine.identify(root), seconds
+        self._seconds = seconds
+        self._root = root
         self._specs: dict[tuple[str, ...], cdi.Specs] = {}
+
+    @cached_property
+    def machine(self) -> Machine:
+        return machine.identify(self._root)
 
     @cached_property
     def gpus(self) -> Gpus | None:
         return gpu.look(self.machine, self._seconds)
 
     def specs(self, engine_info: dict[str, Any]) -> cdi.Specs:
-        folders = tuple(engine_info.get("CDISpecDirs") or cdi.DEFAULT_FOLDERS)
-        if folders not in self._specs:
-            self._specs[folders] = cdi.Specs(self.machine.root, folders)
-        return self._specs[folders]
+        directories = tuple(engine_info.get("CDISpecDirs") or cdi.DEFAULT_FOLDERS)
+        if directories not in self._specs:
+            self._specs[directories] = cdi.Specs(self.machine.root, directories)
+        return self._specs[directories]
 
     def describe(self, engine_info: dict[str, Any]) -> dict[str, Any] | None:
+        """Return the GPUs and the state of their CDI specs for a result, or None if the host has none."""
         if self.gpus is None:
             return None
-        verdict = (specs := self.specs(engine_info)).judge(self.gpus)
+        specs = self.specs(engine_info)
+        verdict = specs.judge(self.gpus)
         return {**self.gpus.describe(), "cdi": {"state": verdict.state, "detail": verdict.detail, "files": specs.files}}
 
     def obstacle(self, sandbox: Sandbox, container: Container) -> Failure | None:
-        """What would keep the container from its GPU at its next start."""
+        """Return what would keep the container from its GPU at its next start, if anything."""
         request = _request(sandbox.engine, container)
-        if request.needs_toolkit and _is_installed(_AMDS_TOOLKIT) and self.gpus is None:
+        if request.needs_toolkit and _is_installed(_AMD_TOOLKIT) and self.gpus is None:
             return None
-        for reason, why, commands in self._obstacles(sandbox, request) if request else ():
-            when = "if it were started" if container.run_state == STOPPED else "back after a stop"
-            message = f"{sandbox.name} would not get its GPU {when}: {why}"
-            return Failure(Code.GPU_UNAVAILABLE, message, reason=reason, commands=commands)
-        return None
+        first = next(self._obstacles(sandbox, request), None) if request else None
+        if first is None:
+            return None
+        reason, why, commands = first
+        when = "if it were started" if container.run_state == STOPPED else "back after a stop"
+        message = f"{sandbox.name} would not get its GPU {when}: {why}"
+        return Failure(Code.GPU_UNAVAILABLE, message, reason=reason, commands=commands)
 
     def _obstacles(self, sandbox: Sandbox, request: GpuRequest) -> Iterator[tuple[str, str, list[str]]]:
+        """Yield the reason, the explanation and the fixing commands of each obstacle."""
         engine = sandbox.engine
         if request.gpus:
             if self.gpus is None or self.gpus.fault:
                 yield "no-driver", (self.gpus and self.gpus.fault) or "the host has no NVIDIA GPU or driver", []
             else:
                 yield from (("gpu-missing", why, []) for why in _missing_gpus(self.gpus, request))
-        if _has_own_files(engine):
+        if _brings_own_toolkit(engine):
             return
         for node in request.nodes:
             if cdi.is_missing(self.machine.root / node.lstrip("/")):
@@ -76,8 +90,8 @@ class HostGpus:
             elif verdict.state != cdi.OK:
                 output = f"--output={verdict.file or '/etc/cdi/nvidia.yaml'}"
                 generate = [shlex.join(["sudo", "nvidia-ctk", "cdi", "generate", output])]
-                is_cure = verdict.file or verdict.state == cdi.ABSENT
-                yield f"cdi-{verdict.state}", str(verdict.detail), generate if is_cure else []
+                would_fix = verdict.file or verdict.state == cdi.ABSENT
+                yield f"cdi-{verdict.state}", str(verdict.detail), generate if would_fix else []
 
 
 def _request(engine: Engine, container: Container) -> GpuRequest:
@@ -86,8 +100,8 @@ def _request(engine: Engine, container: Container) -> GpuRequest:
     return request
 
 
-def _has_own_files(engine: Engine) -> bool:
-    """These bring a toolkit of their own, which this host's folders do not show."""
+def _brings_own_toolkit(engine: Engine) -> bool:
+    """Return whether the engine brings its own toolkit, which this host's directories do not show."""
     return str(engine.info.get("OperatingSystem")).startswith("Docker Desktop") or engine.root.startswith("/var/snap/")
 
 
@@ -120,6 +134,7 @@ def _missing_runtimes(engine: Engine, request: GpuRequest) -> Iterator[str]:
 
 
 def check_available(sandbox: Sandbox, container: Container) -> None:
+    """Raise if the container would not get its GPU at its next start, unless `check_gpu` is off."""
     if sandbox.options.check_gpu and (obstacle := HostGpus(sandbox.options.timeout).obstacle(sandbox, container)):
         raise obstacle
 
@@ -130,15 +145,18 @@ def check_before_stop(sandbox: Sandbox, container: Container) -> None:
 
 
 def check_before_start(sandbox: Sandbox, container: Container) -> None:
-    """Where a failed start can be tried again, the engine is the better judge."""
+    """Check the GPU only if a failed start would be final. Otherwise the engine is the better judge."""
     if container.run_state == STOPPED and sandbox.owner.capabilities.failure_can_be_final:
         check_available(sandbox, container)
 
 
 def check_idle(sandbox: Sandbox, container: Container) -> None:
-    """Before planned work. One that does not run has nothing on its GPU to lose."""
+    """Raise if the container's GPU is busy. One that does not run has nothing on its GPU to lose."""
     request = _request(sandbox.engine, container)
-    if container.run_state == STOPPED or not request.gpus or not (gpus := HostGpus(sandbox.options.timeout).gpus):
+    if container.run_state == STOPPED or not request.gpus:
+        return
+    gpus = HostGpus(sandbox.options.timeout).gpus
+    if not gpus:
         return
     named = [gpus.called(name) for name in request.gpus]
     work = gpus.work_on([device for device in named if device] if all(named) else gpus.devices)

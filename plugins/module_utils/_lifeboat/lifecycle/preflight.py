@@ -1,4 +1,4 @@
-"""All that can be foreseen is refused here, before the outage starts. Nothing in this file writes."""
+"""Refuse, before anything is stopped, whatever can be foreseen to fail. Nothing in this file writes."""
 
 from __future__ import annotations
 
@@ -17,15 +17,17 @@ from ..sandbox.sandbox import Sandbox
 from ..state.format.scope import Scope
 from . import revive, shield_access
 
-_STRANGER_SECONDS = 10.0
+_INSPECT_SECONDS = 10.0
 
 
 def check_stoppable(container: Container) -> None:
+    """Raise if a stop would destroy the container."""
     if container.host_config.get("AutoRemove"):
         raise Failure(Code.CONTAINER_AUTO_REMOVE, f"{container.name} was run with --rm, so a stop would destroy it")
 
 
 def check_startable(sandbox: Sandbox, container: Container) -> Filesystem:
+    """Raise if the container could not be started. Otherwise return its files."""
     sandbox.owner.check_can_start(container)
     for network in container.networks:
         if not sandbox.engine.has_network(network):
@@ -34,6 +36,7 @@ def check_startable(sandbox: Sandbox, container: Container) -> Filesystem:
 
 
 def check_restartable(sandbox: Sandbox, container: Container) -> Filesystem:
+    """Raise if the container could not be stopped and started again. Otherwise return its files."""
     check_stoppable(container)
     if dead_end := revive.dead_end(sandbox, container):
         raise dead_end
@@ -43,6 +46,7 @@ def check_restartable(sandbox: Sandbox, container: Container) -> Filesystem:
 
 
 def _needed_containers(host_config: dict[str, Any]) -> set[str]:
+    """Return the names or IDs of the containers whose namespaces, volumes or links these settings use."""
     modes = (str(host_config.get(key)) for key in ("NetworkMode", "PidMode", "IpcMode", "UTSMode", "UsernsMode"))
     joined = {mode.removeprefix("container:") for mode in modes if mode.startswith("container:")}
     borrowed = [*(host_config.get("VolumesFrom") or []), *(host_config.get("Links") or [])]
@@ -50,31 +54,44 @@ def _needed_containers(host_config: dict[str, Any]) -> set[str]:
 
 
 def check_replaceable(sandbox: Sandbox, container: Container) -> None:
+    """Raise if the container's settings cannot be copied, or if other containers depend on it."""
     replacement.check_can_carry(sandbox.engine, container)
     for reference in _needed_containers(container.host_config):
         if sandbox.engine.inspect(reference) is None:
             raise Failure(Code.DEPENDENCY_MISSING, f"{container.name} uses container {reference}, which is gone")
 
-    def means_it(reference: str) -> bool:
+    def refers_to_container(reference: str) -> bool:
         may_be_id = container.id.startswith(reference) and sandbox.engine.named(reference) is None
         return reference == container.name or may_be_id
 
-    linked = {name for name, other in _all_host_configs(sandbox) if any(map(means_it, _needed_containers(other)))}
+    linked = {
+        name for name, other in _all_host_configs(sandbox) if any(map(refers_to_container, _needed_containers(other)))
+    }
     if dependents := sorted(linked | sandbox.engine.containers_requiring(container.id)):
-        message = f"replacing {container.name} would cut off those that share its namespaces or volumes or link to it"
+        message = (
+            f"replacing {container.name} would break the containers that share its namespaces or volumes or link to it"
+        )
         raise Failure(Code.CONTAINER_HAS_DEPENDENTS, f"{message}: {some_of(dependents)}")
 
 
 def _all_host_configs(sandbox: Sandbox) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The engine locks a container while its files are copied, and a busy stranger must not hold up a recovery."""
+    """Yield the name and HostConfig of every container on the engine.
+
+    The engine locks a container while its files are copied, and an unrelated busy one must not delay a recovery.
+    """
     for summary in sandbox.engine.summaries():
-        name, other = min(summary["Names"] or [summary["Id"]], key=len).lstrip("/"), None
+        name = min(summary["Names"] or [summary["Id"]], key=len).lstrip("/")
+        other = None
         with sandbox.warn_on_failure(f"fully check whether {name} depends on it"):
-            other = sandbox.engine.inspect(summary["Id"], _STRANGER_SECONDS)
-        yield (other.name, other.host_config) if other else (name, summary.get("HostConfig") or {})
+            other = sandbox.engine.inspect(summary["Id"], _INSPECT_SECONDS)
+        if other:
+            yield other.name, other.host_config
+        else:
+            yield name, summary.get("HostConfig") or {}
 
 
 def plan_edits(sandbox: Sandbox, container: Container, image: str | None) -> Edits:
+    """Return how the replacement is to differ from the container: in image, environment and MAC addresses."""
     found = sandbox.engine.image(image or container.image_id)
     if found is None:
         raise Failure(Code.IMAGE_MISSING, f"the engine does not have the image {image or container.image_id}")
@@ -84,7 +101,8 @@ def plan_edits(sandbox: Sandbox, container: Container, image: str | None) -> Edi
         env = environment_edits(sandbox.name, sandbox.nemoclaw.profile, container)
     elif shield_access.is_locked(sandbox):
         env = ownership_edits(sandbox.name, container)
-    name, addresses = image or container.config["Image"], _chosen_mac_addresses(sandbox, container)
+    name = image or container.config["Image"]
+    addresses = _chosen_mac_addresses(sandbox, container)
     return Edits(found["Id"], name, env, sandbox.owner.traits.chosen_settings, mac_addresses=addresses)
 
 

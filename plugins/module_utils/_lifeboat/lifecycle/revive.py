@@ -33,7 +33,7 @@ _EDIT = "change its phase from Error to Stopped in the gateway's database"
 
 
 def is_needed(sandbox: Sandbox) -> bool:
-    """Tell whether the sandbox is in an Error that no command leaves."""
+    """Return whether the sandbox is in an Error that no command leaves."""
     return sandbox.owner.capabilities.error_is_final and sandbox.owner.phase() == "Error"
 
 
@@ -43,8 +43,8 @@ def record(sandbox: Sandbox, detail: str) -> bool:
     return sandbox.record_action("revive", detail)
 
 
-def was_misjudged(sandbox: Sandbox, container_id: str) -> bool:
-    """Tell whether a start ended in Error though the workload runs, as it does if a reconcile falls inside it."""
+def is_in_error_while_running(sandbox: Sandbox, container_id: str) -> bool:
+    """Return whether a start ended in Error though the workload runs, as it does if a reconcile falls inside it."""
     if not is_needed(sandbox):
         return False
     # A supervisor reports the end of its main process just before it exits itself.
@@ -52,8 +52,10 @@ def was_misjudged(sandbox: Sandbox, container_id: str) -> bool:
 
 
 def has_finished(sandbox: Sandbox, container: Container) -> bool:
-    """Tell whether a sandbox is in Error only because its main process, which is no known agent, ran to its end."""
-    if sandbox.nemoclaw.entry or sandbox.nemoclaw.profile or not (container.has_exited_well and is_needed(sandbox)):
+    """Return whether a sandbox is in Error only because its main process, which is no known agent, ran to its end."""
+    if sandbox.nemoclaw.entry or sandbox.nemoclaw.profile:
+        return False
+    if not (container.has_exited_well and is_needed(sandbox)):
         return False
     # A program that is told to stop may exit with 0 too. Without a log that says so, a job is not run twice.
     with suppress(Failure):
@@ -99,7 +101,7 @@ def show_in_check_mode(sandbox: Sandbox) -> None:
 
 
 def leave_error(sandbox: Sandbox, container_id: str) -> None:
-    """Bring a sandbox from Error to Stopped. The journal must be open, or Stopped would pass for deliberate."""
+    """Bring a sandbox from Error to Stopped. The journal must be open, or Stopped would look deliberate."""
     if refusal := dead_end(sandbox, sandbox.engine.get(container_id)):
         raise refusal
     if not sandbox.was_revived or sandbox.journal.transaction:
@@ -115,13 +117,16 @@ def leave_error(sandbox: Sandbox, container_id: str) -> None:
 
 
 def _is_saved(sandbox: Sandbox) -> bool:
-    """Tell whether the open work has made a backup of its own."""
-    tx, outage = sandbox.journal.transaction, sandbox.journal.outage
-    return bool((tx and tx.backup_id) or (outage and outage.safety_id))
+    """Return whether the open work has made a backup of its own."""
+    tx = sandbox.journal.transaction
+    operation = sandbox.journal.outage
+    return bool((tx and tx.backup_id) or (operation and operation.safety_id))
 
 
 def _write_stopped(sandbox: Sandbox, database: Database) -> None:
-    gateway, sandbox_id = _gateway(sandbox), sandbox.identity.sandbox_id
+    """Change the phase in the database from Error to Stopped, and undo that if the gateway does not see it."""
+    gateway = _gateway(sandbox)
+    sandbox_id = sandbox.identity.sandbox_id
     for _attempt in attempts(_WHILE_THE_GATEWAY_WRITES):
         row = database_search.proven_row(database, gateway, sandbox.name, sandbox_id)
         if row.record.phase != "Error":
@@ -142,11 +147,13 @@ def _keep_copy(sandbox: Sandbox, database: Database, row: DatabaseRow) -> None:
 
 
 def _database(sandbox: Sandbox) -> Database:
+    """Return the gateway's database, which is searched for once in each call."""
     if sandbox.gateway_database is None:
-        gateway, options = _gateway(sandbox), sandbox.options
-        folder = sandbox.nemoclaw.entry.gateway_state_folder if sandbox.nemoclaw.entry else None
+        gateway = _gateway(sandbox)
+        options = sandbox.options
+        directory = sandbox.nemoclaw.entry.gateway_state_folder if sandbox.nemoclaw.entry else None
         named = options.gateway_database
-        candidates = [named] if named else database_search.places(gateway, options.gateway_service, folder)
+        candidates = [named] if named else database_search.places(gateway, options.gateway_service, directory)
         sandbox.gateway_database = database_search.find(gateway, sandbox.name, sandbox.identity.sandbox_id, candidates)
     return sandbox.gateway_database
 

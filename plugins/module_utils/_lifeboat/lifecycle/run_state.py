@@ -1,4 +1,4 @@
-"""Note what a stop takes away, take it, and give it back."""
+"""Stop and start a sandbox, restore its earlier run state, and tell a deliberate stop from a crash."""
 
 from __future__ import annotations
 
@@ -14,20 +14,23 @@ from ..sandbox.sandbox import Sandbox
 from ..state.format.scope import Scope
 from . import dependents, forwarding, revive, shield_access
 
+_SIGTERM_STATUS = 143
+
 
 def note(sandbox: Sandbox, container: Container) -> PriorState:
+    """Return the run state, restart policy and forwards to restore after a stop."""
     return PriorState(wanted(sandbox, container), container.restart_policy, forwarding.current_binds(sandbox))
 
 
 def wanted(sandbox: Sandbox, container: Container) -> str:
-    """Return the run state that the sandbox is to have again after an outage."""
+    """Return the run state that the sandbox is to have again after a stop of ours."""
     if revive.is_needed(sandbox) and is_stopped_on_purpose(sandbox, container):
         return STOPPED
     return RUNNING if _has_crashed(sandbox, container) else sandbox.owner.run_state(container)
 
 
 def _has_crashed(sandbox: Sandbox, container: Container) -> bool:
-    """Tell a plain container that failed from one that ended well, or that somebody stopped."""
+    """Return whether a plain container failed, as opposed to finishing or being stopped."""
     if not sandbox.owner.traits.exit_status_is_meaningful:
         return False
     if container.status != "exited" or container.raw["State"]["ExitCode"] == 0:
@@ -35,11 +38,13 @@ def _has_crashed(sandbox: Sandbox, container: Container) -> bool:
     if has_stop_record(sandbox, container):
         return False
     ending = history.how_it_ended(sandbox.engine, container)
-    return ending != history.BY_STOP and (ending != history.UNKNOWN or container.raw["State"]["ExitCode"] != 143)
+    if ending == history.UNKNOWN:
+        return bool(container.raw["State"]["ExitCode"] != _SIGTERM_STATUS)
+    return ending != history.BY_STOP
 
 
 def may_be_job(sandbox: Sandbox, container: Container) -> bool:
-    """Tell whether a plain container exited with status 0, and nothing says that it is meant to keep running."""
+    """Return whether a plain container exited with status 0, and nothing says that it is meant to keep running."""
     has_check = sandbox.health.command or sandbox.health.http or container.engine_health
     is_service = has_check or container.restart_policy["Name"] in ("always", "unless-stopped")
     return sandbox.owner.traits.exit_status_is_meaningful and container.has_exited_well and not is_service
@@ -52,14 +57,16 @@ def start(sandbox: Sandbox, container_id: str) -> None:
     try:
         sandbox.owner.start(container_id)
     except Failure as failure:
-        if failure.code is not Code.REBUILD_REQUIRED or not revive.was_misjudged(sandbox, container_id):
+        if failure.code is not Code.REBUILD_REQUIRED or not revive.is_in_error_while_running(sandbox, container_id):
             raise
         revive.leave_error(sandbox, container_id)
         sandbox.owner.start(container_id)
 
 
 def stop_for_work(sandbox: Sandbox, container_id: str) -> None:
-    stop_guard.take(sandbox, container := sandbox.engine.get(container_id))
+    """Stop a container for work that is open in the journal, and keep it from restarting by itself."""
+    container = sandbox.engine.get(container_id)
+    stop_guard.take(sandbox, container)
     # With no restart policy, a restart of the daemon cannot bring it up in the middle of the work.
     sandbox.engine.set_restart_policy(container_id, NO_RESTART)
     saving.saving_on_failure(sandbox, container_id, lambda: _stop(sandbox, container))
@@ -72,7 +79,10 @@ def _stop(sandbox: Sandbox, container: Container) -> None:
 
 
 def wait_for_pending_stop(sandbox: Sandbox, container_id: str, before: PriorState) -> None:
-    """The engine goes on with a stop whose caller is gone, and would finish it after we had found it running."""
+    """Finish a stop that an interrupted run may have requested.
+
+    The engine goes on with a stop whose caller is gone, and would finish it after we had found the container running.
+    """
     container = sandbox.engine.get(container_id)
     # Docker's policy is cleared first, and OpenShell shows a stop in its phase.
     may_be_stopping = container.restart_policy == NO_RESTART or not sandbox.engine.can_change_restart_policy
@@ -81,6 +91,7 @@ def wait_for_pending_stop(sandbox: Sandbox, container_id: str, before: PriorStat
 
 
 def reach(sandbox: Sandbox, container_id: str, run_state: str) -> None:
+    """Bring a container to `run_state`."""
     container = sandbox.engine.get(container_id)
     if run_state == STOPPED:
         sandbox.owner.stop(container_id)
@@ -91,6 +102,7 @@ def reach(sandbox: Sandbox, container_id: str, run_state: str) -> None:
 
 
 def restore_run_state(sandbox: Sandbox, container_id: str, before: PriorState) -> None:
+    """Restore the restart policy and, unless it was stopped, the run state, forwards and dependents."""
     sandbox.engine.set_restart_policy(container_id, before.restart_policy)
     # One that someone has started meanwhile is left running.
     if before.run_state != STOPPED:
@@ -101,7 +113,7 @@ def restore_run_state(sandbox: Sandbox, container_id: str, before: PriorState) -
 
 
 def start_is_still_owed(sandbox: Sandbox, container_id: str, obstacle: Failure) -> bool:
-    """Whether the journal must stay open after a failed start, lest our own stop pass for a deliberate one."""
+    """Return whether the journal must stay open after a failed start, or our stop would look deliberate."""
     if obstacle.code in (Code.ENGINE_UNREACHABLE, Code.GATEWAY_UNREACHABLE):
         return True
     try:
@@ -111,18 +123,21 @@ def start_is_still_owed(sandbox: Sandbox, container_id: str, obstacle: Failure) 
 
 
 def is_stopped_on_purpose(sandbox: Sandbox, container: Container) -> bool:
+    """Return whether the sandbox was stopped deliberately or has finished, and so needs no repair."""
     if awaits_resume(sandbox, container):
         return False
     if has_stop_record(sandbox, container) or sandbox.owner.looks_stopped_on_purpose(container):
         return True
     if not sandbox.owner.traits.exit_status_is_meaningful:
         return revive.has_finished(sandbox, container) or _was_stopped_by_nemoclaw(sandbox, container)
+    if _has_finished(sandbox, container):
+        return True
     # Back-off is set where nobody watches. A person who asks for a repair wants the container running.
-    return _has_finished(sandbox, container) or bool(sandbox.options.backoff and _is_held_down(sandbox, container))
+    return bool(sandbox.options.backoff and _was_stopped_despite_policy(sandbox, container))
 
 
-def _is_held_down(sandbox: Sandbox, container: Container) -> bool:
-    """Tell whether somebody has stopped a container that its restart policy would have kept running."""
+def _was_stopped_despite_policy(sandbox: Sandbox, container: Container) -> bool:
+    """Return whether somebody has stopped a container that its restart policy would have kept running."""
     has_policy = container.status == "exited" and container.restart_policy != NO_RESTART
     return has_policy and history.how_it_ended(sandbox.engine, container) in (history.BY_STOP, history.BY_KILL)
 
@@ -138,35 +153,36 @@ def remember_if_finished(sandbox: Sandbox, container: Container) -> None:
 
 
 def _was_stopped_by_nemoclaw(sandbox: Sandbox, container: Container) -> bool:
-    """Up to OpenShell 0.0.110, `nemoclaw stop` goes through the engine, and leaves the phase Error as a crash does.
+    """Return whether `nemoclaw stop` stopped the sandbox.
 
-    Later releases note it in the registry. Earlier ones take the primary forward off OpenShell's list, where a
-    crash, a reboot or a bare `docker stop` leaves it.
+    Up to OpenShell 0.0.110 that goes through the engine, and leaves the phase Error as a crash does. Later releases
+    note it in the registry. Earlier ones take the primary forward off OpenShell's list, where a crash, a reboot or a
+    bare `docker stop` leaves it.
     """
     forwarder = sandbox.owner.forwarder()
-    if (
-        not (sandbox.nemoclaw.entry and forwarder and container.was_stopped_gracefully)
-        or sandbox.owner.capabilities.failure_can_be_final
-    ):
+    if not (sandbox.nemoclaw.entry and forwarder and container.was_stopped_gracefully):
+        return False
+    if sandbox.owner.capabilities.failure_can_be_final:
         return False
     if sandbox.nemoclaw.entry.fields.get("stopped") is True:
         return True
-    primary = set(sandbox.nemoclaw.profile.ports[:1] if sandbox.nemoclaw.profile else ()) & set(
-        forwarding.agent_ports(sandbox)
-    )
+    profile = sandbox.nemoclaw.profile
+    primary = set(profile.ports[:1] if profile else ()) & set(forwarding.agent_ports(sandbox))
     # Such a NemoClaw lists one for every sandbox. Where none is found, an earlier run must have seen it listed.
-    is_always_listed = sandbox.nemoclaw.package is not None and forwarding.demanded_shape(sandbox, forwarder) == SSH
+    is_always_listed = sandbox.nemoclaw.package is not None and forwarding.required_shape(sandbox, forwarder) == SSH
     once_listed = primary if is_always_listed else primary & set(sandbox.journal.listed_forwards)
     return bool(once_listed and once_listed - forwarder.tracked().keys())
 
 
 def has_stop_record(sandbox: Sandbox, container: Container) -> bool:
+    """Return whether the journal records a deliberate stop of this run of the container."""
     stop = sandbox.journal.stop
     is_current = stop is not None and (stop.container_id, stop.started_at) == (container.id, container.started_at)
     return is_current and container.run_state == STOPPED
 
 
 def awaits_resume(sandbox: Sandbox, container: Container) -> bool:
+    """Return whether the container was stopped only for a shutdown, so that the next repair starts it."""
     stop = sandbox.journal.stop
     return stop is not None and stop.resume and has_stop_record(sandbox, container)
 
@@ -177,6 +193,7 @@ def record_stop(sandbox: Sandbox, container: Container, forwards: dict[str, str]
 
 
 def stop_and_record(sandbox: Sandbox, container: Container, *, resume: bool = False) -> None:
+    """Stop the sandbox, and journal the stop as deliberate."""
     earlier = sandbox.journal.stop if has_stop_record(sandbox, container) else None
     forwards = {**(earlier.forwards if earlier else {}), **forwarding.current_binds(sandbox)}
     stop_guard.take(sandbox, container)
@@ -187,7 +204,10 @@ def stop_and_record(sandbox: Sandbox, container: Container, *, resume: bool = Fa
 
 
 def would_lose_agent(sandbox: Sandbox, container: Container) -> bool:
-    """An agent that runs beside a keepalive does not come back after a stop. In doubt, one does run."""
+    """Return whether an agent runs beside a keepalive, and so would not come back after a stop.
+
+    If in doubt, it is taken to be running.
+    """
     if not sandbox.nemoclaw.loses_agent_at_stop(container) or container.run_state == STOPPED:
         return False
     fault = probes.probe(sandbox, container, Health())
@@ -195,6 +215,7 @@ def would_lose_agent(sandbox: Sandbox, container: Container) -> bool:
 
 
 def backup_before_losing_agent(sandbox: Sandbox, container: Container, scope: Scope) -> None:
+    """Warn and take a backup if the coming stop would lose the agent."""
     if would_lose_agent(sandbox, container):
         sandbox.warn("its agent runs beside a keepalive, so after this stop only a recreate can bring the agent back")
         saving.save_before_risk(sandbox, container.id, scope, "a live backup, before its agent is stopped")

@@ -19,7 +19,8 @@ def is_locked(sandbox: Sandbox) -> bool:
     return sandbox.nemoclaw.shields is not None and sandbox.nemoclaw.shields.is_locked
 
 
-def _sealed_folder(sandbox: Sandbox) -> str | None:
+def _sealed_directory(sandbox: Sandbox) -> str | None:
+    """Return the configuration directory whose seal the agent checks at boot, if the sandbox is locked."""
     profile = sandbox.nemoclaw.profile
     is_needed = profile and agents.get_agent(profile.agent).boot_needs_seal and is_locked(sandbox)
     return profile.manifest.config_dir if profile and is_needed else None
@@ -31,11 +32,9 @@ def advising(sandbox: Sandbox) -> Iterator[None]:
     try:
         yield
     except Failure as failure:
-        if (
-            failure.code is Code.SHIELDS_ACCESS_FAILED
-            and sandbox.nemoclaw.shields
-            and sandbox.nemoclaw.shields.are_retired
-        ):
+        if failure.code is not Code.SHIELDS_ACCESS_FAILED:
+            raise
+        if sandbox.nemoclaw.shields and sandbox.nemoclaw.shields.are_retired:
             failure.advise(
                 "NemoClaw has retired Shields. Take a backup, then run `nemoclaw NAME rebuild` to unlock it."
             )
@@ -43,25 +42,33 @@ def advising(sandbox: Sandbox) -> Iterator[None]:
 
 
 def drifted(sandbox: Sandbox, container_id: str) -> list[str]:
-    folder = _sealed_folder(sandbox)
+    """Return the directories whose owner or mode differs from what the Shields require."""
+    directory = _sealed_directory(sandbox)
     with advising(sandbox):
-        return list(seal.amendments(sandbox.files(container_id), folder)) if folder else []
+        return list(seal.amendments(sandbox.files(container_id), directory)) if directory else []
 
 
 def restore_access(sandbox: Sandbox, container_id: str) -> None:
-    if folders := drifted(sandbox, container_id):
-        sandbox.report.diff(sandbox.name, dict.fromkeys(folders, "drifted"), dict.fromkeys(folders, "as Shields want"))
-        if sandbox.record_action(RESTORE_ACCESS, f"set the owner and mode of {' and '.join(folders)}"):
+    """Reset the owner and mode of the directories that have drifted."""
+    if directories := drifted(sandbox, container_id):
+        sandbox.report.diff(
+            sandbox.name, dict.fromkeys(directories, "drifted"), dict.fromkeys(directories, "as Shields want")
+        )
+        if sandbox.record_action(RESTORE_ACCESS, f"set the owner and mode of {' and '.join(directories)}"):
             with advising(sandbox):
-                seal.amend(sandbox.files(container_id), str(_sealed_folder(sandbox)))
+                seal.amend(sandbox.files(container_id), str(_sealed_directory(sandbox)))
 
 
 def start_would_break_seal(sandbox: Sandbox, container: Container) -> bool:
-    """OpenShell would give /sandbox away just before the agent looks at it. A keepalive starts no agent."""
-    return bool(_sealed_folder(sandbox) and not is_keepalive(container) and ownership_edits(sandbox.name, container))
+    """Return whether a start would change the owner of /sandbox just before the agent checks it.
+
+    A keepalive starts no agent.
+    """
+    return bool(_sealed_directory(sandbox) and not is_keepalive(container) and ownership_edits(sandbox.name, container))
 
 
 def check_start_keeps_seal(sandbox: Sandbox, container: Container) -> None:
+    """Raise if the agent of a locked sandbox would not boot after a start."""
     if start_would_break_seal(sandbox, container):
         message = f"{sandbox.name} is locked, and its agent would not boot, since a start takes /sandbox from root"
         hint = (
@@ -72,6 +79,7 @@ def check_start_keeps_seal(sandbox: Sandbox, container: Container) -> None:
 
 
 def check_stop_can_be_undone(sandbox: Sandbox, container: Container) -> None:
+    """Raise if the container runs now, and its agent would not boot after a stop and a start."""
     if container.run_state != STOPPED:
         check_start_keeps_seal(sandbox, container)
 

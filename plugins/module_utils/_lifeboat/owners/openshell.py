@@ -31,14 +31,14 @@ _CAPABILITIES = {
     Generation.LATER: Capabilities(can_recreate=False, failure_can_be_final=True),
 }
 # Under load, about one command in a hundred reads as a silent exit status 1, even `true`.
-_LOST_STATUS = Policy(0.05, 0.2, retries=3)
+_RETRY_LOST_STATUS = Policy(0.05, 0.2, retries=3)
 _HTTP_STATUS_SCRIPT = """
 if command -v curl >/dev/null; then curl --noproxy '*' -s -o /dev/null -m 5 -w 'HTTP/1.1 %{http_code}' "$1"
 elif command -v wget >/dev/null; then http_proxy= wget -S -O /dev/null "$1" 2>&1
 else exit 127; fi
 """
 # The URL comes on stdin, as a setting of curl's. wget would need it on its command line, which any user can read.
-_DISCREET_HTTP_STATUS_SCRIPT = """
+_SECRET_URL_STATUS_SCRIPT = """
 command -v curl >/dev/null || exit 127
 curl --noproxy '*' -g -s -o /dev/null -m 5 -w 'HTTP/1.1 %{http_code}' -K -
 """
@@ -69,7 +69,7 @@ class OpenShellOwner(Owner):
 
     @cached_property
     def _gateway(self) -> Gateway:
-        # Late, because a backup needs no gateway.
+        # Looked up at first use, because a backup needs no gateway.
         return self._find_gateway()
 
     @cached_property
@@ -105,9 +105,9 @@ class OpenShellOwner(Owner):
 
     def check_pin(self, container_id: str) -> None:
         newest, *others = self.containers() or [self.engine.get(container_id)]
-        intruders = [newest] if newest.id != container_id else [c for c in others if c.run_state != STOPPED]
-        for intruder in intruders:
-            message = f"OpenShell would reach container {intruder.id}, not the pinned {container_id}"
+        unexpected = [newest] if newest.id != container_id else [c for c in others if c.run_state != STOPPED]
+        if unexpected:
+            message = f"OpenShell would reach container {unexpected[0].id}, not the pinned {container_id}"
             raise Failure(Code.CONTAINER_IDENTITY_CHANGED, message)
 
     def dead_end(self) -> Failure | None:
@@ -117,7 +117,9 @@ class OpenShellOwner(Owner):
         phases = self._phases
         # A phase that calls for a repair must be fresh. Ready need not be, since a command that runs proves it.
         seen = self._gateway.recent_records().get(self.name) if self._uses_cached_listings else None
-        return "Ready" if seen and (seen.id, seen.phase) == (self.sandbox_id, "Ready") else phases.current()
+        if seen and (seen.id, seen.phase) == (self.sandbox_id, "Ready"):
+            return "Ready"
+        return phases.current()
 
     @contextmanager
     def cached_listings(self) -> Iterator[None]:
@@ -174,11 +176,12 @@ class OpenShellOwner(Owner):
         CLOCK.sleep(max(0, ONE_POLL_SECONDS - since))
 
     def _exec(
-        self, container_id: str, argv: list[str], seconds: float, repeat: Policy = _LOST_STATUS, stdin: str = ""
+        self, container_id: str, argv: list[str], seconds: float, policy: Policy = _RETRY_LOST_STATUS, stdin: str = ""
     ) -> Output:
+        """Run a command through `openshell sandbox exec`, checking the pin before and after."""
         self.check_pin(container_id)
         words = ("sandbox", "exec", "-n", self.name, "--no-tty", "--timeout", f"{max(1, seconds):.0f}", "--", *argv)
-        for _attempt in attempts(repeat):
+        for _attempt in attempts(policy):
             output = self._gateway.cli.run(*words, seconds=seconds + 15, stdin=stdin)
             if (output.status, output.stderr.strip()) != (1, ""):
                 break
@@ -198,7 +201,7 @@ class OpenShellOwner(Owner):
         readiness.await_exec(self.name, probe, guard, seconds=seconds)
 
     def run(self, container_id: str, argv: list[str], seconds: float = PROBE_SECONDS, *, once: bool = False) -> Output:
-        output = self._exec(container_id, argv, seconds, Policy(0, 0, retries=0) if once else _LOST_STATUS)
+        output = self._exec(container_id, argv, seconds, Policy(0, 0, retries=0) if once else _RETRY_LOST_STATUS)
         if is_clis_own(output):
             raise error_of(output, "run a command")
         return output
@@ -207,7 +210,7 @@ class OpenShellOwner(Owner):
         # The agent listens in a network namespace of its own, which only OpenShell's exec enters.
         url = f"http://127.0.0.1:{port}{path}"
         if may_hold_credential(path):
-            output = self._ask_discreetly(container.id, url)
+            output = self._request_secret_url(container.id, url)
         else:
             output = self.run(container.id, ["sh", "-c", _HTTP_STATUS_SCRIPT, "sh", url], seconds)
         if output.status == 127:
@@ -215,20 +218,25 @@ class OpenShellOwner(Owner):
         found = re.search(r"HTTP/[\d.]+ ([1-5]\d\d)", output.stdout)
         return int(found[1]) if found else None
 
-    def _ask_discreetly(self, container_id: str, url: str) -> Output:
-        argv, stdin = ["sh", "-c", _DISCREET_HTTP_STATUS_SCRIPT], f"url = {json.dumps(url)}\n"
+    def _request_secret_url(self, container_id: str, url: str) -> Output:
+        """Request a URL inside the sandbox without putting it on any command line."""
+        argv = ["sh", "-c", _SECRET_URL_STATUS_SCRIPT]
+        stdin = f"url = {json.dumps(url)}\n"
         output = self._exec(container_id, argv, PROBE_SECONDS, stdin=stdin)
         if is_clis_own(output):
             raise error_of(output, "run a command")
         if output.status == 127:
-            message = "its health path may hold a credential, and only curl in the sandbox can take that unseen"
+            message = (
+                "its health path may hold a credential, and only curl in the sandbox can request it without showing it"
+            )
             raise Failure(Code.AGENT_HEALTH_UNKNOWN, message, hint="Use `health.command`, which can read it inside.")
         return output
 
     def forwarder(self) -> Forwarder:
         return Forwarder(self._gateway, self.name, self.sandbox_id, may_share=self._uses_cached_listings)
 
-    def _until_accepted(self, verb: str) -> list[list[str]]:
+    def _manual_retry_loop(self, verb: str) -> list[list[str]]:
+        """Return a shell command that retries `openshell sandbox VERB`, if this version needs one."""
         with suppress(Failure):
             if self._gateway.version.generation is Generation.ENGINE_DRIVEN:
                 return []
@@ -244,11 +252,11 @@ class OpenShellOwner(Owner):
         return [
             self.engine.client_command("stop", *container_ids),
             self.engine.client_command("start", good_id),
-            *self._until_accepted("stop"),
+            *self._manual_retry_loop("stop"),
             self.engine.client_command("stop", good_id),
             self.engine.client_command("rm", *container_ids),
         ]
 
     def manual_start(self, container_id: str) -> list[list[str]]:
         # The first serves the phase Error, and the last the phase Stopped. Each is harmless in the other.
-        return [self.engine.client_command("start", container_id), ["sleep", "3"], *self._until_accepted("start")]
+        return [self.engine.client_command("start", container_id), ["sleep", "3"], *self._manual_retry_loop("start")]

@@ -1,4 +1,4 @@
-"""What a call that holds a sandbox's lock tells others of its work. A fault here never fails that work."""
+"""Write the audit trail and progress of a call that holds a sandbox's lock. A failure here never fails the call."""
 
 from __future__ import annotations
 
@@ -16,21 +16,30 @@ _LASTING_FILES = (*audit.FILES, repair_counts.FILE)
 
 
 class ActivityLog:
-    def __init__(self, folder: Path, whose: Callable[[], tuple[str, str | None, str]], warn: Callable[[str], None]):
-        """`whose` gives the sandbox's ID, gateway and workspace."""
-        self._folder, self._whose, self._warn = folder, whose, warn
+    """One call's audit trail and progress file."""
+
+    def __init__(
+        self, directory: Path, identify: Callable[[], tuple[str, str | None, str]], warn: Callable[[str], None]
+    ):
+        """`identify` returns the sandbox's ID, gateway and workspace."""
+        self._directory = directory
+        self._identify = identify
+        self._warn = warn
         self._trail = audit.Trail()
-        self._step, self._since, self._bytes = progress.CHECK, audit.timestamp(), 0
+        self._step = progress.CHECK
+        self._since = audit.timestamp()
+        self._bytes = 0
         self.before_act: Callable[[], None] | None = None
 
     @contextmanager
-    def kept(self) -> Iterator[None]:
+    def recording(self) -> Iterator[None]:
+        """Clean up after a killed call on entry, and log how this call ended on exit."""
         # A backup is logged only once it is known to differ, so this is all that a killed one leaves.
-        if (left := progress.read(self._folder)) and left.step == "save":
+        if (leftover := progress.read(self._directory)) and leftover.step == "save":
             with self.warn_on_failure("write the audit trail"):
-                self._trail.note_killed_backup(self._folder, left.since)
-        progress.clear(self._folder)
-        repair_counts.discard_draft(self._folder)
+                self._trail.log_killed_backup(self._directory, leftover.since)
+        progress.clear(self._directory)
+        repair_counts.discard_draft(self._directory)
         failure = None
         try:
             yield
@@ -39,8 +48,8 @@ class ActivityLog:
             raise
         finally:
             with self.warn_on_failure("write the audit trail"):
-                self._trail.end(self._folder, failure)
-            progress.clear(self._folder)
+                self._trail.end(self._directory, failure)
+            progress.clear(self._directory)
 
     @contextmanager
     def warn_on_failure(self, what: str) -> Iterator[None]:
@@ -50,44 +59,50 @@ class ActivityLog:
             self._warn(f"could not {what}: {error.strerror or error}")
 
     def act(self, action: str, detail: str) -> None:
+        """Log an action that is about to be taken, and show it as the current step."""
         if self.before_act:
             self.before_act()
         with self.warn_on_failure("write the audit trail"):
-            self._trail.act(self._folder, action, detail)
-        self.reach(action)
+            self._trail.act(self._directory, action, detail)
+        self._begin_step(action)
 
-    def reach(self, step: str) -> None:
-        self._step, self._since, self._bytes = step, audit.timestamp(), 0
-        self._show()
+    def _begin_step(self, step: str) -> None:
+        self._step = step
+        self._since = audit.timestamp()
+        self._bytes = 0
+        self._write_progress()
 
     @contextmanager
     def within(self, step: str) -> Iterator[None]:
-        """For long work that is no act of its own."""
+        """Show `step` during long work that is not an action of its own."""
         outer = self._step
-        self.reach(step)
+        self._begin_step(step)
         yield
-        self.reach(outer)
+        self._begin_step(outer)
 
     def count(self, size: int) -> None:
-        before, self._bytes = self._bytes, self._bytes + size
+        """Add `size` bytes to the progress of the current step."""
+        before = self._bytes
+        self._bytes += size
         if before // _BYTES_BETWEEN_WRITES != self._bytes // _BYTES_BETWEEN_WRITES:
-            self._show()
+            self._write_progress()
 
-    def _show(self) -> None:
-        Progress(self._step, self._since, self._bytes, *self._whose()).write(self._folder)
+    def _write_progress(self) -> None:
+        Progress(self._step, self._since, self._bytes, *self._identify()).write(self._directory)
 
-    def copy_to(self, folder: Path) -> None:
-        """Before a rebuild gives the sandbox another folder. A run that is cut off then finds them in either."""
+    def copy_to(self, directory: Path) -> None:
+        """Copy the lasting files to a rebuilt sandbox's directory, so an interrupted run finds them in either."""
         with self.warn_on_failure("carry over the audit trail"):
             for name in _LASTING_FILES:
-                if (self._folder / name).is_file():
-                    with open(folder / name, "wb", opener=private_opener) as copy:
-                        copy.write((self._folder / name).read_bytes())
+                if (self._directory / name).is_file():
+                    with open(directory / name, "wb", opener=private_opener) as copy:
+                        copy.write((self._directory / name).read_bytes())
 
-    def move_to(self, folder: Path) -> None:
+    def move_to(self, directory: Path) -> None:
+        """Move the lasting files to `directory`, and log there from now on."""
         for name in _LASTING_FILES:
             with suppress(OSError):
-                (self._folder / name).replace(folder / name)
-        progress.clear(self._folder)
-        self._folder = folder
-        self._show()
+                (self._directory / name).replace(directory / name)
+        progress.clear(self._directory)
+        self._directory = directory
+        self._write_progress()

@@ -1,4 +1,4 @@
-"""One sandbox's audit trail: what was done, and when. docs/formats.md describes it. Its writer holds the lock."""
+"""Write and read one sandbox's audit trail, as docs/formats.md describes it. The writer holds the lock."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ FORMAT = 1
 FINISHED, FAILED, INTERRUPTED = "finished", "failed", "interrupted"
 # Newest first.
 FILES = ("audit.jsonl", "audit.1.jsonl")
-_FULL_BYTES = 256 << 10
-_SHOWN = ("time", "action", "detail")
+_MAX_FILE_BYTES = 256 << 10
+_SHOWN_KEYS = ("time", "action", "detail")
 
 
 def timestamp(seconds: float | None = None) -> str:
@@ -29,48 +29,51 @@ def timestamp(seconds: float | None = None) -> str:
 
 
 class Trail:
-    """One call's lines. Raises OSError."""
+    """Appends one call's lines to the audit trail. Its methods raise OSError."""
 
     def __init__(self) -> None:
         self._call = secrets.token_hex(6)
         self._acts = 0
 
-    def act(self, folder: Path, action: str, detail: str) -> None:
+    def act(self, directory: Path, action: str, detail: str) -> None:
+        """Log an action. Before the call's first, mark the previous call as interrupted if it logged no end."""
         self._acts += 1
         if self._acts == 1:
-            for last in history(folder, 1):
+            for last in history(directory, 1):
                 if last["action"] not in (FINISHED, FAILED, INTERRUPTED):
-                    self._append(folder, INTERRUPTED, f"the call before was cut off at or after {last['action']}")
-        self._append(folder, action, detail)
+                    self._append(
+                        directory, INTERRUPTED, f"the previous call was interrupted at or after {last['action']}"
+                    )
+        self._append(directory, action, detail)
 
-    def note_killed_backup(self, folder: Path, since: str) -> None:
-        self._append(folder, INTERRUPTED, f"the call before was cut off in a backup that began at {since}")
+    def log_killed_backup(self, directory: Path, since: str) -> None:
+        self._append(directory, INTERRUPTED, f"the previous call was interrupted in a backup that began at {since}")
 
-    def end(self, folder: Path, failure: Failure | None) -> None:
-        """A call that did nothing leaves no line, so that a timer does not crowd out what matters."""
+    def end(self, directory: Path, failure: Failure | None) -> None:
+        """Log how the call ended. A call that did nothing leaves no line, so that a timer does not fill the trail."""
         if self._acts and failure:
-            self._append(folder, FAILED, f"{failure.code.public_name}: {failure.message}")
+            self._append(directory, FAILED, f"{failure.code.public_name}: {failure.message}")
         elif self._acts:
-            self._append(folder, FINISHED, f"{self._acts} {'act' if self._acts == 1 else 'acts'}")
+            self._append(directory, FINISHED, f"{self._acts} {'act' if self._acts == 1 else 'acts'}")
 
-    def _append(self, folder: Path, action: str, detail: str) -> None:
-        newer, older = (folder / name for name in FILES)
+    def _append(self, directory: Path, action: str, detail: str) -> None:
+        newer, older = (directory / name for name in FILES)
         event = {"time": timestamp(), "call": self._call, "action": action, "detail": one_line(detail)}
         line = json.dumps({"format": FORMAT, **event}).encode() + b"\n"
-        if newer.is_file() and newer.stat().st_size + len(line) > _FULL_BYTES:
+        if newer.is_file() and newer.stat().st_size + len(line) > _MAX_FILE_BYTES:
             newer.replace(older)
         with open(newer, "a+b", opener=private_opener) as file:
             size = file.tell()
             is_torn = size > 0 and os.pread(file.fileno(), 1, size - 1) != b"\n"
-            file.write(b"\n" * is_torn + line)
+            file.write(b"\n" + line if is_torn else line)
 
 
-def history(folder: Path, most: int = 20) -> list[dict[str, str]]:
-    """Oldest first. Lines that are torn, damaged, or of a later format, are passed over."""
+def history(directory: Path, most: int = 20) -> list[dict[str, str]]:
+    """Return the latest events, oldest first. Lines that are torn, damaged or of a later format are skipped."""
     found: list[dict[str, str]] = []
     for name in FILES:
         with suppress(OSError, Failure):
-            for line in reversed(bounded.read_file(folder / name, _FULL_BYTES).splitlines()):
+            for line in reversed(bounded.read_file(directory / name, _MAX_FILE_BYTES).splitlines()):
                 found += _event_in(line)
                 if len(found) == most:
                     return found[::-1]
@@ -78,7 +81,8 @@ def history(folder: Path, most: int = 20) -> list[dict[str, str]]:
 
 
 def _event_in(line: bytes) -> list[dict[str, str]]:
+    """Return a list of the line's event, or an empty list if the line is not valid."""
     with suppress(ValueError, TypeError, KeyError):
         if (event := typed.parse(line))["format"] == FORMAT and times.is_time(event["time"]):
-            return [{key: typed.load(str, event[key], key) for key in _SHOWN}]
+            return [{key: typed.load(str, event[key], key) for key in _SHOWN_KEYS}]
     return []

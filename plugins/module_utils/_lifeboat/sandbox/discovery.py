@@ -19,7 +19,7 @@ from ..owners.openshell import OpenShellOwner
 from ..owners.plain import PlainOwner
 from ..state.format.manifest import Identity
 from . import progress
-from .journal import JOURNAL_FILE, Journal, Rebuild, folder_of, open_rebuilds
+from .journal import JOURNAL_FILE, Journal, Rebuild, directory_of, open_rebuilds
 from .options import Options, check_name
 from .progress import Progress
 from .sandbox import Sandbox, not_found
@@ -27,8 +27,11 @@ from .sandbox import Sandbox, not_found
 _FULL_ID_DIGITS = 64
 
 
-def _in_full(prefix: str, sandbox: Sandbox) -> str:
-    """The engine is never asked, since it would also answer with a stranger. A prefix that is left equals no ID."""
+def _expand_id_prefix(prefix: str, sandbox: Sandbox) -> str:
+    """Return the full ID of the sandbox's container that starts with `prefix`, or else the prefix itself.
+
+    The engine is never asked, since it would also match an unrelated container. An unexpanded prefix equals no ID.
+    """
     # The containers come first: one that replaces them meanwhile is in the journal by then.
     known = {container.id for container in sandbox.owner.containers()}
     known |= Journal.read(sandbox.folder / JOURNAL_FILE).container_ids
@@ -40,22 +43,27 @@ def _in_full(prefix: str, sandbox: Sandbox) -> str:
 
 
 class SandboxFinder:
+    """Finds sandboxes for one call, and caches what it reads on the way."""
+
     def __init__(self, options: Options, report: CallResult) -> None:
-        self.options, self.report = options, report
+        self.options = options
+        self.report = report
         self.openshell = Installation(options.openshell, options.workspace)
         self._records: dict[str, dict[str, Record] | Failure] = {}
-        self._met: Engine | None = None
+        self._parent_engine: Engine | None = None
 
     def for_thread(self) -> SandboxFinder:
-        """For one sandbox's work beside the others': it shares what was read, but no connection and no report."""
+        """Return a finder for another thread. It shares what was read, but no connection and no report."""
         other = SandboxFinder(self.options, CallResult(check_mode=self.report.check_mode))
-        other.openshell, other._records, other._met = self.openshell, self._records, vars(self).get("engine")
+        other.openshell = self.openshell
+        other._records = self._records
+        other._parent_engine = vars(self).get("engine")
         return other
 
     @cached_property
     def engine(self) -> Engine:
-        if self._met:
-            return self._met.on_another_connection()
+        if self._parent_engine:
+            return self._parent_engine.on_another_connection()
         return connect_engine(Connection(find_endpoint(self.options.docker_host), self.options.stall_timeout))
 
     @cached_property
@@ -63,7 +71,7 @@ class SandboxFinder:
         return Registry.read(self.options.nemoclaw_dir)
 
     def records(self, gateway_name: str) -> dict[str, Record]:
-        """As first seen in this call."""
+        """Return a gateway's sandbox records by name. The first answer or failure is cached for the call."""
         if gateway_name not in self._records:
             try:
                 self._records[gateway_name] = self.openshell.gateway(gateway_name).recent_records()
@@ -74,7 +82,7 @@ class SandboxFinder:
         return found
 
     def labelled(self, name: str | None = None) -> dict[str, tuple[str, str]]:
-        """The sandboxes that have a container in this workspace, by ID: the name, and the newest container."""
+        """Map the ID of each sandbox with a container in this workspace to its name and newest container."""
         workspace = self.options.workspace
         found: dict[str, tuple[str, str]] = {}
         for summary in self.engine.summaries(label=[containers.NAME_LABEL + (f"={name}" if name else "")]):
@@ -85,36 +93,44 @@ class SandboxFinder:
         return found
 
     def gateways_of(self, container_id: str) -> list[str]:
-        """The user's names for the gateway that a container reports to, the selected one first."""
+        """Return the user's names for the gateway that a container reports to, the selected one first."""
         container = self.engine.inspect(container_id)
         port = container and containers.gateway_port(container)
         with suppress(Failure):
-            known = sorted(self.openshell.registrations.values(), key=lambda entry: not entry.selected)
-            return [entry.name for entry in known if entry.is_local and entry.port == port]
+            known = sorted(self.openshell.registrations.values(), key=lambda each: not each.selected)
+            return [each.name for each in known if each.is_local and each.port == port]
         return []
 
     def rebuilds(self, name: str | None, gateway_name: str | None) -> list[Rebuild]:
-        """A sandbox in the middle of a rebuild is known by its journal, since it may have no container."""
+        """Return the open rebuilds. Such a sandbox may have no container, so it is found by its journal."""
         found = open_rebuilds(name, self.engine.root)
-        here = (job for job in found if job.workspace == self.options.workspace)
-        return [job for job in here if gateway_name is None or self._is_same_gateway(gateway_name, job.gateway)]
+        here = (rebuild for rebuild in found if rebuild.workspace == self.options.workspace)
+        return [
+            rebuild for rebuild in here if gateway_name is None or self._is_same_gateway(gateway_name, rebuild.gateway)
+        ]
 
     def _is_same_gateway(self, one: str, other: str) -> bool:
-        known = {} if one == other else self.openshell.registrations
-        return one == other or (one in known and other in known and known[one].endpoint == known[other].endpoint)
+        if one == other:
+            return True
+        known = self.openshell.registrations
+        return one in known and other in known and known[one].endpoint == known[other].endpoint
 
     def sandbox(self, name: str, gateway_name: str | None = None, *, discovered: bool = False) -> Sandbox:
+        """Return the sandbox of this name. With `discovered`, it is known not to be a plain container."""
         sandbox = self._find(name, gateway_name or self.options.gateway, discovered)
         if (pin := self.options.pin) and len(pin) < _FULL_ID_DIGITS:
-            sandbox.options = replace(self.options, pin=_in_full(pin, sandbox))
+            sandbox.options = replace(self.options, pin=_expand_id_prefix(pin, sandbox))
         return sandbox
 
     def at_work(self, name: str, gateway_name: str | None) -> tuple[Sandbox, Progress] | None:
-        """One that another run is at. No container is inspected: Docker would wait for the end of a copy first."""
-        for folder in folder_of(Identity(check_name(name), "")).parent.glob(f"{name}-*"):
-            shown = progress.read(folder)
-            is_here = shown and folder == folder_of(Identity(name, self.engine.root, shown.sandbox_id))
-            if not (shown and is_here and lock.is_held(folder / "lock")):
+        """Return the sandbox and its progress if another run is working on it.
+
+        No container is inspected, since Docker would first wait for the end of a copy.
+        """
+        for directory in directory_of(Identity(check_name(name), "")).parent.glob(f"{name}-*"):
+            shown = progress.read(directory)
+            is_here = shown and directory == directory_of(Identity(name, self.engine.root, shown.sandbox_id))
+            if not (shown and is_here and lock.is_held(directory / "lock")):
                 continue
             if not shown.sandbox_id and not (gateway_name and self.labelled(name)):
                 return self._plain_sandbox(name), shown
@@ -124,7 +140,7 @@ class SandboxFinder:
         return None
 
     def listed_container(self, sandbox: Sandbox) -> str | None:
-        """Its ID, by the engine's list, which never waits."""
+        """Return the ID of the sandbox's container from the engine's list, which never blocks."""
         if sandbox.identity.sandbox_id:
             return self.labelled(sandbox.name).get(sandbox.identity.sandbox_id, (None, None))[1]
         named = (each["Id"] for each in self.engine.summaries() if f"/{sandbox.name}" in (each["Names"] or ()))
@@ -135,15 +151,15 @@ class SandboxFinder:
         return Sandbox(Identity(name, self.engine.root), owner, self.options, self.report)
 
     def _find(self, name: str, gateway_name: str | None, discovered: bool) -> Sandbox:
-        for job in self.rebuilds(check_name(name), gateway_name):
-            return self._openshell_sandbox(name, job.gateway, job.old_sandbox_id)
+        if rebuilds := self.rebuilds(check_name(name), gateway_name):
+            return self._openshell_sandbox(name, rebuilds[0].gateway, rebuilds[0].old_sandbox_id)
         labelled = {sandbox_id: newest for sandbox_id, (_name, newest) in self.labelled(name).items()}
         plain = self._plain_sandbox(name)
         # A plain container that happens to have a lost sandbox's name is not that sandbox.
         if not discovered and self._means_plain(name, gateway_name, bool(labelled)):
             return plain
         gateway_name = gateway_name or self._gateway_for(name, labelled)
-        sandbox_ids = self._on_gateway(name, gateway_name, labelled)
+        sandbox_ids = self._sandbox_ids_on_gateway(name, gateway_name, labelled)
         if not sandbox_ids:
             raise not_found(plain)
         if len(sandbox_ids) > 1:
@@ -152,37 +168,39 @@ class SandboxFinder:
         return self._openshell_sandbox(name, gateway_name, sandbox_ids[0])
 
     def _means_plain(self, name: str, gateway_name: str | None, has_sandbox: bool) -> bool:
-        namesake = self.engine.named(name)
-        if namesake and containers.is_managed(namesake.labels):
+        """Return whether the name refers to a plain container. Raise if it is ambiguous."""
+        same_named = self.engine.named(name)
+        if same_named and containers.is_managed(same_named.labels):
             if not has_sandbox:
-                real_name = namesake.labels.get(containers.NAME_LABEL, "its own name")
+                real_name = same_named.labels.get(containers.NAME_LABEL, "its own name")
                 raise Failure(Code.INVALID_INPUT, f"{name} is a container of an OpenShell sandbox; name {real_name}")
-        elif namesake and has_sandbox and not gateway_name:
+        elif same_named and has_sandbox and not gateway_name:
             if self.options.pin is None:
                 message = f"{name} is both a plain container and an OpenShell sandbox"
                 hint = "Set `gateway` to mean the sandbox, or `container_id` to mean the container."
                 raise Failure(Code.SANDBOX_AMBIGUOUS, message, hint=hint)
-            return namesake.id.startswith(self.options.pin)
+            return same_named.id.startswith(self.options.pin)
         return not has_sandbox
 
     def _gateway_for(self, name: str, labelled: dict[str, str]) -> str | None:
-        """By the pin, the registry, the one container of that name, and last the user's selection."""
+        """Choose the gateway by the pin, the registry, the only container, and last the user's selection."""
         pinned = [newest for newest in labelled.values() if self.options.pin and newest.startswith(self.options.pin)]
         if len(pinned) == 1 and len(labelled) > 1:
             return next(iter(self.gateways_of(*pinned)), None)
         try:
-            if row := self.registry.find(name, None):
-                return row.gateway
+            if entry := self.registry.find(name, None):
+                return entry.gateway
         except Failure as failure:
             if failure.code is Code.SANDBOX_AMBIGUOUS:
                 raise
         if len(labelled) == 1 and (names := self.gateways_of(*labelled.values())):
             return names[0]
         with suppress(Failure):
-            return next((entry.name for entry in self.openshell.registrations.values() if entry.selected), None)
+            return next((each.name for each in self.openshell.registrations.values() if each.selected), None)
         return None
 
-    def _on_gateway(self, name: str, gateway_name: str | None, labelled: dict[str, str]) -> list[str]:
+    def _sandbox_ids_on_gateway(self, name: str, gateway_name: str | None, labelled: dict[str, str]) -> list[str]:
+        """Return the IDs of the sandboxes of this name that may belong to the gateway."""
         if gateway_name is None:
             return list(labelled)
         # The gateway knows best, but a backup must work while it is down.
@@ -193,17 +211,20 @@ class SandboxFinder:
         ours = [sandbox_id for sandbox_id, names in reports_to.items() if gateway_name in names]
         return ours or [sandbox_id for sandbox_id, names in reports_to.items() if not names]
 
-    def _row_by_port(self, name: str, gateway_name: str | None) -> RegistryEntry | None:
-        """A user can know NemoClaw's gateway by a second name, and its sandboxes are NemoClaw's all the same."""
-        for row in self.registry.rows:
-            known = self.openshell.registrations.get(gateway_name or "") if row.name == name else None
-            if known and known.is_local and known.port == row.gateway_port:
-                return row
+    def _entry_by_port(self, name: str, gateway_name: str | None) -> RegistryEntry | None:
+        """Return the registry entry whose gateway has the same port as `gateway_name`.
+
+        A user can know NemoClaw's gateway by a second name, and its sandboxes are NemoClaw's all the same.
+        """
+        for entry in self.registry.rows:
+            known = self.openshell.registrations.get(gateway_name or "") if entry.name == name else None
+            if known and known.is_local and known.port == entry.gateway_port:
+                return entry
         return None
 
     def _openshell_sandbox(self, name: str, gateway_name: str | None, sandbox_id: str) -> Sandbox:
-        def find_row() -> RegistryEntry | None:
-            return self.registry.find(name, gateway_name) or self._row_by_port(name, gateway_name)
+        def find_entry() -> RegistryEntry | None:
+            return self.registry.find(name, gateway_name) or self._entry_by_port(name, gateway_name)
 
         def find_gateway() -> Gateway:
             if gateway_name is None:
@@ -212,9 +233,10 @@ class SandboxFinder:
                 raise Failure(Code.GATEWAY_UNREACHABLE, message, hint="Run as its owner, or set `gateway`.")
             with suppress(Failure):
                 # NemoClaw knows its forwards by its own name for the gateway.
-                if (row := find_row()) and row.gateway != gateway_name and row.gateway in self.openshell.registrations:
-                    return self.openshell.gateway(row.gateway)
+                entry = find_entry()
+                if entry and entry.gateway != gateway_name and entry.gateway in self.openshell.registrations:
+                    return self.openshell.gateway(entry.gateway)
             return self.openshell.gateway(gateway_name)
 
         owner = OpenShellOwner(self.engine, name, self.options.timeout, sandbox_id, find_gateway)
-        return Sandbox(Identity(name, self.engine.root, sandbox_id), owner, self.options, self.report, find_row)
+        return Sandbox(Identity(name, self.engine.root, sandbox_id), owner, self.options, self.report, find_entry)

@@ -1,4 +1,4 @@
-"""Find the sandboxes that nobody named, and where the registry, the gateways and the engine disagree."""
+"""List this user's sandboxes, and find where the registry, the gateways and the engine disagree."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ T = TypeVar("T")
 # A sandbox's name, and its gateway's if that is known.
 Target = tuple[str, "str | None"]
 
-_AT_ONCE = 8
+_MAX_THREADS = 8
 # The name that a rebuild gives to the sandbox of its rehearsal.
 _REHEARSAL_NAME = re.compile("lifeboat-[0-9a-f]{10}")
 
@@ -31,6 +31,8 @@ def finding(code: str, message: str) -> dict[str, str]:
 
 @dataclass
 class Survey:
+    """The sandboxes that a call is to work on, and what was noticed while listing them."""
+
     targets: list[Target] = field(default_factory=list)
     # Faults that may have hidden sandboxes.
     problems: list[Failure] = field(default_factory=list)
@@ -38,61 +40,71 @@ class Survey:
     findings: list[dict[str, str]] = field(default_factory=list)
 
 
-def survey(host: SandboxFinder, name: str | None) -> Survey:
-    """The named sandbox, or else every OpenShell sandbox of this user."""
-    chosen, found = host.options.gateway, Survey()
+def survey(finder: SandboxFinder, name: str | None) -> Survey:
+    """Return the named sandbox, or else every OpenShell sandbox of this user."""
+    chosen = finder.options.gateway
+    found = Survey()
     if name is not None:
         return Survey([(check_name(name), chosen)])
     targets: set[Target] = set()
     try:
-        rows = [row for row in host.registry.rows if chosen in (None, row.gateway)]
-        targets |= {(row.name, row.gateway) for row in rows if not row.is_placeholder}
+        entries = [entry for entry in finder.registry.rows if chosen in (None, entry.gateway)]
+        targets |= {(entry.name, entry.gateway) for entry in entries if not entry.is_placeholder}
         if chosen is None or is_nemoclaw_gateway(chosen):
-            found.problems += [failure for _name, failure in host.registry.faults]
-        unplaced = host.labelled()
-        targets |= {(job.name, job.gateway) for job in host.rebuilds(None, chosen) if job.gateway in _gateways(host)}
-        if unplaced or rows or chosen:
-            _ask_gateways(host, targets, unplaced, found)
-            _place_containers(host, targets, unplaced, found)
-        for row in rows:
-            if (row.name, row.gateway) not in targets:
-                found.findings.append(finding("onboarding-unfinished", f"{row.name} is only reserved in {row.file}"))
+            found.problems += [failure for _name, failure in finder.registry.faults]
+        unplaced = finder.labelled()
+        targets |= {
+            (rebuild.name, rebuild.gateway)
+            for rebuild in finder.rebuilds(None, chosen)
+            if rebuild.gateway in _gateways(finder)
+        }
+        if unplaced or entries or chosen:
+            _ask_gateways(finder, targets, unplaced, found)
+            _place_containers(finder, targets, unplaced, found)
+        for entry in entries:
+            if (entry.name, entry.gateway) not in targets:
+                found.findings.append(
+                    finding("onboarding-unfinished", f"{entry.name} is only reserved in {entry.file}")
+                )
     except Failure as failure:
         found.problems.append(failure)
-    for left in [target for target in targets if _REHEARSAL_NAME.fullmatch(target[0])]:
-        targets.remove(left)
-        message = f"{left[0]} is the rehearsal of a rebuild; unless one is under way, `openshell sandbox delete` it"
+    for rehearsal in [target for target in targets if _REHEARSAL_NAME.fullmatch(target[0])]:
+        targets.remove(rehearsal)
+        message = (
+            f"{rehearsal[0]} is the rehearsal of a rebuild; unless one is under way, `openshell sandbox delete` it"
+        )
         found.findings.append(finding("rehearsal", message))
     found.targets = sorted(targets, key=str)
     return found
 
 
-def _gateways(host: SandboxFinder) -> list[str]:
-    """NemoClaw's come first, so that a gateway with two names goes by the one in the registry."""
-    if host.options.gateway:
-        return [host.options.gateway]
-    names = sorted({row.gateway for row in host.registry.rows})
+def _gateways(finder: SandboxFinder) -> list[str]:
+    """Return the gateways to ask. NemoClaw's come first, so one with two names goes by the registry's."""
+    if finder.options.gateway:
+        return [finder.options.gateway]
+    names = sorted({entry.gateway for entry in finder.registry.rows})
     with suppress(Failure):
         # A remote gateway's containers are not on this engine.
-        names += [entry.name for entry in host.openshell.registrations.values() if entry.is_local]
+        names += [each.name for each in finder.openshell.registrations.values() if each.is_local]
     return list(dict.fromkeys(names))
 
 
 def _ask_gateways(
-    host: SandboxFinder, targets: set[Target], unplaced: dict[str, tuple[str, str]], found: Survey
+    finder: SandboxFinder, targets: set[Target], unplaced: dict[str, tuple[str, str]], found: Survey
 ) -> None:
+    """Add the sandboxes that the gateways list to `targets`, and remove them from `unplaced`."""
     seen: set[str] = set()
-    for gateway in _gateways(host):
+    for gateway in _gateways(finder):
         try:
-            records = [record for record in host.records(gateway).values() if record.id not in seen]
+            records = [record for record in finder.records(gateway).values() if record.id not in seen]
         except Failure as failure:
             # Its sandboxes are found by their containers, and each reports the gateway's trouble.
-            if gateway == host.options.gateway and not targets and not unplaced:
+            if gateway == finder.options.gateway and not targets and not unplaced:
                 found.problems.append(failure)
             continue
         for record in records:
             seen.add(record.id)
-            if unplaced.pop(record.id, None) or (record.name, gateway) in targets or host.options.gateway:
+            if unplaced.pop(record.id, None) or (record.name, gateway) in targets or finder.options.gateway:
                 targets.add((record.name, gateway))
             else:
                 message = f"gateway {gateway} lists {record.name}, which has no container on this engine"
@@ -100,44 +112,47 @@ def _ask_gateways(
 
 
 def _place_containers(
-    host: SandboxFinder, targets: set[Target], unplaced: dict[str, tuple[str, str]], found: Survey
+    finder: SandboxFinder, targets: set[Target], unplaced: dict[str, tuple[str, str]], found: Survey
 ) -> None:
-    """Those that no gateway has listed: their gateway is down, or has lost them, or is another user's."""
-    known = _gateways(host)
+    """Add the sandboxes that no gateway listed: it is down, has lost them, or is another user's."""
+    known = _gateways(finder)
     for name, container_id in unplaced.values():
-        container = host.engine.inspect(container_id)
-        token = container and containers.token_file(container)
-        if container is None or (
-            token and not account.owns(token) and not any(name == seen for seen, _container in targets)
-        ):
+        container = finder.engine.inspect(container_id)
+        if container is None:
             continue
-        reports_to = host.gateways_of(container_id)
+        token = containers.token_file(container)
+        is_another_users = token and not account.owns(token)
+        is_target = any(name == target_name for target_name, _gateway in targets)
+        if is_another_users and not is_target:
+            continue
+        reports_to = finder.gateways_of(container_id)
         if gateway := next((gateway for gateway in known if gateway in reports_to), None):
             targets.add((name, gateway))
-        elif not reports_to and not any(name == seen for seen, _container in targets):
+        elif not reports_to and not is_target:
             try:
-                gateways = ", ".join(host.openshell.registrations) or "none"
+                gateways = ", ".join(finder.openshell.registrations) or "none"
             except Failure as failure:
                 found.problems.append(failure.about(name))
                 continue
-            if not host.options.gateway:
+            if not finder.options.gateway:
                 message = f"sandbox {name} has the container {container.name}, of none of the gateways ({gateways})"
                 found.findings.append(finding("gateway-unknown", message))
 
 
 def sources_of(
-    host: SandboxFinder, name: str, gateway: str | None, has_container: bool | None
+    finder: SandboxFinder, name: str, gateway: str | None, has_container: bool | None
 ) -> dict[str, bool | None]:
-    """Who knows of an OpenShell sandbox. None stands for one that cannot be asked."""
+    """Return whether the registry, gateway and engine each know a sandbox. None means it cannot be asked."""
     sources = {"registry": None, "gateway": None, "engine": has_container}
     with suppress(Failure):
-        sources["registry"] = host.registry.find(name, gateway) is not None
+        sources["registry"] = finder.registry.find(name, gateway) is not None
     with suppress(Failure):
-        sources["gateway"] = name in host.records(gateway) if gateway else None
+        sources["gateway"] = name in finder.records(gateway) if gateway else None
     return sources
 
 
 def disagreements(sources: dict[str, bool | None], gateway: str | None) -> list[dict[str, str]]:
+    """Return a finding for each source that should know the sandbox and does not."""
     found = []
     if sources["registry"] is False and is_nemoclaw_gateway(gateway):
         found.append(finding("unregistered", "NemoClaw's registry does not list it, so its agent is not looked after"))
@@ -149,12 +164,12 @@ def disagreements(sources: dict[str, bool | None], gateway: str | None) -> list[
 
 
 def run_parallel(
-    host: SandboxFinder, targets: list[Target], work: Callable[[SandboxFinder, str, str | None], T]
+    finder: SandboxFinder, targets: list[Target], work: Callable[[SandboxFinder, str, str | None], T]
 ) -> list[T]:
-    """A sandbox that takes its whole time-out does not keep the others waiting. Reports are merged in order."""
-    hosts = [host.for_thread() for _target in targets]
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
-        results = list(pool.map(lambda own, target: work(own, *target), hosts, targets))
-    for own in hosts:
-        host.report.absorb(own.report)
+    """Run `work` on the targets in threads, so that a slow one delays no other. Merge the reports in order."""
+    finders = [finder.for_thread() for _target in targets]
+    with ThreadPoolExecutor(_MAX_THREADS) as pool:
+        results = list(pool.map(lambda thread_finder, target: work(thread_finder, *target), finders, targets))
+    for thread_finder in finders:
+        finder.report.absorb(thread_finder.report)
     return results

@@ -1,4 +1,4 @@
-"""One sandbox's journal: what was about to be done, and what to return to. docs/formats.md describes it."""
+"""Read and write one sandbox's journal: what is about to be done, and what to return to. See docs/formats.md."""
 
 from __future__ import annotations
 
@@ -25,16 +25,16 @@ from .options import Health
 
 FORMAT = 4
 # Format 3, which release 1.0.0 writes, lacks only keys that have a default.
-_READABLE = (3, FORMAT)
+_READABLE_FORMATS = (3, FORMAT)
 JOURNAL_FILE = "journal.json"
 BEGUN, PREPARED, SAVED, STAGED, RESTORED, PROVEN = "begun", "prepared", "saved", "staged", "restored", "proven"
 COMMITTED, ROLLED_BACK = "committed", "rolled_back"
-_REMEMBERED = 100
+_MAX_HISTORY = 100
 
 
 @dataclass
 class PriorState:
-    """What a stop of ours takes away."""
+    """The run state, restart policy and forwards to restore after a stop of ours."""
 
     run_state: str
     restart_policy: dict[str, Any]
@@ -44,6 +44,8 @@ class PriorState:
 
 @dataclass
 class Transaction:
+    """An open recreate, which replaces one container with another."""
+
     id: str
     old_id: str
     old_image_id: str
@@ -55,11 +57,11 @@ class Transaction:
     health: Health
     store: str
     keep_backup: bool
-    # Whether its owner chose the ID. If so, nobody without the ID may drive it.
+    # Whether the caller chose the ID. If so, nobody without the ID may drive it.
     named: bool
     needs_approval: bool
     state: str = BEGUN
-    # Set before the first act towards that ending. After that there is no turning round.
+    # Set before the first action towards that ending. After that the ending cannot change.
     ending: str | None = None
     lease_seconds: int = 900
     lease: Lease | None = None
@@ -90,7 +92,10 @@ class Transaction:
         return f"{self.container_name}-lifeboat-{self.id}-new"
 
     def check_progress(self) -> None:
-        """Each value can be sound, and the whole still tell a run to remove the wrong container."""
+        """Raise ValueError if the fields contradict each other.
+
+        Each value can be valid alone, and together still tell a run to remove the wrong container.
+        """
         order = (BEGUN, PREPARED, SAVED, STAGED, RESTORED, PROVEN, COMMITTED)
         if self.state not in order:
             raise ValueError("journal.transaction.state is not a state")
@@ -124,7 +129,7 @@ class InPlaceOperation:
     safety_id: str | None = None
     saved_run: str | None = None
     written: bool = False
-    # Set if what goes in is staged in the store: empty for a whole backup, or else a digest of what was chosen.
+    # Set if what goes in is staged in the store: empty for an entire backup, or else a digest of what was chosen.
     variant: str | None = None
     # The bind mounts that the restore may write, by their paths in the container.
     host_mounts: list[str] = field(default_factory=list)
@@ -132,7 +137,7 @@ class InPlaceOperation:
 
 @dataclass
 class Rebuild:
-    """It stands in the journal of the old sandbox, until the new one holds the state."""
+    """An open rebuild. It stays in the old sandbox's journal until the new sandbox holds the state."""
 
     id: str
     name: str
@@ -156,7 +161,7 @@ class Rebuild:
 
 @dataclass
 class Stop:
-    """Stopped on purpose. It lapses when someone starts the container, which changes its StartedAt."""
+    """A deliberate stop. It lapses when someone starts the container, which changes its StartedAt."""
 
     container_id: str
     started_at: str
@@ -180,6 +185,8 @@ class LastRun:
 
 @dataclass
 class Journal:
+    """A sandbox's open work, and what is remembered of finished work."""
+
     transaction: Transaction | None = None
     outage: InPlaceOperation | None = None
     rebuild: Rebuild | None = None
@@ -203,11 +210,13 @@ class Journal:
     @property
     def backups_in_use(self) -> set[str | None]:
         used = {work.backup_id for work in (self.transaction, self.rebuild) if work}
-        return used | ({self.outage.backup_id, self.outage.safety_id} if self.outage else set())
+        if self.outage:
+            used |= {self.outage.backup_id, self.outage.safety_id}
+        return used
 
     @property
     def container_ids(self) -> set[str]:
-        """All that a pin can mean, though the container may be parked or gone."""
+        """Return every container ID that a pin can refer to, including parked and removed containers."""
         replaced = [*self.endings, *([self.transaction.describe()] if self.transaction else [])]
         found = [entry.get(key) for entry in replaced for key in ("old_id", "new_id")]
         found += [self.rebuild.old_id, self.rebuild.restored_id] if self.rebuild else []
@@ -215,6 +224,7 @@ class Journal:
 
     @classmethod
     def read(cls, path: Path) -> Journal:
+        """Load and validate a journal. A missing file is an empty journal."""
         with host_io("read the journal"):
             try:
                 text = bounded.read_file(path, limits.JOURNAL_BYTES)
@@ -224,7 +234,7 @@ class Journal:
                 return cls()
         try:
             data = typed.load(dict[str, Any], typed.parse(text), "it")
-            if (written_as := typed.load(int, data.pop("format", None), "format")) not in _READABLE:
+            if (written_as := typed.load(int, data.pop("format", None), "format")) not in _READABLE_FORMATS:
                 message = f"{path} has format {written_as}, and this release reads 3 to {FORMAT}; nothing was touched"
                 raise Failure(Code.FORMAT_UNSUPPORTED, message)
             journal = typed.load(cls, data, "journal")
@@ -238,7 +248,8 @@ class Journal:
         return journal
 
     def write(self, path: Path) -> None:
-        del self.endings[:-_REMEMBERED], self.restores[:-_REMEMBERED], self.failed_states[:-_REMEMBERED]
+        """Replace the file atomically, without credentials and with only the latest history."""
+        del self.endings[:-_MAX_HISTORY], self.restores[:-_MAX_HISTORY], self.failed_states[:-_MAX_HISTORY]
         data = {"format": FORMAT, **asdict(self)}
         if self.transaction:
             data["transaction"]["health"] = asdict(self.transaction.health.without_credential())
@@ -246,24 +257,24 @@ class Journal:
             replace_file(path, json.dumps(data, indent=1).encode() + b"\n")
 
 
-def _all_folders() -> Path:
+def _sandboxes_directory() -> Path:
     return account.state_folder() / "sandboxes"
 
 
-def folder_of(identity: Identity) -> Path:
-    return _all_folders() / identity.folder_name
+def directory_of(identity: Identity) -> Path:
+    """Return the directory of a sandbox's journal and other records."""
+    return _sandboxes_directory() / identity.folder_name
 
 
 def open_rebuilds(name: str | None, engine: str) -> list[Rebuild]:
+    """Return the open rebuilds on an engine, of one name or of all."""
     found = []
-    for file in _all_folders().glob(f"{name or '*'}-*/{JOURNAL_FILE}"):
+    for file in _sandboxes_directory().glob(f"{name or '*'}-*/{JOURNAL_FILE}"):
         # A journal that cannot be read is reported by whoever works on its sandbox.
         with suppress(Failure):
-            job = Journal.read(file).rebuild
-            if (
-                job
-                and name in (None, job.name)
-                and file.parent == folder_of(Identity(job.name, engine, job.old_sandbox_id))
-            ):
-                found.append(job)
+            rebuild = Journal.read(file).rebuild
+            if rebuild is None or name not in (None, rebuild.name):
+                continue
+            if file.parent == directory_of(Identity(rebuild.name, engine, rebuild.old_sandbox_id)):
+                found.append(rebuild)
     return found

@@ -1,4 +1,4 @@
-"""What a journal's values may be. They end up in the engine's URLs and in file names, and they choose the next act."""
+"""Validate a journal's values. They end up in the engine's URLs and in file names, and they choose the next action."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from ..state.format.reader import ID_PATTERN
 Test = Callable[[Any], object]
 
 
-def _text(pattern: str) -> Test:
+def _matches(pattern: str) -> Test:
     return lambda value: isinstance(value, str) and re.fullmatch(pattern, value)
 
 
@@ -30,7 +30,7 @@ def _each(test: Test) -> Test:
     return lambda values: all(map(test, values))
 
 
-def _shaped(**tests: Test) -> Test:
+def _has_keys(**tests: Test) -> Test:
     return lambda value: all(test(value.get(key)) for key, test in tests.items())
 
 
@@ -52,17 +52,20 @@ def _are_binds(binds: dict[str, str]) -> bool:
 
 
 def _is_bind(bind: str) -> bool:
-    """A forward that someone else started may be bound to a host name, or to `*`."""
+    """Return whether the text can be a bind address.
+
+    A forward that someone else started may be bound to a host name, or to `*`.
+    """
     return bool(re.fullmatch(r"[\w*\[:][\w.:%\[\]-]*", bind))
 
 
-_CONTAINER, _BACKUP = _text("[0-9a-f]{64}"), _text(ID_PATTERN.pattern)
-_RESTORED = _text(rf"{ID_PATTERN.pattern}(\+[0-9a-f]+)?")
-_NAME, _PATH = _text("[A-Za-z0-9][A-Za-z0-9_.-]*"), _text("/[^\0\ud800-\udc7f\udd00-\udfff]*")
-_IMAGE = _text(r"\w[\w.:/@\[\]+-]*")
+_CONTAINER, _BACKUP = _matches("[0-9a-f]{64}"), _matches(ID_PATTERN.pattern)
+_RESTORED = _matches(rf"{ID_PATTERN.pattern}(\+[0-9a-f]+)?")
+_NAME, _PATH = _matches("[A-Za-z0-9][A-Za-z0-9_.-]*"), _matches("/[^\0\ud800-\udc7f\udd00-\udfff]*")
+_IMAGE = _matches(r"\w[\w.:/@\[\]+-]*")
 _RUN_STATE, _ENDING = _one_of(RUNNING, PAUSED, STOPPED), _one_of("committed", "rolled_back")
 
-# By the name of a field, wherever it stands. Each test is given a value of the declared type, and never null.
+# By the name of a field, at any depth. Each test is given a value of the declared type, and never null.
 _TESTS: dict[str, Test] = {
     **dict.fromkeys(("old_id", "new_id", "container_id", "restored_id"), _CONTAINER),
     **dict.fromkeys(("backup_id", "safety_id", "after_backup"), _BACKUP),
@@ -72,21 +75,21 @@ _TESTS: dict[str, Test] = {
     **dict.fromkeys(("lease_seconds", "until", "settle"), _is_seconds),
     **dict.fromkeys(("forwards", "binds"), _are_binds),
     **dict.fromkeys(("stopped_forwards", "listed_forwards"), _each(_is_port)),
-    **dict.fromkeys(("gateway", "workspace"), _text("[^\0\ud800-\udfff]*")),
+    **dict.fromkeys(("gateway", "workspace"), _matches("[^\0\ud800-\udfff]*")),
     "ending": _ENDING,
     "old_health": _one_of(HEALTHY, UNHEALTHY, UNKNOWN),
-    "variant": _text("[0-9a-f]*"),
+    "variant": _matches("[0-9a-f]*"),
     "store": _PATH,
     **dict.fromkeys(("paths", "host_mounts"), _each(_PATH)),
     "outside_changes": _one_of("save", "carry", "refuse", "ignore"),
-    "restart_policy": _shaped(Name=_text("[a-z-]+"), MaximumRetryCount=_is_count),
-    "endings": _each(_shaped(id=_NAME, state=_ENDING, old_id=_CONTAINER, new_id=_or_null(_CONTAINER))),
+    "restart_policy": _has_keys(Name=_matches("[a-z-]+"), MaximumRetryCount=_is_count),
+    "endings": _each(_has_keys(id=_NAME, state=_ENDING, old_id=_CONTAINER, new_id=_or_null(_CONTAINER))),
     "restores": _each(lambda pair: len(pair) == 2 and _RESTORED(pair[0]) and _CONTAINER(pair[1])),
 }
 
 
 def check(record: Any, where: str) -> None:
-    """Raises ValueError, which names the field at fault and never its value."""
+    """Validate a dataclass recursively. Raise ValueError, which names the field at fault and never its value."""
     for name in record.__dataclass_fields__:
         value = getattr(record, name)
         if hasattr(value, "__dataclass_fields__"):

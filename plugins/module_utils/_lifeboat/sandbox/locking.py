@@ -129,7 +129,7 @@ def _logging_activity(sandbox: Sandbox) -> Iterator[None]:
     sandbox.activity_log = ActivityLog(sandbox.folder, identify, sandbox.warn)
     sandbox.engine.meter = sandbox.activity_log.count
     try:
-        with sandbox.activity_log.kept():
+        with sandbox.activity_log.recording():
             yield
     finally:
         sandbox.activity_log = sandbox.engine.meter = None

@@ -1,4 +1,4 @@
-"""A module call's options, checked."""
+"""Validate a module call's options."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from ..openshell.forwards.forward_start import ForwardTimeouts
 from ..state.restic.restic_cli import Settings as ResticSettings
 
 _WITHHELD_PATH = "/<withheld>"
-_LONGEST_SECONDS = 1e9
+_MAX_SECONDS = 1e9
 
 
 def _invalid(message: str) -> Failure:
@@ -44,6 +44,7 @@ def check_bind(bind: str) -> str:
 
 
 def at_least(least: float, params: dict[str, Any], name: str) -> Any:
+    """Return the parameter `name`, or raise if it is less than `least`."""
     if params[name] < least:
         raise _invalid(f"{name} must be at least {least}, not {params[name]}")
     return params[name]
@@ -76,12 +77,16 @@ def _checked_restic(given: Mapping[str, Any] | None) -> ResticSettings | None:
     for name in ("password_file", "environment_file"):
         if given[name] and not os.path.isabs(given[name]):
             raise _invalid(f"restic.{name} must be the absolute path of a file on the target")
-    same = {name: given[name] for name in ("repository", "password_file", "environment_file", "executable", "init")}
-    return ResticSettings(options=tuple(given["options"] or ()), **same)
+    unchanged = {
+        name: given[name] for name in ("repository", "password_file", "environment_file", "executable", "init")
+    }
+    return ResticSettings(options=tuple(given["options"] or ()), **unchanged)
 
 
 @dataclass(frozen=True)
 class Health:
+    """The `health` option: how to check a workload, and how long it must pass."""
+
     command: list[str] | None = None
     http: dict[str, Any] | None = None
     settle: float | None = None
@@ -90,9 +95,9 @@ class Health:
     def __post_init__(self) -> None:
         if self.command == []:
             raise _invalid("health.command is empty")
-        if self.settle is not None and not 0 <= self.settle < _LONGEST_SECONDS:
+        if self.settle is not None and not 0 <= self.settle < _MAX_SECONDS:
             raise _invalid("health.settle must be a number of seconds, and not negative")
-        if self.timeout is not None and not 0 < self.timeout < _LONGEST_SECONDS:
+        if self.timeout is not None and not 0 < self.timeout < _MAX_SECONDS:
             raise _invalid("health.timeout must be a number of seconds, and more than 0")
         if self.http is not None:
             port, path, statuses = map(self.http.get, ("port", "path", "status"))
@@ -112,25 +117,27 @@ class Health:
         return self.http is not None and self.http["path"] == _WITHHELD_PATH
 
     def without_credential(self) -> Health:
-        """For the journal."""
+        """Return a copy that is safe to journal: a path that may hold a credential is withheld."""
         return replace(self, http={**self.http, "path": _WITHHELD_PATH}) if self.http and self.has_credential else self
 
 
 @dataclass(frozen=True)
 class Backoff:
+    """The `backoff` option, which limits repeated repairs."""
+
     delay: int
     limit: int
     reset_after: int
 
     def __post_init__(self) -> None:
         for name, least in (("delay", 0), ("limit", 1), ("reset_after", 1)):
-            if (value := getattr(self, name)) is None or not least <= value < _LONGEST_SECONDS:
+            if (value := getattr(self, name)) is None or not least <= value < _MAX_SECONDS:
                 raise _invalid(f"backoff.{name} must be at least {least} and less than a billion, not {value}")
 
 
 @dataclass(frozen=True)
 class Options:
-    """Those that all modules share, and those that describe the workload."""
+    """The options that all modules share, and those that describe the workload."""
 
     docker_host: str | None
     gateway: str | None
@@ -152,7 +159,7 @@ class Options:
     gateway_database: Path | None
     # None leaves it to the installed NemoClaw.
     forward_shape: str | None
-    patience: ForwardTimeouts
+    forward_timeouts: ForwardTimeouts
     allow_revive: bool
     allow_recreate: bool
     allow_rebuild: bool
@@ -164,7 +171,9 @@ class Options:
 
     @classmethod
     def from_params(cls, params: dict[str, Any]) -> Options:
-        transaction_id, pin = params.get("transaction_id"), params.get("container_id")
+        """Validate a module's parameters, and fill in the defaults."""
+        transaction_id = params.get("transaction_id")
+        pin = params.get("container_id")
         if transaction_id is not None and not re.fullmatch(r"[a-z0-9][a-z0-9-]{3,39}", transaction_id):
             raise _invalid(f"transaction_id must be 4 to 40 of a-z, 0-9 and '-', not {transaction_id!r}")
         if params.get("paths") == []:
@@ -178,7 +187,8 @@ class Options:
             raise _invalid("gateway_database must be the absolute path of a SQLite file on the target, and not a URL")
         forwarding = dict(params["forwarding"] or {})
         shape = forwarding.pop("shape", None)
-        patience = {name: at_least(0, forwarding, name) for name, value in forwarding.items() if value is not None}
+        timeouts = {name: at_least(0, forwarding, name) for name, value in forwarding.items() if value is not None}
+        is_relaunch_disabled = os.environ.get("NEMOCLAW_DISABLE_SUPERVISOR_RELAUNCH") == "1"
         return cls(
             docker_host=params["docker_host"],
             gateway=params["gateway"] or None,
@@ -198,10 +208,9 @@ class Options:
             gateway_service=params["gateway_service"] or None,
             gateway_database=database,
             forward_shape=None if shape == "auto" else shape,
-            patience=ForwardTimeouts(**patience),
+            forward_timeouts=ForwardTimeouts(**timeouts),
             allow_revive=params.get("allow_revive", True),
-            allow_recreate=params.get("allow_recreate", True)
-            and os.environ.get("NEMOCLAW_DISABLE_SUPERVISOR_RELAUNCH") != "1",
+            allow_recreate=params.get("allow_recreate", True) and not is_relaunch_disabled,
             allow_rebuild=params.get("allow_rebuild", False),
             backoff=None if params.get("backoff") is None else Backoff(**params["backoff"]),
             check_gpu=params["check_gpu"],

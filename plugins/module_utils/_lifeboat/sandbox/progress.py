@@ -1,4 +1,4 @@
-"""How far a call has got, for others to read. The file counts only while its sandbox's lock is held."""
+"""Publish a call's progress for other runs to read. The file is valid only while its sandbox's lock is held."""
 
 from __future__ import annotations
 
@@ -15,19 +15,21 @@ from ..core.io.durable import private_opener
 from ..core.parsing import typed
 
 FILE = "progress.json"
-# Until a call's first act.
+# The step until a call's first action.
 CHECK = "check"
 # It is overwritten in place, always at this length, so that nobody finds it empty.
 _LENGTH = 1024
-_LOOKS = 3
+_READ_ATTEMPTS = 3
 
 
 @dataclass
 class Progress:
+    """The step that a call is at, since when, and how many bytes it has moved."""
+
     step: str
     since: str
     bytes: int
-    # These say whose it is without a question to the engine.
+    # These identify the sandbox without a request to the engine.
     sandbox_id: str
     gateway: str | None
     workspace: str
@@ -35,19 +37,20 @@ class Progress:
     def describe(self) -> dict[str, Any]:
         return {"step": self.step, "since": self.since, "bytes": self.bytes}
 
-    def write(self, folder: Path) -> None:
+    def write(self, directory: Path) -> None:
         with suppress(OSError):
-            descriptor = private_opener(str(folder / FILE), os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK)
+            descriptor = private_opener(str(directory / FILE), os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK)
             try:
                 os.write(descriptor, json.dumps(asdict(self)).encode().ljust(_LENGTH))
             finally:
                 os.close(descriptor)
 
 
-def read(folder: Path) -> Progress | None:
-    for _look in range(_LOOKS):
+def read(directory: Path) -> Progress | None:
+    """Return the published progress, or None if there is none that can be read."""
+    for _attempt in range(_READ_ATTEMPTS):
         try:
-            return typed.load(Progress, typed.parse(bounded.read_file(folder / FILE, _LENGTH)), FILE)
+            return typed.load(Progress, typed.parse(bounded.read_file(directory / FILE, _LENGTH)), FILE)
         except (OSError, Failure):
             break
         except ValueError:
@@ -56,6 +59,6 @@ def read(folder: Path) -> Progress | None:
     return None
 
 
-def clear(folder: Path) -> None:
+def clear(directory: Path) -> None:
     with suppress(OSError):
-        (folder / FILE).unlink()
+        (directory / FILE).unlink()

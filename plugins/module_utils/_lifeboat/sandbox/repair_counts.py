@@ -1,4 +1,4 @@
-"""The count of a sandbox's repairs. It is no part of the journal, since no repair may fail for want of it."""
+"""Count a sandbox's repairs. The counts are kept out of the journal, so that losing them fails no repair."""
 
 from __future__ import annotations
 
@@ -20,9 +20,11 @@ _YEAR_5000 = 1e11
 
 @dataclass(frozen=True)
 class RepairCounts:
+    """How many repairs succeeded and failed, and how the last one went."""
+
     succeeded: int = 0
     failed: int = 0
-    # Those that did not hold, and count towards the limit.
+    # Repairs whose effect did not last. They count towards the limit.
     in_a_row: int = 0
     # Of the last repair: seconds since 1970, the boot that it ran in, and its error's code.
     time: float = 0.0
@@ -32,30 +34,30 @@ class RepairCounts:
     format: int = FORMAT
 
 
-def read(folder: Path) -> RepairCounts:
-    """One that cannot be read counts as empty."""
+def read(directory: Path) -> RepairCounts:
+    """Return the counts, which are empty if the file cannot be read."""
     with suppress(OSError, Failure, ValueError, TypeError, KeyError):
-        data = typed.parse(bounded.read_file(folder / FILE, bounded.SMALL_FILE_BYTES))
+        data = typed.parse(bounded.read_file(directory / FILE, bounded.SMALL_FILE_BYTES))
         if typed.load(int, data["format"], "format") > FORMAT:
             return RepairCounts(format=data["format"])
-        tally = typed.load(RepairCounts, data, FILE)
-        if min(tally.succeeded, tally.failed, tally.in_a_row) >= 0 and 0 <= tally.time < _YEAR_5000:
-            return tally
+        counts = typed.load(RepairCounts, data, FILE)
+        if min(counts.succeeded, counts.failed, counts.in_a_row) >= 0 and 0 <= counts.time < _YEAR_5000:
+            return counts
     return RepairCounts()
 
 
-def write(folder: Path, tally: RepairCounts) -> None:
-    """Raises OSError. A power cut may take the last count back, and no more."""
-    if tally.format > FORMAT:
-        raise OSError(f"{folder / FILE} has format {tally.format}, and this release writes {FORMAT}")
+def write(directory: Path, counts: RepairCounts) -> None:
+    """Replace the counts atomically, or raise OSError. A power cut may lose the last update, and no more."""
+    if counts.format > FORMAT:
+        raise OSError(f"{directory / FILE} has format {counts.format}, and this release writes {FORMAT}")
     try:
-        with synced_file(folder / _DRAFT) as file:
-            file.write(json.dumps(asdict(tally), indent=1).encode() + b"\n")
-        (folder / _DRAFT).replace(folder / FILE)
+        with synced_file(directory / _DRAFT) as file:
+            file.write(json.dumps(asdict(counts), indent=1).encode() + b"\n")
+        (directory / _DRAFT).replace(directory / FILE)
     finally:
-        discard_draft(folder)
+        discard_draft(directory)
 
 
-def discard_draft(folder: Path) -> None:
+def discard_draft(directory: Path) -> None:
     with suppress(OSError):
-        (folder / _DRAFT).unlink()
+        (directory / _DRAFT).unlink()

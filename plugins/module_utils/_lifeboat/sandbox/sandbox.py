@@ -24,7 +24,7 @@ from ..state.format.scope import Scope
 from ..state.store.store import Store
 from . import secret_health_path
 from .activity import ActivityLog
-from .journal import JOURNAL_FILE, Journal, folder_of
+from .journal import JOURNAL_FILE, Journal, directory_of
 from .nemoclaw_side import FindEntry, NemoClawSide
 from .options import Health, Options
 
@@ -60,7 +60,7 @@ class Sandbox:
     @property
     def folder(self) -> Path:
         """Return the directory of the sandbox's journal and other records."""
-        return folder_of(self.identity)
+        return directory_of(self.identity)
 
     @property
     def gateway_name(self) -> str | None:
@@ -107,13 +107,13 @@ class Sandbox:
     def load_journal(self) -> None:
         self.journal = Journal.read(self.folder / JOURNAL_FILE)
         if self.journal.transaction:
-            secret_health_path.take_back(self.journal.transaction, self.identity)
+            secret_health_path.load(self.journal.transaction, self.identity)
 
     def save_journal(self) -> None:
         """Write the journal atomically and sync it, except in check mode."""
         if not self.report.check_mode:
             if self.journal.transaction and not self.journal.transaction.ending:
-                secret_health_path.keep(self.journal.transaction, self.identity)
+                secret_health_path.save(self.journal.transaction, self.identity)
             self.journal.write(self.folder / JOURNAL_FILE)
 
     def record_action(self, action: str, detail: str) -> bool:

@@ -1,4 +1,4 @@
-"""A health check's path that may hold a credential stays out of the journal. It waits in the store, as others do."""
+"""Keep a health check's path that may hold a credential out of the journal, and in the store with other secrets."""
 
 from __future__ import annotations
 
@@ -16,9 +16,10 @@ def _file(tx: Transaction, identity: Identity) -> Path:
     return Path(tx.store, identity.name, f".health-path-{identity.key}")
 
 
-def keep(tx: Transaction, identity: Identity) -> None:
+def save(tx: Transaction, identity: Identity) -> None:
+    """Write the transaction's health path to the store, if it may hold a credential."""
     if tx.health.http and tx.health.has_credential:
-        # Not written again, lest a full store stand in the way of a rollback.
+        # An unchanged path is not written again, so that a full store cannot block a rollback.
         with suppress(OSError, ValueError):
             if _file(tx, identity).read_text() == tx.health.http["path"]:
                 return
@@ -27,8 +28,8 @@ def keep(tx: Transaction, identity: Identity) -> None:
             replace_file(_file(tx, identity), tx.health.http["path"].encode())
 
 
-def take_back(tx: Transaction, identity: Identity) -> None:
-    """Without the file, the proof fails and asks for `health`."""
+def load(tx: Transaction, identity: Identity) -> None:
+    """Load the withheld path into the transaction. Without the file, the health check fails and asks for `health`."""
     if tx.health.http and tx.health.lacks_credential:
         with suppress(OSError, ValueError, Failure):
             tx.health = replace(tx.health, http={**tx.health.http, "path": _file(tx, identity).read_text()})
