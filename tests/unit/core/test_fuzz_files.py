@@ -52,7 +52,7 @@ TIMER = {"sandboxName": "desk", "pid": 1, "restoreAt": "2999-01-01T00:00:00.000Z
 SHIELDS = {"shieldsDown": True, "shieldsDownAt": "2999-01-01T00:00:00Z", "shieldsDownTimeout": 300}
 OWNER = {"version": 1, "sandboxName": "desk", "pid": 1, "processIdentity": None, "hostIdentity": "x", "token": "t"}
 JOURNALS = [json.loads(file.read_text()) for file in sorted((CHECKOUT / "tests/samples").rglob("journal.json"))]
-OPEN = json.loads((CHECKOUT / "tests/samples/journal-format-3/journal.json").read_text())
+OPEN = json.loads(next((CHECKOUT / "tests/samples/release-1.0.0/open-recreate").rglob("journal.json")).read_text())
 HTTP = {"http": {"port": 80, "path": "/", "status": [200]}}
 LOCK = f"state/mcp-lifecycle-locks/{hashlib.sha256(b'desk').hexdigest()}.lock"
 
