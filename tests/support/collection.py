@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from support import launcher
+from support import launcher, quick_clock
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 COLLECTIONS = CHECKOUT / ".ansible" / "collections"
@@ -114,7 +114,10 @@ class Lifeboat:
 
 def for_gateway(gateway, store) -> Lifeboat:
     where = {"gateway": gateway.name, "openshell": gateway.cli, "nemoclaw_dir": gateway.nemoclaw_dir}
-    return Lifeboat(gateway.env, store=store, timeout=30, **where)
+    env = dict(gateway.env)
+    if not gateway.live:
+        env[quick_clock.PORT_VARIABLE] = str(gateway.port)
+    return Lifeboat(env, store=store, timeout=30, **where)
 
 
 def journal_folders(name):

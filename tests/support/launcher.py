@@ -14,6 +14,8 @@ import subprocess
 import sys
 import threading
 
+from support import quick_clock
+
 PLUGINS = "ansible_collections.lifeboat.recovery.plugins"
 _ONE_REQUEST_AT_A_TIME = threading.Lock()
 
@@ -73,6 +75,7 @@ def _become(module, env, preload):
     signal.alarm(900)
     os.environ.clear()
     os.environ.update(env)
+    quick_clock.install(importlib.import_module(f"{PLUGINS}.module_utils._lifeboat.core.clock").CLOCK)
     if preload:
         importlib.import_module(preload[0]).install(*preload[1:])
     try:

@@ -1,56 +1,115 @@
-"""What does not fit every run. A seeded share of it runs by default.
+"""Choose the cases of a run, and their order. Every test function runs, and only its parameters are sampled.
 
-`long` is for a test that is written by hand and is slow, and may be the only one of what it covers: --long adds it.
-`sweep` is for many cases of one kind, or for a test at full scale: only --everything adds those.
+`sweep` marks many cases of one kind, of which the seed chooses some. `full_size` marks the large case of a test that
+also has a small one. With --everything, all of them run.
 """
 
 import collections
 import random
+import subprocess
 
 import pytest
 
+# The slowest tests start first, so that no worker is left to finish one alone.
+_ORDER = ("engine/crashes", "engine/playbooks", "engine/watch", "engine/openshell", "engine/backups", "engine", "")
+
 
 def pytest_addoption(parser):
-    parser.addoption("--everything", action="store_true", help="run every case of every sweep")
-    parser.addoption("--long", action="store_true", help="run every long test")
-    parser.addoption("--seed", type=int, default=0, help="chooses the share of each sweep that runs")
+    parser.addoption("--everything", action="store_true", help="run every case of every sweep, and the full sizes")
+    parser.addoption("--seed", type=int, help="chooses the cases of each sweep (default: from the commit's hash)")
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "sweep(group, share): only `share` of the group's cases run by default")
-    config.addinivalue_line("markers", "long(share=0): without --long, only `share` of the test's cases run")
+    config.addinivalue_line(
+        "markers",
+        "sweep(share=1, covers=()): run `share` of the function's marked cases, and enough to cover every label",
+    )
+    config.addinivalue_line("markers", "full_size: run this case only with --everything")
+    if hasattr(config, "workerinput"):
+        config.option.seed = config.workerinput["seed"]
+    elif config.option.seed is None:
+        config.option.seed = seed_of_commit(config.rootpath)
 
 
-def _ration_of(item, option):
-    """Its group, and how many of that group run. None if it runs in any case."""
-    sweep, long = item.get_closest_marker("sweep"), item.get_closest_marker("long")
-    if sweep and long:
-        raise pytest.UsageError(f"{item.nodeid} is marked both sweep and long")
-    if sweep and not option.everything:
-        return sweep.args[0], sweep.kwargs["share"]
-    if long and not (option.long or option.everything):
-        return item.nodeid.partition("[")[0], long.kwargs.get("share", 0)
-    return None
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node):
+    node.workerinput["seed"] = node.config.option.seed
+
+
+def seed_of_commit(directory):
+    """Return the first digits of HEAD's hash as a number, or 0 outside a repository."""
+    # Under sudo the checkout is another user's, which git refuses by default.
+    command = ["git", "-c", f"safe.directory={directory}", "-C", directory, "rev-parse", "HEAD"]
+    try:
+        return int(subprocess.run(command, capture_output=True, check=True).stdout[:7], 16)
+    except (OSError, subprocess.CalledProcessError):
+        return 0
+
+
+def function_of(item):
+    return item.nodeid.partition("[")[0]
+
+
+def _sample(cases, seed):
+    """Return the cases of one function's sweep that this seed runs."""
+    shuffled = random.Random(f"{seed} {function_of(cases[0])}").sample(cases, len(cases))
+    chosen, covered = [], set()
+    for case in shuffled:
+        options = case.get_closest_marker("sweep").kwargs
+        labels = set(options.get("covers", ()))
+        if len(chosen) < options.get("share", 1) or labels - covered:
+            chosen.append(case)
+            covered |= labels
+    return chosen
+
+
+def default_selection(items, seed):
+    """Return the items that run without --everything, in their given order."""
+    chosen, sweeps = set(), collections.defaultdict(list)
+    for item in items:
+        if item.get_closest_marker("full_size"):
+            continue
+        if item.get_closest_marker("sweep"):
+            sweeps[function_of(item)].append(item)
+        else:
+            chosen.add(item)
+    for cases in sweeps.values():
+        chosen.update(_sample(cases, seed))
+    return [item for item in items if item in chosen]
+
+
+def _rank(item):
+    return next(rank for rank, directory in enumerate(_ORDER) if f"tests/{directory}" in item.nodeid or not directory)
+
+
+COLLECTED = pytest.StashKey[list]()
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
-    groups = collections.defaultdict(list)
-    for item in items:
-        if ration := _ration_of(item, config.option):
-            groups[ration].append(item)
-    left_out = set()
-    for (group, share), cases in groups.items():
-        random.Random(f"{config.option.seed} {group}").shuffle(cases)
-        left_out.update(cases[share:])
-    config.hook.pytest_deselected(items=[item for item in items if item in left_out])
-    items[:] = [item for item in items if item not in left_out]
+    config.stash[COLLECTED] = list(items)
+    if not config.option.everything:
+        selected = default_selection(items, config.option.seed)
+        config.hook.pytest_deselected(items=list(set(items) - set(selected)))
+        items[:] = selected
+    items.sort(key=_rank)
 
 
-def pytest_terminal_summary(terminalreporter):
-    """A test that runs many cases counts them in its properties, each under a total and then its parts."""
+def pytest_sessionstart(session):
+    # Not in pytest's own header, which --quiet hides.
+    if reporter := session.config.pluginmanager.get_plugin("terminalreporter"):
+        reporter.write_line(f"seed: {session.config.option.seed}")
+
+
+def pytest_terminal_summary(terminalreporter, exitstatus, config):
+    """Print the seed after a failure, and the counts of the tests that run many cases.
+
+    Such a test counts each case in its properties, under a total and then under its parts.
+    """
     reports = [report for outcome in ("passed", "failed") for report in terminalreporter.getreports(outcome)]
     counted = (value for report in reports for key, value in report.user_properties if key == "count")
-    shown = None if terminalreporter.config.option.everything else 1
+    shown = None if config.option.everything else 1
     for word, count in sorted(collections.Counter(word for words in counted for word in words[:shown]).items()):
         terminalreporter.write_line(f"{count:6} cases passed: {word}")
+    if exitstatus == pytest.ExitCode.TESTS_FAILED:
+        terminalreporter.write_line(f"To run the same cases again, add --seed {config.option.seed}")

@@ -11,7 +11,6 @@ from support.scenes import AT_ONCE, MEMORY, MEMORY_FILE, lose_agent, remember, s
 from support.storage.backups import SANDBOX, Repository, listed, remember_and_save
 from support.waiting import wait_until
 
-rarely = pytest.mark.sweep("backup playbooks", share=1)
 TIMER, SERVICE = "lifeboat-backup.timer", "lifeboat-backup.service"
 
 
@@ -29,7 +28,6 @@ def reported(folder):
     return host
 
 
-@rarely
 def test_one_sandbox_that_is_missing_costs_the_other_no_backup(play, lifeboat, box, tmp_path):
     run = play("backup", lifeboat_names=[f"{box.name}-absent", box.name], lifeboat_label="first")
     assert (run.returncode, "sandbox-not-found" in run.stdout, listed(lifeboat, "label")) == (2, True, ["first"])
@@ -37,7 +35,6 @@ def test_one_sandbox_that_is_missing_costs_the_other_no_backup(play, lifeboat, b
     assert reported(tmp_path)["outcome"] == "healthy"
 
 
-@pytest.mark.long
 def test_a_restore_takes_the_label_that_the_backup_was_given(play, lifeboat, box):
     box.sh("echo labelled > /sandbox/a.md")
     lifeboat.ok("sandbox_backup", label="first", **SANDBOX)
@@ -46,7 +43,6 @@ def test_a_restore_takes_the_label_that_the_backup_was_given(play, lifeboat, box
     assert box.sh("cat /sandbox/a.md") == "labelled"
 
 
-@pytest.mark.long
 def test_a_backup_named_by_an_undefined_variable_is_not_the_latest(play, lifeboat, box):
     remember_and_save(lifeboat, box, "saved")
     box.sh("echo newer > /sandbox/a.md")
@@ -54,7 +50,6 @@ def test_a_backup_named_by_an_undefined_variable_is_not_the_latest(play, lifeboa
     assert (run.returncode, "misspelt" in run.stdout, box.sh("cat /sandbox/a.md")) == (2, True, "newer")
 
 
-@rarely
 def test_the_role_publishes_its_backups(play, lifeboat, box, tmp_path):
     note = {"ansible.builtin.copy": {"content": "{{ lifeboat_backups | to_json }}", "dest": str(tmp_path / "seen")}}
     own = [{"hosts": "all", "gather_facts": False, "roles": ["lifeboat.recovery.backup"], "tasks": [note]}]
@@ -64,7 +59,6 @@ def test_the_role_publishes_its_backups(play, lifeboat, box, tmp_path):
     assert (seen["name"], [seen["id"]], seen["consistency"]) == (box.name, listed(lifeboat), "cold")
 
 
-@rarely
 def test_a_restore_of_one_file_is_previewed_made_and_undone(play, lifeboat, box):
     box.sh("echo old > /sandbox/b.md")
     remember_and_save(lifeboat, box, "old")
@@ -82,7 +76,6 @@ def test_a_restore_of_one_file_is_previewed_made_and_undone(play, lifeboat, box)
     assert box.sh("cat /sandbox/?.md").split() == ["new", "new"]
 
 
-@rarely
 def test_a_deleted_sandbox_is_made_again_and_gets_its_memory_back(nemo, running, gateway, agent_image):
     name = nemo.options.pop("name")
     nemo.options["health"] = AT_ONCE
@@ -96,7 +89,6 @@ def test_a_deleted_sandbox_is_made_again_and_gets_its_memory_back(nemo, running,
     assert shell(new.containers()[0], f"cat {MEMORY_FILE}") == MEMORY
 
 
-@rarely
 @pytest.mark.august
 def test_a_sandbox_that_needs_a_repair_is_saved_and_not_repaired(nemo, sandbox, tmp_path):
     lose_agent(sandbox)
@@ -136,7 +128,6 @@ def test_sandboxes_are_put_on_the_timer_and_taken_off_by_name(lifeboat, box, sto
                 forget(name)
 
 
-@pytest.mark.long
 def test_the_timer_backs_up_by_itself_until_it_is_removed(lifeboat, box, store, tmp_path):
     box.run("--network=none")
     repository = Repository(tmp_path)

@@ -1,14 +1,13 @@
 """Seeded months of use on a real container, store and restic repository, against a model of what must be restorable."""
 
 import itertools
+import random
 import shutil
 import tarfile
 import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, Phase, given, seed, settings
-from hypothesis import strategies as st
 from support.collection import forget
 from support.containers.fragile import CHECKED, FRAGILE, corrupt
 from support.containers.images import build_image
@@ -22,8 +21,9 @@ RULES = {"keep": 1, "keep_weekly": 2}
 MOST_AFTER_THE_TIMER = 8
 MOST_BY_REPAIRS = 7
 # Each run plays them all, in an order of its own. A free choice of so few steps would leave whole kinds out.
+REPEATED = [("write",), ("failed_repair",), ("rotate_a_large_log",), ("timer", 20)]
 STEPS = [
-    *[("write",), ("failed_repair",), ("rotate_a_large_log",), ("timer", 20)] * 2,
+    *REPEATED,
     *[("wipe",), ("corrupt", 1), ("good_repair",), ("upgrade",), ("restore",), ("restore_undo_and_restore",)],
     *[("timer_with_a_wrong_clock", days) for days in (-400, 400)],
 ]
@@ -158,23 +158,18 @@ class Months:
         assert self.files() == files
 
 
-@pytest.mark.parametrize("batch", [pytest.param(n, marks=pytest.mark.sweep("months", share=1)) for n in range(12)])
-def test_the_newest_healthy_state_can_always_be_restored(lifeboat, box, client, image_tag, tmp_path, request, batch):
+@pytest.mark.parametrize(
+    ("steps", "batch"),
+    [
+        pytest.param(STEPS, 0, id="short"),
+        *(pytest.param(STEPS + REPEATED, n, id=f"long-{n}", marks=pytest.mark.full_size) for n in range(1, 13)),
+    ],
+)
+def test_the_newest_healthy_state_can_always_be_restored(
+    lifeboat, box, client, image_tag, tmp_path, request, steps, batch
+):
     build_image(client, upgraded := image_tag("upgraded"), files={"/etc/version": "2\n"})
-    quick = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
-
-    @seed(request.config.option.seed * 100 + batch)
-    @settings(max_examples=1, phases=[Phase.generate], **quick)
-    # Hypothesis begins with the simplest example, which would be the same for every seed.
-    @given(st.permutations(STEPS).filter(lambda steps: steps != STEPS))
-    def play(steps):
-        try:
-            months = Months(lifeboat, box, [upgraded, box.image], tmp_path)
-            for step in steps:
-                months.play(*step)
-            months.lose_the_host()
-        finally:
-            box.remove()
-            forget(box.name)
-
-    play()
+    months = Months(lifeboat, box, [upgraded, box.image], tmp_path)
+    for step in random.Random(f"{request.config.option.seed} {batch}").sample(steps, len(steps)):
+        months.play(*step)
+    months.lose_the_host()

@@ -53,7 +53,7 @@ def commits_in(backup, path, folder):
     return count
 
 
-@pytest.mark.parametrize("backups", [2, pytest.param(40, marks=pytest.mark.sweep("live-backups", share=0))])
+@pytest.mark.parametrize("backups", [2, pytest.param(40, marks=pytest.mark.full_size)])
 def test_a_live_backup_holds_sound_databases_while_files_churn(lifeboat, box, client, image_tag, tmp_path, backups):
     files = {"/app": (WORKLOAD, 0o755), **program_files(shutil.which("sqlite3"), "/usr/bin/sqlite3")}
     box.run("--network=none", image=build_image(client, image_tag("ledger"), files=files), command=["/app"])
@@ -222,7 +222,6 @@ def test_a_cold_backup_stops_the_container_only_for_a_changed_state(lifeboat, bo
     assert inspect(box.name)["HostConfig"]["RestartPolicy"]["Name"] == "always"
 
 
-@pytest.mark.long
 def test_a_sandbox_is_stopped_only_for_a_cold_backup_and_only_by_openshell(nemo, running, gateway, proxy):
     (container,) = running.containers()
     remember(container)

@@ -12,9 +12,6 @@ from support.hosts.sshd import ssh_host
 from support.scenes import AT_ONCE
 from support.storage.backups import SANDBOX, Repository, documented_commands, listed, remember_and_save, restore
 
-# Each run of restic spends half a second on its key.
-rarely = pytest.mark.sweep("restic", share=2)
-
 
 @pytest.fixture
 def repository(lifeboat, box, tmp_path):
@@ -52,7 +49,6 @@ def test_a_folder_holds_encrypted_backups_that_outlive_the_store(lifeboat, box, 
     assert ("backup" in log.read_text(), repository.password in log.read_text()) == (True, False)
 
 
-@pytest.mark.long
 def test_and_so_does_a_server_over_sftp(lifeboat, box, store, tmp_path):
     box.run("--network=none")
     with ssh_host(tmp_path, {}) as ssh:
@@ -75,7 +71,6 @@ def test_and_so_does_a_server_over_sftp(lifeboat, box, store, tmp_path):
     assert box.sh("cat /sandbox/a.md") == "second"
 
 
-@rarely
 def test_retention_there_has_its_own_rules_and_spares_labels_and_other_snapshots(lifeboat, box, repository, tmp_path):
     repository.option["keep"] = 2
     labelled = remember_and_save(lifeboat, box, "labelled", label="kept")["id"]
@@ -89,7 +84,6 @@ def test_retention_there_has_its_own_rules_and_spares_labels_and_other_snapshots
     assert listed(lifeboat) == [made[2], made[1]]
 
 
-@rarely
 def test_a_host_that_lost_its_store_with_its_state_does_not_rotate_restics_copy_away(
     lifeboat, box, store, repository, tmp_path
 ):
@@ -105,7 +99,6 @@ def test_a_host_that_lost_its_store_with_its_state_does_not_rotate_restics_copy_
     assert repository.backup_ids() == [last, good]
 
 
-@rarely
 def test_a_label_outlives_the_store_and_an_id_is_removed_whoever_sent_it(lifeboat, box, store, repository):
     golden = remember_and_save(lifeboat, box, "memory", label="golden")
     shutil.rmtree(store)
@@ -116,7 +109,6 @@ def test_a_label_outlives_the_store_and_an_id_is_removed_whoever_sent_it(lifeboa
     assert repository.backup_ids() == []
 
 
-@rarely
 def test_while_sending_fails_the_store_keeps_what_restic_should_and_restic_is_still_tidied(
     lifeboat, box, repository, tmp_path
 ):
@@ -134,7 +126,6 @@ def test_while_sending_fails_the_store_keeps_what_restic_should_and_restic_is_st
     assert (repository.backup_ids(), listed(lifeboat, restic=None)) == ([made[3], made[2], made[1]], [made[3]])
 
 
-@rarely
 def test_a_container_is_not_made_on_an_empty_host_folder(lifeboat, box, store, repository, tmp_path):
     (source := tmp_path / "source").mkdir()
     (source / "a.md").write_text("memory")
@@ -151,7 +142,6 @@ def test_a_container_is_not_made_on_an_empty_host_folder(lifeboat, box, store, r
     assert box.sh("cat /data/a.md") == "memory"
 
 
-@rarely
 def test_check_mode_plans_what_a_run_does_and_creates_nothing(lifeboat, store, repository, tmp_path):
     planned = lifeboat.ok("sandbox_backup", check=True, diff=True, **SANDBOX)
     assert (store.exists(), repository.folder.exists(), (tmp_path / "cache").exists()) == (False, False, False)
@@ -160,7 +150,6 @@ def test_check_mode_plans_what_a_run_does_and_creates_nothing(lifeboat, store, r
     )
 
 
-@rarely
 def test_restics_copy_stands_in_for_a_damaged_one_and_a_damaged_repository_is_found(lifeboat, box, repository):
     backup = remember_and_save(lifeboat, box, "memory")
     Path(backup["path"], "tree-1.tar").write_bytes(b"rot")
@@ -235,7 +224,6 @@ def test_a_secret_is_hidden_in_an_error_that_restic_gives_as_json(lifeboat, tmp_
     assert lifeboat.fails("restic-failed", "sandbox_backup_info")["msg"].endswith("Fatal: <redacted> is refused")
 
 
-@rarely
 def test_what_restic_leaves_undone_with_status_0_is_not_reported_as_done(lifeboat, box, repository, tmp_path):
     backup = remember_and_save(lifeboat, box, "memory")
     Path(backup["path"], "HOLD").touch()
@@ -256,7 +244,6 @@ def test_what_restic_leaves_undone_with_status_0_is_not_reported_as_done(lifeboa
     )
 
 
-@rarely
 def test_a_backup_that_becomes_held_is_returned_with_its_new_snapshot(lifeboat, box, repository):
     Path(remember_and_save(lifeboat, box, "memory")["path"], "HOLD").touch()
     result = lifeboat.ok("sandbox_backup", **SANDBOX)
@@ -266,7 +253,6 @@ def test_a_backup_that_becomes_held_is_returned_with_its_new_snapshot(lifeboat, 
     )
 
 
-@rarely
 def test_a_snapshot_that_restic_cannot_read_is_named_and_its_backup_is_sent_again(lifeboat, box, repository):
     backup = remember_and_save(lifeboat, box, "memory")
     (file := repository.folder / "snapshots" / backup["snapshot"]).chmod(0o600)
@@ -277,7 +263,6 @@ def test_a_snapshot_that_restic_cannot_read_is_named_and_its_backup_is_sent_agai
     assert (result.verbs, f"cannot read the snapshots {file.name[:8]}" in result.warned) == (["send-backup"], True)
 
 
-@rarely
 def test_the_documented_commands_fetch_a_backup_with_restic_alone(lifeboat, box, repository, tmp_path):
     backup = remember_and_save(lifeboat, box, "memory")
     (commands,) = documented_commands("formats.md", "In restic")

@@ -14,7 +14,6 @@ from support.storage.disks import fill, small_disk
 
 SANDBOX = {"paths": ["/sandbox"]}
 MIB = 1 << 20
-in_full = pytest.mark.sweep("full-sizes", share=0)
 
 
 def on_disk(backup):
@@ -30,7 +29,7 @@ def there_and_back(lifeboat, box, spoil, memory):
     return backup
 
 
-@pytest.mark.parametrize("size", [20, pytest.param(300, marks=in_full)])
+@pytest.mark.parametrize("size", [20, pytest.param(300, marks=pytest.mark.full_size)])
 def test_a_large_file_streams_both_ways(lifeboat, box, size):
     box.run()
     checksum = box.sh(f"head -c {size * MIB} /dev/urandom | tee /sandbox/big | md5sum")
@@ -38,7 +37,7 @@ def test_a_large_file_streams_both_ways(lifeboat, box, size):
     assert box.sh("md5sum < /sandbox/big") == checksum
 
 
-@pytest.mark.parametrize("count", [1000, pytest.param(150_000, marks=in_full)])
+@pytest.mark.parametrize("count", [1000, pytest.param(150_000, marks=pytest.mark.full_size)])
 def test_many_small_files_stream_both_ways(lifeboat, box, count):
     box.run()
     top = inside(box.name, "/sandbox/many")
@@ -50,7 +49,7 @@ def test_many_small_files_stream_both_ways(lifeboat, box, count):
     assert (len(found), all(text == f"{name}\n" for name, text in found)) == (count, True)
 
 
-@pytest.mark.parametrize("size", [64, pytest.param(10 << 10, marks=in_full)])
+@pytest.mark.parametrize("size", [64, pytest.param(10 << 10, marks=pytest.mark.full_size)])
 def test_a_sparse_file_streams_both_ways_and_takes_no_room_in_the_store(lifeboat, box, store, size):
     box.run("--volume", "/sandbox")
     box.sh(f"truncate -s {size}M /sandbox/sparse; echo end >> /sandbox/sparse")
@@ -141,7 +140,7 @@ def burrow(top, name, depth):
     os.close(folder)
 
 
-@pytest.mark.sweep("state-past-a-limit", share=1)
+@pytest.mark.sweep
 @pytest.mark.parametrize("user", ["root", "unprivileged"])
 @pytest.mark.parametrize("flags", [[], ["-v", "/sandbox"]], ids=["layer", "volume"])
 @pytest.mark.parametrize(
@@ -166,15 +165,15 @@ def test_check_mode_lists_what_it_could_not_check(lifeboat, box):
     assert (unchecked["xattrs"], unchecked["sockets"]) == (["/sandbox"], ["/sandbox"])
 
 
-@in_full
-def test_a_volume_with_too_many_entries_is_refused_before_the_stop(lifeboat, box):
+@pytest.mark.parametrize("limit", [2000, pytest.param(2_000_000, marks=pytest.mark.full_size)])
+def test_a_volume_with_too_many_entries_is_refused_before_the_stop(lifeboat, box, limit):
     old = box.run("--volume", "/sandbox")
     top = inside(old, "/sandbox/0")
     top.mkdir()
     for number in range(1000):
         (top / str(number)).touch()
-    for copy in range(1, 2001):
+    for copy in range(1, limit // 1000 + 1):
         subprocess.run(["cp", "--link", "--recursive", top, top.with_name(str(copy))], check=True)
-    lifeboat.preload = ["support.preloads.state_caps", 250, 120]
+    lifeboat.preload = ["support.preloads.state_caps", 250, 120, limit]
     result = lifeboat.fails("limit-exceeded", "sandbox_recreate", container_id=old)
-    assert ("2,000,000 entries" in result["msg"], result["changed"]) == (True, False)
+    assert (f"{limit:,} entries" in result["msg"], result["changed"]) == (True, False)

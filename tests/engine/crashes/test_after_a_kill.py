@@ -25,7 +25,6 @@ def test_after_a_kill_both_that_sandbox_and_another_proceed(nemo, running, gatew
     assert list(gateway.nemoclaw_dir.rglob("*.lock*")) == []
 
 
-@pytest.mark.long
 def test_the_sandbox_starts_only_once_the_original_is_gone(error_heals, nemo, running, gateway, client, proxy):
     (old,) = running.containers()
     remember(old)

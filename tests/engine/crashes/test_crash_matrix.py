@@ -37,12 +37,26 @@ MATRIX = [
     ("nemoclaw", "recreate", "kill|error|lost-reply", "NEMOCLAW|^forward"),
     ("nemoclaw", "undo-after-kill", "kill-before", "NEMOCLAW"),
 ]
-SHARES = {"plain": 10, "openshell": 2, "final": 2, "networked": 1, "nemoclaw": 1}
+
+
+def covered_by(kind, scenario, fault):
+    """Return what a case counts for. A default run has a case of each world, each scenario and each fault.
+
+    The plain world is much the cheapest, so the others count only for what it lacks.
+    """
+    labels = [f"world {kind}"]
+    if kind == "plain" or scenario == "revive":
+        labels.append(f"scenario {scenario}")
+    if kind == "plain" or fault.startswith("gateway"):
+        labels.append(f"fault {fault}")
+    return labels
+
+
 CASES = [
     pytest.param(
         *(kind, scenario, fault, acts),
         id=f"{kind}-{scenario}-{fault}",
-        marks=pytest.mark.sweep(kind, share=SHARES[kind]),
+        marks=pytest.mark.sweep(covers=covered_by(kind, scenario, fault)),
     )
     for kind, scenarios, faults, acts in MATRIX
     for scenario in scenarios.split()

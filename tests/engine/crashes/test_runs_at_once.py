@@ -59,11 +59,7 @@ MIXES += [(other, first) for first in RECREATES for other in (restart, restore)]
 
 @pytest.mark.parametrize("runs", MIXES, ids=lambda runs: "-".join(run.__name__ for run in runs))
 @pytest.mark.parametrize(
-    "kind",
-    [
-        pytest.param("plain", marks=pytest.mark.sweep("plain-at-once", share=4)),
-        pytest.param("openshell", marks=pytest.mark.sweep("openshell-at-once", share=1)),
-    ],
+    "kind", [pytest.param(kind, marks=pytest.mark.sweep(covers=[kind])) for kind in ("plain", "openshell")]
 )
 def test_one_works_and_the_other_changes_nothing_or_waits_its_turn(stage, request, kind, runs):
     delay = random.Random(f"{request.config.option.seed} {request.node.name}").choice([0, 0, 0.5, 1.5, 3])

@@ -30,7 +30,7 @@ def flood(status, block):
     return lambda call: pour(call.client, f"HTTP/1.1 {status} X\r\nConnection: close\r\n\r\n[".encode(), block)
 
 
-@pytest.mark.sweep("endless-engine-replies", share=2)
+@pytest.mark.sweep(share=2)
 @pytest.mark.parametrize(
     ("request_", "status"),
     [("GET /version", 200), ("GET /info", 500), ("GET /containers/json", 200), ("GET .*/archive", 500)],
@@ -42,7 +42,7 @@ def test_an_endless_reply_of_the_engine(lifeboat, box, proxy, request_, status):
     assert ("67,108,864 bytes" in result["msg"], "Nothing was changed" in result["error"]["hint"]) == (True, False)
 
 
-@pytest.mark.long
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("path", "memory", "named"), [("/a", 512, "entries"), ("/a" * 2000, 1400, "bytes")], ids=["many", "long"]
 )
@@ -52,7 +52,6 @@ def test_an_endless_list_of_changes(lifeboat, box, proxy, path, memory, named):
     assert named in capped(lifeboat, memory * MIB, 30).fails("limit-exceeded", "sandbox_backup")["msg"]
 
 
-@pytest.mark.long
 def test_millions_of_changes_that_are_excluded_are_no_obstacle(lifeboat, box, proxy):
     box.run()
     rows = ",".join(f'{{"Path":"/tmp/cache/{number}","Kind":1}}' for number in range(3_000_000))
@@ -81,7 +80,6 @@ def test_a_health_command_that_never_stops_writing(lifeboat, box):
     assert (error["code"], "16,777,216 bytes" in error["msg"]) == ("agent-health-unknown", True)
 
 
-@pytest.mark.long
 @pytest.mark.august
 def test_a_control_helper_that_never_stops_writing(nemo, sandbox):
     install(sandbox.containers()[0], HELPER, "exec cat /dev/zero >&2")
@@ -89,7 +87,7 @@ def test_a_control_helper_that_never_stops_writing(nemo, sandbox):
     assert (error["code"], "16,777,216 bytes" in error["msg"]) == ("agent-health-unknown", True)
 
 
-@pytest.mark.sweep("endless-cli", share=1)
+@pytest.mark.sweep
 @pytest.mark.parametrize("stream", ["", ">&2"])
 def test_a_cli_that_never_stops_writing(nemo, cli, sandbox, stream):
     cli.on("sandbox list", f"exec cat /dev/zero {stream}", always=True)
@@ -114,7 +112,7 @@ def doubling(line):
     return "a0: &a0 {x: 1}\n" + "".join(f"a{n}: &a{n} {line.format(n - 1)}\n" for n in range(1, 60))
 
 
-@pytest.mark.sweep("oversized-files", share=2)
+@pytest.mark.sweep(share=2)
 @pytest.mark.parametrize(
     ("text", "named"),
     [

@@ -85,8 +85,7 @@ def test_every_listener_hears_a_real_leak(listen, lifeboat, box, tmp_path):
     }
 
 
-@pytest.mark.parametrize("only_module", ["sandbox_recreate", pytest.param("", marks=pytest.mark.long, id="all")])
-def test_no_module_tells(listen, lifeboat, box, tmp_path, only_module):
+def test_no_module_tells(listen, lifeboat, box, tmp_path):
     ears = listen(lifeboat)
     old, check = run_with_secrets(box, ears.secret), {"health": "{{ check }}"}
     lifeboat.options["name"], echo = box.name, refuse(settings_as_text(old))
@@ -102,14 +101,12 @@ def test_no_module_tells(listen, lifeboat, box, tmp_path, only_module):
         task("sandbox_forward", "invalid-input", docker_host="{{ remote }}"),
         task("sandbox_recover", "invalid-input", timeout="{{ remote }}", **check),
     ]
-    tasks = [task for task in tasks if not only_module or f"lifeboat.recovery.{only_module}" in task]
     remote = f"tcp://me:{ears.secret('docker_host')}@127.0.0.1:1"
     status, output = ears.play(playbook_of(tmp_path, *tasks), check=health_with(ears.secret), remote=remote)
     assert (status, "bad settings" in output, "/etc/<redacted>" in output) == (0, True, True), output[-6000:]
     assert ears.leaks() == {}
 
 
-@pytest.mark.long
 def test_no_playbook_tells(listen, lifeboat, box):
     ears = listen(lifeboat)
     old = run_with_secrets(box, ears.secret)
@@ -120,7 +117,7 @@ def test_no_playbook_tells(listen, lifeboat, box):
     assert (box.id != old, ears.leaks()) == (True, {})
 
 
-@pytest.mark.long
+@pytest.mark.sweep
 @pytest.mark.parametrize("playbook", ["status", "stop", "start", "recover", "recreate"])
 def test_no_playbook_tells_of_a_password_in_docker_host(listen, lifeboat, name, playbook):
     ears = listen(lifeboat)
@@ -129,7 +126,7 @@ def test_no_playbook_tells_of_a_password_in_docker_host(listen, lifeboat, name, 
     assert (status, "unix://" in output, ears.leaks()) == (2, True, {})
 
 
-@pytest.mark.long
+@pytest.mark.sweep
 @pytest.mark.parametrize("refused", ["/stop", "/create", "PUT .*/archive", "/start", "/rename"])
 def test_an_engine_that_quotes_the_settings_tells_nothing_through_a_rollback(listen, lifeboat, box, refused):
     ears = listen(lifeboat)
@@ -139,7 +136,6 @@ def test_an_engine_that_quotes_the_settings_tells_nothing_through_a_rollback(lis
     assert (status, "bad settings" in output, ears.leaks()) == (2, True, {})
 
 
-@pytest.mark.long
 def test_a_failing_health_command_tells_nothing(listen, lifeboat, box):
     ears = listen(lifeboat)
     run_with_secrets(box, ears.secret)
@@ -162,7 +158,6 @@ def sandbox_with(aimed_at, agent_image, name):
     aimed_at.delete_sandbox(name)
 
 
-@pytest.mark.long
 @pytest.mark.august
 def test_nothing_about_a_nemoclaw_sandbox_tells(listen, nemo, cli, sandbox_with, error_heals):
     ears = listen(nemo)
@@ -184,7 +179,6 @@ def test_nothing_about_a_nemoclaw_sandbox_tells(listen, nemo, cli, sandbox_with,
     assert ears.leaks() == {}
 
 
-@pytest.mark.long
 def test_an_mcp_url_with_a_bare_key_stays_off_the_command_line(listen, nemo, sandbox_with):
     ears = listen(nemo)
     sandbox = sandbox_with(ears.secret, started=True, agent="hermes")
@@ -200,7 +194,6 @@ class TestWhereErrorIsFinal:
     def aimed_at(self, final_gateway):
         return final_gateway
 
-    @pytest.mark.long
     @pytest.mark.august
     def test_a_rebuild_tells_nothing(self, listen, nemo, sandbox_with):
         ears = listen(nemo)

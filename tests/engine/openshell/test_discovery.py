@@ -30,7 +30,6 @@ def codes(described):
     return [finding["code"] for finding in described["findings"]]
 
 
-@pytest.mark.long
 @pytest.mark.august
 def test_like_names_and_namesakes_each_get_their_own_container_and_forward(new_gateway, agent_image, name, store):
     first, second = new_gateway(), new_gateway()
@@ -202,7 +201,6 @@ def give_cli(account, gateway):
     program.chmod(0o755)
 
 
-@pytest.mark.long
 def test_all_is_found_as_the_owner_under_become_and_root_leaves_nothing(account, running, gateway):
     give_cli(account, gateway)
     shutil.copytree(gateway.nemoclaw_dir, account.home / ".nemoclaw")

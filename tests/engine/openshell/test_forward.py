@@ -43,7 +43,7 @@ def started(result):
 
 
 @pytest.mark.parametrize("shape", ["ssh", "service"])
-@pytest.mark.long(share=1)
+@pytest.mark.sweep
 def test_a_dead_forward_is_repaired_alone_and_keeps_its_bind(nemo, sandbox, shape):
     nemo.options["forwarding"] = {"shape": shape}
     nemo.ok("sandbox_forward", bind="0.0.0.0")
@@ -94,7 +94,7 @@ def test_the_forward_of_another_sandbox_is_named_and_left_running(nemo, sandbox,
 
 
 @pytest.mark.parametrize("names_endpoint", [False, True])
-@pytest.mark.long(share=1)
+@pytest.mark.sweep
 def test_the_forward_has_the_shape_that_the_installed_nemoclaw_accepts(nemo, sandbox, gateway, names_endpoint):
     steps.forward(sandbox)
     source = 'push("--gateway-endpoint")' if names_endpoint else ""

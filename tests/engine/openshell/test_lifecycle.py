@@ -28,7 +28,6 @@ def answers(port):
     return steps.fetch(port, "/health")[0] == 200
 
 
-@pytest.mark.long
 def test_the_playbooks_stop_and_start_with_nothing_but_an_inventory(nemo, running, gateway):
     for option in ("name", "gateway", "timeout"):
         del nemo.options[option]
@@ -45,7 +44,6 @@ def test_the_playbooks_stop_and_start_with_nothing_but_an_inventory(nemo, runnin
     assert f"{running.name}  repaired (start, start-forward)" in run.stdout
 
 
-@pytest.mark.long
 def test_hermes_gets_all_its_forwards_and_a_stop_releases_them_all(nemo, running, gateway):
     api, dashboard, webhook, other = ports = [free_port() for _ in range(4)]
     teams = {"channelId": "teams", "active": True, "inputs": [{"inputId": "webhookPort", "value": str(webhook)}]}
@@ -148,7 +146,6 @@ def test_every_layer_is_reported_with_its_evidence_and_diagnosis_writes_nothing(
     assert [call for call in cli.calls() if f"--gateway {gateway.name} " not in call] == ["--version"]
 
 
-@pytest.mark.long
 def test_the_inference_route_is_checked_last_and_only_reported(nemo, running, gateway):
     route_answers(running.containers()[0], 503)
     gateway.update_row(running.name, **ROUTE)
@@ -214,7 +211,7 @@ def test_hermes_mcp_refusal_is_final_and_comes_before_any_forward(nemo, running,
 
 
 @pytest.mark.parametrize("restarts_itself", [True, False])
-@pytest.mark.long(share=1)
+@pytest.mark.sweep
 def test_without_the_helper_the_agent_restarts_itself_or_else_the_sandbox_does(nemo, running, gateway, restarts_itself):
     (container,) = running.containers()
     restart = ". /usr/local/bin/agent-processes; find_supervisor && find_agent && kill -KILL $agent"
@@ -248,7 +245,6 @@ def test_a_terminal_agent_is_healthy_beside_its_keepalive(nemo, gateway, new_san
     assert (described["healthy"], described["ports"], described["profile"]["kind"]) == (True, [], "terminal")
 
 
-@pytest.mark.long
 @pytest.mark.august
 def test_a_stop_by_nemoclaw_is_deliberate_and_a_bare_docker_stop_is_not(error_heals, nemo, running, gateway):
     start(nemo)

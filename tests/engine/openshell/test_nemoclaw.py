@@ -165,7 +165,6 @@ def test_an_expired_auto_restore_fails_before_any_forward(nemo, sandbox, files, 
     assert (result["changed"], is_listening(sandbox.port), steps.phase(sandbox)) == (False, False, "Ready")
 
 
-@pytest.mark.long
 @pytest.mark.august
 def test_a_locked_sandbox_gets_its_startup_access_before_it_starts(error_heals, nemo, running, files):
     shell(container := running.containers()[0], SEAL)
@@ -200,7 +199,6 @@ def test_a_locked_sandbox_stays_locked_through_a_recreate(error_heals, nemo, san
     assert layer(only(nemo.ok("sandbox_info")), "shields")["evidence"] == {"posture": "locked"}
 
 
-@pytest.mark.long
 @pytest.mark.august
 def test_a_locked_sandbox_whose_start_would_break_the_lock_is_kept_up_or_recreated(final_gateway, new_sandbox, store):
     sandbox = new_sandbox(final_gateway, started=True)

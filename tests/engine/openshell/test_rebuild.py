@@ -199,7 +199,6 @@ def test_a_rebuild_that_could_not_be_exact_deletes_nothing(nemo, make, cli, fina
     assert (sandbox.containers(), no_rehearsal_is_left(final_gateway)) == ([old], True)
 
 
-@pytest.mark.long
 def test_someone_elses_sandbox_of_that_name_ends_the_rebuild_and_is_not_touched(
     nemo, make, cli, final_gateway, agent_image
 ):
@@ -229,7 +228,7 @@ def test_a_second_name_for_the_gateway_does_not_get_round_nemoclaw(nemo, make, f
         shutil.rmtree(known / "alias")
 
 
-@pytest.mark.sweep("killed-rebuilds", share=1)
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "moment", ["before-the-deletion", "after-the-deletion", "after-the-creation", "in-the-restore", "in-the-swap"]
 )
@@ -255,7 +254,6 @@ def test_a_rebuild_that_is_killed_is_given_up_or_finished(nemo, make, cli, proxy
         assert (result.code, recalled(sandbox.port)) == (None, MEMORY), result
 
 
-@pytest.mark.long
 def test_a_creation_that_fails_after_the_deletion_is_taken_up_by_the_next_run(nemo, make, cli):
     break_into_error(sandbox := make())
     cli.on(f"sandbox create --name={sandbox.name}", failure("no space left on device"))
@@ -273,7 +271,6 @@ def test_a_deletion_that_finds_the_sandbox_gone_does_not_end_the_rebuild(nemo, m
     assert recalled(sandbox.port) == MEMORY
 
 
-@pytest.mark.long
 def test_a_rebuild_waits_until_the_deleted_record_has_given_up_the_name(nemo, make, final_gateway, monkeypatch):
     if final_gateway.live:
         pytest.skip("only the stand-in can be made to keep a record")
@@ -285,7 +282,6 @@ def test_a_rebuild_waits_until_the_deleted_record_has_given_up_the_name(nemo, ma
     assert (recalled(sandbox.port), no_rehearsal_is_left(final_gateway)) == (MEMORY, True)
 
 
-@pytest.mark.long
 def test_with_no_revive_a_recreate_needs_allow_rebuild_and_is_one_call(nemo, make, final_gateway):
     sandbox = make(started=False)
     (old,) = sandbox.containers()
@@ -299,22 +295,21 @@ def test_with_no_revive_a_recreate_needs_allow_rebuild_and_is_one_call(nemo, mak
     assert (new != old, "Error" in seen.phases, recalled(sandbox.port)) == (True, False, MEMORY)
 
 
-@pytest.mark.parametrize("fault", ["workload-exits", "supervisor-exits"])
-@pytest.mark.long(share=1)
-def test_a_failed_replacement_is_undone_by_a_rebuild_if_it_must_be(nemo, make, client, image_tag, fault):
+@pytest.mark.parametrize(("fault", "needs_rebuild"), [("workload-exits", True), ("supervisor-exits", False)])
+@pytest.mark.sweep
+def test_a_failed_replacement_is_undone_by_a_rebuild_if_it_must_be(nemo, make, client, image_tag, fault, needs_rebuild):
     sandbox = make()
     steps.forward(sandbox)
     state, image = tree(old := sandbox.containers()[0], "/sandbox"), inspect(old)["Image"]
     broken = sandbox_image(client, image_tag(fault), fault=fault)
     result = nemo.attempt("sandbox_recreate", container_id=old, image=broken, allow_rebuild=True, timeout=15)
     assert (result["transaction"]["state"], result.code != "rollback-failed") == ("rolled_back", True), result
-    assert "rebuild" in result.verbs or fault == "supervisor-exits"
+    assert ("rebuild" in result.verbs) is needs_rebuild, result.verbs
     (now,) = containers_called(sandbox)
     assert (inspect(now)["Image"], tree(now, "/sandbox"), steps.phase(sandbox)) == (image, state, "Ready")
     assert recalled(sandbox.port) == MEMORY
 
 
-@pytest.mark.long
 def test_an_agent_restart_that_ends_the_sandbox_comes_after_a_backup_and_before_a_revive(nemo, make):
     sandbox = make()
     shell(container := sandbox.containers()[0], f"cp {HELPER} {HELPER}.real; touch /dev/sick")

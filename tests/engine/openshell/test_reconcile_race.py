@@ -7,7 +7,6 @@ from support.openshell import steps
 from support.standin.gateway import StandInGateway
 
 
-@pytest.mark.long
 @pytest.mark.august
 def test_a_rollback_reaches_ready_although_a_reconcile_judges_the_dead_twin(
     client, agent_image, image_tag, name, proxy, tmp_path

@@ -27,7 +27,6 @@ def recover(nemo, **options):
     return nemo.ok("sandbox_recover", health=AT_ONCE, **options)
 
 
-@pytest.mark.long
 def test_the_playbook_recovers_a_keepalive_sandbox(nemo, sandbox, gateway):
     lose_agent(sandbox)
     (old,) = sandbox.containers()
@@ -64,7 +63,6 @@ def test_the_playbook_recovers_a_keepalive_sandbox(nemo, sandbox, gateway):
     assert (sandbox.containers(), recalled(sandbox.port)) == ([new], MEMORY)
 
 
-@pytest.mark.long
 def test_check_mode_plans_what_the_real_run_does(nemo, sandbox, proxy):
     nemo.options["docker_host"] = proxy.url
     planned = recover(nemo, check=True, diff=True)
@@ -76,7 +74,6 @@ def test_check_mode_plans_what_the_real_run_does(nemo, sandbox, proxy):
     assert not done.get("warnings")
 
 
-@pytest.mark.long
 def test_a_keepalive_that_crashed_is_brought_to_ready_and_then_recreated(nemo, sandbox):
     remember(old := sandbox.containers()[0])
     docker("stop", old)
@@ -86,7 +83,7 @@ def test_a_keepalive_that_crashed_is_brought_to_ready_and_then_recreated(nemo, s
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-@pytest.mark.long(share=1)
+@pytest.mark.sweep
 def test_a_failed_replacement_is_rolled_back_to_ready(nemo, sandbox, gateway, client, image_tag, fault):
     remember(old := sandbox.containers()[0])
     state, settings = tree(old, "/sandbox"), inspect(old)
@@ -115,7 +112,7 @@ def test_containers_change_only_while_the_sandbox_is_stopped(nemo, sandbox, prox
     assert phases == ["Stopped"] * 9
 
 
-@pytest.mark.sweep("killed-recoveries", share=1)
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("request_line", "kill"),
     [
@@ -151,7 +148,6 @@ def test_the_commands_of_a_failed_undo_finish_it_by_hand(nemo, sandbox, gateway,
     assert (sandbox.containers(), inspect(old)["Name"], steps.phase(sandbox)) == ([old], name, "Ready")
 
 
-@pytest.mark.long
 def test_an_agent_beside_a_keepalive_is_healthy_and_is_not_stopped_unawares(nemo, sandbox):
     sandbox.start_agent_beside()
     (old,) = sandbox.containers()
@@ -171,7 +167,6 @@ def test_a_deaf_agent_is_replaced_by_its_supervisor_and_the_container_stays(nemo
     assert (sandbox.containers(), steps.fetch(sandbox.port, "/health")[0]) == ([old], 200)
 
 
-@pytest.mark.long
 def test_stop_start_restart_and_restore_go_through_openshell(nemo, sandbox, gateway):
     remember(sandbox.containers()[0])
     new = recover(nemo)["sandboxes"][0]["container_id"]
@@ -188,7 +183,6 @@ def test_stop_start_restart_and_restore_go_through_openshell(nemo, sandbox, gate
     assert (sandbox.containers(), recalled(sandbox.port)) == ([new], MEMORY)
 
 
-@pytest.mark.long
 def test_a_sandbox_with_no_agent_is_healthy_and_keeps_its_command(nemo, gateway, agent_image, name):
     sandbox = gateway.create_sandbox(name, agent_image, agent=None)
     try:
@@ -239,7 +233,6 @@ def test_a_twin_that_is_not_ours_is_refused_by_name(nemo, sandbox, client):
     assert [container in message for container in sandbox.containers()] == [True, True]
 
 
-@pytest.mark.long
 def test_a_twin_that_nemoclaw_parked_is_explained_and_its_commands_lead_back(nemo, sandbox, gateway, client, store):
     remember(old := sandbox.containers()[0])
     name = inspect(old)["Name"].lstrip("/")
@@ -269,7 +262,6 @@ def test_with_the_gateway_down_nothing_is_called_absent_and_a_backup_works(nemo,
         assert nemo.ok("sandbox_backup")["backup"]["paths"] == ["/sandbox"]
 
 
-@pytest.mark.long
 def test_our_own_stop_never_passes_for_a_deliberate_one(nemo, sandbox, cli):
     remember(sandbox.containers()[0])
     cli.on("sandbox start", ":", "exit 1")
@@ -292,7 +284,6 @@ def test_the_supervisors_own_logs_are_no_reason_for_another_backup(nemo, sandbox
     assert not nemo.ok("sandbox_backup")["changed"]
 
 
-@pytest.mark.long
 def test_an_exit_status_that_openshell_loses_is_no_reason_to_roll_back(nemo, sandbox, cli):
     cli.on("sandbox exec", "exit 1")
     assert recover(nemo).verbs == RECREATE

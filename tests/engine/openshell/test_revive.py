@@ -77,7 +77,7 @@ def test_the_playbook_revives_it_with_no_variables_and_then_changes_nothing(nemo
 
 
 @pytest.mark.parametrize("cause", ["stop", "kill", "pause", "main-process-killed", "main-process-exits"])
-@pytest.mark.sweep("causes-of-error", share=2)
+@pytest.mark.sweep(share=2)
 def test_whatever_caused_the_error_it_comes_back_as_it_was(nemo, make, final_gateway, new_sandbox, cause):
     neighbour, sandbox = new_sandbox(final_gateway, agent=None), make()
     (container,) = sandbox.containers()
@@ -212,7 +212,7 @@ def test_a_recreate_replaces_one_that_is_in_error(nemo, make):
     [
         ("workload-exits", "Ready"),
         *(
-            pytest.param(*case, marks=pytest.mark.sweep("failed-replacements", share=1))
+            pytest.param(*case, marks=pytest.mark.sweep)
             for case in [
                 ("workload-exits", "Stopped"),
                 ("supervisor-exits", "Ready"),

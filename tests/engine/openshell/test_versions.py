@@ -67,13 +67,11 @@ def stop_start_back_up_and_restore(nemo, sandbox):
     return layer(described, "gateway")["evidence"]["version"]
 
 
-@pytest.mark.long
 def test_before_0_0_105_the_engine_stops_and_starts(nemo, running, cli):
     as_0_0_85(cli)
     assert stop_start_back_up_and_restore(nemo, running) == "0.0.85"
 
 
-@pytest.mark.long
 def test_0_1_is_read_with_its_pages_and_its_two_containers(nemo, running, supervisor, cli):
     as_0_1(cli)
     assert stop_start_back_up_and_restore(nemo, running) == "0.1.7"
@@ -81,7 +79,7 @@ def test_0_1_is_read_with_its_pages_and_its_two_containers(nemo, running, superv
 
 
 @pytest.mark.parametrize("leaves_error", [True, False])
-@pytest.mark.long(share=1)
+@pytest.mark.sweep
 def test_0_1_is_taken_out_of_error_by_a_stop_and_a_start_or_else_saved(nemo, running, cli, leaves_error):
     as_0_1(cli)
     docker("stop", container := running.containers()[0])
@@ -96,7 +94,7 @@ def test_0_1_is_taken_out_of_error_by_a_stop_and_a_start_or_else_saved(nemo, run
 
 
 @pytest.mark.parametrize("version", ["0.0.104", "0.0.117", "0.0.0", "nightly"])
-@pytest.mark.long(share=1)
+@pytest.mark.sweep
 def test_where_no_recreate_is_known_to_be_safe_the_state_is_saved_and_nothing_stops(nemo, sandbox, cli, version):
     claim_version(cli, version)
     before = inspect(sandbox.containers()[0])["State"]

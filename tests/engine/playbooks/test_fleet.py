@@ -29,7 +29,6 @@ def then_relay(act):
     return fault
 
 
-@pytest.mark.long
 def test_a_laptop_that_is_asleep_or_falls_asleep_before_its_turn_is_no_canary(fleet, name, proxy):
     asleep, drowsy = fleet.add("asleep"), fleet.add("drowsy")
     untouched = [host.container(f"{name}-{host.name}", "crashed") for host in (asleep, drowsy)]
@@ -51,7 +50,6 @@ def test_a_laptop_that_is_asleep_or_falls_asleep_before_its_turn_is_no_canary(fl
     assert not any(map(is_running, untouched))
 
 
-@pytest.mark.long
 def test_stations_go_last_and_one_at_a_time_and_a_sleeping_host_needs_nobody(fleet, name, proxy):
     fleet.add("asleep").sandboxes.append({"name": name})
     fleet.hosts["asleep"].sleep()
@@ -70,15 +68,10 @@ def test_stations_go_last_and_one_at_a_time_and_a_sleeping_host_needs_nobody(fle
 
 @pytest.mark.parametrize(
     ("playbook", "keepalive"),
-    [
-        ("recover", KEEPALIVE),
-        *(
-            pytest.param(*case, marks=pytest.mark.long)
-            for case in [("start", KEEPALIVE), ("recreate", KEEPALIVE), ("recover", "")]
-        ),
-    ],
-    ids=["recover", "start", "recreate", "ssh-as-it-comes"],
+    [("recover", KEEPALIVE), ("start", KEEPALIVE), ("recreate", KEEPALIVE), ("recover", "")],
+    ids=["recover", "start", "recreate", "default-ssh-options"],
 )
+@pytest.mark.sweep
 def test_the_only_host_is_lost_in_mid_repair_and_the_report_asks_for_an_operator(
     fleet, name, proxy, playbook, keepalive
 ):
@@ -94,7 +87,7 @@ def test_the_only_host_is_lost_in_mid_repair_and_the_report_asks_for_an_operator
     assert remembers(box)
 
 
-@pytest.mark.long
+@pytest.mark.sweep
 @pytest.mark.parametrize(("budget", "last"), [(0, "deferred"), (1, "repaired")])
 def test_a_lost_host_spends_the_budget(fleet, name, proxy, budget, last):
     fleet.add("canary").container(f"{name}-canary", "crashed")
@@ -105,7 +98,6 @@ def test_a_lost_host_spends_the_budget(fleet, name, proxy, budget, last):
     assert (run.returncode, outcomes(report)) == (2, {"canary": "repaired", "lost": "needs_operator", "last": last})
 
 
-@pytest.mark.long
 def test_two_owners_on_one_host_are_each_served_as_themselves(fleet, name):
     host = fleet.add("shared")
     with temporary_user() as one, temporary_user() as other:

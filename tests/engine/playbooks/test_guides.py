@@ -88,7 +88,6 @@ def version_and_index(box):
     return inspect(box.name)["Config"]["Image"], box.sh("cat /srv/notes/index").split()
 
 
-@pytest.mark.long
 def test_an_image_is_upgraded_and_then_taken_back_with_its_state(notes, box):
     notes.follow("docs/upgrading.md", "To a new image")
     assert version_and_index(box) == (notes.words["notes:2.0"], ["first", "converted"])
@@ -96,7 +95,6 @@ def test_an_image_is_upgraded_and_then_taken_back_with_its_state(notes, box):
     assert version_and_index(box) == (notes.words["notes:1.0"], ["first"])
 
 
-@pytest.mark.long
 def test_a_check_of_ones_own_vetoes_an_upgrade_or_lets_it_pass(notes, box):
     where = "docs/upgrading.md", "With a check of your own"
     (check,) = manual.examples(manual.section(*where), "yaml")
@@ -108,7 +106,6 @@ def test_a_check_of_ones_own_vetoes_an_upgrade_or_lets_it_pass(notes, box):
     assert version_and_index(box) == (notes.words["notes:2.0"], ["first", "converted"])
 
 
-@pytest.mark.long
 def test_an_earlier_days_memory_comes_back_and_nothing_else(nemo, running, tmp_path):
     (container,) = running.containers()
     remember(container)
@@ -130,7 +127,6 @@ def test_an_earlier_days_memory_comes_back_and_nothing_else(nemo, running, tmp_p
     assert listed.index(wednesday["id"]) < listed.index(tuesday["id"])
 
 
-@pytest.mark.long
 def test_ones_own_play_saves_and_restores(lifeboat, box, store, tmp_path):
     box.run("--network=none")
     remember(box.name)
@@ -143,7 +139,6 @@ def test_ones_own_play_saves_and_restores(lifeboat, box, store, tmp_path):
     assert box.sh(f"cat {MEMORY_FILE}") == MEMORY
 
 
-@pytest.mark.long
 def test_the_runbook_leads_out_of_a_failed_rollback(lifeboat, box, tmp_path):
     flags = "--network=none", f"--volume={box.name}-db:/db"
     old = box.run(*flags)
@@ -155,7 +150,6 @@ def test_the_runbook_leads_out_of_a_failed_rollback(lifeboat, box, tmp_path):
     assert (box.id, inspect(old)["State"]["Running"]) == (old, True)
 
 
-@pytest.mark.long
 def test_the_runbook_ends_a_transaction_that_waits_for_approval(lifeboat, box, tmp_path):
     old = box.run("--network=none")
     options = {"container_id": old, "transaction_id": "mine", "needs_approval": True, "lease": 1, "health": AT_ONCE}

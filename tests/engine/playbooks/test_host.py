@@ -72,7 +72,7 @@ def bare_hosts(name, plain_image, tmp_path):
     "releases",
     [
         EVERY_RUN,
-        pytest.param([key for key in RELEASES if key not in EVERY_RUN], marks=pytest.mark.sweep("host", share=0)),
+        pytest.param([key for key in RELEASES if key not in EVERY_RUN], marks=pytest.mark.full_size),
     ],
 )
 def test_check_mode_plans_for_a_host_without_python_or_says_why_not(bare_hosts, releases):
@@ -84,7 +84,6 @@ def test_check_mode_plans_for_a_host_without_python_or_says_why_not(bare_hosts, 
         assert REFUSALS[release] in failure if release in REFUSALS else not failure, run.stdout
 
 
-@pytest.mark.long
 def test_restic_is_planned_where_a_new_enough_one_is_packaged_and_missing(bare_hosts, name):
     hosts = bare_hosts(["debian12", "debian13", "ubuntu22", "el9"])
     for release, version in {"debian13": "0.18.0", "ubuntu22": "0.12.1", "el9": "0.14.0"}.items():

@@ -1,10 +1,8 @@
 """The playbook `host`, where Ansible's choice of Python is no good."""
 
-import pytest
 from support.collection import Lifeboat
 
 
-@pytest.mark.long
 def test_a_python_that_runs_nothing_is_answered_with_one_that_does():
     run = Lifeboat().playbook("host", "--check", ansible_python_interpreter="/bin/false")
     assert (run.returncode, "Set ansible_python_interpreter to /usr/bin/python3" in run.stdout) == (2, True), run.stdout

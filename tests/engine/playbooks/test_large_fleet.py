@@ -1,4 +1,4 @@
-"""One run over two dozen SSH hosts in every condition. With LIFEBOAT_KEEP_REPORT=DIR, its report is kept there."""
+"""One run over up to two dozen SSH hosts in every condition. With LIFEBOAT_KEEP_REPORT=DIR, its report is kept there."""
 
 import functools
 import os
@@ -40,6 +40,8 @@ HOSTS = {
     "support-02": ("ticket-router", "healthy", "healthy"),
     "support-03": ("faq-writer", "wedged", "repaired"),
 }
+# One host of each outcome, an OpenShell sandbox, and the Station, which must come last.
+FEW = ("design-02", "dgx-station-01", "eng-02", "eng-03", "eng-04", "laptop-01", "sales-02")
 CODES = {"engine down": "engine-unreachable", "removed": "sandbox-not-found", "asleep": "host-offline"}
 
 
@@ -52,11 +54,11 @@ def engine(monkeypatch):
     engine.close()
 
 
-def populate(fleet, engine):
+def populate(fleet, engine, wanted):
     """Returns, for each host that must end up working, a check that its agent remembers."""
     agent_image, checks = "agent:1.0", {}
     sandbox_image(engine, agent_image, august=True)
-    for name, (sandbox_name, condition, outcome) in HOSTS.items():
+    for name, (sandbox_name, condition, outcome) in wanted.items():
         model = {"dgx-station": {"model": STATION}, "dgx-spark": {"model": SPARK}}.get(name[:-3], {})
         host = fleet.add(name, **model)
         if condition.startswith("agent"):
@@ -95,18 +97,19 @@ def starts():
     return {key: inspect(key)["State"]["StartedAt"] for key in docker("ps", "--all", "--quiet", "--no-trunc").split()}
 
 
-@pytest.mark.sweep("large fleet", share=0)
-def test_a_mixed_fleet_gets_the_right_report_and_a_second_run_changes_nothing(engine):
+@pytest.mark.parametrize("names", [FEW, pytest.param(HOSTS, marks=pytest.mark.full_size)], ids=len)
+def test_a_mixed_fleet_gets_the_right_report_and_a_second_run_changes_nothing(engine, names):
+    wanted = {name: HOSTS[name] for name in names}
     build_image(engine, "workload:1.0")
     with open_fleet("workload:1.0") as fleet:
-        checks, before = populate(fleet, engine), starts()
+        checks, before = populate(fleet, engine, wanted), starts()
         run, report = fleet.play("recover", lifeboat_failure_budget=3)
         if kept := os.environ.get("LIFEBOAT_KEEP_REPORT"):
             shutil.copytree(fleet.folder / "reports", kept, dirs_exist_ok=True)
-        expected = {name: outcome for name, (_sandbox, _condition, outcome) in HOSTS.items()}
+        expected = {name: outcome for name, (_sandbox, _condition, outcome) in wanted.items()}
         assert (run.returncode, outcomes(report), report["runs"][0]["halted"]) == (2, expected, None), run.stdout
         hosts, after = by_name(report), starts()
-        for name, (_sandbox, condition, outcome) in HOSTS.items():
+        for name, (_sandbox, condition, outcome) in wanted.items():
             if condition in CODES:
                 assert set(codes(hosts[name])) == {CODES[condition]}
             elif outcome == "healthy":

@@ -15,8 +15,6 @@ from support.hosts.sshd import ssh_host
 from support.scenes import AT_ONCE, MEMORY, lose_agent, recalled, recap, succeeded
 from support.waiting import wait_until
 
-rarely = pytest.mark.sweep("playbooks", share=1)
-
 
 @pytest.fixture
 def play(lifeboat, name):
@@ -55,7 +53,7 @@ def test_recreate_moves_to_a_new_image_once_and_runs_the_users_tasks(play, box, 
     assert succeeded(play("recreate", **variables))["changed"] == 0
 
 
-@rarely
+@pytest.mark.sweep
 @pytest.mark.parametrize("hook", ["lifeboat_before_stop", "lifeboat_before_commit"])
 def test_a_users_task_can_veto(play, box, old, tmp_path, hook):
     before = box.outline()
@@ -66,7 +64,7 @@ def test_a_users_task_can_veto(play, box, old, tmp_path, hook):
     assert bool(recap(run)["changed"]) == (hook == "lifeboat_before_commit")
 
 
-@rarely
+@pytest.mark.sweep
 @pytest.mark.parametrize(("keyword", "flags"), [(True, []), (False, ["--check"])])
 def test_the_check_mode_keyword_neither_recreates_nor_skips_a_veto(play, box, old, tmp_path, keyword, flags):
     own = {"hosts": "all", "gather_facts": False, "check_mode": keyword, "roles": ["lifeboat.recovery.recreate"]}
@@ -75,14 +73,12 @@ def test_the_check_mode_keyword_neither_recreates_nor_skips_a_veto(play, box, ol
     assert (run.returncode, box.all()) == (0 if keyword else 2, [old])
 
 
-@rarely
 def test_a_variable_that_changes_once_the_sandbox_is_stopped_does_not_strand_it(play, box, old):
     running = f"{{{{ ['{box.name}'] if lookup('pipe', 'docker ps --quiet --filter id={old}') else [] }}}}"
     succeeded(play("recreate", lifeboat_names=running, lifeboat_force=True))
     assert (box.id != old, box.sh("cat /sandbox/a.md")) == (True, "memory")
 
 
-@rarely
 def test_a_failed_step_ends_the_play_with_its_own_error(play, box, old):
     before = box.outline()
     entry = {"name": box.name, "health": {"command": ["false"]}, "timeout": 1}
@@ -91,7 +87,7 @@ def test_a_failed_step_ends_the_play_with_its_own_error(play, box, old):
     assert "health.command exited with status 1" in run.stdout.partition("Fail with the first error")[2]
 
 
-@rarely
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("variables", "complaint"),
     [
@@ -105,7 +101,6 @@ def test_recreate_refuses_bad_variables_before_it_changes_anything(play, old, va
     assert (run.returncode, complaint in run.stdout, recap(run)["changed"]) == (2, True, 0)
 
 
-@rarely
 def test_recover_tries_every_sandbox_and_then_fails(play, box, old):
     docker("kill", old)
     assert succeeded(play("recover", lifeboat_names=[]))["changed"] == 0
@@ -113,7 +108,6 @@ def test_recover_tries_every_sandbox_and_then_fails(play, box, old):
     assert (run.returncode, "needs_operator" in run.stdout, "repaired (start)" in run.stdout) == (2, True, True)
 
 
-@rarely
 def test_text_from_a_container_stays_text(play, box, old):
     box.sh("touch '/etc/{{ 7*7 }}'")
     run = play("recreate", lifeboat_force=True, lifeboat_options={"paths": ["/sandbox"], "outside_changes": "refuse"})
@@ -121,7 +115,6 @@ def test_text_from_a_container_stays_text(play, box, old):
     assert "/etc/49" not in run.stdout
 
 
-@rarely
 @pytest.mark.august
 def test_recreate_gives_a_keepalive_sandbox_its_command_once(error_heals, nemo, sandbox, gateway):
     lose_agent(sandbox)
@@ -133,7 +126,7 @@ def test_recreate_gives_a_keepalive_sandbox_its_command_once(error_heals, nemo, 
     assert succeeded(nemo.playbook("recreate", **variables))["changed"] == 0
 
 
-@pytest.mark.sweep("installs", share=1)
+@pytest.mark.sweep
 @pytest.mark.parametrize("source", ["tarball", "git"])
 @pytest.mark.august
 def test_an_installed_copy_recovers_a_sandbox(error_heals, nemo, sandbox, tmp_path, source):
@@ -162,7 +155,6 @@ def test_an_installed_copy_recovers_a_sandbox(error_heals, nemo, sandbox, tmp_pa
     assert f"{tmp_path}/installed/ansible_collections/lifeboat/recovery/roles" in played.stdout
 
 
-@pytest.mark.long
 @pytest.mark.august
 def test_a_forward_started_over_ssh_outlives_the_connection(error_heals, nemo, sandbox, gateway, tmp_path):
     lose_agent(sandbox)

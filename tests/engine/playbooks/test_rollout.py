@@ -9,9 +9,6 @@ from support.containers.plain import Box, docker, inspect
 from support.scenes import AT_ONCE
 from support.waiting import free_port
 
-# A run costs seconds, so most of these take turns.
-rarely = pytest.mark.sweep("rollout", share=1)
-
 
 class Fleet:
     def __init__(self, lifeboat, name, image, folder):
@@ -92,7 +89,6 @@ def test_a_canary_then_growing_batches_then_stations_and_only_where_a_change_is_
     assert [line for line in on_fine if not any(f"AnsiballZ_{own}" in line for own in ("stat", "copy"))] == on_fine[:1]
 
 
-@pytest.mark.long
 def test_a_canary_that_rolls_back_inside_the_roles_rescue_halts_the_rollout(fleet):
     for host in "ab":
         fleet.add(host, "healthy")
@@ -106,7 +102,7 @@ def test_a_canary_that_rolls_back_inside_the_roles_rescue_halts_the_rollout(flee
     assert {host: box.outline() for host, box in fleet.boxes.items()} == before
 
 
-@rarely
+@pytest.mark.sweep
 @pytest.mark.parametrize(("budget", "last"), [(0, "deferred"), ("34%", "repaired")])
 def test_only_a_failed_attempt_spends_the_budget(fleet, budget, last):
     fleet.add("dead", "engine-down")
@@ -127,7 +123,6 @@ def test_a_halt_holds_back_what_could_repeat_the_failure_and_not_a_mere_start(fl
     assert [action["action"] for action in fleet.host("e")["sandboxes"][0]["actions"]] == ["start"]
 
 
-@rarely
 def test_a_host_whose_last_repair_failed_is_not_the_next_canary(fleet):
     fleet.add("a", "incurable")
     fleet.add("b", "sick")
@@ -135,7 +130,6 @@ def test_a_host_whose_last_repair_failed_is_not_the_next_canary(fleet):
     assert (fleet.play("recover"), fleet.each("outcome")) == (2, {"a": "needs_operator", "b": "repaired"})
 
 
-@rarely
 def test_a_refusal_is_neither_a_passed_canary_nor_a_failed_one(fleet, plain_image):
     fleet.add("a", "healthy", lifeboat_image="no-such-image")
     for host in "bc":
@@ -148,7 +142,7 @@ def test_a_refusal_is_neither_a_passed_canary_nor_a_failed_one(fleet, plain_imag
     assert fleet.host("a")["sandboxes"][0]["error"]["code"] == "image-missing"
 
 
-@rarely
+@pytest.mark.sweep
 @pytest.mark.parametrize("flags", [["--check"], ["--tags=lifeboat_diagnose"], ["--skip-tags=lifeboat_change"]], ids=str)
 def test_the_plan_is_given_and_nothing_is_changed(fleet, flags):
     for host in "ab":
@@ -158,7 +152,6 @@ def test_the_plan_is_given_and_nothing_is_changed(fleet, flags):
     assert fleet.each("outcome") == {"a": "planned", "b": "planned"}
 
 
-@rarely
 def test_a_limit_and_the_tag_of_the_change_still_reach_the_report(fleet):
     for host in "ab":
         fleet.add(host, "stopped")
@@ -166,7 +159,6 @@ def test_a_limit_and_the_tag_of_the_change_still_reach_the_report(fleet):
     assert (fleet.each("outcome"), fleet.running) == ({"b": "repaired"}, {"b"})
 
 
-@rarely
 def test_playbooks_follow_each_other_in_a_users_own_and_keep_to_its_tags(fleet):
     fleet.add("a", "healthy")
     fleet.add("b", "stopped")
@@ -179,7 +171,7 @@ def test_playbooks_follow_each_other_in_a_users_own_and_keep_to_its_tags(fleet):
     assert (fleet.each("outcome"), fleet.each("batch")) == ({"a": "stopped", "b": "stopped"}, {"a": None, "b": None})
 
 
-@rarely
+@pytest.mark.sweep
 @pytest.mark.parametrize(("playbook", "is_required"), [("recover", False), ("stop", True)])
 def test_an_offline_host_fails_only_a_stop_unless_told_otherwise(fleet, playbook, is_required):
     fleet.add("lid", "asleep")
@@ -187,7 +179,6 @@ def test_an_offline_host_fails_only_a_stop_unless_told_otherwise(fleet, playbook
     assert fleet.play(playbook, lifeboat_require_online=not is_required) == 2 * (not is_required)
 
 
-@rarely
 def test_a_host_without_python_is_told_to_run_the_host_playbook(fleet, lifeboat):
     fleet.add("bare", "healthy")
     assert fleet.play("status", ansible_python_interpreter="/no/python3") == 2
@@ -195,7 +186,7 @@ def test_a_host_without_python_is_told_to_run_the_host_playbook(fleet, lifeboat)
     assert (fault["code"], "lifeboat.recovery.host" in fault["hint"]) == ("host-unprepared", True)
 
 
-@rarely
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("variables", "complaint"),
     [
@@ -210,7 +201,6 @@ def test_a_mistake_in_the_rollouts_variables_changes_nothing(fleet, variables, c
     assert (fleet.play("recover", **variables), complaint in fleet.run.stdout, fleet.running) == (2, True, set())
 
 
-@rarely
 def test_a_veto_before_the_stop_halts_at_the_canary(fleet):
     for host in "ab":
         fleet.add(host, "healthy")
@@ -219,7 +209,6 @@ def test_a_veto_before_the_stop_halts_at_the_canary(fleet):
     assert fleet.each("outcome") == {"a": "needs_operator", "b": "deferred"}
 
 
-@rarely
 def test_a_canary_that_passes_its_proof_and_is_sick_right_afterwards_halts_the_rollout(fleet):
     fleet.add("a", "stopped")
     fleet.add("b", "sick")
@@ -229,7 +218,6 @@ def test_a_canary_that_passes_its_proof_and_is_sick_right_afterwards_halts_the_r
     assert fleet.host("a")["sandboxes"][0]["error"]["msg"].startswith("right after the change")
 
 
-@rarely
 def test_a_users_playbook_keeps_its_condition_and_goes_on_without_the_host_that_failed(fleet):
     fleet.add("left-out", "stopped", wanted=False)
     fleet.add("bare", "healthy", wanted=True, lifeboat_sandboxes=[])

@@ -4,7 +4,6 @@ import pytest
 from support.containers.plain import docker, inspect
 
 
-@pytest.mark.long
 def test_a_misspelt_variable_ends_the_run_before_any_change(lifeboat, box):
     box.run("--network=none")
     docker("kill", name := lifeboat.options.pop("name"))
@@ -13,7 +12,6 @@ def test_a_misspelt_variable_ends_the_run_before_any_change(lifeboat, box):
     assert not inspect(name)["State"]["Running"]
 
 
-@pytest.mark.long
 def test_a_wrong_variable_is_reported_in_its_own_words(lifeboat):
     del lifeboat.options["name"]
     run = lifeboat.playbook("recreate")

@@ -118,19 +118,18 @@ def check_three_recreates(podman, lifeboat, box, examples):
     assert len(ids) == 4
 
 
-@pytest.mark.sweep("podman-options", share=1)
+@pytest.mark.sweep
 @pytest.mark.parametrize("example", FROM_DOCKER, ids=lambda example: example.id)
 def test_an_option_of_docker_alone(podman, lifeboat, box, surroundings, example):
     surroundings.run(example)
     check_three_recreates(podman, lifeboat, box, [example])
 
 
-@pytest.mark.long
 def test_all_options_together(podman, lifeboat, box, surroundings):
     check_three_recreates(podman, lifeboat, box, surroundings.run_together(FROM_DOCKER))
 
 
-@pytest.mark.sweep("podman-options", share=1)
+@pytest.mark.sweep
 @pytest.mark.parametrize("example", ONLY_PODMAN, ids=lambda example: example.id)
 def test_an_option_of_podman_alone(podman, lifeboat, box, surroundings, example):
     podman("run", "--detach", "--name", box.name, *surroundings.flags(example), box.image, *IDLE)
@@ -154,7 +153,7 @@ def with_state(podman, box, *flags):
     return listing(box, "/sandbox", "/data")
 
 
-@pytest.mark.sweep("podman-state", share=1)
+@pytest.mark.sweep
 @pytest.mark.parametrize("paths", [None, ["/sandbox", "/data"]], ids=["all-changes", "named-paths"])
 @pytest.mark.parametrize("flags", [[], ["--uidmap=0:1:5000", "--gidmap=0:1:5000"]], ids=["plain", "mapped-users"])
 def test_state_is_exact_after_a_restore_and_a_recreate(podman, lifeboat, box, tmp_path_factory, paths, flags):
@@ -213,7 +212,7 @@ def test_on_podman_the_old_images_defaults_do_not_mask_the_new_ones(podman, life
     assert (after["Config"]["Cmd"][-1], after["Config"]["User"], after["EffectiveCaps"]) == ("v2", "sandbox", None)
 
 
-@pytest.mark.sweep("podman-refusals", share=1)
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("flags", "code", "named"),
     [

@@ -11,6 +11,7 @@ from support.containers.plain import docker
 from support.scenes import AT_ONCE, POLICY
 
 MODES = ("wal", "delete")
+RECREATES = [3, pytest.param(20, marks=pytest.mark.full_size)]
 # A stop ends the shell, and so kills both writers in the middle of whatever they are doing.
 WORKLOAD = """#!/bin/sh
 trap 'exit 0' TERM
@@ -49,14 +50,14 @@ def acknowledged(container):
     return {mode: {token for of, token in rows if of == mode and len(token) == 36} for mode in MODES}
 
 
-def recreate_twenty_times(lifeboat, container, folder, **options):
-    for _ in range(20):
+def check_recreates(count, lifeboat, container, folder, **options):
+    for _ in range(count):
         earlier = acknowledged(container)
         done = lifeboat.ok("sandbox_recreate", container_id=container, excludes=["/data"], health=AT_ONCE, **options)
         assert done["transaction"]["new_id"] != container
         container = done["transaction"]["new_id"]
     seen = acknowledged(container)
-    assert all(seen[mode] > earlier[mode] and len(seen[mode]) >= 20 for mode in MODES)
+    assert all(seen[mode] > earlier[mode] and len(seen[mode]) >= count for mode in MODES)
     lifeboat.ok("sandbox", state="stopped")
     docker("cp", f"{container}:/sandbox", folder)
     for mode in MODES:
@@ -65,22 +66,25 @@ def recreate_twenty_times(lifeboat, container, folder, **options):
             assert seen[mode] - {token for (token,) in database.execute("SELECT token FROM rows")} == set()
 
 
-def test_no_acknowledged_row_is_lost_in_twenty_recreates(box, image, volume, lifeboat, tmp_path):
+@pytest.mark.parametrize("count", RECREATES)
+def test_recreates_lose_no_acknowledged_row(box, image, volume, lifeboat, tmp_path, count):
     container = box.run("--network=none", f"--volume={volume}:/data", image=image, command=["nemoclaw-start"])
     try:
-        recreate_twenty_times(lifeboat, container, tmp_path, paths=["/sandbox"], outside_changes="ignore")
+        check_recreates(count, lifeboat, container, tmp_path, paths=["/sandbox"], outside_changes="ignore")
     finally:
         docker("rm", "--force", *box.all())
 
 
-@pytest.mark.long
-def test_nor_in_an_openshell_sandbox(error_heals, image, volume, nemo, gateway, name, tmp_path):
+@pytest.mark.parametrize("count", RECREATES)
+def test_recreates_of_an_openshell_sandbox_lose_no_acknowledged_row(
+    error_heals, image, volume, nemo, gateway, name, tmp_path, count
+):
     (policy := tmp_path / "policy").write_text(json.dumps(POLICY))
     mounts = {"docker": {"mounts": [{"type": "volume", "source": volume, "target": "/data", "read_only": False}]}}
     flags = ["--policy", policy, "--driver-config-json", json.dumps(mounts)]
     sandbox = gateway.create_sandbox(name, image, agent=None, flags=flags)
     try:
         gateway.replace_keepalive(sandbox)
-        recreate_twenty_times(nemo, sandbox.containers()[0], tmp_path)
+        check_recreates(count, nemo, sandbox.containers()[0], tmp_path)
     finally:
         gateway.delete_sandbox(name)

@@ -1,11 +1,9 @@
 """Every option of `docker create`, alone and all together, through three recreates."""
 
 import re
-import warnings
 
 import pytest
 from support.containers.create_options import (
-    CHECKED_CLIENT,
     EXAMPLES,
     NOT_SETTINGS,
     Surroundings,
@@ -67,7 +65,7 @@ def check_three_recreates(lifeboat, box, examples):
     assert len(ids) == 4
 
 
-@pytest.mark.sweep("docker-options", share=1)
+@pytest.mark.sweep
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.id)
 def test_an_option_alone(lifeboat, box, tmp_path_factory, example):
     Surroundings(box, tmp_path_factory.mktemp("host")).run(example)
@@ -82,9 +80,4 @@ def test_every_option_has_an_example(client):
     listed = listed_options(docker("create", "--help"))
     assert len(listed) > 80
     lacking = listed - options_in(EXAMPLES) - NOT_SETTINGS
-    version = tuple(map(int, re.findall(r"\d+", docker("--version"))[:2]))
-    if lacking and version > CHECKED_CLIENT:
-        # A newer client on someone's machine is no fault of their change.
-        warnings.warn(f"tests/support/containers/create_options.py has no example of {sorted(lacking)}", stacklevel=1)
-    else:
-        assert not lacking
+    assert not lacking, f"add an example of each to tests/support/containers/create_options.py: {docker('--version')}"

@@ -33,7 +33,7 @@ def rolled_back(lifeboat, box, proxy):
     return result["msg"].partition("differs from the original in ")[2]
 
 
-@pytest.mark.sweep("unheard-carried", share=1)
+@pytest.mark.sweep
 @pytest.mark.parametrize("place", list(PLACES)[:3])
 def test_a_setting_never_heard_of_is_carried(lifeboat, box, proxy, place):
     in_reply, in_request = PLACES[place]
@@ -52,7 +52,7 @@ def test_a_setting_never_heard_of_is_carried(lifeboat, box, proxy, place):
     assert kept == {"Unheard": NEW}
 
 
-@pytest.mark.sweep("unheard-dropped", share=2)
+@pytest.mark.sweep(share=2)
 @pytest.mark.parametrize("place", PLACES)
 def test_a_setting_never_heard_of_that_the_engine_drops_is_named(lifeboat, box, proxy, place):
     give_original(proxy, box.run(), place)
@@ -72,7 +72,7 @@ TAMPERING = {
 }
 
 
-@pytest.mark.sweep("tampering", share=2)
+@pytest.mark.sweep(share=2)
 @pytest.mark.parametrize("field", TAMPERING)
 def test_a_setting_that_the_engine_drops_or_alters_is_named(lifeboat, box, proxy, field):
     docker("network", "create", network := f"{box.name}-net")

@@ -55,7 +55,7 @@ def test_networks_and_aliases_stay_and_so_does_the_host_name(lifeboat, box):
     [["--volume", "/data"], ["--mount", "target=/data"], ["--mount", "source=NAME-data,target=/data"], []],
     ids=["anonymous", "anonymous-mount", "mount-over-the-image's-volume", "the-image's-volume"],
 )
-@pytest.mark.long(share=2)
+@pytest.mark.sweep
 def test_the_same_volume_is_attached_once(lifeboat, box, flags, client, image_tag):
     image = None if flags[:1] == ["--volume"] else build_image(client, image_tag("volume"), changes=["VOLUME /data"])
     (volume,) = inspect(box.run(*(flag.replace("NAME", box.name) for flag in flags), image=image))["Mounts"]

@@ -141,7 +141,7 @@ def test_outside_changes_can_be_refused_or_ignored(lifeboat, box, with_outside_c
     assert not recreate(lifeboat, box, outside_changes="ignore", **with_outside_changes).get("warnings")
 
 
-@pytest.mark.long(share=1)
+@pytest.mark.sweep
 def test_a_host_folder_below_a_state_path_is_never_touched(lifeboat, box, paths, tmp_path):
     host = tmp_path / "host"
     host.mkdir()

@@ -106,7 +106,7 @@ def test_endings_belong_to_their_transaction(step, box):
 
 
 @pytest.mark.parametrize(("verb", "status"), [("stop", "exited"), ("pause", "paused")])
-@pytest.mark.long(share=1)
+@pytest.mark.sweep
 def test_the_run_state_survives_both_endings(step, box, old, verb, status):
     docker(verb, old)
     before = box.outline()
@@ -287,7 +287,7 @@ def test_if_someone_removes_the_original_the_replacement_is_kept_and_finished(li
 
 
 @pytest.mark.parametrize("finish", ["by-hand", "by-the-next-run"])
-@pytest.mark.long(share=1)
+@pytest.mark.sweep
 def test_a_failed_undo_keeps_everything_and_says_how_to_finish(lifeboat, step, box, old, proxy, finish):
     proxy.on("DELETE /containers/", refuse("the disk is on fire"))
     result = step(health=NEVER, timeout=1, fails="rollback-failed")

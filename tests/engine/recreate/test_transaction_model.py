@@ -175,8 +175,8 @@ class Transactions(RuleBasedStateMachine):
 @pytest.mark.parametrize(
     ("kind", "batch"),
     [
-        *(pytest.param("plain", n, marks=pytest.mark.sweep("model", share=1)) for n in range(12)),
-        *(pytest.param("openshell", n, marks=pytest.mark.sweep("openshell-model", share=0)) for n in range(4)),
+        *(pytest.param("plain", n, marks=pytest.mark.sweep) for n in range(12)),
+        *(pytest.param("openshell", n, marks=pytest.mark.full_size) for n in range(4)),
     ],
 )
 def test_the_transaction_does_what_its_model_says(stage, request, kind, batch):

@@ -104,7 +104,6 @@ def test_a_full_disk_does_not_fail_a_repair(lifeboat, box):
         assert not list(folder.glob(".*"))
 
 
-@pytest.mark.long
 @pytest.mark.august
 def test_a_rebuild_waits_for_the_gpu_and_then_takes_the_trail_along(final_gateway, new_sandbox, store, proxy):
     sandbox = new_sandbox(final_gateway, started=True)

@@ -124,7 +124,7 @@ def lose_second_gpu(station):
     station.answer()
 
 
-@pytest.mark.sweep("gpu-requests", share=6)
+@pytest.mark.sweep(share=6)
 @pytest.mark.parametrize(
     ("settings", "mishap", "reason"),
     [
@@ -174,7 +174,7 @@ def test_a_busy_gpu_defers_a_planned_recreate_and_never_a_repair(lifeboat, box, 
     assert lifeboat.ok("sandbox_recover", health=sick, timeout=1).verbs == ["restart"]
 
 
-@pytest.mark.long
+@pytest.mark.sweep
 @pytest.mark.parametrize(("flags", "outcome"), [([], "repaired"), (["--check"], "planned")])
 def test_the_playbook_defers_a_busy_gpu_and_goes_on(lifeboat, box, plain_image, station, tmp_path, flags, outcome):
     old, other = box.run(), Box(f"{box.name}-other", plain_image)

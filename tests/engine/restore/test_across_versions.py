@@ -85,7 +85,7 @@ def test_a_new_image_gets_the_declared_state_and_keeps_what_it_owns(nemo, contai
     [({"scope": "declared"}, {}), ({}, {"only": [f"{HOME}/openclaw.json"]})],
     ids=["declared", "only"],
 )
-@pytest.mark.long(share=1)
+@pytest.mark.sweep
 def test_a_configuration_that_is_restored_alone_gets_its_seal(nemo, container, client, saved, chosen):
     nemo.ok("sandbox_backup", **saved)
     write(
@@ -96,7 +96,6 @@ def test_a_configuration_that_is_restored_alone_gets_its_seal(nemo, container, c
     assert read(container, ".config-hash") == shell(container, f"cd {HOME}; sha256sum openclaw.json")
 
 
-@pytest.mark.long
 def test_a_recreate_with_declared_scope_does_the_same_and_holds_the_rest(nemo, container, new_image, error_heals):
     result = nemo.ok("sandbox_recreate", container_id=container, image=new_image, scope="declared", health=AT_ONCE)
     new = result["transaction"]["new_id"]
@@ -158,7 +157,7 @@ def snapshot(gateway, name):
 
 
 @pytest.mark.parametrize("scope", ["auto", "all"])
-@pytest.mark.long(share=1)
+@pytest.mark.sweep
 def test_a_snapshot_of_nemoclaws_is_restored_without_its_marker_over_a_working_value(
     nemo, container, client, snapshot, scope
 ):

@@ -48,7 +48,7 @@ def round_trip(lifeboat, box, flags, paths, is_root, first, second):
     assert not differences(restored, snapshot(inside(box.name, "/sandbox")), unknown)
 
 
-@pytest.mark.sweep("generated-trees", share=1)
+@pytest.mark.sweep
 @pytest.mark.parametrize("user", ["root", "unprivileged"])
 @pytest.mark.parametrize("paths", [None, ["/sandbox"]], ids=["all-it-wrote", "declared-paths"])
 @pytest.mark.parametrize("flags", [[], ["-v", "/sandbox"]], ids=["layer", "volume"])

@@ -147,7 +147,7 @@ def test_an_honest_backup_from_elsewhere_replaces_a_link_and_does_not_follow_it(
     assert (found, target.on_host()) == ("forged", {"precious": "the host's"})
 
 
-@pytest.mark.sweep("forged-backups", share=12)
+@pytest.mark.sweep(share=12)
 @pytest.mark.parametrize("case", CASES)
 def test_a_forged_backup_is_refused(target, store, case):
     code, parts, scope = CASES[case]
@@ -155,7 +155,7 @@ def test_a_forged_backup_is_refused(target, store, case):
     assert target.refuses(code, target.lifeboat(store))
 
 
-@pytest.mark.sweep("odd-backup-files", share=2)
+@pytest.mark.sweep(share=2)
 @pytest.mark.parametrize("name", ["SHA256SUMS", "manifest.json", "container.json", "tree-1.tar", "tree-1.index.jsonl"])
 @pytest.mark.parametrize("kind", ["symlink", "fifo"])
 def test_a_backups_files_must_be_regular(target, store, name, kind):

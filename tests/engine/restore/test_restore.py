@@ -25,7 +25,7 @@ def backup(lifeboat, box):
     return backup
 
 
-@pytest.mark.sweep("exact-restores", share=2)
+@pytest.mark.sweep(share=2)
 @pytest.mark.parametrize("paths", [None, ["/sandbox"]], ids=["all-it-wrote", "declared-paths"])
 @pytest.mark.parametrize(
     "flags", [[], ["-v", "/sandbox"], ["-v", "/sandbox", "--read-only"], ["-v", "/sandbox/.openclaw"]]

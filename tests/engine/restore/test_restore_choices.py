@@ -34,7 +34,7 @@ def test_before_takes_the_last_backup_up_to_a_time(lifeboat, box):
 
 
 @pytest.mark.parametrize("scope", [SANDBOX, {}], ids=["paths", "whole"])
-@pytest.mark.long(share=1)
+@pytest.mark.sweep
 def test_only_the_chosen_paths_change(lifeboat, box, proxy, scope):
     box.run("--network=none")
     box.sh("cd /sandbox; mkdir notes notes2; for f in notes/a notes/b notes2/a gone; do echo old > $f; done")
@@ -88,7 +88,7 @@ def test_a_change_outside_the_state_paths_comes_back_on_request(lifeboat, box):
     ],
     ids=["only", "paths", "excludes"],
 )
-@pytest.mark.long(share=1)
+@pytest.mark.sweep
 def test_a_restored_database_loses_the_log_of_a_later_time(lifeboat, box, tmp_path, saved, chosen):
     box.run("--network=none")
     with contextlib.closing(sqlite3.connect(tmp_path / "a.db")) as database:
@@ -142,7 +142,7 @@ def test_the_backup_of_another_name_needs_the_option(lifeboat, box):
 
 
 @pytest.mark.parametrize("cut", [None, "PUT /containers/", "/rename"])
-@pytest.mark.long(share=1)
+@pytest.mark.sweep
 def test_a_removed_container_is_made_again_from_its_backup(lifeboat, box, proxy, cut):
     box.run("--network=none", "--restart=always", "--env=MOOD=calm", f"--volume={box.name}:/data", "--memory=64m")
     box.sh("echo memory | tee /sandbox/a.md /data/b.md; rm /etc/motd")

@@ -48,7 +48,7 @@ BREAKAGES = {
 }
 
 
-@pytest.mark.long
+@pytest.mark.sweep
 @pytest.mark.parametrize("breakage", BREAKAGES)
 def test_a_broken_commit_does_not_stop_the_healing(station, box, repository, breakage):
     broken = repository.commit(*BREAKAGES[breakage])
@@ -63,7 +63,6 @@ def test_a_broken_commit_does_not_stop_the_healing(station, box, repository, bre
     assert not (station.folder / "copies" / broken).exists()
 
 
-@pytest.mark.long
 def test_a_pinned_tag_holds_and_a_commit_that_fails_late_gives_way_to_the_one_before(station, box, repository):
     repository.git("tag", "--annotate", "--message=A release", "release")
     late = repository.commit(*BREAKAGES["fails in a repair"])
@@ -78,7 +77,6 @@ def test_a_pinned_tag_holds_and_a_commit_that_fails_late_gives_way_to_the_one_be
     assert f"last good copy: commit {repository.first[:12]}" in notes
 
 
-@pytest.mark.long
 def test_a_commit_that_breaks_the_units_own_program_is_outlived(station, box, repository):
     healing = f"{PACKAGE}/watch/run/healing.py"
     repository.commit(healing, lambda text: text + "\nHealing.run = None\n")
@@ -93,7 +91,6 @@ def test_a_commit_that_breaks_the_units_own_program_is_outlived(station, box, re
     assert "crashed" not in station.said
 
 
-@pytest.mark.long
 def test_a_commit_that_hangs_is_ended_and_not_tried_at_every_run(station, box, repository):
     hang = "- hosts: all\n  gather_facts: false\n  tasks:\n    - wait_for: {timeout: 3600}\n"
     repository.commit("playbooks/recover.yml", lambda _: hang)
@@ -103,7 +100,6 @@ def test_a_commit_that_hangs_is_ended_and_not_tried_at_every_run(station, box, r
     assert "trying" not in station.said
 
 
-@pytest.mark.long
 def test_a_hanging_repository_stops_no_healing_and_a_second_run_reports_busy(station, box):
     with socket.create_server(("127.0.0.1", 0)) as server:
         url = f"http://reader:open%2Fsesame%40word@127.0.0.1:{server.getsockname()[1]}/lifeboat.git"
@@ -147,7 +143,6 @@ class Guarded(http.server.SimpleHTTPRequestHandler):
         pass
 
 
-@pytest.mark.long
 def test_a_credential_in_the_url_opens_the_repository_and_is_kept_only_in_the_settings(station, box, repository):
     repository.git("update-server-info")
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), partial(Guarded, directory=repository.folder)) as server:
@@ -160,7 +155,6 @@ def test_a_credential_in_the_url_opens_the_repository_and_is_kept_only_in_the_se
     assert (holders, "sesame" in station.log) == (["settings.json"], False)
 
 
-@pytest.mark.long
 def test_a_run_leaves_alone_a_sandbox_that_a_controller_is_working_on(station, box):
     station.install()
     pin = {"name": box.name, "container_id": box.id, "health": {"settle": 0}}
@@ -172,7 +166,6 @@ def test_a_run_leaves_alone_a_sandbox_that_a_controller_is_working_on(station, b
     assert station.lifeboat.ok("sandbox_recreate", **pin, transaction_id=begun["id"])["changed"]
 
 
-@pytest.mark.long
 def test_a_sandbox_that_fails_after_every_repair_is_given_up_on(station, box):
     backoff = {"delay": 0, "limit": 1}
     station.install(lifeboat_watch_backoff=backoff)
@@ -188,7 +181,6 @@ def test_a_sandbox_that_fails_after_every_repair_is_given_up_on(station, box):
     assert inspect(box.name)["State"]["Status"] == "exited"
 
 
-@pytest.mark.long
 def test_by_default_the_second_repair_waits(station, box):
     station.install(lifeboat_watch_backoff={})
     heals(station, box)

@@ -38,7 +38,6 @@ def own_engine(gateway, monkeypatch):
     engine.close()
 
 
-@pytest.mark.long
 def test_after_a_reboot_the_boot_unit_starts_what_was_stopped_and_revives_what_is_in_error(
     own_engine, name, store, tmp_path
 ):
@@ -85,7 +84,6 @@ def test_after_a_reboot_the_boot_unit_starts_what_was_stopped_and_revives_what_i
             assert steps.phase(unwatched) == "Error"
 
 
-@pytest.mark.long
 def test_the_timer_starts_what_the_boot_unit_could_not(station, running):
     station.manager.install(f"{BOOT}.d/fail.conf", "[Service]\nExecStart=\nExecStart=false\n")
     station.install()
@@ -100,7 +98,7 @@ def test_the_timer_starts_what_the_boot_unit_could_not(station, running):
     assert steps.fetch(running.port, "/health")[0] == 200
 
 
-@pytest.mark.long
+@pytest.mark.sweep
 @pytest.mark.parametrize("by", ["the module", "openshell"])
 def test_a_stop_on_purpose_after_the_shutdown_units_own_holds(station, running, by):
     station.install()
@@ -116,7 +114,6 @@ def test_a_stop_on_purpose_after_the_shutdown_units_own_holds(station, running, 
     assert (station.finish(BOOT), station.reported()["outcome"], steps.phase(running)) == (0, "stopped", "Stopped")
 
 
-@pytest.mark.long
 def test_a_sandbox_whose_journal_is_unreadable_is_stopped_all_the_same(station, running):
     station.lifeboat.ok("sandbox_forward", name=running.name)
     station.install()
@@ -127,7 +124,6 @@ def test_a_sandbox_whose_journal_is_unreadable_is_stopped_all_the_same(station, 
     assert (steps.phase(running), "until you run the playbook `start`" in station.log) == ("Stopped", True)
 
 
-@pytest.mark.long
 def test_a_forward_that_dies_comes_back_in_a_unit_of_its_own_and_one_that_was_stopped_does_not(station, running):
     lifeboat, (by_hand, by_module, extra) = station.lifeboat, sorted(free_port() for _ in range(3))
     serve_too(running, by_hand, by_module, extra)
@@ -160,7 +156,6 @@ def test_a_forward_that_dies_comes_back_in_a_unit_of_its_own_and_one_that_was_st
     assert (collection.journal_folders(running.name)[0] / "journal.json").exists()
 
 
-@pytest.mark.long
 def test_no_forward_is_started_inside_a_transaction(station, running, agent_image, error_heals):
     lifeboat, pin = station.lifeboat, {"name": running.name, "container_id": running.containers()[0]}
     other = running.gateway.create_sandbox(f"{running.name}-too", agent_image, started=True)
@@ -175,7 +170,6 @@ def test_no_forward_is_started_inside_a_transaction(station, running, agent_imag
         running.gateway.delete_sandbox(other.name)
 
 
-@pytest.mark.long
 def test_check_mode_changes_nothing_and_nor_does_a_second_run(lifeboat, tmp_path):
     with workstation(tmp_path, lifeboat) as station:
         planned = station.play("--check", "--diff")
@@ -207,7 +201,7 @@ def test_odd_text_stays_text_in_the_units_and_in_their_runs(lifeboat, box, tmp_p
         verify(station.manager, system_unit, scope="--system")
 
 
-@pytest.mark.sweep("watch refusals", share=1)
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("variables", "complaint"),
     [

@@ -11,8 +11,6 @@ import pytest
 from support.containers.plain import IDLE, docker
 from support.waiting import free_port
 
-# The newest client whose options are all listed here.
-CHECKED_CLIENT = (29, 5)
 # These leave nothing in the container, or are tested by name elsewhere.
 NOT_SETTINGS = {"--help", "--name", "--pull", "--quiet", "--disable-content-trust", "--rm"}
 

@@ -5,6 +5,7 @@ The poll follows the oldest of a sandbox's containers; everything else takes the
 
 import contextlib
 import threading
+import weakref
 from typing import NamedTuple
 
 from support.standin import phases
@@ -13,12 +14,20 @@ from support.standin.sessions import ENGINE_ERRORS, Sessions
 
 POLL_SECONDS = 2
 RECONCILE_SECONDS = 60
+_DRIVERS = weakref.WeakSet()
 
 
 class Snapshot(NamedTuple):
     container_id: str
     name: str
     state: str
+
+
+def poll_all():
+    """Make every running gateway of this process poll now, and return when they have."""
+    for driver in list(_DRIVERS):
+        with contextlib.suppress(*ENGINE_ERRORS):
+            driver.poll()
 
 
 class Driver:
@@ -29,13 +38,15 @@ class Driver:
         self._starting = set()
         self._exit_before_start = {}
         self._closed = threading.Event()
+        self._polling = threading.Lock()
         self.sessions = Sessions(client, records, self._labels)
         self._resume()
         self.reconcile()
         self._polled = self._oldest()
         for sandbox_id, snapshot in self._polled.items():
             self._apply(sandbox_id, snapshot)
-        self._loops = [self._repeat(POLL_SECONDS, self._poll), self._repeat(RECONCILE_SECONDS, self.reconcile)]
+        self._loops = [self._repeat(POLL_SECONDS, self.poll), self._repeat(RECONCILE_SECONDS, self.reconcile)]
+        _DRIVERS.add(self)
 
     def close(self, clean=False):
         """A clean shutdown stops containers, and leaves the phases alone so that the next start resumes them."""
@@ -87,6 +98,11 @@ class Driver:
                 # and would fail tests at random.
                 if record.version == version and not record.lifecycle.locked():
                     self._apply(record.id, snapshot)
+
+    def poll(self):
+        with self._polling:
+            if not self._closed.is_set():
+                self._poll()
 
     def _wanted_running(self):
         return [each for each in self._records.all() if each.phase not in ("Error", "Deleting", "Stopping", "Stopped")]

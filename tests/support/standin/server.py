@@ -12,6 +12,7 @@ import uuid
 from docker.utils.socket import STDOUT, frames_iter
 from support.standin.catalog import Catalog
 from support.standin.container import SUPERVISOR
+from support.standin.driver import poll_all
 from support.standin.records import NOT_FOUND, UNAVAILABLE, WRONG_STATE, Refusal
 from support.standin.sessions import ENGINE_ERRORS
 from support.standin.wire import pump
@@ -68,6 +69,11 @@ class _Request(socketserver.StreamRequestHandler):
 
     def do_health(self):
         self._reply(version=self.server.gateway.version)
+
+    def do_poll(self):
+        """Serve support.quick_clock. The real gateway has no such call."""
+        poll_all()
+        self._reply()
 
     def do_list(self, limit, offset):
         self._reply(rows=[record.row() for record in self.records.all()][offset : offset + limit])

@@ -67,7 +67,7 @@ def test_an_ordinary_url_holds_no_credential(url):
     assert not may_hold_credential(url)
 
 
-@pytest.mark.sweep("quadratic-text", share=0)
+@pytest.mark.sweep
 @pytest.mark.parametrize("start", ["://", "token", "bearer", "cookie: ", "-----BEGIN PRIVATE KEY-----"])
 def test_no_long_word_takes_quadratic_time_to_redact(start):
     assert is_redacted_in_time(*(f"{start!r} + {unit!r} * 250_000" for unit in "a1 -/:A"))
@@ -78,7 +78,7 @@ def test_no_long_word_takes_quadratic_time_to_redact(start):
     [
         "eyJ-",
         *(
-            pytest.param(unit, marks=pytest.mark.sweep("quadratic-text", share=0))
+            pytest.param(unit, marks=pytest.mark.sweep)
             for unit in ("://", "://a/", "token ", "token:", "--a-", "-----BEGIN ", "\x1b[", "a.", "sk-")
         ),
     ],

@@ -1,4 +1,4 @@
-"""Whatever OpenShell's CLI or NemoClaw's helpers say gives a result or a coded failure, and never false comfort."""
+"""Any output of OpenShell's CLI or NemoClaw's helpers gives a result or a coded failure, never a false success."""
 
 import json
 import re
@@ -23,6 +23,8 @@ from support.openshell.scripted import HANDOFF, RELAY_DROPPED
 from support.standin.display import error_report
 
 RECORD = {"id": "7928adc1", "name": "desk", "phase": "Ready"}
+GATEWAY = {"name": "nemoclaw", "endpoint": "http://127.0.0.1:8080/", "active": True}
+OLD_STATUS = "Server Status\n\n  Gateway: nemoclaw\n  Status: Connected\n  Version: 0.0.85\n"
 FORWARD = {"sandbox": "desk", "bind_address": "::1", "port": 80, "pid": 7, "alive": True, "workspace": "default"}
 FORWARDS = "SANDBOX BIND      PORT  PID STATUS\ndesk    127.0.0.1 18789 4242 \x1b[32mrunning\x1b[39m\n"
 RECIPE = {
@@ -60,7 +62,7 @@ def test_versions_and_status(gateway_saying, version, status):
 
 
 @fuzz
-@given(spliced("Server Status\n\n  Gateway: nemoclaw\n  Status: Connected\n  Version: 0.0.85\n"))
+@given(spliced(OLD_STATUS))
 def test_the_status_of_an_old_cli(gateway_saying, status):
     found = outcome(lambda: gateway_saying({"status": status}, "0.0.85").version)
     assert isinstance(found, Failure) or ": connected" in " ".join(status.lower().split())
@@ -78,7 +80,7 @@ def test_the_list_of_sandboxes(gateway_saying, listed, version):
 
 
 @fuzz
-@given(documents([{"name": "nemoclaw", "endpoint": "http://127.0.0.1:8080/", "active": True}]))
+@given(documents([GATEWAY]))
 def test_the_list_of_gateways(gateway_saying, listed):
     installation = gateway_saying({"gateway list": listed}).installation
     found = outcome(lambda: [(entry.name, entry.is_local, entry.port) for entry in installation.registrations.values()])
@@ -146,6 +148,48 @@ def test_the_inference_check(said):
     row = RegistryEntry("desk", {"provider": "p"}, Path("sandboxes.json"))
     found = outcome(lambda: checks.check_inference(row, lambda _argv, _seconds: Output(0, said, "")))
     assert isinstance(found, Failure) or f"status={found}" in said
+
+
+# The tests above accept a failure for any input, so these check that the samples themselves are parsed.
+def test_a_valid_status_gives_the_version(gateway_saying):
+    status = {"status": "connected", "version": "0.0.111"}
+    assert gateway_saying({"status": status}).version.text == "0.0.111"
+    assert gateway_saying({"status": OLD_STATUS}, "0.0.85").version.text == "0.0.85"
+
+
+@pytest.mark.parametrize(
+    ("listed", "version"), [([RECORD], "0.0.111"), ({"sandboxes": [RECORD], "next_page_token": ""}, "0.1.0")]
+)
+def test_a_valid_list_of_sandboxes_is_parsed(gateway_saying, listed, version):
+    (record,) = gateway_saying({"sandbox list": listed}, version).records().values()
+    assert {"id": record.id, "name": record.name, "phase": record.phase} == RECORD
+
+
+def test_a_valid_list_of_gateways_is_parsed(gateway_saying):
+    (entry,) = gateway_saying({"gateway list": [GATEWAY]}).installation.registrations.values()
+    assert entry.name == "nemoclaw"
+    assert entry.is_local
+    assert entry.port == 8080
+
+
+@pytest.mark.parametrize(("listed", "version", "port"), [(FORWARDS, "0.0.111", 18789), ([FORWARD], "0.1.0", 80)])
+def test_a_valid_list_of_forwards_is_parsed(gateway_saying, listed, version, port):
+    assert [row.port for row in listed_forwards(gateway_saying({"forward list": listed}, version))] == [port]
+
+
+def test_a_valid_control_reply_is_accepted():
+    assert control.check_reply(Output(0, HEALTHY, ""), NONCE) is None
+
+
+def test_a_valid_mcp_verdict_is_accepted():
+    row = RegistryEntry("desk", {"agent": "hermes", "mcp": MCP}, Path("sandboxes.json"))
+    verdict = json.dumps({"ok": True, "state": "matched"})
+    assert outcome(lambda: checks.check_mcp(row, lambda _argv, _seconds: Output(0, verdict, ""))) is None
+
+
+def test_a_valid_inference_status_is_parsed():
+    row = RegistryEntry("desk", {"provider": "p"}, Path("sandboxes.json"))
+    assert str(checks.check_inference(row, lambda _argv, _seconds: Output(0, "status=200", ""))) == "200"
 
 
 @pytest.mark.parametrize("listed", ["{}", '""', "[" * 3000, json.dumps([{**RECORD, "id": None}])], ids=range(4))

@@ -6,7 +6,6 @@ from ansible_collections.lifeboat.recovery.plugins.plugin_utils._report.files im
 from support.documents.browser import ENTER, TAB, chromium
 from support.documents.reports import fleet, hostile_report
 
-pytestmark = pytest.mark.sweep("browser", share=0)
 FIRST_ROW = "tbody tr:not([hidden])"
 
 

@@ -101,7 +101,7 @@ def test_the_playbook_collects_from_hosts_that_heal_themselves(controller):
     assert list(outcomes(written).values()) == [*["needs_operator"] * 3, "offline", "healthy"]
 
 
-@pytest.mark.sweep("report-mistakes", share=0)
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("variables", "complaint"),
     [

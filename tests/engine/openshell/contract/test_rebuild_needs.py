@@ -132,7 +132,6 @@ def test_a_delete_takes_only_the_newest_twin(client, gateway, new_sandbox):
     assert (phase(sandbox), sandbox.containers()) == (None, old)
 
 
-@pytest.mark.long
 def test_services_are_listed_a_hundred_at_a_time_and_a_rebuild_reads_them_all(gateway, sandbox, monkeypatch):
     services = {f"web{number}": str(8000 + number) for number in range(101)}
     for service, port in services.items():
