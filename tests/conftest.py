@@ -18,7 +18,7 @@ from support.openshell.scripted import Scripted  # noqa: E402
 
 @pytest.fixture
 def name():
-    """A sandbox name that no other test uses."""
+    """Yield a sandbox name that no other test uses."""
     name = f"lb-{os.urandom(4).hex()}"
     yield name
     collection.forget(name)
@@ -55,7 +55,7 @@ def lifeboat(name, store, tmp_path):
 
 @pytest.fixture
 def proxy(client, lifeboat):
-    """Sends the calls of `lifeboat` through a proxy."""
+    """Send the calls of `lifeboat` through a proxy."""
     proxy = Proxy()
     lifeboat.options["docker_host"] = proxy.url
     yield proxy
@@ -71,7 +71,7 @@ def sandbox(gateway, agent_image, name):
 
 @pytest.fixture
 def running(gateway, agent_image, name):
-    """In place of `sandbox`: one whose own command starts its agent, in August's shape too."""
+    """Make a sandbox whose own command starts its agent, even in a test that is marked `august`."""
     yield gateway.create_sandbox(name, agent_image, started=True)
     gateway.delete_sandbox(name)
 
@@ -84,13 +84,13 @@ def volume(client, name):
 
 @pytest.fixture
 def aimed_at(gateway):
-    """The gateway of `nemo` and `cli`, which a module of tests can override."""
+    """Return the gateway of `nemo` and `cli`. A module of tests can override this."""
     return gateway
 
 
 @pytest.fixture
 def nemo(aimed_at, name, store):
-    """The collection, aimed at `sandbox`."""
+    """Yield a caller of the collection that is aimed at `sandbox`."""
     lifeboat = collection.for_gateway(aimed_at, store)
     lifeboat.options["name"] = name
     yield lifeboat
@@ -99,7 +99,7 @@ def nemo(aimed_at, name, store):
 
 @pytest.fixture
 def cli(aimed_at, nemo, tmp_path):
-    """Sends the calls of `nemo` through a script."""
+    """Send the calls of `nemo` through a script."""
     scripted = Scripted(aimed_at, tmp_path)
     nemo.options["openshell"] = scripted.path
     return scripted

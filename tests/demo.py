@@ -40,7 +40,7 @@ def has_kept(sandbox, state):
     return intact and answer == MEMORY
 
 
-def demonstrate(gateway, tags, name, folder):
+def demonstrate(gateway, tags, name, directory):
     owner = "real OpenShell" if gateway.live else "a stand-in for OpenShell"
     say(f"Making sandbox {name} under {owner} {gateway.version}, and telling its agent: {MEMORY}")
     sandbox = gateway.create_sandbox(name, sandbox_image(gateway.client, tags[0]))
@@ -50,7 +50,7 @@ def demonstrate(gateway, tags, name, folder):
     steps.break_into_error(sandbox, "restart")
     print(steps.refusal(sandbox, "sandbox", "start", name))
 
-    lifeboat = collection.for_gateway(gateway, folder / "backups")
+    lifeboat = collection.for_gateway(gateway, directory / "backups")
     play(lifeboat, "status")
     play(lifeboat, "recover")
     is_revived = has_kept(sandbox, state) and sandbox.containers() == [first]
@@ -69,8 +69,8 @@ def main():
     tags = [f"lifeboat-demo:{name}-{number}" for number in (1, 2)]
     client = docker.APIClient(version="auto", **docker.utils.kwargs_from_env())
     try:
-        with tempfile.TemporaryDirectory() as folder, open_gateway(client, Path(folder), FINAL) as gateway:
-            return demonstrate(gateway, tags, name, Path(folder))
+        with tempfile.TemporaryDirectory() as directory, open_gateway(client, Path(directory), FINAL) as gateway:
+            return demonstrate(gateway, tags, name, Path(directory))
     finally:
         subprocess.run(["docker", "image", "rm", *tags], capture_output=True)
         collection.forget(name)

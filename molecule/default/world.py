@@ -1,4 +1,4 @@
-"""A container whose agent no restart can cure."""
+"""A container whose agent no restart can fix."""
 
 import contextlib
 
@@ -10,9 +10,11 @@ HEALTH = {"command": ["wget", "-q", "-O", "/dev/null", "http://127.0.0.1:18789/h
 
 
 @contextlib.contextmanager
-def world(client, name, folder):
+def world(client, name, directory):
     with image(client) as tag:
         docker("run", "--detach", "--restart=always", "--name", name, tag)
         remember(name)
         shell(name, "rm /usr/local/bin/agent-answer")
-        yield workstation(folder, {"name": name, "paths": ["/sandbox"], "timeout": 3, "health": HEALTH}, container=name)
+        yield workstation(
+            directory, {"name": name, "paths": ["/sandbox"], "timeout": 3, "health": HEALTH}, container=name
+        )

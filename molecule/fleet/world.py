@@ -8,7 +8,7 @@ from support.worlds import image
 
 
 @contextlib.contextmanager
-def world(client, name, folder):
+def world(client, name, directory):
     with image(client) as tag, open_fleet(tag) as fleet:
         fleet.add("asleep").container(f"{name}-a", "crashed")
         fleet.hosts["asleep"].sleep()

@@ -15,16 +15,16 @@ rm SHIPPED.md; echo row > db/data
 
 
 @contextlib.contextmanager
-def world(client, name, folder):
+def world(client, name, directory):
     with image(client) as tag, open_fleet(tag) as fleet:
-        repository = Repository(folder, fleet.add("vault").variables)
+        repository = Repository(directory, fleet.add("vault").variables)
         box = Box(name, tag)
         fleet.cleanup.callback(box.remove)
         box.run("--network=none", "--restart=always", f"--volume={name}:/sandbox/db", command=["nemoclaw-start"])
         remember(name)
         box.sh(_STATE)
         for host in map(fleet.add, ("lost", "heir")):
-            own = {"store": host.folder / "state/backups", "health": AT_ONCE}
+            own = {"store": host.directory / "state/backups", "health": AT_ONCE}
             host.sandboxes.append({"name": name, "paths": ["/sandbox"], "restic": repository.option, **own})
-        lost = fleet.hosts["lost"].folder / "state"
-        yield fleet.inventory(container=name, memory=MEMORY, lost_disk=lost, notes=folder)
+        lost = fleet.hosts["lost"].directory / "state"
+        yield fleet.inventory(container=name, memory=MEMORY, lost_disk=lost, notes=directory)

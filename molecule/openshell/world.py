@@ -9,13 +9,13 @@ from support.worlds import image, workstation
 
 
 @contextlib.contextmanager
-def world(client, name, folder):
-    with image(client, sandbox_image, august=True) as tag, open_gateway(client, folder) as gateway:
+def world(client, name, directory):
+    with image(client, sandbox_image, august=True) as tag, open_gateway(client, directory) as gateway:
         sandbox = gateway.create_sandbox(name, tag)
         lose_agent(sandbox)
         where = {"gateway": gateway.name, "openshell": gateway.cli, "nemoclaw_dir": gateway.nemoclaw_dir}
         yield workstation(
-            folder,
+            directory,
             {"name": name, "health": {"settle": 1}, "timeout": 60, **where},
             gateway_env=gateway.env,
             openshell=gateway.command(),

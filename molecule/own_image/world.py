@@ -39,7 +39,7 @@ def remove(name, earlier_volumes):
 
 
 @contextlib.contextmanager
-def world(client, name, folder):
+def world(client, name, directory):
     with contextlib.ExitStack() as cleanup:
         file = os.environ.get("LIFEBOAT_OWN_IMAGE")
         settings = read(file) if file else {**STAND_IN, "image": cleanup.enter_context(image(client))}
@@ -51,10 +51,10 @@ def world(client, name, folder):
             raise ValueError(f"the volume {volume} exists already, and the scenario would overwrite it")
         options = {key: settings[key] for key in MODULE_OPTIONS if key in settings}
         yield workstation(
-            folder,
+            directory,
             {"name": name, **options},
             container=name,
-            scratch=folder,
+            scratch=directory,
             note=f"{settings['folder'].rstrip('/')}/lifeboat-note",
             next_image=settings.get("upgrade_to", settings["image"]),
         )

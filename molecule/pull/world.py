@@ -14,18 +14,18 @@ HEALTH = {"command": ["wget", "-q", "-O", "/dev/null", "http://127.0.0.1:18789/h
 
 
 @contextlib.contextmanager
-def world(client, name, folder):
-    with worlds.image(client) as tag, workstation(folder, Lifeboat()) as station:
+def world(client, name, directory):
+    with worlds.image(client) as tag, workstation(directory, Lifeboat()) as station:
         docker("run", "--detach", "--name", name, tag)
         remember(name)
-        repository = Repository(folder / "repository")
+        repository = Repository(directory / "repository")
         site = {
             **station.variables,
-            "lifeboat_sandboxes": [{"name": name, "store": str(folder / "backups"), "health": HEALTH}],
+            "lifeboat_sandboxes": [{"name": name, "store": str(directory / "backups"), "health": HEALTH}],
             "lifeboat_watch_backoff": {"delay": 0},
         }
-        (repository.folder / "host_vars").mkdir()
-        (repository.folder / "host_vars/localhost.json").write_text(json.dumps(site))
+        (repository.directory / "host_vars").mkdir()
+        (repository.directory / "host_vars/localhost.json").write_text(json.dumps(site))
         repository.commit()
         login = {"HOME": station.home, "PATH": os.environ["PATH"], "LC_ALL": "C.UTF-8", **station.manager.env}
         host = {
@@ -34,7 +34,7 @@ def world(client, name, folder):
             # Nothing of molecule's own Ansible reaches the workstation's.
             "as_the_owner": ["env", "-i", *(f"{key}={value}" for key, value in login.items())],
             "one_liner": one_liner(repository.url, "stable"),
-            "repository": repository.folder,
+            "repository": repository.directory,
             "docker": ["env", *map("=".join, site["lifeboat_watch_environment"].items()), "docker"],
             "container": name,
             "memory": MEMORY,

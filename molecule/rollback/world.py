@@ -11,7 +11,7 @@ HEALTH = {"command": ["wget", "-q", "-O", "/dev/null", "http://127.0.0.1:18789/h
 
 
 @contextlib.contextmanager
-def world(client, name, folder):
+def world(client, name, directory):
     with image(client) as good, image(client, files=BAD_RELEASE) as bad, contextlib.ExitStack() as cleanup:
         box = Box(name, good)
         cleanup.callback(box.remove)
@@ -19,4 +19,4 @@ def world(client, name, folder):
         remember(name)
         box.sh("echo 1 > /data/schema")
         sandbox = {"name": name, "health": HEALTH, "timeout": 5}
-        yield workstation(folder, sandbox, bad_image=bad, container=name, old_id=old_id)
+        yield workstation(directory, sandbox, bad_image=bad, container=name, old_id=old_id)

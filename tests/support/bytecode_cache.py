@@ -1,6 +1,6 @@
-"""Ansible sends a module as a zip of sources, which Python compiles at every task. That is most of a task's cost.
+"""Cache the bytecode of modules. Ansible sends a zip of sources, and compiling it is most of a task's cost.
 
-`./dev` has each Python of its environment run this file at its start, while LIFEBOAT_TEST_BYTECODE names a folder.
+`./dev` has each Python of its environment run this file at its start, while LIFEBOAT_TEST_BYTECODE names a directory.
 """
 
 import contextlib

@@ -20,7 +20,7 @@ PYTHON = os.environ.get("LIFEBOAT_TEST_PYTHON", sys.executable)
 
 
 class NoResult(AssertionError):
-    """The module ended without a word."""
+    """The module ended without printing a result."""
 
 
 class Result(dict):
@@ -38,7 +38,7 @@ class Result(dict):
 
 
 class Lifeboat:
-    """`options` go to every module, as `module_defaults` would send them."""
+    """Call modules and playbooks. `options` go to every module, as `module_defaults` would send them."""
 
     def __init__(self, env=None, **options):
         self.options = options
@@ -80,11 +80,11 @@ class Lifeboat:
         return result
 
     def playbook(self, name, *arguments, inventory="localhost,", **variables) -> subprocess.CompletedProcess:
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory() as directory:
             return subprocess.run(
-                self.playbook_command(name, folder, *arguments, inventory=inventory, **variables),
-                env=self.ansible_env(folder),
-                cwd=folder,
+                self.playbook_command(name, directory, *arguments, inventory=inventory, **variables),
+                env=self.ansible_env(directory),
+                cwd=directory,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -92,22 +92,22 @@ class Lifeboat:
                 timeout=1800,
             )
 
-    def playbook_command(self, name, folder, *arguments, inventory="localhost,", **variables):
+    def playbook_command(self, name, directory, *arguments, inventory="localhost,", **variables):
         shared = {**self.options, **variables.pop("lifeboat_options", {})}
         variables = {"ansible_python_interpreter": self.python[0], "lifeboat_options": shared, **variables}
-        variables.setdefault("lifeboat_report_dir", folder)
-        file = Path(folder, "variables.json")
+        variables.setdefault("lifeboat_report_dir", directory)
+        file = Path(directory, "variables.json")
         file.write_text(json.dumps(variables, default=str))
         local = ["-c", "local"] if inventory == "localhost," else []
         playbook = str(name) if isinstance(name, Path) else f"lifeboat.recovery.{name}"
         return [shutil.which("ansible-playbook"), playbook, "-i", inventory, *local, "-e", f"@{file}", *arguments]
 
-    def ansible_env(self, folder):
+    def ansible_env(self, directory):
         # Each run has a home of its own, and would otherwise pack each module anew.
         (payloads := CHECKOUT / ".ansible/lifeboat-payloads").mkdir(exist_ok=True)
         with contextlib.suppress(FileExistsError):
-            Path(folder, payloads.name).symlink_to(payloads)
-        private = {"ANSIBLE_HOME": str(folder), "ANSIBLE_REMOTE_TMP": f"{folder}/remote", "ANSIBLE_NOCOLOR": "1"}
+            Path(directory, payloads.name).symlink_to(payloads)
+        private = {"ANSIBLE_HOME": str(directory), "ANSIBLE_REMOTE_TMP": f"{directory}/remote", "ANSIBLE_NOCOLOR": "1"}
         env = {name: value for name, value in self.env.items() if name != "PYTHONPATH"}
         return {"ANSIBLE_COLLECTIONS_PATH": str(COLLECTIONS), **env, **private}
 
@@ -125,9 +125,9 @@ def journal_folders(name):
 
 
 def forget(name):
-    """Journals live in the user's home whatever the store is, so tests remove their own."""
-    for folder in journal_folders(name):
-        shutil.rmtree(folder)
+    """Remove a sandbox's journals, which live in the user's home whatever the store is."""
+    for directory in journal_folders(name):
+        shutil.rmtree(directory)
 
 
 def forget_bytecode():

@@ -9,21 +9,21 @@ from support.collection import COLLECTIONS
 
 
 class Controller:
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, directory):
+        self.folder = directory
         self.env = {
             **{name: value for name, value in os.environ.items() if name != "PYTHONPATH"},
-            "HOME": str(folder),
-            "ANSIBLE_HOME": str(folder / "ansible"),
-            "ANSIBLE_REMOTE_TMP": str(folder / "remote"),
+            "HOME": str(directory),
+            "ANSIBLE_HOME": str(directory / "ansible"),
+            "ANSIBLE_REMOTE_TMP": str(directory / "remote"),
             "ANSIBLE_COLLECTIONS_PATH": str(COLLECTIONS),
             "ANSIBLE_NOCOLOR": "1",
             "ANSIBLE_SHOW_CUSTOM_STATS": "1",
         }
-        self.reports = folder / ".local/state/lifeboat/reports"
+        self.reports = directory / ".local/state/lifeboat/reports"
 
     def file(self, name, content):
-        """JSON is YAML too."""
+        """Write a file as JSON, which is YAML too, and return its path."""
         (path := self.folder / name).parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(content))
         return path

@@ -11,7 +11,7 @@ _ANSIBLES_OWN = "Using a mapping for `action` is deprecated. Use a string"
 
 @pytest.fixture(scope="session", autouse=True)
 def ansible_log(tmp_path_factory):
-    """One for each worker, since fixtures that outlive a test copy the environment."""
+    """Make one log for each worker, since fixtures that outlive a test copy the environment."""
     (log := tmp_path_factory.mktemp("ansible") / "log").touch()
     os.environ.update(ANSIBLE_LOG_PATH=str(log), ANSIBLE_DEPRECATION_WARNINGS="1")
     return log

@@ -18,7 +18,7 @@ def pytest_configure(config):
 
 @pytest.fixture(scope="session")
 def client():
-    """The engine that the environment names. Without one the tests fail: a skip would pass for success."""
+    """Connect to the engine that the environment names. Fail without one, since a skip would look like success."""
     try:
         # Planting or removing 150,000 files can take minutes beside other tests.
         api = docker.APIClient(version="auto", timeout=600, **docker.utils.kwargs_from_env())
@@ -30,7 +30,7 @@ def client():
 
 @contextlib.contextmanager
 def image_tags(client):
-    """Makes tags that no other process uses; their images, and containers left on them, are removed at the end."""
+    """Make tags that no other process uses; their images, and containers left on them, are removed at the end."""
     tags = []
 
     def new_tag(purpose):
@@ -83,7 +83,7 @@ def gateway(client, tmp_path_factory):
 
 @pytest.fixture
 def new_sandbox(agent_image):
-    """Creates sandboxes on a gateway that outlives the test, with `create_sandbox`'s options, and deletes them."""
+    """Create sandboxes on a gateway that outlives the test, with `create_sandbox`'s options, and deletes them."""
     with contextlib.ExitStack() as cleanup:
 
         def create(gateway, **options):
@@ -97,7 +97,7 @@ def new_sandbox(agent_image):
 
 @pytest.fixture
 def new_gateway(client, tmp_path_factory):
-    """Opens gateways for this test alone. A new one's first reconcile is a minute away, and it may be taken down."""
+    """Open gateways for this test alone. A new one's first reconcile is a minute away, and it may be taken down."""
     with contextlib.ExitStack() as cleanup:
 
         def open_one(version=None):
@@ -118,11 +118,11 @@ def _gateway_like(version, request, client, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def healing_gateway(request, client, tmp_path_factory):
-    """A gateway on which Error heals, as up to 0.0.110."""
+    """Yield a gateway on which Error heals, as up to 0.0.110."""
     yield from _gateway_like(HEALING, request, client, tmp_path_factory)
 
 
 @pytest.fixture(scope="session")
 def final_gateway(request, client, tmp_path_factory):
-    """A gateway on which Error is final, as from 0.0.111."""
+    """Yield a gateway on which Error is final, as from 0.0.111."""
     yield from _gateway_like(FINAL, request, client, tmp_path_factory)

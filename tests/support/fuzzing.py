@@ -36,7 +36,7 @@ def places_in(holder):
 
 @st.composite
 def altered(draw, *samples):
-    """A sample with a value or two replaced or left out."""
+    """Draw a sample with a value or two replaced or left out."""
     root = [copy.deepcopy(draw(st.sampled_from(samples)))]
     for _ in range(draw(st.integers(1, 2))):
         places = list(places_in(root))
@@ -50,7 +50,7 @@ def altered(draw, *samples):
 
 @st.composite
 def spliced(draw, *samples):
-    """A sample with a stretch or two replaced."""
+    """Draw a sample with a substring or two replaced."""
     text = draw(st.sampled_from(samples))
     for _ in range(draw(st.integers(1, 2))):
         start, length = draw(st.integers(0, len(text))), draw(st.sampled_from([0, 1, 2, 5, 20, len(text)]))
@@ -68,7 +68,7 @@ def documents(*samples):
 
 
 def outcome(parse):
-    """The result, or the coded failure. Anything else fails the test."""
+    """Return the result, or the coded failure. Anything else fails the test."""
     try:
         return parse()
     except Failure as failure:

@@ -1,6 +1,6 @@
 """`python -m support.keeper up|down`: keeps a molecule scenario's world alive from `create` to `destroy`.
 
-The scenario's world.py has a context manager `world(client, name, folder)`, which yields its inventory.
+The scenario's world.py has a context manager `world(client, name, directory)`, which yields its inventory.
 """
 
 import contextlib
@@ -65,10 +65,10 @@ def keep():
     with contextlib.ExitStack() as stack:
         stack.callback(forget, name)
         stack.callback(INVENTORY.unlink, missing_ok=True)
-        folder = Path(tempfile.mkdtemp(prefix="lifeboat-molecule-"))
-        stack.callback(shutil.rmtree, folder)
+        directory = Path(tempfile.mkdtemp(prefix="lifeboat-molecule-"))
+        stack.callback(shutil.rmtree, directory)
         client = stack.enter_context(docker.APIClient(version="auto", **docker.utils.kwargs_from_env()))
-        inventory = stack.enter_context(runpy.run_path(SCENARIO / "world.py")["world"](client, name, folder))
+        inventory = stack.enter_context(runpy.run_path(SCENARIO / "world.py")["world"](client, name, directory))
         INVENTORY.write_text(json.dumps(inventory, default=str))
         os.write(1, _READY)
         while True:

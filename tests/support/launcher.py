@@ -31,7 +31,7 @@ def _server(python, collections):
 
 
 def run(python, module, request, env, preload=None):
-    """Its standard output and error. `preload` is a module whose `install` runs first, followed by the arguments."""
+    """Run a module, and return its stdout and stderr. `preload` is a module to `install` first, and its arguments."""
     (stdin, feed), (out, stdout) = os.pipe(), os.pipe()
     stderr = os.memfd_create("stderr")
     with _ONE_REQUEST_AT_A_TIME:
@@ -46,7 +46,7 @@ def run(python, module, request, env, preload=None):
 
 
 def _serve():
-    """Returns only in a fork, with that fork's order."""
+    """Fork for each request. Return only in a fork, with its request."""
     importlib.import_module(f"{PLUGINS}.module_utils._module")
     operations = importlib.import_module(f"{PLUGINS}.module_utils._lifeboat.operations")
     for found in pkgutil.iter_modules(operations.__path__, f"{operations.__name__}."):

@@ -33,7 +33,7 @@ def remember(container):
 
 
 def lose_agent(sandbox):
-    """What a reboot does to a keepalive sandbox: it is Ready again, and its agent is gone."""
+    """Do what a reboot does to a keepalive sandbox: it is Ready again, and its agent is gone."""
     sandbox.start_agent_beside()
     remember(sandbox.containers()[0])
     stop(sandbox)
@@ -58,7 +58,7 @@ def add_small_files(client, container, count):
 
 
 def recap(run):
-    """The counts in a playbook's last line."""
+    """Return the counts in a playbook's last line."""
     assert "PLAY RECAP" in run.stdout, run.stdout
     return {name: int(count) for name, count in re.findall(r"(\w+)=(\d+)", run.stdout.rpartition("PLAY RECAP")[2])}
 
@@ -75,7 +75,7 @@ def install(container, path, script):
 
 
 def script_helper(container, *replies):
-    """Successive control requests get these shell replies, where "" is the helper's own. So do all later ones."""
+    """Answer successive control requests with these shell replies. "" and all later ones get the helper's own."""
     cases = " ".join(f"{number}) {reply or ':'};;" for number, reply in enumerate(replies, 1))
     shell(container, f"rm -f /tmp/requests; cp -n {HELPER} /usr/local/bin/own-helper")
     count = 'echo "$1" >> /tmp/requests; case $(wc -l < /tmp/requests) in'
@@ -83,12 +83,12 @@ def script_helper(container, *replies):
 
 
 def serve_too(sandbox, *ports):
-    """From its next start, the stand-in agent also answers on these ports."""
+    """Make the stand-in agent also answer on these ports, from its next start."""
     shell(sandbox.containers()[0], f"echo {' '.join(map(str, ports))} > /sandbox/extra-ports")
 
 
 def install_nemoclaw(nemoclaw_dir, files):
-    """The few files of a NemoClaw checkout that say what it expects."""
+    """Write the few files of a NemoClaw checkout that say what it expects."""
     for name, text in {"bin/nemoclaw.js": "", **files}.items():
         (file := nemoclaw_dir / "source" / name).parent.mkdir(parents=True, exist_ok=True)
         file.write_text(text)

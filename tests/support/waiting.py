@@ -41,7 +41,7 @@ def is_listening(port):
 
 
 def holder(port):
-    """The ID of the one process that listens on a port."""
+    """Return the ID of the one process that listens on a port."""
     return int(subprocess.check_output(["lsof", "-t", f"-iTCP:{port}", "-sTCP:LISTEN"]))
 
 

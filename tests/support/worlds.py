@@ -10,19 +10,19 @@ from support.scenes import MEMORY
 
 @contextlib.contextmanager
 def image(client, build=build_image, **options):
-    """Afterwards it is removed, with its containers."""
+    """Build an image, and remove it and its containers afterwards."""
     with image_tags(client) as new_tag:
         build(client, tag := new_tag("molecule"), **options)
         yield tag
 
 
-def workstation(folder, sandbox, **variables):
-    """An inventory of this machine alone."""
+def workstation(directory, sandbox, **variables):
+    """Return an inventory of this machine alone."""
     host = {
         "ansible_connection": "local",
         "ansible_python_interpreter": PYTHON,
-        "lifeboat_report_dir": folder / "reports",
-        "lifeboat_sandboxes": [{"store": folder / "backups", **sandbox}],
+        "lifeboat_report_dir": directory / "reports",
+        "lifeboat_sandboxes": [{"store": directory / "backups", **sandbox}],
         "memory": MEMORY,
     }
     return {"all": {"hosts": {"workstation": None}, "vars": {**host, **variables}}}

@@ -36,13 +36,13 @@ def test_the_documented_commands_restore_a_backup_by_hand(lifeboat, box, scope):
     box.remove()
     old = box.run("--network=none", f"--volume={box.name}:/sandbox/db")
     box.sh("cd /sandbox; echo memory | tee a.md db/b.md; chown 998:12 a.md db/b.md; chmod 640 a.md; ln -s a.md link")
-    folder = lifeboat.ok("sandbox_backup", **scope)["backup"]["path"]
+    directory = lifeboat.ok("sandbox_backup", **scope)["backup"]["path"]
     other = docker("create", "--name", f"{box.name}-other", f"--volume={box.name}-other:/sandbox/db", box.image)
     restoring, reading = documented_commands("formats.md", "Restoring by hand")
-    subprocess.run(["sh", "-ec", restoring], cwd=folder, env={**os.environ, "container": other}, check=True)
+    subprocess.run(["sh", "-ec", restoring], cwd=directory, env={**os.environ, "container": other}, check=True)
     assert tree(other, "/sandbox") == tree(old, "/sandbox")
     if scope:
-        assert subprocess.check_output(["sh", "-ec", reading], cwd=folder).endswith(b"\nmemory\n")
+        assert subprocess.check_output(["sh", "-ec", reading], cwd=directory).endswith(b"\nmemory\n")
 
 
 def test_only_changed_state_adds_a_backup(lifeboat, box, store):
@@ -59,14 +59,14 @@ def test_only_changed_state_adds_a_backup(lifeboat, box, store):
     assert lifeboat.ok("sandbox_backup")["backup"]["id"] == listed(lifeboat)[0] != first["backup"]["id"]
 
 
-def test_a_damaged_backup_does_not_stand_in_for_a_new_one(lifeboat):
+def test_unchanged_state_is_saved_again_if_its_backup_is_damaged(lifeboat):
     first = lifeboat.ok("sandbox_backup")["backup"]
     Path(first["path"], "layer.tar").write_bytes(b"")
     assert lifeboat.ok("sandbox_backup")["changed"]
     assert listed(lifeboat, "verified", verify=True) == [True, False]
 
 
-def test_retention_spares_labelled_backups_and_a_label_is_taken_once(lifeboat, box):
+def test_retention_keeps_labelled_backups_and_a_label_is_unique(lifeboat, box):
     labelled = lifeboat.ok("sandbox_backup", label="before-upgrade")["backup"]["id"]
     made = []
     for number in range(3):
@@ -90,7 +90,7 @@ def test_backups_outlive_their_container_and_engine(lifeboat, old):
     assert lifeboat.ok("sandbox_backup", state="absent", backup_id=backup["id"])["changed"]
 
 
-def test_after_a_killed_backup_the_last_whole_one_is_restored(lifeboat, box, old, proxy, store):
+def test_after_a_killed_backup_the_last_complete_one_is_restored(lifeboat, box, old, proxy, store):
     def kill_halfway(call):
         call.relay(most=6 << 20)
         call.kill_caller()
@@ -132,7 +132,7 @@ def test_the_backup_of_an_open_transaction_cannot_be_removed(lifeboat, old):
     lifeboat.fails("backup-in-use", "sandbox_backup", state="absent", backup_id=backup_id)
 
 
-def test_an_unreachable_engine_is_tried_again_from_a_clean_start(lifeboat, box, proxy, store):
+def test_a_backup_is_retried_from_the_start_if_the_engine_is_unreachable(lifeboat, box, proxy, store):
     leftovers = []
 
     def cut_short(call):
@@ -148,7 +148,7 @@ def test_an_unreachable_engine_is_tried_again_from_a_clean_start(lifeboat, box, 
     assert listed(lifeboat, "verified", verify=True) == [True]
 
 
-def test_an_unreachable_engine_is_tried_five_more_times_two_seconds_apart(lifeboat, box, old, proxy, store):
+def test_an_unreachable_engine_gets_five_retries_two_seconds_apart(lifeboat, box, old, proxy, store):
     before = box.outline()
     rule = proxy.on(READING, hang_up, times=math.inf)
     lifeboat.fails("engine-unreachable", "sandbox_recreate", container_id=old, **SANDBOX)
@@ -188,7 +188,7 @@ def test_a_partial_copy_that_cannot_be_removed_ends_the_retries(lifeboat, proxy,
     ],
     ids=["space", "permission", "integrity"],
 )
-def test_other_failures_are_not_tried_again(lifeboat, proxy, store, box, fault, code):
+def test_other_failures_are_not_retried(lifeboat, proxy, store, box, fault, code):
     rule = proxy.on(READING, fault, times=math.inf)
     assert not lifeboat.fails(code, "sandbox_backup", **SANDBOX)["changed"]
     assert (len(rule.hits), list((store / box.name).iterdir())) == (1, [])

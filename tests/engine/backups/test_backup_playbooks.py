@@ -23,12 +23,12 @@ def play(lifeboat, box, tmp_path):
     return lambda *arguments, **variables: player.playbook(*arguments, **{**shared, **variables})
 
 
-def reported(folder):
-    (host,) = json.loads((folder / "report.json").read_text())["hosts"]
+def reported(directory):
+    (host,) = json.loads((directory / "report.json").read_text())["hosts"]
     return host
 
 
-def test_one_sandbox_that_is_missing_costs_the_other_no_backup(play, lifeboat, box, tmp_path):
+def test_a_missing_sandbox_does_not_prevent_the_backup_of_another(play, lifeboat, box, tmp_path):
     run = play("backup", lifeboat_names=[f"{box.name}-absent", box.name], lifeboat_label="first")
     assert (run.returncode, "sandbox-not-found" in run.stdout, listed(lifeboat, "label")) == (2, True, ["first"])
     assert succeeded(play("backup"))["changed"] == 0
@@ -113,7 +113,7 @@ def test_sandboxes_are_put_on_the_timer_and_taken_off_by_name(lifeboat, box, sto
         def saved_by_a_run():
             shutil.rmtree(store, ignore_errors=True)
             station.manager.systemctl("start", SERVICE)
-            return sorted(folder.name for folder in store.iterdir())
+            return sorted(directory.name for directory in store.iterdir())
 
         try:
             for each in boxes:

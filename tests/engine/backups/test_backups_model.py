@@ -17,10 +17,10 @@ from support.storage.backups import SANDBOX
 from support.storage.quick_restic import quick_repository
 
 RULES = {"keep": 1, "keep_weekly": 2}
-# Two by the rules, two more beside those of a sick sandbox, one of a repair, and three held for shrinks.
+# Two by the rules, two more beside those of an unhealthy sandbox, one of a repair, and three held for shrinks.
 MOST_AFTER_THE_TIMER = 8
 MOST_BY_REPAIRS = 7
-# Each run plays them all, in an order of its own. A free choice of so few steps would leave whole kinds out.
+# Each run plays them all, in an order of its own. A free choice of so few steps would leave some kinds out.
 REPEATED = [("write",), ("failed_repair",), ("rotate_a_large_log",), ("timer", 20)]
 STEPS = [
     *REPEATED,
@@ -34,10 +34,10 @@ def files_in(entries):
 
 
 class Months:
-    def __init__(self, lifeboat, box, images, folder):
+    def __init__(self, lifeboat, box, images, directory):
         self.lifeboat, self.box, self.images = lifeboat, box, itertools.cycle(images)
-        self.folder, self.numbers = Path(tempfile.mkdtemp(dir=folder)), itertools.count()
-        self.repository, self.shelf = quick_repository(self.folder), self.folder / "store" / box.name
+        self.directory, self.numbers = Path(tempfile.mkdtemp(dir=directory)), itertools.count()
+        self.repository, self.shelf = quick_repository(self.directory), self.directory / "store" / box.name
         lifeboat.options.update(store=self.shelf.parent, restic=self.repository.option, health=CHECKED)
         box.run("--network=none", command=FRAGILE)
         self.day, self.is_sound, self.has_repair_failed = 0, True, False
@@ -134,7 +134,7 @@ class Months:
         assert (self.put_in().code, self.files()) == (None, self.newest_healthy[1]), "it was not restored again"
 
     def stored(self, kinds=("regular", "transaction")):
-        return [folder for kind in kinds for folder in self.shelf.glob(f"*Z-{kind}")]
+        return [directory for kind in kinds for directory in self.shelf.glob(f"*Z-{kind}")]
 
     def check_the_way_back(self):
         for backup_id, files in filter(None, (self.newest_healthy, self.before_wipe)):

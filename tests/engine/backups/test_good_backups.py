@@ -47,7 +47,7 @@ def upgrade(lifeboat, box, image):
     return lifeboat.ok("sandbox_recreate", container_id=box.id, image=image, health=AT_ONCE, **SANDBOX)
 
 
-def test_failed_repairs_and_a_backup_of_the_wreck_leave_the_good_one_everywhere(lifeboat, workload, store, tmp_path):
+def test_the_good_backup_survives_failed_repairs_and_a_backup_of_the_broken_state(lifeboat, workload, store, tmp_path):
     lifeboat.options["restic"] = (repository := quick_repository(tmp_path)).option
     good = remember_and_save(lifeboat, workload, "memory", keep=1)
     corrupt(workload)
@@ -66,7 +66,7 @@ def test_failed_repairs_and_a_backup_of_the_wreck_leave_the_good_one_everywhere(
 
 
 @pytest.mark.parametrize("is_saved_before_it_shows", [False, True], ids=["at-once", "dormant"])
-def test_latest_passes_over_the_state_on_which_a_repair_failed(lifeboat, workload, is_saved_before_it_shows):
+def test_latest_skips_the_state_on_which_a_repair_failed(lifeboat, workload, is_saved_before_it_shows):
     good = remember_and_save(lifeboat, workload, "memory")
     if is_saved_before_it_shows:
         assert remember_and_save(lifeboat, workload, "corrupt")["health"] == "healthy"
@@ -145,7 +145,7 @@ def test_a_restore_is_made_again_after_an_undo_and_otherwise_says_that_it_was_no
 
 
 @pytest.mark.parametrize("log", ["app.log", "app-$round.log"], ids=["one-name", "dated"])
-def test_rotations_of_a_log_hold_little_and_never_displace_what_a_wipe_took(lifeboat, workload, tmp_path, log):
+def test_log_rotations_hold_few_backups_and_never_displace_the_one_before_a_wipe(lifeboat, workload, tmp_path, log):
     lifeboat.options["restic"] = (repository := quick_repository(tmp_path)).option
     workload.sh("cd /sandbox; mkdir notes; for n in $(seq 20); do echo $n > notes/$n; done")
     before_wipe = remember_and_save(lifeboat, workload, "memory", keep=1)["id"]
@@ -159,7 +159,7 @@ def test_rotations_of_a_log_hold_little_and_never_displace_what_a_wipe_took(life
     assert (len(left), left[-1], repository.backup_ids()) == (3, before_wipe, left)
 
 
-def test_a_restore_after_a_backup_of_the_wipe_does_not_pass_for_a_success(lifeboat, workload):
+def test_restoring_a_backup_of_the_wiped_state_is_not_reported_as_a_success(lifeboat, workload):
     workload.sh("cd /sandbox; touch $(seq 20)")
     before_wipe = remember_and_save(lifeboat, workload, "memory")["id"]
     workload.sh("rm /sandbox/[0-9]*")
@@ -169,7 +169,7 @@ def test_a_restore_after_a_backup_of_the_wipe_does_not_pass_for_a_success(lifebo
         assert f"`backup_id: {before_wipe}`" in hint
 
 
-def test_latest_passes_over_a_damaged_database(lifeboat, workload, tmp_path):
+def test_latest_skips_a_damaged_database(lifeboat, workload, tmp_path):
     with contextlib.closing(sqlite3.connect(file := tmp_path / "a.db")) as database:
         database.execute("CREATE TABLE rows (token)")
     made = []
@@ -241,7 +241,7 @@ def test_the_timers_rules_outlive_the_file_beside_the_journal(lifeboat, workload
     assert len(listed(lifeboat)) == 10
 
 
-def test_a_copy_of_no_one_moment_fails_and_displaces_nothing_unless_it_is_accepted(lifeboat, workload, proxy):
+def test_an_inconsistent_copy_fails_and_displaces_nothing_unless_it_is_accepted(lifeboat, workload, proxy):
     good = remember_and_save(lifeboat, workload, "memory", keep=1)["id"]
     numbers = itertools.count()
 
@@ -295,7 +295,7 @@ def test_hosts_that_create_one_repository_together_leave_one_key(box, tmp_path):
 def test_a_repository_with_keys_that_do_not_fit_is_named_as_such(lifeboat, tmp_path):
     repository = quick_repository(tmp_path)
     (tmp_path / "other").mkdir()
-    (repository.folder / "config").unlink()
-    shutil.copy(quick_repository(tmp_path / "other").folder / "config", repository.folder)
+    (repository.directory / "config").unlink()
+    shutil.copy(quick_repository(tmp_path / "other").directory / "config", repository.directory)
     error = lifeboat.fails("restic-failed", "sandbox_backup_info", restic=repository.option)["error"]
     assert (error["reason"], "restic init" in error["hint"]) == ("mismatched-keys", True)

@@ -39,14 +39,14 @@ wait
 """
 
 
-def commits_in(backup, path, folder):
-    """Fails unless the saved database is sound, and of one moment."""
+def commits_in(backup, path, directory):
+    """Return the commits in the saved database. Fail unless it is intact and consistent."""
     with tarfile.open(Path(backup["path"], "tree-1.tar")) as tar:
-        folder.mkdir()
+        directory.mkdir()
         for member in tar:
             if member.name.startswith(path[1:]) and member.isreg():
-                (folder / Path(member.name).name).write_bytes(tar.extractfile(member).read())
-    with contextlib.closing(sqlite3.connect(folder / Path(path).name)) as database:
+                (directory / Path(member.name).name).write_bytes(tar.extractfile(member).read())
+    with contextlib.closing(sqlite3.connect(directory / Path(path).name)) as database:
         assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
         (count,) = database.execute("SELECT count(*) FROM commits").fetchone()
         assert database.execute("SELECT max(money), sum(money) FROM accounts").fetchone() == (count, 0)
@@ -54,7 +54,9 @@ def commits_in(backup, path, folder):
 
 
 @pytest.mark.parametrize("backups", [2, pytest.param(40, marks=pytest.mark.full_size)])
-def test_a_live_backup_holds_sound_databases_while_files_churn(lifeboat, box, client, image_tag, tmp_path, backups):
+def test_a_live_backup_holds_consistent_databases_while_files_churn(
+    lifeboat, box, client, image_tag, tmp_path, backups
+):
     files = {"/app": (WORKLOAD, 0o755), **program_files(shutil.which("sqlite3"), "/usr/bin/sqlite3")}
     box.run("--network=none", image=build_image(client, image_tag("ledger"), files=files), command=["/app"])
     box.sh(f"for mode in {' '.join(MODES)}; do until grep -qs 1 /tmp/$mode; do sleep 0.05; done; done")
@@ -75,12 +77,12 @@ def test_a_live_backup_holds_sound_databases_while_files_churn(lifeboat, box, cl
 
 
 class Ledger:
-    """A database in a folder of the host, which is the container's state, and whose writer is the test."""
+    """A database in a directory of the host, which is the container's state, and whose writer is the test."""
 
-    def __init__(self, folder, mode):
-        self.folder, self.mount, self.commits = folder, f"--volume={folder}:/data", 0
-        folder.mkdir()
-        self.connection = sqlite3.connect(folder / "a.db", check_same_thread=False, isolation_level=None)
+    def __init__(self, directory, mode):
+        self.directory, self.mount, self.commits = directory, f"--volume={directory}:/data", 0
+        directory.mkdir()
+        self.connection = sqlite3.connect(directory / "a.db", check_same_thread=False, isolation_level=None)
         self.connection.executescript(f"PRAGMA synchronous=OFF; PRAGMA journal_mode={mode}; {LEDGER}")
 
     def write_before_each_reading(self, proxy, then=""):
@@ -128,7 +130,7 @@ def test_a_log_that_only_grows_needs_no_lock(unprivileged, box, proxy, ledger, t
 @pytest.mark.parametrize(
     ("ledger", "then"), [("delete", ""), ("wal", "PRAGMA wal_checkpoint(TRUNCATE);")], indirect=["ledger"]
 )
-def test_root_copies_a_restless_database_under_a_readers_lock(lifeboat, box, proxy, ledger, then, tmp_path):
+def test_root_copies_a_busy_database_under_a_read_lock(lifeboat, box, proxy, ledger, then, tmp_path):
     box.run("--network=none", ledger.mount)
     ledger.write_before_each_reading(proxy, then)
     assert how(result := save(lifeboat)) == ("live", "locked", "ok")
@@ -148,7 +150,7 @@ def test_another_user_takes_the_lock_with_the_containers_python(
     assert commits_in(result["backup"], "/data/a.db", tmp_path / "out") == ledger.commits
 
 
-def test_with_no_way_to_lock_it_says_so(unprivileged, box, proxy, ledger):
+def test_a_backup_says_so_if_it_cannot_lock_a_database(unprivileged, box, proxy, ledger):
     box.run("--network=none", ledger.mount)
     ledger.write_before_each_reading(proxy)
     result = save(unprivileged)
@@ -163,7 +165,7 @@ def test_a_transaction_that_is_half_written_is_not_in_the_copy(lifeboat, box, le
 
 
 @pytest.mark.parametrize("ledger", ["memory"], indirect=True)
-def test_nor_is_one_with_no_journal_file_taken_for_sound(lifeboat, box, ledger, tmp_path):
+def test_a_half_written_transaction_with_no_journal_file_is_not_reported_as_consistent(lifeboat, box, ledger, tmp_path):
     box.run("--network=none", ledger.mount)
     ledger.connection.executescript(f"{TRANSFER} PRAGMA cache_size=2; BEGIN; UPDATE accounts SET money = 99;")
     assert how(save(lifeboat))[:2] == ("unproven", "unproven")
@@ -176,7 +178,7 @@ def test_nor_is_one_with_no_journal_file_taken_for_sound(lifeboat, box, ledger, 
 
 def test_an_idle_database_needs_no_lock_whatever_else_the_host_has_locked(unprivileged, box, ledger):
     box.run("--network=none", "--volume=/data")
-    docker("cp", ledger.folder / "a.db", f"{box.name}:/data")
+    docker("cp", ledger.directory / "a.db", f"{box.name}:/data")
     ledger.connection.execute("BEGIN EXCLUSIVE")
     assert how(save(unprivileged)) == ("live", "quiet", "ok")
 
@@ -192,14 +194,16 @@ def test_reading_a_database_is_no_change_and_writing_it_is(lifeboat, box, ledger
 
 
 @pytest.mark.parametrize("is_stopped", [False, True], ids=["a page, live", "the schema, cold"])
-def test_a_damaged_database_is_saved_with_a_warning_and_never_displaces_a_sound_one(lifeboat, box, ledger, is_stopped):
+def test_a_damaged_database_is_saved_with_a_warning_and_never_displaces_an_intact_one(
+    lifeboat, box, ledger, is_stopped
+):
     box.run("--network=none", ledger.mount)
-    good, content = save(lifeboat)["backup"]["id"], (ledger.folder / "a.db").read_bytes()
+    good, content = save(lifeboat)["backup"]["id"], (ledger.directory / "a.db").read_bytes()
     if is_stopped:
         docker("kill", box.name)
-        (ledger.folder / "a.db").write_bytes(content.replace(b"CREATE TABLE", b"CREATE TEBLA"))
+        (ledger.directory / "a.db").write_bytes(content.replace(b"CREATE TABLE", b"CREATE TEBLA"))
     else:
-        (ledger.folder / "a.db").write_bytes(content[:4096] + b"\xff" * 4096 + content[8192:])
+        (ledger.directory / "a.db").write_bytes(content[:4096] + b"\xff" * 4096 + content[8192:])
     result = save(lifeboat, keep=1)
     assert (how(result)[2], "integrity check" in result.warned) == ("damaged", True)
     assert listed(lifeboat) == [result["backup"]["id"], good]

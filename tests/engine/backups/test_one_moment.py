@@ -48,7 +48,7 @@ def test_a_file_that_is_rewritten_during_each_copy_is_named(lifeboat, box, proxy
 
 
 @pytest.mark.usefixtures("data")
-def test_growth_and_runtime_scraps_do_not_count(lifeboat, box, proxy):
+def test_growing_files_and_runtime_files_do_not_count_as_rewrites(lifeboat, box, proxy):
     before_each_reading(proxy, box, "echo more >> log; echo new > new$n; echo $n | tee app.pid /tmp/0 > /run/state")
     assert verdict(lifeboat) == ("live", [])
 
@@ -84,7 +84,7 @@ def test_redis_is_saved_while_its_log_grows_and_not_while_it_rewrites_it(lifeboa
     assert promised < int(docker("exec", box.name, "redis-cli", "scard", "written")) <= len(acknowledged)
 
 
-def test_folders_that_come_and_go_in_tmp_fail_no_backup(lifeboat, box, proxy):
+def test_directories_that_come_and_go_in_tmp_fail_no_backup(lifeboat, box, proxy):
     churn = "trap 'exit 0' TERM; while :; do mkdir -p /tmp/a/b/c /tmp/a/d/e /tmp/f/g; rm -r /tmp/a /tmp/f; done"
     box.run("--network=none", command=("sh", "-c", churn))
     # The engine's own words when it loses that race, which it does only now and then.

@@ -42,14 +42,14 @@ def there_and_back(lifeboat, box, store, repository):
     assert [path.name.rpartition("-")[2] for path in (store / box.name).iterdir()] == ["safety"]
 
 
-def test_a_folder_holds_encrypted_backups_that_outlive_the_store(lifeboat, box, store, repository, tmp_path):
+def test_a_directory_holds_encrypted_backups_that_outlive_the_store(lifeboat, box, store, repository, tmp_path):
     log = tmp_path / "command-lines"
     repository.option["executable"] = script(tmp_path / "restic", f'echo "$@" >> {log}; exec restic "$@"')
     there_and_back(lifeboat, box, store, repository)
     assert ("backup" in log.read_text(), repository.password in log.read_text()) == (True, False)
 
 
-def test_and_so_does_a_server_over_sftp(lifeboat, box, store, tmp_path):
+def test_an_sftp_server_holds_encrypted_backups_that_outlive_the_store(lifeboat, box, store, tmp_path):
     box.run("--network=none")
     with ssh_host(tmp_path, {}) as ssh:
         lifeboat.options["restic"] = (repository := Repository(tmp_path, ssh)).option
@@ -71,7 +71,7 @@ def test_and_so_does_a_server_over_sftp(lifeboat, box, store, tmp_path):
     assert box.sh("cat /sandbox/a.md") == "second"
 
 
-def test_retention_there_has_its_own_rules_and_spares_labels_and_other_snapshots(lifeboat, box, repository, tmp_path):
+def test_restic_has_its_own_retention_rules_and_keeps_labels_and_other_snapshots(lifeboat, box, repository, tmp_path):
     repository.option["keep"] = 2
     labelled = remember_and_save(lifeboat, box, "labelled", label="kept")["id"]
     repository.run("backup", str(tmp_path / "restic.env"))
@@ -126,7 +126,7 @@ def test_while_sending_fails_the_store_keeps_what_restic_should_and_restic_is_st
     assert (repository.backup_ids(), listed(lifeboat, restic=None)) == ([made[3], made[2], made[1]], [made[3]])
 
 
-def test_a_container_is_not_made_on_an_empty_host_folder(lifeboat, box, store, repository, tmp_path):
+def test_a_container_is_not_made_on_an_empty_host_directory(lifeboat, box, store, repository, tmp_path):
     (source := tmp_path / "source").mkdir()
     (source / "a.md").write_text("memory")
     box.remove()
@@ -144,13 +144,13 @@ def test_a_container_is_not_made_on_an_empty_host_folder(lifeboat, box, store, r
 
 def test_check_mode_plans_what_a_run_does_and_creates_nothing(lifeboat, store, repository, tmp_path):
     planned = lifeboat.ok("sandbox_backup", check=True, diff=True, **SANDBOX)
-    assert (store.exists(), repository.folder.exists(), (tmp_path / "cache").exists()) == (False, False, False)
+    assert (store.exists(), repository.directory.exists(), (tmp_path / "cache").exists()) == (False, False, False)
     assert (
         lifeboat.ok("sandbox_backup", **SANDBOX).verbs == planned.verbs == ["save", "create-repository", "send-backup"]
     )
 
 
-def test_restics_copy_stands_in_for_a_damaged_one_and_a_damaged_repository_is_found(lifeboat, box, repository):
+def test_restics_copy_replaces_a_damaged_one_and_a_damaged_repository_is_found(lifeboat, box, repository):
     backup = remember_and_save(lifeboat, box, "memory")
     Path(backup["path"], "tree-1.tar").write_bytes(b"rot")
     box.sh("echo other > /sandbox/a.md")
@@ -159,7 +159,7 @@ def test_restics_copy_stands_in_for_a_damaged_one_and_a_damaged_repository_is_fo
     assert lifeboat.ok("sandbox_drill", from_restic=True)["drill"]["compared"] == backup["files"]
 
     shutil.rmtree(backup["path"])
-    for pack in (repository.folder / "data").glob("*/*"):
+    for pack in (repository.directory / "data").glob("*/*"):
         pack.chmod(0o600)
         pack.write_bytes(bytes(pack.stat().st_size))
     assert listed(lifeboat, "verified", verify=True, backup_id=backup["id"]) == [False]
@@ -168,7 +168,7 @@ def test_restics_copy_stands_in_for_a_damaged_one_and_a_damaged_repository_is_fo
     assert box.outline() == before
 
 
-def test_each_mistake_is_named_and_costs_no_backup(lifeboat, box, repository, tmp_path):
+def test_each_configuration_mistake_is_reported_and_the_local_backup_is_still_made(lifeboat, box, repository, tmp_path):
     def refusal(code, **changes):
         result = lifeboat.fails(code, "sandbox_backup", restic={**repository.option, **changes}, **SANDBOX)
         assert result["backup"]["id"]
@@ -193,7 +193,7 @@ def test_each_mistake_is_named_and_costs_no_backup(lifeboat, box, repository, tm
 
 @pytest.fixture
 def rest_server():
-    """It answers everything with its `status`."""
+    """Yield a server that answers every request with its `status`."""
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_HEAD(self):
@@ -255,7 +255,7 @@ def test_a_backup_that_becomes_held_is_returned_with_its_new_snapshot(lifeboat, 
 
 def test_a_snapshot_that_restic_cannot_read_is_named_and_its_backup_is_sent_again(lifeboat, box, repository):
     backup = remember_and_save(lifeboat, box, "memory")
-    (file := repository.folder / "snapshots" / backup["snapshot"]).chmod(0o600)
+    (file := repository.directory / "snapshots" / backup["snapshot"]).chmod(0o600)
     file.write_bytes(b"rot" * 100)
     shutil.rmtree(repository.env["RESTIC_CACHE_DIR"])
     assert f"cannot read the snapshots {file.name[:8]}" in lifeboat.ok("sandbox_backup_info").warned

@@ -17,7 +17,7 @@ def _container(box):
 
 
 def history(lifeboat, box):
-    """A backup of the present state at each of the times."""
+    """Make a backup of the present state, dated at each of the times."""
     backup = remember_and_save(lifeboat, box, "memory")
     shutil.move(backup["path"], model := Path(backup["path"]).with_name("model"))
     made = [
@@ -67,7 +67,7 @@ def test_the_same_state_is_saved_again_only_for_other_settings(lifeboat, box):
         assert lifeboat.ok("sandbox_backup", outside_changes="ignore", **SANDBOX)["changed"] == is_new
 
 
-def test_a_rule_that_makes_no_sense_removes_nothing(lifeboat, box):
+def test_an_invalid_retention_rule_removes_nothing(lifeboat, box):
     made = history(lifeboat, box)
     for rules in ({"keep": 0}, {"keep_daily": -1}, {"keep_within": "14"}, {"keep_within": "2 months"}):
         assert next(iter(rules)) in lifeboat.fails("invalid-input", "sandbox_backup", **rules, **SANDBOX)["msg"]

@@ -21,7 +21,7 @@ def on_disk(backup):
 
 
 def there_and_back(lifeboat, box, spoil, memory):
-    """The stall time-out is far shorter than the larger transfers."""
+    """Back up, change the state and restore, with a stall timeout far shorter than the larger transfers."""
     lifeboat.preload = ["support.preloads.state_caps", memory, 3000]
     backup = lifeboat.ok("sandbox_backup", stall_timeout=20, **SANDBOX)["backup"]
     box.sh(spoil)
@@ -64,7 +64,7 @@ def test_a_restore_needs_room_for_the_holes_that_the_engine_fills(lifeboat, box,
     box.run()
     box.sh("truncate -s 40M /sandbox/sparse")
     with small_disk(tmp_path / "engine", 24) as root:
-        # The engine passes for one whose data is on a small disk.
+        # The engine imitates one whose data is on a small disk.
         proxy.on("GET /info", lambda call: call.answer(200, DockerRootDir=str(root), ServerVersion="20"), times=99)
         lifeboat.ok("sandbox_backup", **SANDBOX)
         box.sh("echo later > /sandbox/later")
@@ -75,7 +75,7 @@ def test_a_restore_needs_room_for_the_holes_that_the_engine_fills(lifeboat, box,
     assert proxy.changes == []
 
 
-def test_a_host_folder_that_is_too_large_for_the_store_is_refused_by_name(lifeboat, box, store, tmp_path):
+def test_a_host_directory_that_is_too_large_for_the_store_is_refused_by_name(lifeboat, box, store, tmp_path):
     (media := tmp_path / "media").mkdir()
     (media / "film").write_bytes(os.urandom(8 * MIB))
     box.run("--network=none", f"--volume={media}:/media")
@@ -95,7 +95,7 @@ def test_a_user_who_cannot_read_a_volume_still_has_its_size_judged(lifeboat, box
         assert not lifeboat.fails("no-space", "sandbox_recreate", container_id=old, store=store)["changed"]
 
 
-def test_a_full_store_spares_the_sandbox_and_the_good_backup_and_can_be_pruned(lifeboat, box, store, proxy):
+def test_a_full_store_keeps_the_sandbox_and_the_good_backup_and_can_be_pruned(lifeboat, box, store, proxy):
     old = box.run("--restart", "always")
     with small_disk(store, 20):
         for text in ("older", "oldish", "good"):
@@ -132,12 +132,12 @@ def test_a_full_store_is_not_pruned_down_to_a_damaged_backup(lifeboat, box, stor
 
 
 def burrow(top, name, depth):
-    folder = os.open(top, os.O_RDONLY)
+    directory = os.open(top, os.O_RDONLY)
     for _ in range(depth):
-        os.mkdir(name, dir_fd=folder)
-        folder, outer = os.open(name, os.O_RDONLY, dir_fd=folder), folder
+        os.mkdir(name, dir_fd=directory)
+        directory, outer = os.open(name, os.O_RDONLY, dir_fd=directory), directory
         os.close(outer)
-    os.close(folder)
+    os.close(directory)
 
 
 @pytest.mark.sweep

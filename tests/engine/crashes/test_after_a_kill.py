@@ -1,4 +1,4 @@
-"""What people have met after a run was cut off, or the engine restarted in the middle of one."""
+"""Recovery after a run was interrupted, or the engine restarted in the middle of one."""
 
 import contextlib
 import json
@@ -106,7 +106,7 @@ def test_a_parked_original_stays_down_through_a_restart_of_the_engine(own_engine
     assert (box.outline(), tree(old, "/sandbox"), docker("port", old)) == before
 
 
-def test_a_later_release_settles_a_swap_that_was_journalled_in_format_3(lifeboat, box, store):
+def test_a_later_release_resolves_a_swap_that_was_journalled_in_format_3(lifeboat, box, store):
     written = (CHECKOUT / "tests/samples/journal-format-3/journal.json").read_text()
     sample, old = json.loads(written)["transaction"], box.run()
     new = lifeboat.ok("sandbox_recreate", container_id=old, state="staged")["transaction"]["new_id"]

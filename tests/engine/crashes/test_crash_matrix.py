@@ -1,4 +1,4 @@
-"""Every fault at every act of a run. The acts are those of a rehearsal, so a new step is covered unasked."""
+"""Inject every fault at every step of a run. The steps come from a rehearsal, so new ones are covered too."""
 
 import random
 import re
@@ -26,7 +26,7 @@ MATRIX = [
     ("plain", "restore-after-kill", f"(?!gateway){IN_RESTORE}", ""),
     ("openshell", "commit-after-kill", "(?!kill)", REQUESTS),
     ("openshell", "restore-after-kill", f"(?!kill){IN_RESTORE}", REQUESTS),
-    # These repeat acts of the scenarios above, at which others have done their worst already.
+    # These repeat acts of the scenarios above, at which others have interfered already.
     ("plain", "restart backup cold-backup chosen-restore", OWN, ""),
     ("openshell", "cold-backup", "kill", REQUESTS),
     # On this gateway Error is final, so the rollback of a failed replacement revives too.
@@ -66,7 +66,7 @@ CASES = [
 
 
 @pytest.mark.parametrize(("kind", "scenario", "fault", "acts"), CASES)
-def test_one_more_run_makes_it_whole(stage, request, kind, scenario, fault, acts):
+def test_the_next_run_recovers_from_a_fault_at_any_step(stage, request, kind, scenario, fault, acts):
     options, played, failures = request.config.option, 0, []
     points = [point for point in stage.points(kind, scenario) if FAULTS[fault].at(point)]
     points = [point for point in points if re.search(acts, point.name) and re.search(options.point, point.name)]

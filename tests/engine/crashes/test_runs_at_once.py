@@ -61,7 +61,7 @@ MIXES += [(other, first) for first in RECREATES for other in (restart, restore)]
 @pytest.mark.parametrize(
     "kind", [pytest.param(kind, marks=pytest.mark.sweep(covers=[kind])) for kind in ("plain", "openshell")]
 )
-def test_one_works_and_the_other_changes_nothing_or_waits_its_turn(stage, request, kind, runs):
+def test_of_two_concurrent_runs_one_works_and_the_other_waits_or_changes_nothing(stage, request, kind, runs):
     delay = random.Random(f"{request.config.option.seed} {request.node.name}").choice([0, 0, 0.5, 1.5, 3])
     with stage.world(kind) as (world, _watch), ThreadPoolExecutor() as pool:
         world.prepare()
@@ -93,8 +93,8 @@ def test_one_works_and_the_other_changes_nothing_or_waits_its_turn(stage, reques
 def test_a_step_waits_for_a_run_that_is_about_to_find_its_lease(lifeboat, box):
     lifeboat.options.update(container_id=box.run(), transaction_id="ours", timeout=60)
     lifeboat.ok("sandbox_recreate", state="prepared")
-    (folder,) = journal_folders(box.name)
-    with ThreadPoolExecutor() as pool, open(folder / "lock") as lock:
+    (directory,) = journal_folders(box.name)
+    with ThreadPoolExecutor() as pool, open(directory / "lock") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         step = pool.submit(lifeboat.ok, "sandbox_recreate", state="rolled_back")
         for _ in range(2):

@@ -1,4 +1,4 @@
-"""Past a limit comes a quick and clear refusal. The kernel ends a call that takes too much memory or processor time."""
+"""Input past a limit is refused quickly and clearly. The kernel ends a call that takes too much memory or CPU time."""
 
 import contextlib
 import json
@@ -35,7 +35,7 @@ def flood(status, block):
     ("request_", "status"),
     [("GET /version", 200), ("GET /info", 500), ("GET /containers/json", 200), ("GET .*/archive", 500)],
 )
-def test_an_endless_reply_of_the_engine(lifeboat, box, proxy, request_, status):
+def test_an_endless_reply_of_the_engine_hits_the_limit(lifeboat, box, proxy, request_, status):
     box.run()
     proxy.on(request_, flood(status, b"0," * MIB), times=9)
     result = capped(lifeboat).fails("limit-exceeded", "sandbox_backup", paths=["/sandbox"])
@@ -46,7 +46,7 @@ def test_an_endless_reply_of_the_engine(lifeboat, box, proxy, request_, status):
 @pytest.mark.parametrize(
     ("path", "memory", "named"), [("/a", 512, "entries"), ("/a" * 2000, 1400, "bytes")], ids=["many", "long"]
 )
-def test_an_endless_list_of_changes(lifeboat, box, proxy, path, memory, named):
+def test_an_endless_list_of_changes_hits_the_limit(lifeboat, box, proxy, path, memory, named):
     box.run()
     proxy.on("GET .*/changes", flood(200, f'{{"Path":"{path}","Kind":1}},'.encode() * 2000))
     assert named in capped(lifeboat, memory * MIB, 30).fails("limit-exceeded", "sandbox_backup")["msg"]
@@ -69,19 +69,19 @@ def test_a_refusal_in_the_middle_of_a_recreate_rolls_back(lifeboat, box, proxy):
     assert box.outline() == before
 
 
-def test_a_long_error_of_the_engine_is_cut_short(lifeboat, box, proxy):
+def test_a_long_error_of_the_engine_is_truncated(lifeboat, box, proxy):
     proxy.on("GET /info", lambda call: call.answer(500, "it broke " + "eyJ- " * (4 * MIB)))
     assert "it broke" in capped(lifeboat).fails("engine-refused", "sandbox_backup")["msg"]
 
 
-def test_a_health_command_that_never_stops_writing(lifeboat, box):
+def test_the_output_of_a_health_command_is_limited(lifeboat, box):
     box.run()
     error = only(capped(lifeboat).ok("sandbox_info", health={"command": ["cat", "/dev/zero"]}))["error"]
     assert (error["code"], "16,777,216 bytes" in error["msg"]) == ("agent-health-unknown", True)
 
 
 @pytest.mark.august
-def test_a_control_helper_that_never_stops_writing(nemo, sandbox):
+def test_the_output_of_the_control_helper_is_limited(nemo, sandbox):
     install(sandbox.containers()[0], HELPER, "exec cat /dev/zero >&2")
     error = only(capped(nemo).ok("sandbox_info"))["error"]
     assert (error["code"], "16,777,216 bytes" in error["msg"]) == ("agent-health-unknown", True)
@@ -89,7 +89,7 @@ def test_a_control_helper_that_never_stops_writing(nemo, sandbox):
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("stream", ["", ">&2"])
-def test_a_cli_that_never_stops_writing(nemo, cli, sandbox, stream):
+def test_the_output_of_the_cli_is_limited(nemo, cli, sandbox, stream):
     cli.on("sandbox list", f"exec cat /dev/zero {stream}", always=True)
     result = capped(nemo).fails("limit-exceeded", "sandbox", state="stopped")
     assert ("`openshell sandbox list`" in result["msg"], result["changed"]) == (True, False)
@@ -100,7 +100,7 @@ def test_a_cli_that_never_stops_writing(nemo, cli, sandbox, stream):
     [(b"", b"HTTP/1.1 100 Continue\r\n\r\n", False), (b"HTTP/1.1 200 OK\r\n\r\n", b"x" * MIB, True)],
     ids=["interim replies", "body"],
 )
-def test_an_endless_reply_to_a_health_check(lifeboat, box, head, block, healthy):
+def test_the_reply_to_a_health_check_is_limited(lifeboat, box, head, block, healthy):
     box.run("--network", "host")
     with socketserver.TCPServer(("127.0.0.1", 0), lambda connection, *_: pour(connection, head, block)) as server:
         threading.Thread(target=server.handle_request, daemon=True).start()
@@ -123,14 +123,14 @@ def doubling(line):
     ],
     ids=["aliases", "merges", "nesting", "size"],
 )
-def test_a_profile_past_a_limit(nemo, sandbox, tmp_path, text, named):
+def test_a_profile_past_a_limit_is_refused(nemo, sandbox, tmp_path, text, named):
     (file := tmp_path / "profile.yml").write_text(text)
     error = only(capped(nemo).ok("sandbox_info", profile=file))["error"]
     assert (error["code"], named in error["msg"]) == ("limit-exceeded", True)
 
 
 @pytest.mark.parametrize("rows", [0, 10_001])
-def test_a_registry_past_a_limit(lifeboat, client, tmp_path, rows):
+def test_a_registry_past_a_limit_is_refused(lifeboat, client, tmp_path, rows):
     with open(tmp_path / "sandboxes.json", "w") as file:
         json.dump({"sandboxes": {f"a{number}": {} for number in range(rows)}}, file)
         file.truncate(None if rows else 1 << 40)

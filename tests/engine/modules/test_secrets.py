@@ -54,11 +54,11 @@ def health_with(secret):
     return {"http": {"port": 18789, "path": f"/health?k={secret('health path')}", "status": [200, 404]}, "settle": 0}
 
 
-def playbook_of(folder, *tasks):
+def playbook_of(directory, *tasks):
     play = {"hosts": "all", "gather_facts": False, "tasks": tasks}
     play["module_defaults"] = {"group/lifeboat.recovery.sandbox": "{{ lifeboat_options }}"}
-    (folder / "play.yml").write_text(json.dumps([play]))
-    return folder / "play.yml"
+    (directory / "play.yml").write_text(json.dumps([play]))
+    return directory / "play.yml"
 
 
 def task(module, fails=None, **options):
@@ -69,7 +69,7 @@ def task(module, fails=None, **options):
     return {f"lifeboat.recovery.{module}": options, **expectation}
 
 
-def test_every_listener_hears_a_real_leak(listen, lifeboat, box, tmp_path):
+def test_every_leak_detector_finds_a_real_leak(listen, lifeboat, box, tmp_path):
     ears, old = listen(lifeboat), box.run()
     # A health command must be journalled and run, and Ansible's own modules show what they are given.
     health = {"command": ["true", ears.secret("option")], "settle": 0}
@@ -85,7 +85,7 @@ def test_every_listener_hears_a_real_leak(listen, lifeboat, box, tmp_path):
     }
 
 
-def test_no_module_tells(listen, lifeboat, box, tmp_path):
+def test_no_module_leaks_a_secret(listen, lifeboat, box, tmp_path):
     ears = listen(lifeboat)
     old, check = run_with_secrets(box, ears.secret), {"health": "{{ check }}"}
     lifeboat.options["name"], echo = box.name, refuse(settings_as_text(old))
@@ -107,7 +107,7 @@ def test_no_module_tells(listen, lifeboat, box, tmp_path):
     assert ears.leaks() == {}
 
 
-def test_no_playbook_tells(listen, lifeboat, box):
+def test_no_playbook_leaks_a_secret(listen, lifeboat, box):
     ears = listen(lifeboat)
     old = run_with_secrets(box, ears.secret)
     lifeboat.options["health"] = health_with(ears.secret)
@@ -119,7 +119,7 @@ def test_no_playbook_tells(listen, lifeboat, box):
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("playbook", ["status", "stop", "start", "recover", "recreate"])
-def test_no_playbook_tells_of_a_password_in_docker_host(listen, lifeboat, name, playbook):
+def test_no_playbook_leaks_a_password_in_docker_host(listen, lifeboat, name, playbook):
     ears = listen(lifeboat)
     lifeboat.options["docker_host"] = f"tcp://me:{ears.secret('docker_host')}@127.0.0.1:1"
     status, output = ears.play(playbook, lifeboat_names=name)
@@ -128,7 +128,7 @@ def test_no_playbook_tells_of_a_password_in_docker_host(listen, lifeboat, name, 
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("refused", ["/stop", "/create", "PUT .*/archive", "/start", "/rename"])
-def test_an_engine_that_quotes_the_settings_tells_nothing_through_a_rollback(listen, lifeboat, box, refused):
+def test_a_rollback_leaks_no_secret_from_an_engine_error_that_quotes_the_settings(listen, lifeboat, box, refused):
     ears = listen(lifeboat)
     ears.faults[refused] = refuse(settings_as_text(run_with_secrets(box, ears.secret)))
     lifeboat.options["health"] = health_with(ears.secret)
@@ -136,7 +136,7 @@ def test_an_engine_that_quotes_the_settings_tells_nothing_through_a_rollback(lis
     assert (status, "bad settings" in output, ears.leaks()) == (2, True, {})
 
 
-def test_a_failing_health_command_tells_nothing(listen, lifeboat, box):
+def test_a_failing_health_command_leaks_no_secret(listen, lifeboat, box):
     ears = listen(lifeboat)
     run_with_secrets(box, ears.secret)
     lifeboat.options.update(timeout=1, health={"command": ["sh", "-c", "env; cat /sandbox/.env >&2; false"]})
@@ -159,7 +159,7 @@ def sandbox_with(aimed_at, agent_image, name):
 
 
 @pytest.mark.august
-def test_nothing_about_a_nemoclaw_sandbox_tells(listen, nemo, cli, sandbox_with, error_heals):
+def test_no_secret_of_a_nemoclaw_sandbox_leaks(listen, nemo, cli, sandbox_with, error_heals):
     ears = listen(nemo)
     sandbox = sandbox_with(ears.secret)
     nemo.options["health"] = AT_ONCE
@@ -195,7 +195,7 @@ class TestWhereErrorIsFinal:
         return final_gateway
 
     @pytest.mark.august
-    def test_a_rebuild_tells_nothing(self, listen, nemo, sandbox_with):
+    def test_a_rebuild_leaks_no_secret(self, listen, nemo, sandbox_with):
         ears = listen(nemo)
         sandbox = sandbox_with(ears.secret, started=True)
         docker("stop", sandbox.containers()[0])
@@ -205,7 +205,7 @@ class TestWhereErrorIsFinal:
         assert ears.secret("shapeless variable") in steps.execute(sandbox, "env").stdout
 
 
-def test_a_health_path_that_the_journal_withheld_serves_the_next_run(lifeboat, box, proxy, store):
+def test_the_next_run_uses_a_secret_health_path_that_is_kept_out_of_the_journal(lifeboat, box, proxy, store):
     health, old = health_with(Secrets()), box.run(command=["nemoclaw-start"])
     proxy.on("POST .*/start", kill_before)
     lifeboat.fails("transaction-abandoned", "sandbox_recreate", container_id=old, health=health)
@@ -213,7 +213,7 @@ def test_a_health_path_that_the_journal_withheld_serves_the_next_run(lifeboat, b
     assert list(store.glob("*/.*")) == []
 
 
-def test_without_the_withheld_health_path_nothing_is_committed(lifeboat, box, store):
+def test_nothing_is_committed_if_the_secret_health_path_is_lost(lifeboat, box, store):
     old = box.run(command=["nemoclaw-start"])
     lifeboat.ok("sandbox_recreate", container_id=old, state="prepared", health=health_with(Secrets()))
     (kept,) = store.glob("*/.health-path-*")

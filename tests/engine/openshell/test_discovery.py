@@ -31,7 +31,9 @@ def codes(described):
 
 
 @pytest.mark.august
-def test_like_names_and_namesakes_each_get_their_own_container_and_forward(new_gateway, agent_image, name, store):
+def test_sandboxes_with_similar_or_equal_names_each_get_their_own_container_and_forward(
+    new_gateway, agent_image, name, store
+):
     first, second = new_gateway(), new_gateway()
     short = name[:8]
     made = [first.create_sandbox(each, agent_image) for each in (short, f"{short}-app", "sandbox")]
@@ -40,9 +42,9 @@ def test_like_names_and_namesakes_each_get_their_own_container_and_forward(new_g
         sandbox.start_agent_beside()
         shell(sandbox.containers()[0], f"echo {sandbox.id} > {MEMORY_FILE}")
     # One user knows both gateways, and has selected the second.
-    for folder in ("config/openshell/gateways", "nemoclaw/gateways"):
-        shutil.copytree(second.folder / folder, first.folder / folder, dirs_exist_ok=True)
-    (selected := first.folder / "config/openshell/active_gateway").write_text(second.name)
+    for directory in ("config/openshell/gateways", "nemoclaw/gateways"):
+        shutil.copytree(second.directory / directory, first.directory / directory, dirs_exist_ok=True)
+    (selected := first.directory / "config/openshell/active_gateway").write_text(second.name)
     lifeboat = unconfigured(first, store)
     try:
         results = lifeboat.ok("sandbox_recover")["sandboxes"]
@@ -87,7 +89,7 @@ def test_disagreements_are_findings_and_one_bad_row_hides_no_other(new_gateway, 
 
 
 @pytest.mark.august
-def test_a_sandbox_that_hangs_does_not_hold_up_the_others(new_gateway, new_sandbox, store):
+def test_a_sandbox_that_hangs_does_not_block_the_others(new_gateway, new_sandbox, store):
     gateway = new_gateway()
     stuck, fine = sorted((new_sandbox(gateway) for _ in range(2)), key=lambda sandbox: sandbox.name)
     fine.start_agent_beside()
@@ -186,7 +188,7 @@ def account():
 
 
 def give_cli(account, gateway):
-    """The gateway's CLI as the user's own, in ~/.local/bin."""
+    """Install the gateway's CLI in the user's ~/.local/bin."""
     (program := account.home / ".local/bin/openshell").parent.mkdir(parents=True)
     if gateway.live:
         shutil.copy(gateway.cli, program)
@@ -194,17 +196,19 @@ def give_cli(account, gateway):
     # The stand-in's interpreter and code may be where only root can read.
     copy = account.home / "stand-in"
     shutil.copytree(collection.CHECKOUT / "tests/support", copy / "support", ignore=shutil.ignore_patterns("*.pyc"))
-    shutil.copy(gateway.folder / "version", account.home / ".local")
-    shutil.copytree(gateway.folder / "libexec", account.home / ".local/libexec", ignore=shutil.ignore_patterns("ssh"))
-    launcher = (gateway.folder / "bin/openshell").read_text().replace(str(collection.CHECKOUT / "tests"), str(copy))
+    shutil.copy(gateway.directory / "version", account.home / ".local")
+    shutil.copytree(
+        gateway.directory / "libexec", account.home / ".local/libexec", ignore=shutil.ignore_patterns("ssh")
+    )
+    launcher = (gateway.directory / "bin/openshell").read_text().replace(str(collection.CHECKOUT / "tests"), str(copy))
     program.write_text(launcher.replace(os.path.realpath(sys.executable), account.python))
     program.chmod(0o755)
 
 
-def test_all_is_found_as_the_owner_under_become_and_root_leaves_nothing(account, running, gateway):
+def test_discovery_works_under_become_and_leaves_no_files_owned_by_root(account, running, gateway):
     give_cli(account, gateway)
     shutil.copytree(gateway.nemoclaw_dir, account.home / ".nemoclaw")
-    shutil.copytree(gateway.folder / "config/openshell/gateways", account.home / ".config/openshell/gateways")
+    shutil.copytree(gateway.directory / "config/openshell/gateways", account.home / ".config/openshell/gateways")
     subprocess.run(["chown", "-R", f"{account.uid}:{account.gid}", account.home], check=True)
     for words in (["create", "own", f"--docker=host={account.docker_host}"], ["use", "own"]):
         assert account.run("env", "-u", "DOCKER_HOST", shutil.which("docker"), "context", *words).returncode == 0
@@ -229,7 +233,7 @@ def test_all_is_found_as_the_owner_under_become_and_root_leaves_nothing(account,
     assert [path for path in account.home.rglob("*") if path.lstat().st_uid != account.uid] == []
 
 
-def test_root_leaves_nothing_of_its_own_in_a_users_nemoclaw_folder(nemo, sandbox, gateway, tmp_path):
+def test_root_leaves_nothing_of_its_own_in_a_users_nemoclaw_directory(nemo, sandbox, gateway, tmp_path):
     if os.geteuid():
         pytest.skip("only root can work in another user's folder")
     shutil.copytree(gateway.nemoclaw_dir, theirs := tmp_path / "theirs", ignore=shutil.ignore_patterns("state"))

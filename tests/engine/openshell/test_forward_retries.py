@@ -1,4 +1,4 @@
-"""What is tried again on the way to a forward, and what is not. The CLI's failures are scripted; the rest is real."""
+"""Which failures of a forward's start are retried. The CLI's failures are scripted; the rest is real."""
 
 import socket
 import threading
@@ -77,12 +77,12 @@ def test_a_list_that_lags_gets_its_own_wait(nemo, sandbox, cli, catches_up):
 
 def test_a_port_that_is_taken_between_retries_ends_them(nemo, sandbox, cli):
     cli.on(START, f"sleep 0.5; {failure(HANDOFF)}", always=True)
-    with socket.socket() as stranger:
+    with socket.socket() as other:
 
         def take_port():
             wait_until(lambda: cli.count(START), "the first attempt")
-            stranger.bind(("127.0.0.1", sandbox.port))
-            stranger.listen()
+            other.bind(("127.0.0.1", sandbox.port))
+            other.listen()
 
         threading.Thread(target=take_port).start()
         nemo.fails("port-ownership-conflict", "sandbox_forward")
@@ -129,7 +129,7 @@ def test_an_agent_that_fails_around_the_start_leaves_no_forward(nemo, sandbox, c
     assert (cli.count(START), is_listening(sandbox.port)) == (starts, False)
 
 
-def test_an_agent_that_fails_the_last_look_leaves_no_forward(nemo, sandbox, cli):
+def test_an_agent_that_fails_the_final_check_leaves_no_forward(nemo, sandbox, cli):
     script_helper(container := sandbox.containers()[0])
     nemo.ok("sandbox")
     looks = len(shell(container, "cat /tmp/requests").split())

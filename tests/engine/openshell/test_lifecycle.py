@@ -98,7 +98,7 @@ def test_the_phase_is_awaited_after_the_cli_has_given_up(nemo, running, cli):
 
 
 @pytest.mark.august
-def test_an_agent_that_goes_deaf_soon_after_its_start_is_not_passed(nemo, running):
+def test_an_agent_that_hangs_soon_after_its_start_fails_the_health_check(nemo, running):
     (container,) = running.containers()
     steps.stop(running)
 
@@ -268,6 +268,6 @@ def test_with_no_earlier_run_the_installed_nemoclaw_tells_how_its_stop_looks(err
     assert only(nemo.ok("sandbox_info"))["stopped"]
 
 
-def test_an_error_of_the_cli_is_not_taken_for_a_sick_agent(nemo, running, cli):
+def test_an_error_of_the_cli_is_not_taken_for_an_unhealthy_agent(nemo, running, cli):
     cli.on("sandbox exec", failure("per-sandbox relay limit reached"), always=True)
     assert not nemo.fails("agent-health-unknown", "sandbox_recover", timeout=1)["changed"]

@@ -32,20 +32,20 @@ class HostFiles:
     """What NemoClaw keeps about one sandbox."""
 
     def __init__(self, gateway, name):
-        self.name, self.folder = name, gateway.nemoclaw_dir / "gateways" / str(gateway.port) / "state"
-        self.lock = self.folder / "mcp-lifecycle-locks" / f"{hashlib.sha256(name.encode()).hexdigest()}.lock"
+        self.name, self.directory = name, gateway.nemoclaw_dir / "gateways" / str(gateway.port) / "state"
+        self.lock = self.directory / "mcp-lifecycle-locks" / f"{hashlib.sha256(name.encode()).hexdigest()}.lock"
 
     def write(self, path, **record):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps({"sandboxName": self.name, **record}))
 
     def shields(self, **record):
-        self.write(self.folder / f"shields-{self.name}.json", **record)
+        self.write(self.directory / f"shields-{self.name}.json", **record)
 
     def timer(self, minutes, pid):
         due = (datetime.now(UTC) + timedelta(minutes=minutes)).isoformat(timespec="milliseconds").replace("+00:00", "Z")
         self.shields(shieldsDown=True)
-        file = self.folder / f"shields-timer-{self.name}.json"
+        file = self.directory / f"shields-timer-{self.name}.json"
         self.write(file, pid=pid, snapshotPath="unused", restoreAt=due, processToken="c0" * 16)
 
     def locks(self):
@@ -56,7 +56,7 @@ class HostFiles:
 def files(gateway, name):
     files = HostFiles(gateway, name)
     yield files
-    shutil.rmtree(files.folder, ignore_errors=True)
+    shutil.rmtree(files.directory, ignore_errors=True)
 
 
 @pytest.fixture
@@ -77,7 +77,7 @@ def test_its_lock_is_held_during_a_change_in_nemoclaws_own_format(nemo, sandbox,
     assert owner["processIdentity"].startswith("linux:")
     assert owner["processIdentity"].endswith(f":{stat[21]}")
     assert owner["pidNamespaceIdentity"] == os.readlink("/proc/self/ns/pid")
-    modes = [path.stat().st_mode & 0o777 for path in (files.folder, files.lock.parent, tmp_path / "lock")]
+    modes = [path.stat().st_mode & 0o777 for path in (files.directory, files.lock.parent, tmp_path / "lock")]
     assert (modes, files.locks()) == ([0o700, 0o700, 0o600], [])
 
 
@@ -92,7 +92,7 @@ def test_a_repair_waits_for_nemoclaw_and_is_deferred_if_that_takes_too_long(nemo
 
 
 @pytest.mark.parametrize("gate", ["deadline", "reaper"])
-def test_a_gate_that_is_shut_keeps_changes_out(nemo, sandbox, files, gate):
+def test_a_closed_gate_blocks_changes(nemo, sandbox, files, gate):
     files.write(files.lock.with_suffix(f".lock.{gate}"), version=1, pid=os.getpid(), token="theirs")
     assert not nemo.fails("sandbox-busy", "sandbox", state="stopped", timeout=1)["changed"]
 
@@ -132,7 +132,7 @@ def test_containment_is_reported_with_its_remedy_and_a_backup_still_works(nemo, 
 @pytest.mark.august
 def test_a_change_that_nemoclaw_has_not_finished_is_not_disturbed(nemo, sandbox, files):
     files.write(
-        record := files.folder / f"runtime-provider-lifecycle/{'a' * 64}/prepared.json", action="state-mutation"
+        record := files.directory / f"runtime-provider-lifecycle/{'a' * 64}/prepared.json", action="state-mutation"
     )
     result = nemo.fails("nemoclaw-contained", "sandbox", state="stopped")
     assert (result["changed"], result["error"]["reason"]) == (False, "unfinished-state-mutation")

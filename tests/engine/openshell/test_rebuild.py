@@ -1,4 +1,4 @@
-"""The rebuild, for an Error that no revive may cure. These run on the stand-in, and for real in the live tier."""
+"""The rebuild, for an Error that no revive may fix. These run on the stand-in, and for real in the live tier."""
 
 import json
 import shutil
@@ -87,7 +87,7 @@ def test_a_sandbox_in_error_is_saved_and_then_needs_a_rebuild(nemo, make):
     assert not nemo.fails("rebuild-required", "sandbox")["changed"]
 
 
-def test_every_stop_of_ours_goes_through_openshell(nemo, make, final_gateway):
+def test_the_collection_always_stops_a_sandbox_through_openshell(nemo, make, final_gateway):
     sandbox = make()
     nemo.ok("sandbox_backup")
     with final_gateway.watch(sandbox.name) as seen:
@@ -137,7 +137,7 @@ def test_a_rebuild_keeps_the_state_and_all_that_the_sandbox_was_created_with(
     assert "deleted for a rebuild" in nemo.ok("sandbox_backup_info", name=name)["backups"][0]["held"]
     assert (rebuild(nemo)["changed"], no_rehearsal_is_left(gateway)) == (False, True)
     assert steps.execute(sandbox, "echo $API_TOKEN").stdout == f"{SECRET}\n"
-    journals = [(folder / "journal.json").read_text() for folder in collection.journal_folders(name)]
+    journals = [(directory / "journal.json").read_text() for directory in collection.journal_folders(name)]
     assert SECRET not in json.dumps([run.stdout, cli.calls(), journals])
     earlier = {"name": name, "container_id": new, "backup_id": "before", "allow_other_identity": True}
     assert nemo.ok("sandbox_restore", check=True, **earlier)["backup"]["label"] == "before"
@@ -218,7 +218,7 @@ def test_someone_elses_sandbox_of_that_name_ends_the_rebuild_and_is_not_touched(
 
 def test_a_second_name_for_the_gateway_does_not_get_round_nemoclaw(nemo, make, final_gateway):
     old = break_into_error(sandbox := make(row={"lifecycleLiveIdentityFingerprint": "ab" * 32}))
-    known = final_gateway.folder / "config/openshell/gateways"
+    known = final_gateway.directory / "config/openshell/gateways"
     metadata = json.loads((known / final_gateway.name / "metadata.json").read_text())
     (known / "alias").mkdir()
     (known / "alias/metadata.json").write_text(json.dumps({**metadata, "name": "alias"}))
@@ -297,7 +297,9 @@ def test_with_no_revive_a_recreate_needs_allow_rebuild_and_is_one_call(nemo, mak
 
 @pytest.mark.parametrize(("fault", "needs_rebuild"), [("workload-exits", True), ("supervisor-exits", False)])
 @pytest.mark.sweep
-def test_a_failed_replacement_is_undone_by_a_rebuild_if_it_must_be(nemo, make, client, image_tag, fault, needs_rebuild):
+def test_a_failed_replacement_is_undone_by_a_rebuild_only_if_it_left_the_sandbox_in_error(
+    nemo, make, client, image_tag, fault, needs_rebuild
+):
     sandbox = make()
     steps.forward(sandbox)
     state, image = tree(old := sandbox.containers()[0], "/sandbox"), inspect(old)["Image"]

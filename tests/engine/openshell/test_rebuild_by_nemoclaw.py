@@ -104,9 +104,9 @@ def test_a_rebuild_that_stops_after_its_deletion_keeps_the_policy_and_is_taken_u
 
     error = nemo.fails("rebuild-failed", "sandbox_recover", allow_revive=False, allow_rebuild=True)["error"]
 
-    (folder,) = collection.journal_folders(nemoclaw.sandbox.name)
-    assert "filesystem_policy" in json.loads((folder / "journal.json").read_text())["rebuild"]["recipe"]["policy"]
-    assert "rejects the policy" in (folder / "nemoclaw-rebuild.log").read_text()
+    (directory,) = collection.journal_folders(nemoclaw.sandbox.name)
+    assert "filesystem_policy" in json.loads((directory / "journal.json").read_text())["rebuild"]["recipe"]["policy"]
+    assert "rejects the policy" in (directory / "nemoclaw-rebuild.log").read_text()
     subprocess.run(["sh", "-ec", "\n".join(error["commands"])], env=nemo.env, check=True, timeout=90)
     assert (nemo.ok("sandbox_recover").verbs, has_its_state(nemoclaw.sandbox)) == (["settle", "start-forward"], True)
 

@@ -8,7 +8,7 @@ from support.standin.gateway import StandInGateway
 
 
 @pytest.mark.august
-def test_a_rollback_reaches_ready_although_a_reconcile_judges_the_dead_twin(
+def test_a_rollback_reaches_ready_although_a_reconcile_judges_the_dead_duplicate(
     client, agent_image, image_tag, name, proxy, tmp_path
 ):
     def start_then_reconcile(call):

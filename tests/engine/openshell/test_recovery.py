@@ -123,7 +123,7 @@ def test_containers_change_only_while_the_sandbox_is_stopped(nemo, sandbox, prox
     ],
     ids=["before-the-restore", "in-the-proof", "before-the-removal", "after-the-removal"],
 )
-def test_a_killed_run_is_settled_by_the_next(nemo, sandbox, gateway, proxy, request_line, kill):
+def test_a_killed_run_is_resolved_by_the_next(nemo, sandbox, gateway, proxy, request_line, kill):
     remember(old := sandbox.containers()[0])
     nemo.options["docker_host"] = proxy.url
     proxy.on(request_line.replace("NEW", rf"(?!{old})\w+"), kill)
@@ -159,7 +159,7 @@ def test_an_agent_beside_a_keepalive_is_healthy_and_is_not_stopped_unawares(nemo
     assert nemo.ok("sandbox_recreate", container_id=old, state="rolled_back").verbs == ["roll-back", "start-forward"]
 
 
-def test_a_deaf_agent_is_replaced_by_its_supervisor_and_the_container_stays(nemo, sandbox):
+def test_a_hung_agent_is_replaced_by_its_supervisor_and_the_container_stays(nemo, sandbox):
     sandbox.start_agent_beside()
     (old,) = sandbox.containers()
     shell(old, "agent-freeze")
@@ -216,7 +216,7 @@ def test_recreation_can_be_forbidden(nemo, sandbox):
     ],
     ids=["refusal", "not-bare", "wrong-nonce"],
 )
-def test_only_proven_absence_leads_to_a_recreate(nemo, sandbox, reply, code):
+def test_a_recreate_needs_proof_that_the_agent_is_absent(nemo, sandbox, reply, code):
     shell(sandbox.containers()[0], f"printf '#!/bin/sh\\n{reply}\\n' > /usr/local/bin/nemoclaw-gateway-control")
     left_alone(nemo, sandbox, code, timeout=1)
 
@@ -227,13 +227,15 @@ def test_an_expired_token_is_refused_before_the_stop(nemo, sandbox):
     left_alone(nemo, sandbox, "token-expired")
 
 
-def test_a_twin_that_is_not_ours_is_refused_by_name(nemo, sandbox, client):
+def test_a_duplicate_that_is_not_ours_is_refused_by_name(nemo, sandbox, client):
     create_clone(client, sandbox)
     message = left_alone(nemo, sandbox, "sandbox-ambiguous")
     assert [container in message for container in sandbox.containers()] == [True, True]
 
 
-def test_a_twin_that_nemoclaw_parked_is_explained_and_its_commands_lead_back(nemo, sandbox, gateway, client, store):
+def test_a_duplicate_that_nemoclaw_parked_is_explained_and_its_commands_lead_back(
+    nemo, sandbox, gateway, client, store
+):
     remember(old := sandbox.containers()[0])
     name = inspect(old)["Name"].lstrip("/")
     _old, empty = steps.stop_and_clone(client, sandbox)
@@ -262,7 +264,7 @@ def test_with_the_gateway_down_nothing_is_called_absent_and_a_backup_works(nemo,
         assert nemo.ok("sandbox_backup")["backup"]["paths"] == ["/sandbox"]
 
 
-def test_our_own_stop_never_passes_for_a_deliberate_one(nemo, sandbox, cli):
+def test_a_stop_by_a_repair_is_never_taken_for_a_deliberate_one(nemo, sandbox, cli):
     remember(sandbox.containers()[0])
     cli.on("sandbox start", ":", "exit 1")
     assert nemo.fails("sandbox-not-ready", "sandbox_recover", health=AT_ONCE).verbs[-1] == "commit"

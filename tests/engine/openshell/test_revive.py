@@ -50,7 +50,7 @@ def end_main_process(sandbox, signal):
     wait_until(lambda: not inspect(container)["State"]["Running"], "the container to exit")
 
 
-def test_the_playbook_revives_it_with_no_variables_and_then_changes_nothing(nemo, make, final_gateway, new_sandbox):
+def test_the_playbook_revives_a_sandbox_with_no_variables_and_is_idempotent(nemo, make, final_gateway, new_sandbox):
     neighbour = new_sandbox(final_gateway, agent=None)
     sandbox = make(flags=["--no-credential-warnings", "--env", f"API_TOKEN={SECRET}"])
     state, neighbours_run = tree(*sandbox.containers(), "/sandbox"), started_at(*neighbour.containers())
@@ -66,19 +66,19 @@ def test_the_playbook_revives_it_with_no_variables_and_then_changes_nothing(nemo
     (backup,) = nemo.ok("sandbox_backup_info", name=sandbox.name, verify=True)["backups"]
     assert (backup["consistency"], backup["verified"]) == ("cold", True)
 
-    (folder,) = collection.journal_folders(sandbox.name)
-    copy = folder / "record-before-revive.json"
+    (directory,) = collection.journal_folders(sandbox.name)
+    copy = directory / "record-before-revive.json"
     payload = json.loads(copy.read_text())["payload"]
     stored = sandbox_message(base64.b64decode(payload))
     assert (phase_name(stored.status.phase), stored.spec.environment["API_TOKEN"]) == ("Error", SECRET)
     assert stat.S_IMODE(copy.stat().st_mode) == 0o600
-    shown = run.stdout + "".join(file.read_text() for file in folder.iterdir() if file != copy)
+    shown = run.stdout + "".join(file.read_text() for file in directory.iterdir() if file != copy)
     assert (SECRET in shown, payload[:40] in shown) == (False, False)
 
 
 @pytest.mark.parametrize("cause", ["stop", "kill", "pause", "main-process-killed", "main-process-exits"])
 @pytest.mark.sweep(share=2)
-def test_whatever_caused_the_error_it_comes_back_as_it_was(nemo, make, final_gateway, new_sandbox, cause):
+def test_a_sandbox_in_error_is_revived_unchanged_whatever_the_cause(nemo, make, final_gateway, new_sandbox, cause):
     neighbour, sandbox = new_sandbox(final_gateway, agent=None), make()
     (container,) = sandbox.containers()
     state, neighbours_run = tree(container, "/sandbox"), started_at(*neighbour.containers())
@@ -94,7 +94,7 @@ def test_whatever_caused_the_error_it_comes_back_as_it_was(nemo, make, final_gat
     assert (steps.phase(neighbour), started_at(*neighbour.containers())) == ("Ready", neighbours_run)
 
 
-def test_the_plan_and_check_mode_show_it_and_the_option_forbids_it(nemo, make, store):
+def test_the_plan_and_check_mode_show_a_revive_and_the_option_forbids_it(nemo, make, store):
     sandbox = make()
     run = started_at(container := break_into_error(sandbox, "restart"))
     described = only(nemo.ok("sandbox_info"))
@@ -124,13 +124,13 @@ def test_a_job_that_has_finished_is_run_again_only_on_request(nemo, make):
     assert (nemo.ok("sandbox", health=AT_ONCE).verbs, steps.phase(job)) == (["revive"], "Ready")
 
 
-def test_one_that_was_stopped_on_purpose_in_error_stays_down(nemo, make):
+def test_a_sandbox_in_error_that_was_stopped_on_purpose_stays_down(nemo, make):
     break_into_error(sandbox := make(), "restart")
     nemo.ok("sandbox", state="stopped")
     assert (only(recover(nemo))["outcome"], steps.phase(sandbox)) == ("stopped", "Error")
 
 
-def test_one_that_falls_back_gets_one_try_a_run_under_back_off(nemo, make):
+def test_a_sandbox_that_returns_to_error_gets_one_revive_a_run_under_back_off(nemo, make):
     sandbox = make()
     install(sandbox.containers()[0], f"{START}.new", "echo boot >> /sandbox/boots; sleep 0.5; exit 3")
     shell(sandbox.containers()[0], f"mv {START}.new {START}")
@@ -144,7 +144,7 @@ def test_one_that_falls_back_gets_one_try_a_run_under_back_off(nemo, make):
     assert docker("cp", f"{container}:/sandbox/boots", "-").count("boot\n") == 1
 
 
-def test_a_restore_brings_back_one_that_its_files_keep_in_error(nemo, make):
+def test_a_restore_recovers_a_sandbox_whose_files_keep_it_in_error(nemo, make):
     sandbox = make()
     (container,) = sandbox.containers()
     shell(container, f"cp {START} {START}.real")
@@ -176,7 +176,7 @@ def test_a_start_that_ends_in_error_is_followed_by_a_revive(nemo, make):
 
 
 @pytest.mark.parametrize("module", ["sandbox_recover", "sandbox_recreate"])
-def test_a_sound_start_that_the_gateway_takes_for_a_failure_is_made_again(nemo, make, cli, module):
+def test_a_good_start_that_the_gateway_takes_for_a_failure_is_made_again(nemo, make, cli, module):
     old = break_into_error(sandbox := make(), "kill")
     # This is what a reconcile inside the start leaves: the phase is Error, and the workload runs.
     error = sandbox_message(status={"phase": phase_number("Error")}).SerializeToString().hex()
@@ -200,7 +200,7 @@ def test_a_recreate_runs_in_steps_and_needs_no_rebuild(nemo, make, final_gateway
     assert (new != old, "Error" in seen.phases, recalled(sandbox.port)) == (True, False, MEMORY)
 
 
-def test_a_recreate_replaces_one_that_is_in_error(nemo, make):
+def test_a_recreate_replaces_a_sandbox_in_error(nemo, make):
     options = {"container_id": break_into_error(sandbox := make(), "kill"), "health": AT_ONCE}
     planned, done = [nemo.ok("sandbox_recreate", check=check, **options) for check in (True, False)]
     assert (planned.verbs, "revive" in done.verbs) == (done.verbs, True)

@@ -104,7 +104,9 @@ def test_a_copy_that_cannot_be_told_from_the_database_gets_its_row_back(nemo, br
     assert stored_row(copy, broken.id)["payload"] == payload
 
 
-def test_it_is_found_by_the_gateways_process_its_unit_and_nemoclaws_registry(nemo, broken, aimed_at, tmp_path):
+def test_the_database_is_found_by_the_gateways_process_its_unit_and_nemoclaws_registry(
+    nemo, broken, aimed_at, tmp_path
+):
     if aimed_at.live:
         pytest.skip("the real gateway's own process always leads to it")
 
@@ -122,17 +124,17 @@ def test_it_is_found_by_the_gateways_process_its_unit_and_nemoclaws_registry(nem
                 process.kill()
 
     assert outcome() == "revive"
-    (folder := tmp_path / "my state/openshell/gateway").mkdir(parents=True)
-    aimed_at.database.rename(file := folder / "openshell.db")
+    (directory := tmp_path / "my state/openshell/gateway").mkdir(parents=True)
+    aimed_at.database.rename(file := directory / "openshell.db")
     url = f"sqlite://{file}?mode=rwc".replace(" ", "%20")
     assert outcome() == "database-missing"
     assert outcome_beside_process("--db-url", url) == "revive"
-    assert outcome_beside_process("--db-url=sqlite:openshell.db", cwd=folder) == "revive"
+    assert outcome_beside_process("--db-url=sqlite:openshell.db", cwd=directory) == "revive"
     assert outcome_beside_process(env={"OPENSHELL_DB_URL": f"sqlite:{file}"}) == "revive"
-    assert outcome_beside_process(env={"XDG_STATE_HOME": str(folder.parents[1])}) == "revive"
+    assert outcome_beside_process(env={"XDG_STATE_HOME": str(directory.parents[1])}) == "revive"
     assert outcome_beside_process("--db-url", "postgres://gateway:hunter2@db/records") == "database-not-sqlite"
 
-    aimed_at.update_row(broken.name, openshellGatewayStateDir=str(folder))
+    aimed_at.update_row(broken.name, openshellGatewayStateDir=str(directory))
     assert outcome() == "revive"
     aimed_at.update_row(broken.name, openshellGatewayStateDir=None)
 

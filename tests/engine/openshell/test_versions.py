@@ -46,7 +46,7 @@ def as_0_1(cli):
 
 @pytest.fixture
 def supervisor(running, agent_image):
-    """The second container of a 0.1 sandbox. It lacks the label by which this gateway would notice it."""
+    """Create the second container of a 0.1 sandbox, without the label by which this gateway would notice it."""
     labels = {"sandbox-id": running.id, "sandbox-name": running.name, "isolation-role": "supervisor"}
     container = docker("create", *(f"--label=openshell.ai/{key}={value}" for key, value in labels.items()), agent_image)
     yield container

@@ -89,7 +89,7 @@ def test_the_only_host_is_lost_in_mid_repair_and_the_report_asks_for_an_operator
 
 @pytest.mark.sweep
 @pytest.mark.parametrize(("budget", "last"), [(0, "deferred"), (1, "repaired")])
-def test_a_lost_host_spends_the_budget(fleet, name, proxy, budget, last):
+def test_a_lost_host_counts_against_the_failure_budget(fleet, name, proxy, budget, last):
     fleet.add("canary").container(f"{name}-canary", "crashed")
     fleet.add("lost").container(f"{name}-lost", "crashed", docker_host=proxy.url)
     fleet.add("last").container(f"{name}-last", "crashed")
@@ -116,4 +116,4 @@ def test_two_owners_on_one_host_are_each_served_as_themselves(fleet, name):
             (journal,) = (owner.home / ".local/state/lifeboat/sandboxes").iterdir()
             assert journal.name.startswith(sandbox)
             assert {path.lstat().st_uid for path in owner.home.rglob("*")} == {owner.uid}
-    assert not list((host.folder / "state").iterdir())
+    assert not list((host.directory / "state").iterdir())

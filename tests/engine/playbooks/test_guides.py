@@ -18,21 +18,21 @@ from support.waiting import wait_until
 
 
 class Reader:
-    """Someone in a folder with an inventory.yml, whose one host is this machine."""
+    """Someone in a directory with an inventory.yml, whose one host is this machine."""
 
-    def __init__(self, folder, lifeboat, words=None, **sandbox):
-        self.folder, self.env = folder, lifeboat.ansible_env(folder)
+    def __init__(self, directory, lifeboat, words=None, **sandbox):
+        self.directory, self.env = directory, lifeboat.ansible_env(directory)
         name = lifeboat.options["name"]
         self.words = {f"{key}={said}": f"{key}={name}" for key in ("name", "names") for said in ("notes", "helpdesk")}
         self.words.update(words or {})
         host = {
             "ansible_connection": "local",
             "ansible_python_interpreter": PYTHON,
-            "lifeboat_report_dir": folder,
+            "lifeboat_report_dir": directory,
             "lifeboat_sandboxes": [{**lifeboat.options, "health": AT_ONCE, **sandbox}],
         }
         inventory = {"workstations": {"hosts": {"desk-7": host}}}
-        (folder / "inventory.yml").write_text(json.dumps(inventory, default=str))
+        (directory / "inventory.yml").write_text(json.dumps(inventory, default=str))
 
     def filled_in(self, text):
         pattern = "|".join(map(re.escape, sorted(self.words, key=len, reverse=True)))
@@ -41,7 +41,7 @@ class Reader:
     def type(self, command, status=0):
         done = subprocess.run(
             ["sh", "-c", f"{self.filled_in(command)}\n"],
-            cwd=self.folder,
+            cwd=self.directory,
             env=self.env,
             stdin=subprocess.DEVNULL,
             capture_output=True,
@@ -60,7 +60,7 @@ class Reader:
 def test_the_readme_installs_the_collection_and_repairs_a_host(lifeboat, box, tmp_path):
     box.run("--network=none")
     docker("kill", box.name)
-    reader = Reader(Repository(tmp_path / "clone").folder, lifeboat)
+    reader = Reader(Repository(tmp_path / "clone").directory, lifeboat)
     reader.env["ANSIBLE_COLLECTIONS_PATH"] = str(tmp_path / "installed")
     # The second would install packages on this machine. tests/engine/playbooks/test_host.py has that playbook.
     install, _host, status, recover = manual.commands(manual.section("README.md", "Your own hosts"))
@@ -72,7 +72,7 @@ def test_the_readme_installs_the_collection_and_repairs_a_host(lifeboat, box, tm
 
 @pytest.fixture
 def notes(client, image_tag, lifeboat, box, tmp_path):
-    """A container on notes:1.0. Version 2.0 converts its index, and 1.0 cannot start on that."""
+    """Run a container on notes:1.0. Version 2.0 converts its index, and 1.0 cannot start on that."""
     starts = {"1.0": "! grep -qs converted /srv/notes/index", "2.0": "echo converted >> /srv/notes/index"}
     images = {}
     for version, start in starts.items():
@@ -95,13 +95,13 @@ def test_an_image_is_upgraded_and_then_taken_back_with_its_state(notes, box):
     assert version_and_index(box) == (notes.words["notes:1.0"], ["first"])
 
 
-def test_a_check_of_ones_own_vetoes_an_upgrade_or_lets_it_pass(notes, box):
+def test_a_custom_check_vetoes_or_allows_an_upgrade(notes, box):
     where = "docs/upgrading.md", "With a check of your own"
     (check,) = manual.examples(manual.section(*where), "yaml")
-    (notes.folder / "smoke-test.yml").write_text(check.replace("/srv/notes/index", "/srv/notes/absent"))
+    (notes.directory / "smoke-test.yml").write_text(check.replace("/srv/notes/index", "/srv/notes/absent"))
     assert "rolled_back" in notes.follow(*where, status=2)[0]
     assert version_and_index(box) == (notes.words["notes:1.0"], ["first"])
-    (notes.folder / "smoke-test.yml").write_text(check)
+    (notes.directory / "smoke-test.yml").write_text(check)
     notes.follow(*where)
     assert version_and_index(box) == (notes.words["notes:2.0"], ["first", "converted"])
 
@@ -127,7 +127,7 @@ def test_an_earlier_days_memory_comes_back_and_nothing_else(nemo, running, tmp_p
     assert listed.index(wednesday["id"]) < listed.index(tuesday["id"])
 
 
-def test_ones_own_play_saves_and_restores(lifeboat, box, store, tmp_path):
+def test_a_custom_play_saves_and_restores(lifeboat, box, store, tmp_path):
     box.run("--network=none")
     remember(box.name)
     reader = Reader(tmp_path, lifeboat, {"helpdesk": box.name, "/srv/backups/alice": store})
@@ -143,9 +143,9 @@ def test_the_runbook_leads_out_of_a_failed_rollback(lifeboat, box, tmp_path):
     flags = "--network=none", f"--volume={box.name}-db:/db"
     old = box.run(*flags)
     docker("rm", lifeboat.ok("sandbox_recreate", container_id=old, state="staged")["transaction"]["new_id"])
-    stranger = box.run(*flags)
+    other = box.run(*flags)
     lifeboat.fails("rollback-failed", "sandbox_recreate", container_id=old, state="rolled_back")
-    docker("stop", stranger)
+    docker("stop", other)
     Reader(tmp_path, lifeboat).follow("docs/errors.md", "After a failed rollback")
     assert (box.id, inspect(old)["State"]["Running"]) == (old, True)
 

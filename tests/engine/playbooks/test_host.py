@@ -52,7 +52,7 @@ EVERY_RUN = ["debian12", "ubuntu24", "el9", "alpine"]
 
 @pytest.fixture
 def bare_hosts(name, plain_image, tmp_path):
-    """Makes an inventory of containers that have a shell and a release's name, and nothing else."""
+    """Make an inventory of containers that have a shell and a release's name, and nothing else."""
 
     def make(releases):
         for release in releases:

@@ -1,4 +1,4 @@
-"""One run over up to two dozen SSH hosts in every condition. With LIFEBOAT_KEEP_REPORT=DIR, its report is kept there."""
+"""One run over up to 24 SSH hosts in every condition. With LIFEBOAT_KEEP_REPORT=DIR, its report is kept there."""
 
 import functools
 import os
@@ -47,7 +47,7 @@ CODES = {"engine down": "engine-unreachable", "removed": "sandbox-not-found", "a
 
 @pytest.fixture
 def engine(monkeypatch):
-    """On a shared engine, names like these could be somebody's."""
+    """Start a private engine, since on a shared one these names could be taken."""
     engine = PrivateEngine()
     monkeypatch.setenv("DOCKER_HOST", engine.url)
     yield engine.client
@@ -55,7 +55,7 @@ def engine(monkeypatch):
 
 
 def populate(fleet, engine, wanted):
-    """Returns, for each host that must end up working, a check that its agent remembers."""
+    """Return, for each host that must end up working, a check that its agent remembers."""
     agent_image, checks = "agent:1.0", {}
     sandbox_image(engine, agent_image, august=True)
     for name, (sandbox_name, condition, outcome) in wanted.items():
@@ -93,7 +93,7 @@ def add_agent(host, engine, name, image, is_lost):
 
 
 def starts():
-    """When each container last started."""
+    """Return when each container last started."""
     return {key: inspect(key)["State"]["StartedAt"] for key in docker("ps", "--all", "--quiet", "--no-trunc").split()}
 
 
@@ -105,7 +105,7 @@ def test_a_mixed_fleet_gets_the_right_report_and_a_second_run_changes_nothing(en
         checks, before = populate(fleet, engine, wanted), starts()
         run, report = fleet.play("recover", lifeboat_failure_budget=3)
         if kept := os.environ.get("LIFEBOAT_KEEP_REPORT"):
-            shutil.copytree(fleet.folder / "reports", kept, dirs_exist_ok=True)
+            shutil.copytree(fleet.directory / "reports", kept, dirs_exist_ok=True)
         expected = {name: outcome for name, (_sandbox, _condition, outcome) in wanted.items()}
         assert (run.returncode, outcomes(report), report["runs"][0]["halted"]) == (2, expected, None), run.stdout
         hosts, after = by_name(report), starts()

@@ -108,7 +108,7 @@ def test_recover_tries_every_sandbox_and_then_fails(play, box, old):
     assert (run.returncode, "needs_operator" in run.stdout, "repaired (start)" in run.stdout) == (2, True, True)
 
 
-def test_text_from_a_container_stays_text(play, box, old):
+def test_text_from_a_container_is_never_evaluated_as_a_template(play, box, old):
     box.sh("touch '/etc/{{ 7*7 }}'")
     run = play("recreate", lifeboat_force=True, lifeboat_options={"paths": ["/sandbox"], "outside_changes": "refuse"})
     assert "/etc/{{ 7*7 }}" in run.stdout.partition("Fail with the first error")[2]

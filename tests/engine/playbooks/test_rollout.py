@@ -11,8 +11,8 @@ from support.waiting import free_port
 
 
 class Fleet:
-    def __init__(self, lifeboat, name, image, folder):
-        self._lifeboat, self._name, self._image, self.folder = lifeboat, name, image, folder
+    def __init__(self, lifeboat, name, image, directory):
+        self._lifeboat, self._name, self._image, self.directory = lifeboat, name, image, directory
         self.hosts, self.boxes = {}, {}
 
     def add(self, host, condition, **variables):
@@ -22,7 +22,7 @@ class Fleet:
         if condition == "asleep":
             variables.update(ansible_connection="ssh", ansible_host="127.0.0.1", ansible_port=free_port())
         elif condition == "engine-down":
-            entry["docker_host"] = f"unix://{self.folder}/no-engine"
+            entry["docker_host"] = f"unix://{self.directory}/no-engine"
         else:
             self.boxes[host] = box = Box(entry["name"], self._image)
             box.run()
@@ -35,10 +35,10 @@ class Fleet:
                 entry.update(health={"command": ["false"]}, timeout=1)
 
     def play(self, playbook, *arguments, **variables):
-        (inventory := self.folder / "inventory.json").write_text(json.dumps({"all": {"hosts": self.hosts}}))
-        (report := self.folder / "report.json").unlink(missing_ok=True)
+        (inventory := self.directory / "inventory.json").write_text(json.dumps({"all": {"hosts": self.hosts}}))
+        (report := self.directory / "report.json").unlink(missing_ok=True)
         self.run = self._lifeboat.playbook(
-            playbook, *arguments, inventory=str(inventory), lifeboat_report_dir=self.folder, **variables
+            playbook, *arguments, inventory=str(inventory), lifeboat_report_dir=self.directory, **variables
         )
         self.report = json.loads(report.read_text()) if report.exists() else None
         return self.run.returncode
@@ -55,8 +55,8 @@ class Fleet:
         return {host for host, box in self.boxes.items() if inspect(box.name)["State"]["Running"]}
 
     def write(self, name, content):
-        (self.folder / name).write_text(json.dumps(content))
-        return self.folder / name
+        (self.directory / name).write_text(json.dumps(content))
+        return self.directory / name
 
 
 @pytest.fixture
@@ -68,11 +68,11 @@ def fleet(lifeboat, name, plain_image, tmp_path):
     forget(name)
 
 
-def test_a_canary_then_growing_batches_then_stations_and_only_where_a_change_is_due(fleet):
+def test_a_rollout_changes_a_canary_then_growing_batches_then_stations_and_skips_healthy_hosts(fleet):
     fleet.add("big", "stopped", lifeboat_platform="station")
     fleet.add("lid", "asleep")
     fleet.add("dead", "engine-down")
-    fleet.add("fine", "healthy", lifeboat_metrics_dir=str(fleet.folder))
+    fleet.add("fine", "healthy", lifeboat_metrics_dir=str(fleet.directory))
     for host in "abcd":
         fleet.add(host, "stopped")
     assert fleet.play("recover", "-vvv", lifeboat_batches=[1, 2]) == 2
@@ -82,7 +82,7 @@ def test_a_canary_then_growing_batches_then_stations_and_only_where_a_change_is_
     assert fleet.running == {*"abcd", "big", "fine"}
     assert fleet.host("dead")["sandboxes"][0]["error"]["code"] == "engine-unreachable"
     assert [layer["status"] for layer in fleet.host("a")["sandboxes"][0]["layers"]] == ["ok"] * 3
-    assert f'"{fleet.boxes["fine"].name}"' in (fleet.folder / "lifeboat.prom").read_text()
+    assert f'"{fleet.boxes["fine"].name}"' in (fleet.directory / "lifeboat.prom").read_text()
     on_fine = [
         line for line in fleet.run.stdout.splitlines() if line.startswith("<fine> EXEC") and sys.executable in line
     ]
@@ -104,7 +104,7 @@ def test_a_canary_that_rolls_back_inside_the_roles_rescue_halts_the_rollout(flee
 
 @pytest.mark.sweep
 @pytest.mark.parametrize(("budget", "last"), [(0, "deferred"), ("34%", "repaired")])
-def test_only_a_failed_attempt_spends_the_budget(fleet, budget, last):
+def test_only_a_failed_attempt_counts_against_the_failure_budget(fleet, budget, last):
     fleet.add("dead", "engine-down")
     for host, condition in {"a": "stopped", "b": "incurable", "c": "sick"}.items():
         fleet.add(host, condition)
@@ -113,7 +113,7 @@ def test_only_a_failed_attempt_spends_the_budget(fleet, budget, last):
     assert fleet.boxes["c"].sh("ls /dev/shm") == ("" if last == "repaired" else "sick")
 
 
-def test_a_halt_holds_back_what_could_repeat_the_failure_and_not_a_mere_start(fleet):
+def test_a_halt_defers_restarts_and_recreates_but_not_starts(fleet):
     conditions = {"a": "sick", "b": "incurable", "c": "sick", "d": "stopped", "e": "stopped-and-incurable"}
     for host, condition in conditions.items():
         fleet.add(host, condition)
@@ -209,7 +209,7 @@ def test_a_veto_before_the_stop_halts_at_the_canary(fleet):
     assert fleet.each("outcome") == {"a": "needs_operator", "b": "deferred"}
 
 
-def test_a_canary_that_passes_its_proof_and_is_sick_right_afterwards_halts_the_rollout(fleet):
+def test_a_canary_that_passes_its_proof_and_is_unhealthy_right_afterwards_halts_the_rollout(fleet):
     fleet.add("a", "stopped")
     fleet.add("b", "sick")
     only_once = {"command": ["mkdir", "/asked"], "settle": 0}

@@ -22,14 +22,14 @@ def test_a_short_upper_case_id_drives_a_recreate_and_its_repeat_by_the_full_id(l
     assert [line for line in proxy.requests if old[:12] in line and old not in line] == []
 
 
-def test_the_start_of_a_strangers_id_is_no_pin(lifeboat, box, proxy):
+def test_an_id_prefix_of_an_unrelated_container_is_refused(lifeboat, box, proxy):
     box.run()
-    stranger = docker("create", "--name", f"{box.name}-other", box.image)
-    lifeboat.fails("container-identity-changed", "sandbox_recreate", container_id=stranger[:12])
+    other = docker("create", "--name", f"{box.name}-other", box.image)
+    lifeboat.fails("container-identity-changed", "sandbox_recreate", container_id=other[:12])
     assert proxy.changes == []
 
 
-def test_a_start_that_two_of_its_containers_share_is_refused(lifeboat, box):
+def test_an_ambiguous_id_prefix_is_refused(lifeboat, box):
     old = box.run()
     lifeboat.ok("sandbox_backup")
     ending = {"id": "earlier", "state": "committed", "old_id": old[:12].ljust(64, "0"), "new_id": old}
@@ -58,11 +58,11 @@ def test_a_trailing_slash_changes_no_path(nemo, sandbox, tmp_path, proxy):
         assert [first["backup"][key] for key in same] == [second["backup"][key] for key in same]
 
 
-def test_a_folder_for_the_cli_is_named_as_one(nemo, sandbox, tmp_path):
+def test_a_directory_for_the_cli_is_named_as_one(nemo, sandbox, tmp_path):
     assert "is a folder" in only(nemo.ok("sandbox_info", openshell=f"{tmp_path}/"))["error"]["msg"]
 
 
-def test_a_variables_file_from_windows_with_empty_keys_and_quoted_numbers(lifeboat, box, tmp_path):
+def test_a_variables_file_from_windows_with_empty_keys_and_quoted_numbers_is_accepted(lifeboat, box, tmp_path):
     box.run(command=["nemoclaw-start"])
     del lifeboat.options["name"]
     text = f"""
@@ -84,7 +84,7 @@ lifeboat_sandboxes:
 
 
 @pytest.mark.parametrize("fields", [{"state": "flying"}, {"new_id": "../images/x"}], ids=str)
-def test_a_journal_that_was_edited_into_nonsense_stops_everything(lifeboat, box, proxy, fields):
+def test_a_journal_with_invalid_values_blocks_every_change(lifeboat, box, proxy, fields):
     lifeboat.ok("sandbox_recreate", container_id=box.run(), state="prepared")
     journal = json.loads((file := journal_folders(box.name)[0] / "journal.json").read_text())
     journal["transaction"].update(fields, lease=None)

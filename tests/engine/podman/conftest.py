@@ -12,18 +12,18 @@ def podman():
     program = shutil.which(os.environ.get("LIFEBOAT_TEST_PODMAN", "podman"))
     if not program:
         pytest.fail("these tests need Podman, with netavark and catatonit", pytrace=False)
-    folder = Path(tempfile.mkdtemp(prefix="lifeboat-podman-", dir="/var/tmp"))
+    directory = Path(tempfile.mkdtemp(prefix="lifeboat-podman-", dir="/var/tmp"))
     try:
-        with Podman(program, folder).serving() as serving:
+        with Podman(program, directory).serving() as serving:
             yield serving
     finally:
         # A container's monitor may still be cleaning up.
-        shutil.rmtree(folder, ignore_errors=True)
+        shutil.rmtree(directory, ignore_errors=True)
 
 
 @pytest.fixture
 def box(podman, name, lifeboat, monkeypatch):
-    """Aims `lifeboat`, and the `docker` command, at Podman."""
+    """Aim `lifeboat`, and the `docker` command, at Podman."""
     monkeypatch.setenv("DOCKER_HOST", podman.url)
     lifeboat.options["docker_host"] = podman.url
     box = PodmanBox(name, podman)

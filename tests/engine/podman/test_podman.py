@@ -36,7 +36,7 @@ ONLY_PODMAN = [
         "--device /dev/zero:/dev/nothing:r --device-cgroup-rule 'c 1:3 rwm' --device-cgroup-rule 'b 7:* r'",
         '--health-cmd \'["test", "-e", "/"]\' --health-on-failure kill',
         "--image-volume tmpfs --tmpfs /plain:notmpcopyup",
-        "--log-driver k8s-file --log-opt path={folder}/log",
+        "--log-driver k8s-file --log-opt path={directory}/log",
         "--network {network}:ip={subnet}.9,mac=02:00:00:00:00:42,alias=web,interface_name=eth0 --network {network2}",
         "--network slirp4netns:mtu=1400",
         "--no-hosts",
@@ -78,7 +78,7 @@ MAKE_STATE = """
 
 class PodmanSurroundings(Surroundings):
     def _secret(self):
-        self["podman"]("secret", "create", self["name"], self["folder"] / "pairs")
+        self["podman"]("secret", "create", self["name"], self["directory"] / "pairs")
         return self["name"]
 
     def _pod(self):
@@ -98,7 +98,7 @@ def observed(podman, box):
     found["runtime"] = json.loads(Path(found["OCIConfigPath"]).read_text())
     linux = found["runtime"]["linux"]
     linux["namespaces"] = {namespace["type"]: namespace.get("path") for namespace in linux["namespaces"]}
-    # An image is mounted in a folder with a random name, and systemd is told a UUID.
+    # An image is mounted in a directory with a random name, and systemd is told a UUID.
     found = json.loads(re.sub(r"(?<=/userdata/overlay/)\d+|(?<=container_uuid=)\w+", "", json.dumps(found)))
     # The host name that the first container got from its ID stays.
     if re.fullmatch("[0-9a-f]{12}", first := found["Config"]["Hostname"]) and first != found["Id"][:12]:
@@ -120,18 +120,18 @@ def check_three_recreates(podman, lifeboat, box, examples):
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("example", FROM_DOCKER, ids=lambda example: example.id)
-def test_an_option_of_docker_alone(podman, lifeboat, box, surroundings, example):
+def test_each_docker_option_survives_recreates(podman, lifeboat, box, surroundings, example):
     surroundings.run(example)
     check_three_recreates(podman, lifeboat, box, [example])
 
 
-def test_all_options_together(podman, lifeboat, box, surroundings):
+def test_all_options_together_survive_recreates(podman, lifeboat, box, surroundings):
     check_three_recreates(podman, lifeboat, box, surroundings.run_together(FROM_DOCKER))
 
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("example", ONLY_PODMAN, ids=lambda example: example.id)
-def test_an_option_of_podman_alone(podman, lifeboat, box, surroundings, example):
+def test_each_podman_option_survives_recreates(podman, lifeboat, box, surroundings, example):
     podman("run", "--detach", "--name", box.name, *surroundings.flags(example), box.image, *IDLE)
     if "--passwd-entry" in example.flags:
         # Only from the second start on does Podman find a home in that entry.
@@ -139,16 +139,19 @@ def test_an_option_of_podman_alone(podman, lifeboat, box, surroundings, example)
     check_three_recreates(podman, lifeboat, box, [example])
 
 
-def listing(box, *folders):
-    """As seen from inside, since `podman cp` gives every file to one user."""
+def listing(box, *directories):
+    """List the files from inside the container, since `podman cp` gives every file to one user."""
     describe = "stat -c '%N %F %a %u:%g' {} + ; find $0 -type f -exec stat -c '%n %Y %h' {} + -exec md5sum {} +"
-    return [sorted(box.sh(f"find {folder} -exec {describe.replace('$0', folder)}").splitlines()) for folder in folders]
+    return [
+        sorted(box.sh(f"find {directory} -exec {describe.replace('$0', directory)}").splitlines())
+        for directory in directories
+    ]
 
 
 def with_state(podman, box, *flags):
     podman("run", "--detach", "--name", box.name, "--restart=always", "--volume=/data", *flags, box.image, *IDLE)
     box.sh(f"{MAKE_STATE.format('/sandbox')}{MAKE_STATE.format('/data')} rm /sandbox/SHIPPED.md /etc/motd")
-    # Podman's own list of changes calls this folder deleted.
+    # Podman's own list of changes calls this directory deleted.
     box.sh("cd /sandbox/.openclaw; rm -r workspace; mkdir workspace; echo kept > workspace/f")
     return listing(box, "/sandbox", "/data")
 
@@ -183,7 +186,7 @@ def test_a_rollback_brings_back_the_original_and_its_volume(podman, lifeboat, bo
     box.sh("rm -r /data/own; touch /data/migrated; echo migrating > /proc/1/fd/1")
     lifeboat.ok("sandbox_recreate", state="rolled_back", **mine)
     assert (box.outline(), listing(box, "/sandbox", "/data")) == (outline, before)
-    assert [(folder / "rolled-back.log").read_text() for folder in journal_folders(box.name)] == ["migrating\n"]
+    assert [(directory / "rolled-back.log").read_text() for directory in journal_folders(box.name)] == ["migrating\n"]
 
 
 def test_recover_starts_a_killed_container_and_recreates_a_wedged_one(podman, lifeboat, box):
@@ -216,7 +219,7 @@ def test_on_podman_the_old_images_defaults_do_not_mask_the_new_ones(podman, life
 @pytest.mark.parametrize(
     ("flags", "code", "named"),
     [
-        ("--volume {folder}:/lent:O", "settings-differ", "overlayVolumes"),
+        ("--volume {directory}:/lent:O", "settings-differ", "overlayVolumes"),
         ("--pod {pod}", "settings-differ", "pod"),
         ("--rm", "container-auto-remove", "--rm"),
     ],

@@ -43,14 +43,14 @@ def image(client, image_tag, volume):
 
 
 def acknowledged(container):
-    """Once each writer has committed one more row. A kill can cut a line short."""
+    """Wait for each writer to commit one more row, and return the acknowledged rows. A kill can truncate a line."""
     more = 'n=$(wc -l < $mode); until [ "$(wc -l < $mode)" -gt $((n + 1)) ]; do sleep 0.1; done'
     script = f'cd /data; for mode in {" ".join(MODES)}; do {more}; sed "s/^/$mode:/" $mode; done'
     rows = [line.split(":") for line in docker("exec", container, "timeout", "60", "sh", "-c", script).split()]
     return {mode: {token for of, token in rows if of == mode and len(token) == 36} for mode in MODES}
 
 
-def check_recreates(count, lifeboat, container, folder, **options):
+def check_recreates(count, lifeboat, container, directory, **options):
     for _ in range(count):
         earlier = acknowledged(container)
         done = lifeboat.ok("sandbox_recreate", container_id=container, excludes=["/data"], health=AT_ONCE, **options)
@@ -59,9 +59,9 @@ def check_recreates(count, lifeboat, container, folder, **options):
     seen = acknowledged(container)
     assert all(seen[mode] > earlier[mode] and len(seen[mode]) >= count for mode in MODES)
     lifeboat.ok("sandbox", state="stopped")
-    docker("cp", f"{container}:/sandbox", folder)
+    docker("cp", f"{container}:/sandbox", directory)
     for mode in MODES:
-        with contextlib.closing(sqlite3.connect(folder / "sandbox" / f"{mode}.db")) as database:
+        with contextlib.closing(sqlite3.connect(directory / "sandbox" / f"{mode}.db")) as database:
             assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
             assert seen[mode] - {token for (token,) in database.execute("SELECT token FROM rows")} == set()
 

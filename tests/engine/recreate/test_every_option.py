@@ -48,7 +48,7 @@ def observed(box):
 
 
 def not_filled(box):
-    """The volumes with `nocopy`, which an empty one gains and none may lose."""
+    """Return the volumes with `nocopy`, which an empty one gains and none may lose."""
     config = inspect(box.name)["HostConfig"]
     declared = {mount["Target"] for mount in config.get("Mounts") or [] if mount.get("VolumeOptions", {}).get("NoCopy")}
     return declared | {bind.split(":")[1] for bind in config["Binds"] or [] if "nocopy" in bind.rpartition(":")[2]}
@@ -67,12 +67,12 @@ def check_three_recreates(lifeboat, box, examples):
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.id)
-def test_an_option_alone(lifeboat, box, tmp_path_factory, example):
+def test_each_option_survives_recreates(lifeboat, box, tmp_path_factory, example):
     Surroundings(box, tmp_path_factory.mktemp("host")).run(example)
     check_three_recreates(lifeboat, box, [example])
 
 
-def test_all_options_together(lifeboat, box, tmp_path_factory):
+def test_all_options_together_survive_recreates(lifeboat, box, tmp_path_factory):
     check_three_recreates(lifeboat, box, Surroundings(box, tmp_path_factory.mktemp("host")).run_together(EXAMPLES))
 
 

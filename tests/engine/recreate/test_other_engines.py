@@ -1,4 +1,4 @@
-"""The real engine, made by the proxy to pass for a newer, an older or a careless one."""
+"""The real engine behind a proxy that makes it look newer, older, or as if it dropped settings."""
 
 import math
 
@@ -35,7 +35,7 @@ def rolled_back(lifeboat, box, proxy):
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("place", list(PLACES)[:3])
-def test_a_setting_never_heard_of_is_carried(lifeboat, box, proxy, place):
+def test_a_setting_that_is_unknown_is_carried(lifeboat, box, proxy, place):
     in_reply, in_request = PLACES[place]
     old, kept = box.run(), {}
     give_original(proxy, old, place)
@@ -54,7 +54,7 @@ def test_a_setting_never_heard_of_is_carried(lifeboat, box, proxy, place):
 
 @pytest.mark.sweep(share=2)
 @pytest.mark.parametrize("place", PLACES)
-def test_a_setting_never_heard_of_that_the_engine_drops_is_named(lifeboat, box, proxy, place):
+def test_a_setting_that_is_unknown_that_the_engine_drops_is_named(lifeboat, box, proxy, place):
     give_original(proxy, box.run(), place)
     assert rolled_back(lifeboat, box, proxy) == place
 
@@ -85,7 +85,7 @@ def test_a_setting_that_the_engine_drops_or_alters_is_named(lifeboat, box, proxy
 
 
 def pass_for(proxy, oldest, newest):
-    """Returns the API versions that are then asked for."""
+    """Return the API versions that are then asked for."""
     announce, asked_in = rewriting(reply=lambda found: found.update(MinAPIVersion=oldest, ApiVersion=newest)), set()
     proxy.on("^GET /version", announce, times=math.inf)
     proxy.on("", speaking_only(newest, asked_in), times=math.inf)

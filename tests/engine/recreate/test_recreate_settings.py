@@ -67,7 +67,7 @@ def test_the_same_volume_is_attached_once(lifeboat, box, flags, client, image_ta
     assert box.sh("cat /data/f; stat -c %i /data/f").split() == ["kept", inode]
 
 
-def test_a_read_only_root_with_a_volume(lifeboat, box):
+def test_a_container_with_a_read_only_root_and_a_volume_is_recreated(lifeboat, box):
     box.run("--read-only", "--volume", f"{box.name}-data:/data")
     box.sh("echo kept > /data/f")
     assert recreate(lifeboat, box)["HostConfig"]["ReadonlyRootfs"]
@@ -135,15 +135,15 @@ def test_a_missing_image_is_refused(lifeboat, box, proxy):
     assert "lifeboat-test-none:1" in refused(lifeboat, box, proxy, "image-missing", image="lifeboat-test-none:1")
 
 
-@pytest.mark.parametrize("becomes_folder", [False, True], ids=["missing", "now-a-folder"])
-def test_a_bad_bind_source_is_refused(lifeboat, box, proxy, tmp_path, becomes_folder):
+@pytest.mark.parametrize("becomes_directory", [False, True], ids=["missing", "now-a-folder"])
+def test_a_bad_bind_source_is_refused(lifeboat, box, proxy, tmp_path, becomes_directory):
     (source := tmp_path / "app.conf").write_text("x")
     box.run("--volume", f"{source}:/etc/app.conf")
     source.unlink()
-    if becomes_folder:
+    if becomes_directory:
         source.mkdir()
     assert str(source) in refused(lifeboat, box, proxy, "bind-source-invalid")
-    assert source.exists() == becomes_folder
+    assert source.exists() == becomes_directory
 
 
 @pytest.mark.parametrize("flag", ["--network=container:{}", "--volumes-from={}", "--pid=container:{}", "--link={}:db"])
@@ -163,7 +163,7 @@ def test_check_mode_warns_of_a_tmpfs_that_the_stop_would_wipe(lifeboat, box):
     assert "/work" in lifeboat.ok("sandbox_recreate", container_id=box.run("--tmpfs", "/work"), check=True).warned
 
 
-def test_a_stranger_that_cannot_be_inspected_does_not_hold_up_a_recreate(lifeboat, box, proxy):
-    stranger = docker("create", "--name", f"{box.name}-busy", box.image)
-    proxy.on(f"GET /containers/{stranger}/json", hang_up)
+def test_an_unrelated_container_that_cannot_be_inspected_does_not_block_a_recreate(lifeboat, box, proxy):
+    other = docker("create", "--name", f"{box.name}-busy", box.image)
+    proxy.on(f"GET /containers/{other}/json", hang_up)
     assert f"{box.name}-busy" in lifeboat.ok("sandbox_recreate", container_id=box.run(), health=AT_ONCE).warned

@@ -142,7 +142,7 @@ def test_outside_changes_can_be_refused_or_ignored(lifeboat, box, with_outside_c
 
 
 @pytest.mark.sweep
-def test_a_host_folder_below_a_state_path_is_never_touched(lifeboat, box, paths, tmp_path):
+def test_a_host_directory_below_a_state_path_is_never_touched(lifeboat, box, paths, tmp_path):
     host = tmp_path / "host"
     host.mkdir()
     (host / "thesis.tex").write_text("the only copy")
@@ -162,7 +162,7 @@ def test_a_host_folder_below_a_state_path_is_never_touched(lifeboat, box, paths,
     ]
 
 
-def test_a_host_folder_mounted_through_a_symlink_is_safe_too(lifeboat, box, tmp_path):
+def test_a_host_directory_mounted_through_a_symlink_is_safe_too(lifeboat, box, tmp_path):
     (host := tmp_path / "host").mkdir()
     (host / "file").write_text("the host's")
     # The image links /var/run to /run.
@@ -196,7 +196,7 @@ def test_excluded_files_are_in_no_backup_and_reach_the_replacement(lifeboat, box
     assert not any(b".tmp" in tar.read_bytes() for tar in Path(backup["path"]).glob("*.tar"))
 
 
-def test_a_state_path_may_be_a_folder_inside_a_volume(lifeboat, box):
+def test_a_state_path_may_be_a_directory_inside_a_volume(lifeboat, box):
     box.run("--volume=/data")
     box.sh("mkdir /data/state; echo kept | tee /data/state/a /data/b")
     recreate(lifeboat, box, paths=["/data/state"])

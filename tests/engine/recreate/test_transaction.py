@@ -60,14 +60,14 @@ def test_check_mode_plans_what_the_real_run_does_and_writes_nothing(step, box, p
     assert is_whole(box)
 
 
-def test_every_act_names_a_full_id(step, proxy):
+def test_every_request_names_a_full_container_id(step, proxy):
     step()
     acts = [line for line in proxy.changes if "/containers/create" not in line]
     assert len(acts) >= 8
     assert [line for line in acts if len(line.split("/")[2].partition("?")[0]) != 64] == []
 
 
-def test_each_step_changes_once(lifeboat, step, box, old):
+def test_each_step_is_idempotent(lifeboat, step, box, old):
     def twice(call, verbs):
         first, second = call(), call()
         assert (first.verbs, second["changed"]) == (verbs, False)
@@ -92,7 +92,7 @@ def test_each_step_changes_once(lifeboat, step, box, old):
     assert is_whole(box)
 
 
-def test_endings_belong_to_their_transaction(step, box):
+def test_only_its_own_transaction_can_be_committed_or_rolled_back(step, box):
     step("staged", transaction_id="first")
     undone = step("rolled_back", transaction_id="first")
     again = step("rolled_back", transaction_id="first")
@@ -107,7 +107,7 @@ def test_endings_belong_to_their_transaction(step, box):
 
 @pytest.mark.parametrize(("verb", "status"), [("stop", "exited"), ("pause", "paused")])
 @pytest.mark.sweep
-def test_the_run_state_survives_both_endings(step, box, old, verb, status):
+def test_the_run_state_survives_commit_and_rollback(step, box, old, verb, status):
     docker(verb, old)
     before = box.outline()
     step(health=NEVER, timeout=1, fails="agent-unhealthy")
@@ -137,7 +137,7 @@ def test_a_failed_step_gives_the_original_back(step, box, proxy, request_line, f
     assert is_whole(box)
 
 
-def test_content_that_rots_after_the_save_never_runs(lifeboat, box, store, proxy):
+def test_content_that_is_corrupted_after_the_backup_never_runs(lifeboat, box, store, proxy):
     options = {"container_id": box.run(), "health": AT_ONCE}
     box.sh("echo a-sound-memory > /sandbox/a.md")
     backup_id = lifeboat.ok("sandbox_recreate", state="staged", **options)["transaction"]["backup_id"]
@@ -191,7 +191,7 @@ def test_a_failed_replacements_log_is_kept_private_and_out_of_the_result(lifeboa
 
     result = lifeboat.fails("agent-unhealthy", "sandbox_recreate", container_id=old, health=NEVER, timeout=3)
 
-    (log,) = (folder / "rolled-back.log" for folder in journal_folders(box.name))
+    (log,) = (directory / "rolled-back.log" for directory in journal_folders(box.name))
     lines = log.read_text().splitlines()
     assert (len(lines), "no-such-table" in lines, "2000" in lines, log.stat().st_mode & 0o777) == (
         1000,
@@ -202,7 +202,7 @@ def test_a_failed_replacements_log_is_kept_private_and_out_of_the_result(lifeboa
     assert (f"`less {log}`" in result["error"]["hint"], "no-such-table" in json.dumps(result)) == (True, False)
 
 
-def test_a_log_that_cannot_be_read_does_not_hold_up_the_rollback(lifeboat, box):
+def test_a_log_that_cannot_be_read_does_not_block_the_rollback(lifeboat, box):
     old = box.run("--log-driver=none")
     result = lifeboat.fails("agent-unhealthy", "sandbox_recreate", container_id=old, health=NEVER, timeout=1)
     assert (box.all(), inspect(old)["State"]["Running"]) == ([old], True)
@@ -239,23 +239,23 @@ def test_a_stale_pin_touches_nothing(lifeboat, old, proxy, module, options):
 def test_a_swapped_replacement_is_not_filled_and_the_original_comes_back(lifeboat, step, box, old, making):
     new = step("staged", transaction_id="mine")["transaction"]["new_id"]
     docker("rm", new)
-    stranger = docker(*making, "--name", box.name, box.image)
-    lifeboat.fails("container-identity-changed", "sandbox_restore", container_id=stranger, transaction_id="mine")
+    other = docker(*making, "--name", box.name, box.image)
+    lifeboat.fails("container-identity-changed", "sandbox_restore", container_id=other, transaction_id="mine")
     lifeboat.fails("container-identity-changed", "sandbox_restore", container_id=new, transaction_id="mine")
     assert (box.id, box.sh("cat /sandbox/a.md")) == (old, "memory")
-    assert "sandbox/a.md" not in tree(stranger, "/sandbox")
+    assert "sandbox/a.md" not in tree(other, "/sandbox")
 
 
-def test_the_original_is_not_started_beside_a_stranger_on_its_volume(lifeboat, box):
+def test_the_original_is_not_started_while_another_container_uses_its_volume(lifeboat, box):
     flags = ["--volume", f"{box.name}-db:/db"]
     options = {"container_id": (old := box.run(*flags))}
     docker("rm", lifeboat.ok("sandbox_recreate", state="staged", **options)["transaction"]["new_id"])
-    stranger = box.run(*flags)
+    other = box.run(*flags)
     assert (
         lifeboat.fails("rollback-failed", "sandbox_recreate", **options)["error"]["cause"]
         == "container-identity-changed"
     )
-    assert [inspect(container)["State"]["Running"] for container in (old, stranger)] == [False, True]
+    assert [inspect(container)["State"]["Running"] for container in (old, other)] == [False, True]
 
 
 @pytest.mark.parametrize("state", ["staged", "proven"])
@@ -341,7 +341,7 @@ def test_a_reboot_voids_the_lease(lifeboat, step, box):
     assert lifeboat.ok("sandbox_recover").verbs == ["settle", "roll-back"]
 
 
-def test_a_running_call_locks_others_out(lifeboat, step, box, proxy):
+def test_a_running_call_holds_the_lock(lifeboat, step, box, proxy):
     meanwhile = []
 
     def look(call):

@@ -80,8 +80,8 @@ class Transactions(RuleBasedStateMachine):
 
     def write(self, container, into):
         # Only the plain container has a volume.
-        folders = ["sandbox"] if self.world.gateway else ["sandbox", "sandbox/db"]
-        files = {f"{folder}/note-{next(self.numbers)}" for folder in folders}
+        directories = ["sandbox"] if self.world.gateway else ["sandbox", "sandbox/db"]
+        files = {f"{directory}/note-{next(self.numbers)}" for directory in directories}
         assert self.world.run_in(container, f"cd /; touch {' '.join(files)}") == 0
         into |= files
 
@@ -140,7 +140,7 @@ class Transactions(RuleBasedStateMachine):
     @precondition(lambda self: self.open)
     @rule()
     def void_the_lease_as_a_reboot_does(self):
-        for file in (folder / "journal.json" for folder in journal_folders(self.world.name)):
+        for file in (directory / "journal.json" for directory in journal_folders(self.world.name)):
             journal = json.loads(file.read_text()) if file.exists() else {}
             if lease := (journal.get("transaction") or {}).get("lease"):
                 file.write_text(file.read_text().replace(lease["boot_id"], "another-boot"))

@@ -96,12 +96,12 @@ def test_a_full_trail_makes_room_and_the_history_spans_both_files(lifeboat, box)
 def test_a_full_disk_does_not_fail_a_repair(lifeboat, box):
     docker("kill", box.run())
     lifeboat.ok("sandbox_backup")
-    shutil.rmtree(folder := trail(box).parent)
-    with small_disk(folder, 1):
-        fill(folder)
+    shutil.rmtree(directory := trail(box).parent)
+    with small_disk(directory, 1):
+        fill(directory)
         result = lifeboat.ok("sandbox_recover", health=AT_ONCE, backoff={})
         assert (only(result)["outcome"], "audit trail: No space left" in result.warned) == ("repaired", True)
-        assert not list(folder.glob(".*"))
+        assert not list(directory.glob(".*"))
 
 
 @pytest.mark.august
@@ -120,7 +120,7 @@ def test_a_rebuild_waits_for_the_gpu_and_then_takes_the_trail_along(final_gatewa
     found = look(nemo)
     assert actions(found) == ["save", "failed", "rehearse", "rebuild", "start-forward", "finished"]
     assert found["repairs"] == {"succeeded": 1, "failed": 1}
-    assert len([folder for folder in journal_folders(sandbox.name) if (folder / "audit.jsonl").exists()]) == 1
+    assert len([directory for directory in journal_folders(sandbox.name) if (directory / "audit.jsonl").exists()]) == 1
 
 
 def test_the_last_backup_is_this_sandboxs_newest_and_only_the_top_of_its_manifest_is_read(lifeboat, box, store):

@@ -80,7 +80,7 @@ def test_repairs_that_fail_or_are_killed_count_and_refusals_do_not(lifeboat, box
     assert timer.look()["repairs"] == {"succeeded": 0, "failed": 2}
 
 
-def test_a_long_healthy_spell_begins_the_count_anew_and_a_short_one_does_not(lifeboat, box):
+def test_a_long_healthy_period_resets_the_count_and_a_short_one_does_not(lifeboat, box):
     timer, container = Timer(lifeboat, limit=1), box.run()
     docker("kill", container)
     assert [timer.tick(), timer.tick()] == ["repaired", "healthy"]
@@ -126,7 +126,7 @@ def test_what_the_shutdown_unit_stopped_is_started_past_the_limit(lifeboat, box)
     assert timer.tick() == "repaired"
 
 
-def test_an_open_journal_is_settled_past_the_limit(lifeboat, box, proxy):
+def test_an_open_journal_is_resolved_past_the_limit(lifeboat, box, proxy):
     timer, container = Timer(lifeboat, limit=1), box.run()
     docker("kill", container)
     assert timer.tick() == "repaired"
@@ -146,5 +146,5 @@ def test_a_forward_that_is_lost_at_each_suspend_is_always_brought_back(nemo, run
 
 
 @pytest.mark.parametrize("wrong", [{"delay": -1}, {"limit": 0}, {"reset_after": 10**400}])
-def test_a_senseless_backoff_is_refused_by_name(lifeboat, wrong):
+def test_an_invalid_backoff_is_refused_by_name(lifeboat, wrong):
     assert f"backoff.{next(iter(wrong))}" in lifeboat.fails("invalid-input", "sandbox_recover", backoff=wrong)["msg"]

@@ -65,7 +65,7 @@ def test_what_depends_on_a_container_works_after_its_restart(lifeboat, box, othe
     assert not lifeboat.ok("sandbox_recover", name=other.name)["changed"]
 
 
-def test_one_that_was_left_in_a_dead_namespace_is_sick(lifeboat, box, other):
+def test_a_container_left_in_a_dead_namespace_is_unhealthy(lifeboat, box, other):
     box.run()
     other.run(f"--network=container:{box.name}")
     docker("restart", box.name)

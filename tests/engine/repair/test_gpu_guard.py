@@ -38,7 +38,7 @@ def station(lifeboat, proxy, tmp_path):
 
 @pytest.fixture(scope="module")
 def running_box(plain_image):
-    """For cases that change nothing."""
+    """Yield one running container for all the cases that change nothing."""
     box = Box(f"lb-gpu-{plain_image.rpartition(':')[2]}", plain_image)
     box.run("--env=NVIDIA_VISIBLE_DEVICES=all")
     yield box
@@ -93,7 +93,7 @@ def test_nothing_stops_a_sandbox_that_would_not_get_its_gpu_back(lifeboat, box, 
 
 
 def test_a_repair_does_not_recreate_a_stopped_sandbox_that_would_not_get_its_gpu(lifeboat, box, station):
-    # It exits at once, so the start cures nothing and the next rung is a recreate.
+    # It exits at once, so the start fixes nothing and the next rung is a recreate.
     old = box.run("--restart=no", command=["false"])
     docker("wait", old)
     upgrade_driver(station)

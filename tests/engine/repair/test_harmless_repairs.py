@@ -1,4 +1,4 @@
-"""Repairs that nobody asked for make nothing worse."""
+"""Automatic repairs make nothing worse."""
 
 import subprocess
 
@@ -74,7 +74,7 @@ def test_a_recreate_that_failed_is_not_made_again_until_something_has_changed(li
     assert only(lifeboat.attempt("sandbox_recover"))["outcome"] == "rolled_back"
 
 
-def test_a_server_that_is_frozen_is_sick_and_no_probe_stays_behind(lifeboat, box, serve, port):
+def test_a_server_that_is_frozen_is_unhealthy_and_no_probe_stays_behind(lifeboat, box, serve, port):
     old = serve("--stop-timeout=1")
     docker("kill", "--signal=STOP", old)
     for check in (PING, {"http": {"port": 6379}}):
@@ -129,8 +129,8 @@ def test_another_users_open_recreate_is_not_disturbed(lifeboat, box, proxy):
     box.sh("echo memory > /sandbox/a.md")
     lifeboat.fails("transaction-abandoned", "sandbox_recreate", container_id=old)
     # To any other user, root too, there is no journal.
-    (folder,) = collection.journal_folders(box.name)
-    hidden = folder.rename(folder.with_name(f"hidden-{folder.name}"))
+    (directory,) = collection.journal_folders(box.name)
+    hidden = directory.rename(directory.with_name(f"hidden-{directory.name}"))
     try:
         assert outcome(lifeboat) == "deferred"
         lifeboat.fails("sandbox-busy", "sandbox")
@@ -138,7 +138,7 @@ def test_another_users_open_recreate_is_not_disturbed(lifeboat, box, proxy):
         assert inspect(box.name)["State"]["Status"] == "created"
     finally:
         collection.forget(box.name)
-        hidden.rename(folder)
+        hidden.rename(directory)
     assert (outcome(lifeboat), box.sh("cat /sandbox/a.md")) == ("repaired", "memory")
 
 

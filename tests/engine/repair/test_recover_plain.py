@@ -15,7 +15,7 @@ def recover(lifeboat, **options):
     return result["sandboxes"][0]["outcome"], result.verbs
 
 
-def test_a_healthy_container_is_only_looked_at(lifeboat, box, proxy):
+def test_a_healthy_container_is_not_changed(lifeboat, box, proxy):
     old = box.run()
     (found,) = lifeboat.ok("sandbox_info")["sandboxes"]
     assert (found["kind"], found["container_id"], found["healthy"], found["plan"]) == ("plain", old, True, [])
@@ -51,13 +51,13 @@ def test_a_restart_comes_before_a_recreate(lifeboat, box):
     assert "404" in lifeboat.ok("sandbox_info", health=wrong_path)["sandboxes"][0]["error"]["msg"]
 
 
-def test_what_a_restart_does_not_cure_is_recreated(lifeboat, box):
+def test_what_a_restart_does_not_fix_is_recreated(lifeboat, box):
     old = box.run()
     box.sh("echo memory > /sandbox/a.md; touch /etc/wedged")
     options = {"paths": ["/sandbox"], "health": WEDGED, "timeout": 1}
     assert lifeboat.fails("agent-unhealthy", "sandbox_recover", allow_recreate=False, **options).verbs == ["restart"]
     result, attempt = lifeboat.ok("sandbox_recover", **options), ["stop", "save", "stage", "restore", "prove"]
-    # The first replacement has all that the original had changed, and so its sickness too.
+    # The first replacement has all that the original had changed, and so its fault too.
     assert result.verbs == ["restart", *attempt, "roll-back", *attempt, "commit"]
     assert result["sandboxes"][0]["left_out"] == [{"path": "/etc/wedged", "reason": "outside-paths"}]
     assert (box.id != old, box.sh("cat /sandbox/a.md"), recover(lifeboat, **options)) == (
@@ -67,7 +67,7 @@ def test_what_a_restart_does_not_cure_is_recreated(lifeboat, box):
     )
 
 
-def test_what_a_recreate_does_not_cure_is_rolled_back(lifeboat, box):
+def test_what_a_recreate_does_not_fix_is_rolled_back(lifeboat, box):
     box.run()
     before = box.outline()
     result = lifeboat.fails("agent-unhealthy", "sandbox_recover", health={"command": ["false"]}, timeout=1)
@@ -80,7 +80,7 @@ def test_a_slow_boot_is_waited_for(lifeboat, box):
     assert recover(lifeboat, timeout=30) == ("healthy", [])
 
 
-def test_health_that_cannot_be_told_is_neither_healthy_nor_a_reason_to_act(lifeboat, box, proxy):
+def test_unknown_health_is_neither_healthy_nor_a_reason_to_act(lifeboat, box, proxy):
     box.run("--network", "none")
     unreachable = {"http": {"port": 80}}
     assert lifeboat.ok("sandbox_info", health=unreachable)["sandboxes"][0]["layers"][-1]["status"] == "unknown"
@@ -99,7 +99,7 @@ def test_a_deliberate_stop_is_respected_until_something_starts_it(lifeboat, box)
     assert recover(lifeboat) == ("repaired", ["start"])
 
 
-def test_a_restart_that_is_cut_off_is_finished_by_the_next_run(lifeboat, box, proxy):
+def test_a_restart_that_is_interrupted_is_finished_by_the_next_run(lifeboat, box, proxy):
     old = box.run("--restart", "always")
     before, started = box.outline(), inspect(old)["State"]["StartedAt"]
     assert lifeboat.ok("sandbox", state="restarted", health=AT_ONCE).verbs == ["restart"]
@@ -117,7 +117,7 @@ def test_an_engine_that_is_down_hides_nothing(lifeboat):
     lifeboat.fails("engine-unreachable", "sandbox_recover", name=None, **down)
 
 
-def test_a_name_that_is_only_the_start_of_an_id_finds_nothing(lifeboat, box):
+def test_a_name_that_is_only_an_id_prefix_finds_nothing(lifeboat, box):
     prefix = box.run()[:12]
     lifeboat.fails("sandbox-not-found", "sandbox_info", name=prefix)
     lifeboat.fails("sandbox-not-found", "sandbox", name=prefix, state="stopped")

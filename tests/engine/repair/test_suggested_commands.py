@@ -22,10 +22,10 @@ NEEDS_SOUND_FILE = (
 
 
 class Operator:
-    """Runs playbooks from a folder with an inventory, and reads their reports."""
+    """Runs playbooks from a directory with an inventory, and reads their reports."""
 
-    def __init__(self, folder, lifeboat, **options):
-        self.controller = Controller(folder)
+    def __init__(self, directory, lifeboat, **options):
+        self.controller = Controller(directory)
         self.controller.env.update({name: value for name, value in lifeboat.env.items() if name.startswith("XDG_")})
         local = {"ansible_connection": "local", "ansible_python_interpreter": sys.executable}
         shared = {name: value if name == "timeout" else str(value) for name, value in lifeboat.options.items()}
@@ -49,14 +49,14 @@ class Operator:
         return report["hosts"][0]["sandboxes"][0]["outcome"]
 
 
-def test_the_repair_that_status_plans(lifeboat, box, tmp_path):
+def test_the_suggested_repair_after_status_works(lifeboat, box, tmp_path):
     docker("kill", box.run())
     operator = Operator(tmp_path, lifeboat)
     assert (operator.play("status"), operator.follow()) == ("planned", "repaired")
     assert inspect(box.name)["State"]["Running"]
 
 
-def test_the_log_and_the_restore_after_a_failed_repair(lifeboat, box, tmp_path):
+def test_the_suggested_log_and_restore_commands_work_after_a_failed_repair(lifeboat, box, tmp_path):
     old = docker("create", "--name", box.name, box.image, *NEEDS_SOUND_FILE)
     (file := tmp_path / "db").write_text("sound")
     docker("cp", file, f"{old}:/sandbox")
@@ -73,7 +73,7 @@ def test_the_log_and_the_restore_after_a_failed_repair(lifeboat, box, tmp_path):
     assert (operator.follow(), box.sh("cat /sandbox/db")) == ("repaired", "sound")
 
 
-def test_the_recreate_that_a_repair_does_not_repeat(lifeboat, box, tmp_path):
+def test_the_suggested_recreate_works_when_a_repair_will_not_repeat_it(lifeboat, box, tmp_path):
     old = box.run(f"--volume={box.name}:/outside")
     options = {"health": {"command": ["test", "-e", "/outside/mended"], "settle": 0}, "timeout": 1}
     lifeboat.fails("agent-unhealthy", "sandbox_recover", **options)
@@ -89,7 +89,7 @@ def aimed_at(final_gateway):
 
 
 @pytest.mark.august
-def test_the_rebuild_of_a_sandbox_that_may_not_be_revived(nemo, final_gateway, agent_image, name, tmp_path):
+def test_the_suggested_rebuild_works_when_a_revive_is_forbidden(nemo, final_gateway, agent_image, name, tmp_path):
     sandbox = final_gateway.create_sandbox(name, agent_image, started=True)
     try:
         remember(*sandbox.containers())
@@ -102,7 +102,7 @@ def test_the_rebuild_of_a_sandbox_that_may_not_be_revived(nemo, final_gateway, a
         final_gateway.delete_sandbox(name)
 
 
-def test_the_commands_of_docker_and_openshell_that_the_hints_give_for_a_closer_look(final_gateway, new_sandbox):
+def test_the_docker_and_openshell_commands_in_hints_work(final_gateway, new_sandbox):
     sandbox = new_sandbox(final_gateway)
     (container,) = sandbox.containers()
     suggested = {command for code in Code for command in re.findall(r"`((?:docker|openshell) [^`]+)`", code.hint)}

@@ -96,7 +96,9 @@ def test_a_configuration_that_is_restored_alone_gets_its_seal(nemo, container, c
     assert read(container, ".config-hash") == shell(container, f"cd {HOME}; sha256sum openclaw.json")
 
 
-def test_a_recreate_with_declared_scope_does_the_same_and_holds_the_rest(nemo, container, new_image, error_heals):
+def test_a_recreate_with_declared_scope_carries_the_declared_state_and_holds_the_rest(
+    nemo, container, new_image, error_heals
+):
     result = nemo.ok("sandbox_recreate", container_id=container, image=new_image, scope="declared", health=AT_ONCE)
     new = result["transaction"]["new_id"]
     files = ("workspace/memory/a.md", "extensions/nemoclaw/a.js", "stray")
@@ -134,7 +136,7 @@ def test_a_plain_container_declares_nothing(lifeboat, box):
 
 @pytest.fixture
 def snapshot(gateway, name):
-    folder = gateway.nemoclaw_dir / "rebuild-backups" / name / STAMP
+    directory = gateway.nemoclaw_dir / "rebuild-backups" / name / STAMP
     manifest = {"version": 1, "sandboxName": name, "timestamp": STAMP, "agentType": "openclaw", "dir": HOME}
     manifest.update(agentVersion="2026.7.1", name="before-upgrade", stateFiles=[{"path": "openclaw.json"}])
     manifest.update(stateDirs=["workspace", "agents", "skills"], failedBackupDirs=["skills"])
@@ -148,12 +150,12 @@ def snapshot(gateway, name):
         "agents/config.yaml": f"model: saved\napi_key: '{MARKER}'\n",
     }
     for file, text in files.items():
-        (folder / file).parent.mkdir(parents=True, exist_ok=True)
-        (folder / file).write_text(text)
-    (broken := folder.with_name("2026-01-01T00-00-00-000Z")).mkdir()
+        (directory / file).parent.mkdir(parents=True, exist_ok=True)
+        (directory / file).write_text(text)
+    (broken := directory.with_name("2026-01-01T00-00-00-000Z")).mkdir()
     (broken / "rebuild-manifest.json").write_text("{")
-    yield folder
-    shutil.rmtree(folder.parent)
+    yield directory
+    shutil.rmtree(directory.parent)
 
 
 @pytest.mark.parametrize("scope", ["auto", "all"])

@@ -1,4 +1,4 @@
-"""A folder of the host is saved unasked, and written only where the user has named it."""
+"""A directory of the host is saved by default, and written only where the user has named it."""
 
 import json
 import os
@@ -16,13 +16,13 @@ from support.storage.backups import restore, rewrite_manifest
 
 @pytest.fixture
 def host(tmp_path):
-    (folder := tmp_path / "host").mkdir()
-    (folder / "a").write_text("saved")
-    return folder
+    (directory := tmp_path / "host").mkdir()
+    (directory / "a").write_text("saved")
+    return directory
 
 
-def files_in(folder):
-    return {file.name: file.read_text() for file in folder.iterdir() if file.is_file()}
+def files_in(directory):
+    return {file.name: file.read_text() for file in directory.iterdir() if file.is_file()}
 
 
 def saved_names(backup):
@@ -40,21 +40,21 @@ def damage(box, host):
 
 
 @pytest.mark.parametrize("choice", ["paths", "only"])
-def test_a_host_folder_that_differs_is_put_back_once_it_is_named(lifeboat, box, proxy, store, host, choice):
+def test_a_host_directory_that_differs_is_put_back_once_it_is_named(lifeboat, box, proxy, store, host, choice):
     box.run("--network=none", f"--volume={host}:/srv/data")
     lifeboat.ok("sandbox_backup")
     damage(box, host)
     refusal = lifeboat.fails("restore-conflict", "sandbox_restore", container_id=box.id, **{choice: ["/srv"]})
     assert (str(host) in refusal["msg"], "`excludes`" in refusal["error"]["hint"], proxy.changes) == (True, True, [])
     with socket.socket(socket.AF_UNIX) as listener:
-        listener.bind(f"/proc/self/fd/{(folder := os.open(host, os.O_PATH))}/live.sock")
-        os.close(folder)
+        listener.bind(f"/proc/self/fd/{(directory := os.open(host, os.O_PATH))}/live.sock")
+        os.close(directory)
         done = restore(lifeboat, box, **{choice: ["/srv/data"]})
     assert (files_in(host), (host / "live.sock").is_socket()) == ({"a": "saved"}, True)
     assert "srv/data/later" in saved_names({"path": store / box.name / done["safety_backup_id"]})
 
 
-def test_an_excluded_host_folder_is_left_alone_and_the_rest_is_restored(lifeboat, box, host):
+def test_an_excluded_host_directory_is_left_alone_and_the_rest_is_restored(lifeboat, box, host):
     box.run("--network=none", f"--volume={host}:/data")
     lifeboat.ok("sandbox_backup")
     damage(box, host)
@@ -62,7 +62,7 @@ def test_an_excluded_host_folder_is_left_alone_and_the_rest_is_restored(lifeboat
     assert (files_in(host), box.sh("ls /sandbox")) == ({"later": "later"}, "SHIPPED.md")
 
 
-def test_the_paths_of_a_backup_name_a_host_folder_only_if_this_user_gave_them(lifeboat, box, host):
+def test_the_paths_of_a_backup_name_a_host_directory_only_if_this_user_gave_them(lifeboat, box, host):
     box.run("--network=none", f"--volume={host}:/data")
     whole = lifeboat.ok("sandbox_backup")["backup"]
     manifest = json.loads(Path(whole["path"], "manifest.json").read_text())
@@ -76,7 +76,7 @@ def test_the_paths_of_a_backup_name_a_host_folder_only_if_this_user_gave_them(li
     assert files_in(host) == {"a": "newer"}
 
 
-def test_a_restore_of_a_host_folder_that_was_killed_is_finished_by_the_next_run(lifeboat, box, proxy, host):
+def test_a_restore_of_a_host_directory_that_was_killed_is_finished_by_the_next_run(lifeboat, box, proxy, host):
     box.run("--network=none", f"--volume={host}:/data")
     lifeboat.ok("sandbox_backup")
     (host / "a").write_text("newer")
@@ -98,7 +98,7 @@ def test_a_bound_file_is_written_in_place_and_not_under_another_container(lifebo
     assert files_in(host) == {"a": "saved"}
 
 
-def test_the_store_a_socket_and_a_read_only_folder_are_neither_saved_nor_restored(lifeboat, box, host, tmp_path):
+def test_the_store_a_socket_and_a_read_only_directory_are_neither_saved_nor_restored(lifeboat, box, host, tmp_path):
     lifeboat.options["store"] = host / "kept/backups"
     os.mkfifo(tmp_path / "pipe")
     (tmp_path / "lent").mkdir()

@@ -111,8 +111,8 @@ def test_deleting_only_an_oddly_named_file_of_the_image_is_new_state(lifeboat, b
     assert lifeboat.ok("sandbox_backup")["changed"]
 
 
-def bind_socket(folder, name):
-    descriptor = os.open(folder, os.O_RDONLY)
+def bind_socket(directory, name):
+    descriptor = os.open(directory, os.O_RDONLY)
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(f"/proc/self/fd/{descriptor}/{name}")
     os.close(descriptor)
@@ -139,7 +139,7 @@ def test_what_cannot_be_carried_is_named(lifeboat, box):
     assert box.sh("ls /sandbox/volume; stat -c %b /sandbox/sparse") == "0"
 
 
-def test_a_user_who_cannot_look_is_told_so_without_a_warning(lifeboat, box, account):
+def test_checks_that_a_user_cannot_make_are_listed_without_a_warning(lifeboat, box, account):
     unprivileged.become(lifeboat, account)
     box.run("--volume", "/data")
     box.sh("rm /sandbox/a/n$(printf '\\377')")
@@ -171,7 +171,7 @@ def test_a_relative_link_out_of_a_volume_is_restored_or_refused_before_the_stop(
 
 
 @pytest.mark.parametrize("paths", [None, ["/sandbox"]], ids=["all-it-wrote", "declared-paths"])
-def test_a_file_is_not_restored_over_a_folder_of_excluded_files(lifeboat, box, paths):
+def test_a_file_is_not_restored_over_a_directory_of_excluded_files(lifeboat, box, paths):
     box.run()
     box.sh("echo > /sandbox/new")
     lifeboat.ok("sandbox_backup", paths=paths, excludes=["cache"])

@@ -1,4 +1,4 @@
-"""A backup with valid checksums and bad intentions is refused before the container is touched."""
+"""A malicious backup with valid checksums is refused before the container is touched."""
 
 import os
 import tarfile
@@ -9,7 +9,7 @@ from support.containers.plain import Box, docker
 from support.containers.proxy import Proxy
 from support.scenes import AT_ONCE
 from support.storage import forgery
-from support.storage.forgery import changes, entry, folders, member, tree
+from support.storage.forgery import changes, entry, directories, member, tree
 
 ALL = {"paths": []}
 CARRY = {"outside_changes": "carry"}
@@ -17,7 +17,7 @@ SANDBOX = tree("/sandbox")
 
 
 def disguised(raw):
-    """The index says /sandbox/x."""
+    """Return a forged entry that the index lists as /sandbox/x."""
     return [tree("/sandbox", entry("/sandbox/x", raw=raw))]
 
 
@@ -32,7 +32,9 @@ INCONSISTENT = {
         tree("/sandbox", entry("/sandbox/l", "symlink", target="/host"), entry("/sandbox/l/x"))
     ],
     "through-the-targets-symlink": [tree("/sandbox", entry("/sandbox/to-host/x"))],
-    "folder-then-symlink": [tree("/sandbox", *folders("/sandbox/l"), entry("/sandbox/l", "symlink", target="/host"))],
+    "folder-then-symlink": [
+        tree("/sandbox", *directories("/sandbox/l"), entry("/sandbox/l", "symlink", target="/host"))
+    ],
     "hard-link-to-outside": [tree("/sandbox", entry("/sandbox/x", "hardlink", target="/etc/passwd"))],
     "hard-link-to-itself": [tree("/sandbox", entry("/sandbox/x", "hardlink", target="/sandbox/x"))],
     "linked-to-outside": [tree("/sandbox", entry("/sandbox/x", linked_to="/etc/passwd"))],
@@ -62,7 +64,7 @@ INCONSISTENT = {
     "layer-beside-paths": [SANDBOX, changes("layer", entry("/x"))],
     "outside-without-carry": [SANDBOX, changes("outside", entry("/x"), restored=True)],
     "parents-holds-a-file": [SANDBOX, changes("parents", entry("/x"))],
-    "parents-holds-another-folder": [SANDBOX, changes("parents", *folders("/etc"))],
+    "parents-holds-another-folder": [SANDBOX, changes("parents", *directories("/etc"))],
     "parents-deletes": [SANDBOX, changes("parents", deleted=["/etc"])],
     "one-part-links-for-the-next": [
         tree("/sandbox", entry("/sandbox/l", "symlink", target="/host")),
@@ -82,7 +84,7 @@ CASES = {
     "root-behind-a-symlink": ("restore-conflict", [tree("/sandbox/to-host/x")], {"paths": ["/sandbox/to-host/x"]}),
     "root-below-a-file": ("restore-conflict", [tree("/etc/motd/x")], {"paths": ["/etc/motd/x"]}),
     "volume-becomes-a-link": ("restore-conflict", [tree("/data", entry("/data", "symlink", target="/host"))], ALL),
-    "fills-a-bind-mount": ("restore-conflict", [changes("layer", *folders("/host"), entry("/host/x"))], ALL),
+    "fills-a-bind-mount": ("restore-conflict", [changes("layer", *directories("/host"), entry("/host/x"))], ALL),
     "file-above-a-bind-mount": ("restore-conflict", [tree("/run", entry("/run/app"))], {"paths": ["/run"]}),
     "deletes-a-bind-mount": ("restore-conflict", [SANDBOX, changes("outside", deleted=["/host"])], CARRY),
     "deletes-in-a-bind-mount": ("restore-conflict", [changes("layer", deleted=["/host/precious"])], ALL),
@@ -94,7 +96,7 @@ CASES = {
     ),
     "moves-a-bind-mount-into-the-state": (
         "restore-conflict",
-        [changes("outside", *folders("/var"), entry("/var/run", "symlink", target="/sandbox")), SANDBOX],
+        [changes("outside", *directories("/var"), entry("/var/run", "symlink", target="/sandbox")), SANDBOX],
         CARRY,
     ),
 }
@@ -140,8 +142,8 @@ def target(plain_image, tmp_path_factory):
     forget(target.box.name)
 
 
-def test_an_honest_backup_from_elsewhere_replaces_a_link_and_does_not_follow_it(target, store):
-    target.forge(store, [tree("/sandbox", *folders("/sandbox/to-host"), entry("/sandbox/to-host/precious"))])
+def test_a_valid_backup_from_elsewhere_replaces_a_link_and_does_not_follow_it(target, store):
+    target.forge(store, [tree("/sandbox", *directories("/sandbox/to-host"), entry("/sandbox/to-host/precious"))])
     target.lifeboat(store).ok("sandbox_restore", **target.options())
     found = target.box.sh("cd /sandbox; cat to-host/precious; rm -r to-host; ln -s /host to-host")
     assert (found, target.on_host()) == ("forged", {"precious": "the host's"})
@@ -167,19 +169,19 @@ def test_a_backups_files_must_be_regular(target, store, name, kind):
 
 
 def grown(name, size):
-    return lambda folder: os.truncate(folder / name, size)
+    return lambda directory: os.truncate(directory / name, size)
 
 
 def rewritten(name, make):
-    def rewrite(folder):
-        (folder / name).write_bytes(make())
-        forgery.sign(folder)
+    def rewrite(directory):
+        (directory / name).write_bytes(make())
+        forgery.sign(directory)
 
     return rewrite
 
 
 def chain(name, depth):
-    return [tree("/sandbox", *folders(*("/sandbox" + f"/{name}" * level for level in range(1, depth))))]
+    return [tree("/sandbox", *directories(*("/sandbox" + f"/{name}" * level for level in range(1, depth))))]
 
 
 PAST_LIMITS = {
@@ -198,9 +200,9 @@ PAST_LIMITS = {
 @pytest.mark.parametrize("named", PAST_LIMITS)
 def test_a_backup_past_a_limit_is_refused_in_little_memory_and_time(target, store, named):
     parts, spoil = PAST_LIMITS[named]
-    folder = target.forge(store, parts())
+    directory = target.forge(store, parts())
     if spoil:
-        spoil(folder)
+        spoil(directory)
     lifeboat = target.lifeboat(store)
     lifeboat.preload = ["support.preloads.state_caps", 400, 10]
     assert named in target.refuses("limit-exceeded", lifeboat)

@@ -42,27 +42,27 @@ def container(running):
 @pytest.fixture
 def keep(gateway, name):
     """Store an archive as NemoClaw does, with these fields changed in its manifest."""
-    folder = gateway.nemoclaw_dir / "rebuild-backups" / name / STAMP
-    folder.mkdir(parents=True)
+    directory = gateway.nemoclaw_dir / "rebuild-backups" / name / STAMP
+    directory.mkdir(parents=True)
 
     def store(archive, state=None, **fields):
-        (folder / "native-home.tar").write_bytes(archive)
+        (directory / "native-home.tar").write_bytes(archive)
         native = {"root": "/sandbox", "archive": "native-home.tar", "sha256": hashlib.sha256(archive).hexdigest()}
         manifest = {"version": 2, "sandboxName": name, "timestamp": STAMP, "agentType": "openclaw"}
         manifest.update(agentVersion="2026.10.5", backupComplete=True, nativeState={**native, **(state or {})})
-        (folder / "rebuild-manifest.json").write_text(json.dumps({**manifest, **fields}))
-        return folder / "native-home.tar"
+        (directory / "rebuild-manifest.json").write_text(json.dumps({**manifest, **fields}))
+        return directory / "native-home.tar"
 
     yield store
-    shutil.rmtree(folder.parent)
+    shutil.rmtree(directory.parent)
 
 
-def packed(folder, files):
+def packed(directory, files):
     """Pack a home with the host's tar, and with the host's owners, as NemoClaw does for a stopped sandbox."""
     for path, text in files.items():
-        (file := folder / path.removeprefix("/sandbox/")).parent.mkdir(parents=True, exist_ok=True)
+        (file := directory / path.removeprefix("/sandbox/")).parent.mkdir(parents=True, exist_ok=True)
         file.write_text(f"{text}\n")
-    return subprocess.check_output(["tar", "-C", folder, "--hard-dereference", "-cf", "-", "."])
+    return subprocess.check_output(["tar", "-C", directory, "--hard-dereference", "-cf", "-", "."])
 
 
 def test_an_archive_of_the_home_is_restored_to_layer_and_volume_with_the_keys_that_work(

@@ -17,7 +17,7 @@ FILLING = r"PUT /containers/\w+/archive"
 
 @pytest.fixture
 def backup(lifeboat, box):
-    """A container whose state has moved on since this backup."""
+    """Return a backup of a container whose state has changed since."""
     box.run("--restart", "unless-stopped")
     box.sh("echo saved > /sandbox/a.md")
     backup = lifeboat.ok("sandbox_backup", **SANDBOX)["backup"]
@@ -43,7 +43,7 @@ def test_a_restore_replaces_the_state_exactly(lifeboat, box, paths, flags):
 
 
 def as_docker_29_7(call):
-    """It takes no entry that leads out of the folder that it unpacks in, not even one that comes back."""
+    """Refuse, as Docker 29.7 does, any entry whose path leaves the target directory, even if it comes back."""
     if re.search(rb"(?:^|\0|\n|path=)\.\./\w*/?[\0\n]", call.peek()):
         call.answer(500, "invalid entry name")
     else:
@@ -192,7 +192,7 @@ def test_keys_and_commented_files_are_restored_unchanged(lifeboat, box):
     }
 
 
-def test_a_volume_that_is_a_host_folder_is_the_hosts_own(lifeboat, box, tmp_path):
+def test_a_volume_that_is_a_host_directory_is_the_hosts_own(lifeboat, box, tmp_path):
     (host := tmp_path / "host").mkdir()
     (host / "thesis.tex").write_text("draft")
     docker("volume", "create", "-o", "type=none", "-o", "o=bind", "-o", f"device={host}", f"{box.name}-project")

@@ -74,7 +74,7 @@ def test_a_repair_keeps_a_tool_outside_the_state_paths_and_an_excluded_file(life
     assert box.sh("cat /usr/local/bin/tool /sandbox/uploads/a").split() == ["tool", "photo"]
 
 
-def test_the_marks_of_a_process_that_is_gone_are_not_put_back(lifeboat, box):
+def test_runtime_files_of_a_dead_process_are_not_restored(lifeboat, box):
     marks = "/run/app.pid /data/server.pid /tmp/.X0-lock /tmp/app.lock"
     start = f"for mark in {marks}; do test ! -e $mark || exit 1; done; mkdir /tmp/app.lock"
     script = f"{start}; echo $$ | tee {marks.rpartition(' ')[0]}; {WAITING.replace('exit 0', f'rm -r {marks}; exit')}"
@@ -102,7 +102,7 @@ def test_data_under_a_generated_host_name_is_found_again(lifeboat, box):
 
 
 @pytest.mark.parametrize("is_root", [True, False], ids=["root", "group-docker"])
-def test_names_that_the_engine_stumbles_over_make_the_round_trip(lifeboat, box, request, is_root):
+def test_names_that_the_engine_mishandles_make_the_round_trip(lifeboat, box, request, is_root):
     if not is_root:
         become(lifeboat, request.getfixturevalue("account"))
     box.run("--network=none", "--volume=/data")
@@ -165,12 +165,12 @@ def test_under_remapped_users_the_owners_are_those_that_the_container_sees(lifeb
 
 
 def test_a_restored_volume_is_on_its_disk_when_the_restore_returns(lifeboat, name, tmp_path):
-    """The module cannot open the volume's folder, like a user who is only in group docker."""
+    """The module cannot open the volume's directory, like a user who is only in group docker."""
     if not shutil.which("losetup", path="/usr/sbin:/sbin") or subprocess.run(["losetup", "--find"]).returncode:
         pytest.skip("needs a loop device")
     disk = tmp_path / "disk"
     subprocess.run(["mkfs.ext4", "-q", disk, "8M"], check=True)
-    # The engine would bind its data folder onto itself, and so hide the disk.
+    # The engine would bind its data directory onto itself, and so hide the disk.
     setup = 'mkdir -p "$0/data/volumes"; mount --bind "$0/data" "$0/data"'
     setup += f'; mount -o loop,commit=600 {disk} "$0/data/volumes"'
     with own_engine(lifeboat, setup=setup) as cli:

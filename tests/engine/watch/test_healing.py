@@ -32,7 +32,7 @@ def station(lifeboat, box, tmp_path):
 
 
 def heals(station, box):
-    """Returns the report's notes."""
+    """Check that a run heals the sandbox, and return the report's notes."""
     docker("kill", box.name)
     host = station.heal()
     assert (host["outcome"], inspect(box.name)["State"]["Status"]) == ("repaired", "running"), station.said
@@ -53,14 +53,14 @@ BREAKAGES = {
 def test_a_broken_commit_does_not_stop_the_healing(station, box, repository, breakage):
     broken = repository.commit(*BREAKAGES[breakage])
     station.install(lifeboat_watch_repository=repository.url, lifeboat_watch_backoff={})
-    program = (station.folder / "watch.pyz").read_bytes()
+    program = (station.directory / "watch.pyz").read_bytes()
 
     notes = heals(station, box)
 
     assert notes.startswith(f"commit {broken[:12]} ")
     assert "healing from the last good copy: the installed copy" in notes
-    assert (station.folder / "watch.pyz").read_bytes() == program
-    assert not (station.folder / "copies" / broken).exists()
+    assert (station.directory / "watch.pyz").read_bytes() == program
+    assert not (station.directory / "copies" / broken).exists()
 
 
 def test_a_pinned_tag_holds_and_a_commit_that_fails_late_gives_way_to_the_one_before(station, box, repository):
@@ -77,7 +77,7 @@ def test_a_pinned_tag_holds_and_a_commit_that_fails_late_gives_way_to_the_one_be
     assert f"last good copy: commit {repository.first[:12]}" in notes
 
 
-def test_a_commit_that_breaks_the_units_own_program_is_outlived(station, box, repository):
+def test_healing_survives_a_commit_that_breaks_the_units_own_program(station, box, repository):
     healing = f"{PACKAGE}/watch/run/healing.py"
     repository.commit(healing, lambda text: text + "\nHealing.run = None\n")
     station.install(lifeboat_watch_repository=repository.url)
@@ -111,7 +111,9 @@ def test_a_hanging_repository_stops_no_healing_and_a_second_run_reports_busy(sta
         server.settimeout(120)
         with server.accept()[0]:
             command_lines = all_command_lines()
-            second = subprocess.run(["sh", station.folder / "lifeboat-watch", "heal"], capture_output=True, text=True)
+            second = subprocess.run(
+                ["sh", station.directory / "lifeboat-watch", "heal"], capture_output=True, text=True
+            )
             assert station.finish(HEAL) == 0, station.log
 
     assert (second.returncode, "another run is working" in second.stdout) == (75, True)
@@ -145,7 +147,7 @@ class Guarded(http.server.SimpleHTTPRequestHandler):
 
 def test_a_credential_in_the_url_opens_the_repository_and_is_kept_only_in_the_settings(station, box, repository):
     repository.git("update-server-info")
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), partial(Guarded, directory=repository.folder)) as server:
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), partial(Guarded, directory=repository.directory)) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         url = f"http://reader:open%2Fsesame%40word@127.0.0.1:{server.server_port}/.git"
         station.install(lifeboat_watch_repository=url, lifeboat_watch_ref=repository.first)

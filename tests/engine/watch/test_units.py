@@ -100,7 +100,7 @@ def test_the_timer_starts_what_the_boot_unit_could_not(station, running):
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("by", ["the module", "openshell"])
-def test_a_stop_on_purpose_after_the_shutdown_units_own_holds(station, running, by):
+def test_a_deliberate_stop_after_the_shutdown_units_stop_is_respected(station, running, by):
     station.install()
     station.manager.systemctl("stop", SHUTDOWN)
     if by == "the module":
@@ -149,7 +149,7 @@ def test_a_forward_that_dies_comes_back_in_a_unit_of_its_own_and_one_that_was_st
     # Removal stops no sandbox and no forward, and keeps what is not the role's.
     backup = lifeboat.ok("sandbox_backup", name=running.name)["backup"]["path"]
     assert succeeded(station.play(lifeboat_watch_state="absent"))["changed"] == 1
-    assert (station.units, station.folder.exists(), list(station.manager.units.glob("*.wants/*"))) == ([], False, [])
+    assert (station.units, station.directory.exists(), list(station.manager.units.glob("*.wants/*"))) == ([], False, [])
     assert station.manager.systemctl("list-units", "--all", "--plain", "--no-legend", "lifeboat-*.[st][ei]*") == ""
     assert steps.fetch(running.port, "/health")[0] == 200
     assert Path(backup).is_dir()
@@ -170,10 +170,10 @@ def test_no_forward_is_started_inside_a_transaction(station, running, agent_imag
         running.gateway.delete_sandbox(other.name)
 
 
-def test_check_mode_changes_nothing_and_nor_does_a_second_run(lifeboat, tmp_path):
+def test_check_mode_and_a_second_run_change_nothing(lifeboat, tmp_path):
     with workstation(tmp_path, lifeboat) as station:
         planned = station.play("--check", "--diff")
-        assert (succeeded(planned)["changed"], station.units, station.folder.exists()) == (1, [], False)
+        assert (succeeded(planned)["changed"], station.units, station.directory.exists()) == (1, [], False)
         assert "+RandomizedDelaySec=60" in planned.stdout
         assert [station.install()["changed"] for _ in range(2)] == [1, 0]
         assert succeeded(station.play("--check", lifeboat_watch_state="absent"))["changed"] == 1
@@ -217,4 +217,4 @@ def test_what_cannot_work_is_refused_before_anything_is_installed(lifeboat, tmp_
     with workstation(tmp_path, lifeboat) as station:
         run = station.play(**variables)
         assert (run.returncode, complaint in run.stdout) == (2, True), run.stdout
-        assert (station.units, station.folder.exists()) == ([], False)
+        assert (station.units, station.directory.exists()) == ([], False)

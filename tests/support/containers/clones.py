@@ -1,4 +1,4 @@
-"""Makes a twin of a sandbox's container, without the code under test."""
+"""Makes a duplicate of a sandbox's container, without the code under test."""
 
 import json
 import os
@@ -11,7 +11,7 @@ def agent_command(port) -> list[str]:
 
 
 def command_variable(gateway, command, tty=False) -> str:
-    """The environment entry that tells this gateway's supervisor what to run."""
+    """Return the environment entry that tells this gateway's supervisor what to run."""
     if gateway.error_is_final:
         spec = json.dumps({"version": 1, "command": command, "tty": tty}, separators=(",", ":"), ensure_ascii=False)
         return f"OPENSHELL_MAIN_PROCESS_SPEC={spec}"

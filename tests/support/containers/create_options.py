@@ -17,7 +17,7 @@ NOT_SETTINGS = {"--help", "--name", "--pull", "--quiet", "--disable-content-trus
 
 @dataclass(frozen=True)
 class Example:
-    """`needs` says what an engine may lack, and so reject it. `alone` ones conflict with others."""
+    """One use of an option. `needs` says what an engine may lack for it, and `alone` ones conflict with others."""
 
     flags: str
     needs: str = ""
@@ -44,7 +44,7 @@ EXAMPLES = [
         --cap-drop CHOWN
         --cgroup-parent /lifeboat-test
         --cgroupns private
-        --cidfile {folder}/id
+        --cidfile {directory}/id
         --cpu-period 50000
         --cpu-quota 40000
         --cpu-shares 512
@@ -62,7 +62,7 @@ EXAMPLES = [
         --domainname example.test
         --entrypoint env
         --env A=1 --env EMPTY= --env 'ODD=a b="c"' --env A=2
-        --env-file {folder}/pairs
+        --env-file {directory}/pairs
         --expose 9000-9002/udp
         --group-add 44
         --health-cmd 'test -e /'
@@ -76,14 +76,14 @@ EXAMPLES = [
         --ipc private
         --isolation default
         --label team=night --label blank=
-        --label-file {folder}/pairs
+        --label-file {directory}/pairs
         --log-driver json-file
         --log-opt max-size=1m
         --memory 256m
         --memory-reservation 128m
         --memory 256m --memory-swap 300m
         --memory-swappiness 0
-        --mount type=bind,source={folder},target=/bound,readonly,bind-propagation=rprivate
+        --mount type=bind,source={directory},target=/bound,readonly,bind-propagation=rprivate
         --mount type=tmpfs,target=/mounted-tmpfs,tmpfs-size=1m,tmpfs-mode=700
         --mount source={name}-mounted,target=/mounted-volume,volume-nocopy,volume-label=a=b
         --mount target=/mounted-anonymous
@@ -108,7 +108,7 @@ EXAMPLES = [
         --ulimit nofile=1024:2048 --ulimit nproc=4000:8000
         --user 998:44
         --userns host
-        --volume {folder}/pairs:/etc/pairs:ro --volume {name}-named:/named --volume /anonymous
+        --volume {directory}/pairs:/etc/pairs:ro --volume {name}-named:/named --volume /anonymous
         --volume-driver local
         --volumes-from {peer}:ro
         --workdir /made/for/it
@@ -163,11 +163,11 @@ def listed_options(help_text):
 
 
 class Surroundings(dict):
-    """Makes what an example names, when it first does."""
+    """Create the networks, files and containers that an example names, on first use."""
 
-    def __init__(self, box, folder):
-        (folder / "pairs").write_text("FROM_FILE=1\n")
-        super().__init__(name=box.name, image=box.image, folder=folder, port=free_port())
+    def __init__(self, box, directory):
+        (directory / "pairs").write_text("FROM_FILE=1\n")
+        super().__init__(name=box.name, image=box.image, directory=directory, port=free_port())
 
     def __missing__(self, key):
         self[key] = getattr(self, f"_{key}")()
@@ -212,7 +212,7 @@ class Surroundings(dict):
 
     def rejection(self, *examples, client=("docker",)):
         """Run the container, or else say why the engine would not."""
-        cidfile = self["folder"] / "id"
+        cidfile = self["directory"] / "id"
         create = ["create", "--pull=never", "--name", self["name"], *self.flags(*examples), self["image"], *IDLE]
         for arguments in (create, ["start", self["name"]]):
             done = subprocess.run([*client, *map(str, arguments)], capture_output=True, text=True)
@@ -228,7 +228,7 @@ class Surroundings(dict):
             pytest.skip(f"this engine rejects it, and it needs {example.needs}: {rejection}")
 
     def run_together(self, examples):
-        """Returns those that it was run with."""
+        """Run one container with all the compatible examples, and return those."""
         accepted = []
         for example in examples:
             if not example.alone and not (example.needs and self.rejection(example)):
@@ -241,14 +241,14 @@ class Surroundings(dict):
 
 
 def leaves(value, name=""):
-    """Every value in a JSON document, by its path."""
+    """List every value in a JSON document, by its path."""
     if isinstance(value, dict) and value:
         return {path: leaf for key, item in value.items() for path, leaf in leaves(item, f"{name}/{key}").items()}
     return {name: value}
 
 
 def settings(document, container_id, generated, unordered=""):
-    """The leaves whose paths do not match `generated`, with the container's own ID taken out."""
+    """Return the leaves whose paths do not match `generated`, with the container's own ID taken out."""
     text = json.dumps(document).replace(container_id, "<id>").replace(container_id[:12], "<short id>")
     found = {path: leaf for path, leaf in leaves(json.loads(text)).items() if not re.fullmatch(generated, path, re.X)}
     for path, leaf in found.items():

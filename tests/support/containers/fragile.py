@@ -4,7 +4,7 @@ from support.containers.plain import IDLE, docker, inspect
 
 IS_SOUND = "! grep -qs corrupt /sandbox/a.md"
 FRAGILE = ("sh", "-c", f"{IS_SOUND} || exit 1; {IDLE[-1]}")
-# Without a command, the instant before its exit could pass for health.
+# Without a command, the instant before its exit could be taken for health.
 CHECKED = {"command": ["sh", "-c", IS_SOUND], "settle": 0}
 
 

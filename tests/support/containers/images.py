@@ -22,7 +22,7 @@ _HELPER = "nemoclaw-gateway-control"
 _AUGUST_LABEL = "lifeboat.test.august"
 _MODIFIED = 1_700_000_000
 _ROOT_ACCOUNT = "root:x:0:0:root:/root:/bin/sh\n"
-_SHIPPED_FOLDERS = ("/root", "/run", "/tmp", "/usr/sbin", "/var/log", "/sandbox/.openclaw/workspace/memory")
+_SHIPPED_DIRECTORIES = ("/root", "/run", "/tmp", "/usr/sbin", "/var/log", "/sandbox/.openclaw/workspace/memory")
 _SHIPPED_FILES = {
     "/etc/passwd": f"{_ROOT_ACCOUNT}sandbox:x:{SANDBOX_UID}:{SANDBOX_UID}:sandbox:/sandbox:/bin/sh\n",
     "/etc/group": f"root:x:0:\nsandbox:x:{SANDBOX_UID}:\n",
@@ -40,9 +40,9 @@ _FAULT_FILES = {
 
 
 def live_binaries() -> Path | None:
-    """The folder of real OpenShell binaries, if this run was given one."""
-    folder = os.environ.get("LIFEBOAT_LIVE_OPENSHELL")
-    return Path(folder).resolve() if folder else None
+    """Return the directory of real OpenShell binaries, if this run was given one."""
+    directory = os.environ.get("LIFEBOAT_LIVE_OPENSHELL")
+    return Path(directory).resolve() if directory else None
 
 
 def build_image(client, tag, *, files=None, changes=()) -> str:
@@ -128,12 +128,12 @@ def _library_files(program):
 
 
 def _archive(contents, links):
-    folders = set(_SHIPPED_FOLDERS)
-    for path in (*_SHIPPED_FOLDERS, *contents):
-        folders.update(str(parent) for parent in PurePosixPath(path).parents)
+    directories = set(_SHIPPED_DIRECTORIES)
+    for path in (*_SHIPPED_DIRECTORIES, *contents):
+        directories.update(str(parent) for parent in PurePosixPath(path).parents)
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
-        for path in sorted(folders - {"/"}):
+        for path in sorted(directories - {"/"}):
             archive.addfile(_entry(path, tarfile.DIRTYPE, 0o1777 if path == "/tmp" else 0o755))
         for path in sorted(links.keys() - contents.keys()):
             archive.addfile(_entry(path, tarfile.SYMTYPE, 0o777, target=links[path]))

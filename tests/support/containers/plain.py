@@ -27,7 +27,7 @@ def shell(container, script, user="0"):
 
 
 def tree(container, path):
-    """Name to (type, mode, owner, group, content hash or link target), whether or not the container runs."""
+    """Map each name to (type, mode, owner, group, content hash or link target), whether or not the container runs."""
     archive = subprocess.run(["docker", "cp", f"{container}:{path}", "-"], capture_output=True, check=True).stdout
     return entries_of(io.BytesIO(archive))
 
@@ -64,7 +64,7 @@ class Box:
         return docker("ps", "--all", "--quiet", "--no-trunc", "--filter", f"name=^/?{self.name}").split()
 
     def outline(self):
-        """What a rollback must give back."""
+        """Return the facts that a rollback must restore."""
         found = inspect(self.name)
         return self.all(), found["Id"], found["State"]["Status"], found["HostConfig"]["RestartPolicy"]
 

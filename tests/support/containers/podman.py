@@ -21,17 +21,17 @@ cgroup_manager = "cgroupfs"
 events_logger = "file"
 lock_type = "file"
 runtime = "runc"
-tmp_dir = "{folder}/tmp"
+tmp_dir = "{directory}/tmp"
 helper_binaries_dir = ["{prefix}/lib/podman", "{prefix}/libexec/podman", "/usr/lib/podman", "/usr/libexec/podman"]
 [network]
-network_config_dir = "{folder}/networks"
+network_config_dir = "{directory}/networks"
 """
 _STORAGE_CONF = """
 [storage]
 driver = "overlay"
-graphroot = "{folder}/root"
-rootless_storage_path = "{folder}/root"
-runroot = "{folder}/run"
+graphroot = "{directory}/root"
+rootless_storage_path = "{directory}/root"
+runroot = "{directory}/run"
 """
 
 
@@ -39,24 +39,24 @@ class Podman:
     image = "localhost/lifeboat-test:1"
     is_rootless = os.getuid() != 0
 
-    def __init__(self, program, folder):
-        self._program, self.folder, self.url = program, folder, f"unix://{folder}/sock"
+    def __init__(self, program, directory):
+        self._program, self.directory, self.url = program, directory, f"unix://{directory}/sock"
         self._env = {**os.environ, "PODMAN_IGNORE_CGROUPSV1_WARNING": "1", "PATH": f"{os.environ['PATH']}:/usr/sbin"}
         for variable, text in (("CONTAINERS_CONF", _CONTAINERS_CONF), ("CONTAINERS_STORAGE_CONF", _STORAGE_CONF)):
-            (folder / variable).write_text(text.format(folder=folder, prefix=Path(program).parents[1]))
-            self._env[variable] = str(folder / variable)
+            (directory / variable).write_text(text.format(directory=directory, prefix=Path(program).parents[1]))
+            self._env[variable] = str(directory / variable)
 
     @contextlib.contextmanager
     def serving(self):
         # Root's bridges, firewall rules and mounts would otherwise be the machine's.
         apart = ["unshare", "--net", "--mount", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
         command = [*([] if self.is_rootless else apart), self._program, "system", "service", "--time=0", self.url]
-        with (log := self.folder / "log").open("w") as output:
+        with (log := self.directory / "log").open("w") as output:
             service = subprocess.Popen(
                 command, env=self._env, stdin=subprocess.DEVNULL, stdout=output, stderr=output, process_group=0
             )
         try:
-            wait_until(lambda: (self.folder / "sock").exists() or service.poll() is not None, "Podman's socket")
+            wait_until(lambda: (self.directory / "sock").exists() or service.poll() is not None, "Podman's socket")
             assert service.poll() is None, log.read_text()
             with docker.APIClient(self.url, version="auto") as self.client:
                 build_image(self.client, self.image)

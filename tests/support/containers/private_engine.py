@@ -1,4 +1,4 @@
-"""A Docker engine for one test process, cut off from the network, which can be restarted."""
+"""A Docker engine for one test process, isolated from the network, which can be restarted."""
 
 import os
 import shutil
@@ -12,27 +12,27 @@ from support.waiting import wait_until
 
 class PrivateEngine:
     def __init__(self, *flags, setup="true"):
-        """`setup` is a shell command that runs in the engine's own mount namespace, with its folder as $0."""
+        """Start the engine. `setup` is a shell command for its mount namespace, with its directory as $0."""
         self._flags, self._setup = flags, setup
         if os.geteuid() != 0:
             pytest.skip("an engine of the test's own needs root")
         self._dockerd = shutil.which("dockerd", path=f"{os.environ['PATH']}:/usr/sbin")
         assert self._dockerd, "these tests need dockerd"
-        self._folder = tempfile.mkdtemp(prefix="lifeboat-engine.", dir="/var/tmp")
-        # A remapped root must be able to reach the data folder.
-        os.chmod(self._folder, 0o711)
-        self.url = f"unix://{self._folder}/docker.sock"
+        self._directory = tempfile.mkdtemp(prefix="lifeboat-engine.", dir="/var/tmp")
+        # A remapped root must be able to reach the data directory.
+        os.chmod(self._directory, 0o711)
+        self.url = f"unix://{self._directory}/docker.sock"
         self.start()
         self.client = docker.APIClient(self.url, version="auto")
 
     def start(self):
-        folder = self._folder
-        with open(f"{folder}/daemon.json", "w") as settings:
+        directory = self._directory
+        with open(f"{directory}/daemon.json", "w") as settings:
             settings.write('{"iptables": false, "bridge": "none"}')
-        flags = [f"--config-file={folder}/daemon.json", f"--host={self.url}", f"--pidfile={folder}/pid"]
+        flags = [f"--config-file={directory}/daemon.json", f"--host={self.url}", f"--pidfile={directory}/pid"]
         flags += [
-            f"--data-root={folder}/data",
-            f"--exec-root={folder}/exec",
+            f"--data-root={directory}/data",
+            f"--exec-root={directory}/exec",
             f"--containerd-namespace=lifeboat-own-{os.getpid()}-{id(self)}",
         ]
         within = [
@@ -43,9 +43,9 @@ class PrivateEngine:
             "sh",
             "-ec",
             f'{self._setup}; exec "$@"',
-            folder,
+            directory,
         ]
-        with open(f"{folder}/log", "ab") as log:
+        with open(f"{directory}/log", "ab") as log:
             self._daemon = subprocess.Popen(
                 [*within, self._dockerd, *flags, *self._flags],
                 env={**os.environ, "GOGC": "400", "PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin"},
@@ -57,16 +57,16 @@ class PrivateEngine:
 
     def _answers(self):
         if self._daemon.poll() is not None:
-            with open(f"{self._folder}/log") as log:
+            with open(f"{self._directory}/log") as log:
                 raise AssertionError(f"the engine exited: {log.read()[-2000:]}")
         return subprocess.run(["docker", "--host", self.url, "version"], capture_output=True).returncode == 0
 
     def stop(self):
-        """As at a shutdown, it stops its containers first."""
+        """Stop the engine, which stops its containers first, as at a shutdown."""
         self._daemon.terminate()
         self._daemon.wait(120)
 
     def close(self):
         self.stop()
         self.client.close()
-        shutil.rmtree(self._folder)
+        shutil.rmtree(self._directory)

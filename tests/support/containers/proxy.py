@@ -33,7 +33,7 @@ class Call:
             upload.join(5)
 
     def peek(self):
-        """The beginning of its body, which it must have."""
+        """Return the beginning of the request's body, which must exist."""
         return self.early_body or self.client.recv(1 << 16, socket.MSG_PEEK)
 
     def _send(self, body):
@@ -119,7 +119,7 @@ def refuse(message="refused by the test", status=500):
 
 
 def hang_up(call):
-    """Close the connection without a word."""
+    """Close the connection without a reply."""
 
 
 def kill_before(call):
@@ -142,22 +142,22 @@ class Rule:
 
 class Proxy:
     def __init__(self):
-        self._folder = tempfile.mkdtemp(prefix="lifeboat-proxy-")
-        self.url = f"unix://{self._folder}/docker.sock"
+        self._directory = tempfile.mkdtemp(prefix="lifeboat-proxy-")
+        self.url = f"unix://{self._directory}/docker.sock"
         self.requests, self.rules = [], []
         self.engine_socket = os.environ.get("DOCKER_HOST", "unix:///var/run/docker.sock").removeprefix("unix://")
-        self._server = socketserver.ThreadingUnixStreamServer(f"{self._folder}/docker.sock", self._handle)
+        self._server = socketserver.ThreadingUnixStreamServer(f"{self._directory}/docker.sock", self._handle)
         self._server.daemon_threads, self._server.block_on_close = True, False
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
 
     def on(self, pattern, fault, *, skip=0, times=1):
-        """`pattern` is searched for in lines like "POST /containers/ID/start"."""
+        """Add a fault for the requests that match `pattern`, in lines like "POST /containers/ID/start"."""
         self.rules.append(Rule(pattern, fault, skip, times))
         return self.rules[-1]
 
     def hand_over(self, uid):
-        """For a module that runs as another user."""
-        for path in (self._folder, f"{self._folder}/docker.sock"):
+        """Give the socket to the user that a module runs as."""
+        for path in (self._directory, f"{self._directory}/docker.sock"):
             os.chown(path, uid, -1)
 
     @property
@@ -188,4 +188,4 @@ class Proxy:
     def close(self):
         self._server.shutdown()
         self._server.server_close()
-        shutil.rmtree(self._folder)
+        shutil.rmtree(self._directory)

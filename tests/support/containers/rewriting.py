@@ -1,4 +1,4 @@
-"""A fault for the proxy that edits JSON on its way, so that one engine can pass for another."""
+"""A fault for the proxy that edits JSON on its way, so that one engine can imitate another."""
 
 import http.client
 import json
@@ -7,7 +7,7 @@ import socket
 
 
 def rewriting(*, request=None, reply=None, target=None):
-    """`request` and `reply` change a document in place. `target` maps the request's path to another."""
+    """Return a fault in which `request` and `reply` edit a document in place, and `target` maps the path."""
 
     def fault(call):
         method, path = call.head.decode().split()[:2]

@@ -43,7 +43,7 @@ class Change(NamedTuple):
 CHANGES = st.lists(
     st.builds(
         Change,
-        st.sampled_from(["file", "folder", "symlink", "hardlink", "delete", "fifo", "edit"]),
+        st.sampled_from(["file", "directory", "symlink", "hardlink", "delete", "fifo", "edit"]),
         _PATHS,
         st.integers(0, 0o7777),
         st.tuples(_IDS, _IDS),
@@ -58,13 +58,13 @@ CHANGES = st.lists(
 
 
 def inside(container, path):
-    """An absolute symlink below this would lead to the host's files, so nothing here follows one."""
+    """Return the host's path to a container's file. Absolute symlinks below it lead to the host: follow none."""
     if os.geteuid() != 0:
         pytest.skip("looking at a container's files through /proc needs root")
     return Path(f"/proc/{inspect(container)['State']['Pid']}/root{path}")
 
 
-def _is_folder(path):
+def _is_directory(path):
     return not path.is_symlink() and path.is_dir()
 
 
@@ -73,7 +73,7 @@ def _is_file(path):
 
 
 def _clear(path):
-    if _is_folder(path):
+    if _is_directory(path):
         shutil.rmtree(path)
     elif os.path.lexists(path):
         path.unlink()
@@ -81,23 +81,23 @@ def _clear(path):
 
 def _all_in(top):
     yield top
-    for child in sorted(top.iterdir()) if _is_folder(top) else ():
+    for child in sorted(top.iterdir()) if _is_directory(top) else ():
         yield from _all_in(child)
 
 
 def edit_in_disguise(file):
-    """Keeps the size and the time."""
+    """Change a file's content, and keep its size and time."""
     before = file.stat()
     file.write_bytes(bytes(byte ^ 1 for byte in file.read_bytes()))
     os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
 def apply(top, changes, *, hidden):
-    """With `hidden`, also what the engine's archive and list of changes do not show."""
+    """Apply the changes. With `hidden`, also those that the engine's archive and list of changes do not show."""
     for change in changes:
         path = top
         for name in change.names[:-1]:
-            if not _is_folder(path := path / name):
+            if not _is_directory(path := path / name):
                 _clear(path)
                 path.mkdir()
         _apply(top, path / change.names[-1], change, hidden)
@@ -110,7 +110,7 @@ def _apply(top, path, change, hidden):
         if other and hidden:
             edit_in_disguise(other)
         return
-    if change.kind != "folder" or not _is_folder(path):
+    if change.kind != "directory" or not _is_directory(path):
         _clear(path)
     if change.kind == "hardlink" and other:
         os.link(other, path)
@@ -118,13 +118,13 @@ def _apply(top, path, change, hidden):
         return
     {
         "file": lambda: path.write_bytes(change.content),
-        "folder": lambda: path.mkdir(exist_ok=True),
+        "directory": lambda: path.mkdir(exist_ok=True),
         "symlink": lambda: path.symlink_to(change.target),
         "fifo": lambda: os.mkfifo(path),
     }[change.kind]()
     os.chown(path, *change.owner, follow_symlinks=False)
-    for name in change.xattrs if hidden and change.kind in ("file", "folder") else ():
-        if name != DEFAULT_ACL or change.kind == "folder":
+    for name in change.xattrs if hidden and change.kind in ("file", "directory") else ():
+        if name != DEFAULT_ACL or change.kind == "directory":
             os.setxattr(path, name, _XATTRS[name])
     if change.kind != "symlink":
         path.chmod(change.mode)
@@ -132,7 +132,7 @@ def _apply(top, path, change, hidden):
 
 
 def snapshot(top):
-    """For each path, its facts by name."""
+    """Return the facts of each path, by name."""
     found, first_names = {}, {}
     for path in _all_in(top):
         name, status = str(path.relative_to(top)), path.lstat()
@@ -151,7 +151,7 @@ def snapshot(top):
 
 
 def differences(expected, found, ignoring=()):
-    """Empty if they are the same."""
+    """Return the differences between two snapshots."""
     wrong = {path: "lacking" if path in expected else "surplus" for path in expected.keys() ^ found.keys()}
     for path in expected.keys() & found.keys():
         for fact in expected[path].keys() - set(ignoring):

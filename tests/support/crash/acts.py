@@ -14,7 +14,7 @@ ENGINE, GATEWAY, STORE = "engine", "gateway", "store"
 
 
 class Act:
-    """`perform` has it done, and `deliver` then lets the run hear of it. `line` says what it is."""
+    """One intercepted step, named by `line`. `perform` executes it, and `deliver` passes the result to the run."""
 
     def proceed(self):
         self.perform()
@@ -30,14 +30,14 @@ class EngineAct(Act):
 
     def __init__(self, call):
         self._call, self.line, self.caller = call, call.line, call.caller
-        self.perform, self.deliver, self.patience = call.perform, call.deliver, call.await_hang_up
+        self.perform, self.deliver, self.await_hang_up = call.perform, call.deliver, call.await_hang_up
         self.peek = call.peek
 
     def refuse(self, *, for_space=False):
         self._call.answer(500, "write: no space left on device" if for_space else "refused by the test")
 
     def lose_reply(self):
-        """The connection closes without a word."""
+        """Close the connection without a reply."""
 
     def abandon_midway(self, _world):
         self._call.begin()
@@ -74,11 +74,11 @@ class GatewayAct(_Asked):
     def lose_reply(self):
         self._say(error_report("code: 'Unknown error', message: \"transport error\""))
 
-    def patience(self, seconds):
+    def await_hang_up(self, seconds):
         select.select([self._asker], [], [], seconds)
 
     def abandon_midway(self, world):
-        """Once the gateway has begun. The command has a session of its own, and so outlives the worker."""
+        """Kill the caller once the gateway has begun. The command has its own session, and outlives the worker."""
         phase = world.phase()
         self._say("do")
         wait_until(lambda: world.phase() != phase or select.select([self._asker], [], [], 0)[0], "the act to begin")

@@ -12,7 +12,7 @@ from support.waiting import wait_until
 
 
 class NotReached(AssertionError):
-    """Timing took the run another way than its rehearsal."""
+    """The run never reached the point, because its timing differed from the rehearsal's."""
 
 
 def _run(watch, call, **more):
@@ -36,7 +36,7 @@ def _begin(world, watch, scenario):
 
 
 def rehearse(world, watch, scenario):
-    """The points of a run in which nothing goes wrong."""
+    """Run the scenario with no fault, and return its points."""
     call = _begin(world, watch, scenario)
     watch.arm()
     watch.is_rehearsing = True
@@ -74,7 +74,7 @@ def _play(world, watch, scenario, fault_name, point):
 
 
 def _check_is_as_it_was(world, result):
-    """A full disk may not keep a sandbox down, unless starting it could lose something."""
+    """Check that a full disk did not leave the sandbox down, unless starting it could lose something."""
     for journal in world.journal():
         transaction, outage = journal["transaction"] or {}, journal["outage"] or {}
         if transaction.get("replacement_started") or outage.get("safety_id"):
@@ -110,7 +110,7 @@ def _told(result):
 
 
 def _is_beyond_us(world):
-    """Whether someone else's deed has left no container that works, or none that is the sandbox."""
+    """Return whether outside interference has left no container that works, or none that is the sandbox."""
     if world.gateway and world.removed and world.phase() in ("Deleting", None):
         return True
     if world.removed:

@@ -40,19 +40,19 @@ def lost_reply(act, watch):
 
 
 def stall(act, watch):
-    """No answer until the run gives up, if it does. The engine then gets to it after all."""
+    """Give no answer until the run gives up, if it does. The engine then executes the request after all."""
     if act.target == GATEWAY:
         act.perform()
-        act.patience(120)
+        act.await_hang_up(120)
         return
     with watch.queue:
-        act.patience(4 * STALL_TIMEOUT)
+        act.await_hang_up(4 * STALL_TIMEOUT)
         act.perform()
     act.deliver()
 
 
 def full_disk(act, watch):
-    """The disk of this act has no room from now to the end of the run."""
+    """Make this act's disk full from now to the end of the run."""
 
     def needs_room(later):
         if later.target == STORE:
@@ -70,7 +70,7 @@ def full_disk(act, watch):
 
 
 def connection_closes(act, watch):
-    """sshd hangs up on the module, whose worker is the caller."""
+    """Hang up on the module, as sshd does. Its worker is the caller."""
     module = int(Path(f"/proc/{act.caller}/stat").read_text().rpartition(")")[2].split()[1])
     assert module > 1, "the worker has lost its module already"
     # Before the hang-up, since the test goes on as soon as the module has died.
@@ -89,7 +89,7 @@ def second_run(act, watch):
 
 
 def engine_goes_down(act, watch):
-    """Before the act, and until the run has ended."""
+    """Stop the engine before the act, until the run has ended."""
     world = watch.world
     world.meddled, world.is_reachable = True, False
     world.engine.stop()
@@ -99,7 +99,7 @@ def engine_goes_down(act, watch):
 
 
 def engine_restarts(act, watch):
-    """Between the act and its reply, so that the run goes on over containers that have all been stopped."""
+    """Restart the engine between the act and its reply, so that the run continues with all containers stopped."""
     act.perform()
     watch.world.meddled = True
     watch.world.engine.stop()
@@ -108,7 +108,7 @@ def engine_restarts(act, watch):
 
 
 def gateway_crashes(act, watch):
-    """Before the act, and for three seconds."""
+    """Crash the gateway before the act, for three seconds."""
     watch.world.meddled = True
     outage = contextlib.ExitStack()
     outage.enter_context(watch.world.gateway.down())
@@ -137,7 +137,7 @@ def _rename(world, container):
 
 
 def _start(world, container):
-    """And it takes a write, which must then never be lost."""
+    """Start the container and write to it. That write must never be lost."""
     file = f"late-{os.urandom(4).hex()}"
     world.client.start(container)
     # A broken replacement may be gone again already.

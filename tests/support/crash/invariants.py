@@ -11,7 +11,7 @@ _STARTS = re.compile(r"POST /containers/(\w+)/start|sandbox start ")
 
 
 class Disk:
-    """What a power cut could still take back: the files and folders that have changed since their last sync."""
+    """What a power cut could still take back: the files and directories that have changed since their last sync."""
 
     def __init__(self):
         self.unsynced, self.explained, self._acts = set(), set(), []
@@ -58,7 +58,7 @@ class Invariants:
             self._check_journalled(act)
             self._check_revive()
         elif act.target == STORE:
-            if not act.paths[-1].startswith(world.foreign_folders):
+            if not act.paths[-1].startswith(world.foreign_directories):
                 self.disk.note(act)
                 self._check_publishing(act)
         elif not act.line.startswith("forward ") and world.is_reachable:
@@ -101,7 +101,7 @@ class Invariants:
             assert phase in self._world.deaf_phases, f"{act.line} came in the phase {phase}"
 
     def _is_labelled(self, act):
-        """The gateway cannot see the bare container with which a rollback waits out a creation."""
+        """Return whether the gateway can see it. A rollback waits out a creation with an unlabelled container."""
         if act.line.startswith("POST /containers/create"):
             return b"sandbox-id" in act.peek()
         return any(container in act.line for container in self._world.containers())

@@ -20,8 +20,8 @@ class OpenShellWorld(World):
     health = {"command": ["grep", "-q", "trap", _START], "settle": 0}  # noqa: RUF012
     scope = {"outside_changes": "ignore"}  # noqa: RUF012
 
-    def __init__(self, client, name, folder, new_tag, gateway):
-        super().__init__(client, name, folder)
+    def __init__(self, client, name, directory, new_tag, gateway):
+        super().__init__(client, name, directory)
         self.gateway = gateway
         self.deaf_phases = ("Stopped", "Error") if gateway.error_is_final else ("Stopped",)
         self.image = sandbox_image(client, new_tag("agent"), august=self.august)
@@ -60,8 +60,8 @@ class NemoClawWorld(OpenShellWorld):
 
     def __init__(self, *arguments):
         super().__init__(*arguments)
-        self.folders.append(self.gateway.nemoclaw_dir)
-        self.foreign_folders = (str(self.gateway.nemoclaw_dir),)
+        self.directories.append(self.gateway.nemoclaw_dir)
+        self.foreign_directories = (str(self.gateway.nemoclaw_dir),)
 
     def create(self):
         super().create()

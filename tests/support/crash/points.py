@@ -20,7 +20,7 @@ class Point(NamedTuple):
 
     @property
     def is_decision(self):
-        """An entry in the journal, between two looks at the engine."""
+        """Return whether this is a journal write between two queries of the engine."""
         return self.verb == "create" and ".draft" in self.name and self.follows_a_look and self.precedes_a_look
 
     @property
@@ -49,7 +49,7 @@ def before_each_change(point):
 
 
 def after_each_change(point):
-    """After a change to our own files is before the next one, unless it made a file that is then filled."""
+    """Select the points after a change, except where that is the same moment as before the next change."""
     return (
         requests(point)
         or point.is_last
@@ -59,12 +59,12 @@ def after_each_change(point):
 
 
 def refusals(point):
-    """A draft that cannot be made, synced or renamed leaves the same journal."""
+    """Select the acts that can fail. Drafts are left out: any failure of one leaves the same journal."""
     return before_each_change(point) and ".draft" not in point.name
 
 
 def lost_replies(point):
-    """For a file, the act that is done and not acknowledged is one whose folder cannot be synced."""
+    """Select the acts that can be done and not acknowledged. For a file, that is its directory's sync."""
     return (
         requests(point)
         or point.verb == "commit"
@@ -77,7 +77,7 @@ def needing_room(point):
 
 
 def before_for_others(whose):
-    """What others do to a container shows only at the run's next look or request."""
+    """Select the points before a query or request, where outside changes to a container first show."""
     return lambda point: whose in point.containers and (requests(point) or point.is_decision)
 
 

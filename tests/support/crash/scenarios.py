@@ -32,7 +32,7 @@ def restore(world, watch):
 
 
 def chosen_restore(world, watch):
-    """What is chosen goes in from a copy that is staged in the store."""
+    """Restore chosen paths, which go in from a copy that is staged in the store."""
     call = restore(world, watch)
     return call._replace(options={**call.options, "only": ["/sandbox"]})
 
@@ -57,13 +57,13 @@ def recover(world, _watch=None):
 
 
 def revive(world, _watch):
-    """A restart of the container, as of Docker, leaves it running in Error."""
+    """Revive a sandbox that a restart of its container, as of Docker, has left running in Error."""
     break_into_error(world.sandbox, "restart")
     return recover(world)
 
 
 def _after_a_kill(first, act):
-    """The run that follows one which was killed right after the first act that matches."""
+    """Return the scenario of the run after one that was killed right after the first act that matches."""
 
     def scenario(world, watch):
         call = first(world, watch)

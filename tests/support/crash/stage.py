@@ -25,8 +25,8 @@ def pytest_addoption(parser):
 
 
 class Stage:
-    def __init__(self, client, folder, shared):
-        self._client, self._folder, self._shared = client, folder, shared
+    def __init__(self, client, directory, shared):
+        self._client, self._directory, self._shared = client, directory, shared
         self._worlds, self._engine, self._cleanup = {}, None, contextlib.ExitStack()
 
     def points(self, kind, scenario):
@@ -48,12 +48,14 @@ class Stage:
             yield self._worlds[kind, own_engine]
 
     def _open(self, kind, engine):
-        client, folder = engine.client if engine else self._client, Path(tempfile.mkdtemp(dir=self._folder))
-        arguments = client, f"lb-{os.urandom(4).hex()}", folder, self._cleanup.enter_context(image_tags(client))
+        client, directory = engine.client if engine else self._client, Path(tempfile.mkdtemp(dir=self._directory))
+        arguments = client, f"lb-{os.urandom(4).hex()}", directory, self._cleanup.enter_context(image_tags(client))
         if kind in ("plain", "networked"):
             world = PlainWorld(*arguments, networks=2 if kind == "networked" else 0)
         else:
-            gateway = self._cleanup.enter_context(open_gateway(client, folder, FINAL if kind == "final" else HEALING))
+            gateway = self._cleanup.enter_context(
+                open_gateway(client, directory, FINAL if kind == "final" else HEALING)
+            )
             world = (NemoClawWorld if kind == "nemoclaw" else OpenShellWorld)(*arguments, gateway)
         world.engine = engine
         self._cleanup.callback(world.close)
@@ -66,8 +68,8 @@ class Stage:
 @pytest.fixture(scope="session")
 def stage(client, tmp_path_factory):
     # On a new machine the first rehearsal would make it, an act that no later run repeats.
-    for folder in (JOURNALS.parent, JOURNALS):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for directory in (JOURNALS.parent, JOURNALS):
+        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
     own = tmp_path_factory.getbasetemp()
     shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
     with contextlib.closing(Stage(client, tmp_path_factory.mktemp("stage"), shared)) as opened:

@@ -1,4 +1,4 @@
-"""Runs inside a module's process, and asks the test before each change to a file in the watched folders."""
+"""Runs inside a module's process, and asks the test before each change to a file in the watched directories."""
 
 import builtins
 import functools
@@ -10,7 +10,7 @@ import re
 import socket
 import sqlite3
 
-# No run relies on these, or fails for want of them, so a fault at one of their writes would tell nothing new.
+# No run relies on these, or fails without them, so a fault at one of their writes would tell nothing new.
 LOGBOOK = re.compile(
     r"/(audit(\.1)?\.jsonl|progress\.json|repairs\.json|\.repairs\.json\.draft|rolled-back\.log|failed-recreate)$"
 )
@@ -25,10 +25,10 @@ _FUNCTIONS = {
 }
 
 
-def _absolute(path, folder=None):
+def _absolute(path, directory=None):
     if isinstance(path, int):
         return os.readlink(f"/proc/self/fd/{path}")
-    return os.path.join(os.getcwd() if folder is None else _absolute(folder), os.fsdecode(path))
+    return os.path.join(os.getcwd() if directory is None else _absolute(directory), os.fsdecode(path))
 
 
 def _ask(address, verb, paths, act):

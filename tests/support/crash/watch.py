@@ -29,10 +29,10 @@ _READS = re.compile(r"GET |HEAD |POST .*/exec")
 class Watch:
     def __init__(self, world):
         self.world = world
-        self._folder = Path(tempfile.mkdtemp(prefix="lifeboat-watch-"))
+        self._directory = Path(tempfile.mkdtemp(prefix="lifeboat-watch-"))
         self._proxy = Proxy()
         self._proxy.on("", self._on_request, times=math.inf)
-        address = str(self._folder / "acts.sock")
+        address = str(self._directory / "acts.sock")
         self._server = socketserver.ThreadingUnixStreamServer(address, self._on_question)
         self._server.daemon_threads, self._server.block_on_close = True, False
         threading.Thread(target=self._server.serve_forever, args=(0.2,), daemon=True).start()
@@ -41,11 +41,11 @@ class Watch:
         self.queue = threading.Lock()
         self.lifeboat = world.new_lifeboat()
         self.lifeboat.options["docker_host"] = self._proxy.url
-        self.lifeboat.preload = ["support.crash.tap", address, *map(str, [JOURNALS, *world.folders])]
+        self.lifeboat.preload = ["support.crash.tap", address, *map(str, [JOURNALS, *world.directories])]
         if real := self.lifeboat.options.get("openshell"):
             words = {"real": real, "python": sys.executable, "address": address}
             words["relay"] = Path(__file__).with_name("relay.py")
-            self.lifeboat.options["openshell"] = cli = self._folder / "openshell"
+            self.lifeboat.options["openshell"] = cli = self._directory / "openshell"
             cli.write_text(_CLI.format(**{key: shlex.quote(str(word)) for key, word in words.items()}))
             cli.chmod(0o755)
         self.reset()
@@ -68,7 +68,7 @@ class Watch:
         return not self._under_way
 
     def raise_mishaps(self):
-        """What went wrong in a thread of the watch, a broken invariant included."""
+        """Raise what went wrong in a thread of the watch, a broken invariant included."""
         mishaps, self._mishaps = self._mishaps, []
         if mishaps:
             raise mishaps[0]
@@ -122,4 +122,4 @@ class Watch:
         self._proxy.close()
         self._server.shutdown()
         self._server.server_close()
-        shutil.rmtree(self._folder)
+        shutil.rmtree(self._directory)

@@ -31,18 +31,18 @@ cd /sandbox; echo {token} > notes/a.md; rm notes/link; echo {token} > notes/new.
 
 class World:
     gateway, scope = None, {}
-    foreign_folders = ()
+    foreign_directories = ()
     home = str(collection.JOURNALS)
 
-    def __init__(self, client, name, folder):
-        self.client, self.name, self.store = client, name, folder / "disk" / "store"
-        self.folders = [self.store.parent]
+    def __init__(self, client, name, directory):
+        self.client, self.name, self.store = client, name, directory / "disk" / "store"
+        self.directories = [self.store.parent]
         self.store.parent.mkdir()
         self.is_reachable, self.is_sound = True, False
         self.old = self.engine = self.last_state = None
 
     def prepare(self):
-        """One healthy container with a known state, and neither journal nor backup."""
+        """Reset to one healthy container with a known state, and neither journal nor backup."""
         if not self.is_sound:
             self.destroy()
             self.create()
@@ -77,7 +77,7 @@ class World:
         return self.client.containers(all=True, filters={"label": f"{self.label}={self.name}"})
 
     def containers(self):
-        """Newest first."""
+        """List them, newest first."""
         return [row["Id"] for row in self._summaries()]
 
     def running(self):
@@ -110,7 +110,7 @@ class World:
         return self._outline(self.client.inspect_container(container))
 
     def journal(self):
-        files = [folder / "journal.json" for folder in collection.journal_folders(self.name)]
+        files = [directory / "journal.json" for directory in collection.journal_folders(self.name)]
         return [json.loads(file.read_text()) for file in files if file.exists()]
 
     def has_open_work(self):
@@ -124,7 +124,7 @@ class World:
         return sorted(self.store.glob(f"{self.name}/[0-9]*"))
 
     def backups_holding(self, state):
-        """Those with every file of it that the image does not ship. A damaged backup fails the test."""
+        """Return the backups with every file of the state that the image does not ship. Fail on a damaged one."""
         written = {item for item in state.items() if item[1][0] != tarfile.DIRTYPE}
         return [backup for backup in self.backups() if written <= self.read_backup(backup).items()]
 
@@ -146,7 +146,7 @@ class World:
         return [path for path in self.files() if path.name.startswith(".")]
 
     def without_names(self, line):
-        """The same act reads the same in every run."""
+        """Replace names and IDs, so that the same act reads the same in every run."""
         line = line.replace(self.old, "OLD").replace(self.old[:12], "OLD").replace(self.container_name, "NAME")
         line = line.replace(str(self.store), "STORE").replace(self.home, "JOURNALS").replace(self.name, "NAME")
         line = line.replace(str(self.store.parent), "DISK")
@@ -171,9 +171,9 @@ class PlainWorld(World):
     # The broken program fails this, however long it takes to exit.
     health = {"command": ["grep", "-q", "trap", "/app"], "settle": 0}  # noqa: RUF012
 
-    def __init__(self, client, name, folder, new_tag, networks=0):
-        """A network makes each start cost three times as much."""
-        super().__init__(client, name, folder)
+    def __init__(self, client, name, directory, new_tag, networks=0):
+        """Build the images. There is no network by default, since one triples the cost of a start."""
+        super().__init__(client, name, directory)
         self.image = build_image(client, new_tag("app"), files={"/app": (_APP, 0o755)})
         self.broken_image = build_image(client, new_tag("broken"), files={"/app": (BROKEN_APP.format(0), 0o755)})
         self._networks = [client.create_network(f"{name}-{n}", internal=True)["Id"] for n in range(networks)]

@@ -42,7 +42,7 @@ class Browser:
         self.call("/url", url=file.as_uri())
 
     def log(self, kind):
-        """What is new since it was last read."""
+        """Return the entries that are new since the log was last read."""
         return [entry["message"] for entry in self.call("/se/log", type=kind)]
 
     def value(self, expression):

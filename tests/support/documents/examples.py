@@ -31,7 +31,7 @@ def without_examples(source):
 
 @functools.cache
 def real_names():
-    """Every word that begins with lifeboat_ in what runs, and each metric."""
+    """Return every word that begins with lifeboat_ in the code, and each metric."""
     files = [*CHECKOUT.glob("plugins/**/*.py"), *CHECKOUT.glob("roles/**/*.yml"), *CHECKOUT.glob("playbooks/**/*.yml")]
     text = "".join(without_examples(file.read_text()) for file in files)
     text += lifeboat_metrics(reports.fleet(1)["hosts"][0])
@@ -40,14 +40,14 @@ def real_names():
 
 @functools.cache
 def real_parts():
-    """What may follow the collection's name."""
+    """Return the names that may follow the collection's name."""
     patterns = ("plugins/modules/*.py", "plugins/filter/*.py", "plugins/inventory/*.py", "playbooks/*.yml", "roles/*")
     return {"sandbox", *(path.stem for pattern in patterns for path in CHECKOUT.glob(pattern))}
 
 
 @functools.cache
 def spec_of(name):
-    """A module's options, and the rules between them."""
+    """Return a module's options, and the rules between them."""
     module = importlib.import_module(f"{PLUGINS}.modules.{name}")
     with mock.patch.object(module, "run_module") as run_module:
         module.main()
@@ -70,7 +70,7 @@ def unknown_names(text):
 
 
 def _filled(values, spec):
-    """With a value of the right type for each template."""
+    """Replace each template with a value of the right type."""
     filled = {}
     for key, value in values.items():
         option = spec.get(key, {})
@@ -87,7 +87,7 @@ def _against(values, spec, rules=None):
 
 
 def _in_entries(variables):
-    """The dictionaries that the playbooks hand to modules."""
+    """Check the dictionaries that the playbooks pass to modules."""
     entries, shared = (variables.get(name) for name in ("lifeboat_sandboxes", "lifeboat_options"))
     entries, shared = (None if isinstance(value, str) else value for value in (entries, shared))
     try:

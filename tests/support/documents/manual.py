@@ -18,7 +18,7 @@ def examples(text, language):
 
 
 def commands(text):
-    """Each command of the shell examples, on one line."""
+    """List each command of the shell examples, on one line."""
     return [line for example in examples(text, "sh") for line in example.replace("\\\n", " ").splitlines()]
 
 
@@ -29,7 +29,7 @@ def _headings(text):
 
 
 def section(page, heading):
-    """Up to the next heading of any level."""
+    """Return the text up to the next heading of any level."""
     text = (CHECKOUT / page).read_text()
     headings = _headings(text)
     position = [found[1] for found in headings].index(heading)
@@ -46,6 +46,6 @@ def anchors(text):
 
 
 def links(text):
-    """Those within the repository."""
+    """List the links within the repository."""
     prose = re.sub(r"`[^`\n]*`", "", _FENCED.sub("", text))
     return [target for target in re.findall(r"\]\(([^)\s]+)\)", prose) if "://" not in target]

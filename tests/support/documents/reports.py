@@ -44,7 +44,7 @@ def steps(*actions):
 
 
 def hostile_report(name="ws1"):
-    """Every field that can hold free text has HOSTILE."""
+    """Return a report with HOSTILE in every field that can hold free text."""
 
     def filled(*keys):
         return dict.fromkeys(keys, HOSTILE)
@@ -68,7 +68,7 @@ def hostile_report(name="ws1"):
 
 
 def fleet(size, **fields):
-    """Mostly healthy, with every other outcome among the first 40 hosts."""
+    """Return a report of a mostly healthy fleet, with every other outcome among the first 40 hosts."""
     dice, hosts = random.Random(size), []
     troubles = {
         3: ("needs_operator", "agent", error("rebuild-required", "helpdesk is in the phase Error, which is final")),

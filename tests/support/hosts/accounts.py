@@ -34,13 +34,13 @@ class Account:
 
     @property
     def variables(self):
-        """Ansible variables that run every task as this user. Root needs no password for su, and no sudo."""
+        """Return Ansible variables that run every task as this user. Root needs no password for su, and no sudo."""
         return {
             "ansible_become": True,
             "ansible_become_method": "su",
             "ansible_become_user": self.name,
             "ansible_python_interpreter": self.python,
-            # The tests' ANSIBLE_REMOTE_TMP is in a folder that only root can enter.
+            # The tests' ANSIBLE_REMOTE_TMP is in a directory that only root can enter.
             "ansible_remote_tmp": "~/.ansible/tmp",
         }
 
@@ -54,17 +54,17 @@ class Account:
 
 @contextlib.contextmanager
 def temporary_user():
-    """Yields an Account. Afterwards the user, its processes and its home are gone."""
+    """Yield an Account. Afterwards the user, its processes and its home are gone."""
     if os.geteuid() != 0:
         pytest.skip("creating a second Unix user needs root")
-    # Not in TMPDIR or pytest's folders, which another user may be unable to enter.
+    # Not in TMPDIR or pytest's directories, which another user may be unable to enter.
     with tempfile.TemporaryDirectory(prefix="lifeboat-user-", dir="/var/tmp") as made:
-        folder = Path(made)
-        folder.chmod(0o755)
-        with _user(folder / "home") as user, _relay(folder / "engine", user) as docker_host:
-            python = str(folder / "venv/bin/python")
-            account = Account(user.pw_name, user.pw_uid, user.pw_gid, folder / "home", python, docker_host)
-            _make_python(folder / "venv", account)
+        directory = Path(made)
+        directory.chmod(0o755)
+        with _user(directory / "home") as user, _relay(directory / "engine", user) as docker_host:
+            python = str(directory / "venv/bin/python")
+            account = Account(user.pw_name, user.pw_uid, user.pw_gid, directory / "home", python, docker_host)
+            _make_python(directory / "venv", account)
             yield account
 
 
@@ -77,7 +77,7 @@ def _administer(program, *args):
 
 @contextlib.contextmanager
 def _user(home):
-    # The next free id would be one that containers use too, and their processes would pass for this user's.
+    # The next free id would be one that containers use too, and their processes would be taken for this user's.
     taken = {user.pw_uid for user in pwd.getpwall()} | {group.gr_gid for group in grp.getgrall()}
     candidates = random.SystemRandom().sample(range(40000, 60000), 100)
     uid = next(uid for uid in candidates if uid not in taken and not _processes(uid))
@@ -86,18 +86,18 @@ def _user(home):
     _administer("useradd", *options, "--uid", uid, "--home-dir", home, name)
     try:
         user = pwd.getpwnam(name)
-        # Ansible warns if it has to create its temporary folder.
-        for folder in (home, home / ".ansible", home / ".ansible/tmp"):
-            _make_private(folder, user)
+        # Ansible warns if it has to create its temporary directory.
+        for directory in (home, home / ".ansible", home / ".ansible/tmp"):
+            _make_private(directory, user)
         yield user
     finally:
         wait_until(lambda: not _kill_processes(uid), f"the processes of {name} to end")
         _administer("userdel", name)
 
 
-def _make_private(folder, user):
-    folder.mkdir(mode=0o700)
-    os.chown(folder, user.pw_uid, user.pw_gid)
+def _make_private(directory, user):
+    directory.mkdir(mode=0o700)
+    os.chown(directory, user.pw_uid, user.pw_gid)
 
 
 def _processes(uid):
@@ -119,8 +119,8 @@ def _kill_processes(uid):
 
 
 @contextlib.contextmanager
-def _relay(folder, user):
-    """A socket for this user alone, so that the engine's own socket and its folder keep their permissions."""
+def _relay(directory, user):
+    """Serve a socket for this user alone, so that the engine's socket and directory keep their permissions."""
     endpoint = os.environ.get("DOCKER_HOST") or "unix:///var/run/docker.sock"
     assert endpoint.startswith("unix://"), f"DOCKER_HOST must name a Unix socket, not {endpoint}"
 
@@ -132,8 +132,8 @@ def _relay(folder, user):
             _pump(engine, client)
             upload.join()
 
-    _make_private(folder, user)
-    path = folder / "docker.sock"
+    _make_private(directory, user)
+    path = directory / "docker.sock"
     with socketserver.ThreadingUnixStreamServer(str(path), handle) as server:
         server.daemon_threads, server.block_on_close = True, False
         os.chown(path, user.pw_uid, user.pw_gid)
@@ -162,7 +162,7 @@ def copy_sdk(packages):
 
 
 def _make_python(venv, account):
-    """Our own interpreter and packages may be in root's home, so the user gets a venv with a copy of the SDK."""
+    """Give the user a venv with a copy of the SDK, since our interpreter and packages may be in root's home."""
     venv.mkdir()
     os.chown(venv, account.uid, account.gid)
     for base in filter(None, [os.path.realpath(sys.executable), shutil.which("python3", path=os.defpath)]):

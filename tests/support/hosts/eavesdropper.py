@@ -1,4 +1,4 @@
-"""Runs playbooks at their most talkative, and listens at every place to which a secret could leak."""
+"""Run playbooks at their most verbose, and record every place to which a secret could leak."""
 
 import math
 import random
@@ -24,7 +24,7 @@ _TELLING = 10
 
 
 class Secrets:
-    """Made up as they are asked for, each under the name of the place where it is planted."""
+    """Random secrets, made on demand, each under the name of the place where it is planted."""
 
     def __init__(self):
         self.planted = {}
@@ -43,14 +43,14 @@ class Secrets:
 
 
 class Eavesdropper:
-    """`faults` maps a pattern of requests to what the proxy does with them."""
+    """Find leaks in a run. `faults` maps a pattern of requests to what the proxy does with them."""
 
-    def __init__(self, lifeboat, proxy, name, image, folder):
+    def __init__(self, lifeboat, proxy, name, image, directory):
         self.lifeboat, self.secret, self.faults = lifeboat, Secrets(), {}
-        self._name, self._folder, self._image, self._journals, self._runs = name, folder, image, set(), 0
-        (folder / "path/systemd").mkdir(parents=True)
+        self._name, self._directory, self._image, self._journals, self._runs = name, directory, image, set(), 0
+        (directory / "path/systemd").mkdir(parents=True)
         for file, source in _JOURNALD.items():
-            (folder / "path/systemd" / file).write_text(source.format(log=str(folder / "syslog")))
+            (directory / "path/systemd" / file).write_text(source.format(log=str(directory / "syslog")))
         lifeboat.options["docker_host"] = proxy.url
         proxy.on("", lambda call: self._relay(call, proxy.requests[-1]), times=math.inf)
 
@@ -62,19 +62,19 @@ class Eavesdropper:
         )
 
     def _note_journal(self):
-        for folder in journal_folders(self._name):
-            for file in (folder / "journal.json", *folder.glob("*.log"), *folder.glob("audit*")):
+        for directory in journal_folders(self._name):
+            for file in (directory / "journal.json", *directory.glob("*.log"), *directory.glob("audit*")):
                 if file.exists():
                     self._journals.add(file.read_text(errors="replace"))
 
     def play(self, playbook, **variables):
-        """Its exit status and output."""
+        """Run a playbook, and return its exit status and output."""
         self._runs += 1
-        output, traced, events = (self._folder / f"{kind}-{self._runs}" for kind in ("output", "execs", "events"))
-        command = self.lifeboat.playbook_command(playbook, self._folder, "-vvvv", "--diff", **variables)
+        output, traced, events = (self._directory / f"{kind}-{self._runs}" for kind in ("output", "execs", "events"))
+        command = self.lifeboat.playbook_command(playbook, self._directory, "-vvvv", "--diff", **variables)
         # Detached, since it stays for as long as a forward that the run has started.
         trace = ["strace", "-D", "-f", "--seccomp-bpf", "-qq", "-s", "200000", "-o", traced, "-e", "signal=none"]
-        env = {**self.lifeboat.ansible_env(self._folder), "PYTHONPATH": str(self._folder / "path")}
+        env = {**self.lifeboat.ansible_env(self._directory), "PYTHONPATH": str(self._directory / "path")}
         watch = [
             "docker",
             "events",
@@ -87,7 +87,7 @@ class Eavesdropper:
                 status = subprocess.call(
                     [*trace, "-e", "trace=execve,execveat", *command],
                     env=env,
-                    cwd=self._folder,
+                    cwd=self._directory,
                     stdin=subprocess.DEVNULL,
                     stdout=said,
                     stderr=said,
@@ -102,7 +102,7 @@ class Eavesdropper:
 
     def heard(self):
         def text_of(pattern):
-            return "\n".join(file.read_text(errors="replace") for file in self._folder.glob(pattern))
+            return "\n".join(file.read_text(errors="replace") for file in self._directory.glob(pattern))
 
         return {
             "output": text_of("output-*"),

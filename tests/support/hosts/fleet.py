@@ -39,35 +39,35 @@ KEEPALIVE = "-o ServerAliveInterval=2 -o ServerAliveCountMax=4"
 class Host:
     def __init__(self, fleet, name, address, model):
         self.name, self._fleet, self._cleanup = name, fleet, fleet.cleanup
-        self.folder = fleet.folder / name
-        self.folder.mkdir()
+        self.directory = fleet.directory / name
+        self.directory.mkdir()
         self.inside = Namespaces()
         self._cleanup.callback(self.inside.close)
         self._cable = f"to{address.rpartition('.')[2]}"
         plug_in = 'ip link add "$1" type veth peer name eth0 netns "$2"; ip link set "$1" master switch up'
         fleet.controller.sh(plug_in, self._cable, self.inside.pid)
         engine = os.environ.get("DOCKER_HOST", "unix:///var/run/docker.sock").removeprefix("unix://")
-        self.inside.sh(_BOOT, name, address, model, self.folder, pwd.getpwuid(0).pw_dir, engine)
-        env = {"HOME": self.folder, "XDG_CONFIG_HOME": self.folder / "config"}
-        sshd, self.variables = prepare_sshd(self.folder, (address, 22), env)
+        self.inside.sh(_BOOT, name, address, model, self.directory, pwd.getpwuid(0).pw_dir, engine)
+        env = {"HOME": self.directory, "XDG_CONFIG_HOME": self.directory / "config"}
+        sshd, self.variables = prepare_sshd(self.directory, (address, 22), env)
         self.variables["ansible_ssh_args"] = f"{SSH_ARGS} {KEEPALIVE} -o ControlMaster=auto -o ControlPersist=300"
-        self.variables["ansible_control_path"] = f"{self.folder}/ssh"
+        self.variables["ansible_control_path"] = f"{self.directory}/ssh"
         self.variables["lifeboat_sandboxes"] = self.sandboxes = []
         server = subprocess.Popen([*self.inside.enter, *sshd], stdin=subprocess.DEVNULL)
         self._cleanup.callback(server.wait)
         self._cleanup.callback(server.kill)
-        log = self.folder / "sshd.log"
+        log = self.directory / "sshd.log"
         wait_until(lambda: log.exists() and "listening" in log.read_text(), f"the sshd of {name}")
 
     def sleep(self):
-        """As a laptop does: it goes silent, and closes no connection."""
+        """Go silent without closing any connection, as a laptop does."""
         self._fleet.controller.sh('ip link set "$1" down; ip neighbour flush all', self._cable)
 
     def wake(self):
         self._fleet.controller.sh('ip link set "$1" up; ip neighbour flush all', self._cable)
 
     def container(self, name, state="healthy", **options):
-        """A plain container with a memory: healthy, crashed, wedged (a recreate cures it), or hopeless."""
+        """Run a plain container with a memory: healthy, crashed, wedged (a recreate fixes it), or hopeless."""
         box = Box(name, self._fleet.image)
         self._cleanup.callback(box.remove)
         # A network would be most of what a start costs.
@@ -84,13 +84,13 @@ class Host:
         return box
 
     def openshell_sandbox(self, client, name, image, **options):
-        """On a stand-in gateway of the host's own. Use it within `inside.network()`."""
+        """Create a sandbox on a stand-in gateway of the host's own. Use it within `inside.network()`."""
         with self.inside.network():
-            gateway = StandInGateway(client, self.folder / name)
+            gateway = StandInGateway(client, self.directory / name)
             self._cleanup.callback(self._close, gateway)
             gateway.start()
             sandbox = gateway.create_sandbox(name, image, **options)
-        (self.folder / "config").symlink_to(gateway.env["XDG_CONFIG_HOME"])
+        (self.directory / "config").symlink_to(gateway.env["XDG_CONFIG_HOME"])
         where = {"gateway": gateway.name, "openshell": gateway.cli, "nemoclaw_dir": gateway.nemoclaw_dir}
         self.sandboxes.append({"name": name, "health": AT_ONCE, **where})
         return sandbox
@@ -101,8 +101,8 @@ class Host:
 
 
 class Fleet:
-    def __init__(self, folder, image, cleanup):
-        self.folder, self.image, self.cleanup = folder, image, cleanup
+    def __init__(self, directory, image, cleanup):
+        self.directory, self.image, self.cleanup = directory, image, cleanup
         self.hosts = {}
         self.controller = Namespaces()
         cleanup.callback(self.controller.close)
@@ -110,8 +110,8 @@ class Fleet:
             "ip link set lo up; ip link add switch type bridge; ip address add 192.0.2.1/24 dev switch;"
             "ip link set switch up"
         )
-        (folder / "ssh").write_text(f'#!/bin/sh\nexec {shlex.join(self.controller.enter[:3])} ssh "$@"\n')
-        (folder / "ssh").chmod(0o755)
+        (directory / "ssh").write_text(f'#!/bin/sh\nexec {shlex.join(self.controller.enter[:3])} ssh "$@"\n')
+        (directory / "ssh").chmod(0o755)
 
     def add(self, name, model=LAPTOP):
         self.hosts[name] = Host(self, name, f"192.0.2.{len(self.hosts) + 11}", model)
@@ -120,18 +120,18 @@ class Fleet:
     def inventory(self, **variables):
         shared = {
             "ansible_python_interpreter": PYTHON,
-            "ansible_ssh_executable": self.folder / "ssh",
+            "ansible_ssh_executable": self.directory / "ssh",
             "ansible_ssh_transfer_method": "piped",
             "ansible_pipelining": True,
-            "lifeboat_report_dir": self.folder / "reports",
+            "lifeboat_report_dir": self.directory / "reports",
         }
         hosts = {name: host.variables for name, host in self.hosts.items()}
         return {"all": {"hosts": hosts, "vars": {**shared, **variables}}}
 
     def play(self, playbook, *arguments, **variables):
-        """Returns the finished process, and its report."""
-        (inventory := self.folder / "inventory.json").write_text(json.dumps(self.inventory(), default=str))
-        (report := self.folder / "reports/report.json").unlink(missing_ok=True)
+        """Return the finished process, and its report."""
+        (inventory := self.directory / "inventory.json").write_text(json.dumps(self.inventory(), default=str))
+        (report := self.directory / "reports/report.json").unlink(missing_ok=True)
         variables.update(inventory=str(inventory), lifeboat_report_dir=report.parent)
         run = Lifeboat().playbook(playbook, *arguments, **variables)
         assert report.exists(), run.stdout
@@ -142,10 +142,10 @@ class Fleet:
 def open_fleet(image):
     # A short path, since it holds sockets.
     with (
-        tempfile.TemporaryDirectory(prefix="lifeboat-fleet-", dir="/var/tmp") as folder,
+        tempfile.TemporaryDirectory(prefix="lifeboat-fleet-", dir="/var/tmp") as directory,
         contextlib.ExitStack() as stack,
     ):
-        yield Fleet(Path(folder), image, stack)
+        yield Fleet(Path(directory), image, stack)
 
 
 def remembers(box):

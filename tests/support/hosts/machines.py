@@ -26,12 +26,12 @@ awk -F '\\t' -v asked="${{1#*=}}" '
 
 
 class Machine:
-    def __init__(self, sample, folder):
+    def __init__(self, sample, directory):
         if os.geteuid() != 0:
             pytest.skip("device nodes and mount namespaces need root")
         described = yaml.safe_load((SAMPLES / f"{sample}.yml").read_text())
-        self.root, self._log = folder / "root", folder / "nvidia-smi.log"
-        self._tables = {name: folder / f"{name}.tsv" for name in ("gpus", "processes")}
+        self.root, self._log = directory / "root", directory / "nvidia-smi.log"
+        self._tables = {name: directory / f"{name}.tsv" for name in ("gpus", "processes")}
         for top in ("sys", "dev", "etc", "usr", "proc/driver"):
             (self.root / top).mkdir(parents=True)
         for path, text in described["files"].items():
@@ -60,7 +60,7 @@ class Machine:
         os.mknod(self / path, stat.S_IFCHR | 0o666, os.makedev(major, minor))
 
     def answer(self, instead="", processes=()):
-        """Has nvidia-smi show `gpus` as they are now, or run a line of shell first."""
+        """Have nvidia-smi show `gpus` as they are now, or run a line of shell first."""
         for name, rows in (("gpus", self.gpus), ("processes", list(processes))):
             lines = [*rows[:1], *(row.values() for row in rows)]
             self._tables[name].write_text("".join("\t".join(map(str, line)) + "\n" for line in lines))
@@ -76,7 +76,7 @@ class Machine:
         return self
 
     def interpreter(self):
-        """A Python for playbooks, which sees this machine."""
+        """Return a Python for playbooks, which sees this machine."""
         script = self.root.with_name("python")
         command = shlex.join([sys.executable, "-I", machine_mounts.__file__, str(self.root)])
         script.write_text(f'#!/bin/sh\nexec {command} "$@"\n')

@@ -33,7 +33,7 @@ class Namespaces:
 
     @contextlib.contextmanager
     def network(self):
-        """Moves this thread, and so whatever it starts meanwhile, into the network."""
+        """Move this thread, and so whatever it starts meanwhile, into the network."""
         with open("/proc/thread-self/ns/net") as before, open(f"/proc/{self.pid}/ns/net") as inside:
             _join(inside)
             try:
@@ -42,7 +42,7 @@ class Namespaces:
                 _join(before)
 
     def close(self):
-        """Ends all that runs in it."""
+        """End all that runs in it."""
         network = os.readlink(f"/proc/{self.pid}/ns/net")
         # While it is held open, no other network can get its number.
         with open(f"/proc/{self.pid}/ns/net"), self._holder:

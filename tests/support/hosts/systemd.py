@@ -32,16 +32,16 @@ class Outcome(NamedTuple):
 
 
 class Manager:
-    """`env` holds only the variables to add to a process's own."""
+    """A running user manager. `env` holds only the variables to add to a process's own."""
 
-    def __init__(self, folder, runtime):
-        self._folder, self._numbers = folder, itertools.count(1)
-        self.units = folder / "config/systemd/user"
+    def __init__(self, directory, runtime):
+        self._directory, self._numbers = directory, itertools.count(1)
+        self.units = directory / "config/systemd/user"
         self.units.mkdir(parents=True)
-        self.log = folder / "manager.log"
+        self.log = directory / "manager.log"
         self.env = {
             "XDG_RUNTIME_DIR": str(runtime),
-            "XDG_CONFIG_HOME": str(folder / "config"),
+            "XDG_CONFIG_HOME": str(directory / "config"),
             # Set even if no bus runs, or a desktop's own address would lead to the developer's manager.
             "DBUS_SESSION_BUS_ADDRESS": f"unix:path={runtime}/bus",
         }
@@ -51,7 +51,7 @@ class Manager:
         return subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=900)
 
     def systemctl(self, *args, check=True) -> str:
-        """Returns its output, stripped."""
+        """Run systemctl, and return its stripped output."""
         done = self._call("systemctl", *args)
         assert not check or done.returncode == 0, f"systemctl {args}: {done.stdout}{done.stderr}"
         return done.stdout.strip()
@@ -66,10 +66,10 @@ class Manager:
         self.systemctl("daemon-reload")
 
     def run_oneshot(self, argv, env=None) -> Outcome:
-        """Returns once systemd has killed what was left in the unit. Its stderr goes to ours."""
+        """Return once systemd has killed what was left in the unit. Its stderr goes to ours."""
         unit = f"oneshot-{next(self._numbers)}.service"
         # Files, because a process that outlives the unit would hold a pipe open.
-        stdout, stderr = self._folder / f"{unit}.out", self._folder / f"{unit}.err"
+        stdout, stderr = self._directory / f"{unit}.out", self._directory / f"{unit}.err"
         # A caller's copy of os.environ must not lead the service to another manager.
         variables = {**self.env, **(env or {}), "XDG_RUNTIME_DIR": self.env["XDG_RUNTIME_DIR"]}
         done = self._call(
@@ -97,8 +97,8 @@ class Manager:
 
 
 @contextlib.contextmanager
-def user_manager(folder, env=None, files=None):
-    """Yields a Manager, which boots with the unit `files`, and whose units get `env`.
+def user_manager(directory, env=None, files=None):
+    """Yield a Manager, which boots with the unit `files`, and whose units get `env`.
 
     Afterwards every process under it is gone, including those in scopes.
     """
@@ -106,9 +106,9 @@ def user_manager(folder, env=None, files=None):
     assert systemd, "these tests need systemd (package systemd)"
     name = f"lifeboat-test-{uuid.uuid4().hex[:12]}"
     confine = _own_cgroup if os.geteuid() == 0 else _delegated_scope
-    # Not in `folder`, because a socket's path holds only 107 bytes.
+    # Not in `directory`, because a socket's path holds only 107 bytes.
     with tempfile.TemporaryDirectory(prefix="lifeboat-run-") as runtime, confine(name) as launcher:
-        manager = Manager(Path(folder).resolve() / name, runtime)
+        manager = Manager(Path(directory).resolve() / name, runtime)
         for file, text in (files or {}).items():
             manager.write(file, text)
         variables = {**_environment(manager, Path(systemd).parent), **(env or {})}
@@ -147,7 +147,7 @@ def _environment(manager, vendor):
 
 @contextlib.contextmanager
 def _delegated_scope(name):
-    """Without root, only the user's own manager can hand out a cgroup."""
+    """Get a cgroup from the user's own manager, which is the only way without root."""
     probe = subprocess.run(["systemctl", "--user", "show", "--property=Version"], capture_output=True, text=True)
     assert probe.returncode == 0, f"these tests need root, or a running `systemd --user`: {probe.stderr}"
     try:
@@ -160,7 +160,7 @@ def _delegated_scope(name):
 
 @contextlib.contextmanager
 def _own_cgroup(name):
-    """Yields the start of a command that runs in a new cgroup below ours, and in a mount namespace."""
+    """Yield the start of a command that runs in a new cgroup below ours, and in a mount namespace."""
     current = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
     cgroups, controllers = [], []
     with contextlib.ExitStack() as stack:

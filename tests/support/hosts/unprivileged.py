@@ -1,4 +1,4 @@
-"""Runs the modules as a user who may use the engine and cannot read its folders, as one in group `docker` is."""
+"""Runs the modules as a user who may use the engine and cannot read its directories, as one in group `docker` is."""
 
 import importlib
 import os
@@ -14,7 +14,7 @@ def become(lifeboat, account):
 
 
 def install(uid, gid):
-    """The checkout and the interpreter may be in root's home, so the change of user comes after the imports."""
+    """Change the user after the imports, since the checkout and the interpreter may be in root's home."""
     adapter = importlib.import_module(f"{PLUGINS}.module_utils._module")
     for late in ("_strptime", "encodings.idna", "netrc"):
         importlib.import_module(late)

@@ -18,34 +18,34 @@ HEAL, BOOT, SHUTDOWN = "lifeboat-heal.service", "lifeboat-boot.service", "lifebo
 
 
 class Repository:
-    """It begins with one commit, of the collection as it is in the working tree."""
+    """A git repository whose first commit is the collection as it is in the working tree."""
 
-    def __init__(self, folder):
-        self.folder, self.url = Path(folder), Path(folder).as_uri()
+    def __init__(self, directory):
+        self.directory, self.url = Path(directory), Path(directory).as_uri()
         for part in ("meta", "playbooks", "plugins", "roles"):
-            shutil.copytree(CHECKOUT / part, self.folder / part, ignore=shutil.ignore_patterns("__pycache__"))
+            shutil.copytree(CHECKOUT / part, self.directory / part, ignore=shutil.ignore_patterns("__pycache__"))
         for file in ("galaxy.yml", "local.yml"):
-            shutil.copy(CHECKOUT / file, self.folder)
+            shutil.copy(CHECKOUT / file, self.directory)
         self.git("init", "--initial-branch=stable")
         self.first = self.commit()
 
     def git(self, *arguments):
         env = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
         author = ["-c", "user.name=test", "-c", "user.email=test@localhost"]
-        return subprocess.check_output(["git", "-C", self.folder, *author, *arguments], env=env, text=True).strip()
+        return subprocess.check_output(["git", "-C", self.directory, *author, *arguments], env=env, text=True).strip()
 
     def commit(self, path=None, edit=None):
         if path:
-            before = (self.folder / path).read_text()
+            before = (self.directory / path).read_text()
             assert edit(before) != before
-            (self.folder / path).write_text(edit(before))
+            (self.directory / path).write_text(edit(before))
         self.git("add", "--all")
         self.git("commit", "--quiet", "--message=A change")
         return self.git("rev-parse", "HEAD")
 
 
 def one_liner(url, ref):
-    """The command of the docs, with its two blanks filled in."""
+    """Return the `ansible-pull` command of the docs, with its URL and ref filled in."""
     (line,) = re.findall(r"(?m)^ansible-pull .*$", (CHECKOUT / "docs/watch.md").read_text())
     return line.replace(" URL ", f" {shlex.quote(url)} ").replace(" REF ", f" {shlex.quote(ref)} ")
 
@@ -53,7 +53,7 @@ def one_liner(url, ref):
 class Workstation:
     def __init__(self, manager, home, lifeboat):
         self.manager, self.home, self.lifeboat = manager, home, lifeboat
-        self.folder = home / ".local/share/lifeboat/watch"
+        self.directory = home / ".local/share/lifeboat/watch"
         self.reports = home / ".local/state/lifeboat/reports"
         self.log_file = manager.log.with_name("units.log")
         # There is no journald to take the units' output.
@@ -106,14 +106,14 @@ class Workstation:
 
 
 @contextlib.contextmanager
-def workstation(folder, lifeboat, home="home"):
-    (folder / home).mkdir()
-    with user_manager(folder / "systemd", {"HOME": str(folder / home)}) as manager:
-        yield Workstation(manager, folder / home, lifeboat)
+def workstation(directory, lifeboat, home="home"):
+    (directory / home).mkdir()
+    with user_manager(directory / "systemd", {"HOME": str(directory / home)}) as manager:
+        yield Workstation(manager, directory / home, lifeboat)
 
 
 def verify(manager, *files, scope="--user"):
-    """systemd-analyze passes over an unknown key with a warning, so any word about these files is a failure."""
+    """Fail if systemd-analyze says anything about these files, since it only warns of an unknown key."""
     command = ["systemd-analyze", scope, "verify", "--man=no", *map(str, files)]
     done = subprocess.run(command, env={**os.environ, **manager.env}, capture_output=True, text=True)
     assert (done.returncode, [line for line in done.stderr.splitlines() if "lifeboat-" in line]) == (0, []), done.stderr

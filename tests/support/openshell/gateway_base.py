@@ -24,7 +24,7 @@ HEALING = "0.0.106"
 FINAL = "0.0.111"
 NEMOCLAW_RELEASE = "0.0.145"
 # The agents that run as a server, and where NemoClaw mounts the volume that holds their state.
-STATE_FOLDERS = {"openclaw": "/sandbox/.openclaw", "hermes": "/sandbox/.hermes"}
+STATE_DIRECTORIES = {"openclaw": "/sandbox/.openclaw", "hermes": "/sandbox/.hermes"}
 
 
 def error_is_final_in(version) -> bool:
@@ -51,7 +51,7 @@ class Sandbox:
         return self.gateway.token_path(self.id)
 
     def containers(self) -> list[str]:
-        """Full IDs, newest first."""
+        """Return the full IDs of its containers, newest first."""
         return self.gateway.containers(f"openshell.ai/sandbox-id={self.id}")
 
     def start_agent_beside(self) -> None:
@@ -87,16 +87,16 @@ class Gateway:
     error_is_final: bool
     server_command: ServerCommand
 
-    def __init__(self, client, folder):
+    def __init__(self, client, directory):
         self.client = client
-        self.folder = Path(folder).resolve()
+        self.directory = Path(directory).resolve()
         self.port = free_port()
         self.name = f"nemoclaw-{self.port}"
         # Both the label that separates this gateway's containers and the name of their network.
         self.namespace = f"lifeboat-test-{os.urandom(4).hex()}"
-        self.env = {"XDG_CONFIG_HOME": str(self.folder / "config"), "XDG_STATE_HOME": str(self.folder / "state")}
-        self.nemoclaw_dir = self.folder / "nemoclaw"
-        self._config = self.folder / "config" / "openshell"
+        self.env = {"XDG_CONFIG_HOME": str(self.directory / "config"), "XDG_STATE_HOME": str(self.directory / "state")}
+        self.nemoclaw_dir = self.directory / "nemoclaw"
+        self._config = self.directory / "config" / "openshell"
         self._rows = {}
         self._volumes = {}
         self._write_registry()
@@ -119,7 +119,7 @@ class Gateway:
         return [self.cli, "-g", self.name, "--workspace", "default", *map(str, args)]
 
     def environment(self) -> dict[str, str]:
-        return {"HOME": str(self.folder), "PATH": os.environ["PATH"], **self.env}
+        return {"HOME": str(self.directory), "PATH": os.environ["PATH"], **self.env}
 
     def run(self, *args, check=True, env=None) -> subprocess.CompletedProcess:
         """Run the CLI against this gateway; `env` adds variables."""
@@ -140,7 +140,7 @@ class Gateway:
         return result
 
     def phase(self, name) -> str | None:
-        """None once the gateway has no record of the sandbox."""
+        """Return the sandbox's phase, or None once the gateway has no record of it."""
         return (self._record(name) or {}).get("phase")
 
     @contextlib.contextmanager
@@ -174,9 +174,9 @@ class Gateway:
         agent. The fields of `row` are added to the registry's, and `flags` go to `sandbox create`.
         """
         port, is_todays = free_port(), not is_from_august(self.client, image)
-        volume = self._state_volume(name, agent) if is_todays and agent in STATE_FOLDERS else None
+        volume = self._state_volume(name, agent) if is_todays and agent in STATE_DIRECTORIES else None
         if volume:
-            mount = {"type": "volume", "source": volume, "target": STATE_FOLDERS[agent], "read_only": False}
+            mount = {"type": "volume", "source": volume, "target": STATE_DIRECTORIES[agent], "read_only": False}
             flags = _with_mount(flags, mount)
         started = bool(volume) if started is None else started
         if self.error_is_final:
@@ -209,7 +209,7 @@ class Gateway:
         return sandbox
 
     def _state_volume(self, name, agent):
-        labels = {"managed": "true", "schema": "1", "sandbox": name, "target": STATE_FOLDERS[agent]}
+        labels = {"managed": "true", "schema": "1", "sandbox": name, "target": STATE_DIRECTORIES[agent]}
         labels = {f"io.nvidia.nemoclaw.{agent}-state.{key}": value for key, value in labels.items()}
         self._volumes[name] = self.client.create_volume(f"nemoclaw-{agent}-state-v1-{name}", labels=labels)["Name"]
         return self._volumes[name]
@@ -248,7 +248,7 @@ class Gateway:
         return [row["Id"] for row in self.client.containers(all=True, filters={"label": labels})]
 
     def token_path(self, sandbox_id) -> Path:
-        return self.folder / "state/openshell/docker-sandbox-tokens" / self.namespace / sandbox_id / "sandbox.jwt"
+        return self.directory / "state/openshell/docker-sandbox-tokens" / self.namespace / sandbox_id / "sandbox.jwt"
 
     def start(self):
         raise NotImplementedError
@@ -260,7 +260,7 @@ class Gateway:
         wait_until(lambda: not self._servers() and not is_listening(self.port), "the gateway to end", seconds=60)
 
     def _servers(self):
-        # The arguments name this gateway's own folder. An interpreter may precede them.
+        # The arguments name this gateway's own directory. An interpreter may precede them.
         argv = self.server_command.argv
         return _processes(lambda words: words[-len(argv) :] == argv)
 

@@ -16,17 +16,17 @@ def default_version() -> str:
 
 
 def can_behave_as(version) -> bool:
-    """The stand-in can be of either generation, but real binaries are of one."""
+    """Return whether that version can be tested: the stand-in imitates both generations, real binaries one."""
     return not live_binaries() or error_is_final_in(version) == error_is_final_in(default_version())
 
 
-def open_gateway(client, folder, version=None) -> Gateway:
-    """A running gateway whose files are all under `folder`. Close it, or use it as a context manager."""
+def open_gateway(client, directory, version=None) -> Gateway:
+    """Start a gateway whose files are all under `directory`. Close it, or use it as a context manager."""
     version = version or default_version()
     if not can_behave_as(version):
         raise ValueError(f"the real OpenShell {default_version()} does not behave as {version}")
     binaries = live_binaries()
-    gateway = LiveGateway(client, folder, binaries) if binaries else StandInGateway(client, folder, version)
+    gateway = LiveGateway(client, directory, binaries) if binaries else StandInGateway(client, directory, version)
     try:
         gateway.start()
     except BaseException:

@@ -44,19 +44,19 @@ def version_of(binaries) -> str:
 class LiveGateway(Gateway):
     live = True
 
-    def __init__(self, client, folder, binaries, *, tls=False):
+    def __init__(self, client, directory, binaries, *, tls=False):
         """With `tls` it is set up as OpenShell's packages do it: mutual TLS, and all files in their default places."""
-        super().__init__(client, folder)
+        super().__init__(client, directory)
         self.cli = str(binaries / "openshell")
         self.version = version_of(binaries)
         self.error_is_final = error_is_final_in(self.version)
         server = str(binaries / "openshell-gateway")
-        arguments = ["--config", f"{self.folder}/gateway.toml", "--port", str(self.port)]
-        self.database = self.folder / ("state/openshell/gateway/openshell.db" if tls else "gateway.db")
+        arguments = ["--config", f"{self.directory}/gateway.toml", "--port", str(self.port)]
+        self.database = self.directory / ("state/openshell/gateway/openshell.db" if tls else "gateway.db")
         arguments += [] if tls else ["--disable-tls", "--db-url", f"sqlite:{self.database}?mode=rwc"]
         self.server_command = ServerCommand([server, *arguments], self.environment())
         self._process = None
-        keys = self.folder / "state/openshell/tls"
+        keys = self.directory / "state/openshell/tls"
         subprocess.run(
             [server, "generate-certs", "--output-dir", keys, "--server-san", "host.openshell.internal"],
             env=self.environment(),
@@ -66,7 +66,7 @@ class LiveGateway(Gateway):
         socket = os.environ.get("DOCKER_HOST", "/var/run/docker.sock").removeprefix("unix://")
         security = {"scheme": "https", "plaintext": ""} if tls else {"scheme": "http", "plaintext": _PLAINTEXT}
         names = {"name": self.name, "port": self.port, "namespace": self.namespace}
-        (self.folder / "gateway.toml").write_text(
+        (self.directory / "gateway.toml").write_text(
             _SETTINGS.format(**names, **security, keys=keys, socket=socket, binaries=binaries)
         )
         if tls:
@@ -84,7 +84,7 @@ class LiveGateway(Gateway):
         return {**super().environment(), "OPENSHELL_TELEMETRY_ENABLED": "false"}
 
     def start(self):
-        log_path = self.folder / "gateway.log"
+        log_path = self.directory / "gateway.log"
         argv, env = self.server_command
         with log_path.open("ab") as log:
             self._process = subprocess.Popen(argv, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log)

@@ -14,19 +14,19 @@ KILL_CALLER = "kill -KILL $PPID; exit"
 
 
 def failure(*messages):
-    """A reply that fails as the CLI does."""
+    """Return a shell reply that fails as the CLI does."""
     return f"printf '%s\\n' {shlex.quote(error_report(*messages))} >&2; exit 1"
 
 
 class Scripted:
-    def __init__(self, gateway, folder):
-        self.path, self._log = folder / "openshell", folder / "openshell-calls"
+    def __init__(self, gateway, directory):
+        self.path, self._log = directory / "openshell", directory / "openshell-calls"
         self._real, self._clauses = gateway.cli, []
         self._log.touch()
         self._write()
 
     def on(self, words, *replies, always=False):
-        """Successive calls that hold `words` get these shell replies. Later ones are real, or repeat the last."""
+        """Answer successive calls that hold `words` with these shell replies. Later ones are real, or repeat the last."""
         numbered = [f"{number}) {reply};;" for number, reply in enumerate(replies, 1)]
         rest = f"*) {replies[-1]};;" if always else ""
         count = f"$(($(grep -cF -e {shlex.quote(words)} {self._log}) - {self.count(words)}))"

@@ -16,7 +16,7 @@ ONE_POLL = 2.3
 
 
 def refusal(sandbox, *args, **options):
-    """The error of a command that must fail, unwrapped."""
+    """Run a command that must fail, and return its error on one line."""
     result = sandbox.gateway.run(*args, check=False, **options)
     assert result.returncode == 1, result
     return unwrapped(result.stderr)
@@ -113,7 +113,7 @@ def archive_of(files):
 
 
 def stop_and_clone(client, sandbox, image=None):
-    """Returns the old container and its clone, once the poll has seen the old one exit."""
+    """Return the old container and its clone, once the poll has seen the old one exit."""
     (old,) = sandbox.containers()
     stop(sandbox)
     clone = create_clone(client, sandbox, image=image)

@@ -38,7 +38,7 @@ class Catalog:
         self._driver = driver
 
     def create(self, name, labels, providers, policy, resources, **container):
-        """Returns the providers that were left out."""
+        """Create a sandbox, and return the providers that were left out."""
         missing = self._missing(providers)
         providers = [provider for provider in dict.fromkeys(providers) if provider not in missing]
         policy = _parse_policy(policy)
@@ -133,7 +133,7 @@ class Catalog:
         return missing
 
     def _effective(self, record):
-        """The policy in force, which can hold rules that `sandbox create` does not accept."""
+        """Return the policy in force, which can hold rules that `sandbox create` does not accept."""
         names = [f"_provider_{name}" for name in record.providers if self._records.providers[name]["type"] != "generic"]
         if not names or self._records.settings.get("providers_v2_enabled") != "true":
             return record.policy

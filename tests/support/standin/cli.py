@@ -141,10 +141,10 @@ def _exec(cli):
 
 
 def _gateways(cli):
-    folder = os.path.join(cli.config, "gateways")
+    directory = os.path.join(cli.config, "gateways")
     rows = []
-    for name in sorted(os.listdir(folder)) if os.path.isdir(folder) else ():
-        with open(os.path.join(folder, name, "metadata.json")) as file:
+    for name in sorted(os.listdir(directory)) if os.path.isdir(directory) else ():
+        with open(os.path.join(directory, name, "metadata.json")) as file:
             metadata = json.load(file)
         row = {"name": name, "endpoint": metadata["gateway_endpoint"], "auth": metadata["auth_mode"], "type": "local"}
         row.update(source="user", active=name == cli.gateway, is_remote=False, remote_host=None, resolved_host=None)

@@ -39,7 +39,7 @@ class Database:
         )
 
     def phase_and_version(self, sandbox_id):
-        """Whoever still holds a deleted record sees the last phase that any sandbox has."""
+        """Read the row's phase and version. A deleted record has the last phase that any sandbox has."""
         for payload, version in self._run("SELECT payload, resource_version FROM objects WHERE id = ?", sandbox_id):
             return phase_name(sandbox_message(payload).status.phase), version
         return "Deleting", 0

@@ -11,7 +11,7 @@ def bold(text):
 
 
 def table(header, rows, least=(), pad_header=True):
-    """Columns two spaces apart; `least` gives their smallest widths."""
+    """Lay out columns two spaces apart; `least` gives their smallest widths."""
     widths = [max(len(str(cell)) for cell in column) for column in zip(header, *rows)]
     widths = [max(pair) for pair in zip(widths[:-1], [*least, *widths[len(least) :]])] + [0]
     lines = ["  ".join(bold(cell.ljust(width if pad_header else 0)) for cell, width in zip(header, widths))]

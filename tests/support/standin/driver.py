@@ -49,7 +49,7 @@ class Driver:
         _DRIVERS.add(self)
 
     def close(self, clean=False):
-        """A clean shutdown stops containers, and leaves the phases alone so that the next start resumes them."""
+        """Shut down. A clean shutdown stops containers and keeps the phases, so that the next start resumes them."""
         self._closed.set()
         self.sessions.close()
         for loop in self._loops:
@@ -123,7 +123,7 @@ class Driver:
                 self._records.set_phase(record, "Error")
 
     def _exited_unheard(self, record):
-        """The real supervisor outlives its main process until a gateway has heard of the exit."""
+        """Return whether the main process exited while no gateway ran. The real supervisor waits to report that."""
         container_id, _, state = self._require_newest(record, "start")
         if state != "exited":
             return False
@@ -174,7 +174,7 @@ class Driver:
         self._polled = current
 
     def _is_stale_exit(self, sandbox_id, snapshot):
-        """Whether a start has overtaken this exit. The exit of a twin that was not the one started never counts."""
+        """Return whether a start has overtaken this exit. That of a duplicate that was not started never counts."""
         if snapshot.state != "exited":
             return False
         if sandbox_id in self._starting:
@@ -194,7 +194,7 @@ class Driver:
                 self._records.set_phase(record, phase, phases.FAILURES.get(snapshot.state, ""))
 
     def _list(self):
-        """Sandbox IDs and snapshots, newest first."""
+        """Yield sandbox IDs and snapshots, newest first."""
         for row in self._client.containers(all=True, filters={"label": self._labels}):
             name = next(iter(row["Names"] or ()), "")
             yield row["Labels"].get("openshell.ai/sandbox-id"), Snapshot(row["Id"], name, row["State"])

@@ -21,7 +21,7 @@ class Forward:
         self.pid = int(pid)
 
     def is_alive(self):
-        """Goes by the command line alone; the socket is never tried."""
+        """Return whether the forward runs, by its command line alone; the socket is never tried."""
         try:
             with open(f"/proc/{self.pid}/cmdline") as file:
                 command = file.read()
@@ -30,7 +30,7 @@ class Forward:
         return f"--sandbox-id {self.sandbox_id} " in command and f":{self.port}:127.0.0.1:{self.port}\0" in command
 
     def end(self):
-        """Returns whether there was a process to end."""
+        """End the forward, and return whether there was a process to end."""
         was_alive = self.is_alive()
         if was_alive:
             with contextlib.suppress(ProcessLookupError):
@@ -59,8 +59,8 @@ def start(cli, spec, name):
     # It keeps our process group and both output streams. Recent OpenSSH lets go of stdout, but never of stderr.
     pid = os.posix_spawn(ssh, command, os.environ, file_actions=[(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)])
     _await_listener(pid, bind, port)
-    os.makedirs(_folder(cli), mode=0o700, exist_ok=True)
-    with open(os.path.join(_folder(cli), f"{name}-{port}.pid"), "w") as file:
+    os.makedirs(_directory(cli), mode=0o700, exist_ok=True)
+    with open(os.path.join(_directory(cli), f"{name}-{port}.pid"), "w") as file:
         file.write(f"{pid}\t{tunnel['sandbox_id']}\t{bind}")
     print(f"{TICK} Forwarding port {port} to sandbox {name} in the background", file=sys.stderr)
     print(f"  Access at: http://{'localhost' if bind == '0.0.0.0' else bind}:{port}/", file=sys.stderr)
@@ -98,16 +98,16 @@ def _report_stopped(forward):
     print(f"{TICK} Stopped forward of port {forward.port} for sandbox {forward.name}", file=sys.stderr)
 
 
-def _folder(cli):
+def _directory(cli):
     return os.path.join(cli.config, "forwards")
 
 
 def _tracked(cli):
     found = []
     with contextlib.suppress(FileNotFoundError):
-        for file in os.listdir(_folder(cli)):
+        for file in os.listdir(_directory(cli)):
             with contextlib.suppress(OSError, ValueError):
-                found.append(Forward(os.path.join(_folder(cli), file)))
+                found.append(Forward(os.path.join(_directory(cli), file)))
     return sorted(found, key=lambda forward: (forward.name, forward.port))
 
 

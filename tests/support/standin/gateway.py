@@ -27,31 +27,31 @@ class StandInGateway(Gateway):
     # For how many seconds a deleted sandbox stays listed, as Deleting. On the real 0.0.111 that can be a moment.
     record_lingers = 0
 
-    def __init__(self, client, folder, version=HEALING):
-        super().__init__(client, folder)
+    def __init__(self, client, directory, version=HEALING):
+        super().__init__(client, directory)
         self.error_is_final = error_is_final_in(version)
         # Where OpenShell keeps it by default.
-        self.database = self.folder / "state/openshell/gateway/openshell.db"
+        self.database = self.directory / "state/openshell/gateway/openshell.db"
         self._records = Records(self.error_is_final, self.database)
         self._turning = threading.Lock()
         self._driver = self._server = None
-        self.cli = str(self.folder / "bin" / "openshell")
-        self.supervisor = self.folder / "libexec" / "openshell-sandbox"
+        self.cli = str(self.directory / "bin" / "openshell")
+        self.supervisor = self.directory / "libexec" / "openshell-sandbox"
         self.version = version
         self._install()
         self._switch = Switch(self.namespace, self.start, self._stop_serving)
-        server = str(self.folder / "bin" / "openshell-gateway")
+        server = str(self.directory / "bin" / "openshell-gateway")
         self.server_command = ServerCommand([server, self.namespace], self.environment())
         client.create_network(self.namespace, attachable=True, labels={"openshell.ai/managed-by": "openshell"})
 
     @property
     def version(self):
         """What the CLI and the gateway claim to be. Setting it does not change how they behave."""
-        return (self.folder / "version").read_text()
+        return (self.directory / "version").read_text()
 
     @version.setter
     def version(self, version):
-        (self.folder / "version").write_text(version)
+        (self.directory / "version").write_text(version)
 
     def reconcile(self):
         """Do now what the gateway does once a minute."""
@@ -77,15 +77,15 @@ class StandInGateway(Gateway):
         python = Path(sys.executable).resolve()
         programs = {"cli": "bin/openshell", "process": "bin/openshell-gateway", "tunnel": "libexec/tunnel"}
         for module, place in programs.items():
-            path = self.folder / place
+            path = self.directory / place
             path.parent.mkdir(exist_ok=True)
             path.write_text(_LAUNCHER.format(python=python, tests=str(_SOURCES.parents[1]), module=module))
             path.chmod(0o755)
-        (self.folder / "libexec" / "ssh").symlink_to(python)
+        (self.directory / "libexec" / "ssh").symlink_to(python)
         script = (_SOURCES / "openshell-sandbox").read_text()
         if self.error_is_final:
             script = script.replace("has_main_process=false", "has_main_process=true")
-            (self.folder / "error-is-final").touch()
+            (self.directory / "error-is-final").touch()
         self.supervisor.write_text(script)
         self.supervisor.chmod(0o755)
 

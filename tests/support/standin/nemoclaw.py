@@ -27,13 +27,13 @@ sys.exit(said != "rebuilt")
 class StandInNemoClaw:
     """`after_deletion` and `after_creation` let a test step in. The first can return a complaint, which ends it."""
 
-    def __init__(self, sandbox, image, folder, release=NEMOCLAW_RELEASE):
+    def __init__(self, sandbox, image, directory, release=NEMOCLAW_RELEASE):
         self.sandbox, self._image, self._state, self.calls = sandbox, image, None, []
         self.after_deletion = self.after_creation = lambda: None
         gateway, address = sandbox.gateway, f"nemoclaw-{sandbox.id}"
         install_nemoclaw(gateway.nemoclaw_dir, {".version": release})
         gateway.update_row(sandbox.name, workload={"schemaVersion": 1, "kind": "managed-image"})
-        self.program = folder / "nemoclaw"
+        self.program = directory / "nemoclaw"
         self.program.write_text(_LAUNCHER.format(python=sys.executable, address=address))
         self.program.chmod(0o755)
         self._listener = socket.create_server(f"\0{address}", family=socket.AF_UNIX)

@@ -10,7 +10,7 @@ MAIN_PROCESS_EXITED = "MainProcessExited: Canonical main process exited"
 
 
 def after_snapshot(phase, container_state, connected):
-    """The phase once the gateway has seen a container in that state; `connected` is about any twin's supervisor."""
+    """Return the phase after a container is seen in that state. `connected` is about any duplicate's supervisor."""
     if phase in ("Deleting", "Stopped"):
         return phase
     if phase == "Stopping" and container_state == "exited":

@@ -133,7 +133,7 @@ class _Request(socketserver.StreamRequestHandler):
         self._reply()
 
     def do_relay(self, token, port):
-        """After the reply, the connection carries the bytes of one to that port in the sandbox."""
+        """Reply, then relay the connection to that port in the sandbox."""
         self.do_keep_tunnel(token)
         with contextlib.suppress(Refusal), self._inside(self.server.tunnels[token], "--connect", port) as (_, channel):
             threading.Thread(target=pump, args=[self.connection, channel], daemon=True).start()

@@ -44,7 +44,7 @@ class Sessions:
             self._begin(row["Labels"]["openshell.ai/sandbox-id"], row["Id"])
 
     def _follow_engine(self):
-        """Its events end when it goes down, and so does every container."""
+        """Follow the engine's events. They end when it goes down, and so does every container."""
         while not self._closed:
             with contextlib.suppress(*ENGINE_ERRORS):
                 self._follow_events()

@@ -29,8 +29,8 @@ def remember_and_save(lifeboat, box, text, **options):
     return lifeboat.ok("sandbox_backup", **SANDBOX, **options)["backup"]
 
 
-def rewrite_manifest(folder, **fields):
-    manifest, sums = Path(folder, "manifest.json"), Path(folder, "SHA256SUMS")
+def rewrite_manifest(directory, **fields):
+    manifest, sums = Path(directory, "manifest.json"), Path(directory, "SHA256SUMS")
     before = manifest.read_bytes()
     manifest.write_text(json.dumps({**json.loads(before), **fields}, indent=1))
     old, new = (hashlib.sha256(text).hexdigest() for text in (before, manifest.read_bytes()))
@@ -38,44 +38,44 @@ def rewrite_manifest(folder, **fields):
 
 
 def backdate(backup, time):
-    """As if it had been made then. Returns its new ID."""
-    moment, folder = datetime.fromisoformat(time), Path(backup["path"])
+    """Change a backup as if it had been made at that time, and return its new ID."""
+    moment, directory = datetime.fromisoformat(time), Path(backup["path"])
     backup_id = f"{moment:%Y%m%dT%H%M%S%f}Z-{backup['kind']}"
-    rewrite_manifest(folder, id=backup_id, created=f"{moment:%Y-%m-%dT%H:%M:%S}Z")
-    folder.rename(folder.with_name(backup_id))
+    rewrite_manifest(directory, id=backup_id, created=f"{moment:%Y-%m-%dT%H:%M:%S}Z")
+    directory.rename(directory.with_name(backup_id))
     return backup_id
 
 
 def documented_commands(page, heading):
-    """The shell blocks under a heading of the manual."""
+    """Return the shell blocks under a heading of the manual."""
     section = (CHECKOUT / "docs" / page).read_text().partition(f"## {heading}\n")[2].partition("\n## ")[0]
     return re.findall(r"(?s)```sh\n(.*?)```", section)
 
 
 class Repository:
-    """`option` is the modules' `restic`. With the variables of an SSH host, it reaches the folder over SFTP."""
+    """A restic repository, over SFTP if given an SSH host's variables. `option` is the modules' `restic`."""
 
     def __init__(self, parent, ssh=None):
-        self.folder, self.password = parent / "repository", os.urandom(12).hex()
+        self.directory, self.password = parent / "repository", os.urandom(12).hex()
         (password_file := parent / "password").write_text(f"{self.password}\n")
-        self.option = {"repository": str(self.folder), "password_file": str(password_file), "init": True}
-        self.env = {**os.environ, "RESTIC_REPOSITORY": str(self.folder), "RESTIC_PASSWORD": self.password}
+        self.option = {"repository": str(self.directory), "password_file": str(password_file), "init": True}
+        self.env = {**os.environ, "RESTIC_REPOSITORY": str(self.directory), "RESTIC_PASSWORD": self.password}
         self.env["RESTIC_CACHE_DIR"] = str(parent / "cache")
         (variables := parent / "restic.env").write_text(f"RESTIC_CACHE_DIR={parent / 'cache'}\n")
         self.option["environment_file"] = str(variables)
         if ssh:
             login = f"{ssh['ansible_user']}@{ssh['ansible_host']}"
             key = shlex.quote(str(ssh["ansible_ssh_private_key_file"]))
-            self.option["repository"] = f"sftp:{login}:{self.folder}"
+            self.option["repository"] = f"sftp:{login}:{self.directory}"
             self.option["options"] = [f"sftp.command=ssh {SSH_ARGS} -i {key} -p {ssh['ansible_port']} {login} -s sftp"]
 
     def run(self, *words):
         return subprocess.run(["restic", *words], env=self.env, capture_output=True, text=True, check=True).stdout
 
     def backup_ids(self):
-        """Newest first."""
+        """List them, newest first."""
         tags = (tag for snapshot in json.loads(self.run("snapshots", "--json")) for tag in snapshot.get("tags", ()))
         return sorted((tag.removeprefix("id=") for tag in tags if tag.startswith("id=")), reverse=True)
 
     def content(self):
-        return b"".join(file.read_bytes() for file in self.folder.rglob("*") if file.is_file())
+        return b"".join(file.read_bytes() for file in self.directory.rglob("*") if file.is_file())

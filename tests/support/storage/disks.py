@@ -8,20 +8,20 @@ import pytest
 
 
 @contextlib.contextmanager
-def small_disk(folder, mebibytes, owner=0):
+def small_disk(directory, mebibytes, owner=0):
     if os.geteuid() != 0:
         pytest.skip("mounting a small file system needs root")
-    folder.mkdir()
+    directory.mkdir()
     subprocess.run(
-        ["mount", "-t", "tmpfs", "-o", f"size={mebibytes}m,mode=700,uid={owner}", "tmpfs", folder], check=True
+        ["mount", "-t", "tmpfs", "-o", f"size={mebibytes}m,mode=700,uid={owner}", "tmpfs", directory], check=True
     )
     try:
-        yield folder
+        yield directory
     finally:
-        subprocess.run(["umount", "--lazy", folder], check=True)
+        subprocess.run(["umount", "--lazy", directory], check=True)
 
 
-def fill(folder):
-    with contextlib.suppress(OSError), open(folder / "ballast", "ab", buffering=0) as ballast:
+def fill(directory):
+    with contextlib.suppress(OSError), open(directory / "ballast", "ab", buffering=0) as ballast:
         while True:
             ballast.write(b"x" * (1 << 16))

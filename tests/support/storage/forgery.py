@@ -9,7 +9,7 @@ _TYPES = {"file": b"0", "hardlink": b"1", "symlink": b"2", "folder": b"5"}
 
 
 def entry(path, kind="file", *, content=b"forged", target="", raw=None, **claims):
-    """A line of the index and its bytes in the tar. `raw` and `claims` make one of them lie."""
+    """Return a line of the index and its bytes in the tar. `raw` and `claims` falsify one of them."""
     record = {"path": path, "type": kind, "mode": 0o777 if kind == "symlink" else 0o755, "uid": 0, "gid": 0}
     content = content if kind == "file" else b""
     if kind == "file":
@@ -32,13 +32,13 @@ def member(name, kind=b"0", content=b"forged", **fields):
     return info.tobuf(form, "utf-8") + content + bytes(-len(content) % 512)
 
 
-def folders(*paths):
+def directories(*paths):
     return [entry(path, "folder") for path in paths]
 
 
 def tree(root, *entries, name="tree-1", **claims):
-    """Its root is a folder, unless an entry says otherwise."""
-    top = [] if any(record and record["path"] == root for record, _raw in entries) else folders(root)
+    """Return a tree of entries. Its root is a directory, unless an entry says otherwise."""
+    top = [] if any(record and record["path"] == root for record, _raw in entries) else directories(root)
     return {"name": name, "root": root, "storage": "layer", **claims}, [*top, *entries]
 
 
@@ -47,15 +47,15 @@ def changes(name, *entries, **claims):
     return {"name": name, "root": None, "storage": "layer", "reads": reads, **claims}, list(entries)
 
 
-def write(folder, parts, scope=None, **claims):
-    folder.mkdir(parents=True)
+def write(directory, parts, scope=None, **claims):
+    directory.mkdir(parents=True)
     described = []
     for part, entries in parts:
         records = [record for record, _raw in entries if record]
         described.append({"entries": len(records), "bytes": sum(each.get("size", 0) for each in records), **part})
         name = part["name"].replace("/", "")
-        (folder / f"{name}.tar").write_bytes(b"".join(raw for _record, raw in entries) + bytes(1024))
-        (folder / f"{name}.index.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+        (directory / f"{name}.tar").write_bytes(b"".join(raw for _record, raw in entries) + bytes(1024))
+        (directory / f"{name}.index.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
     manifest = {
         **dict.fromkeys(("created", "host", "container_id", "image_id", "digest"), "elsewhere"),
         "format": 2,
@@ -71,13 +71,13 @@ def write(folder, parts, scope=None, **claims):
         "skipped": [],
         **claims,
     }
-    (folder / "manifest.json").write_text(json.dumps(manifest))
-    (folder / "container.json").write_text("{}")
-    return sign(folder)
+    (directory / "manifest.json").write_text(json.dumps(manifest))
+    (directory / "container.json").write_text("{}")
+    return sign(directory)
 
 
-def sign(folder):
-    files = [file for file in sorted(folder.iterdir()) if file.name != "SHA256SUMS"]
+def sign(directory):
+    files = [file for file in sorted(directory.iterdir()) if file.name != "SHA256SUMS"]
     rows = (f"{hashlib.sha256(file.read_bytes()).hexdigest()}  {file.name}\n" for file in files)
-    (folder / "SHA256SUMS").write_text("".join(rows))
-    return folder
+    (directory / "SHA256SUMS").write_text("".join(rows))
+    return directory

@@ -23,7 +23,7 @@ def quick_repository(parent):
     repository.run("init")
     master = repository.run("cat", "masterkey").encode()
     key = hashlib.scrypt(repository.password.encode(), salt=salt, n=128, r=1, p=1, dklen=64)
-    (costly,) = (repository.folder / "keys").iterdir()
+    (costly,) = (repository.directory / "keys").iterdir()
     encoded = {
         name: base64.b64encode(value).decode() for name, value in (("salt", salt), ("data", _sealed(key, master)))
     }

@@ -20,7 +20,7 @@ THEIR_FOLDER, THEIR_ENGINE = "/srv/lifeboat-sample", "/var/lib/docker"
 
 @contextlib.contextmanager
 def reserved(name):
-    """Keeps other tests from a sample's name, which is part of its backups and so cannot be a random one."""
+    """Keep other tests from a sample's name, which is part of its backups and so cannot be a random one."""
     with open(Path(tempfile.gettempdir(), f"lifeboat-test-{os.getuid()}-{name}.lock"), "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         forget(name)
@@ -31,13 +31,13 @@ def reserved(name):
 
 
 def pass_for_their_engine(proxy, client):
-    """Makes the engine name the samples' data folder, which is part of a sandbox's identity."""
+    """Make the engine name the samples' data directory, which is part of a sandbox's identity."""
     info = {**client.info(), "DockerRootDir": THEIR_ENGINE}
     proxy.on("GET /info", lambda call: call.answer(200, **info), times=math.inf)
 
 
 def copy_private(source, target):
-    """Copies a folder, with the modes that git has lost."""
+    """Copy a directory, with the modes that git has lost."""
     shutil.copytree(source, target)
     for path in (target, *target.rglob("*")):
         path.chmod(0o700 if path.is_dir() else 0o600)
@@ -45,31 +45,31 @@ def copy_private(source, target):
 
 
 def substitute(file, replacements):
-    """Replaces whole words in a file, all in one pass."""
+    """Replace whole words in a file, all in one pass."""
     words = "|".join(map(re.escape, sorted(replacements, key=len, reverse=True)))
     file.write_text(re.sub(rf"(?<!\w)({words})(?!\w)", lambda found: str(replacements[found[0]]), file.read_text()))
 
 
-def substitute_in_backup(folder, replacements):
-    """Replaces words in a backup's container settings, and renews that file's checksum."""
-    file = folder / "container.json"
+def substitute_in_backup(directory, replacements):
+    """Replace words in a backup's container settings, and renews that file's checksum."""
+    file = directory / "container.json"
     before = hashlib.sha256(file.read_bytes()).hexdigest()
     substitute(file, replacements)
-    substitute(folder / "SHA256SUMS", {before: hashlib.sha256(file.read_bytes()).hexdigest()})
+    substitute(directory / "SHA256SUMS", {before: hashlib.sha256(file.read_bytes()).hexdigest()})
 
 
 class Sample:
-    """One sandbox's store, and the folder of its journal."""
+    """One sandbox's store, and the directory of its journal."""
 
     def __init__(self, title):
         self._backups = RELEASE / title / "backups"
-        (self._folder,) = (RELEASE / title / "sandboxes").iterdir()
-        self.name = self._folder.name.rpartition("-")[0]
-        self.journal = json.loads((self._folder / "journal.json").read_text())
+        (self._directory,) = (RELEASE / title / "sandboxes").iterdir()
+        self.name = self._directory.name.rpartition("-")[0]
+        self.journal = json.loads((self._directory / "journal.json").read_text())
 
     def install(self, store, replacements=None):
-        """Copies both into place. The journal gets the replacements, and the store's new path."""
+        """Copy both into place. The journal gets the replacements, and the store's new path."""
         copy_private(self._backups, store)
         JOURNALS.mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder = copy_private(self._folder, JOURNALS / self._folder.name)
-        substitute(folder / "journal.json", {f"{THEIR_FOLDER}/backups": store, **(replacements or {})})
+        directory = copy_private(self._directory, JOURNALS / self._directory.name)
+        substitute(directory / "journal.json", {f"{THEIR_FOLDER}/backups": store, **(replacements or {})})

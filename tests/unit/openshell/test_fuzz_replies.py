@@ -41,7 +41,7 @@ MCP = {"bridges": {"a": {"server": "a", "url": "https://mcp.invalid/", "env": ["
 
 @pytest.fixture
 def gateway_saying(monkeypatch):
-    """A gateway whose CLI prints these, by the first words of a call."""
+    """Return a factory of gateways whose CLI prints given replies, by the first words of a call."""
 
     def make(replies, version="0.0.111"):
         def run(_cli, *words, **_options):

@@ -37,7 +37,7 @@ def sandbox(gateway, new_sandbox):
 
 @pytest.fixture
 def fresh(new_gateway, agent_image):
-    """A sandbox on a gateway of its own, whose first reconcile is a minute away and cannot blur what the poll does."""
+    """Make a sandbox on a new gateway, whose first reconcile is a minute away and cannot hide what the poll does."""
     return new_gateway().create_sandbox("fresh", agent_image)
 
 
@@ -194,7 +194,7 @@ class TestPhases:
         assert sandbox.token_path.is_file()
 
 
-class TestTwins:
+class TestDuplicates:
     def test_start_takes_the_newest_and_a_swap_while_stopped_is_never_an_error(self, client, gateway, sandbox):
         with gateway.watch(sandbox.name) as seen:
             old, clone = stop_and_clone(client, sandbox)
@@ -216,7 +216,7 @@ class TestTwins:
         assert fetch(sandbox.port, "/memory/a.md") == (200, b"kept")
         assert execute(sandbox, "stat -c %u .openclaw/workspace/memory/a.md").stdout == "0\n"
 
-    def test_renaming_the_stopped_twin_is_an_error_until_the_reconcile(self, client, fresh):
+    def test_renaming_the_stopped_duplicate_is_an_error_until_the_reconcile(self, client, fresh):
         old, clone = stop_and_clone(client, fresh)
         start(fresh)
         client.rename(old, f"parked-{old[:12]}")
@@ -225,7 +225,7 @@ class TestTwins:
         assert phase(fresh) == "Error"
         assert client.inspect_container(clone)["State"]["Running"]
 
-    def test_a_gateway_restart_spares_stopped_twins_and_fails_running_ones(self, client, fresh, agent_image):
+    def test_a_gateway_restart_keeps_stopped_duplicates_and_fails_running_ones(self, client, fresh, agent_image):
         resting = fresh.gateway.create_sandbox("resting", agent_image)
         stop(resting)
         create_clone(client, resting)
@@ -237,18 +237,18 @@ class TestTwins:
         assert phase(resting) == "Stopped"
 
     def test_a_poll_that_catches_a_removal_latches_deleting(self, client, fresh):
-        twins = fresh.containers()
+        duplicates = fresh.containers()
         # How long a removal lasts depends on the disk, so keep one going, oldest first, until a poll meets it.
         for _ in range(30):
-            twins += [create_clone(client, fresh) for _ in range(2)]
-            for container in twins[:-1]:
+            duplicates += [create_clone(client, fresh) for _ in range(2)]
+            for container in duplicates[:-1]:
                 client.put_archive(container, "/tmp", archive_of({f"{n}/file": b"" for n in range(1000)}))
-            for container in twins[:-1]:
+            for container in duplicates[:-1]:
                 client.remove_container(container, force=True)
-            twins = twins[-1:]
+            duplicates = duplicates[-1:]
             if phase(fresh) == "Deleting":
                 break
-        client.start(*twins)
+        client.start(*duplicates)
         time.sleep(ONE_POLL)
         assert "must be Ready to stop (current phase: Deleting)" in refusal(fresh, "sandbox", "stop", fresh.name)
 
@@ -259,18 +259,18 @@ class TestFaultyReplacementWhereErrorHeals:
         return new_gateway(HEALING).create_sandbox("fresh", agent_image)
 
     @pytest.fixture
-    def twins(self, client, fresh, image_tag):
+    def duplicates(self, client, fresh, image_tag):
         return lambda fault: stop_and_clone(client, fresh, sandbox_image(client, image_tag("faulty"), fault=fault))
 
-    def test_a_workload_that_exits_still_starts_and_then_flaps(self, fresh, twins):
-        twins("workload-exits")
+    def test_a_workload_that_exits_still_starts_and_then_flaps(self, fresh, duplicates):
+        duplicates("workload-exits")
         start(fresh)
         with fresh.gateway.watch(fresh.name) as seen:
             wait_until(lambda: seen.phases[-3:] == ["Ready", "Provisioning", "Ready"], "a flap")
         assert set(seen.phases) == {"Ready", "Provisioning"}
 
-    def test_a_supervisor_that_exits_is_an_error_once_the_poll_follows_it(self, client, fresh, twins):
-        old, clone = twins("supervisor-exits")
+    def test_a_supervisor_that_exits_is_an_error_once_the_poll_follows_it(self, client, fresh, duplicates):
+        old, clone = duplicates("supervisor-exits")
         error = refusal(fresh, "sandbox", "start", fresh.name, env={"OPENSHELL_LIFECYCLE_TIMEOUT": "1"})
         # The gateway looks at the clone once, just after starting it, and seldom catches it restarting.
         assert "timed out after 1s" in error or "ContainerRestarting" in error
@@ -279,9 +279,9 @@ class TestFaultyReplacementWhereErrorHeals:
         reach(fresh, "Error")
 
     def test_a_supervisor_that_never_connects_cannot_be_stopped_but_the_engine_is_a_way_back(
-        self, client, fresh, twins
+        self, client, fresh, duplicates
     ):
-        old, clone = twins("supervisor-never-connects")
+        old, clone = duplicates("supervisor-never-connects")
         error = refusal(fresh, "sandbox", "start", fresh.name, env={"OPENSHELL_LIFECYCLE_TIMEOUT": "1"})
         assert "timed out after 1s waiting for sandbox to reach Ready" in error
         assert "must be Ready to stop (current phase: Starting)" in refusal(fresh, "sandbox", "stop", fresh.name)
@@ -321,7 +321,7 @@ class TestManagedControl:
         url = f"http://127.0.0.1:{sandbox.port}/health"
         assert "Connection refused" in self.as_root(client, *sandbox.containers(), "wget", "-qO-", url)[2]
 
-    def test_recover_replaces_only_a_deaf_agent_and_restart_any(self, client, sandbox):
+    def test_recover_replaces_only_a_hung_agent_and_restart_any(self, client, sandbox):
         (container,) = sandbox.containers()
         sandbox.start_agent_beside()
         word, first = self.success(self.control(client, container, "recover"))

@@ -123,7 +123,7 @@ def test_a_missing_provider_named_like_a_type_is_left_out(gateway, new_sandbox):
     assert gateway.run("sandbox", "provider", "list", name).stdout == f"No providers attached to sandbox {name}.\n"
 
 
-def test_a_delete_takes_only_the_newest_twin(client, gateway, new_sandbox):
+def test_a_delete_takes_only_the_newest_duplicate(client, gateway, new_sandbox):
     sandbox = new_sandbox(gateway)
     old = sandbox.containers()
     stop(sandbox)
