@@ -42,7 +42,9 @@ def test_the_playbook_recovers_a_keepalive_sandbox(nemo, sandbox, client, files,
     state = tree(old, "/sandbox")
     assert play_recover(nemo, sandbox, **options) == 1
     (new,) = sandbox.containers()
-    assert (new != old, tree(new, "/sandbox") == state, recalled(sandbox.port)) == (True, True, MEMORY)
+    assert new != old
+    assert tree(new, "/sandbox") == state
+    assert recalled(sandbox.port) == MEMORY
     assert play_recover(nemo, sandbox, **options) == 0
 
 
@@ -55,8 +57,11 @@ def test_a_large_failed_replacement_is_rolled_back_to_ready(nemo, sandbox, clien
     with sandbox.gateway.watch(sandbox.name) as seen:
         result = nemo.attempt("sandbox_recreate", container_id=old, image=broken, timeout=70)
     print(f"{result['msg']}\n{time.monotonic() - began:.1f} s; phases: {seen.phases}")
-    assert (result["transaction"]["state"], "Deleting" in seen.phases) == ("rolled_back", False), result
-    assert (sandbox.containers(), steps.phase(sandbox), tree(old, "/sandbox") == state) == ([old], "Ready", True)
+    assert result["transaction"]["state"] == "rolled_back", result
+    assert "Deleting" not in seen.phases, result
+    assert sandbox.containers() == [old]
+    assert steps.phase(sandbox) == "Ready"
+    assert tree(old, "/sandbox") == state
     assert steps.execute(sandbox, "true").returncode == 0
 
 
@@ -70,7 +75,8 @@ def test_a_large_sandbox_in_error_is_revived_or_rebuilt(final_gateway, nemo, run
     state = tree(old, "/sandbox")
     (result,) = nemo.ok("sandbox_recover", allow_revive=allow_revive, allow_rebuild=True)["sandboxes"]
     assert (result["container_id"] == old) == allow_revive, result
-    assert (tree(result["container_id"], "/sandbox") == state, recalled(running.port)) == (True, MEMORY)
+    assert tree(result["container_id"], "/sandbox") == state
+    assert recalled(running.port) == MEMORY
 
 
 @pytest.mark.skipif("LIFEBOAT_LIVE_IMAGE" not in os.environ, reason="LIFEBOAT_LIVE_IMAGE names no real agent image")
@@ -101,6 +107,8 @@ def test_a_gateway_with_mutual_tls_has_its_sandbox_revived(client, agent_image, 
             else:
                 steps.break_into_error(sandbox, how)
             assert lifeboat.ok("sandbox_recover", name=name, health=AT_ONCE).verbs == ["revive", "start-forward"]
-            assert (sandbox.containers(), tree(container, "/sandbox")) == ([container], state)
+            assert sandbox.containers() == [container]
+            assert tree(container, "/sandbox") == state
             assert recalled(sandbox.port) == MEMORY
-        assert (steps.phase(neighbour), inspect(*neighbour.containers())["State"]) == ("Ready", neighbours_run)
+        assert steps.phase(neighbour) == "Ready"
+        assert inspect(*neighbour.containers())["State"] == neighbours_run

@@ -27,8 +27,11 @@ def test_a_killed_container_is_saved_and_not_started(lifeboat, old, proxy):
     docker("kill", old)
     before = inspect(old)["State"]
     backup = lifeboat.ok("sandbox_backup", **SANDBOX)["backup"]
-    assert (backup["consistency"], backup["kind"], backup["files"]) == ("cold", "regular", len(tree(old, "/sandbox")))
-    assert (proxy.changes, inspect(old)["State"]) == ([], before)
+    assert backup["consistency"] == "cold"
+    assert backup["kind"] == "regular"
+    assert backup["files"] == len(tree(old, "/sandbox"))
+    assert proxy.changes == []
+    assert inspect(old)["State"] == before
 
 
 @pytest.mark.parametrize("scope", [SANDBOX, {}], ids=["paths", "whole"])
@@ -47,13 +50,16 @@ def test_the_documented_commands_restore_a_backup_by_hand(lifeboat, box, scope):
 
 def test_only_changed_state_adds_a_backup(lifeboat, box, store):
     planned = lifeboat.ok("sandbox_backup", check=True)
-    assert (planned["changed"], store.exists()) == (True, False)
+    assert planned["changed"] is True
+    assert not store.exists()
     first = lifeboat.ok("sandbox_backup", diff=True)
-    assert (first["backup"]["digest"], first["backup"]["consistency"]) == (planned["backup"]["digest"], "live")
+    assert first["backup"]["digest"] == planned["backup"]["digest"]
+    assert first["backup"]["consistency"] == "live"
     assert first["diff"][0]["after"] == {"backups": [first["backup"]["id"]]}
     for check in (True, False):
         again = lifeboat.ok("sandbox_backup", check=check)
-        assert (again["changed"], again["backup"]) == (False, first["backup"])
+        assert again["changed"] is False
+        assert again["backup"] == first["backup"]
     box.sh("chmod 600 /sandbox/a.md")
     assert listed(lifeboat) == [first["backup"]["id"]]
     assert lifeboat.ok("sandbox_backup")["backup"]["id"] == listed(lifeboat)[0] != first["backup"]["id"]
@@ -76,7 +82,8 @@ def test_retention_keeps_labelled_backups_and_a_label_is_unique(lifeboat, box):
         assert planned.verbs == made[-1].verbs
     assert listed(lifeboat) == [made[2]["backup"]["id"], made[1]["backup"]["id"], labelled]
     again = lifeboat.ok("sandbox_backup", label="before-upgrade")
-    assert (again["changed"], again["backup"]["id"]) == (False, labelled)
+    assert again["changed"] is False
+    assert again["backup"]["id"] == labelled
     assert [lifeboat.ok("sandbox_backup", state="absent", label="before-upgrade")["changed"] for _ in range(2)] == [
         *(True, False)
     ]
@@ -105,7 +112,8 @@ def test_after_a_killed_backup_the_last_complete_one_is_restored(lifeboat, box, 
 
     restored = lifeboat.ok("sandbox_restore", container_id=old, backup_id="latest", health=AT_ONCE)
 
-    assert (restored["backup"]["id"], box.sh("cat /sandbox/a.md")) == (whole, "memory")
+    assert restored["backup"]["id"] == whole
+    assert box.sh("cat /sandbox/a.md") == "memory"
     assert list(store.glob("*/.partial*")) == []
 
 
@@ -114,7 +122,8 @@ def test_only_a_backup_of_this_sandbox_is_ever_removed(lifeboat, store, referenc
     kept = [lifeboat.ok("sandbox_backup")["backup"]["id"]]
     (store / "x").mkdir()
     lifeboat.fails("invalid-input", "sandbox_backup", state="absent", backup_id=reference)
-    assert ((store / "x").is_dir(), listed(lifeboat)) == (True, kept)
+    assert (store / "x").is_dir()
+    assert listed(lifeboat) == kept
 
 
 @pytest.mark.parametrize("link_is", ["the-backup", "the-sandbox's-folder"])
@@ -153,7 +162,8 @@ def test_an_unreachable_engine_gets_five_retries_two_seconds_apart(lifeboat, box
     rule = proxy.on(READING, hang_up, times=math.inf)
     lifeboat.fails("engine-unreachable", "sandbox_recreate", container_id=old, **SANDBOX)
     assert [later - earlier >= 2 for earlier, later in zip(rule.hits, rule.hits[1:])] == [True] * 5
-    assert (list((store / box.name).iterdir()), box.outline()) == ([], before)
+    assert list((store / box.name).iterdir()) == []
+    assert box.outline() == before
 
 
 @pytest.mark.parametrize(
@@ -191,7 +201,8 @@ def test_a_partial_copy_that_cannot_be_removed_ends_the_retries(lifeboat, proxy,
 def test_other_failures_are_not_retried(lifeboat, proxy, store, box, fault, code):
     rule = proxy.on(READING, fault, times=math.inf)
     assert not lifeboat.fails(code, "sandbox_backup", **SANDBOX)["changed"]
-    assert (len(rule.hits), list((store / box.name).iterdir())) == (1, [])
+    assert len(rule.hits) == 1
+    assert list((store / box.name).iterdir()) == []
 
 
 def test_a_backup_that_does_not_read_back_as_written_is_not_kept(lifeboat, box, store):

@@ -30,7 +30,9 @@ def reported(directory):
 
 def test_a_missing_sandbox_does_not_prevent_the_backup_of_another(play, lifeboat, box, tmp_path):
     run = play("backup", lifeboat_names=[f"{box.name}-absent", box.name], lifeboat_label="first")
-    assert (run.returncode, "sandbox-not-found" in run.stdout, listed(lifeboat, "label")) == (2, True, ["first"])
+    assert run.returncode == 2
+    assert "sandbox-not-found" in run.stdout
+    assert listed(lifeboat, "label") == ["first"]
     assert succeeded(play("backup"))["changed"] == 0
     assert reported(tmp_path)["outcome"] == "healthy"
 
@@ -47,7 +49,9 @@ def test_a_backup_named_by_an_undefined_variable_is_not_the_latest(play, lifeboa
     remember_and_save(lifeboat, box, "saved")
     box.sh("echo newer > /sandbox/a.md")
     run = play("restore", lifeboat_backup_id="{{ misspelt }}")
-    assert (run.returncode, "misspelt" in run.stdout, box.sh("cat /sandbox/a.md")) == (2, True, "newer")
+    assert run.returncode == 2
+    assert "misspelt" in run.stdout
+    assert box.sh("cat /sandbox/a.md") == "newer"
 
 
 def test_the_role_publishes_its_backups(play, lifeboat, box, tmp_path):
@@ -56,7 +60,9 @@ def test_the_role_publishes_its_backups(play, lifeboat, box, tmp_path):
     (tmp_path / "own.yml").write_text(json.dumps(own))
     succeeded(play(tmp_path / "own.yml", lifeboat_sandboxes=[{"name": box.name, "consistency": "cold"}]))
     (seen,) = json.loads((tmp_path / "seen").read_text())
-    assert (seen["name"], [seen["id"]], seen["consistency"]) == (box.name, listed(lifeboat), "cold")
+    assert seen["name"] == box.name
+    assert [seen["id"]] == listed(lifeboat)
+    assert seen["consistency"] == "cold"
 
 
 def test_a_restore_of_one_file_is_previewed_made_and_undone(play, lifeboat, box):
@@ -66,10 +72,12 @@ def test_a_restore_of_one_file_is_previewed_made_and_undone(play, lifeboat, box)
     assert play("restore", lifeboat_names=None).returncode, "it was not told which sandbox"
     choice = {"lifeboat_only": "/sandbox/a.md", "lifeboat_before": "2999-01-01"}
     preview = play("restore", "--check", "--diff", **choice)
-    assert (succeeded(preview)["changed"], "/sandbox/a.md" in preview.stdout) == (1, True)
+    assert succeeded(preview)["changed"] == 1
+    assert "/sandbox/a.md" in preview.stdout
     assert box.sh("cat /sandbox/?.md").split() == ["new", "new"]
     done = play("restore", **choice)
-    assert (succeeded(done)["changed"], box.sh("cat /sandbox/?.md").split()) == (1, ["old", "new"])
+    assert succeeded(done)["changed"] == 1
+    assert box.sh("cat /sandbox/?.md").split() == ["old", "new"]
     safety = listed(lifeboat)[0]
     assert safety in done.stdout
     succeeded(play("restore", lifeboat_backup_id=safety))
@@ -84,7 +92,8 @@ def test_a_deleted_sandbox_is_made_again_and_gets_its_memory_back(nemo, running,
     gateway.delete_sandbox(name)
     new = gateway.create_sandbox(name, agent_image, started=True)
     refused = nemo.playbook("restore", lifeboat_names=name)
-    assert (refused.returncode, "allow_other_identity" in refused.stdout) == (2, True), refused.stdout
+    assert refused.returncode == 2, refused.stdout
+    assert "allow_other_identity" in refused.stdout, refused.stdout
     succeeded(nemo.playbook("restore", lifeboat_names=name, lifeboat_allow_other_identity=True))
     assert shell(new.containers()[0], f"cat {MEMORY_FILE}") == MEMORY
 
@@ -95,7 +104,8 @@ def test_a_sandbox_that_needs_a_repair_is_saved_and_not_repaired(nemo, sandbox, 
     before, name = sandbox.containers(), nemo.options.pop("name")
     run = nemo.playbook("backup", lifeboat_names=name)
     succeeded(run)
-    assert (len(listed(nemo, name=name)), sandbox.containers()) == (1, before)
+    assert len(listed(nemo, name=name)) == 1
+    assert sandbox.containers() == before
     assert "lifeboat.recovery.recover" in run.stdout
 
 
@@ -143,7 +153,8 @@ def test_the_timer_backs_up_by_itself_until_it_is_removed(lifeboat, box, store, 
         def schedule(when):
             return lifeboat.playbook(tmp_path / "own.yml", lifeboat_backup_schedule=when, **variables)
 
-        assert ("calendar event" in schedule("every night").stdout, station.units) == (True, [])
+        assert "calendar event" in schedule("every night").stdout
+        assert station.units == []
         succeeded(schedule("*:*:0/3"))
         verify(station.manager, *station.units)
         assert succeeded(schedule("*:*:0/3"))["changed"] == 0
@@ -157,6 +168,8 @@ def test_the_timer_backs_up_by_itself_until_it_is_removed(lifeboat, box, store, 
 
         box.remove()
         station.manager.systemctl("start", SERVICE, check=False)
-        assert (station.finish(SERVICE) != 0, "no container" in station.log) == (True, True), station.log
+        assert station.finish(SERVICE) != 0, station.log
+        assert "no container" in station.log, station.log
         succeeded(schedule("never"))
-        assert (station.units, len(listed(lifeboat, name=box.name))) == ([], 1)
+        assert station.units == []
+        assert len(listed(lifeboat, name=box.name)) == 1

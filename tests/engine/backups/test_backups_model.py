@@ -121,7 +121,8 @@ class Months:
         if result.code == "agent-unhealthy" and not self.has_repair_failed:
             # Nothing had shown yet that the newest backup holds a state that does not start.
             result = self.put_in(force=True)
-        assert (result.code, self.files()) == (None, self.newest_healthy[1]), "the newest healthy state is not back"
+        assert result.code is None, "the newest healthy state is not back"
+        assert self.files() == self.newest_healthy[1], "the newest healthy state is not back"
         self.is_sound = True
         return result
 
@@ -130,8 +131,10 @@ class Months:
             self.write()
         before, was_sound = self.files(), self.is_sound
         undone = self.put_in(backup_id=self.restore()["safety_backup_id"])
-        assert (undone.code, self.files()) == (None if was_sound else "agent-unhealthy", before)
-        assert (self.put_in().code, self.files()) == (None, self.newest_healthy[1]), "it was not restored again"
+        assert undone.code == (None if was_sound else "agent-unhealthy")
+        assert self.files() == before
+        assert self.put_in().code is None, "it was not restored again"
+        assert self.files() == self.newest_healthy[1], "it was not restored again"
 
     def stored(self, kinds=("regular", "transaction")):
         return [directory for kind in kinds for directory in self.shelf.glob(f"*Z-{kind}")]

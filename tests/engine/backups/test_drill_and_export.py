@@ -41,13 +41,18 @@ def test_a_drill_uses_a_container_that_no_gateway_or_network_can_see(nemo, sandb
 
     result = nemo.ok("sandbox_drill", docker_host=proxy.url)
 
-    assert (result["changed"], result["drill"]["databases"]) == (False, [{"path": "/sandbox/a.db", "check": "ok"}])
+    assert result["changed"] is False
+    assert result["drill"]["databases"] == [{"path": "/sandbox/a.db", "check": "ok"}]
     assert 0 < result["drill"]["compared"] <= backup["files"]
     (used,) = seen
-    assert (used["HostConfig"]["NetworkMode"], used["State"]["Status"], used["Mounts"]) == ("none", "created", [])
+    assert used["HostConfig"]["NetworkMode"] == "none"
+    assert used["State"]["Status"] == "created"
+    assert used["Mounts"] == []
     assert [label for label in used["Config"]["Labels"] if "openshell" in label] == []
     assert not any(container in request for request in proxy.changes)
-    assert (drills_of(before["Image"]), settled(container), os.listdir(store)) == ([], before, [sandbox.name])
+    assert drills_of(before["Image"]) == []
+    assert settled(container) == before
+    assert os.listdir(store) == [sandbox.name]
 
 
 def test_a_drill_fails_if_the_restore_would_and_leaves_nothing(lifeboat, box, proxy):
@@ -55,14 +60,16 @@ def test_a_drill_fails_if_the_restore_would_and_leaves_nothing(lifeboat, box, pr
     box.sh("echo row > /sandbox/db/data")
     backup = remember_and_save(lifeboat, box, "memory")
     box.remove()
-    assert (lifeboat.ok("sandbox_drill", check=True)["drill"]["compared"], proxy.changes) == (None, [])
+    assert lifeboat.ok("sandbox_drill", check=True)["drill"]["compared"] is None
+    assert proxy.changes == []
     proxy.on("PUT /containers/", refuse("", status=200))
     lifeboat.fails("restore-mismatch", "sandbox_drill")
     assert drills_of(box.image) == []
     proxy.on("PUT /containers/", kill_after)
     with contextlib.suppress(AssertionError):
         lifeboat.attempt("sandbox_drill")
-    assert (lifeboat.ok("sandbox_drill")["drill"]["compared"], drills_of(box.image)) == (backup["files"], [])
+    assert lifeboat.ok("sandbox_drill")["drill"]["compared"] == backup["files"]
+    assert drills_of(box.image) == []
     lifeboat.fails("image-missing", "sandbox_drill", image="lifeboat-test-absent")
     Path(backup["path"], "tree-1.tar").write_bytes(b"rot")
     lifeboat.fails("backup-corrupt", "sandbox_drill")
@@ -96,16 +103,15 @@ def test_an_export_holds_no_planted_credential_and_lists_what_it_left_out(lifebo
     result = lifeboat.ok("sandbox_export", dest=dest)
 
     exported, lists = files_in(dest), result["export"]
-    assert (secret.found_in(json.dumps([exported, result])), lists) == (set(), planned["export"])
+    assert secret.found_in(json.dumps([exported, result])) == set()
+    assert lists == planned["export"]
     assert lists["removed"] == ["/sandbox/identity/device.json"]
     edited = [".env", "a.md", "commented.json", "config.yaml", "openclaw.json"]
     assert sorted(lists["redacted"]) == [f"/sandbox/{name}" for name in edited]
     unread = {each["path"]: each["reason"] for each in lists["not_inspected"]}
     assert unread == {"/sandbox/a.db": "database", "/sandbox/blob": "binary"}
-    assert ("Bosun" in exported["files/sandbox/a.md"], "model: small" in exported["files/sandbox/config.yaml"]) == (
-        True,
-        True,
-    )
+    assert "Bosun" in exported["files/sandbox/a.md"]
+    assert "model: small" in exported["files/sandbox/config.yaml"]
     assert not lifeboat.ok("sandbox_export", dest=dest)["changed"]
     lifeboat.fails("invalid-input", "sandbox_export", dest=database)
 

@@ -59,7 +59,8 @@ def test_the_good_backup_survives_failed_repairs_and_a_backup_of_the_broken_stat
     assert [(each["health"], bool(each["flaw"])) for each in (good, wreck)] == [("healthy", False), ("unhealthy", True)]
     assert repository.backup_ids() == listed(lifeboat, restic=None) == [wreck["id"], good["id"]]
     seen = only(lifeboat.ok("sandbox_info"))
-    assert (seen["last_backup"]["id"], [each["code"] for each in seen["findings"]]) == (good["id"], ["backup-not-good"])
+    assert seen["last_backup"]["id"] == good["id"]
+    assert [each["code"] for each in seen["findings"]] == ["backup-not-good"]
     shutil.rmtree(store)
     assert restore_latest(lifeboat, workload)["backup"]["id"] == good["id"]
     assert workload.sh("cat /sandbox/a.md") == "memory"
@@ -76,8 +77,11 @@ def test_latest_skips_the_state_on_which_a_repair_failed(lifeboat, workload, is_
 
     result = restore_latest(lifeboat, workload)
 
-    assert (result.code, result["backup"]["id"], result["passed_over"]) == (None, good["id"], newer)
-    assert ("a repair has failed" in result.warned, workload.sh("cat /sandbox/a.md")) == (True, "memory")
+    assert result.code is None
+    assert result["backup"]["id"] == good["id"]
+    assert result["passed_over"] == newer
+    assert "a repair has failed" in result.warned
+    assert workload.sh("cat /sandbox/a.md") == "memory"
     assert restore_latest(lifeboat, workload)["is_repeat"]
     workload.remove()
     assert lifeboat.ok("sandbox_restore", create=True, health=CHECKED)["backup"]["id"] == good["id"]
@@ -100,9 +104,11 @@ def test_a_restore_that_leaves_it_broken_fails_and_the_next_goes_further_back(li
     corrupt(workload)
     lifeboat.ok("sandbox_backup", **SANDBOX)
     result = restore_latest(lifeboat, workload)
-    assert (result.code, good["id"] in result["error"]["hint"]) == ("agent-unhealthy", True)
+    assert result.code == "agent-unhealthy"
+    assert good["id"] in result["error"]["hint"]
     assert restore_latest(lifeboat, workload, backup_id=result["backup"]["id"]).code == "agent-unhealthy"
-    assert (restore_latest(lifeboat, workload).code, is_running(workload)) == (None, True)
+    assert restore_latest(lifeboat, workload).code is None
+    assert is_running(workload)
 
 
 def test_a_rescue_into_a_new_container_takes_the_newest(lifeboat, box):
@@ -141,7 +147,9 @@ def test_a_restore_is_made_again_after_an_undo_and_otherwise_says_that_it_was_no
         assert workload.sh("cat /sandbox/a.md") == text
     workload.sh("echo newer > /sandbox/a.md")
     said = restore(lifeboat, workload).warned
-    assert ("nothing was restored" in said, "force" in said, workload.sh("cat /sandbox/a.md")) == (True, True, "newer")
+    assert "nothing was restored" in said
+    assert "force" in said
+    assert workload.sh("cat /sandbox/a.md") == "newer"
 
 
 @pytest.mark.parametrize("log", ["app.log", "app-$round.log"], ids=["one-name", "dated"])
@@ -156,7 +164,9 @@ def test_log_rotations_hold_few_backups_and_never_displace_the_one_before_a_wipe
             workload.sh(f"cd /sandbox; round={number}; {change}")
             lifeboat.ok("sandbox_backup", keep=1, **SANDBOX)
     left = listed(lifeboat, restic=None)
-    assert (len(left), left[-1], repository.backup_ids()) == (3, before_wipe, left)
+    assert len(left) == 3
+    assert left[-1] == before_wipe
+    assert repository.backup_ids() == left
 
 
 def test_restoring_a_backup_of_the_wiped_state_is_not_reported_as_a_success(lifeboat, workload):
@@ -178,7 +188,8 @@ def test_latest_skips_a_damaged_database(lifeboat, workload, tmp_path):
         docker("cp", file, f"{workload.name}:/sandbox")
         made.append(lifeboat.ok("sandbox_backup", keep=1, **SANDBOX)["backup"]["id"])
     result = restore(lifeboat, workload)
-    assert ([result["backup"]["id"], *result["passed_over"]], "damaged database" in result.warned) == (made, True)
+    assert [result["backup"]["id"], *result["passed_over"]] == made
+    assert "damaged database" in result.warned
 
 
 def test_a_container_is_made_again_from_the_image_that_last_ran(lifeboat, workload, next_image):
@@ -189,7 +200,8 @@ def test_a_container_is_made_again_from_the_image_that_last_ran(lifeboat, worklo
     restore(lifeboat, workload, backup_id=first["id"])
     workload.remove()
     result = lifeboat.ok("sandbox_restore", create=True, health=AT_ONCE)
-    assert (inspect(workload.name)["Image"], workload.sh("cat /sandbox/a.md")) == (first["image_id"], "memory")
+    assert inspect(workload.name)["Image"] == first["image_id"]
+    assert workload.sh("cat /sandbox/a.md") == "memory"
     assert workload.image in result["actions"][0]["detail"]
 
     upgrade(lifeboat, workload, next_image)
@@ -255,11 +267,14 @@ def test_an_inconsistent_copy_fails_and_displaces_nothing_unless_it_is_accepted(
     for _night in range(2):
         result = lifeboat.fails("backup-incomplete", "sandbox_backup", keep=1, label="nightly", **SANDBOX)
 
-    assert (result["error"]["reason"], "/sandbox/table" in result["msg"]) == ("unproven", True)
-    assert (listed(lifeboat), listed(lifeboat, "label")) == ([result["backup"]["id"], good], [None, None])
+    assert result["error"]["reason"] == "unproven"
+    assert "/sandbox/table" in result["msg"]
+    assert listed(lifeboat) == [result["backup"]["id"], good]
+    assert listed(lifeboat, "label") == [None, None]
     assert restore(lifeboat, workload, check=True)["backup"]["id"] == good
     accepted = lifeboat.ok("sandbox_backup", keep=1, allow_unproven=True, **SANDBOX)["backup"]["id"]
-    assert (listed(lifeboat), listed(lifeboat, backup_id="latest")) == ([accepted, good], [accepted])
+    assert listed(lifeboat) == [accepted, good]
+    assert listed(lifeboat, backup_id="latest") == [accepted]
 
 
 def test_hosts_that_create_one_repository_together_leave_one_key(box, tmp_path):
@@ -298,4 +313,5 @@ def test_a_repository_with_keys_that_do_not_fit_is_named_as_such(lifeboat, tmp_p
     (repository.directory / "config").unlink()
     shutil.copy(quick_repository(tmp_path / "other").directory / "config", repository.directory)
     error = lifeboat.fails("restic-failed", "sandbox_backup_info", restic=repository.option)["error"]
-    assert (error["reason"], "restic init" in error["hint"]) == ("mismatched-keys", True)
+    assert error["reason"] == "mismatched-keys"
+    assert "restic init" in error["hint"]

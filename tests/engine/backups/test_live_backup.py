@@ -68,7 +68,8 @@ def test_a_live_backup_holds_consistent_databases_while_files_churn(
         for mode in MODES:
             if found[path := f"/sandbox/{mode}.db"]["copy"] == "unproven":
                 # Only a user who cannot reach the container's files from the host has no lock to take.
-                assert (result["backup"]["consistency"], path in result.warned) == ("unproven", True)
+                assert result["backup"]["consistency"] == "unproven"
+                assert path in result.warned
                 assert not Path(f"/proc/{started['Pid']}/root/app").exists()
             else:
                 assert commits_in(result["backup"], path, tmp_path / f"{run}-{mode}") >= acknowledged[mode]
@@ -154,7 +155,8 @@ def test_a_backup_says_so_if_it_cannot_lock_a_database(unprivileged, box, proxy,
     box.run("--network=none", ledger.mount)
     ledger.write_before_each_reading(proxy)
     result = save(unprivileged)
-    assert (how(result)[:2], "/data/a.db" in result.warned) == (("unproven", "unproven"), True)
+    assert how(result)[:2] == ("unproven", "unproven")
+    assert "/data/a.db" in result.warned
 
 
 def test_a_transaction_that_is_half_written_is_not_in_the_copy(lifeboat, box, ledger, tmp_path):
@@ -170,10 +172,8 @@ def test_a_half_written_transaction_with_no_journal_file_is_not_reported_as_cons
     ledger.connection.executescript(f"{TRANSFER} PRAGMA cache_size=2; BEGIN; UPDATE accounts SET money = 99;")
     assert how(save(lifeboat))[:2] == ("unproven", "unproven")
     ledger.connection.execute("ROLLBACK")
-    assert (how(result := save(lifeboat))[0], commits_in(result["backup"], "/data/a.db", tmp_path / "out")) == (
-        "live",
-        1,
-    )
+    assert how(result := save(lifeboat))[0] == "live"
+    assert commits_in(result["backup"], "/data/a.db", tmp_path / "out") == 1
 
 
 def test_an_idle_database_needs_no_lock_whatever_else_the_host_has_locked(unprivileged, box, ledger):
@@ -205,7 +205,8 @@ def test_a_damaged_database_is_saved_with_a_warning_and_never_displaces_an_intac
     else:
         (ledger.directory / "a.db").write_bytes(content[:4096] + b"\xff" * 4096 + content[8192:])
     result = save(lifeboat, keep=1)
-    assert (how(result)[2], "integrity check" in result.warned) == ("damaged", True)
+    assert how(result)[2] == "damaged"
+    assert "integrity check" in result.warned
     assert listed(lifeboat) == [result["backup"]["id"], good]
     assert listed(lifeboat, "verified", verify=True) == [False, True]
     lifeboat.fails("database-damaged", "sandbox_drill")
@@ -216,11 +217,15 @@ def test_a_cold_backup_stops_the_container_only_for_a_changed_state(lifeboat, bo
     before, cold = box.outline(), {"consistency": "cold", "health": AT_ONCE, **SANDBOX}
     assert lifeboat.ok("sandbox_backup", **SANDBOX)["backup"]["consistency"] == "live"
     planned = lifeboat.ok("sandbox_backup", check=True, **cold)
-    assert (planned.verbs, proxy.changes) == (["restart", "save"], [])
+    assert planned.verbs == ["restart", "save"]
+    assert proxy.changes == []
     done = lifeboat.ok("sandbox_backup", **cold)
-    assert (done.verbs, done["backup"]["consistency"], box.outline()) == (planned.verbs, "cold", before)
+    assert done.verbs == planned.verbs
+    assert done["backup"]["consistency"] == "cold"
+    assert box.outline() == before
     proxy.requests.clear()
-    assert (lifeboat.ok("sandbox_backup", **cold)["changed"], proxy.changes) == (False, [])
+    assert lifeboat.ok("sandbox_backup", **cold)["changed"] is False
+    assert proxy.changes == []
     box.remove()
     lifeboat.ok("sandbox_restore", create=True, health=AT_ONCE)
     assert inspect(box.name)["HostConfig"]["RestartPolicy"]["Name"] == "always"
@@ -231,10 +236,13 @@ def test_a_sandbox_is_stopped_only_for_a_cold_backup_and_only_by_openshell(nemo,
     remember(container)
     nemo.options["docker_host"] = proxy.url
     nemo.ok("sandbox_forward")
-    assert (nemo.ok("sandbox_backup")["backup"]["consistency"], proxy.changes) == ("live", [])
+    assert nemo.ok("sandbox_backup")["backup"]["consistency"] == "live"
+    assert proxy.changes == []
     with gateway.watch(running.name) as history:
         assert nemo.ok("sandbox_backup", consistency="cold", health=AT_ONCE)["backup"]["consistency"] == "cold"
-    assert ("Stopped" in history.phases, "Error" in history.phases, steps.phase(running)) == (True, False, "Ready")
+    assert "Stopped" in history.phases
+    assert "Error" not in history.phases
+    assert steps.phase(running) == "Ready"
     assert [request for request in proxy.changes if "/update" not in request] == []
     assert recalled(running.port) == MEMORY
 

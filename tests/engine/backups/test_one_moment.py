@@ -76,7 +76,8 @@ def test_redis_is_saved_while_its_log_grows_and_not_while_it_rewrites_it(lifeboa
         promised, sound = len(acknowledged), lifeboat.ok("sandbox_backup")["backup"]
         proxy.on(READING, rewrite, times=math.inf)
         consistency, named = verdict(lifeboat)
-    assert (sound["consistency"], consistency) == ("live", "unproven")
+    assert sound["consistency"] == "live"
+    assert consistency == "unproven"
     assert "/data/appendonlydir/appendonly.aof.manifest" in named
     proxy.rules.clear()
     answers = {"command": ["redis-cli", "ping"], "settle": 0}

@@ -32,7 +32,8 @@ def there_and_back(lifeboat, box, store, repository):
     state = tree(box.name, "/sandbox")
     assert not lifeboat.ok("sandbox_backup", **SANDBOX)["changed"]
     second = remember_and_save(lifeboat, box, "a-second-thought")
-    assert (b"thought" in repository.content(), len(repository.content()) < 5_900_000) == (False, True)
+    assert b"thought" not in repository.content()
+    assert len(repository.content()) < 5_900_000
     shutil.rmtree(store)
 
     found = lifeboat.ok("sandbox_backup_info", verify=True)["backups"]
@@ -46,7 +47,8 @@ def test_a_directory_holds_encrypted_backups_that_outlive_the_store(lifeboat, bo
     log = tmp_path / "command-lines"
     repository.option["executable"] = script(tmp_path / "restic", f'echo "$@" >> {log}; exec restic "$@"')
     there_and_back(lifeboat, box, store, repository)
-    assert ("backup" in log.read_text(), repository.password in log.read_text()) == (True, False)
+    assert "backup" in log.read_text()
+    assert repository.password not in log.read_text()
 
 
 def test_an_sftp_server_holds_encrypted_backups_that_outlive_the_store(lifeboat, box, store, tmp_path):
@@ -93,7 +95,8 @@ def test_a_host_that_lost_its_store_with_its_state_does_not_rotate_restics_copy_
     shutil.rmtree(store)
     repository.option["executable"] = script(tmp_path / "busy", 'case "$*" in *--add=*) exit 1; esac; exec restic "$@"')
     warned = lifeboat.ok("sandbox_backup", keep=1, **SANDBOX).warned
-    assert (good in warned, "could not apply retention" in warned) == (True, True)
+    assert good in warned
+    assert "could not apply retention" in warned
     del repository.option["executable"]
     last = remember_and_save(lifeboat, box, "empty", keep=1)["id"]
     assert repository.backup_ids() == [last, good]
@@ -123,7 +126,8 @@ def test_while_sending_fails_the_store_keeps_what_restic_should_and_restic_is_st
     assert repository.backup_ids() == [made[1]]
     del repository.option["executable"]
     lifeboat.ok("sandbox_backup", keep=1, **SANDBOX)
-    assert (repository.backup_ids(), listed(lifeboat, restic=None)) == ([made[3], made[2], made[1]], [made[3]])
+    assert repository.backup_ids() == [made[3], made[2], made[1]]
+    assert listed(lifeboat, restic=None) == [made[3]]
 
 
 def test_a_container_is_not_made_on_an_empty_host_directory(lifeboat, box, store, repository, tmp_path):
@@ -144,7 +148,9 @@ def test_a_container_is_not_made_on_an_empty_host_directory(lifeboat, box, store
 
 def test_check_mode_plans_what_a_run_does_and_creates_nothing(lifeboat, store, repository, tmp_path):
     planned = lifeboat.ok("sandbox_backup", check=True, diff=True, **SANDBOX)
-    assert (store.exists(), repository.directory.exists(), (tmp_path / "cache").exists()) == (False, False, False)
+    assert not store.exists()
+    assert not repository.directory.exists()
+    assert not (tmp_path / "cache").exists()
     assert (
         lifeboat.ok("sandbox_backup", **SANDBOX).verbs == planned.verbs == ["save", "create-repository", "send-backup"]
     )
@@ -179,14 +185,16 @@ def test_each_configuration_mistake_is_reported_and_the_local_backup_is_still_ma
     assert "password_file" in refusal("invalid-input", password_file=None)
     (variables := tmp_path / "variables").write_text("# A comment\nRESTIC_PASSWORD hunter2-hunter2\n")
     said = refusal("invalid-input", environment_file=str(variables))
-    assert ("line 2" in said, "hunter2" in said) == (True, False)
+    assert "line 2" in said
+    assert "hunter2" not in said
     for value in ("$(pass restic)", '"$HOME"', "word # a comment", "'word' # a comment"):
         variables.write_text(f"RESTIC_PASSWORD={value}\n")
         assert "single quotes" in refusal("invalid-input", environment_file=str(variables))
     variables.write_text("export RESTIC_PASSWORD='hunter2-hunter2'\r\n")
     telltale = script(tmp_path / "telltale", 'echo "Fatal: wrong password $RESTIC_PASSWORD" >&2; exit 1')
     said = refusal("restic-failed", environment_file=str(variables), executable=telltale)
-    assert ("wrong password" in said, "hunter2" in said) == (True, False)
+    assert "wrong password" in said
+    assert "hunter2" not in said
     lifeboat.options["stall_timeout"] = 1
     assert "no progress" in refusal("restic-failed", executable=script(tmp_path / "stuck", "exec sleep 600"))
 
@@ -213,7 +221,9 @@ def test_a_server_that_refuses_the_login_is_not_taken_for_one_without_a_reposito
     rest_server.status = 401
     result = lifeboat.fails("restic-failed", "sandbox_backup_info")
     said = result["msg"] + result["error"]["hint"]
-    assert ("401" in said, "restic.init" in said, "message_type" in said) == (True, False, False)
+    assert "401" in said
+    assert "restic.init" not in said
+    assert "message_type" not in said
 
 
 def test_a_secret_is_hidden_in_an_error_that_restic_gives_as_json(lifeboat, tmp_path):
@@ -237,7 +247,8 @@ def test_what_restic_leaves_undone_with_status_0_is_not_reported_as_done(lifeboa
         esac""",
     )
     result = lifeboat.ok("sandbox_backup", **SANDBOX)
-    assert (result.verbs, "unable to modify the tags" in result.warned) == ([], True)
+    assert result.verbs == []
+    assert "unable to modify the tags" in result.warned
     assert (
         "unable to remove"
         in lifeboat.fails("restic-failed", "sandbox_backup", state="absent", backup_id=backup["id"])["msg"]
@@ -247,10 +258,8 @@ def test_what_restic_leaves_undone_with_status_0_is_not_reported_as_done(lifeboa
 def test_a_backup_that_becomes_held_is_returned_with_its_new_snapshot(lifeboat, box, repository):
     Path(remember_and_save(lifeboat, box, "memory")["path"], "HOLD").touch()
     result = lifeboat.ok("sandbox_backup", **SANDBOX)
-    assert (result.verbs, [result["backup"]["snapshot"]]) == (
-        ["hold-backup"],
-        repository.run("list", "snapshots").split(),
-    )
+    assert result.verbs == ["hold-backup"]
+    assert [result["backup"]["snapshot"]] == repository.run("list", "snapshots").split()
 
 
 def test_a_snapshot_that_restic_cannot_read_is_named_and_its_backup_is_sent_again(lifeboat, box, repository):
@@ -260,7 +269,8 @@ def test_a_snapshot_that_restic_cannot_read_is_named_and_its_backup_is_sent_agai
     shutil.rmtree(repository.env["RESTIC_CACHE_DIR"])
     assert f"cannot read the snapshots {file.name[:8]}" in lifeboat.ok("sandbox_backup_info").warned
     result = lifeboat.ok("sandbox_backup", **SANDBOX)
-    assert (result.verbs, f"cannot read the snapshots {file.name[:8]}" in result.warned) == (["send-backup"], True)
+    assert result.verbs == ["send-backup"]
+    assert f"cannot read the snapshots {file.name[:8]}" in result.warned
 
 
 def test_the_documented_commands_fetch_a_backup_with_restic_alone(lifeboat, box, repository, tmp_path):

@@ -87,10 +87,12 @@ def test_a_mount_that_came_back_empty_is_flagged_and_rotates_nothing_good_away(l
 
     for night in range(4):
         result = lifeboat.ok("sandbox_backup", **scheduled)
-        assert (result["backup"]["shrunk_from"], good["path"] in result.warned) == (good["id"], True)
+        assert result["backup"]["shrunk_from"] == good["id"]
+        assert good["path"] in result.warned
         (source / "new.md").write_text(f"night {night}")
 
-    assert (len(left := listed(lifeboat)), left[-1]) == (3, good["id"])
+    assert len(left := listed(lifeboat)) == 3
+    assert left[-1] == good["id"]
     assert "state-shrunk" in [finding["code"] for finding in only(lifeboat.ok("sandbox_info"))["findings"]]
     lifeboat.ok("sandbox_backup", state="absent", backup_id=good["id"])
     assert lifeboat.ok("sandbox_backup", **scheduled).warned == "[]"

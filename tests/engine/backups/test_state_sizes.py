@@ -46,7 +46,8 @@ def test_many_small_files_stream_both_ways(lifeboat, box, count):
         (top / f"{number // 500}/{number}").write_text(f"{number}\n")
     there_and_back(lifeboat, box, "rm -r /sandbox/many", memory=600)
     found = [(file.name, file.read_text()) for file in inside(box.name, "/sandbox/many").glob("*/*")]
-    assert (len(found), all(text == f"{name}\n" for name, text in found)) == (count, True)
+    assert len(found) == count
+    assert all(text == f"{name}\n" for name, text in found)
 
 
 @pytest.mark.parametrize("size", [64, pytest.param(10 << 10, marks=pytest.mark.full_size)])
@@ -56,7 +57,8 @@ def test_a_sparse_file_streams_both_ways_and_takes_no_room_in_the_store(lifeboat
     with small_disk(store, 24):
         assert lifeboat.ok("sandbox_backup", check=True, **SANDBOX)["changed"]
         backup = there_and_back(lifeboat, box, "rm /sandbox/sparse", memory=250)
-        assert (on_disk(backup) < MIB, backup["not_carried"]) == (True, {"holes": ["/sandbox/sparse"]})
+        assert on_disk(backup) < MIB
+        assert backup["not_carried"] == {"holes": ["/sandbox/sparse"]}
     assert box.sh("stat -c %s /sandbox/sparse; tail -c 4 /sandbox/sparse").split() == [str(size * MIB + 4), "end"]
 
 
@@ -111,9 +113,12 @@ def test_a_full_store_keeps_the_sandbox_and_the_good_backup_and_can_be_pruned(li
         assert lifeboat.ok("sandbox_backup", state="absent", backup_id=oldest)["changed"]
         fill(store)
         result = lifeboat.fails("no-space", "sandbox_backup", keep=1)
-        assert (str(store) in result["msg"], result["actions"][0]["detail"]) == (True, older)
+        assert str(store) in result["msg"]
+        assert result["actions"][0]["detail"] == older
         (survivor,) = lifeboat.ok("sandbox_backup_info", verify=True)["backups"]
-        assert (survivor["id"], survivor["verified"], os.listdir(store / box.name)) == (good, True, [good])
+        assert survivor["id"] == good
+        assert survivor["verified"] is True
+        assert os.listdir(store / box.name) == [good]
     assert box.outline() == before
 
 
@@ -155,14 +160,17 @@ def test_check_mode_refuses_a_tree_that_a_real_run_would(request, lifeboat, box,
     for module in ("sandbox_backup", "sandbox_recreate"):
         for check in (True, False):
             result = lifeboat.fails("limit-exceeded", module, container_id=old, check=check)
-            assert (named in result["msg"], result["changed"]) == (True, False)
-    assert (inspect(old)["State"], listed(lifeboat)) == (before, [])
+            assert named in result["msg"]
+            assert result["changed"] is False
+    assert inspect(old)["State"] == before
+    assert listed(lifeboat) == []
 
 
 def test_check_mode_lists_what_it_could_not_check(lifeboat, box):
     old = box.run("--volume", "/sandbox")
     unchecked = lifeboat.ok("sandbox_recreate", container_id=old, check=True, **SANDBOX)["gaps"]["not_checked"]
-    assert (unchecked["xattrs"], unchecked["sockets"]) == (["/sandbox"], ["/sandbox"])
+    assert unchecked["xattrs"] == ["/sandbox"]
+    assert unchecked["sockets"] == ["/sandbox"]
 
 
 @pytest.mark.parametrize("limit", [2000, pytest.param(2_000_000, marks=pytest.mark.full_size)])
@@ -176,4 +184,5 @@ def test_a_volume_with_too_many_entries_is_refused_before_the_stop(lifeboat, box
         subprocess.run(["cp", "--link", "--recursive", top, top.with_name(str(copy))], check=True)
     lifeboat.preload = ["support.preloads.state_caps", 250, 120, limit]
     result = lifeboat.fails("limit-exceeded", "sandbox_recreate", container_id=old)
-    assert (f"{limit:,} entries" in result["msg"], result["changed"]) == (True, False)
+    assert f"{limit:,} entries" in result["msg"]
+    assert result["changed"] is False

@@ -79,7 +79,8 @@ def test_a_creation_that_outlives_its_run_leaves_no_second_container(lifeboat, b
 
     late = proxy.on("POST /containers/create", finish_the_first)
     lifeboat.ok("sandbox_recover", health=AT_ONCE)
-    assert (len(late.hits), box.all()) == (1, [old])
+    assert len(late.hits) == 1
+    assert box.all() == [old]
 
 
 @pytest.fixture

@@ -83,10 +83,12 @@ def test_of_two_concurrent_runs_one_works_and_the_other_waits_or_changes_nothing
         assert not {"settle", "roll-back"} & set(verbs)
         (container,) = world.containers()
         assert verbs.count("commit") == (container != world.old)
-        assert (world.answers(container), world.outline_of(container)) == (True, world.outline)
+        assert world.answers(container)
+        assert world.outline_of(container) == world.outline
         assert world.state(container) == world.before or restore in runs
         assert world.state(container) in world.whole_states
-        assert (world.has_open_work(), world.leftovers()) == (False, [])
+        assert not world.has_open_work()
+        assert world.leftovers() == []
         world.is_sound = True
 
 

@@ -39,7 +39,8 @@ def test_an_endless_reply_of_the_engine_hits_the_limit(lifeboat, box, proxy, req
     box.run()
     proxy.on(request_, flood(status, b"0," * MIB), times=9)
     result = capped(lifeboat).fails("limit-exceeded", "sandbox_backup", paths=["/sandbox"])
-    assert ("67,108,864 bytes" in result["msg"], "Nothing was changed" in result["error"]["hint"]) == (True, False)
+    assert "67,108,864 bytes" in result["msg"]
+    assert "Nothing was changed" not in result["error"]["hint"]
 
 
 @pytest.mark.sweep
@@ -58,7 +59,8 @@ def test_millions_of_changes_that_are_excluded_are_no_obstacle(lifeboat, box, pr
     reply = f'HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n[{{"Path":"/tmp","Kind":0}},{rows}]'.encode()
     rule = proxy.on("GET .*/changes", lambda call: call.client.sendall(reply))
     result = capped(lifeboat, 2048 * MIB, 120).ok("sandbox_backup", paths=["/sandbox"], excludes=["/tmp"])
-    assert (result["backup"]["outside_changes"], len(rule.hits)) == ([], 1)
+    assert result["backup"]["outside_changes"] == []
+    assert len(rule.hits) == 1
 
 
 def test_a_refusal_in_the_middle_of_a_recreate_rolls_back(lifeboat, box, proxy):
@@ -77,14 +79,16 @@ def test_a_long_error_of_the_engine_is_truncated(lifeboat, box, proxy):
 def test_the_output_of_a_health_command_is_limited(lifeboat, box):
     box.run()
     error = only(capped(lifeboat).ok("sandbox_info", health={"command": ["cat", "/dev/zero"]}))["error"]
-    assert (error["code"], "16,777,216 bytes" in error["msg"]) == ("agent-health-unknown", True)
+    assert error["code"] == "agent-health-unknown"
+    assert "16,777,216 bytes" in error["msg"]
 
 
 @pytest.mark.august
 def test_the_output_of_the_control_helper_is_limited(nemo, sandbox):
     install(sandbox.containers()[0], HELPER, "exec cat /dev/zero >&2")
     error = only(capped(nemo).ok("sandbox_info"))["error"]
-    assert (error["code"], "16,777,216 bytes" in error["msg"]) == ("agent-health-unknown", True)
+    assert error["code"] == "agent-health-unknown"
+    assert "16,777,216 bytes" in error["msg"]
 
 
 @pytest.mark.sweep
@@ -92,7 +96,8 @@ def test_the_output_of_the_control_helper_is_limited(nemo, sandbox):
 def test_the_output_of_the_cli_is_limited(nemo, cli, sandbox, stream):
     cli.on("sandbox list", f"exec cat /dev/zero {stream}", always=True)
     result = capped(nemo).fails("limit-exceeded", "sandbox", state="stopped")
-    assert ("`openshell sandbox list`" in result["msg"], result["changed"]) == (True, False)
+    assert "`openshell sandbox list`" in result["msg"]
+    assert result["changed"] is False
 
 
 @pytest.mark.parametrize(
@@ -105,7 +110,8 @@ def test_the_reply_to_a_health_check_is_limited(lifeboat, box, head, block, heal
     with socketserver.TCPServer(("127.0.0.1", 0), lambda connection, *_: pour(connection, head, block)) as server:
         threading.Thread(target=server.handle_request, daemon=True).start()
         found = only(capped(lifeboat).ok("sandbox_info", health={"http": {"port": server.server_address[1]}}))
-    assert (found["healthy"], "65,536 bytes" in str(found["error"])) == (healthy, not healthy)
+    assert found["healthy"] == healthy
+    assert ("65,536 bytes" in str(found["error"])) == (not healthy)
 
 
 def doubling(line):
@@ -126,7 +132,8 @@ def doubling(line):
 def test_a_profile_past_a_limit_is_refused(nemo, sandbox, tmp_path, text, named):
     (file := tmp_path / "profile.yml").write_text(text)
     error = only(capped(nemo).ok("sandbox_info", profile=file))["error"]
-    assert (error["code"], named in error["msg"]) == ("limit-exceeded", True)
+    assert error["code"] == "limit-exceeded"
+    assert named in error["msg"]
 
 
 @pytest.mark.parametrize("rows", [0, 10_001])

@@ -32,7 +32,8 @@ def check(module, result):
     due = ("always", "failure" if result.get("failed") else "success")
     missing = [name for name, entry in entries.items() if entry["returned"] in due and name not in result]
     odd = list(disagreements({name: result[name] for name in result.keys() - ANSIBLES_OWN}, entries))
-    assert (missing, odd) == ([], []), module
+    assert missing == [], module
+    assert odd == [], module
     return result
 
 

@@ -103,7 +103,9 @@ def test_no_module_leaks_a_secret(listen, lifeboat, box, tmp_path):
     ]
     remote = f"tcp://me:{ears.secret('docker_host')}@127.0.0.1:1"
     status, output = ears.play(playbook_of(tmp_path, *tasks), check=health_with(ears.secret), remote=remote)
-    assert (status, "bad settings" in output, "/etc/<redacted>" in output) == (0, True, True), output[-6000:]
+    assert status == 0, output[-6000:]
+    assert "bad settings" in output, output[-6000:]
+    assert "/etc/<redacted>" in output, output[-6000:]
     assert ears.leaks() == {}
 
 
@@ -114,7 +116,8 @@ def test_no_playbook_leaks_a_secret(listen, lifeboat, box):
     for playbook in ("status", "stop", "start", "recover", "recreate"):
         status, output = ears.play(playbook, lifeboat_names=box.name, lifeboat_force=True)
         assert status == 0, output[-6000:]
-    assert (box.id != old, ears.leaks()) == (True, {})
+    assert box.id != old
+    assert ears.leaks() == {}
 
 
 @pytest.mark.sweep
@@ -123,7 +126,9 @@ def test_no_playbook_leaks_a_password_in_docker_host(listen, lifeboat, name, pla
     ears = listen(lifeboat)
     lifeboat.options["docker_host"] = f"tcp://me:{ears.secret('docker_host')}@127.0.0.1:1"
     status, output = ears.play(playbook, lifeboat_names=name)
-    assert (status, "unix://" in output, ears.leaks()) == (2, True, {})
+    assert status == 2
+    assert "unix://" in output
+    assert ears.leaks() == {}
 
 
 @pytest.mark.sweep
@@ -133,7 +138,9 @@ def test_a_rollback_leaks_no_secret_from_an_engine_error_that_quotes_the_setting
     ears.faults[refused] = refuse(settings_as_text(run_with_secrets(box, ears.secret)))
     lifeboat.options["health"] = health_with(ears.secret)
     status, output = ears.play("recreate", lifeboat_names=box.name, lifeboat_force=True)
-    assert (status, "bad settings" in output, ears.leaks()) == (2, True, {})
+    assert status == 2
+    assert "bad settings" in output
+    assert ears.leaks() == {}
 
 
 def test_a_failing_health_command_leaks_no_secret(listen, lifeboat, box):
@@ -141,7 +148,9 @@ def test_a_failing_health_command_leaks_no_secret(listen, lifeboat, box):
     run_with_secrets(box, ears.secret)
     lifeboat.options.update(timeout=1, health={"command": ["sh", "-c", "env; cat /sandbox/.env >&2; false"]})
     status, output = ears.play("recover", lifeboat_names=box.name)
-    assert (status, "rolled_back" in output, ears.leaks()) == (2, True, {})
+    assert status == 2
+    assert "rolled_back" in output
+    assert ears.leaks() == {}
 
 
 @pytest.fixture
@@ -165,10 +174,12 @@ def test_no_secret_of_a_nemoclaw_sandbox_leaks(listen, nemo, cli, sandbox_with, 
     nemo.options["health"] = AT_ONCE
     lose_agent(sandbox)
     status, output = ears.play("recover")
-    assert (status, "recreate" in output) == (0, True), output[-6000:]
+    assert status == 0, output[-6000:]
+    assert "recreate" in output, output[-6000:]
     (new,) = sandbox.containers()
     (command,) = (entry for entry in inspect(new)["Config"]["Env"] if entry.startswith("OPENSHELL_SANDBOX_COMMAND="))
-    assert ("nemoclaw-start" in command, ears.secret.found_in(command)) == (True, set())
+    assert "nemoclaw-start" in command
+    assert ears.secret.found_in(command) == set()
 
     said = f"{settings_as_text(new)} {'x' * 40} {ears.secret('CLI error', 'sk-ant-' + 'a' * 55)}"
     cli.on("sandbox stop", failure(said))
@@ -186,7 +197,9 @@ def test_an_mcp_url_with_a_bare_key_stays_off_the_command_line(listen, nemo, san
         health=AT_ONCE, profile={"forward_ports": [sandbox.port], "health_probe": {"port": sandbox.port}}
     )
     status, output = ears.play("start")
-    assert (status, "MCP servers were not checked" in output, ears.leaks()) == (0, True, {}), output[-6000:]
+    assert status == 0, output[-6000:]
+    assert "MCP servers were not checked" in output, output[-6000:]
+    assert ears.leaks() == {}, output[-6000:]
 
 
 class TestWhereErrorIsFinal:
@@ -201,7 +214,9 @@ class TestWhereErrorIsFinal:
         docker("stop", sandbox.containers()[0])
         steps.reach(sandbox, "Error")
         status, output = ears.play("recover", lifeboat_allow_rebuild=True, lifeboat_options={"health": AT_ONCE})
-        assert (status, "leaves out the label a" in output, ears.leaks()) == (0, True, {}), output[-6000:]
+        assert status == 0, output[-6000:]
+        assert "leaves out the label a" in output, output[-6000:]
+        assert ears.leaks() == {}, output[-6000:]
         assert ears.secret("shapeless variable") in steps.execute(sandbox, "env").stdout
 
 
@@ -219,14 +234,16 @@ def test_nothing_is_committed_if_the_secret_health_path_is_lost(lifeboat, box, s
     (kept,) = store.glob("*/.health-path-*")
     kept.unlink()
     result = lifeboat.fails("agent-health-unknown", "sandbox_recreate", container_id=old, timeout=1)
-    assert ("`health`" in result["msg"], box.all()) == (True, [old])
+    assert "`health`" in result["msg"]
+    assert box.all() == [old]
 
 
 def test_a_health_path_with_a_credential_goes_to_openshell_on_stdin(nemo, running):
     health = health_with(secret := Secrets())
     health["http"]["port"] = running.port
     by_wget = nemo.ok("sandbox_info", health=health)
-    assert (layer(only(by_wget), "agent")["status"], "only curl" in only(by_wget)["error"]["msg"]) == ("unknown", True)
+    assert layer(only(by_wget), "agent")["status"] == "unknown"
+    assert "only curl" in only(by_wget)["error"]["msg"]
 
     install(
         container := running.containers()[0], "/usr/bin/curl", 'echo "$@" >/tmp/argv; cat >/tmp/fed; echo HTTP/1.1 200'

@@ -52,7 +52,8 @@ def test_sandboxes_with_similar_or_equal_names_each_get_their_own_container_and_
         found = {(result["name"], result["gateway"]): result["container_id"] for result in results}
         assert found == {(each.name, each.gateway.name): each.containers()[0] for each in made}
         assert [steps.fetch(each.port, "/memory/a.md")[1].decode().strip() for each in made] == [s.id for s in made]
-        assert (lifeboat.ok("sandbox_recover")["changed"], selected.read_text()) == (False, second.name)
+        assert lifeboat.ok("sandbox_recover")["changed"] is False
+        assert selected.read_text() == second.name
         lifeboat.fails("sandbox-ambiguous", "sandbox_backup", name=short)
         with second.down():
             backup = lifeboat.ok("sandbox_backup", name=short, gateway=second.name)["backup"]
@@ -118,10 +119,8 @@ def test_a_lost_sandbox_names_its_newest_backup_and_that_can_be_restored(nemo, s
 
     hint = nemo.fails("sandbox-not-found", "sandbox_recover", name=None)["error"]["hint"]
 
-    assert (backup["path"] in hint, f"`backup_id: {backup['id']}` and `allow_other_identity: true`" in hint) == (
-        True,
-        True,
-    )
+    assert backup["path"] in hint
+    assert f"`backup_id: {backup['id']}` and `allow_other_identity: true`" in hint
     (new,) = gateway.create_sandbox(sandbox.name, agent_image, agent="pi").containers()
     restore = {"container_id": new, "backup_id": backup["id"], "health": AT_ONCE}
     nemo.fails("backup-identity-mismatch", "sandbox_restore", **restore)

@@ -28,7 +28,8 @@ def test_the_task_returns_although_the_forwarder_holds_the_clis_output(nemo, san
 
     assert result["forwards"] == [{"port": sandbox.port, "bind": "127.0.0.1", "state": "started"}]
     output = Path(f"/proc/{holder(sandbox.port)}/fd/2").stat()
-    assert (stat.S_ISREG(output.st_mode), output.st_mode & 0o777) == (True, 0o600)
+    assert stat.S_ISREG(output.st_mode)
+    assert output.st_mode & 0o777 == 0o600
     assert steps.fetch(sandbox.port, "/health")[0] == 200
     assert not nemo.ok("sandbox_forward")["changed"]
 
@@ -57,14 +58,16 @@ def test_a_forward_is_never_widened_unasked(nemo, sandbox, gateway):
     gateway.update_row(sandbox.name, dashboardRemoteBindPrepared=True)
     nemo.env["NEMOCLAW_DASHBOARD_BIND"] = "0.0.0.0"
     result = nemo.ok("sandbox_recover")
-    assert (started(result), "`bind`" in result.warned) == ([("start-forward", f"127.0.0.1:{sandbox.port}")], True)
+    assert started(result) == [("start-forward", f"127.0.0.1:{sandbox.port}")]
+    assert "`bind`" in result.warned
 
 
 def test_a_forward_that_works_but_is_not_listed_is_healthy_and_can_be_stopped(nemo, sandbox):
     steps.forward(sandbox)
     pid_file(sandbox).unlink()
     (working,) = layer(only(nemo.ok("sandbox_info")), "forward")["evidence"]["working"]
-    assert (working["pid"], working["listed"]) == (holder(sandbox.port), False)
+    assert working["pid"] == holder(sandbox.port)
+    assert working["listed"] is False
     assert not nemo.ok("sandbox_recover")["changed"]
     nemo.ok("sandbox_forward", state="stopped")
     assert not is_listening(sandbox.port)
@@ -74,14 +77,16 @@ def test_a_forward_that_listens_with_nothing_behind_it_is_replaced(nemo, sandbox
     steps.forward(sandbox)
     os.kill(frozen := holder(sandbox.port), signal.SIGSTOP)
     assert nemo.ok("sandbox_forward").verbs == ["start-forward"]
-    assert (holder(sandbox.port) != frozen, steps.fetch(sandbox.port, "/health")[0]) == (True, 200)
+    assert holder(sandbox.port) != frozen
+    assert steps.fetch(sandbox.port, "/health")[0] == 200
 
 
 def test_a_port_that_someone_else_holds_is_left_to_them(nemo, sandbox):
     with socket.create_server(("127.0.0.1", sandbox.port)):
         for module in ("sandbox_forward", "sandbox_recover"):
             result = nemo.fails("port-ownership-conflict", module)
-            assert (f"pid {os.getpid()}" in result["msg"], result["changed"]) == (True, False)
+            assert f"pid {os.getpid()}" in result["msg"]
+            assert result["changed"] is False
 
 
 def test_the_forward_of_another_sandbox_is_named_and_left_running(nemo, sandbox, gateway, new_sandbox):
@@ -110,7 +115,8 @@ def test_the_forward_has_the_shape_that_the_installed_nemoclaw_accepts(nemo, san
     command_line = Path(f"/proc/{holder(sandbox.port)}/cmdline").read_text().replace("\0", " ")
     # The stand-in is a script, so its interpreter comes first.
     assert command_line == expected if gateway.live else command_line.endswith(f" {expected}")
-    assert (steps.fetch(sandbox.port, "/health")[0], steps.forward_status(sandbox)) == (200, None)
+    assert steps.fetch(sandbox.port, "/health")[0] == 200
+    assert steps.forward_status(sandbox) is None
     assert not nemo.ok("sandbox_recover")["changed"]
 
 
@@ -122,7 +128,8 @@ def test_a_forward_outlives_the_oneshot_unit_that_started_it(nemo, sandbox, tmp_
     module = "ansible_collections.lifeboat.recovery.plugins.modules.sandbox_forward"
     with user_manager(tmp_path / "systemd") as manager:
         status, output = manager.run_oneshot([*nemo.python, "-m", module, str(request)], nemo.env)
-        assert (status, "warnings" in json.loads(output)) == (0, False), output
+        assert status == 0, output
+        assert "warnings" not in json.loads(output), output
         assert steps.fetch(sandbox.port, "/health")[0] == 200
 
 

@@ -34,13 +34,15 @@ def answers(sandbox):
 def test_the_handoff_and_listener_failures_are_retried_and_counted_apart(nemo, sandbox, cli):
     cli.on(START, failure(HANDOFF), NO_LISTENER, failure(HANDOFF))
     nemo.ok("sandbox_forward", forwarding={"listener_retries": 1})
-    assert (cli.count(START), answers(sandbox)) == (4, True)
+    assert cli.count(START) == 4
+    assert answers(sandbox)
 
 
 def test_the_handoff_is_given_up_after_its_time(nemo, sandbox, cli):
     cli.on(START, failure(HANDOFF), always=True)
     result = nemo.fails("sandbox-not-ready", "sandbox_forward", forwarding={"handoff_timeout": 1})
-    assert ("sandbox is not ready" in result["msg"], cli.count(START) > 1) == (True, True)
+    assert "sandbox is not ready" in result["msg"]
+    assert cli.count(START) > 1
 
 
 def test_a_listener_failure_gets_three_retries(nemo, sandbox, cli):
@@ -59,20 +61,24 @@ def test_an_unrelated_error_gets_one_attempt(nemo, sandbox, cli, error):
 def test_a_service_forward_that_cannot_bind_is_retried(nemo, sandbox, cli):
     cli.on("forward service", failure("failed to bind local forward on 127.0.0.1:18789"))
     nemo.ok("sandbox_forward", forwarding={"shape": "service"})
-    assert (cli.count("forward service"), answers(sandbox)) == (2, True)
+    assert cli.count("forward service") == 2
+    assert answers(sandbox)
 
 
 def test_our_own_late_listener_is_neither_retried_nor_a_conflict(nemo, sandbox, cli):
     cli.on(START, f"(sleep 0.3; {REAL}) & {NO_LISTENER}")
     assert not nemo.ok("sandbox_forward", forwarding={"listener_retries": 0}).get("warnings")
-    assert (cli.count(START), answers(sandbox)) == (1, True)
+    assert cli.count(START) == 1
+    assert answers(sandbox)
 
 
 @pytest.mark.parametrize("catches_up", [True, False])
 def test_a_list_that_lags_gets_its_own_wait(nemo, sandbox, cli, catches_up):
     cli.on("forward list", *["exit 0"] * 5, always=not catches_up)
     result = nemo.ok("sandbox_forward", forwarding={"list_timeout": 15 if catches_up else 1})
-    assert (cli.count(START), answers(sandbox), "does not show it" in result.warned) == (1, True, not catches_up)
+    assert cli.count(START) == 1
+    assert answers(sandbox)
+    assert ("does not show it" in result.warned) == (not catches_up)
 
 
 def test_a_port_that_is_taken_between_retries_ends_them(nemo, sandbox, cli):
@@ -101,7 +107,8 @@ def test_with_no_file_for_the_output_there_is_one_attempt(nemo, sandbox, cli):
     cli.on(START, failure(HANDOFF))
     assert "output is lost" in nemo.fails("forward-failed", "sandbox_forward")["msg"]
     assert cli.count(START) == 1
-    assert (nemo.ok("sandbox_forward")["changed"], answers(sandbox)) == (True, True)
+    assert nemo.ok("sandbox_forward")["changed"] is True
+    assert answers(sandbox)
 
 
 def test_a_dropped_relay_is_waited_out_with_the_agent_asked_before_each_probe(nemo, sandbox, cli):
@@ -119,14 +126,16 @@ def test_a_dropped_relay_is_waited_out_with_the_agent_asked_before_each_probe(ne
 def test_no_forward_starts_while_exec_fails(nemo, sandbox, cli, error, code):
     cli.on(PROBE, failure(error), always=True)
     assert error.split('"')[-2:][0] in nemo.fails(code, "sandbox_forward", timeout=2)["msg"]
-    assert (cli.count(START), cli.count(PROBE) > 1) == (0, error == RELAY_DROPPED)
+    assert cli.count(START) == 0
+    assert (cli.count(PROBE) > 1) == (error == RELAY_DROPPED)
 
 
 @pytest.mark.parametrize(("healthy_answers", "starts"), [(0, 0), (1, 0), (2, 1)], ids=["probe", "before", "after"])
 def test_an_agent_that_fails_around_the_start_leaves_no_forward(nemo, sandbox, cli, healthy_answers, starts):
     script_helper(sandbox.containers()[0], *[""] * healthy_answers, UNHEALTHY)
     nemo.fails("agent-unhealthy", "sandbox_forward")
-    assert (cli.count(START), is_listening(sandbox.port)) == (starts, False)
+    assert cli.count(START) == starts
+    assert not is_listening(sandbox.port)
 
 
 def test_an_agent_that_fails_the_final_check_leaves_no_forward(nemo, sandbox, cli):

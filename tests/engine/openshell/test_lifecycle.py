@@ -35,12 +35,16 @@ def test_the_playbooks_stop_and_start_with_nothing_but_an_inventory(nemo, runnin
     assert "set lifeboat_all to true" in nemo.playbook("stop").stdout
 
     run = nemo.playbook("stop", lifeboat_names=["absent", running.name])
-    assert (run.returncode, "has no container for absent" in run.stdout, steps.phase(running)) == (2, True, "Stopped")
+    assert run.returncode == 2
+    assert "has no container for absent" in run.stdout
+    assert steps.phase(running) == "Stopped"
     run = nemo.playbook("stop", lifeboat_all=True)
-    assert (succeeded(run)["changed"], f"{running.name}  stopped" in run.stdout) == (0, True)
+    assert succeeded(run)["changed"] == 0
+    assert f"{running.name}  stopped" in run.stdout
 
     run = nemo.playbook("start", **quickly)
-    assert (succeeded(run)["changed"], answers(running.port)) == (1, True)
+    assert succeeded(run)["changed"] == 1
+    assert answers(running.port)
     assert f"{running.name}  repaired (start, start-forward)" in run.stdout
 
 
@@ -70,7 +74,9 @@ def test_one_forward_that_fails_fails_the_start_and_the_others_come_up(nemo, run
     gateway.update_row(running.name, agent="hermes", dashboardPort=(unserved := free_port()), hermesApiPort=api)
     steps.stop(running)
     result = nemo.fails("forward-failed", "sandbox", health=AT_ONCE, timeout=4)
-    assert (str(unserved) in result["msg"], answers(api), steps.phase(running)) == (True, True, "Ready")
+    assert str(unserved) in result["msg"]
+    assert answers(api)
+    assert steps.phase(running) == "Ready"
 
 
 def test_a_paused_sandbox_is_resumed(error_heals, nemo, running):
@@ -78,14 +84,17 @@ def test_a_paused_sandbox_is_resumed(error_heals, nemo, running):
     steps.reach(running, "Error")
     before = inspect(container)["State"]["StartedAt"]
     assert start(nemo).verbs == ["start", "start-forward"]
-    assert (inspect(container)["State"]["StartedAt"], answers(running.port)) == (before, True)
+    assert inspect(container)["State"]["StartedAt"] == before
+    assert answers(running.port)
 
 
 def test_a_container_that_runs_under_the_phase_stopped_still_gets_a_start(nemo, running, cli):
     steps.stop(running)
     docker("start", running.containers()[0])
     assert only(nemo.ok("sandbox_recover", health=AT_ONCE))["outcome"] == "repaired"
-    assert (cli.count("sandbox start"), steps.phase(running), answers(running.port)) == (1, "Ready", True)
+    assert cli.count("sandbox start") == 1
+    assert steps.phase(running) == "Ready"
+    assert answers(running.port)
 
 
 def test_the_phase_is_awaited_after_the_cli_has_given_up(nemo, running, cli):
@@ -94,7 +103,8 @@ def test_the_phase_is_awaited_after_the_cli_has_given_up(nemo, running, cli):
     gave_up = failure("timed out after 2s waiting for sandbox to reach Ready")
     cli.on("sandbox start", f"(sleep 3; {REAL}) >/dev/null 2>&1 & {gave_up}")
     start(nemo)
-    assert (cli.count("sandbox start"), answers(running.port)) == (1, True)
+    assert cli.count("sandbox start") == 1
+    assert answers(running.port)
 
 
 @pytest.mark.august
@@ -118,7 +128,9 @@ def test_a_start_awaits_openclaws_readiness_and_nothing_is_restarted_for_the_lac
     shell(container := running.containers()[0], "touch /sandbox/not-ready")
     steps.stop(running)
     result = nemo.fails("agent-health-unknown", "sandbox", health=AT_ONCE, timeout=8 if running.gateway.live else 4)
-    assert (result["error"]["reason"], result.verbs, is_listening(running.port)) == ("not-ready", ["start"], False)
+    assert result["error"]["reason"] == "not-ready"
+    assert result.verbs == ["start"]
+    assert not is_listening(running.port)
     assert nemo.ok("sandbox_recover").verbs == ["start-forward"]
 
     # Ready only once it has been asked.
@@ -141,8 +153,10 @@ def test_every_layer_is_reported_with_its_evidence_and_diagnosis_writes_nothing(
     assert layer(described, "gateway")["evidence"] == {"gateway": gateway.name, "version": gateway.version}
     assert layer(described, "container")["evidence"]["started_at"] == inspect(container)["State"]["StartedAt"]
     assert layer(described, "inference")["evidence"] == {"status": 401}
-    assert (described["sources"], described["findings"]) == ({"registry": True, "gateway": True, "engine": True}, [])
-    assert (proxy.changes, sorted(gateway.nemoclaw_dir.rglob("*"))) == ([], before)
+    assert described["sources"] == {"registry": True, "gateway": True, "engine": True}
+    assert described["findings"] == []
+    assert proxy.changes == []
+    assert sorted(gateway.nemoclaw_dir.rglob("*")) == before
     assert [call for call in cli.calls() if f"--gateway {gateway.name} " not in call] == ["--version"]
 
 
@@ -150,7 +164,8 @@ def test_the_inference_route_is_checked_last_and_only_reported(nemo, running, ga
     route_answers(running.containers()[0], 503)
     gateway.update_row(running.name, **ROUTE)
     result = nemo.fails("inference-unavailable", "sandbox")
-    assert (result.verbs, answers(running.port)) == (["start-forward"], True)
+    assert result.verbs == ["start-forward"]
+    assert answers(running.port)
     assert f"nemoclaw {running.name} doctor" in result["error"]["hint"]
     assert not nemo.fails("inference-unavailable", "sandbox_recover")["changed"]
     assert not nemo.ok("sandbox_recover", profile={"check_inference": False})["changed"]
@@ -164,7 +179,9 @@ def test_the_helper_runs_as_root_with_a_scrubbed_environment_and_a_fresh_nonce(n
     for _ in range(2):
         nemo.ok("sandbox_info", name=sandbox.name)
     first, second = (line.split() for line in shell(container, "cat /tmp/seen").splitlines())
-    assert (first[:3], len(first[3]), first[3] == second[3]) == (["0", "[]", "1"], 64, False)
+    assert first[:3] == ["0", "[]", "1"]
+    assert len(first[3]) == 64
+    assert first[3] != second[3]
 
 
 @pytest.mark.august
@@ -184,8 +201,10 @@ def test_hermes_secret_boundary_refusal_is_final_and_comes_before_any_forward(ne
     )
     steps.stop(running)
     result = nemo.fails("agent-refused", "sandbox", allow_recreate=True)
-    assert (result["error"]["reason"], result.verbs) == ("secret-boundary-refusal", ["start"])
-    assert (shell(container, "cat /tmp/requests"), steps.phase(running)) == ("probe", "Ready")
+    assert result["error"]["reason"] == "secret-boundary-refusal"
+    assert result.verbs == ["start"]
+    assert shell(container, "cat /tmp/requests") == "probe"
+    assert steps.phase(running) == "Ready"
 
 
 @pytest.mark.august
@@ -196,7 +215,8 @@ def test_hermes_mcp_refusal_is_final_and_comes_before_any_forward(nemo, running,
     install(container := running.containers()[0], INSPECTOR, 'echo "$3" >> /tmp/payloads; exit 2')
     steps.stop(running)
     result = nemo.fails("agent-refused", "sandbox", health=AT_ONCE)
-    assert (result["error"]["reason"], result.verbs) == ("mcp-reconciliation-refusal", ["start"])
+    assert result["error"]["reason"] == "mcp-reconciliation-refusal"
+    assert result.verbs == ["start"]
     payload = json.loads(shell(container, "cat /tmp/payloads"))
     assert payload["absent"] == ["old"]
     assert payload["present"]["github"]["headers"] == {"Authorization": "Bearer openshell:resolve:env:GITHUB_TOKEN"}
@@ -228,7 +248,8 @@ def test_without_the_helper_the_agent_restarts_itself_or_else_the_sandbox_does(n
 
     saved_first = ["save"] if gateway.error_is_final else []
     assert verbs == [*saved_first, "recover-agent", *([] if restarts_itself else ["restart"]), "start-forward"]
-    assert (shell(container, "cat /tmp/asked").split()[:2], answers(running.port)) == (["gateway", "restart"], True)
+    assert shell(container, "cat /tmp/asked").split()[:2] == ["gateway", "restart"]
+    assert answers(running.port)
 
 
 def test_a_users_own_profile_looks_after_an_agent_that_nemoclaw_does_not_know(nemo, gateway, new_sandbox):
@@ -236,13 +257,16 @@ def test_a_users_own_profile_looks_after_an_agent_that_nemoclaw_does_not_know(ne
     shell(sandbox.containers()[0], "echo kept > /etc/agent.conf")
     profile = {"forward_ports": [sandbox.port], "extra_paths": ["/etc/agent.conf", "/etc/absent"]}
     nemo.options.update(name=sandbox.name, profile=profile)
-    assert (start(nemo).verbs, answers(sandbox.port)) == (["start-forward"], True)
+    assert start(nemo).verbs == ["start-forward"]
+    assert answers(sandbox.port)
     assert nemo.ok("sandbox_backup")["backup"]["paths"] == ["/etc/agent.conf", "/sandbox"]
 
 
 def test_a_terminal_agent_is_healthy_beside_its_keepalive(nemo, gateway, new_sandbox):
     described = only(nemo.ok("sandbox_info", name=new_sandbox(gateway, agent="pi").name))
-    assert (described["healthy"], described["ports"], described["profile"]["kind"]) == (True, [], "terminal")
+    assert described["healthy"] is True
+    assert described["ports"] == []
+    assert described["profile"]["kind"] == "terminal"
 
 
 @pytest.mark.august

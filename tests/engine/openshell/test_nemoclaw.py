@@ -73,18 +73,23 @@ def test_its_lock_is_held_during_a_change_in_nemoclaws_own_format(nemo, sandbox,
     cli.on("sandbox stop", f"cp -p {files.lock} {tmp_path}/lock; cat /proc/$PPID/stat > {tmp_path}/stat; exec {REAL}")
     nemo.ok("sandbox", state="stopped")
     owner, stat = json.loads((tmp_path / "lock").read_text()), (tmp_path / "stat").read_text().split()
-    assert (owner["version"], owner["sandboxName"], owner["pid"]) == (1, sandbox.name, int(stat[0]))
+    assert owner["version"] == 1
+    assert owner["sandboxName"] == sandbox.name
+    assert owner["pid"] == int(stat[0])
     assert owner["processIdentity"].startswith("linux:")
     assert owner["processIdentity"].endswith(f":{stat[21]}")
     assert owner["pidNamespaceIdentity"] == os.readlink("/proc/self/ns/pid")
     modes = [path.stat().st_mode & 0o777 for path in (files.directory, files.lock.parent, tmp_path / "lock")]
-    assert (modes, files.locks()) == ([0o700, 0o700, 0o600], [])
+    assert modes == [0o700, 0o700, 0o600]
+    assert files.locks() == []
 
 
 def test_a_repair_waits_for_nemoclaw_and_is_deferred_if_that_takes_too_long(nemo, sandbox, files):
     files.write(files.lock, version=1, pid=os.getpid(), token="theirs")
     deferred = only(nemo.ok("sandbox_recover", timeout=1))
-    assert (deferred["outcome"], deferred["actions"], files.locks()) == ("deferred", [], [files.lock])
+    assert deferred["outcome"] == "deferred"
+    assert deferred["actions"] == []
+    assert files.locks() == [files.lock]
     threading.Timer(2, files.lock.unlink).start()
     assert nemo.ok("sandbox_recover").verbs == ["start-forward"]
     files.write(files.lock, version=1, pid=os.getpid(), token="theirs")
@@ -105,7 +110,8 @@ def kill_a_run(nemo, cli):
 def test_the_lock_of_a_killed_run_is_taken_back(nemo, running, files, cli):
     kill_a_run(nemo, cli)
     assert files.locks() == [files.lock]
-    assert (nemo.ok("sandbox_recover", health=AT_ONCE).verbs[0], files.locks()) == ("settle", [])
+    assert nemo.ok("sandbox_recover", health=AT_ONCE).verbs[0] == "settle"
+    assert files.locks() == []
 
 
 @pytest.mark.august
@@ -121,9 +127,11 @@ def test_containment_is_reported_with_its_remedy_and_a_backup_still_works(nemo, 
     for path in (files.lock, containment):
         files.write(path, version=1, pid=dead_pid, token="theirs")
     described = only(nemo.ok("sandbox_info"))
-    assert (layer(described, "nemoclaw")["status"], described["plan"]) == ("failed", [])
+    assert layer(described, "nemoclaw")["status"] == "failed"
+    assert described["plan"] == []
     result = nemo.fails("nemoclaw-contained", "sandbox_recover")
-    assert (result["changed"], result["error"]["commands"][-1]) == (False, f"rm -- {containment}")
+    assert result["changed"] is False
+    assert result["error"]["commands"][-1] == f"rm -- {containment}"
     assert nemo.ok("sandbox_backup")["changed"]
     subprocess.run(["sh", "-ec", "\n".join(result["error"]["commands"])], check=True)
     assert nemo.ok("sandbox_recover").verbs == ["start-forward"]
@@ -135,7 +143,8 @@ def test_a_change_that_nemoclaw_has_not_finished_is_not_disturbed(nemo, sandbox,
         record := files.directory / f"runtime-provider-lifecycle/{'a' * 64}/prepared.json", action="state-mutation"
     )
     result = nemo.fails("nemoclaw-contained", "sandbox", state="stopped")
-    assert (result["changed"], result["error"]["reason"]) == (False, "unfinished-state-mutation")
+    assert result["changed"] is False
+    assert result["error"]["reason"] == "unfinished-state-mutation"
     files.write(record.with_name("provider-release-finalized.json"))
     assert nemo.ok("sandbox", state="stopped")["changed"]
 
@@ -144,11 +153,9 @@ def test_a_change_that_nemoclaw_has_not_finished_is_not_disturbed(nemo, sandbox,
 def test_no_transaction_begins_while_a_shields_timer_runs(error_heals, nemo, sandbox, files):
     files.timer(minutes=5, pid=os.getpid())
     deferred = only(nemo.ok("sandbox_recover"))
-    assert (deferred["outcome"], deferred["error"]["code"], deferred["actions"]) == (
-        "deferred",
-        "shields-timer-running",
-        [],
-    )
+    assert deferred["outcome"] == "deferred"
+    assert deferred["error"]["code"] == "shields-timer-running"
+    assert deferred["actions"] == []
     assert not nemo.fails("shields-timer-running", "sandbox_recreate", container_id=deferred["container_id"])["changed"]
 
 
@@ -162,7 +169,9 @@ def test_an_expired_auto_restore_fails_before_any_forward(nemo, sandbox, files, 
         files.shields(shieldsDown=True, shieldsDownAt="2026-08-21T10:15:30.123Z", shieldsDownTimeout=300)
     result = nemo.fails("shields-auto-restore-required", "sandbox")
     assert result["error"]["hint"] == f"Run `nemoclaw {sandbox.name} shields up`, then start it again."
-    assert (result["changed"], is_listening(sandbox.port), steps.phase(sandbox)) == (False, False, "Ready")
+    assert result["changed"] is False
+    assert not is_listening(sandbox.port)
+    assert steps.phase(sandbox) == "Ready"
 
 
 @pytest.mark.august
@@ -172,7 +181,8 @@ def test_a_locked_sandbox_gets_its_startup_access_before_it_starts(error_heals, 
     steps.stop(running)
     expected = ["restore-shields-access", "start", "start-forward"]
     assert nemo.ok("sandbox", check=True).verbs == nemo.ok("sandbox", health=AT_ONCE).verbs == expected
-    assert (posture(container), shell(container, f"cat {CREDENTIALS}/key")) == (["0:998 1775", "0:998 710"], "key")
+    assert posture(container) == ["0:998 1775", "0:998 710"]
+    assert shell(container, f"cat {CREDENTIALS}/key") == "key"
     assert not nemo.ok("sandbox")["changed"]
 
 
@@ -195,7 +205,8 @@ def test_a_locked_sandbox_stays_locked_through_a_recreate(error_heals, nemo, san
     assert "commit" in nemo.ok("sandbox", allow_recreate=True, health=AT_ONCE).verbs
 
     (new,) = sandbox.containers()
-    assert (new != old, tree(new, "/sandbox")) == (True, locked)
+    assert new != old
+    assert tree(new, "/sandbox") == locked
     assert layer(only(nemo.ok("sandbox_info")), "shields")["evidence"] == {"posture": "locked"}
 
 
@@ -213,7 +224,8 @@ def test_a_locked_sandbox_whose_start_would_break_the_lock_is_kept_up_or_recreat
 
     assert "commit" in nemo.ok("sandbox", allow_recreate=True, allow_rebuild=True).verbs
 
-    assert (tree(sandbox.containers()[0], "/sandbox"), is_listening(sandbox.port)) == (locked, True)
+    assert tree(sandbox.containers()[0], "/sandbox") == locked
+    assert is_listening(sandbox.port)
 
 
 def test_records_of_shields_mean_nothing_once_nemoclaw_has_retired_them(nemo, running, files, gateway, dead_pid):
@@ -228,7 +240,8 @@ def test_records_of_shields_mean_nothing_once_nemoclaw_has_retired_them(nemo, ru
     assert nemo.ok("sandbox").verbs == ["start-forward"]
     files.shields(shieldsDown=False)
     described = only(nemo.ok("sandbox_info"))
-    assert (described["healthy"], described["findings"]) == (True, [])
+    assert described["healthy"] is True
+    assert described["findings"] == []
     assert "shields" not in [found["name"] for found in described["layers"]]
 
 
@@ -265,13 +278,15 @@ def test_a_lock_from_an_earlier_boot_of_this_machine_is_taken_back(nemo, running
         assert only(nemo.ok("sandbox_recover", timeout=1))["outcome"] == "deferred"
     for outcome in ("repaired", "healthy"):
         files.write(files.lock, **earlier)
-        assert (only(nemo.ok("sandbox_recover"))["outcome"], files.locks()) == (outcome, [])
+        assert only(nemo.ok("sandbox_recover"))["outcome"] == outcome
+        assert files.locks() == []
 
 
 def test_a_sandbox_whose_create_is_unfinished_is_left_to_nemoclaw(nemo, running, gateway):
     gateway.update_row(running.name, pendingCreateIdentity={"schemaVersion": 1, "state": "verified-create"})
     result = nemo.fails("registry-invalid", "sandbox_recover")
-    assert (result["changed"], "nemoclaw onboard --resume" in result["error"]["hint"]) == (False, True)
+    assert result["changed"] is False
+    assert "nemoclaw onboard --resume" in result["error"]["hint"]
     assert nemo.ok("sandbox_backup")["changed"]
 
 

@@ -82,8 +82,11 @@ def test_a_sandbox_in_error_is_saved_and_then_needs_a_rebuild(nemo, make):
     result = nemo.fails("rebuild-required", "sandbox_recover")
 
     (backup,) = nemo.ok("sandbox_backup_info", verify=True)["backups"]
-    assert (result.verbs, backup["path"] in result.warned, backup["verified"]) == (["save"], True, True)
-    assert (sandbox.containers(), inspect(container)["State"]["Running"]) == ([container], True)
+    assert result.verbs == ["save"]
+    assert backup["path"] in result.warned
+    assert backup["verified"] is True
+    assert sandbox.containers() == [container]
+    assert inspect(container)["State"]["Running"] is True
     assert not nemo.fails("rebuild-required", "sandbox")["changed"]
 
 
@@ -95,7 +98,8 @@ def test_the_collection_always_stops_a_sandbox_through_openshell(nemo, make, fin
             nemo.ok("sandbox", state=state, health=AT_ONCE)
         shell(container := sandbox.containers()[0], f"rm {MEMORY_FILE}")
         nemo.ok("sandbox_restore", container_id=container, health=AT_ONCE)
-    assert ("Error" in seen.phases, recalled(sandbox.port)) == (False, MEMORY)
+    assert "Error" not in seen.phases
+    assert recalled(sandbox.port) == MEMORY
 
 
 def test_a_rebuild_keeps_the_state_and_all_that_the_sandbox_was_created_with(
@@ -131,11 +135,15 @@ def test_a_rebuild_keeps_the_state_and_all_that_the_sandbox_was_created_with(
 
     run = nemo.playbook("recover", **variables)
 
-    assert (succeeded(run)["changed"], "repaired (save, rehearse, rebuild, start-forward)" in run.stdout) == (1, True)
+    assert succeeded(run)["changed"] == 1
+    assert "repaired (save, rehearse, rebuild, start-forward)" in run.stdout
     (new,) = containers_called(sandbox)
-    assert (new != old, described(new), recalled(sandbox.port)) == (True, before, MEMORY)
+    assert new != old
+    assert described(new) == before
+    assert recalled(sandbox.port) == MEMORY
     assert "deleted for a rebuild" in nemo.ok("sandbox_backup_info", name=name)["backups"][0]["held"]
-    assert (rebuild(nemo)["changed"], no_rehearsal_is_left(gateway)) == (False, True)
+    assert rebuild(nemo)["changed"] is False
+    assert no_rehearsal_is_left(gateway)
     assert steps.execute(sandbox, "echo $API_TOKEN").stdout == f"{SECRET}\n"
     journals = [(directory / "journal.json").read_text() for directory in collection.journal_folders(name)]
     assert SECRET not in json.dumps([run.stdout, cli.calls(), journals])
@@ -195,8 +203,11 @@ def test_a_rebuild_that_could_not_be_exact_deletes_nothing(nemo, make, cli, fina
         cli.on("sandbox create", failure("docker GPU sandboxes require Docker CDI support"))
     old = break_into_error(sandbox)
     result = rebuild(nemo)
-    assert (result.code, named in result["msg"], result.verbs[0]) == ("rebuild-refused", True, "save"), result
-    assert (sandbox.containers(), no_rehearsal_is_left(final_gateway)) == ([old], True)
+    assert result.code == "rebuild-refused", result
+    assert named in result["msg"], result
+    assert result.verbs[0] == "save", result
+    assert sandbox.containers() == [old]
+    assert no_rehearsal_is_left(final_gateway)
 
 
 def test_someone_elses_sandbox_of_that_name_ends_the_rebuild_and_is_not_touched(
@@ -210,7 +221,8 @@ def test_someone_elses_sandbox_of_that_name_ends_the_rebuild_and_is_not_touched(
 
     result = nemo.fails("rebuild-failed", "sandbox_recover")
 
-    assert ("allow_other_identity" in result["error"]["hint"], containers_called(sandbox)) == (True, [theirs])
+    assert "allow_other_identity" in result["error"]["hint"]
+    assert containers_called(sandbox) == [theirs]
     assert (inspect(theirs)["State"]["StartedAt"], tree(theirs, "/sandbox")) == before
     nemo.ok("sandbox_restore", container_id=theirs, allow_other_identity=True, health=AT_ONCE)
     assert shell(theirs, f"cat {MEMORY_FILE}") == MEMORY
@@ -223,7 +235,8 @@ def test_a_second_name_for_the_gateway_does_not_get_round_nemoclaw(nemo, make, f
     (known / "alias").mkdir()
     (known / "alias/metadata.json").write_text(json.dumps({**metadata, "name": "alias"}))
     try:
-        assert (rebuild(nemo, gateway="alias").code, sandbox.containers()) == ("rebuild-required", [old])
+        assert rebuild(nemo, gateway="alias").code == "rebuild-required"
+        assert sandbox.containers() == [old]
     finally:
         shutil.rmtree(known / "alias")
 
@@ -247,19 +260,24 @@ def test_a_rebuild_that_is_killed_is_given_up_or_finished(nemo, make, cli, proxy
     result = nemo.attempt("sandbox_recover", name=None, health=AT_ONCE)
 
     (container,) = containers_called(sandbox)
-    assert (result.verbs[0], tree(container, "/sandbox")) == ("settle", state)
+    assert result.verbs[0] == "settle"
+    assert tree(container, "/sandbox") == state
     if "before" in moment:
-        assert (result.code, container) == ("rebuild-required", old)
+        assert result.code == "rebuild-required"
+        assert container == old
     else:
-        assert (result.code, recalled(sandbox.port)) == (None, MEMORY), result
+        assert result.code is None, result
+        assert recalled(sandbox.port) == MEMORY, result
 
 
 def test_a_creation_that_fails_after_the_deletion_is_taken_up_by_the_next_run(nemo, make, cli):
     break_into_error(sandbox := make())
     cli.on(f"sandbox create --name={sandbox.name}", failure("no space left on device"))
     result = rebuild(nemo)
-    assert (result.code, str(nemo.options["store"]) in result["error"]["hint"]) == ("rebuild-failed", True)
-    assert (nemo.ok("sandbox_recover", health=AT_ONCE).verbs[0], recalled(sandbox.port)) == ("settle", MEMORY)
+    assert result.code == "rebuild-failed"
+    assert str(nemo.options["store"]) in result["error"]["hint"]
+    assert nemo.ok("sandbox_recover", health=AT_ONCE).verbs[0] == "settle"
+    assert recalled(sandbox.port) == MEMORY
 
 
 def test_a_deletion_that_finds_the_sandbox_gone_does_not_end_the_rebuild(nemo, make, cli):
@@ -279,7 +297,8 @@ def test_a_rebuild_waits_until_the_deleted_record_has_given_up_the_name(nemo, ma
         patch.setattr(final_gateway, "record_lingers", 2)
         result = rebuild(nemo)
     assert result.code is None, result["msg"]
-    assert (recalled(sandbox.port), no_rehearsal_is_left(final_gateway)) == (MEMORY, True)
+    assert recalled(sandbox.port) == MEMORY
+    assert no_rehearsal_is_left(final_gateway)
 
 
 def test_with_no_revive_a_recreate_needs_allow_rebuild_and_is_one_call(nemo, make, final_gateway):
@@ -292,7 +311,9 @@ def test_with_no_revive_a_recreate_needs_allow_rebuild_and_is_one_call(nemo, mak
         variables = {"lifeboat_allow_rebuild": True, "lifeboat_options": {"health": AT_ONCE}}
         succeeded(nemo.playbook("recreate", lifeboat_names=[name], **variables))
     (new,) = sandbox.containers()
-    assert (new != old, "Error" in seen.phases, recalled(sandbox.port)) == (True, False, MEMORY)
+    assert new != old
+    assert "Error" not in seen.phases
+    assert recalled(sandbox.port) == MEMORY
 
 
 @pytest.mark.parametrize(("fault", "needs_rebuild"), [("workload-exits", True), ("supervisor-exits", False)])
@@ -305,10 +326,13 @@ def test_a_failed_replacement_is_undone_by_a_rebuild_only_if_it_left_the_sandbox
     state, image = tree(old := sandbox.containers()[0], "/sandbox"), inspect(old)["Image"]
     broken = sandbox_image(client, image_tag(fault), fault=fault)
     result = nemo.attempt("sandbox_recreate", container_id=old, image=broken, allow_rebuild=True, timeout=15)
-    assert (result["transaction"]["state"], result.code != "rollback-failed") == ("rolled_back", True), result
+    assert result["transaction"]["state"] == "rolled_back", result
+    assert result.code != "rollback-failed", result
     assert ("rebuild" in result.verbs) is needs_rebuild, result.verbs
     (now,) = containers_called(sandbox)
-    assert (inspect(now)["Image"], tree(now, "/sandbox"), steps.phase(sandbox)) == (image, state, "Ready")
+    assert inspect(now)["Image"] == image
+    assert tree(now, "/sandbox") == state
+    assert steps.phase(sandbox) == "Ready"
     assert recalled(sandbox.port) == MEMORY
 
 
@@ -318,7 +342,8 @@ def test_an_agent_restart_that_ends_the_sandbox_comes_after_a_backup_and_before_
     fatal = '[ "$1" = probe ] || { kill $(pidof nemoclaw-start); sleep 5; }; echo GATEWAY_HEALTH_TIMEOUT >&2; exit 1'
     install(container, HELPER, f'[ -e /dev/sick ] || exec {HELPER}.real "$@"; {fatal}')
     result = nemo.ok("sandbox_recover", timeout=8, allow_revive=True, health=AT_ONCE)
-    assert (result.verbs[:2], "revive" in result.verbs) == (["save", "recover-agent"], True)
+    assert result.verbs[:2] == ["save", "recover-agent"]
+    assert "revive" in result.verbs
     assert recalled(sandbox.port) == MEMORY
 
 

@@ -47,19 +47,23 @@ def test_when_the_revive_keeps_failing_nemoclaw_rebuilds_it_and_the_state_is_che
     result = nemo.ok("sandbox_recover", **unattended)
 
     assert [verb for verb in result.verbs if verb != "save"] == ["revive", "rebuild", "start-forward"]
-    assert (nemoclaw.calls, nemoclaw.sandbox.id != old.id) == ([f"{old.name} rebuild --yes"], True)
-    assert (has_its_state(nemoclaw.sandbox), nemo.ok("sandbox_recover")["changed"]) == (True, False)
+    assert nemoclaw.calls == [f"{old.name} rebuild --yes"]
+    assert nemoclaw.sandbox.id != old.id
+    assert has_its_state(nemoclaw.sandbox)
+    assert nemo.ok("sandbox_recover")["changed"] is False
     del nemo.options["health"]
     assert "NemoClaw's rebuild" in nemo.ok("sandbox_backup_info")["backups"][0]["held"]
 
 
 def test_the_printed_commands_keep_the_record_and_the_state(nemo, nemoclaw):
     error = nemo.fails("rebuild-required", "sandbox_recover", allow_revive=False)["error"]
-    assert (nemoclaw.calls, "lifeboat_allow_rebuild=true" in error["hint"]) == ([], True)
+    assert nemoclaw.calls == []
+    assert "lifeboat_allow_rebuild=true" in error["hint"]
 
     subprocess.run(["sh", "-ec", "\n".join(error["commands"])], env=nemo.env, check=True, timeout=90)
 
-    assert (nemo.ok("sandbox_recover").verbs, has_its_state(nemoclaw.sandbox)) == (["start-forward"], True)
+    assert nemo.ok("sandbox_recover").verbs == ["start-forward"]
+    assert has_its_state(nemoclaw.sandbox)
 
 
 def test_where_nemoclaw_could_not_save_the_state_it_is_neither_run_nor_advised(nemo, nemoclaw, agent_image):
@@ -68,7 +72,9 @@ def test_where_nemoclaw_could_not_save_the_state_it_is_neither_run_nor_advised(n
 
     def objection():
         error = nemo.fails("rebuild-required", "sandbox_recover")["error"]
-        assert ("commands" in error, "Do not delete" in error["hint"], nemoclaw.calls) == (False, True, [])
+        assert "commands" not in error
+        assert "Do not delete" in error["hint"]
+        assert nemoclaw.calls == []
         return error["msg"]
 
     assert only(nemo.ok("sandbox_info"))["plan"] == ["save", "rebuild", "start-forward"]
@@ -108,7 +114,8 @@ def test_a_rebuild_that_stops_after_its_deletion_keeps_the_policy_and_is_taken_u
     assert "filesystem_policy" in json.loads((directory / "journal.json").read_text())["rebuild"]["recipe"]["policy"]
     assert "rejects the policy" in (directory / "nemoclaw-rebuild.log").read_text()
     subprocess.run(["sh", "-ec", "\n".join(error["commands"])], env=nemo.env, check=True, timeout=90)
-    assert (nemo.ok("sandbox_recover").verbs, has_its_state(nemoclaw.sandbox)) == (["settle", "start-forward"], True)
+    assert nemo.ok("sandbox_recover").verbs == ["settle", "start-forward"]
+    assert has_its_state(nemoclaw.sandbox)
 
 
 def test_a_run_that_is_killed_while_nemoclaw_works_leaves_the_check_to_the_next(nemo, nemoclaw):
@@ -121,4 +128,5 @@ def test_a_run_that_is_killed_while_nemoclaw_works_leaves_the_check_to_the_next(
 
     result = nemo.fails("rebuild-failed", "sandbox_recover")
 
-    assert (result.verbs, NOTE in result["msg"]) == (["settle"], True)
+    assert result.verbs == ["settle"]
+    assert NOTE in result["msg"]

@@ -28,5 +28,7 @@ def test_a_rollback_reaches_ready_although_a_reconcile_judges_the_dead_duplicate
             collection.for_gateway(gateway, tmp_path / "store").fails(
                 "sandbox-not-ready", "sandbox_recreate", **options
             )
-        assert ("Error" in seen.phases, "Deleting" in seen.phases) == (True, False)
-        assert (sandbox.containers(), steps.phase(sandbox)) == ([old], "Ready")
+        assert "Error" in seen.phases
+        assert "Deleting" not in seen.phases
+        assert sandbox.containers() == [old]
+        assert steps.phase(sandbox) == "Ready"

@@ -42,7 +42,9 @@ def test_the_playbook_recovers_a_keepalive_sandbox(nemo, sandbox, gateway):
     assert succeeded(first)["changed"] == 1
     assert FORBIDDEN.isdisjoint(seen.phases), seen.phases
     (new,) = sandbox.containers()
-    assert (new != old, tree(new, "/sandbox"), recalled(sandbox.port)) == (True, state, MEMORY)
+    assert new != old
+    assert tree(new, "/sandbox") == state
+    assert recalled(sandbox.port) == MEMORY
     assert inspect(new)["Name"] == settings["Name"]
     assert inspect(new)["HostConfig"]["RestartPolicy"] == settings["HostConfig"]["RestartPolicy"]
     assert "OPENSHELL_OCI_IMAGE_USER" not in env_of(new)
@@ -60,13 +62,16 @@ def test_the_playbook_recovers_a_keepalive_sandbox(nemo, sandbox, gateway):
 
     docker("restart", new)
     assert "stage" not in recover(nemo).verbs
-    assert (sandbox.containers(), recalled(sandbox.port)) == ([new], MEMORY)
+    assert sandbox.containers() == [new]
+    assert recalled(sandbox.port) == MEMORY
 
 
 def test_check_mode_plans_what_the_real_run_does(nemo, sandbox, proxy):
     nemo.options["docker_host"] = proxy.url
     planned = recover(nemo, check=True, diff=True)
-    assert (planned["sandboxes"][0]["outcome"], proxy.changes, steps.phase(sandbox)) == ("planned", [], "Ready")
+    assert planned["sandboxes"][0]["outcome"] == "planned"
+    assert proxy.changes == []
+    assert steps.phase(sandbox) == "Ready"
     assert planned["diff"][0]["after"]["variable OPENSHELL_SANDBOX_COMMAND"] == "changed"
     assert "nemoclaw-start" not in json.dumps(planned)
     done = recover(nemo)
@@ -91,8 +96,11 @@ def test_a_failed_replacement_is_rolled_back_to_ready(nemo, sandbox, gateway, cl
     with gateway.watch(sandbox.name) as seen:
         result = nemo.attempt("sandbox_recreate", container_id=old, image=broken, timeout=8)
     assert result.code in ("sandbox-not-ready", "agent-unhealthy"), result
-    assert (result["transaction"]["state"], "Deleting" in seen.phases) == ("rolled_back", False)
-    assert (sandbox.containers(), steps.phase(sandbox), tree(old, "/sandbox")) == ([old], "Ready", state)
+    assert result["transaction"]["state"] == "rolled_back"
+    assert "Deleting" not in seen.phases
+    assert sandbox.containers() == [old]
+    assert steps.phase(sandbox) == "Ready"
+    assert tree(old, "/sandbox") == state
     assert [inspect(old)[key] for key in ("Name", "HostConfig")] == [settings[key] for key in ("Name", "HostConfig")]
     assert steps.execute(sandbox, "true").returncode == 0
 
@@ -132,7 +140,8 @@ def test_a_killed_run_is_resolved_by_the_next(nemo, sandbox, gateway, proxy, req
         assert not nemo.ok("sandbox_info")["sandboxes"][0]["healthy"]
         assert recover(nemo).verbs[0] == "settle"
     assert FORBIDDEN.isdisjoint(seen.phases), seen.phases
-    assert (len(sandbox.containers()), recalled(sandbox.port)) == (1, MEMORY)
+    assert len(sandbox.containers()) == 1
+    assert recalled(sandbox.port) == MEMORY
 
 
 def test_the_commands_of_a_failed_undo_finish_it_by_hand(nemo, sandbox, gateway, proxy, client, image_tag):
@@ -145,7 +154,9 @@ def test_the_commands_of_a_failed_undo_finish_it_by_hand(nemo, sandbox, gateway,
     assert len(sandbox.containers()) == 2
     script = "\n".join(result["error"]["commands"])
     subprocess.run(["sh", "-ec", script], env=gateway.environment(), check=True, timeout=90)
-    assert (sandbox.containers(), inspect(old)["Name"], steps.phase(sandbox)) == ([old], name, "Ready")
+    assert sandbox.containers() == [old]
+    assert inspect(old)["Name"] == name
+    assert steps.phase(sandbox) == "Ready"
 
 
 def test_an_agent_beside_a_keepalive_is_healthy_and_is_not_stopped_unawares(nemo, sandbox):
@@ -154,7 +165,8 @@ def test_an_agent_beside_a_keepalive_is_healthy_and_is_not_stopped_unawares(nemo
     assert recover(nemo).verbs == ["start-forward"]
     nemo.fails("keepalive-would-lose-agent", "sandbox", state="restarted")
     result = nemo.ok("sandbox_recreate", container_id=old, state="staged")
-    assert (result.verbs[:2], "keepalive" in result.warned) == (["save", "stop"], True)
+    assert result.verbs[:2] == ["save", "stop"]
+    assert "keepalive" in result.warned
     assert [backup["consistency"] for backup in nemo.ok("sandbox_backup_info")["backups"]] == ["cold", "live"]
     assert nemo.ok("sandbox_recreate", container_id=old, state="rolled_back").verbs == ["roll-back", "start-forward"]
 
@@ -164,7 +176,8 @@ def test_a_hung_agent_is_replaced_by_its_supervisor_and_the_container_stays(nemo
     (old,) = sandbox.containers()
     shell(old, "agent-freeze")
     assert recover(nemo, timeout=3).verbs == ["recover-agent", "start-forward"]
-    assert (sandbox.containers(), steps.fetch(sandbox.port, "/health")[0]) == ([old], 200)
+    assert sandbox.containers() == [old]
+    assert steps.fetch(sandbox.port, "/health")[0] == 200
 
 
 def test_stop_start_restart_and_restore_go_through_openshell(nemo, sandbox, gateway):
@@ -172,7 +185,8 @@ def test_stop_start_restart_and_restore_go_through_openshell(nemo, sandbox, gate
     new = recover(nemo)["sandboxes"][0]["container_id"]
     with gateway.watch(sandbox.name) as seen:
         assert [nemo.ok("sandbox", state="stopped")["changed"] for _ in range(2)] == [True, False]
-        assert (steps.phase(sandbox), recover(nemo)["sandboxes"][0]["outcome"]) == ("Stopped", "stopped")
+        assert steps.phase(sandbox) == "Stopped"
+        assert recover(nemo)["sandboxes"][0]["outcome"] == "stopped"
         assert nemo.ok("sandbox", health=AT_ONCE).verbs == ["start", "start-forward"]
         assert nemo.ok("sandbox", state="restarted", health=AT_ONCE).verbs == ["restart", "start-forward"]
         shell(new, "rm -r /sandbox/.openclaw/workspace/memory")
@@ -180,7 +194,8 @@ def test_stop_start_restart_and_restore_go_through_openshell(nemo, sandbox, gate
             "sandbox_restore", container_id=new, health={"http": {"port": sandbox.port, "path": "/health"}, **AT_ONCE}
         )
     assert FORBIDDEN.isdisjoint(seen.phases), seen.phases
-    assert (sandbox.containers(), recalled(sandbox.port)) == ([new], MEMORY)
+    assert sandbox.containers() == [new]
+    assert recalled(sandbox.port) == MEMORY
 
 
 def test_a_sandbox_with_no_agent_is_healthy_and_keeps_its_command(nemo, gateway, agent_image, name):
@@ -196,7 +211,8 @@ def test_a_sandbox_with_no_agent_is_healthy_and_keeps_its_command(nemo, gateway,
 def left_alone(nemo, sandbox, code, **options):
     before = [inspect(container)["State"] for container in sandbox.containers()]
     result = nemo.fails(code, "sandbox_recover", **options)
-    assert (result["changed"], result["sandboxes"][0]["outcome"]) == (False, "needs_operator")
+    assert result["changed"] is False
+    assert result["sandboxes"][0]["outcome"] == "needs_operator"
     assert [inspect(container)["State"] for container in sandbox.containers()] == before
     return result["msg"]
 
@@ -246,11 +262,14 @@ def test_a_duplicate_that_nemoclaw_parked_is_explained_and_its_commands_lead_bac
 
     error = nemo.fails("sandbox-ambiguous", "sandbox_recover")["error"]
 
-    assert (error["reason"], old in error["msg"], empty in error["msg"]) == ("parked-by-nemoclaw", True, True)
+    assert error["reason"] == "parked-by-nemoclaw"
+    assert old in error["msg"]
+    assert empty in error["msg"]
     assert nemo.ok("sandbox_backup", container_id=old)["backup"]["container_id"] == old
     subprocess.run(["sh", "-ec", "\n".join(error["commands"])], env=gateway.environment(), check=True, timeout=90)
     assert [copy.stat().st_mode & 0o777 for copy in store.glob("*/by-hand-*.tar")] == [0o600, 0o600]
-    assert (recover(nemo).verbs, recalled(sandbox.port)) == (RECREATE, MEMORY)
+    assert recover(nemo).verbs == RECREATE
+    assert recalled(sandbox.port) == MEMORY
 
 
 def test_its_container_cannot_be_passed_off_as_a_plain_one(nemo, sandbox):
@@ -269,7 +288,8 @@ def test_a_stop_by_a_repair_is_never_taken_for_a_deliberate_one(nemo, sandbox, c
     cli.on("sandbox start", ":", "exit 1")
     assert nemo.fails("sandbox-not-ready", "sandbox_recover", health=AT_ONCE).verbs[-1] == "commit"
     assert steps.phase(sandbox) == "Stopped"
-    assert (recover(nemo)["sandboxes"][0]["outcome"], recalled(sandbox.port)) == ("repaired", MEMORY)
+    assert recover(nemo)["sandboxes"][0]["outcome"] == "repaired"
+    assert recalled(sandbox.port) == MEMORY
 
 
 def test_a_plain_container_is_not_mistaken_for_a_lost_sandbox_of_its_name(nemo, sandbox, box):

@@ -59,21 +59,29 @@ def test_the_playbook_revives_a_sandbox_with_no_variables_and_is_idempotent(nemo
 
     run = nemo.playbook("recover", "-vvv", "--diff", **variables)
 
-    assert (succeeded(run)["changed"], "repaired (revive, start-forward)" in run.stdout) == (1, True)
-    assert (sandbox.containers(), tree(container, "/sandbox"), recalled(sandbox.port)) == ([container], state, MEMORY)
-    assert (steps.phase(neighbour), started_at(*neighbour.containers())) == ("Ready", neighbours_run)
-    assert (recover(nemo, name=sandbox.name)["changed"], is_sound(final_gateway.database)) == (False, True)
+    assert succeeded(run)["changed"] == 1
+    assert "repaired (revive, start-forward)" in run.stdout
+    assert sandbox.containers() == [container]
+    assert tree(container, "/sandbox") == state
+    assert recalled(sandbox.port) == MEMORY
+    assert steps.phase(neighbour) == "Ready"
+    assert started_at(*neighbour.containers()) == neighbours_run
+    assert recover(nemo, name=sandbox.name)["changed"] is False
+    assert is_sound(final_gateway.database)
     (backup,) = nemo.ok("sandbox_backup_info", name=sandbox.name, verify=True)["backups"]
-    assert (backup["consistency"], backup["verified"]) == ("cold", True)
+    assert backup["consistency"] == "cold"
+    assert backup["verified"] is True
 
     (directory,) = collection.journal_folders(sandbox.name)
     copy = directory / "record-before-revive.json"
     payload = json.loads(copy.read_text())["payload"]
     stored = sandbox_message(base64.b64decode(payload))
-    assert (phase_name(stored.status.phase), stored.spec.environment["API_TOKEN"]) == ("Error", SECRET)
+    assert phase_name(stored.status.phase) == "Error"
+    assert stored.spec.environment["API_TOKEN"] == SECRET
     assert stat.S_IMODE(copy.stat().st_mode) == 0o600
     shown = run.stdout + "".join(file.read_text() for file in directory.iterdir() if file != copy)
-    assert (SECRET in shown, payload[:40] in shown) == (False, False)
+    assert SECRET not in shown
+    assert payload[:40] not in shown
 
 
 @pytest.mark.parametrize("cause", ["stop", "kill", "pause", "main-process-killed", "main-process-exits"])
@@ -89,45 +97,59 @@ def test_a_sandbox_in_error_is_revived_unchanged_whatever_the_cause(nemo, make, 
 
     result = recover(nemo)
 
-    assert (result.code, result.verbs) == (None, ["revive", "start-forward"]), result
-    assert (sandbox.containers(), tree(container, "/sandbox"), recalled(sandbox.port)) == ([container], state, MEMORY)
-    assert (steps.phase(neighbour), started_at(*neighbour.containers())) == ("Ready", neighbours_run)
+    assert result.code is None, result
+    assert result.verbs == ["revive", "start-forward"], result
+    assert sandbox.containers() == [container]
+    assert tree(container, "/sandbox") == state
+    assert recalled(sandbox.port) == MEMORY
+    assert steps.phase(neighbour) == "Ready"
+    assert started_at(*neighbour.containers()) == neighbours_run
 
 
 def test_the_plan_and_check_mode_show_a_revive_and_the_option_forbids_it(nemo, make, store):
     sandbox = make()
     run = started_at(container := break_into_error(sandbox, "restart"))
     described = only(nemo.ok("sandbox_info"))
-    assert (described["plan"], described["error"]["code"]) == (["revive", "start-forward"], "sandbox-not-ready")
-    assert (recover(nemo, check=True).verbs, store.exists()) == (described["plan"], False)
+    assert described["plan"] == ["revive", "start-forward"]
+    assert described["error"]["code"] == "sandbox-not-ready"
+    assert recover(nemo, check=True).verbs == described["plan"]
+    assert not store.exists()
     assert only(nemo.ok("sandbox_info", allow_revive=False))["plan"] == ["save"]
 
     own = {"lifeboat_sandboxes": [{"name": nemo.options.pop("name"), "allow_revive": True}]}
     forbidden = nemo.playbook("start", lifeboat_allow_revive="false", **own)
 
-    assert (forbidden.returncode, "[rebuild-required]" in forbidden.stdout) == (2, True), forbidden.stdout
-    assert (steps.phase(sandbox), started_at(container), inspect(container)["State"]["Running"]) == ("Error", run, True)
+    assert forbidden.returncode == 2, forbidden.stdout
+    assert "[rebuild-required]" in forbidden.stdout, forbidden.stdout
+    assert steps.phase(sandbox) == "Error"
+    assert started_at(container) == run
+    assert inspect(container)["State"]["Running"] is True
     assert nemo.ok("sandbox", name=sandbox.name, health=AT_ONCE).verbs == described["plan"]
 
 
 def test_a_job_that_has_finished_is_run_again_only_on_request(nemo, make):
     job = make(agent=None, started=True)
     container = break_into_error(job, "stop")
-    assert (inspect(container)["State"]["ExitCode"], recover(nemo).verbs) == (0, ["revive"])
+    assert inspect(container)["State"]["ExitCode"] == 0
+    assert recover(nemo).verbs == ["revive"]
     job.await_agent()
     end_main_process(job, "TERM")
     run = started_at(container)
 
     result = recover(nemo, allow_rebuild=True)
 
-    assert (only(result)["outcome"], result["changed"], started_at(container)) == ("stopped", False, run)
-    assert (nemo.ok("sandbox", health=AT_ONCE).verbs, steps.phase(job)) == (["revive"], "Ready")
+    assert only(result)["outcome"] == "stopped"
+    assert result["changed"] is False
+    assert started_at(container) == run
+    assert nemo.ok("sandbox", health=AT_ONCE).verbs == ["revive"]
+    assert steps.phase(job) == "Ready"
 
 
 def test_a_sandbox_in_error_that_was_stopped_on_purpose_stays_down(nemo, make):
     break_into_error(sandbox := make(), "restart")
     nemo.ok("sandbox", state="stopped")
-    assert (only(recover(nemo))["outcome"], steps.phase(sandbox)) == ("stopped", "Error")
+    assert only(recover(nemo))["outcome"] == "stopped"
+    assert steps.phase(sandbox) == "Error"
 
 
 def test_a_sandbox_that_returns_to_error_gets_one_revive_a_run_under_back_off(nemo, make):
@@ -138,8 +160,10 @@ def test_a_sandbox_that_returns_to_error_gets_one_revive_a_run_under_back_off(ne
 
     result = nemo.fails("rebuild-required", "sandbox_recover", health={"settle": 3}, backoff={})
 
-    assert (result["error"]["reason"], result.verbs.count("revive")) == ("revive-failed", 1)
-    assert ("exited with status 3" in result["msg"], "commands" in result["error"]) == (True, False)
+    assert result["error"]["reason"] == "revive-failed"
+    assert result.verbs.count("revive") == 1
+    assert "exited with status 3" in result["msg"]
+    assert "commands" not in result["error"]
     assert only(recover(nemo, backoff={}))["error"]["code"] == "backing-off"
     assert docker("cp", f"{container}:/sandbox/boots", "-").count("boot\n") == 1
 
@@ -172,7 +196,9 @@ def test_a_start_that_ends_in_error_is_followed_by_a_revive(nemo, make):
 
     result = nemo.ok("sandbox", state="restarted", health={"settle": 1})
 
-    assert (result.verbs[0], result.verbs.count("revive"), recalled(sandbox.port)) == ("restart", 1, MEMORY)
+    assert result.verbs[0] == "restart"
+    assert result.verbs.count("revive") == 1
+    assert recalled(sandbox.port) == MEMORY
 
 
 @pytest.mark.parametrize("module", ["sandbox_recover", "sandbox_recreate"])
@@ -186,7 +212,8 @@ def test_a_good_start_that_the_gateway_takes_for_a_failure_is_made_again(nemo, m
 
     nemo.ok(module, container_id=old, health=AT_ONCE)
 
-    assert (cli.count("sandbox start") > 1, recalled(sandbox.port)) == (True, MEMORY)
+    assert cli.count("sandbox start") > 1
+    assert recalled(sandbox.port) == MEMORY
 
 
 def test_a_recreate_runs_in_steps_and_needs_no_rebuild(nemo, make, final_gateway):
@@ -197,14 +224,18 @@ def test_a_recreate_runs_in_steps_and_needs_no_rebuild(nemo, make, final_gateway
         for state in ("prepared", "staged", "proven", "committed"):
             nemo.ok("sandbox_recreate", container_id=old, state=state, health=AT_ONCE)
     (new,) = sandbox.containers()
-    assert (new != old, "Error" in seen.phases, recalled(sandbox.port)) == (True, False, MEMORY)
+    assert new != old
+    assert "Error" not in seen.phases
+    assert recalled(sandbox.port) == MEMORY
 
 
 def test_a_recreate_replaces_a_sandbox_in_error(nemo, make):
     options = {"container_id": break_into_error(sandbox := make(), "kill"), "health": AT_ONCE}
     planned, done = [nemo.ok("sandbox_recreate", check=check, **options) for check in (True, False)]
-    assert (planned.verbs, "revive" in done.verbs) == (done.verbs, True)
-    assert (sandbox.containers(), recalled(sandbox.port)) == ([done["transaction"]["new_id"]], MEMORY)
+    assert planned.verbs == done.verbs
+    assert "revive" in done.verbs
+    assert sandbox.containers() == [done["transaction"]["new_id"]]
+    assert recalled(sandbox.port) == MEMORY
 
 
 @pytest.mark.parametrize(
@@ -230,8 +261,11 @@ def test_a_failed_replacement_is_rolled_back(nemo, make, client, image_tag, faul
     result = nemo.attempt("sandbox_recreate", container_id=old, image=broken, timeout=10)
 
     assert result["transaction"]["state"] == "rolled_back", result
-    assert (result.code in ("sandbox-not-ready", "agent-unhealthy"), "rebuild" in result.verbs) == (True, False), result
-    assert (sandbox.containers(), tree(old, "/sandbox"), steps.phase(sandbox)) == ([old], state, phase)
+    assert result.code in ("sandbox-not-ready", "agent-unhealthy"), result
+    assert "rebuild" not in result.verbs, result
+    assert sandbox.containers() == [old]
+    assert tree(old, "/sandbox") == state
+    assert steps.phase(sandbox) == phase
     assert phase == "Stopped" or recalled(sandbox.port) == MEMORY
 
 
@@ -240,5 +274,7 @@ def test_a_keepalive_in_error_is_revived_and_then_given_its_start_command(nemo, 
     old = break_into_error(sandbox := make(), "restart")
     assert only(nemo.ok("sandbox_info"))["plan"] == ["revive", "recreate", "start-forward"]
     result = recover(nemo)
-    assert (result.code, result.verbs[:2]) == (None, ["revive", "stop"]), result
-    assert (sandbox.containers() != [old], recalled(sandbox.port)) == (True, MEMORY)
+    assert result.code is None, result
+    assert result.verbs[:2] == ["revive", "stop"], result
+    assert sandbox.containers() != [old]
+    assert recalled(sandbox.port) == MEMORY

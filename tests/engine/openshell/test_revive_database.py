@@ -44,7 +44,8 @@ def refusal(nemo, sandbox, **options):
     before = inspect(container)["State"], stored_row(file, sandbox.id)["payload"]
     result = nemo.fails("revive-refused", "sandbox_recover", **options)
     assert (inspect(container)["State"], stored_row(file, sandbox.id)["payload"]) == before
-    assert (steps.phase(sandbox), "revive" in result.verbs) == ("Error", False)
+    assert steps.phase(sandbox) == "Error"
+    assert "revive" not in result.verbs
     return result["error"]["reason"]
 
 
@@ -100,7 +101,8 @@ def test_a_copy_that_cannot_be_told_from_the_database_gets_its_row_back(nemo, br
 
     result = nemo.fails("revive-refused", "sandbox_recover", gateway_database=copy)
 
-    assert ("edit was undone" in result["msg"], steps.phase(broken)) == (True, "Error"), result
+    assert "edit was undone" in result["msg"], result
+    assert steps.phase(broken) == "Error", result
     assert stored_row(copy, broken.id)["payload"] == payload
 
 

@@ -56,14 +56,16 @@ def supervisor(running, agent_image):
 def stop_start_back_up_and_restore(nemo, sandbox):
     remember(container := sandbox.containers()[0])
     assert [nemo.ok("sandbox", state="stopped")["changed"] for _ in range(2)] == [True, False]
-    assert (inspect(container)["State"]["Status"], only(nemo.ok("sandbox_recover"))["outcome"]) == ("exited", "stopped")
+    assert inspect(container)["State"]["Status"] == "exited"
+    assert only(nemo.ok("sandbox_recover"))["outcome"] == "stopped"
     assert nemo.ok("sandbox_backup")["backup"]["container_id"] == container
     assert nemo.ok("sandbox", health=AT_ONCE).verbs == ["start", "start-forward"]
     shell(container, f"rm {MEMORY_FILE}")
     nemo.ok("sandbox_restore", container_id=container, health=AT_ONCE)
     assert recalled(sandbox.port) == MEMORY
     described = only(nemo.ok("sandbox_info"))
-    assert (described["healthy"], described["recreate"]) == (True, "never")
+    assert described["healthy"] is True
+    assert described["recreate"] == "never"
     return layer(described, "gateway")["evidence"]["version"]
 
 
@@ -75,7 +77,8 @@ def test_before_0_0_105_the_engine_stops_and_starts(nemo, running, cli):
 def test_0_1_is_read_with_its_pages_and_its_two_containers(nemo, running, supervisor, cli):
     as_0_1(cli)
     assert stop_start_back_up_and_restore(nemo, running) == "0.1.7"
-    assert (cli.count("sandbox stop"), inspect(supervisor)["State"]["Status"]) == (2, "created")
+    assert cli.count("sandbox stop") == 2
+    assert inspect(supervisor)["State"]["Status"] == "created"
 
 
 @pytest.mark.parametrize("leaves_error", [True, False])
@@ -106,4 +109,5 @@ def test_where_no_recreate_is_known_to_be_safe_the_state_is_saved_and_nothing_st
 def test_a_cli_that_is_too_old_for_its_gateway_is_refused(nemo, sandbox, cli):
     cli.on("--version", "echo openshell 0.0.99; exit", always=True)
     result = nemo.fails("openshell-version-unsupported", "sandbox", state="stopped")
-    assert ("CLI is 0.0.99" in result["msg"], result["changed"]) == (True, False)
+    assert "CLI is 0.0.99" in result["msg"]
+    assert result["changed"] is False

@@ -39,7 +39,8 @@ def test_a_laptop_that_is_asleep_or_falls_asleep_before_its_turn_is_no_canary(fl
     proxy.on("GET", then_relay(drowsy.sleep))
     run, report = fleet.play("recover", "--forks=1", lifeboat_failure_budget=5)
     expected = {"asleep": "offline", "drowsy": "offline", "failing": "needs_operator", "waiting": "deferred"}
-    assert (run.returncode, outcomes(report)) == (2, expected), run.stdout
+    assert run.returncode == 2, run.stdout
+    assert outcomes(report) == expected, run.stdout
     hosts = by_name(report)
     assert [codes(hosts[host])[0] for host in ("asleep", "drowsy", "waiting")] == [
         "host-offline",
@@ -59,7 +60,8 @@ def test_stations_go_last_and_one_at_a_time_and_a_sleeping_host_needs_nobody(fle
         for host, model in models.items()
     }
     run, report = fleet.play("recover")
-    assert (run.returncode, outcomes(report)) == (0, {"asleep": "offline", **dict.fromkeys(models, "repaired")})
+    assert run.returncode == 0
+    assert outcomes(report) == {"asleep": "offline", **dict.fromkeys(models, "repaired")}
     first_change = next(index for index, line in enumerate(proxy.requests) if line.endswith("/start"))
     asked_about = [host for line in proxy.requests[first_change:] for key, host in ids.items() if key in line]
     assert [host for host, _requests in itertools.groupby(asked_about)] == ["desktop", "station1", "station2"]
@@ -80,7 +82,8 @@ def test_the_only_host_is_lost_in_mid_repair_and_the_report_asks_for_an_operator
     box = laptop.container(name, "healthy" if playbook == "recreate" else "crashed", docker_host=proxy.url)
     proxy.on(START, then_relay(laptop.sleep))
     run, report = fleet.play(playbook, lifeboat_force=True)
-    assert (run.returncode, outcomes(report)) == (2, {"laptop": "needs_operator"}), run.stdout
+    assert run.returncode == 2, run.stdout
+    assert outcomes(report) == {"laptop": "needs_operator"}, run.stdout
     assert "host-lost" in codes(report["hosts"][0])
     assert report["runs"][0]["finished"]
     wait_until(lambda: is_running(box), "the host to go on alone")
@@ -95,7 +98,8 @@ def test_a_lost_host_counts_against_the_failure_budget(fleet, name, proxy, budge
     fleet.add("last").container(f"{name}-last", "crashed")
     proxy.on(START, then_relay(fleet.hosts["lost"].sleep))
     run, report = fleet.play("recover", lifeboat_batches=[1], lifeboat_failure_budget=budget)
-    assert (run.returncode, outcomes(report)) == (2, {"canary": "repaired", "lost": "needs_operator", "last": last})
+    assert run.returncode == 2
+    assert outcomes(report) == {"canary": "repaired", "lost": "needs_operator", "last": last}
 
 
 def test_two_owners_on_one_host_are_each_served_as_themselves(fleet, name):
@@ -111,7 +115,8 @@ def test_two_owners_on_one_host_are_each_served_as_themselves(fleet, name):
         run, report = fleet.play("recover", ansible_python_interpreter=one.python, **how)
         served = {found["name"]: (found["user"], found["outcome"]) for found in report["hosts"][0]["sandboxes"]}
         assert served == {sandbox: (owner.name, "repaired") for sandbox, owner in owners.items()}, run.stdout
-        assert (run.returncode, all(map(remembers, boxes))) == (0, True)
+        assert run.returncode == 0
+        assert all(map(remembers, boxes))
         for sandbox, owner in owners.items():
             (journal,) = (owner.home / ".local/state/lifeboat/sandboxes").iterdir()
             assert journal.name.startswith(sandbox)

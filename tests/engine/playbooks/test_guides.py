@@ -119,7 +119,9 @@ def test_an_earlier_days_memory_comes_back_and_nothing_else(nemo, running, tmp_p
     wednesday = nemo.ok("sandbox_backup")["backup"]
 
     plan, done = reader.follow("docs/restoring.md", "Last Tuesday's memory")
-    assert (MEMORY_FILE in plan, tuesday["id"] in plan, tuesday["id"] in done) == (True, True, True)
+    assert MEMORY_FILE in plan
+    assert tuesday["id"] in plan
+    assert tuesday["id"] in done
     assert shell(container, f"cat {MEMORY_FILE} /sandbox/later.md") == f"{MEMORY}\nlater"
 
     reader.words["name=helpdesk"] = shlex.quote(f"name={running.name} store={nemo.options['store']}")
@@ -147,7 +149,8 @@ def test_the_runbook_leads_out_of_a_failed_rollback(lifeboat, box, tmp_path):
     lifeboat.fails("rollback-failed", "sandbox_recreate", container_id=old, state="rolled_back")
     docker("stop", other)
     Reader(tmp_path, lifeboat).follow("docs/errors.md", "After a failed rollback")
-    assert (box.id, inspect(old)["State"]["Running"]) == (old, True)
+    assert box.id == old
+    assert inspect(old)["State"]["Running"] is True
 
 
 def test_the_runbook_ends_a_transaction_that_waits_for_approval(lifeboat, box, tmp_path):
@@ -157,4 +160,5 @@ def test_the_runbook_ends_a_transaction_that_waits_for_approval(lifeboat, box, t
     wait_until(lambda: lifeboat.attempt("sandbox_recover").code == "approval-required", "the lease to end")
     reader = Reader(tmp_path, lifeboat, {"TRANSACTION": "mine", "CONTAINER": old})
     reader.follow("docs/errors.md", "After a check that never ended")
-    assert (box.all(), inspect(old)["State"]["Running"]) == ([old], True)
+    assert box.all() == [old]
+    assert inspect(old)["State"]["Running"] is True

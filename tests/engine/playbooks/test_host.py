@@ -90,7 +90,8 @@ def test_restic_is_planned_where_a_new_enough_one_is_packaged_and_missing(bare_h
         install(f"{name}-{release}", "/usr/bin/restic", f"echo restic {version} compiled with go")
     run = Lifeboat().playbook("host", "--check", lifeboat_host_restic=True, **hosts)
     planned = re.findall(r'changed: \[(\w+)\] => {\s+"msg": "Would install .*restic', run.stdout)
-    assert (planned, re.findall(r"fatal: \[(\w+)\]", run.stdout)) == (["debian12"], ["ubuntu22"]), run.stdout
+    assert planned == ["debian12"], run.stdout
+    assert re.findall(r"fatal: \[(\w+)\]", run.stdout) == ["ubuntu22"], run.stdout
     assert "is not known to package restic 0.14 or later" in run.stdout
 
 

@@ -107,21 +107,26 @@ def test_a_mixed_fleet_gets_the_right_report_and_a_second_run_changes_nothing(en
         if kept := os.environ.get("LIFEBOAT_KEEP_REPORT"):
             shutil.copytree(fleet.directory / "reports", kept, dirs_exist_ok=True)
         expected = {name: outcome for name, (_sandbox, _condition, outcome) in wanted.items()}
-        assert (run.returncode, outcomes(report), report["runs"][0]["halted"]) == (2, expected, None), run.stdout
+        assert run.returncode == 2, run.stdout
+        assert outcomes(report) == expected, run.stdout
+        assert report["runs"][0]["halted"] is None, run.stdout
         hosts, after = by_name(report), starts()
         for name, (_sandbox, condition, outcome) in wanted.items():
             if condition in CODES:
                 assert set(codes(hosts[name])) == {CODES[condition]}
             elif outcome == "healthy":
                 key = hosts[name]["sandboxes"][0]["container_id"]
-                assert (hosts[name]["batch"], after[key]) == (None, before[key])
+                assert hosts[name]["batch"] is None
+                assert after[key] == before[key]
         batches = {name: host["batch"] for name, host in hosts.items() if host["batch"]}
         order = sorted(batches, key=batches.get)
         assert batches[order[0]] < batches[order[1]]
-        assert (order[-1], batches[order[-2]] < batches[order[-1]]) == ("dgx-station-01", True)
+        assert order[-1] == "dgx-station-01"
+        assert batches[order[-2]] < batches[order[-1]]
         assert [name for name, remembered in checks.items() if not remembered()] == []
 
         run, report = fleet.play("recover", lifeboat_failure_budget=3)
         settled = {"repaired": "healthy", "rolled_back": "deferred"}
         assert outcomes(report) == {name: settled.get(outcome, outcome) for name, outcome in expected.items()}
-        assert (set(re.findall(r" changed=(\d+)", run.stdout)), starts()) == ({"0"}, after)
+        assert set(re.findall(r" changed=(\d+)", run.stdout)) == {"0"}
+        assert starts() == after

@@ -46,10 +46,12 @@ def test_recreate_moves_to_a_new_image_once_and_runs_the_users_tasks(play, box, 
         "lifeboat_before_stop": note_state_of("{{ lifeboat_sandbox.container_id }}", tmp_path / "original"),
         "lifeboat_before_commit": note_state_of("{{ lifeboat_transaction.new_id }}", tmp_path / "replacement"),
     }
-    assert (succeeded(play("recreate", "--check", **variables))["changed"], box.all()) == (1, [old])
+    assert succeeded(play("recreate", "--check", **variables))["changed"] == 1
+    assert box.all() == [old]
     succeeded(play("recreate", **variables))
     assert [(tmp_path / file).read_text() for file in ("original", "replacement")] == ["running\n"] * 2
-    assert (box.sh("cat /sandbox/a.md /etc/motd").split(), len(box.all())) == (["memory", "v2"], 1)
+    assert box.sh("cat /sandbox/a.md /etc/motd").split() == ["memory", "v2"]
+    assert len(box.all()) == 1
     assert succeeded(play("recreate", **variables))["changed"] == 0
 
 
@@ -59,7 +61,9 @@ def test_a_users_task_can_veto(play, box, old, tmp_path, hook):
     before = box.outline()
     veto = task_file(tmp_path / "veto.yml", {"ansible.builtin.fail": {"msg": "not on a Friday"}})
     run = play("recreate", lifeboat_force=True, **{hook: veto})
-    assert (run.returncode, "not on a Friday" in run.stdout, box.outline()) == (2, True, before)
+    assert run.returncode == 2
+    assert "not on a Friday" in run.stdout
+    assert box.outline() == before
     assert ("The original container is back" in run.stdout) == (hook == "lifeboat_before_commit")
     assert bool(recap(run)["changed"]) == (hook == "lifeboat_before_commit")
 
@@ -70,20 +74,23 @@ def test_the_check_mode_keyword_neither_recreates_nor_skips_a_veto(play, box, ol
     own = {"hosts": "all", "gather_facts": False, "check_mode": keyword, "roles": ["lifeboat.recovery.recreate"]}
     veto = task_file(tmp_path / "veto.yml", {"ansible.builtin.fail": {}})
     run = play(task_file(tmp_path / "play.yml", own), *flags, lifeboat_force=True, lifeboat_before_stop=veto)
-    assert (run.returncode, box.all()) == (0 if keyword else 2, [old])
+    assert run.returncode == (0 if keyword else 2)
+    assert box.all() == [old]
 
 
 def test_a_variable_that_changes_once_the_sandbox_is_stopped_does_not_strand_it(play, box, old):
     running = f"{{{{ ['{box.name}'] if lookup('pipe', 'docker ps --quiet --filter id={old}') else [] }}}}"
     succeeded(play("recreate", lifeboat_names=running, lifeboat_force=True))
-    assert (box.id != old, box.sh("cat /sandbox/a.md")) == (True, "memory")
+    assert box.id != old
+    assert box.sh("cat /sandbox/a.md") == "memory"
 
 
 def test_a_failed_step_ends_the_play_with_its_own_error(play, box, old):
     before = box.outline()
     entry = {"name": box.name, "health": {"command": ["false"]}, "timeout": 1}
     run = play("recreate", lifeboat_force=True, lifeboat_sandboxes=[entry])
-    assert (run.returncode, box.outline()) == (2, before)
+    assert run.returncode == 2
+    assert box.outline() == before
     assert "health.command exited with status 1" in run.stdout.partition("Fail with the first error")[2]
 
 
@@ -98,14 +105,18 @@ def test_a_failed_step_ends_the_play_with_its_own_error(play, box, old):
 )
 def test_recreate_refuses_bad_variables_before_it_changes_anything(play, old, variables, complaint):
     run = play("recreate", lifeboat_force=True, **variables)
-    assert (run.returncode, complaint in run.stdout, recap(run)["changed"]) == (2, True, 0)
+    assert run.returncode == 2
+    assert complaint in run.stdout
+    assert recap(run)["changed"] == 0
 
 
 def test_recover_tries_every_sandbox_and_then_fails(play, box, old):
     docker("kill", old)
     assert succeeded(play("recover", lifeboat_names=[]))["changed"] == 0
     run = play("recover", lifeboat_names=f"{box.name}-typo, {box.name}")
-    assert (run.returncode, "needs_operator" in run.stdout, "repaired (start)" in run.stdout) == (2, True, True)
+    assert run.returncode == 2
+    assert "needs_operator" in run.stdout
+    assert "repaired (start)" in run.stdout
 
 
 def test_text_from_a_container_is_never_evaluated_as_a_template(play, box, old):
@@ -122,7 +133,8 @@ def test_recreate_gives_a_keepalive_sandbox_its_command_once(error_heals, nemo, 
     variables = {"lifeboat_all": True, "lifeboat_options": {"health": AT_ONCE}}
     with gateway.watch(sandbox.name) as seen:
         assert succeeded(nemo.playbook("recreate", **variables))["changed"] == 6
-    assert ("Error" in seen.phases, recalled(sandbox.port)) == (False, MEMORY)
+    assert "Error" not in seen.phases
+    assert recalled(sandbox.port) == MEMORY
     assert succeeded(nemo.playbook("recreate", **variables))["changed"] == 0
 
 
@@ -151,7 +163,8 @@ def test_an_installed_copy_recovers_a_sandbox(error_heals, nemo, sandbox, tmp_pa
     played = nemo.playbook(
         "recover", "-vv", lifeboat_names=[nemo.options.pop("name")], lifeboat_options={"health": AT_ONCE}
     )
-    assert (succeeded(played)["changed"], recalled(sandbox.port)) == (1, MEMORY)
+    assert succeeded(played)["changed"] == 1
+    assert recalled(sandbox.port) == MEMORY
     assert f"{tmp_path}/installed/ansible_collections/lifeboat/recovery/roles" in played.stdout
 
 
@@ -163,7 +176,8 @@ def test_a_forward_started_over_ssh_outlives_the_connection(error_heals, nemo, s
         run = nemo.playbook(
             "recover", inventory="box,", lifeboat_names=name, lifeboat_options={"health": AT_ONCE}, **host
         )
-    assert (succeeded(run)["changed"], recalled(sandbox.port)) == (1, MEMORY)
+    assert succeeded(run)["changed"] == 1
+    assert recalled(sandbox.port) == MEMORY
 
 
 def test_the_host_finishes_alone_when_the_connection_drops(lifeboat, box, old, proxy, tmp_path):
@@ -190,7 +204,9 @@ def test_the_host_finishes_alone_when_the_connection_drops(lifeboat, box, old, p
         assert controller.returncode != 0
         dropped.set()
     wait_until(lambda: lifeboat.ok("sandbox_info")["sandboxes"][0]["healthy"], "the host to finish")
-    assert (len(box.all()), box.id != old, tree(box.name, "/sandbox")) == (1, True, state)
+    assert len(box.all()) == 1
+    assert box.id != old
+    assert tree(box.name, "/sandbox") == state
 
 
 def descendants(pid, program):

@@ -126,8 +126,10 @@ def test_a_halt_defers_restarts_and_recreates_but_not_starts(fleet):
 def test_a_host_whose_last_repair_failed_is_not_the_next_canary(fleet):
     fleet.add("a", "incurable")
     fleet.add("b", "sick")
-    assert (fleet.play("recover"), fleet.each("outcome")) == (2, {"a": "rolled_back", "b": "deferred"})
-    assert (fleet.play("recover"), fleet.each("outcome")) == (2, {"a": "needs_operator", "b": "repaired"})
+    assert fleet.play("recover") == 2
+    assert fleet.each("outcome") == {"a": "rolled_back", "b": "deferred"}
+    assert fleet.play("recover") == 2
+    assert fleet.each("outcome") == {"a": "needs_operator", "b": "repaired"}
 
 
 def test_a_refusal_is_neither_a_passed_canary_nor_a_failed_one(fleet, plain_image):
@@ -147,7 +149,8 @@ def test_a_refusal_is_neither_a_passed_canary_nor_a_failed_one(fleet, plain_imag
 def test_the_plan_is_given_and_nothing_is_changed(fleet, flags):
     for host in "ab":
         fleet.add(host, "stopped")
-    assert (fleet.play("recover", *flags), fleet.running) == (0, set())
+    assert fleet.play("recover", *flags) == 0
+    assert fleet.running == set()
     assert [host["sandboxes"][0]["plan"] for host in fleet.report["hosts"]] == [["start"]] * 2
     assert fleet.each("outcome") == {"a": "planned", "b": "planned"}
 
@@ -156,7 +159,8 @@ def test_a_limit_and_the_tag_of_the_change_still_reach_the_report(fleet):
     for host in "ab":
         fleet.add(host, "stopped")
     assert fleet.play("recover", "--limit=b", "--tags=lifeboat_change") == 0
-    assert (fleet.each("outcome"), fleet.running) == ({"b": "repaired"}, {"b"})
+    assert fleet.each("outcome") == {"b": "repaired"}
+    assert fleet.running == {"b"}
 
 
 def test_playbooks_follow_each_other_in_a_users_own_and_keep_to_its_tags(fleet):
@@ -166,16 +170,21 @@ def test_playbooks_follow_each_other_in_a_users_own_and_keep_to_its_tags(fleet):
     plays = [{"import_playbook": f"lifeboat.recovery.{name}", "tags": ["mine"]} for name in ("stop", "recover")]
     plays += [{"hosts": "all", "gather_facts": False, "tags": ["mine"], "tasks": [check]}]
     site = fleet.write("site.yml", plays)
-    assert (fleet.play(site, "--tags=other"), fleet.report, fleet.running) == (0, None, {"a"})
-    assert (fleet.play(site, "--tags=mine"), fleet.running) == (0, set()), fleet.run.stdout
-    assert (fleet.each("outcome"), fleet.each("batch")) == ({"a": "stopped", "b": "stopped"}, {"a": None, "b": None})
+    assert fleet.play(site, "--tags=other") == 0
+    assert fleet.report is None
+    assert fleet.running == {"a"}
+    assert fleet.play(site, "--tags=mine") == 0, fleet.run.stdout
+    assert fleet.running == set(), fleet.run.stdout
+    assert fleet.each("outcome") == {"a": "stopped", "b": "stopped"}
+    assert fleet.each("batch") == {"a": None, "b": None}
 
 
 @pytest.mark.sweep
 @pytest.mark.parametrize(("playbook", "is_required"), [("recover", False), ("stop", True)])
 def test_an_offline_host_fails_only_a_stop_unless_told_otherwise(fleet, playbook, is_required):
     fleet.add("lid", "asleep")
-    assert (fleet.play(playbook), fleet.each("outcome")) == (2 * is_required, {"lid": "offline"})
+    assert fleet.play(playbook) == 2 * is_required
+    assert fleet.each("outcome") == {"lid": "offline"}
     assert fleet.play(playbook, lifeboat_require_online=not is_required) == 2 * (not is_required)
 
 
@@ -183,7 +192,8 @@ def test_a_host_without_python_is_told_to_run_the_host_playbook(fleet, lifeboat)
     fleet.add("bare", "healthy")
     assert fleet.play("status", ansible_python_interpreter="/no/python3") == 2
     fault = fleet.host("bare")["sandboxes"][0]["error"]
-    assert (fault["code"], "lifeboat.recovery.host" in fault["hint"]) == ("host-unprepared", True)
+    assert fault["code"] == "host-unprepared"
+    assert "lifeboat.recovery.host" in fault["hint"]
 
 
 @pytest.mark.sweep
@@ -198,7 +208,9 @@ def test_a_host_without_python_is_told_to_run_the_host_playbook(fleet, lifeboat)
 )
 def test_a_mistake_in_the_rollouts_variables_changes_nothing(fleet, variables, complaint):
     fleet.add("a", "stopped")
-    assert (fleet.play("recover", **variables), complaint in fleet.run.stdout, fleet.running) == (2, True, set())
+    assert fleet.play("recover", **variables) == 2
+    assert complaint in fleet.run.stdout
+    assert fleet.running == set()
 
 
 def test_a_veto_before_the_stop_halts_at_the_canary(fleet):

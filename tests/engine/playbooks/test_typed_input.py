@@ -17,7 +17,9 @@ def test_a_short_upper_case_id_drives_a_recreate_and_its_repeat_by_the_full_id(l
     lifeboat.ok("sandbox_restore", container_id=f" {new[:20]}\n", transaction_id="mine")
     first = lifeboat.ok("sandbox_recreate", container_id=pin, transaction_id="mine", health=AT_ONCE)
     again = lifeboat.ok("sandbox_recreate", container_id=pin)
-    assert (again["changed"], again["transaction"], box.all()) == (False, first["transaction"], [new])
+    assert again["changed"] is False
+    assert again["transaction"] == first["transaction"]
+    assert box.all() == [new]
     assert first["transaction"]["old_id"] == old
     assert [line for line in proxy.requests if old[:12] in line and old not in line] == []
 
@@ -80,7 +82,8 @@ lifeboat_sandboxes:
 """
     (file := tmp_path / "variables.yml").write_text(text, encoding="utf-8-sig", newline="\r\n")
     run = lifeboat.playbook("status", "-e", f"@{file}")
-    assert (succeeded(run)["failed"], f"{box.name}  healthy" in run.stdout) == (0, True)
+    assert succeeded(run)["failed"] == 0
+    assert f"{box.name}  healthy" in run.stdout
 
 
 @pytest.mark.parametrize("fields", [{"state": "flying"}, {"new_id": "../images/x"}], ids=str)
@@ -91,4 +94,5 @@ def test_a_journal_with_invalid_values_blocks_every_change(lifeboat, box, proxy,
     file.write_text(written := json.dumps(journal))
     proxy.requests.clear()
     assert next(iter(fields)) in lifeboat.fails("journal-corrupt", "sandbox_recover")["msg"]
-    assert (proxy.changes, file.read_text()) == ([], written)
+    assert proxy.changes == []
+    assert file.read_text() == written

@@ -8,7 +8,8 @@ def test_a_misspelt_variable_ends_the_run_before_any_change(lifeboat, box):
     box.run("--network=none")
     docker("kill", name := lifeboat.options.pop("name"))
     run = lifeboat.playbook("recover", lifeboat_names=name, lifeboat_allow_recreat=False)
-    assert (run.returncode, "did you mean lifeboat_allow_recreate?" in run.stdout) == (2, True), run.stdout
+    assert run.returncode == 2, run.stdout
+    assert "did you mean lifeboat_allow_recreate?" in run.stdout, run.stdout
     assert not inspect(name)["State"]["Running"]
 
 
@@ -33,10 +34,12 @@ def test_a_value_that_ansible_cuts_at_a_blank_is_refused(lifeboat, box, playbook
     docker("kill", box.run())
     name = lifeboat.options.pop("name")
     run = lifeboat.playbook(playbook, "-e", f"lifeboat_names={name}", "-e", setting.format(name))
-    assert (run.returncode, f"{setting.partition('=')[0]}=... has a blank" in run.stdout) == (2, True), run.stdout
+    assert run.returncode == 2, run.stdout
+    assert f"{setting.partition('=')[0]}=... has a blank" in run.stdout, run.stdout
     assert not inspect(name)["State"]["Running"]
 
 
 def test_the_report_does_not_take_every_host_for_a_pattern_that_is_undefined(lifeboat):
     run = lifeboat.playbook("report", lifeboat_hosts="{{ no_such_variable }}")
-    assert (run.returncode != 0, "no_such_variable" in run.stdout) == (True, True), run.stdout
+    assert run.returncode != 0, run.stdout
+    assert "no_such_variable" in run.stdout, run.stdout

@@ -174,7 +174,8 @@ def test_state_is_exact_after_a_restore_and_a_recreate(podman, lifeboat, box, tm
     assert listing(box, "/sandbox", "/data") == before
     hostname = box.sh("hostname")
     lifeboat.ok("sandbox_recreate", container_id=box.id, paths=paths, excludes=["workspace"], health=HEALTH)
-    assert (listing(box, "/sandbox", "/data"), box.sh("hostname")) == (before, hostname)
+    assert listing(box, "/sandbox", "/data") == before
+    assert box.sh("hostname") == hostname
     assert [file.name for file in host.iterdir()] == ["mine"]
 
 
@@ -185,7 +186,8 @@ def test_a_rollback_brings_back_the_original_and_its_volume(podman, lifeboat, bo
     lifeboat.ok("sandbox_recreate", state="proven", image=upgrade, health=HEALTH, **mine)
     box.sh("rm -r /data/own; touch /data/migrated; echo migrating > /proc/1/fd/1")
     lifeboat.ok("sandbox_recreate", state="rolled_back", **mine)
-    assert (box.outline(), listing(box, "/sandbox", "/data")) == (outline, before)
+    assert box.outline() == outline
+    assert listing(box, "/sandbox", "/data") == before
     assert [(directory / "rolled-back.log").read_text() for directory in journal_folders(box.name)] == ["migrating\n"]
 
 
@@ -212,7 +214,9 @@ def test_on_podman_the_old_images_defaults_do_not_mask_the_new_ones(podman, life
     lifeboat.ok("sandbox_recreate", container_id=box.id, image=second, health=HEALTH)
     assert box.sh("echo $VERSION $SHARED ${OBSOLETE:-gone} $PWD") == "2 mine gone /sandbox"
     after = podman.inspect(box.name)
-    assert (after["Config"]["Cmd"][-1], after["Config"]["User"], after["EffectiveCaps"]) == ("v2", "sandbox", None)
+    assert after["Config"]["Cmd"][-1] == "v2"
+    assert after["Config"]["User"] == "sandbox"
+    assert after["EffectiveCaps"] is None
 
 
 @pytest.mark.sweep
@@ -229,7 +233,8 @@ def test_on_podman_what_cannot_be_carried_is_refused_by_name(podman, lifeboat, b
     started = podman.inspect(old)["State"]["StartedAt"]
     for check in (True, False):
         assert named in lifeboat.fails(code, "sandbox_recreate", container_id=old, check=check)["msg"]
-    assert (box.all(), podman.inspect(old)["State"]["StartedAt"]) == ([old], started)
+    assert box.all() == [old]
+    assert podman.inspect(old)["State"]["StartedAt"] == started
 
 
 def test_the_networks_and_gpus_of_podman_6_are_carried_and_compared(podman, box, surroundings):
@@ -250,7 +255,9 @@ def test_the_networks_and_gpus_of_podman_6_are_carried_and_compared(podman, box,
     first, second = sorted(earlier["newNetworks"])
     record = as_of_6(second, first, gpus=["all"], logLabels={"TEAM": "night"})
     request = clone_of(record).request("new")
-    assert (uncarried(record), request["networkOrder"], request["gpus"]) == ([], [second, first], ["all"])
+    assert uncarried(record) == []
+    assert request["networkOrder"] == [second, first]
+    assert request["gpus"] == ["all"]
     assert request["Networks"] == clone_of(earlier).request("new")["Networks"]
     assert request["log_configuration"]["labels"] == {"TEAM": "night"}
     assert clone_of(record).differences(record) == clone_of(earlier).differences(as_of_6(first, second)) == []

@@ -43,7 +43,8 @@ def test_a_replacement_whose_driver_fails_is_rolled_back(lifeboat, box, gpu_imag
     )
     before = box.outline()
     result = lifeboat.fails("settings-differ", "sandbox_recreate", container_id=old, image=image, health=AT_ONCE)
-    assert (result["error"]["reason"], box.outline()) == ("gpu-lost", before)
+    assert result["error"]["reason"] == "gpu-lost"
+    assert box.outline() == before
     assert result["msg"].endswith("GPU-1 in nvidia-smi")
 
 

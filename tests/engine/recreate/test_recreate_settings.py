@@ -93,7 +93,8 @@ def test_the_old_images_defaults_do_not_mask_the_new_ones(lifeboat, box, client,
     after = recreate(lifeboat, box, image=(second := version(2, "WORKDIR /sandbox")))
     assert after["Image"] == second
     assert box.sh("echo $VERSION $SHARED ${OBSOLETE:-gone} $PWD") == "2 mine gone /sandbox"
-    assert (after["Config"]["Cmd"][-1], after["Config"]["Labels"]["v"]) == ("v2", "2")
+    assert after["Config"]["Cmd"][-1] == "v2"
+    assert after["Config"]["Labels"]["v"] == "2"
 
 
 def test_an_entry_point_that_was_cleared_stays_cleared(lifeboat, box, client, image_tag):

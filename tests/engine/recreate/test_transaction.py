@@ -52,7 +52,9 @@ def is_whole(box):
 
 def test_check_mode_plans_what_the_real_run_does_and_writes_nothing(step, box, proxy, store):
     planned = step(check=True, diff=True)
-    assert (proxy.changes, store.exists(), journal_folders(box.name)) == ([], False, [])
+    assert proxy.changes == []
+    assert not store.exists()
+    assert journal_folders(box.name) == []
     done = step(diff=True)
     assert planned.verbs == done.verbs == STEPS
     assert planned["diff"][0]["before"] == done["diff"][0]["before"]
@@ -70,12 +72,14 @@ def test_every_request_names_a_full_container_id(step, proxy):
 def test_each_step_is_idempotent(lifeboat, step, box, old):
     def twice(call, verbs):
         first, second = call(), call()
-        assert (first.verbs, second["changed"]) == (verbs, False)
+        assert first.verbs == verbs
+        assert second["changed"] is False
         return second
 
     ours = {"transaction_id": twice(lambda: step("prepared"), ["stop"])["transaction"]["id"]}
     backup = twice(lambda: lifeboat.ok("sandbox_backup", **ours), ["save"])["backup"]
-    assert (backup["kind"], backup["consistency"]) == ("transaction", "cold")
+    assert backup["kind"] == "transaction"
+    assert backup["consistency"] == "cold"
     new = twice(lambda: step("staged", **ours), ["stage"])["transaction"]["new_id"]
     assert ours["transaction_id"] in inspect(old)["Name"]
     assert inspect(old)["HostConfig"]["RestartPolicy"]["Name"] == "no"
@@ -83,12 +87,10 @@ def test_each_step_is_idempotent(lifeboat, step, box, old):
     assert inspect(new)["State"]["Status"] == "created"
     twice(lambda: step("proven", **ours), ["prove"])
     ended = twice(lambda: step(**ours), ["commit"])["transaction"]
-    assert (ended["state"], ended["old_id"], ended["new_id"], ended["backup_id"]) == (
-        "committed",
-        old,
-        new,
-        backup["id"],
-    )
+    assert ended["state"] == "committed"
+    assert ended["old_id"] == old
+    assert ended["new_id"] == new
+    assert ended["backup_id"] == backup["id"]
     assert is_whole(box)
 
 
@@ -96,12 +98,14 @@ def test_only_its_own_transaction_can_be_committed_or_rolled_back(step, box):
     step("staged", transaction_id="first")
     undone = step("rolled_back", transaction_id="first")
     again = step("rolled_back", transaction_id="first")
-    assert (again["changed"], again["transaction"]) == (False, undone["transaction"])
+    assert again["changed"] is False
+    assert again["transaction"] == undone["transaction"]
     step(transaction_id="first", fails="transaction-ended")
     committed = step(transaction_id="second")
     step("rolled_back", transaction_id="second", fails="transaction-ended")
     by_pin = step()
-    assert (by_pin["changed"], by_pin["transaction"]) == (False, committed["transaction"])
+    assert by_pin["changed"] is False
+    assert by_pin["transaction"] == committed["transaction"]
     assert is_whole(box)
 
 
@@ -113,7 +117,8 @@ def test_the_run_state_survives_commit_and_rollback(step, box, old, verb, status
     step(health=NEVER, timeout=1, fails="agent-unhealthy")
     assert box.outline() == before
     step()
-    assert (box.id != old, inspect(box.name)["State"]["Status"]) == (True, status)
+    assert box.id != old
+    assert inspect(box.name)["State"]["Status"] == status
 
 
 @pytest.mark.parametrize(
@@ -132,7 +137,9 @@ def test_a_failed_step_gives_the_original_back(step, box, proxy, request_line, f
     before = box.outline()
     proxy.on(request_line, fault)
     result = step(fails=code)
-    assert (result["changed"], result.verbs[-1], result["transaction"]["state"]) == (True, "roll-back", "rolled_back")
+    assert result["changed"] is True
+    assert result.verbs[-1] == "roll-back"
+    assert result["transaction"]["state"] == "rolled_back"
     assert box.outline() == before
     assert is_whole(box)
 
@@ -143,7 +150,8 @@ def test_content_that_is_corrupted_after_the_backup_never_runs(lifeboat, box, st
     backup_id = lifeboat.ok("sandbox_recreate", state="staged", **options)["transaction"]["backup_id"]
     (tar := store / box.name / backup_id / "layer.tar").write_bytes(tar.read_bytes().replace(b"-sound-", b"-false-"))
     new_id = lifeboat.fails("backup-corrupt", "sandbox_recreate", **options)["transaction"]["new_id"]
-    assert (f"POST /containers/{new_id}/start" in proxy.changes, box.all()) == (False, [options["container_id"]])
+    assert f"POST /containers/{new_id}/start" not in proxy.changes
+    assert box.all() == [options["container_id"]]
     assert box.sh("cat /sandbox/a.md") == "a-sound-memory"
 
 
@@ -179,7 +187,8 @@ def test_rollback_saves_what_the_replacement_wrote_and_puts_volumes_back(lifeboa
     assert "status 3" in result["msg"]
     assert (box.outline(), tree(old, "/db")) == before
     safety = lifeboat.ok("sandbox_backup_info")["backups"][0]
-    assert (safety["kind"], safety["id"] in result.warned) == ("safety", True)
+    assert safety["kind"] == "safety"
+    assert safety["id"] in result.warned
     with tarfile.open(Path(safety["path"], "tree-1.tar")) as written:
         assert written.extractfile("db/data").read() == b"schema-2\n"
 
@@ -193,19 +202,19 @@ def test_a_failed_replacements_log_is_kept_private_and_out_of_the_result(lifeboa
 
     (log,) = (directory / "rolled-back.log" for directory in journal_folders(box.name))
     lines = log.read_text().splitlines()
-    assert (len(lines), "no-such-table" in lines, "2000" in lines, log.stat().st_mode & 0o777) == (
-        1000,
-        True,
-        True,
-        0o600,
-    )
-    assert (f"`less {log}`" in result["error"]["hint"], "no-such-table" in json.dumps(result)) == (True, False)
+    assert len(lines) == 1000
+    assert "no-such-table" in lines
+    assert "2000" in lines
+    assert log.stat().st_mode & 0o777 == 0o600
+    assert f"`less {log}`" in result["error"]["hint"]
+    assert "no-such-table" not in json.dumps(result)
 
 
 def test_a_log_that_cannot_be_read_does_not_block_the_rollback(lifeboat, box):
     old = box.run("--log-driver=none")
     result = lifeboat.fails("agent-unhealthy", "sandbox_recreate", container_id=old, health=NEVER, timeout=1)
-    assert (box.all(), inspect(old)["State"]["Running"]) == ([old], True)
+    assert box.all() == [old]
+    assert inspect(old)["State"]["Running"] is True
     assert "could not keep the replacement's log" in json.dumps(result["warnings"])
 
 
@@ -231,7 +240,8 @@ def test_rollback_leaves_a_volume_that_another_container_uses(lifeboat, box, new
 )
 def test_a_stale_pin_touches_nothing(lifeboat, old, proxy, module, options):
     result = lifeboat.fails("container-identity-changed", module, container_id="0" * 64, **options)
-    assert (result["changed"], proxy.changes) == (False, [])
+    assert result["changed"] is False
+    assert proxy.changes == []
     assert lifeboat.ok("sandbox_info")["sandboxes"][0]["transaction"] is None
 
 
@@ -242,7 +252,8 @@ def test_a_swapped_replacement_is_not_filled_and_the_original_comes_back(lifeboa
     other = docker(*making, "--name", box.name, box.image)
     lifeboat.fails("container-identity-changed", "sandbox_restore", container_id=other, transaction_id="mine")
     lifeboat.fails("container-identity-changed", "sandbox_restore", container_id=new, transaction_id="mine")
-    assert (box.id, box.sh("cat /sandbox/a.md")) == (old, "memory")
+    assert box.id == old
+    assert box.sh("cat /sandbox/a.md") == "memory"
     assert "sandbox/a.md" not in tree(other, "/sandbox")
 
 
@@ -265,7 +276,8 @@ def test_writes_that_the_parked_original_takes_are_not_lost(step, box, old, stat
     shell(old, "echo late > /sandbox/late.md")
     docker("stop", old)
     step(fails="original-ran-since-save")
-    assert (box.all(), box.sh("cat /sandbox/late.md")) == ([old], "late")
+    assert box.all() == [old]
+    assert box.sh("cat /sandbox/late.md") == "late"
 
 
 def test_a_replacement_that_someone_started_early_is_saved_and_discarded(lifeboat, step, box, old):
@@ -292,15 +304,18 @@ def test_a_failed_undo_keeps_everything_and_says_how_to_finish(lifeboat, step, b
     proxy.on("DELETE /containers/", refuse("the disk is on fire"))
     result = step(health=NEVER, timeout=1, fails="rollback-failed")
     assert result["msg"].startswith("health.command exited with status 1")
-    assert (result["error"]["cause"], "on fire" in result["msg"]) == ("agent-unhealthy", True)
+    assert result["error"]["cause"] == "agent-unhealthy"
+    assert "on fire" in result["msg"]
     assert set(box.all()) == {old, result["transaction"]["new_id"]}
     assert [backup["verified"] for backup in lifeboat.ok("sandbox_backup_info", verify=True)["backups"]] == [True]
     if finish == "by-hand":
         script = "\n".join(result["error"]["commands"])
         subprocess.run(["sh", "-ec", script], check=True)
-        assert (box.id, box.sh("cat /sandbox/a.md")) == (old, "memory")
+        assert box.id == old
+        assert box.sh("cat /sandbox/a.md") == "memory"
     lifeboat.ok("sandbox_recover", health=AT_ONCE)
-    assert (box.id, is_whole(box)) == (old, True)
+    assert box.id == old
+    assert is_whole(box)
 
 
 @pytest.mark.parametrize(
@@ -314,12 +329,15 @@ def test_an_empty_replacement_is_never_healthy_and_never_started(lifeboat, step,
     (empty,) = set(box.all()) - {old}
 
     (found,) = lifeboat.ok("sandbox_info")["sandboxes"]
-    assert (found["healthy"], found["plan"], found["transaction"]["abandoned"]) == (False, ["settle"], True)
+    assert found["healthy"] is False
+    assert found["plan"] == ["settle"]
+    assert found["transaction"]["abandoned"] is True
     lifeboat.fails("transaction-abandoned", "sandbox_backup")
     assert lifeboat.ok("sandbox", state="started").verbs == ["settle", "roll-back"]
 
     assert f"POST /containers/{empty}/start" not in proxy.requests
-    assert (box.id, is_whole(box)) == (old, True)
+    assert box.id == old
+    assert is_whole(box)
 
 
 def test_a_lease_defers_other_runs_until_it_lapses(lifeboat, step, box, old):
@@ -350,7 +368,8 @@ def test_a_running_call_holds_the_lock(lifeboat, step, box, proxy):
 
     proxy.on("POST /containers/create", look)
     step()
-    assert (meanwhile[0]["outcome"], meanwhile[1]["error"]["code"]) == ("deferred", "sandbox-busy")
+    assert meanwhile[0]["outcome"] == "deferred"
+    assert meanwhile[1]["error"]["code"] == "sandbox-busy"
     assert is_whole(box)
 
 
@@ -405,7 +424,8 @@ def test_a_rollback_rewinds_the_state_only_if_the_image_changed(lifeboat, box, n
     lifeboat.ok("sandbox_recreate", state="proven", paths=["/sandbox"], **options)
     box.sh("echo schema-2 | tee /db/data /sandbox/data")
     lifeboat.ok("sandbox_recreate", state="rolled_back", **options)
-    assert (box.id, box.sh("cat /db/data /sandbox/data").split()) == (old, [kept] * 2)
+    assert box.id == old
+    assert box.sh("cat /db/data /sandbox/data").split() == [kept] * 2
 
 
 def test_an_id_that_was_used_for_another_container_is_refused(step, box):

@@ -44,7 +44,8 @@ class MovingInvariants(Invariants):
         if removed == model.current:
             (new,) = set(world.containers()) - {removed}
             assert any(model.kept <= world.read_backup(backup).keys() for backup in world.backups())
-            assert (world.has_run(new), model.kept <= world.state(new).keys()) == (True, True)
+            assert world.has_run(new)
+            assert model.kept <= world.state(new).keys()
 
 
 class Transactions(RuleBasedStateMachine):
@@ -100,9 +101,11 @@ class Transactions(RuleBasedStateMachine):
         if self.is_abandoned:
             return
         if goal == "rolled_back":
-            assert (result.get("failed"), result["changed"]) == (None, bool(was_open)), result
+            assert result.get("failed") is None, result
+            assert result["changed"] == bool(was_open), result
         elif was_open and FORWARDS.index(goal) <= FORWARDS.index(was_open.state):
-            assert (result["changed"], result["transaction"]["state"]) == (False, was_open.state), result
+            assert result["changed"] is False, result
+            assert result["transaction"]["state"] == was_open.state, result
             return
         elif self.open.is_stale:
             assert result.code == "original-ran-since-save", result
@@ -119,7 +122,8 @@ class Transactions(RuleBasedStateMachine):
     @rule(goal=goals)
     def someone_else_takes_a_step(self, goal):
         result = self.call("sandbox_recreate", container_id=self.open.original, transaction_id="other", state=goal)
-        assert (result.code, result["changed"]) == ("sandbox-busy", False), result
+        assert result.code == "sandbox-busy", result
+        assert result["changed"] is False, result
 
     @rule(kill=st.none() | kills)
     def recover(self, kill=None):
@@ -131,7 +135,8 @@ class Transactions(RuleBasedStateMachine):
         outcome = result["sandboxes"][0]["outcome"]
         if outcome == "deferred":
             # A kill before the step's first act leaves the lease of the step before.
-            assert (bool(self.open), result["changed"]) == (True, False), result
+            assert self.open, result
+            assert result["changed"] is False, result
         else:
             assert was_abandoned or (outcome, self.open) == ("healthy", None), result
             self.settled()

@@ -47,7 +47,8 @@ def test_only_what_was_done_is_logged_privately_and_without_secrets(lifeboat, bo
     assert actions(found) == ["start", "failed", "start", "finished"]
     assert re.fullmatch("engine-refused: .*denied for <redacted> by policy", found["history"][1]["detail"])
     assert all(re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ", event["time"]) for event in found["history"])
-    assert (found["repairs"], found["progress"]) == ({"succeeded": 1, "failed": 1}, None)
+    assert found["repairs"] == {"succeeded": 1, "failed": 1}
+    assert found["progress"] is None
     assert {file.stat().st_mode & 0o777 for file in files} == {0o600}
     assert [json.loads(line)["format"] for line in trail(box).read_text().splitlines()] == [1] * 4
     assert TOKEN not in trail(box).read_text()
@@ -62,7 +63,9 @@ def test_a_killed_run_shows_and_a_torn_line_costs_only_itself(lifeboat, box, pro
             file.write(json.dumps({"format": 1, "time": time, "action": "damaged", "detail": ""}).encode() + b"\n")
         file.write(b'[]\n{"format": 2, "time": "", "action": "later", "detail": ""}\n{"format": 1, "time": "20\0\0')
     found = look(lifeboat)
-    assert (actions(found), found["progress"], found["plan"]) == (["start"], None, ["start"])
+    assert actions(found) == ["start"]
+    assert found["progress"] is None
+    assert found["plan"] == ["start"]
     lifeboat.ok("sandbox_recover", health=AT_ONCE)
     found = look(lifeboat)
     assert actions(found) == ["start", "interrupted", "start", "finished"]
@@ -89,7 +92,8 @@ def test_a_full_trail_makes_room_and_the_history_spans_both_files(lifeboat, box)
     box.sh("touch /sandbox/new")
     lifeboat.ok("sandbox_backup")
     assert older.read_bytes().startswith(full)
-    assert (older.stat().st_size <= 256 << 10, trail(box).stat().st_size <= len(lines)) == (True, True)
+    assert older.stat().st_size <= 256 << 10
+    assert trail(box).stat().st_size <= len(lines)
     assert actions(look(lifeboat)) == ["save", "finished"] * 10
 
 
@@ -100,7 +104,8 @@ def test_a_full_disk_does_not_fail_a_repair(lifeboat, box):
     with small_disk(directory, 1):
         fill(directory)
         result = lifeboat.ok("sandbox_recover", health=AT_ONCE, backoff={})
-        assert (only(result)["outcome"], "audit trail: No space left" in result.warned) == ("repaired", True)
+        assert only(result)["outcome"] == "repaired"
+        assert "audit trail: No space left" in result.warned
         assert not list(directory.glob(".*"))
 
 
@@ -162,8 +167,11 @@ def test_status_shows_the_step_and_its_bytes_while_the_engine_has_the_container_
     lifeboat.ok("sandbox_backup", paths=["/sandbox"])
 
     (during,) = seen
-    assert (during["progress"]["step"], 4 << 20 <= during["progress"]["bytes"] <= 8 << 20) == ("save", True)
-    assert (during["error"]["code"], during["plan"], during["container_id"]) == ("sandbox-busy", [], old)
+    assert during["progress"]["step"] == "save"
+    assert 4 << 20 <= during["progress"]["bytes"] <= 8 << 20
+    assert during["error"]["code"] == "sandbox-busy"
+    assert during["plan"] == []
+    assert during["container_id"] == old
     assert look(lifeboat)["progress"] is None
 
 

@@ -47,9 +47,12 @@ def test_repairs_that_do_not_hold_come_further_apart_and_then_end(lifeboat, box)
         docker("kill", container)
         timer.pass_time(delay - 300)
         waiting = lifeboat.ok("sandbox_recover", backoff=POLICY)
-        assert (only(waiting)["outcome"], only(waiting)["error"]["code"]) == ("deferred", "backing-off")
+        assert only(waiting)["outcome"] == "deferred"
+        assert only(waiting)["error"]["code"] == "backing-off"
         found = timer.look()
-        assert (waiting["changed"], found["error"], found["plan"]) == (False, only(waiting)["error"], [])
+        assert waiting["changed"] is False
+        assert found["error"] == only(waiting)["error"]
+        assert found["plan"] == []
         timer.pass_time(300)
     assert timer.tick() == "repaired"
     docker("kill", container)
@@ -57,12 +60,15 @@ def test_repairs_that_do_not_hold_come_further_apart_and_then_end(lifeboat, box)
 
     result = lifeboat.fails("repair-limit-reached", "sandbox_recover", backoff=POLICY)
 
-    assert (only(result)["outcome"], result["changed"]) == ("needs_operator", False)
-    assert (timer.look()["error"], result["error"]["cause"]) == (result["error"], "container-not-running")
+    assert only(result)["outcome"] == "needs_operator"
+    assert result["changed"] is False
+    assert timer.look()["error"] == result["error"]
+    assert result["error"]["cause"] == "container-not-running"
     assert f"lifeboat.recovery.recover -e lifeboat_names={box.name}" in result["error"]["hint"]
     assert lifeboat.ok("sandbox_recover", health=AT_ONCE).verbs == ["start"]
     docker("kill", container)
-    assert (timer.tick(), timer.look()["repairs"]) == ("repaired", {"succeeded": 5, "failed": 0})
+    assert timer.tick() == "repaired"
+    assert timer.look()["repairs"] == {"succeeded": 5, "failed": 0}
 
 
 def test_repairs_that_fail_or_are_killed_count_and_refusals_do_not(lifeboat, box, proxy, tmp_path):
@@ -133,13 +139,15 @@ def test_an_open_journal_is_resolved_past_the_limit(lifeboat, box, proxy):
     proxy.on("/stop", kill_after)
     lifeboat.fails("transaction-abandoned", "sandbox", state="restarted")
     assert timer.look()["plan"] == ["settle"]
-    assert (timer.tick(), timer.look()["healthy"]) == ("repaired", True)
+    assert timer.tick() == "repaired"
+    assert timer.look()["healthy"] is True
 
 
 def test_a_forward_that_is_lost_at_each_suspend_is_always_brought_back(nemo, running):
     timer = Timer(nemo, limit=1)
     for _ in range(2):
-        assert (timer.tick(), steps.fetch(running.port, "/health")[0]) == ("repaired", 200)
+        assert timer.tick() == "repaired"
+        assert steps.fetch(running.port, "/health")[0] == 200
         os.kill(holder(running.port), signal.SIGKILL)
         wait_until(lambda: not is_listening(running.port), "the forward to die")
     assert json.loads((journal_folders(running.name)[0] / "repairs.json").read_text())["in_a_row"] == 0

@@ -42,11 +42,14 @@ def test_what_a_container_depends_on_comes_first_whatever_the_order_of_the_names
     )
 
     succeeded(run)
-    assert (other.id, inspect(web)["State"]["Running"], started_at(box) < started_at(other)) == (web, True, True)
+    assert other.id == web
+    assert inspect(web)["State"]["Running"] is True
+    assert started_at(box) < started_at(other)
     lifeboat.ok("sandbox", name=box.name, state="stopped")
     docker("stop", web)
     result = lifeboat.fails("dependency-down", "sandbox_recover", name=other.name)
-    assert (box.name in result["msg"], result["changed"]) == (True, False)
+    assert box.name in result["msg"]
+    assert result["changed"] is False
 
 
 @pytest.mark.parametrize("tie", ["--network", "--pid", "compose"])
@@ -60,7 +63,8 @@ def test_what_depends_on_a_container_works_after_its_restart(lifeboat, box, othe
 
     result = lifeboat.ok("sandbox", state="restarted", health=AT_ONCE)
 
-    assert (result.verbs, started_at(box) < started_at(other)) == (["restart", "restart"], True)
+    assert result.verbs == ["restart", "restart"]
+    assert started_at(box) < started_at(other)
     assert tie == "compose" or other.sh(namespace) == box.sh(namespace)
     assert not lifeboat.ok("sandbox_recover", name=other.name)["changed"]
 
@@ -84,7 +88,8 @@ def refuses_every_stop(lifeboat, container, manager):
     for module, options in calls:
         assert manager in lifeboat.fails("container-managed", module, **options)["msg"]
     assert lifeboat.ok("sandbox_backup")["backup"]["consistency"] == "live"
-    assert (inspect(container)["State"]["Running"], inspect(container)["State"]["StartedAt"]) == (True, run)
+    assert inspect(container)["State"]["Running"] is True
+    assert inspect(container)["State"]["StartedAt"] == run
 
 
 def test_a_swarm_task_is_neither_stopped_nor_started(lifeboat, box):

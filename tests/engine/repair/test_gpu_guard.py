@@ -52,19 +52,26 @@ def upgrade_driver(station):
 def test_a_station_is_known_with_its_gpus_and_a_sandbox_at_risk_is_named(lifeboat, running_box, station):
     found = lifeboat.ok("sandbox_info", name=running_box.name)
     host, gpu = found["host"], found["host"]["gpu"]
-    assert (host["platform"], host["model"]) == ("station", "Dell Pro Max with Station GB300")
-    assert (host["hostname"], gpu["driver"], gpu["busy"]) == (socket.gethostname(), "610.43.02", False)
-    assert (gpu["devices"][1]["uuid"], gpu["cdi"]["state"], only(found)["findings"]) == (GB300, "ok", [])
+    assert host["platform"] == "station"
+    assert host["model"] == "Dell Pro Max with Station GB300"
+    assert host["hostname"] == socket.gethostname()
+    assert gpu["driver"] == "610.43.02"
+    assert gpu["busy"] is False
+    assert gpu["devices"][1]["uuid"] == GB300
+    assert gpu["cdi"]["state"] == "ok"
+    assert only(found)["findings"] == []
     upgrade_driver(station)
     found = lifeboat.ok("sandbox_info", name=running_box.name)
-    assert (found["host"]["gpu"]["cdi"]["state"], only(found)["healthy"]) == ("stale", True)
+    assert found["host"]["gpu"]["cdi"]["state"] == "stale"
+    assert only(found)["healthy"] is True
     assert [finding["code"] for finding in only(found)["findings"]] == ["gpu-unavailable"]
 
 
 def test_a_hung_nvidia_smi_is_waited_for_once_and_is_a_fault(lifeboat, running_box, station):
     station.answer("exec sleep 600")
     found = lifeboat.ok("sandbox_info", name=running_box.name, timeout=1)
-    assert ("did not answer in 1 s" in found["host"]["gpu"]["fault"], len(station.questions)) == (True, 1)
+    assert "did not answer in 1 s" in found["host"]["gpu"]["fault"]
+    assert len(station.questions) == 1
     assert "did not answer" in only(found)["findings"][0]["msg"]
 
 
@@ -82,12 +89,15 @@ def test_nothing_stops_a_sandbox_that_would_not_get_its_gpu_back(lifeboat, box, 
         ("sandbox_recover", {"health": WEDGED, "timeout": 1}),
     ]:
         result = lifeboat.fails("gpu-unavailable", module, **options)
-        assert (result["changed"], result["error"]["reason"], proxy.changes) == (False, "cdi-stale", [])
+        assert result["changed"] is False
+        assert result["error"]["reason"] == "cdi-stale"
+        assert proxy.changes == []
     assert result["error"]["commands"] == ["sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml"]
 
     asked = len(station.questions)
     assert lifeboat.ok("sandbox", state="stopped", check_gpu=False).verbs == ["stop"]
-    assert (inspect(old)["State"]["Running"], len(station.questions)) == (False, asked)
+    assert inspect(old)["State"]["Running"] is False
+    assert len(station.questions) == asked
     assert not lifeboat.ok("sandbox", state="stopped")["changed"]
     assert lifeboat.ok("sandbox", state="started", check=True).verbs == ["start"]
 
@@ -99,7 +109,9 @@ def test_a_repair_does_not_recreate_a_stopped_sandbox_that_would_not_get_its_gpu
     upgrade_driver(station)
     # Without a check that fails, it could be seen running for that instant.
     result = lifeboat.fails("gpu-unavailable", "sandbox_recover", health={"command": ["false"], **AT_ONCE}, timeout=1)
-    assert (result.verbs, "if it were started" in result["msg"], box.all()) == (["start"], True, [old])
+    assert result.verbs == ["start"]
+    assert "if it were started" in result["msg"]
+    assert box.all() == [old]
 
 
 def test_a_start_whose_failure_would_be_final_waits_for_the_gpu(final_gateway, new_sandbox, store, proxy):
@@ -111,7 +123,8 @@ def test_a_start_whose_failure_would_be_final_waits_for_the_gpu(final_gateway, n
     proxy.on(r"/containers/\w+/json", rewriting(reply=lambda found: found["HostConfig"].update(lost)), times=math.inf)
     start = {"state": "started", "docker_host": proxy.url}
     result = nemo.fails("gpu-unavailable", "sandbox", **start)
-    assert (result["changed"], "if it were started" in result["msg"]) == (False, True)
+    assert result["changed"] is False
+    assert "if it were started" in result["msg"]
     assert "start" in nemo.ok("sandbox", **start, check_gpu=False, check=True).verbs
 
 
@@ -168,7 +181,8 @@ def test_a_busy_gpu_defers_a_planned_recreate_and_never_a_repair(lifeboat, box, 
     station.gpus[1]["utilization.gpu"] = 97
     station.answer()
     assert "NVIDIA GB300 is at 97%" in lifeboat.fails("gpu-busy", "sandbox_recreate", container_id=old)["msg"]
-    assert (plan(allow_busy_gpu=True), proxy.changes) == (None, [])
+    assert plan(allow_busy_gpu=True) is None
+    assert proxy.changes == []
     box.sh("touch /dev/shm/sick")
     sick = {"command": ["test", "!", "-e", "/dev/shm/sick"], "settle": 0}
     assert lifeboat.ok("sandbox_recover", health=sick, timeout=1).verbs == ["restart"]
@@ -188,8 +202,10 @@ def test_the_playbook_defers_a_busy_gpu_and_goes_on(lifeboat, box, plain_image, 
     forget(other.name)
     (host,) = json.loads((tmp_path / "report.json").read_text())["hosts"]
     told = [(each["outcome"], each["error"] and each["error"]["code"]) for each in host["sandboxes"]]
-    assert (run.returncode, told) == (0, [("deferred", "gpu-busy"), (outcome, None)]), run.stdout
-    assert (box.id, other.id == other_old) == (old, bool(flags))
+    assert run.returncode == 0, run.stdout
+    assert told == [("deferred", "gpu-busy"), (outcome, None)], run.stdout
+    assert box.id == old
+    assert (other.id == other_old) == bool(flags)
 
 
 def test_a_replacement_with_another_gpu_of_the_same_number_is_rolled_back(lifeboat, box, client, image_tag):
@@ -200,4 +216,6 @@ def test_a_replacement_with_another_gpu_of_the_same_number_is_rolled_back(lifebo
     old = box.run("--env=NVIDIA_VISIBLE_DEVICES=0", image=image_seeing(GB300))
     other = image_seeing("GPU-1f3a9c20-6d4e-8b71-a5c3-0e9d7f24b688")
     result = lifeboat.fails("settings-differ", "sandbox_recreate", container_id=old, image=other, health=AT_ONCE)
-    assert (result["error"]["reason"], GB300 in result["msg"], box.all()) == ("gpu-lost", True, [old])
+    assert result["error"]["reason"] == "gpu-lost"
+    assert GB300 in result["msg"]
+    assert box.all() == [old]

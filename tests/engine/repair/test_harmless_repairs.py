@@ -57,7 +57,9 @@ def test_a_repair_that_fails_loses_no_acknowledged_write(lifeboat, box, serve, p
         assert outcome(lifeboat, health={"command": ["false"]}, timeout=2) == "rolled_back"
         wait_until(lambda: redis.ask(port, "PING") == "+PONG", "Redis")
     stored = {int(number) for number in box.sh("redis-cli smembers written").split()}
-    assert (box.id, len(acknowledged) > 20, set(acknowledged) - stored) == (old, True, set())
+    assert box.id == old
+    assert len(acknowledged) > 20
+    assert set(acknowledged) - stored == set()
 
 
 def test_a_recreate_that_failed_is_not_made_again_until_something_has_changed(lifeboat, box):
@@ -67,7 +69,8 @@ def test_a_recreate_that_failed_is_not_made_again_until_something_has_changed(li
 
     again = lifeboat.fails("agent-unhealthy", "sandbox_recover")
 
-    assert (again.verbs, again["error"]["reason"]) == (["restart"], "recreate-failed-before")
+    assert again.verbs == ["restart"]
+    assert again["error"]["reason"] == "recreate-failed-before"
     box.sh("touch /etc/mended")
     assert only(lifeboat.ok("sandbox_recover"))["outcome"] == "healthy"
     box.sh("rm /etc/mended")
@@ -79,12 +82,15 @@ def test_a_server_that_is_frozen_is_unhealthy_and_no_probe_stays_behind(lifeboat
     docker("kill", "--signal=STOP", old)
     for check in (PING, {"http": {"port": 6379}}):
         described = only(lifeboat.ok("sandbox_info", health={**check, "timeout": 0.5}))
-        assert (described["error"]["reason"], described["plan"]) == ("silent", ["restart"])
+        assert described["error"]["reason"] == "silent"
+        assert described["plan"] == ["restart"]
     assert "redis-cli" not in docker("top", old)
 
     result = lifeboat.ok("sandbox_recover", health={**PING, "timeout": 2}, timeout=3)
 
-    assert (result.verbs, redis.ask(port, "PING"), "was killed" in result.warned) == (["restart"], "+PONG", True)
+    assert result.verbs == ["restart"]
+    assert redis.ask(port, "PING") == "+PONG"
+    assert "was killed" in result.warned
 
 
 def test_a_replacement_is_proven_at_once_however_seldom_the_engine_checks(lifeboat, serve):
@@ -99,7 +105,8 @@ def test_a_slow_shutdown_gets_its_time(lifeboat, box):
     box.run(command=["sh", "-c", script])
     box.wait_for("/up")
     result = lifeboat.ok("sandbox_backup", consistency="cold", timeout=60, health=AT_ONCE)
-    assert (result["backup"]["consistency"], "killed" in result.warned) == ("cold", False)
+    assert result["backup"]["consistency"] == "cold"
+    assert "killed" not in result.warned
     assert box.sh("cat /sandbox/record") == "flushed"
 
 
@@ -113,14 +120,21 @@ def test_a_job_that_has_finished_is_not_run_again(lifeboat, box):
     # The engine may have forgotten the run by now, and then it takes one more to see that it is a job.
     assert outcome(lifeboat, health={"settle": 3}) == "stopped"
     seen = runs()
-    assert (seen <= 2, outcome(lifeboat), runs(), box.all()) == (True, "stopped", seen, [old])
-    assert (lifeboat.ok("sandbox", health={"settle": 3}).verbs, runs(), box.all()) == (["start"], seen + 1, [old])
-    assert (outcome(lifeboat), runs()) == ("stopped", seen + 1)
+    assert seen <= 2
+    assert outcome(lifeboat) == "stopped"
+    assert runs() == seen
+    assert box.all() == [old]
+    assert lifeboat.ok("sandbox", health={"settle": 3}).verbs == ["start"]
+    assert runs() == seen + 1
+    assert box.all() == [old]
+    assert outcome(lifeboat) == "stopped"
+    assert runs() == seen + 1
 
 
 def test_unattended_runs_leave_a_container_down_that_a_person_stopped_against_its_policy(lifeboat, box):
     docker("stop", box.run("--restart=unless-stopped"))
-    assert (outcome(lifeboat, backoff={}), outcome(lifeboat)) == ("stopped", "repaired")
+    assert outcome(lifeboat, backoff={}) == "stopped"
+    assert outcome(lifeboat) == "repaired"
 
 
 def test_another_users_open_recreate_is_not_disturbed(lifeboat, box, proxy):
@@ -139,7 +153,8 @@ def test_another_users_open_recreate_is_not_disturbed(lifeboat, box, proxy):
     finally:
         collection.forget(box.name)
         hidden.rename(directory)
-    assert (outcome(lifeboat), box.sh("cat /sandbox/a.md")) == ("repaired", "memory")
+    assert outcome(lifeboat) == "repaired"
+    assert box.sh("cat /sandbox/a.md") == "memory"
 
 
 @pytest.mark.parametrize(("end", "status"), [("crash", "running"), ("stop", "exited")])

@@ -18,7 +18,10 @@ def recover(lifeboat, **options):
 def test_a_healthy_container_is_not_changed(lifeboat, box, proxy):
     old = box.run()
     (found,) = lifeboat.ok("sandbox_info")["sandboxes"]
-    assert (found["kind"], found["container_id"], found["healthy"], found["plan"]) == ("plain", old, True, [])
+    assert found["kind"] == "plain"
+    assert found["container_id"] == old
+    assert found["healthy"] is True
+    assert found["plan"] == []
     assert [(layer["name"], layer["status"]) for layer in found["layers"]] == [
         *(("engine", "ok"), ("container", "ok"), ("agent", "ok"))
     ]
@@ -34,7 +37,8 @@ def test_a_container_that_is_down_is_started(lifeboat, box, verb):
     docker(verb, old := box.run())
     assert recover(lifeboat, check=True) == ("planned", ["start"])
     assert recover(lifeboat) == ("repaired", ["start"])
-    assert (box.id, recover(lifeboat)) == (old, ("healthy", []))
+    assert box.id == old
+    assert recover(lifeboat) == ("healthy", [])
 
 
 def test_a_restart_comes_before_a_recreate(lifeboat, box):
@@ -46,7 +50,8 @@ def test_a_restart_comes_before_a_recreate(lifeboat, box):
     assert recover(lifeboat, health={"command": ["test", "!", "-e", "/dev/shm/sick"], "settle": 0}) == (
         *("repaired", ["restart"]),
     )
-    assert (box.id, recover(lifeboat, health=http)) == (old, ("healthy", []))
+    assert box.id == old
+    assert recover(lifeboat, health=http) == ("healthy", [])
     wrong_path = {"http": {"port": 18789, "path": "/none"}}
     assert "404" in lifeboat.ok("sandbox_info", health=wrong_path)["sandboxes"][0]["error"]["msg"]
 
@@ -60,18 +65,17 @@ def test_what_a_restart_does_not_fix_is_recreated(lifeboat, box):
     # The first replacement has all that the original had changed, and so its fault too.
     assert result.verbs == ["restart", *attempt, "roll-back", *attempt, "commit"]
     assert result["sandboxes"][0]["left_out"] == [{"path": "/etc/wedged", "reason": "outside-paths"}]
-    assert (box.id != old, box.sh("cat /sandbox/a.md"), recover(lifeboat, **options)) == (
-        True,
-        "memory",
-        ("healthy", []),
-    )
+    assert box.id != old
+    assert box.sh("cat /sandbox/a.md") == "memory"
+    assert recover(lifeboat, **options) == ("healthy", [])
 
 
 def test_what_a_recreate_does_not_fix_is_rolled_back(lifeboat, box):
     box.run()
     before = box.outline()
     result = lifeboat.fails("agent-unhealthy", "sandbox_recover", health={"command": ["false"]}, timeout=1)
-    assert (result["sandboxes"][0]["outcome"], box.outline()) == ("rolled_back", before)
+    assert result["sandboxes"][0]["outcome"] == "rolled_back"
+    assert box.outline() == before
 
 
 def test_a_slow_boot_is_waited_for(lifeboat, box):
@@ -106,13 +110,15 @@ def test_a_restart_that_is_interrupted_is_finished_by_the_next_run(lifeboat, box
     assert inspect(old)["State"]["StartedAt"] != started
     proxy.on("/stop", kill_after)
     lifeboat.fails("transaction-abandoned", "sandbox", state="restarted")
-    assert (recover(lifeboat), box.outline()) == (("repaired", ["settle"]), before)
+    assert recover(lifeboat) == ("repaired", ["settle"])
+    assert box.outline() == before
 
 
 def test_an_engine_that_is_down_hides_nothing(lifeboat):
     down = {"docker_host": "unix:///no/such/socket"}
     (found,) = lifeboat.ok("sandbox_info", **down)["sandboxes"]
-    assert (found["healthy"], found["layers"][0]["status"]) == (False, "unknown")
+    assert found["healthy"] is False
+    assert found["layers"][0]["status"] == "unknown"
     lifeboat.fails("engine-unreachable", "sandbox_recover", **down)
     lifeboat.fails("engine-unreachable", "sandbox_recover", name=None, **down)
 
@@ -143,7 +149,8 @@ def test_a_name_that_is_only_an_id_prefix_finds_nothing(lifeboat, box):
 )
 def test_bad_input_is_named(lifeboat, box, options, named):
     result = lifeboat.fails("invalid-input", "sandbox_recreate", **{"container_id": box.run(), **options})
-    assert (named in result["msg"], result["changed"]) == (True, False)
+    assert named in result["msg"]
+    assert result["changed"] is False
 
 
 def test_a_missing_sdk_says_how_to_get_it(lifeboat, tmp_path):

@@ -52,7 +52,8 @@ class Operator:
 def test_the_suggested_repair_after_status_works(lifeboat, box, tmp_path):
     docker("kill", box.run())
     operator = Operator(tmp_path, lifeboat)
-    assert (operator.play("status"), operator.follow()) == ("planned", "repaired")
+    assert operator.play("status") == "planned"
+    assert operator.follow() == "repaired"
     assert inspect(box.name)["State"]["Running"]
 
 
@@ -70,7 +71,8 @@ def test_the_suggested_log_and_restore_commands_work_after_a_failed_repair(lifeb
 
     (pager,) = re.findall(r"`less ([^`]+)`", operator.table)
     assert subprocess.check_output(f"cat {pager}", shell=True, text=True) == "bad db\n"
-    assert (operator.follow(), box.sh("cat /sandbox/db")) == ("repaired", "sound")
+    assert operator.follow() == "repaired"
+    assert box.sh("cat /sandbox/db") == "sound"
 
 
 def test_the_suggested_recreate_works_when_a_repair_will_not_repeat_it(lifeboat, box, tmp_path):
@@ -80,7 +82,8 @@ def test_the_suggested_recreate_works_when_a_repair_will_not_repeat_it(lifeboat,
     operator = Operator(tmp_path, lifeboat, **options)
     assert operator.play("recover", status=2) == "needs_operator"
     box.sh("touch /outside/mended")
-    assert (operator.follow(), box.id != old) == ("repaired", True)
+    assert operator.follow() == "repaired"
+    assert box.id != old
 
 
 @pytest.fixture
@@ -95,7 +98,8 @@ def test_the_suggested_rebuild_works_when_a_revive_is_forbidden(nemo, final_gate
         remember(*sandbox.containers())
         steps.break_into_error(sandbox)
         operator = Operator(tmp_path, nemo, allow_revive=False)
-        assert (operator.play("status"), operator.follow()) == ("needs_operator", "repaired")
+        assert operator.play("status") == "needs_operator"
+        assert operator.follow() == "repaired"
         (new,) = final_gateway.containers(f"openshell.ai/sandbox-name={name}")
         assert shell(new, f"cat {MEMORY_FILE}") == MEMORY
     finally:

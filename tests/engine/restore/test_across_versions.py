@@ -126,7 +126,8 @@ def test_a_configuration_that_cannot_be_merged_stops_the_restore_before_the_sand
     nemo.ok("sandbox_backup")
     write(client, container, {"openclaw.json": NEW_CONFIG})
     result = nemo.fails("restore-conflict", "sandbox_restore", container_id=container, scope="declared")
-    assert ("openclaw.json" in result["msg"], result["actions"]) == (True, [])
+    assert "openclaw.json" in result["msg"]
+    assert result["actions"] == []
 
 
 def test_a_plain_container_declares_nothing(lifeboat, box):
@@ -170,7 +171,9 @@ def test_a_snapshot_of_nemoclaws_is_restored_without_its_marker_over_a_working_v
     write(client, container, {**files, **kept, "openclaw.json": working, "workspace/later.md": "later"})
     before = tree(container, "/sandbox")
     good, bad = nemo.ok("sandbox_backup_info")["nemoclaw_snapshots"]
-    assert (good["label"], good["failed"], bad["error"]["code"]) == ("before-upgrade", ["skills"], "backup-corrupt")
+    assert good["label"] == "before-upgrade"
+    assert good["failed"] == ["skills"]
+    assert bad["error"]["code"] == "backup-corrupt"
 
     result = restore(nemo, container, backup_id=good["id"], scope=scope)
 
@@ -178,12 +181,15 @@ def test_a_snapshot_of_nemoclaws_is_restored_without_its_marker_over_a_working_v
     assert read(container, "workspace/.env").split() == ["MODEL=saved", "API_KEY=works"]
     assert sorted(read(container, "agents/config.yaml").splitlines()) == ["api_key: works", "model: saved"]
     config = json.loads(read(container, "openclaw.json"))
-    assert (config["gateway"], config["mcp"]["servers"]["notes"]) == ({"port": 1}, {"token": "works", "url": "saved"})
+    assert config["gateway"] == {"port": 1}
+    assert config["mcp"]["servers"]["notes"] == {"token": "works", "url": "saved"}
     assert {file: read(container, file) for file in (*kept, "workspace/later.md")} == {
         **kept,
         "workspace/later.md": "absent",
     }
-    assert ("openclaw.json" in result.warned, reasons(result)[f"{HOME}/skills"]) == (True, "not-in-snapshot")
-    assert ("servers.json" in result.warned, "config.yaml" in result.warned) == (True, False)
+    assert "openclaw.json" in result.warned
+    assert reasons(result)[f"{HOME}/skills"] == "not-in-snapshot"
+    assert "servers.json" in result.warned
+    assert "config.yaml" not in result.warned
     restore(nemo, container, backup_id=result["safety_backup_id"])
     assert tree(container, "/sandbox") == before

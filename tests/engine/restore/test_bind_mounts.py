@@ -45,12 +45,15 @@ def test_a_host_directory_that_differs_is_put_back_once_it_is_named(lifeboat, bo
     lifeboat.ok("sandbox_backup")
     damage(box, host)
     refusal = lifeboat.fails("restore-conflict", "sandbox_restore", container_id=box.id, **{choice: ["/srv"]})
-    assert (str(host) in refusal["msg"], "`excludes`" in refusal["error"]["hint"], proxy.changes) == (True, True, [])
+    assert str(host) in refusal["msg"]
+    assert "`excludes`" in refusal["error"]["hint"]
+    assert proxy.changes == []
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(f"/proc/self/fd/{(directory := os.open(host, os.O_PATH))}/live.sock")
         os.close(directory)
         done = restore(lifeboat, box, **{choice: ["/srv/data"]})
-    assert (files_in(host), (host / "live.sock").is_socket()) == ({"a": "saved"}, True)
+    assert files_in(host) == {"a": "saved"}
+    assert (host / "live.sock").is_socket()
     assert "srv/data/later" in saved_names({"path": store / box.name / done["safety_backup_id"]})
 
 
@@ -59,7 +62,8 @@ def test_an_excluded_host_directory_is_left_alone_and_the_rest_is_restored(lifeb
     lifeboat.ok("sandbox_backup")
     damage(box, host)
     assert restore(lifeboat, box, excludes=["/data"])["left_out"] == [{"path": "/data", "reason": "excluded"}]
-    assert (files_in(host), box.sh("ls /sandbox")) == ({"later": "later"}, "SHIPPED.md")
+    assert files_in(host) == {"later": "later"}
+    assert box.sh("ls /sandbox") == "SHIPPED.md"
 
 
 def test_the_paths_of_a_backup_name_a_host_directory_only_if_this_user_gave_them(lifeboat, box, host):
@@ -124,6 +128,8 @@ def test_a_failed_upgrade_leaves_a_copy_of_what_it_rewrote_on_the_host(lifeboat,
     old = box.run("--network=none", f"--volume={host}:/data", image=images[0], command=["/app"])
     result = lifeboat.attempt("sandbox_recreate", container_id=old, image=images[1], paths=paths, health={"settle": 1})
     (backup,) = (each for each in lifeboat.ok("sandbox_backup_info")["backups"] if each["kind"] == "transaction")
-    assert (result["failed"], box.id, backup["id"] in result["msg"] + result.warned) == (True, old, True)
+    assert result["failed"] is True
+    assert box.id == old
+    assert backup["id"] in result["msg"] + result.warned
     restore(lifeboat, box, backup_id=backup["id"], only=["/data"])
     assert files_in(host) == {"a": "saved"}

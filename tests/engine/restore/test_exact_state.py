@@ -35,7 +35,8 @@ def round_trip(lifeboat, box, flags, paths, is_root, first, second):
     trees.apply(inside(box.name, "/sandbox"), first, hidden=is_root)
     saved = snapshot(inside(box.name, "/sandbox"))
     backup = lifeboat.ok("sandbox_backup", paths=paths)["backup"]
-    assert (backup["not_carried"], bool(backup["not_checked"])) == ({}, not is_root)
+    assert backup["not_carried"] == {}
+    assert bool(backup["not_checked"]) == (not is_root)
     trees.apply(inside(box.name, "/sandbox"), second, hidden=is_root)
     box.sh("echo > /sandbox/later")
     warned = restore(lifeboat, box).warned
@@ -126,10 +127,12 @@ def test_what_cannot_be_carried_is_named(lifeboat, box):
     os.setxattr(top / "a", "trusted.mark", b"1")
     bind_socket(top / "volume", "app.sock")
     result = lifeboat.ok("sandbox_backup", paths=["/sandbox", "/srv"])
-    assert (result["backup"]["not_carried"], result["backup"]["not_checked"]) == (
-        {"holes": ["/sandbox/sparse"], "xattrs": ["/sandbox/SHIPPED.md", "/sandbox/a"], "hard_links": ["/srv/b"]},
-        {},
-    )
+    assert result["backup"]["not_carried"] == {
+        "holes": ["/sandbox/sparse"],
+        "xattrs": ["/sandbox/SHIPPED.md", "/sandbox/a"],
+        "hard_links": ["/srv/b"],
+    }
+    assert result["backup"]["not_checked"] == {}
     assert result["backup"]["skipped"] == [{"path": "/sandbox/volume/app.sock", "reason": "socket"}]
     assert all(path in result.warned for path in ("/sandbox/sparse", "/sandbox/SHIPPED.md", "/srv/b"))
 
@@ -146,7 +149,8 @@ def test_checks_that_a_user_cannot_make_are_listed_without_a_warning(lifeboat, b
     docker("kill", box.name)
     result = recreate(lifeboat, box)
     unchecked = {**{aspect: ["/", "/data"] for aspect in UNSEEN}, "sockets": ["/data"], "same_size_edits": ["/"]}
-    assert (result["gaps"]["not_checked"], result.get("warnings")) == (unchecked, None)
+    assert result["gaps"]["not_checked"] == unchecked
+    assert result.get("warnings") is None
     docker("start", box.name)
     assert sorted(os.listdir(inside(box.name, "/sandbox/a"))) == ["b", "n\udcfe"]
 
@@ -156,7 +160,8 @@ def test_a_user_sees_into_a_container_that_runs_as_that_user(lifeboat, box, acco
     box.run("--user", f"{account.uid}:{account.gid}")
     os.setxattr(inside(box.name, "/sandbox/b"), "user.empty", b"")
     backup = lifeboat.ok("sandbox_backup", **SANDBOX)["backup"]
-    assert (backup["not_carried"], backup["not_checked"]) == ({"xattrs": ["/sandbox/b"]}, {"same_size_edits": ["/"]})
+    assert backup["not_carried"] == {"xattrs": ["/sandbox/b"]}
+    assert backup["not_checked"] == {"same_size_edits": ["/"]}
 
 
 def test_a_relative_link_out_of_a_volume_is_restored_or_refused_before_the_stop(lifeboat, box):
@@ -167,7 +172,8 @@ def test_a_relative_link_out_of_a_volume_is_restored_or_refused_before_the_stop(
     restore(lifeboat, box)
     assert box.sh("cd /sandbox; ls a | grep -c junk || true; readlink motd; rm motd").split() == ["0", "../etc/motd"]
     refused = lifeboat.fails("restore-conflict", "sandbox_restore", container_id=box.id, force=True)
-    assert ("/sandbox/motd" in refused["msg"], refused["changed"]) == (True, False)
+    assert "/sandbox/motd" in refused["msg"]
+    assert refused["changed"] is False
 
 
 @pytest.mark.parametrize("paths", [None, ["/sandbox"]], ids=["all-it-wrote", "declared-paths"])

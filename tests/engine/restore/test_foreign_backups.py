@@ -9,7 +9,7 @@ from support.containers.plain import Box, docker
 from support.containers.proxy import Proxy
 from support.scenes import AT_ONCE
 from support.storage import forgery
-from support.storage.forgery import changes, entry, directories, member, tree
+from support.storage.forgery import changes, directories, entry, member, tree
 
 ALL = {"paths": []}
 CARRY = {"outside_changes": "carry"}
@@ -129,7 +129,9 @@ class Target:
     def refuses(self, code, lifeboat, **options):
         self.proxy.requests.clear()
         result = lifeboat.fails(code, "sandbox_restore", force=True, **self.options(), **options)
-        assert (self.proxy.changes, result["changed"], self.on_host()) == ([], False, {"precious": "the host's"})
+        assert self.proxy.changes == []
+        assert result["changed"] is False
+        assert self.on_host() == {"precious": "the host's"}
         return result["msg"]
 
 
@@ -146,7 +148,8 @@ def test_a_valid_backup_from_elsewhere_replaces_a_link_and_does_not_follow_it(ta
     target.forge(store, [tree("/sandbox", *directories("/sandbox/to-host"), entry("/sandbox/to-host/precious"))])
     target.lifeboat(store).ok("sandbox_restore", **target.options())
     found = target.box.sh("cd /sandbox; cat to-host/precious; rm -r to-host; ln -s /host to-host")
-    assert (found, target.on_host()) == ("forged", {"precious": "the host's"})
+    assert found == "forged"
+    assert target.on_host() == {"precious": "the host's"}
 
 
 @pytest.mark.sweep(share=12)

@@ -85,7 +85,9 @@ def test_an_archive_of_the_home_is_restored_to_layer_and_volume_with_the_keys_th
     write(container, {"/sandbox/.bashrc": "the image"}, user="root")
     before = tree(container, "/sandbox")
     (listed,) = nemo.ok("sandbox_backup_info")["nemoclaw_snapshots"]
-    assert (listed["id"], listed["agent_version"], listed["error"]) == (ID, "2026.10.5", None)
+    assert listed["id"] == ID
+    assert listed["agent_version"] == "2026.10.5"
+    assert listed["error"] is None
 
     result = restore(nemo, container, backup_id=ID)
 
@@ -96,7 +98,8 @@ def test_an_archive_of_the_home_is_restored_to_layer_and_volume_with_the_keys_th
     config = {"gateway": {"port": 1, "auth": {"token": "works"}}, "mine": "saved"}
     assert json.loads("".join(read(container, CONFIG))) == config
     assert json.loads("".join(read(container, PROFILES))) == {"key": "works", "use": "saved"}
-    assert ("gone.json" in result.warned, "auth-profiles" in result.warned) == (True, False)
+    assert "gone.json" in result.warned
+    assert "auth-profiles" not in result.warned
     assert result["left_out"] == [{"path": "/sandbox/.bashrc", "reason": "image-owned"}]
     assert shell(container, "find /sandbox ! -user sandbox; readlink /sandbox/link") == "/sandbox/.bashrc\n/etc/motd"
     assert shell(container, "stat -c '%u %a' /sandbox/tool") == f"{SANDBOX_UID} 755"
@@ -170,7 +173,8 @@ def test_all_of_the_home_is_declared_and_goes_into_a_new_image_unmerged(
     for backup, left_out in (("declared", []), (whole, [{"path": NEMOCLAWS, "reason": "image-owned"}])):
         result = restore(nemo, new, backup_id=backup, allow_other_identity=True)
         assert read(new, *files, MEMORY_FILE, NEMOCLAWS) == [*files.values(), MEMORY, "new"]
-        assert (result["left_out"], "does not declare" in result.warned) == (left_out, False)
+        assert result["left_out"] == left_out
+        assert "does not declare" not in result.warned
         shell(new, f"rm {' '.join(files)}")
 
 
@@ -195,4 +199,6 @@ def test_a_backup_by_the_earlier_lists_is_still_merged_after_an_upgrade(nemo, co
     gateway.update_row(name, nemoclawVersion="0.0.145")
     restore(nemo, container, scope="declared")
     config = json.loads("".join(read(container, CONFIG)))
-    assert (config["gateway"], "mcp" in config, read(container, "/sandbox/later")) == ({"port": 2}, True, ["later"])
+    assert config["gateway"] == {"port": 2}
+    assert "mcp" in config
+    assert read(container, "/sandbox/later") == ["later"]

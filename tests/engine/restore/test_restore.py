@@ -38,7 +38,8 @@ def test_a_restore_replaces_the_state_exactly(lifeboat, box, paths, flags):
     box.sh("cd /sandbox; rm -r a d link; mkdir a; echo x > a/x; ln -s /etc d; echo y > link; chmod 777 .")
     box.sh("cd /sandbox; echo z > SHIPPED.md; rm -r .openclaw/workspace; for i in $(seq 12); do : > junk$i; done")
     assert restore(lifeboat, box).verbs == ["restore"]
-    assert (tree(box.name, "/sandbox"), box.outline()) == (saved, before)
+    assert tree(box.name, "/sandbox") == saved
+    assert box.outline() == before
     assert box.sh("ls /etc | grep -cx f || true") == "0"
 
 
@@ -66,8 +67,10 @@ def test_the_same_restore_twice_keeps_the_work_in_between(lifeboat, box, backup)
     box.sh("echo new work > /sandbox/c.md")
     started = inspect(box.name)["State"]["StartedAt"]
     second = restore(lifeboat, box, backup_id="latest")
-    assert (second["changed"], second["backup"]["id"]) == (False, backup["id"])
-    assert (box.sh("cat /sandbox/c.md"), inspect(box.name)["State"]["StartedAt"]) == ("new work", started)
+    assert second["changed"] is False
+    assert second["backup"]["id"] == backup["id"]
+    assert box.sh("cat /sandbox/c.md") == "new work"
+    assert inspect(box.name)["State"]["StartedAt"] == started
     assert restore(lifeboat, box, force=True)["changed"]
     assert box.sh("ls /sandbox").split() == ["SHIPPED.md", "a.md"]
 
@@ -76,14 +79,16 @@ def test_a_restore_can_be_undone_from_its_safety_copy(lifeboat, box, backup):
     newer = tree(box.name, "/sandbox")
     warned = restore(lifeboat, box).warned
     safety = lifeboat.ok("sandbox_backup_info")["backups"][0]
-    assert (safety["kind"], safety["id"] in warned) == ("safety", True)
+    assert safety["kind"] == "safety"
+    assert safety["id"] in warned
     restore(lifeboat, box, backup_id=safety["id"])
     assert tree(box.name, "/sandbox") == newer
 
 
 def test_check_mode_shows_the_files_and_changes_none(lifeboat, box, backup, proxy):
     (diff,) = restore(lifeboat, box, check=True, diff=True)["diff"]
-    assert (set(diff["before"]), set(diff["after"])) == ({"/sandbox/a.md", "/sandbox/b.md"}, {"/sandbox/a.md"})
+    assert set(diff["before"]) == {"/sandbox/a.md", "/sandbox/b.md"}
+    assert set(diff["after"]) == {"/sandbox/a.md"}
     assert proxy.changes == []
     assert restore(lifeboat, box)["changed"]
 
@@ -91,7 +96,8 @@ def test_check_mode_shows_the_files_and_changes_none(lifeboat, box, backup, prox
 def test_a_stopped_container_is_restored_and_stays_stopped(lifeboat, box, backup):
     docker("stop", box.name)
     restore(lifeboat, box)
-    assert ("sandbox/b.md" in tree(box.name, "/sandbox"), inspect(box.name)["State"]["Running"]) == (False, False)
+    assert "sandbox/b.md" not in tree(box.name, "/sandbox")
+    assert inspect(box.name)["State"]["Running"] is False
 
 
 def test_excluded_files_are_left_alone(lifeboat, box):
@@ -145,10 +151,8 @@ def test_half_a_restore_never_runs_and_the_next_run_finishes_it(lifeboat, box, b
     assert box.outline()[2:] == ("exited", {"Name": "no", "MaximumRetryCount": 0})
     proxy.rules.clear()
     assert lifeboat.ok("sandbox_recover").verbs == ["settle"]
-    assert (box.outline(), box.sh("cat /sandbox/a.md; ls /sandbox").split()) == (
-        before,
-        ["saved", "SHIPPED.md", "a.md"],
-    )
+    assert box.outline() == before
+    assert box.sh("cat /sandbox/a.md; ls /sandbox").split() == ["saved", "SHIPPED.md", "a.md"]
 
 
 def test_an_agent_that_polls_never_sees_half_a_restore(lifeboat, box, tmp_path):
@@ -201,4 +205,5 @@ def test_a_volume_that_is_a_host_directory_is_the_hosts_own(lifeboat, box, tmp_p
     box.sh("echo final > /sandbox/project/thesis.tex; touch /sandbox/project/new /sandbox/junk")
     lifeboat.fails("restore-conflict", "sandbox_restore", container_id=box.id)
     assert restore(lifeboat, box, excludes=["/sandbox/project"])["changed"]
-    assert ((host / "thesis.tex").read_text(), (host / "new").exists()) == ("final\n", True)
+    assert (host / "thesis.tex").read_text() == "final\n"
+    assert (host / "new").exists()

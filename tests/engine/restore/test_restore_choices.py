@@ -49,7 +49,8 @@ def test_only_the_chosen_paths_change(lifeboat, box, proxy, scope):
         "removed": ["/sandbox/notes/c"],
         "counts": {"added": 2, "changed": 1, "removed": 1},
     }
-    assert ("/sandbox/notes/c" in str(planned["diff"]), proxy.changes) == (True, [])
+    assert "/sandbox/notes/c" in str(planned["diff"])
+    assert proxy.changes == []
 
     with undone_afterwards(lifeboat, box, **chosen) as result:
         assert result["changes"] == planned["changes"]
@@ -117,7 +118,8 @@ def test_a_chosen_restore_that_was_killed_is_finished_as_it_was_chosen(lifeboat,
     proxy.on("PUT /containers/", kill_before)
     lifeboat.fails("transaction-abandoned", "sandbox_restore", container_id=box.id, only=["/sandbox/a.md"])
     lifeboat.ok("sandbox_recover", health=AT_ONCE)
-    assert (box.sh("cat /sandbox/?.md").split(), list(store.glob("*/.*"))) == (["old", "new"], [])
+    assert box.sh("cat /sandbox/?.md").split() == ["old", "new"]
+    assert list(store.glob("*/.*")) == []
 
 
 def test_a_new_container_of_the_same_name_takes_the_backup(lifeboat, box):
@@ -150,12 +152,11 @@ def test_a_removed_container_is_made_again_from_its_backup(lifeboat, box, proxy,
     state, old = [tree(box.name, top) for top in ("/sandbox", "/data")], inspect(box.name)
     box.remove()
     hint = lifeboat.fails("sandbox-not-found", "sandbox_recover")["error"]["hint"]
-    assert (backup["id"] in hint, "`create: true`" in hint) == (True, True)
+    assert backup["id"] in hint
+    assert "`create: true`" in hint
     create = {"create": True, "health": AT_ONCE}
-    assert (lifeboat.ok("sandbox_restore", check=True, **create).verbs, box.all()) == (
-        ["create", "restore", "start"],
-        [],
-    )
+    assert lifeboat.ok("sandbox_restore", check=True, **create).verbs == ["create", "restore", "start"]
+    assert box.all() == []
     if cut:
         proxy.on(cut, kill_after)
         assert lifeboat.attempt("sandbox_restore", **create)["failed"]
@@ -163,8 +164,10 @@ def test_a_removed_container_is_made_again_from_its_backup(lifeboat, box, proxy,
     assert lifeboat.ok("sandbox_restore", **create)["container_id"] == box.id
 
     new = inspect(box.name)
-    assert ([tree(box.name, top) for top in ("/sandbox", "/data")], box.all()) == (state, [new["Id"]])
-    assert (new["HostConfig"], new["Config"]["Env"]) == (old["HostConfig"], old["Config"]["Env"])
+    assert [tree(box.name, top) for top in ("/sandbox", "/data")] == state
+    assert box.all() == [new["Id"]]
+    assert new["HostConfig"] == old["HostConfig"]
+    assert new["Config"]["Env"] == old["Config"]["Env"]
     assert subprocess.run(["docker", "exec", box.name, "test", "!", "-e", "/etc/motd"]).returncode == 0
     assert not lifeboat.ok("sandbox_restore", **create)["changed"]
     lifeboat.fails("container-identity-changed", "sandbox_restore", force=True, **create)

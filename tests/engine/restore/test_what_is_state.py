@@ -58,7 +58,8 @@ def test_without_the_old_image_its_files_are_not_put_over_a_new_ones(lifeboat, b
     new = run_instead(box, image=versions[1])
     docker("rmi", "--force", versions[0])
     refusal = lifeboat.fails("restore-conflict", "sandbox_restore", container_id=new)["msg"]
-    assert ("/app/code" in refusal, "/app/config" in refusal) == (True, False)
+    assert "/app/code" in refusal
+    assert "/app/config" not in refusal
     restore(lifeboat, box, scope="all")
     assert box.sh("cat /app/code") == "one"
 
@@ -70,7 +71,8 @@ def test_a_repair_keeps_a_tool_outside_the_state_paths_and_an_excluded_file(life
     )
     health = {"command": ["test", "!", "-e", "/run/a.pid"], "settle": 0}
     result = lifeboat.ok("sandbox_recover", paths=["/sandbox"], excludes=["uploads"], health=health, timeout=1)
-    assert (box.id != old, result.get("left_out", [])) == (True, [])
+    assert box.id != old
+    assert result.get("left_out", []) == []
     assert box.sh("cat /usr/local/bin/tool /sandbox/uploads/a").split() == ["tool", "photo"]
 
 
@@ -126,7 +128,8 @@ def test_a_volume_where_the_backup_had_none_is_made_equal_to_it(lifeboat, box):
     run_instead(box, "--volume=/sandbox", "--volume=/other")
     box.sh("echo later | tee /sandbox/SHIPPED.md /sandbox/later /other/file")
     assert restore(lifeboat, box)["left_out"] == [{"path": "/other", "reason": "not-in-backup"}]
-    assert (tree(box.name, "/sandbox"), box.sh("ls /other")) == (saved, "file")
+    assert tree(box.name, "/sandbox") == saved
+    assert box.sh("ls /other") == "file"
 
 
 def test_a_mount_may_change_its_kind_and_not_its_place(lifeboat, box, tmp_path):

@@ -35,7 +35,8 @@ def heals(station, box):
     """Check that a run heals the sandbox, and return the report's notes."""
     docker("kill", box.name)
     host = station.heal()
-    assert (host["outcome"], inspect(box.name)["State"]["Status"]) == ("repaired", "running"), station.said
+    assert host["outcome"] == "repaired", station.said
+    assert inspect(box.name)["State"]["Status"] == "running", station.said
     return " ".join(host["notes"])
 
 
@@ -67,9 +68,11 @@ def test_a_pinned_tag_holds_and_a_commit_that_fails_late_gives_way_to_the_one_be
     repository.git("tag", "--annotate", "--message=A release", "release")
     late = repository.commit(*BREAKAGES["fails in a repair"])
     station.install(lifeboat_watch_repository=repository.url, lifeboat_watch_ref="release")
-    assert (heals(station, box), f"trying commit {repository.first[:12]}" in station.said) == ("", True)
+    assert heals(station, box) == ""
+    assert f"trying commit {repository.first[:12]}" in station.said
     repository.git("tag", "--force", "release")
-    assert (station.heal()["notes"], f"trying commit {late[:12]}" in station.said) == ([], True)
+    assert station.heal()["notes"] == []
+    assert f"trying commit {late[:12]}" in station.said
 
     notes = heals(station, box)
 
@@ -116,9 +119,11 @@ def test_a_hanging_repository_stops_no_healing_and_a_second_run_reports_busy(sta
             )
             assert station.finish(HEAL) == 0, station.log
 
-    assert (second.returncode, "another run is working" in second.stdout) == (75, True)
+    assert second.returncode == 75
+    assert "another run is working" in second.stdout
     host = station.reported()
-    assert (host["outcome"], inspect(box.name)["State"]["Status"]) == ("repaired", "running")
+    assert host["outcome"] == "repaired"
+    assert inspect(box.name)["State"]["Status"] == "running"
     assert "cannot be fetched from the repository: it gave no answer in 15 s" in host["notes"][0]
     assert url.rpartition("@")[2] in command_lines
     written = [file.read_text() for file in (*station.units, *station.reports.iterdir())]
@@ -151,10 +156,12 @@ def test_a_credential_in_the_url_opens_the_repository_and_is_kept_only_in_the_se
         threading.Thread(target=server.serve_forever, daemon=True).start()
         url = f"http://reader:open%2Fsesame%40word@127.0.0.1:{server.server_port}/.git"
         station.install(lifeboat_watch_repository=url, lifeboat_watch_ref=repository.first)
-        assert (heals(station, box), f"trying commit {repository.first[:12]}" in station.said) == ("", True)
+        assert heals(station, box) == ""
+        assert f"trying commit {repository.first[:12]}" in station.said
         server.shutdown()
     holders = [file.name for file in station.home.rglob("*") if file.is_file() and b"sesame" in file.read_bytes()]
-    assert (holders, "sesame" in station.log) == (["settings.json"], False)
+    assert holders == ["settings.json"]
+    assert "sesame" not in station.log
 
 
 def test_a_run_leaves_alone_a_sandbox_that_a_controller_is_working_on(station, box):
@@ -164,7 +171,8 @@ def test_a_run_leaves_alone_a_sandbox_that_a_controller_is_working_on(station, b
 
     (found,) = station.heal()["sandboxes"]
 
-    assert (found["outcome"], found["error"]["code"]) == ("deferred", "sandbox-busy")
+    assert found["outcome"] == "deferred"
+    assert found["error"]["code"] == "sandbox-busy"
     assert station.lifeboat.ok("sandbox_recreate", **pin, transaction_id=begun["id"])["changed"]
 
 
@@ -178,7 +186,8 @@ def test_a_sandbox_that_fails_after_every_repair_is_given_up_on(station, box):
 
     (found,) = station.heal(status=2)["sandboxes"]
 
-    assert (found["outcome"], found["error"]["code"]) == ("needs_operator", "repair-limit-reached")
+    assert found["outcome"] == "needs_operator"
+    assert found["error"]["code"] == "repair-limit-reached"
     assert "so no more are tried" in station.said
     assert inspect(box.name)["State"]["Status"] == "exited"
 
@@ -190,5 +199,6 @@ def test_by_default_the_second_repair_waits(station, box):
 
     (found,) = station.heal()["sandboxes"]
 
-    assert (found["outcome"], found["error"]["code"]) == ("deferred", "backing-off")
+    assert found["outcome"] == "deferred"
+    assert found["error"]["code"] == "backing-off"
     assert inspect(box.name)["State"]["Status"] == "exited"

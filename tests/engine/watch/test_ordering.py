@@ -78,7 +78,8 @@ def test_the_gateway_and_the_watch_start_at_boot_and_the_gateway_ends_last(tmp_p
         states = manager.systemctl(
             "is-active", GATEWAY, unit_files.SHUTDOWN, unit_files.TIMER, unit_files.FORWARDS, check=False
         )
-        assert (states.split(), "boot" in log.read_text()) == (["active"] * 4, True), manager.log.read_text()
+        assert states.split() == ["active"] * 4, manager.log.read_text()
+        assert "boot" in log.read_text(), manager.log.read_text()
 
         manager.systemctl("exit", check=False)
 
@@ -106,5 +107,6 @@ def test_removing_the_watch_leaves_a_backup_alone(manager, log, backing_up, monk
     user_units.remove(Changes(Report(), "owner"))
 
     states = manager.systemctl("is-active", unit_files.BACKUP, *unit_files.USER_UNITS, check=False)
-    assert (states.split(), "stop" in log.read_text()) == (["activating", *["inactive"] * 5], False)
+    assert states.split() == ["activating", *["inactive"] * 5]
+    assert "stop" not in log.read_text()
     verify(manager, manager.units / unit_files.BACKUP, manager.units / unit_files.BACKUP_TIMER)

@@ -94,7 +94,9 @@ def test_the_timer_starts_what_the_boot_unit_could_not(station, running):
     station.manager.systemctl("start", SHUTDOWN)
 
     wait_until((station.reports / "report.json").exists, "the timer's run", seconds=300)
-    assert (station.finish(BOOT), station.finish(HEAL), station.reported()["outcome"]) == (1, 0, "repaired")
+    assert station.finish(BOOT) == 1
+    assert station.finish(HEAL) == 0
+    assert station.reported()["outcome"] == "repaired"
     assert steps.fetch(running.port, "/health")[0] == 200
 
 
@@ -111,7 +113,9 @@ def test_a_deliberate_stop_after_the_shutdown_units_stop_is_respected(station, r
 
     station.manager.systemctl("start", SHUTDOWN)
 
-    assert (station.finish(BOOT), station.reported()["outcome"], steps.phase(running)) == (0, "stopped", "Stopped")
+    assert station.finish(BOOT) == 0
+    assert station.reported()["outcome"] == "stopped"
+    assert steps.phase(running) == "Stopped"
 
 
 def test_a_sandbox_whose_journal_is_unreadable_is_stopped_all_the_same(station, running):
@@ -121,7 +125,8 @@ def test_a_sandbox_whose_journal_is_unreadable_is_stopped_all_the_same(station, 
 
     station.manager.systemctl("stop", SHUTDOWN)
 
-    assert (steps.phase(running), "until you run the playbook `start`" in station.log) == ("Stopped", True)
+    assert steps.phase(running) == "Stopped"
+    assert "until you run the playbook `start`" in station.log
 
 
 def test_a_forward_that_dies_comes_back_in_a_unit_of_its_own_and_one_that_was_stopped_does_not(station, running):
@@ -144,12 +149,15 @@ def test_a_forward_that_dies_comes_back_in_a_unit_of_its_own_and_one_that_was_st
     station.manager.systemctl("stop", FORWARDS)
     assert steps.fetch(running.port, "/health")[0] == 200
     assert f"/lifeboat-forward-{running.name}-{extra}-" in Path(f"/proc/{holder(extra)}/cgroup").read_text()
-    assert (is_listening(by_hand), is_listening(by_module)) == (False, False)
+    assert not is_listening(by_hand)
+    assert not is_listening(by_module)
 
     # Removal stops no sandbox and no forward, and keeps what is not the role's.
     backup = lifeboat.ok("sandbox_backup", name=running.name)["backup"]["path"]
     assert succeeded(station.play(lifeboat_watch_state="absent"))["changed"] == 1
-    assert (station.units, station.directory.exists(), list(station.manager.units.glob("*.wants/*"))) == ([], False, [])
+    assert station.units == []
+    assert not station.directory.exists()
+    assert list(station.manager.units.glob("*.wants/*")) == []
     assert station.manager.systemctl("list-units", "--all", "--plain", "--no-legend", "lifeboat-*.[st][ei]*") == ""
     assert steps.fetch(running.port, "/health")[0] == 200
     assert Path(backup).is_dir()
@@ -163,7 +171,8 @@ def test_no_forward_is_started_inside_a_transaction(station, running, agent_imag
         begun = lifeboat.ok("sandbox_recreate", **pin, state="proven", health=AT_ONCE)["transaction"]
         station.install(lifeboat_names=[running.name, other.name])
         wait_until(lambda: f"{other.name}: start-forward" in station.log, "a round of the unit", seconds=120)
-        assert (steps.phase(running), is_listening(running.port)) == ("Ready", False)
+        assert steps.phase(running) == "Ready"
+        assert not is_listening(running.port)
         lifeboat.ok("sandbox_recreate", **pin, transaction_id=begun["id"])
     finally:
         station.manager.systemctl("stop", FORWARDS)
@@ -173,7 +182,9 @@ def test_no_forward_is_started_inside_a_transaction(station, running, agent_imag
 def test_check_mode_and_a_second_run_change_nothing(lifeboat, tmp_path):
     with workstation(tmp_path, lifeboat) as station:
         planned = station.play("--check", "--diff")
-        assert (succeeded(planned)["changed"], station.units, station.directory.exists()) == (1, [], False)
+        assert succeeded(planned)["changed"] == 1
+        assert station.units == []
+        assert not station.directory.exists()
         assert "+RandomizedDelaySec=60" in planned.stdout
         assert [station.install()["changed"] for _ in range(2)] == [1, 0]
         assert succeeded(station.play("--check", lifeboat_watch_state="absent"))["changed"] == 1
@@ -216,5 +227,7 @@ def test_odd_text_stays_text_in_the_units_and_in_their_runs(lifeboat, box, tmp_p
 def test_what_cannot_work_is_refused_before_anything_is_installed(lifeboat, tmp_path, variables, complaint):
     with workstation(tmp_path, lifeboat) as station:
         run = station.play(**variables)
-        assert (run.returncode, complaint in run.stdout) == (2, True), run.stdout
-        assert (station.units, station.directory.exists()) == ([], False)
+        assert run.returncode == 2, run.stdout
+        assert complaint in run.stdout, run.stdout
+        assert station.units == []
+        assert not station.directory.exists()

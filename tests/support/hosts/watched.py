@@ -116,4 +116,5 @@ def verify(manager, *files, scope="--user"):
     """Fail if systemd-analyze says anything about these files, since it only warns of an unknown key."""
     command = ["systemd-analyze", scope, "verify", "--man=no", *map(str, files)]
     done = subprocess.run(command, env={**os.environ, **manager.env}, capture_output=True, text=True)
-    assert (done.returncode, [line for line in done.stderr.splitlines() if "lifeboat-" in line]) == (0, []), done.stderr
+    assert done.returncode == 0, done.stderr
+    assert [line for line in done.stderr.splitlines() if "lifeboat-" in line] == [], done.stderr

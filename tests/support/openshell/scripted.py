@@ -26,7 +26,7 @@ class Scripted:
         self._write()
 
     def on(self, words, *replies, always=False):
-        """Answer successive calls that hold `words` with these shell replies. Later ones are real, or repeat the last."""
+        """Answer successive calls with `words` by these shell replies. Later ones are real, or repeat the last."""
         numbered = [f"{number}) {reply};;" for number, reply in enumerate(replies, 1)]
         rest = f"*) {replies[-1]};;" if always else ""
         count = f"$(($(grep -cF -e {shlex.quote(words)} {self._log}) - {self.count(words)}))"

@@ -124,14 +124,14 @@ def test_errors(status, stderr):
 def test_control_replies(status, stdout, stderr):
     found = outcome(lambda: control.check_reply(Output(status, stdout, stderr), NONCE))
     if found is None:
-        assert (status, stderr.strip(), stdout.isascii(), stdout.split()[:3]) == (
-            0,
-            "",
-            True,
-            ["v1", NONCE, "complete"],
-        )
+        assert status == 0
+        assert stderr.strip() == ""
+        assert stdout.isascii()
+        assert stdout.split()[:3] == ["v1", NONCE, "complete"]
     elif found.code.public_name == "agent-supervisor-absent":
-        assert (status, stdout.strip(), stderr.strip()) == (1, "", "SUPERVISOR_NOT_RUNNING")
+        assert status == 1
+        assert stdout.strip() == ""
+        assert stderr.strip() == "SUPERVISOR_NOT_RUNNING"
 
 
 @fuzz

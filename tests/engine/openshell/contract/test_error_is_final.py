@@ -42,7 +42,8 @@ def test_no_command_but_a_delete_leaves_error(client, gateway, agent_image):
     assert "must be Stopped to start (current phase: Error)" in refusal(restarted, "sandbox", "start", "a")
     assert "sandbox 'a' is not ready (phase: Error)" in refusal(restarted, "sandbox", "exec", "-n", "a", "--", "true")
     gateway.run("sandbox", "delete", "a")
-    assert (phase(restarted), restarted.containers()) == (None, [])
+    assert phase(restarted) is None
+    assert restarted.containers() == []
 
 
 def test_the_phase_is_read_afresh_from_one_row_of_a_sqlite_file(client, gateway, agent_image):
@@ -56,13 +57,13 @@ def test_the_phase_is_read_afresh_from_one_row_of_a_sqlite_file(client, gateway,
         "created_at_ms dedup_key hit_count id labels name object_type payload resource_version scope status"
         " updated_at_ms version workspace"
     )
-    assert (row["object_type"], row["name"], row["resource_version"]) == (
-        "sandbox",
-        "stored",
-        shown["resource_version"],
-    )
-    assert (message.metadata.id, message.metadata.name) == (sandbox.id, "stored")
-    assert (phase_name(message.status.phase), message.spec.environment["COLOUR"]) == ("Error", "teal")
+    assert row["object_type"] == "sandbox"
+    assert row["name"] == "stored"
+    assert row["resource_version"] == shown["resource_version"]
+    assert message.metadata.id == sandbox.id
+    assert message.metadata.name == "stored"
+    assert phase_name(message.status.phase) == "Error"
+    assert message.spec.environment["COLOUR"] == "teal"
 
     message.status.phase = phase_number("Stopped")
     with connect(gateway.database) as database:
@@ -70,9 +71,11 @@ def test_the_phase_is_read_afresh_from_one_row_of_a_sqlite_file(client, gateway,
         database.execute(update, [message.SerializeToString(), sandbox.id])
 
     (edited,) = listed(gateway)
-    assert (edited["phase"], edited["resource_version"]) == ("Stopped", row["resource_version"] + 1)
+    assert edited["phase"] == "Stopped"
+    assert edited["resource_version"] == row["resource_version"] + 1
     start(sandbox)
-    assert (phase(sandbox), sandbox.containers()) == ("Ready", containers)
+    assert phase(sandbox) == "Ready"
+    assert sandbox.containers() == containers
 
 
 def test_the_supervisors_log_says_whether_a_signal_ended_the_main_process(client, gateway, agent_image):
@@ -121,7 +124,8 @@ def test_a_replacement_that_never_connects_is_undone_by_a_second_start(client, g
     faulty = sandbox_image(client, image_tag("faulty"), fault="supervisor-never-connects")
     old, clone = stop_and_clone(client, sandbox, faulty)
     error = refusal(sandbox, "sandbox", "start", sandbox.name, env={"OPENSHELL_LIFECYCLE_TIMEOUT": "1"})
-    assert ("timed out after 1s waiting for sandbox to reach Ready" in error, phase(sandbox)) == (True, "Starting")
+    assert "timed out after 1s waiting for sandbox to reach Ready" in error
+    assert phase(sandbox) == "Starting"
     client.remove_container(clone, force=True)
     start(sandbox)
     assert execute(sandbox, "hostname").stdout.strip() == old[:12]

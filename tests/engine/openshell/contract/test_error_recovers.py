@@ -74,7 +74,8 @@ class TestStatus:
         with fresh.gateway.down():
             status = fresh.gateway.run("status", "-o", "json", check=False)
             assert "transport error" in refusal(fresh, "sandbox", "list", "-o", "json")
-        assert (status.returncode, status.stdout) == (1, "")
+        assert status.returncode == 1
+        assert status.stdout == ""
         assert status.stderr.endswith("  ├─▶ tcp connect error\n  ╰─▶ Connection refused (os error 111)\n\n")
         reach(fresh, "Ready")
         assert execute(fresh, "echo back").stdout == "back\n"
@@ -100,7 +101,9 @@ class TestSandbox:
 
         rows = listed()
         (row,) = [row for row in rows if row["name"] == sandbox.name]
-        assert (row["id"], row["phase"], row["workspace"]) == (sandbox.id, "Ready", "default")
+        assert row["id"] == sandbox.id
+        assert row["phase"] == "Ready"
+        assert row["workspace"] == "default"
         assert len(listed("--limit", 1)) == 1
         assert listed("--offset", len(rows)) == []
 
@@ -108,7 +111,9 @@ class TestSandbox:
         container = client.inspect_container(*sandbox.containers())
         config, host = container["Config"], container["HostConfig"]
         assert container["Name"] == f"/openshell-default--{sandbox.name}-{sandbox.id}"
-        assert (config["Image"], config["User"], config["Cmd"]) == (agent_image, "0", ["--workdir", "/sandbox"])
+        assert config["Image"] == agent_image
+        assert config["User"] == "0"
+        assert config["Cmd"] == ["--workdir", "/sandbox"]
         assert config["Entrypoint"] == ["/opt/openshell/bin/openshell-sandbox"]
         assert "OPENSHELL_OCI_IMAGE_USER=sandbox" in config["Env"]
         (command,) = [each for each in config["Env"] if re.match("OPENSHELL_(SANDBOX_COMMAND|MAIN_PROCESS)", each)]
@@ -120,7 +125,8 @@ class TestSandbox:
             assert host["RestartPolicy"]["Name"] == "unless-stopped"
         assert host["Binds"][1] == f"{sandbox.token_path}:/etc/openshell/auth/sandbox.jwt:ro,z"
         claims = json.loads(base64.urlsafe_b64decode(sandbox.token_path.read_text().split(".")[1] + "=="))
-        assert (claims["sandbox_id"], claims["exp"]) == (sandbox.id, 0)
+        assert claims["sandbox_id"] == sandbox.id
+        assert claims["exp"] == 0
 
     def test_an_agent_that_is_its_own_command_survives_a_restart(self, gateway, new_sandbox):
         sandbox = new_sandbox(gateway, started=True)
@@ -144,7 +150,9 @@ class TestSandbox:
     def test_exec_runs_as_the_sandbox_user_and_passes_on_the_outcome(self, sandbox):
         # The real supervisor can lose the status of a command that ends at once.
         result = execute(sandbox, "id -u; pwd; echo problem >&2; sleep 0.2; exit 3")
-        assert (result.returncode, result.stdout, result.stderr) == (3, "998\n/sandbox\n", "problem\n")
+        assert result.returncode == 3
+        assert result.stdout == "998\n/sandbox\n"
+        assert result.stderr == "problem\n"
 
     def test_a_timed_out_exec_leaves_its_command_running(self, sandbox):
         assert execute(sandbox, "exec sleep 77", "--timeout", 1).returncode == 124
@@ -305,7 +313,9 @@ class TestManagedControl:
     def success(self, reply):
         status, out, err = reply
         match = re.fullmatch(rf"v1 {self.NONCE} complete (ok|already-running) \d+ ([1-9]\d*)\nGATEWAY_PID=\2\n", out)
-        assert (status, err, bool(match)) == (0, "", True), reply
+        assert status == 0, reply
+        assert err == "", reply
+        assert match, reply
         return match[1], match[2]
 
     def test_an_agent_beside_the_keepalive_is_lost_at_a_restart(self, client, sandbox):

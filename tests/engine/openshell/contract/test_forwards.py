@@ -43,7 +43,8 @@ class TestSshForward:
             pid_file = Path(gateway.env["XDG_CONFIG_HOME"], f"openshell/forwards/{sandbox.name}-{sandbox.port}.pid")
             pid, sandbox_id, bind = pid_file.read_text().split("\t")
             assert os.readlink(f"/proc/{pid}/fd/2") == os.readlink(f"/proc/self/fd/{cli.stderr.fileno()}")
-        assert (sandbox_id, bind) == (sandbox.id, "127.0.0.1")
+        assert sandbox_id == sandbox.id
+        assert bind == "127.0.0.1"
         assert f"--sandbox-id {sandbox.id} --token " in Path(f"/proc/{pid}/cmdline").read_text()
 
     def test_start_is_not_idempotent_and_stop_is(self, gateway, sandbox):
@@ -62,7 +63,8 @@ class TestSshForward:
     def test_a_sandbox_stop_ends_it(self, sandbox):
         forward(sandbox)
         stop(sandbox)
-        assert (forward_status(sandbox), is_listening(sandbox.port)) == (None, False)
+        assert forward_status(sandbox) is None
+        assert not is_listening(sandbox.port)
         assert "sandbox is not ready" in refusal(sandbox, "forward", "start", "-d", sandbox.port, sandbox.name)
 
     def test_after_a_container_restart_it_looks_alive_until_it_is_used(self, client, healing_gateway, new_sandbox):
@@ -98,7 +100,8 @@ class TestServiceForward:
         time.sleep(0.3)
         stop(sandbox)
         error = unwrapped(process.communicate(timeout=10)[1])
-        assert (process.returncode, f"sandbox '{sandbox.name}' is no longer ready (phase: Stop" in error) == (1, True)
+        assert process.returncode == 1
+        assert f"sandbox '{sandbox.name}' is no longer ready (phase: Stop" in error
         arguments = service_forward_arguments(sandbox)
         assert "is no longer ready (phase: Stopped); stopping service forward" in refusal(sandbox, *arguments)
         gateway.run("sandbox", "delete", sandbox.name)

@@ -45,7 +45,9 @@ def test_what_create_was_given_can_be_read_in_error(client, volume, new_gateway,
     reach(sandbox, "Error")
 
     details = read(gateway, "sandbox", "get", "rich", "-o", "json")
-    assert (details["labels"], details["policy_source"], details["policy"]) == ({"team": "a"}, "sandbox", POLICY)
+    assert details["labels"] == {"team": "a"}
+    assert details["policy_source"] == "sandbox"
+    assert details["policy"] == POLICY
     assert read(gateway, "policy", "get", "rich", "--base", "-o", "json")["policy"] == POLICY
     assert rows_of(gateway, "sandbox", "provider", "list", "rich") == [
         ["NAME", "TYPE", "CREDENTIAL_KEYS", "CONFIG_KEYS"],
@@ -57,14 +59,17 @@ def test_what_create_was_given_can_be_read_in_error(client, volume, new_gateway,
     container = client.inspect_container(*sandbox.containers())
     host = container["HostConfig"]
     assert 'OPENSHELL_USER_ENVIRONMENT={"A":"b c"}' in container["Config"]["Env"]
-    assert (host["NanoCpus"], host["Memory"]) == (500_000_000, 256 * 2**20)
+    assert host["NanoCpus"] == 500_000_000
+    assert host["Memory"] == 256 * 2**20
     assert host["Mounts"] == [
         {"Type": "volume", "Source": volume, "Target": "/data", "ReadOnly": True},
         {"Type": "tmpfs", "Target": "/scratch", "TmpfsOptions": {"SizeBytes": 2**20, "Mode": 0o700}},
     ]
 
     gateway.run("sandbox", "delete", "rich")
-    assert (phase(sandbox), sandbox.containers(), sandbox.token_path.exists()) == (None, [], False)
+    assert phase(sandbox) is None
+    assert sandbox.containers() == []
+    assert not sandbox.token_path.exists()
     assert "sandbox not found" in refusal(sandbox, "sandbox", "delete", "rich")
     assert gateway.run("provider", "list", "--names").stdout == "keys\n"
     assert gateway.create_sandbox("rich", agent_image, flags=flags).id != sandbox.id
@@ -104,7 +109,8 @@ def test_only_the_base_policy_can_be_given_back(new_gateway, agent_image, tmp_pa
 def test_a_refused_create_leaves_no_record(gateway, agent_image, flags, complaint):
     result = create(gateway, "refused", agent_image, *flags)
     assert complaint in unwrapped(result.stderr)
-    assert (result.returncode, gateway.phase("refused")) == (1, None)
+    assert result.returncode == 1
+    assert gateway.phase("refused") is None
 
 
 def test_a_missing_image_leaves_a_record_that_holds_the_name(gateway, agent_image, name):
@@ -129,7 +135,8 @@ def test_a_delete_takes_only_the_newest_duplicate(client, gateway, new_sandbox):
     stop(sandbox)
     create_clone(client, sandbox)
     gateway.run("sandbox", "delete", sandbox.name)
-    assert (phase(sandbox), sandbox.containers()) == (None, old)
+    assert phase(sandbox) is None
+    assert sandbox.containers() == old
 
 
 def test_services_are_listed_a_hundred_at_a_time_and_a_rebuild_reads_them_all(gateway, sandbox, monkeypatch):
