@@ -1,6 +1,5 @@
 """Calls the collection as its users do: a module as a process of its own, or a playbook."""
 
-import contextlib
 import json
 import os
 import pwd
@@ -103,10 +102,6 @@ class Lifeboat:
         return [shutil.which("ansible-playbook"), playbook, "-i", inventory, *local, "-e", f"@{file}", *arguments]
 
     def ansible_env(self, directory):
-        # Each run has a home of its own, and would otherwise pack each module anew.
-        (payloads := CHECKOUT / ".ansible/lifeboat-payloads").mkdir(exist_ok=True)
-        with contextlib.suppress(FileExistsError):
-            Path(directory, payloads.name).symlink_to(payloads)
         private = {"ANSIBLE_HOME": str(directory), "ANSIBLE_REMOTE_TMP": f"{directory}/remote", "ANSIBLE_NOCOLOR": "1"}
         env = {name: value for name, value in self.env.items() if name != "PYTHONPATH"}
         return {"ANSIBLE_COLLECTIONS_PATH": str(COLLECTIONS), **env, **private}

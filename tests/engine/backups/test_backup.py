@@ -37,7 +37,7 @@ def test_a_killed_container_is_saved_and_not_started(lifeboat, old, proxy):
 @pytest.mark.parametrize("scope", [SANDBOX, {}], ids=["paths", "whole"])
 def test_the_documented_commands_restore_a_backup_by_hand(lifeboat, box, scope):
     box.remove()
-    old = box.run("--network=none", f"--volume={box.name}:/sandbox/db")
+    old = box.run(f"--volume={box.name}:/sandbox/db")
     box.sh("cd /sandbox; echo memory | tee a.md db/b.md; chown 998:12 a.md db/b.md; chmod 640 a.md; ln -s a.md link")
     directory = lifeboat.ok("sandbox_backup", **scope)["backup"]["path"]
     other = docker("create", "--name", f"{box.name}-other", f"--volume={box.name}-other:/sandbox/db", box.image)

@@ -16,7 +16,7 @@ TIMER, SERVICE = "lifeboat-backup.timer", "lifeboat-backup.service"
 
 @pytest.fixture
 def play(lifeboat, box, tmp_path):
-    box.run("--network=none")
+    box.run()
     options = {key: value for key, value in lifeboat.options.items() if key != "name"}
     player = type(lifeboat)(**options, health=AT_ONCE, **SANDBOX)
     shared = {"lifeboat_names": [box.name], "lifeboat_report_dir": tmp_path}
@@ -139,7 +139,7 @@ def test_sandboxes_are_put_on_the_timer_and_taken_off_by_name(lifeboat, box, sto
 
 
 def test_the_timer_backs_up_by_itself_until_it_is_removed(lifeboat, box, store, tmp_path):
-    box.run("--network=none")
+    box.run()
     repository = Repository(tmp_path)
     with workstation(tmp_path, lifeboat) as station:
         variables = {

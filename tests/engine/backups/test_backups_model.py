@@ -39,7 +39,7 @@ class Months:
         self.directory, self.numbers = Path(tempfile.mkdtemp(dir=directory)), itertools.count()
         self.repository, self.shelf = quick_repository(self.directory), self.directory / "store" / box.name
         lifeboat.options.update(store=self.shelf.parent, restic=self.repository.option, health=CHECKED)
-        box.run("--network=none", command=FRAGILE)
+        box.run(command=FRAGILE)
         self.day, self.is_sound, self.has_repair_failed = 0, True, False
         shift(lifeboat, self.day)
         # Backups that must be restorable, each as its ID and its files.

@@ -56,7 +56,7 @@ def test_a_drill_uses_a_container_that_no_gateway_or_network_can_see(nemo, sandb
 
 
 def test_a_drill_fails_if_the_restore_would_and_leaves_nothing(lifeboat, box, proxy):
-    box.run("--network=none", f"--volume={box.name}:/sandbox/db")
+    box.run(f"--volume={box.name}:/sandbox/db")
     box.sh("echo row > /sandbox/db/data")
     backup = remember_and_save(lifeboat, box, "memory")
     box.remove()
@@ -92,7 +92,7 @@ def test_an_export_holds_no_planted_credential_and_lists_what_it_left_out(lifebo
         ".env": f"MODEL=small\nexport SLACK_BOT_TOKEN='{secret('env')}'\n",
         "blob": f"\0{secret('binary')}",
     }
-    box.run("--network=none", f"--env=API_TOKEN={secret('variable')}", f"--label=note={secret('label')}")
+    box.run(f"--env=API_TOKEN={secret('variable')}", f"--label=note={secret('label')}")
     client.put_archive(box.id, "/sandbox", archive_of({name: text.encode() for name, text in files.items()}))
     docker("cp", database, f"{box.name}:/sandbox")
     lifeboat.ok("sandbox_backup", **SANDBOX)
@@ -141,7 +141,7 @@ def test_an_export_knows_credentials_in_code_markup_and_commands(lifeboat, box, 
     secret = Secrets()
     files = {name: text.replace("SECRET", secret(name)).encode() for name, text in PLANTED.items()}
     harmless = 'See https://a.example/docs/page and run `curl -s x`. let name = "Bosun";\n<b>bold</b>\n'
-    box.run("--network=none")
+    box.run()
     client.put_archive(box.id, "/sandbox", archive_of({**files, "harmless.md": harmless.encode()}))
     lifeboat.ok("sandbox_backup", **SANDBOX)
     lists = lifeboat.ok("sandbox_export", dest=(dest := tmp_path / "support.tar.gz"))["export"]
@@ -150,7 +150,7 @@ def test_an_export_knows_credentials_in_code_markup_and_commands(lifeboat, box, 
 
 
 def test_a_redacted_copy_is_never_restored(lifeboat, box, proxy, store, tmp_path):
-    box.run("--network=none")
+    box.run()
     remember_and_save(lifeboat, box, "memory")
     lifeboat.ok("sandbox_export", dest=(dest := tmp_path / "support.tar.gz"))
     subprocess.run(["tar", "-xf", dest, "-C", store / box.name], check=True)

@@ -25,7 +25,7 @@ from support.storage.quick_restic import quick_repository
 
 @pytest.fixture
 def workload(box):
-    box.run("--network=none", command=FRAGILE)
+    box.run(command=FRAGILE)
     return box
 
 
@@ -112,12 +112,12 @@ def test_a_restore_that_leaves_it_broken_fails_and_the_next_goes_further_back(li
 
 
 def test_a_rescue_into_a_new_container_takes_the_newest(lifeboat, box):
-    box.run("--network=none", command=FRAGILE)
+    box.run(command=FRAGILE)
     remember_and_save(lifeboat, box, "memory")
     corrupt(box, "only the old command calls this corrupt")
     fail_to_recover(lifeboat)
     box.remove()
-    box.run("--network=none")
+    box.run()
     restore(lifeboat, box)
     assert box.sh("cat /sandbox/a.md") == "only the old command calls this corrupt"
 

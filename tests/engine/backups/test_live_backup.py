@@ -58,7 +58,7 @@ def test_a_live_backup_holds_consistent_databases_while_files_churn(
     lifeboat, box, client, image_tag, tmp_path, backups
 ):
     files = {"/app": (WORKLOAD, 0o755), **program_files(shutil.which("sqlite3"), "/usr/bin/sqlite3")}
-    box.run("--network=none", image=build_image(client, image_tag("ledger"), files=files), command=["/app"])
+    box.run(image=build_image(client, image_tag("ledger"), files=files), command=["/app"])
     box.sh(f"for mode in {' '.join(MODES)}; do until grep -qs 1 /tmp/$mode; do sleep 0.05; done; done")
     started = inspect(box.name)["State"]
     for run in range(backups):
@@ -121,7 +121,7 @@ def how(result):
 
 @pytest.mark.parametrize("ledger", ["wal"], indirect=True)
 def test_a_log_that_only_grows_needs_no_lock(unprivileged, box, proxy, ledger, tmp_path):
-    box.run("--network=none", ledger.mount)
+    box.run(ledger.mount)
     ledger.write_before_each_reading(proxy)
     assert how(result := save(unprivileged)) == ("live", "by-log", "ok")
     assert commits_in(result["backup"], "/data/a.db", tmp_path / "out") > 1
@@ -132,7 +132,7 @@ def test_a_log_that_only_grows_needs_no_lock(unprivileged, box, proxy, ledger, t
     ("ledger", "then"), [("delete", ""), ("wal", "PRAGMA wal_checkpoint(TRUNCATE);")], indirect=["ledger"]
 )
 def test_root_copies_a_busy_database_under_a_read_lock(lifeboat, box, proxy, ledger, then, tmp_path):
-    box.run("--network=none", ledger.mount)
+    box.run(ledger.mount)
     ledger.write_before_each_reading(proxy, then)
     assert how(result := save(lifeboat)) == ("live", "locked", "ok")
     assert commits_in(result["backup"], "/data/a.db", tmp_path / "out") == ledger.commits
@@ -145,14 +145,14 @@ def test_another_user_takes_the_lock_with_the_containers_python(
     python = "/usr/bin/python3"
     library = subprocess.check_output([python, "-c", "import os; print(os.__file__[:-6])"], text=True).strip()
     image = build_image(client, image_tag("python"), files=program_files(python, python))
-    box.run("--network=none", ledger.mount, f"--volume={library}:{library}:ro", image=image)
+    box.run(ledger.mount, f"--volume={library}:{library}:ro", image=image)
     ledger.write_before_each_reading(proxy)
     assert how(result := save(unprivileged)) == ("live", "locked", "ok")
     assert commits_in(result["backup"], "/data/a.db", tmp_path / "out") == ledger.commits
 
 
 def test_a_backup_says_so_if_it_cannot_lock_a_database(unprivileged, box, proxy, ledger):
-    box.run("--network=none", ledger.mount)
+    box.run(ledger.mount)
     ledger.write_before_each_reading(proxy)
     result = save(unprivileged)
     assert how(result)[:2] == ("unproven", "unproven")
@@ -160,7 +160,7 @@ def test_a_backup_says_so_if_it_cannot_lock_a_database(unprivileged, box, proxy,
 
 
 def test_a_transaction_that_is_half_written_is_not_in_the_copy(lifeboat, box, ledger, tmp_path):
-    box.run("--network=none", ledger.mount)
+    box.run(ledger.mount)
     ledger.connection.executescript(f"{TRANSFER} PRAGMA cache_size=2; BEGIN; UPDATE accounts SET money = 99;")
     assert how(result := save(lifeboat)) == ("live", "quiet", "ok")
     assert commits_in(result["backup"], "/data/a.db", tmp_path / "out") == 1
@@ -168,7 +168,7 @@ def test_a_transaction_that_is_half_written_is_not_in_the_copy(lifeboat, box, le
 
 @pytest.mark.parametrize("ledger", ["memory"], indirect=True)
 def test_a_half_written_transaction_with_no_journal_file_is_not_reported_as_consistent(lifeboat, box, ledger, tmp_path):
-    box.run("--network=none", ledger.mount)
+    box.run(ledger.mount)
     ledger.connection.executescript(f"{TRANSFER} PRAGMA cache_size=2; BEGIN; UPDATE accounts SET money = 99;")
     assert how(save(lifeboat))[:2] == ("unproven", "unproven")
     ledger.connection.execute("ROLLBACK")
@@ -177,7 +177,7 @@ def test_a_half_written_transaction_with_no_journal_file_is_not_reported_as_cons
 
 
 def test_an_idle_database_needs_no_lock_whatever_else_the_host_has_locked(unprivileged, box, ledger):
-    box.run("--network=none", "--volume=/data")
+    box.run("--volume=/data")
     docker("cp", ledger.directory / "a.db", f"{box.name}:/data")
     ledger.connection.execute("BEGIN EXCLUSIVE")
     assert how(save(unprivileged)) == ("live", "quiet", "ok")
@@ -185,7 +185,7 @@ def test_an_idle_database_needs_no_lock_whatever_else_the_host_has_locked(unpriv
 
 @pytest.mark.parametrize("ledger", ["wal"], indirect=True)
 def test_reading_a_database_is_no_change_and_writing_it_is(lifeboat, box, ledger):
-    box.run("--network=none", ledger.mount)
+    box.run(ledger.mount)
     assert save(lifeboat)["changed"]
     ledger.connection.execute("SELECT * FROM accounts").fetchall()
     assert not save(lifeboat)["changed"]
@@ -197,7 +197,7 @@ def test_reading_a_database_is_no_change_and_writing_it_is(lifeboat, box, ledger
 def test_a_damaged_database_is_saved_with_a_warning_and_never_displaces_an_intact_one(
     lifeboat, box, ledger, is_stopped
 ):
-    box.run("--network=none", ledger.mount)
+    box.run(ledger.mount)
     good, content = save(lifeboat)["backup"]["id"], (ledger.directory / "a.db").read_bytes()
     if is_stopped:
         docker("kill", box.name)
@@ -213,7 +213,7 @@ def test_a_damaged_database_is_saved_with_a_warning_and_never_displaces_an_intac
 
 
 def test_a_cold_backup_stops_the_container_only_for_a_changed_state(lifeboat, box, proxy):
-    box.run("--network=none", "--restart=always")
+    box.run("--restart=always")
     before, cold = box.outline(), {"consistency": "cold", "health": AT_ONCE, **SANDBOX}
     assert lifeboat.ok("sandbox_backup", **SANDBOX)["backup"]["consistency"] == "live"
     planned = lifeboat.ok("sandbox_backup", check=True, **cold)

@@ -27,7 +27,7 @@ def verdict(lifeboat):
 
 @pytest.fixture
 def data(box):
-    box.run("--network=none", "--volume=/data")
+    box.run("--volume=/data")
     box.sh("cd /data; echo first > log; echo 9 > counter; for n in 0 1 2 3 4; do echo job > job$n; done")
 
 
@@ -87,7 +87,7 @@ def test_redis_is_saved_while_its_log_grows_and_not_while_it_rewrites_it(lifeboa
 
 def test_directories_that_come_and_go_in_tmp_fail_no_backup(lifeboat, box, proxy):
     churn = "trap 'exit 0' TERM; while :; do mkdir -p /tmp/a/b/c /tmp/a/d/e /tmp/f/g; rm -r /tmp/a /tmp/f; done"
-    box.run("--network=none", command=("sh", "-c", churn))
+    box.run(command=("sh", "-c", churn))
     # The engine's own words when it loses that race, which it does only now and then.
     proxy.on(
         "GET .*/changes", refuse("open /var/lib/docker/overlay2/x/merged/tmp/a: no such file or directory"), times=3

@@ -11,13 +11,20 @@ from support.containers.plain import tree
 from support.hosts.sshd import ssh_host
 from support.scenes import AT_ONCE
 from support.storage.backups import SANDBOX, Repository, documented_commands, listed, remember_and_save, restore
+from support.storage.quick_restic import quick_repository
 
 
 @pytest.fixture
 def repository(lifeboat, box, tmp_path):
-    box.run("--network=none")
-    lifeboat.options["restic"] = (made := Repository(tmp_path)).option
+    box.run()
+    lifeboat.options["restic"] = (made := quick_repository(tmp_path)).option
     return made
+
+
+@pytest.fixture
+def uncreated(repository):
+    """Leave the repository for the collection to create, with a real key, which costs half a second at each use."""
+    shutil.rmtree(repository.directory)
 
 
 def script(file, text):
@@ -52,7 +59,7 @@ def test_a_directory_holds_encrypted_backups_that_outlive_the_store(lifeboat, bo
 
 
 def test_an_sftp_server_holds_encrypted_backups_that_outlive_the_store(lifeboat, box, store, tmp_path):
-    box.run("--network=none")
+    box.run()
     with ssh_host(tmp_path, {}) as ssh:
         lifeboat.options["restic"] = (repository := Repository(tmp_path, ssh)).option
         first = remember_and_save(lifeboat, box, "first")
@@ -134,7 +141,7 @@ def test_a_container_is_not_made_on_an_empty_host_directory(lifeboat, box, store
     (source := tmp_path / "source").mkdir()
     (source / "a.md").write_text("memory")
     box.remove()
-    box.run("--network=none", f"--volume={source}:/data")
+    box.run(f"--volume={source}:/data")
     lifeboat.ok("sandbox_backup", paths=["/data"])
     box.remove()
     (source / "a.md").unlink()
@@ -146,6 +153,7 @@ def test_a_container_is_not_made_on_an_empty_host_directory(lifeboat, box, store
     assert box.sh("cat /data/a.md") == "memory"
 
 
+@pytest.mark.usefixtures("uncreated")
 def test_check_mode_plans_what_a_run_does_and_creates_nothing(lifeboat, store, repository, tmp_path):
     planned = lifeboat.ok("sandbox_backup", check=True, diff=True, **SANDBOX)
     assert not store.exists()
@@ -174,6 +182,7 @@ def test_restics_copy_replaces_a_damaged_one_and_a_damaged_repository_is_found(l
     assert box.outline() == before
 
 
+@pytest.mark.usefixtures("uncreated")
 def test_each_configuration_mistake_is_reported_and_the_local_backup_is_still_made(lifeboat, box, repository, tmp_path):
     def refusal(code, **changes):
         result = lifeboat.fails(code, "sandbox_backup", restic={**repository.option, **changes}, **SANDBOX)

@@ -13,7 +13,7 @@ TIMES = ["03-12T18", "03-12T06", "03-11T23", "03-11T01", "03-09T12", "03-08T12",
 
 @pytest.fixture(autouse=True)
 def _container(box):
-    box.run("--network=none")
+    box.run()
 
 
 def history(lifeboat, box):
@@ -63,7 +63,7 @@ def test_narrower_backups_do_not_rotate_the_last_full_one_away(lifeboat, box):
 def test_the_same_state_is_saved_again_only_for_other_settings(lifeboat, box):
     for variable, is_new in (("A=1", True), ("A=1", False), ("A=2", True)):
         box.remove()
-        box.run("--network=none", f"--env={variable}")
+        box.run(f"--env={variable}")
         assert lifeboat.ok("sandbox_backup", outside_changes="ignore", **SANDBOX)["changed"] == is_new
 
 
@@ -79,7 +79,7 @@ def test_a_mount_that_came_back_empty_is_flagged_and_rotates_nothing_good_away(l
     for number in range(8):
         (source / f"{number}.md").write_text("memory")
     box.remove()
-    box.run("--network=none", f"--volume={source}:/data")
+    box.run(f"--volume={source}:/data")
     scheduled = {"paths": ["/data"], "keep": 2}
     good = lifeboat.ok("sandbox_backup", **scheduled)["backup"]
     for file in source.iterdir():

@@ -80,7 +80,7 @@ def test_a_restore_needs_room_for_the_holes_that_the_engine_fills(lifeboat, box,
 def test_a_host_directory_that_is_too_large_for_the_store_is_refused_by_name(lifeboat, box, store, tmp_path):
     (media := tmp_path / "media").mkdir()
     (media / "film").write_bytes(os.urandom(8 * MIB))
-    box.run("--network=none", f"--volume={media}:/media")
+    box.run(f"--volume={media}:/media")
     with small_disk(store, 20):
         error = lifeboat.fails("no-space", "sandbox_backup")["error"]
         assert ("/media" in error["msg"], "`store`" in error["hint"], "`excludes`" in error["hint"]) == (True,) * 3

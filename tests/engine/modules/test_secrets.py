@@ -40,7 +40,7 @@ def plant_files(container, secret):
 def run_with_secrets(box, secret):
     flags = ["--label", f"a={secret('shaped label', 'glpat-')}", "--label", f"b={secret('shapeless label')}"]
     command = ["nemoclaw-start", f"--token={secret('flag')}", secret("argument")]
-    plant_files(container := box.run(*variables_with(secret), *flags, command=command), secret)
+    plant_files(container := box.run("--network=bridge", *variables_with(secret), *flags, command=command), secret)
     return container
 
 
@@ -221,7 +221,7 @@ class TestWhereErrorIsFinal:
 
 
 def test_the_next_run_uses_a_secret_health_path_that_is_kept_out_of_the_journal(lifeboat, box, proxy, store):
-    health, old = health_with(Secrets()), box.run(command=["nemoclaw-start"])
+    health, old = health_with(Secrets()), box.run("--network=bridge", command=["nemoclaw-start"])
     proxy.on("POST .*/start", kill_before)
     lifeboat.fails("transaction-abandoned", "sandbox_recreate", container_id=old, health=health)
     assert lifeboat.ok("sandbox_recover", health=AT_ONCE).verbs == ["settle", "prove", "commit"]
@@ -229,7 +229,7 @@ def test_the_next_run_uses_a_secret_health_path_that_is_kept_out_of_the_journal(
 
 
 def test_nothing_is_committed_if_the_secret_health_path_is_lost(lifeboat, box, store):
-    old = box.run(command=["nemoclaw-start"])
+    old = box.run("--network=bridge", command=["nemoclaw-start"])
     lifeboat.ok("sandbox_recreate", container_id=old, state="prepared", health=health_with(Secrets()))
     (kept,) = store.glob("*/.health-path-*")
     kept.unlink()

@@ -58,7 +58,7 @@ class Reader:
 
 
 def test_the_readme_installs_the_collection_and_repairs_a_host(lifeboat, box, tmp_path):
-    box.run("--network=none")
+    box.run()
     docker("kill", box.name)
     reader = Reader(Repository(tmp_path / "clone").directory, lifeboat)
     reader.env["ANSIBLE_COLLECTIONS_PATH"] = str(tmp_path / "installed")
@@ -79,7 +79,7 @@ def notes(client, image_tag, lifeboat, box, tmp_path):
         script = f"#!/bin/sh\nmkdir -p /srv/notes; {start} || exit 1\ntrap 'exit 0' TERM; sleep 3600 & wait\n"
         images[f"notes:{version}"] = tag = image_tag("notes")
         build_image(client, tag, files={"/usr/local/bin/nemoclaw-start": (script, 0o755)})
-    box.run("--network=none", image=images["notes:1.0"], command=())
+    box.run(image=images["notes:1.0"], command=())
     box.sh("mkdir -p /srv/notes; echo first > /srv/notes/index")
     return Reader(tmp_path, lifeboat, images, paths=["/srv/notes"], health={"settle": 1})
 
@@ -130,7 +130,7 @@ def test_an_earlier_days_memory_comes_back_and_nothing_else(nemo, running, tmp_p
 
 
 def test_a_custom_play_saves_and_restores(lifeboat, box, store, tmp_path):
-    box.run("--network=none")
+    box.run()
     remember(box.name)
     reader = Reader(tmp_path, lifeboat, {"helpdesk": box.name, "/srv/backups/alice": store})
     examples = manual.examples(reader.filled_in(manual.section("docs/playbooks.md", "Your own plays")), "yaml")
@@ -154,7 +154,7 @@ def test_the_runbook_leads_out_of_a_failed_rollback(lifeboat, box, tmp_path):
 
 
 def test_the_runbook_ends_a_transaction_that_waits_for_approval(lifeboat, box, tmp_path):
-    old = box.run("--network=none")
+    old = box.run()
     options = {"container_id": old, "transaction_id": "mine", "needs_approval": True, "lease": 1, "health": AT_ONCE}
     lifeboat.ok("sandbox_recreate", state="proven", **options)
     wait_until(lambda: lifeboat.attempt("sandbox_recover").code == "approval-required", "the lease to end")

@@ -57,7 +57,7 @@ def bare_hosts(name, plain_image, tmp_path):
     def make(releases):
         for release in releases:
             box = Box(f"{name}-{release}", plain_image)
-            box.run("--network=none")
+            box.run()
             box.sh(f"cat > /etc/os-release <<'END'\n{RELEASES[release]}\nEND")
         # Ansible's last two arguments to ssh are the host and the command.
         (ssh := tmp_path / "ssh").write_text(f'#!/bin/sh\nshift $(($# - 2))\nexec docker exec "{name}-$1" sh -c "$2"\n')
@@ -115,7 +115,7 @@ def test_the_role_and_the_modules_find_a_private_sdk_from_a_python_that_has_none
     def role_finds_one():
         return json.loads(subprocess.check_output([*python, CHECKOUT / "roles/host/files/find_sdk.py"]))["auto"]
 
-    box.run("--network=none")
+    box.run()
     assert "lifeboat.recovery.host" in lifeboat.fails("sdk-missing", "sandbox_info")["error"]["hint"]
     assert not role_finds_one()
     copy_sdk(tmp_path / "sdk")

@@ -65,7 +65,7 @@ def test_a_directory_for_the_cli_is_named_as_one(nemo, sandbox, tmp_path):
 
 
 def test_a_variables_file_from_windows_with_empty_keys_and_quoted_numbers_is_accepted(lifeboat, box, tmp_path):
-    box.run(command=["nemoclaw-start"])
+    box.run("--network=bridge", command=["nemoclaw-start"])
     del lifeboat.options["name"]
     text = f"""
 owner_of_this_file: me

@@ -5,7 +5,7 @@ from support.containers.plain import docker, inspect
 
 
 def test_a_misspelt_variable_ends_the_run_before_any_change(lifeboat, box):
-    box.run("--network=none")
+    box.run()
     docker("kill", name := lifeboat.options.pop("name"))
     run = lifeboat.playbook("recover", lifeboat_names=name, lifeboat_allow_recreat=False)
     assert run.returncode == 2, run.stdout
@@ -21,7 +21,7 @@ def test_a_wrong_variable_is_reported_in_its_own_words(lifeboat):
 
 
 def test_a_time_with_no_backup_is_told_what_times_there_are(lifeboat, box):
-    pin = box.run("--network=none")
+    pin = box.run()
     made = lifeboat.ok("sandbox_backup")["backup"]["created"]
     hint = lifeboat.fails("backup-not-found", "sandbox_restore", container_id=pin, before="3d")["error"]["hint"]
     assert f"oldest is from {made}" in hint

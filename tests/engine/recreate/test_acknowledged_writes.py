@@ -68,7 +68,7 @@ def check_recreates(count, lifeboat, container, directory, **options):
 
 @pytest.mark.parametrize("count", RECREATES)
 def test_recreates_lose_no_acknowledged_row(box, image, volume, lifeboat, tmp_path, count):
-    container = box.run("--network=none", f"--volume={volume}:/data", image=image, command=["nemoclaw-start"])
+    container = box.run(f"--volume={volume}:/data", image=image, command=["nemoclaw-start"])
     try:
         check_recreates(count, lifeboat, container, tmp_path, paths=["/sandbox"], outside_changes="ignore")
     finally:

@@ -37,7 +37,7 @@ def rolled_back(lifeboat, box, proxy):
 @pytest.mark.parametrize("place", list(PLACES)[:3])
 def test_a_setting_that_is_unknown_is_carried(lifeboat, box, proxy, place):
     in_reply, in_request = PLACES[place]
-    old, kept = box.run(), {}
+    old, kept = box.run("--network=bridge"), {}
     give_original(proxy, old, place)
 
     def show(found):
@@ -55,7 +55,7 @@ def test_a_setting_that_is_unknown_is_carried(lifeboat, box, proxy, place):
 @pytest.mark.sweep(share=2)
 @pytest.mark.parametrize("place", PLACES)
 def test_a_setting_that_is_unknown_that_the_engine_drops_is_named(lifeboat, box, proxy, place):
-    give_original(proxy, box.run(), place)
+    give_original(proxy, box.run("--network=bridge"), place)
     assert rolled_back(lifeboat, box, proxy) == place
 
 
@@ -94,7 +94,7 @@ def pass_for(proxy, oldest, newest):
 
 def test_a_mac_address_that_cannot_be_seen_is_named_before_the_stop(lifeboat, box, proxy):
     docker("network", "create", network := f"{box.name}-second")
-    docker("network", "connect", network, old := box.run())
+    docker("network", "connect", network, old := box.run("--network=bridge"))
     docker("stop", old)
     out_of_reach = rewriting(reply=lambda found: found.update(DockerRootDir="/nonexistent"), target=lambda _: "/info")
     proxy.on("^GET /info", out_of_reach, times=math.inf)
@@ -105,7 +105,7 @@ def test_a_mac_address_that_cannot_be_seen_is_named_before_the_stop(lifeboat, bo
 
 @pytest.mark.parametrize(("oldest", "newest"), [("1.12", "1.41"), ("1.44", "1.56")])
 def test_the_api_version_is_negotiated(lifeboat, box, proxy, oldest, newest):
-    old, asked_in = box.run("--network=none"), pass_for(proxy, oldest, newest)
+    old, asked_in = box.run(), pass_for(proxy, oldest, newest)
     box.sh("echo kept > /sandbox/f")
     lifeboat.ok("sandbox_recreate", container_id=old, health={"command": ["true"], "settle": 0})
     assert asked_in == {newest}

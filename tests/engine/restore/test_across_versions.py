@@ -131,7 +131,7 @@ def test_a_configuration_that_cannot_be_merged_stops_the_restore_before_the_sand
 
 
 def test_a_plain_container_declares_nothing(lifeboat, box):
-    box.run("--network=none")
+    box.run()
     lifeboat.fails("invalid-input", "sandbox_backup", scope="declared")
 
 

@@ -41,7 +41,7 @@ def damage(box, host):
 
 @pytest.mark.parametrize("choice", ["paths", "only"])
 def test_a_host_directory_that_differs_is_put_back_once_it_is_named(lifeboat, box, proxy, store, host, choice):
-    box.run("--network=none", f"--volume={host}:/srv/data")
+    box.run(f"--volume={host}:/srv/data")
     lifeboat.ok("sandbox_backup")
     damage(box, host)
     refusal = lifeboat.fails("restore-conflict", "sandbox_restore", container_id=box.id, **{choice: ["/srv"]})
@@ -58,7 +58,7 @@ def test_a_host_directory_that_differs_is_put_back_once_it_is_named(lifeboat, bo
 
 
 def test_an_excluded_host_directory_is_left_alone_and_the_rest_is_restored(lifeboat, box, host):
-    box.run("--network=none", f"--volume={host}:/data")
+    box.run(f"--volume={host}:/data")
     lifeboat.ok("sandbox_backup")
     damage(box, host)
     assert restore(lifeboat, box, excludes=["/data"])["left_out"] == [{"path": "/data", "reason": "excluded"}]
@@ -67,7 +67,7 @@ def test_an_excluded_host_directory_is_left_alone_and_the_rest_is_restored(lifeb
 
 
 def test_the_paths_of_a_backup_name_a_host_directory_only_if_this_user_gave_them(lifeboat, box, host):
-    box.run("--network=none", f"--volume={host}:/data")
+    box.run(f"--volume={host}:/data")
     whole = lifeboat.ok("sandbox_backup")["backup"]
     manifest = json.loads(Path(whole["path"], "manifest.json").read_text())
     trees = [part for part in manifest["parts"] if part["root"]]
@@ -81,7 +81,7 @@ def test_the_paths_of_a_backup_name_a_host_directory_only_if_this_user_gave_them
 
 
 def test_a_restore_of_a_host_directory_that_was_killed_is_finished_by_the_next_run(lifeboat, box, proxy, host):
-    box.run("--network=none", f"--volume={host}:/data")
+    box.run(f"--volume={host}:/data")
     lifeboat.ok("sandbox_backup")
     (host / "a").write_text("newer")
     proxy.on("PUT /containers/", kill_before)
@@ -91,7 +91,7 @@ def test_a_restore_of_a_host_directory_that_was_killed_is_finished_by_the_next_r
 
 
 def test_a_bound_file_is_written_in_place_and_not_under_another_container(lifeboat, box, host):
-    box.run("--network=none", mount := f"--volume={host}/a:/etc/app.conf")
+    box.run(mount := f"--volume={host}/a:/etc/app.conf")
     lifeboat.ok("sandbox_backup")
     (host / "a").write_text("newer and longer")
     peer = docker("run", "--detach", "--network=none", f"--name={box.name}-peer", mount, box.image, *IDLE)
@@ -107,7 +107,7 @@ def test_the_store_a_socket_and_a_read_only_directory_are_neither_saved_nor_rest
     os.mkfifo(tmp_path / "pipe")
     (tmp_path / "lent").mkdir()
     mounts = f"{host}:/data", f"{tmp_path}/pipe:/pipe", f"{tmp_path}/lent:/lent:ro"
-    box.run("--network=none", *(f"--volume={mount}" for mount in mounts))
+    box.run(*(f"--volume={mount}" for mount in mounts))
     lifeboat.ok("sandbox_backup")
     (host / "a").write_text("newer")
     second = lifeboat.ok("sandbox_backup")["backup"]
@@ -125,7 +125,7 @@ def test_a_failed_upgrade_leaves_a_copy_of_what_it_rewrote_on_the_host(lifeboat,
         build_image(client, image_tag("app"), files={"/app": (f"#!/bin/sh\n{script}\n", 0o755)})
         for script in (IDLE[2], "echo migrated > /data/a; exit 1")
     ]
-    old = box.run("--network=none", f"--volume={host}:/data", image=images[0], command=["/app"])
+    old = box.run(f"--volume={host}:/data", image=images[0], command=["/app"])
     result = lifeboat.attempt("sandbox_recreate", container_id=old, image=images[1], paths=paths, health={"settle": 1})
     (backup,) = (each for each in lifeboat.ok("sandbox_backup_info")["backups"] if each["kind"] == "transaction")
     assert result["failed"] is True

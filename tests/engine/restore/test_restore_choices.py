@@ -21,7 +21,7 @@ def undone_afterwards(lifeboat, box, top="/sandbox", **options):
 
 
 def test_before_takes_the_last_backup_up_to_a_time(lifeboat, box):
-    box.run("--network=none")
+    box.run()
     days = {"monday": "2025-03-10T12", "tuesday": "2025-03-11T12", "wednesday": "2025-03-12T12"}
     made = {day: backdate(remember_and_save(lifeboat, box, day), time) for day, time in days.items()}
     remember_and_save(lifeboat, box, "today")
@@ -36,7 +36,7 @@ def test_before_takes_the_last_backup_up_to_a_time(lifeboat, box):
 @pytest.mark.parametrize("scope", [SANDBOX, {}], ids=["paths", "whole"])
 @pytest.mark.sweep
 def test_only_the_chosen_paths_change(lifeboat, box, proxy, scope):
-    box.run("--network=none")
+    box.run()
     box.sh("cd /sandbox; mkdir notes notes2; for f in notes/a notes/b notes2/a gone; do echo old > $f; done")
     lifeboat.ok("sandbox_backup", **scope)
     box.sh("cd /sandbox; for f in notes/a notes/c notes2/a new; do echo new > $f; done; rm notes/b gone; chmod 700 .")
@@ -62,7 +62,7 @@ def test_only_the_chosen_paths_change(lifeboat, box, proxy, scope):
 
 
 def test_a_path_that_the_backup_lacks_is_refused_and_not_deleted(lifeboat, box, proxy):
-    box.run("--network=none")
+    box.run()
     remember_and_save(lifeboat, box, "memory")
     box.sh("mkdir /sandbox/new")
     lifeboat.fails("state-path-invalid", "sandbox_restore", container_id=box.id, only=["/sandbox/new"])
@@ -72,7 +72,7 @@ def test_a_path_that_the_backup_lacks_is_refused_and_not_deleted(lifeboat, box, 
 
 
 def test_a_change_outside_the_state_paths_comes_back_on_request(lifeboat, box):
-    box.run("--network=none")
+    box.run()
     box.sh("echo mine > /etc/own.conf")
     remember_and_save(lifeboat, box, "memory")
     box.sh("rm /etc/own.conf; echo other > /etc/other.conf")
@@ -91,7 +91,7 @@ def test_a_change_outside_the_state_paths_comes_back_on_request(lifeboat, box):
 )
 @pytest.mark.sweep
 def test_a_restored_database_loses_the_log_of_a_later_time(lifeboat, box, tmp_path, saved, chosen):
-    box.run("--network=none")
+    box.run()
     with contextlib.closing(sqlite3.connect(tmp_path / "a.db")) as database:
         database.execute("CREATE TABLE rows (token)")
     docker("cp", tmp_path / "a.db", f"{box.name}:/sandbox")
@@ -103,7 +103,7 @@ def test_a_restored_database_loses_the_log_of_a_later_time(lifeboat, box, tmp_pa
 
 
 def test_a_restore_says_what_undoing_it_would_leave(lifeboat, box):
-    box.run("--network=none")
+    box.run()
     box.sh("mkdir /data")
     lifeboat.ok("sandbox_backup", paths=["/data"])
     box.sh("rmdir /data")
@@ -111,7 +111,7 @@ def test_a_restore_says_what_undoing_it_would_leave(lifeboat, box):
 
 
 def test_a_chosen_restore_that_was_killed_is_finished_as_it_was_chosen(lifeboat, box, proxy, store):
-    box.run("--network=none")
+    box.run()
     box.sh("echo old > /sandbox/b.md")
     remember_and_save(lifeboat, box, "old")
     box.sh("echo new | tee /sandbox/a.md /sandbox/b.md")
@@ -123,17 +123,17 @@ def test_a_chosen_restore_that_was_killed_is_finished_as_it_was_chosen(lifeboat,
 
 
 def test_a_new_container_of_the_same_name_takes_the_backup(lifeboat, box):
-    box.run("--network=none")
+    box.run()
     remember_and_save(lifeboat, box, "memory")
     state = tree(box.name, "/sandbox")
     box.remove()
-    box.run("--network=none")
+    box.run()
     with undone_afterwards(lifeboat, box):
         assert tree(box.name, "/sandbox") == state
 
 
 def test_the_backup_of_another_name_needs_the_option(lifeboat, box):
-    box.run("--network=none")
+    box.run()
     remember_and_save(lifeboat, box, "memory")
     other = Box(f"{box.name}-other", box.image)
     other.run("--network=none")
@@ -146,7 +146,7 @@ def test_the_backup_of_another_name_needs_the_option(lifeboat, box):
 @pytest.mark.parametrize("cut", [None, "PUT /containers/", "/rename"])
 @pytest.mark.sweep
 def test_a_removed_container_is_made_again_from_its_backup(lifeboat, box, proxy, cut):
-    box.run("--network=none", "--restart=always", "--env=MOOD=calm", f"--volume={box.name}:/data", "--memory=64m")
+    box.run("--restart=always", "--env=MOOD=calm", f"--volume={box.name}:/data", "--memory=64m")
     box.sh("echo memory | tee /sandbox/a.md /data/b.md; rm /etc/motd")
     backup = lifeboat.ok("sandbox_backup")["backup"]
     state, old = [tree(box.name, top) for top in ("/sandbox", "/data")], inspect(box.name)

@@ -21,7 +21,7 @@ def recreate(lifeboat, box, **options):
 
 def run_instead(box, *flags, **options):
     docker("rm", "--force", box.name)
-    return box.run("--network=none", *flags, **options)
+    return box.run(*flags, **options)
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def versions(client, image_tag):
 
 
 def use_the_first(box, versions):
-    box.run("--network=none", image=versions[0])
+    box.run(image=versions[0])
     box.sh("echo data > /app/data; echo mine > /app/config; chown -R 7:8 /app; chmod 600 /app/code")
 
 
@@ -65,7 +65,7 @@ def test_without_the_old_image_its_files_are_not_put_over_a_new_ones(lifeboat, b
 
 
 def test_a_repair_keeps_a_tool_outside_the_state_paths_and_an_excluded_file(lifeboat, box):
-    old = box.run("--network=none")
+    old = box.run()
     box.sh(
         "echo tool > /usr/local/bin/tool; mkdir /sandbox/uploads; echo photo > /sandbox/uploads/a; echo 1 > /run/a.pid"
     )
@@ -80,7 +80,7 @@ def test_runtime_files_of_a_dead_process_are_not_restored(lifeboat, box):
     marks = "/run/app.pid /data/server.pid /tmp/.X0-lock /tmp/app.lock"
     start = f"for mark in {marks}; do test ! -e $mark || exit 1; done; mkdir /tmp/app.lock"
     script = f"{start}; echo $$ | tee {marks.rpartition(' ')[0]}; {WAITING.replace('exit 0', f'rm -r {marks}; exit')}"
-    box.run("--network=none", "--volume=/data", command=("sh", "-c", script))
+    box.run("--volume=/data", command=("sh", "-c", script))
     box.wait_for("/tmp/.X0-lock")
     box.sh("seq 100 > /tmp/yarn.lock; echo kept > /tmp/notes")
     lifeboat.ok("sandbox_backup")
@@ -91,7 +91,7 @@ def test_runtime_files_of_a_dead_process_are_not_restored(lifeboat, box):
 
 
 def test_data_under_a_generated_host_name_is_found_again(lifeboat, box):
-    first = box.run("--network=none")
+    first = box.run()
     box.sh("mkdir /sandbox/node@$(hostname); echo queued > /sandbox/node@$(hostname)/messages")
     for _ in range(2):
         recreate(lifeboat, box)
@@ -107,7 +107,7 @@ def test_data_under_a_generated_host_name_is_found_again(lifeboat, box):
 def test_names_that_the_engine_mishandles_make_the_round_trip(lifeboat, box, request, is_root):
     if not is_root:
         become(lifeboat, request.getfixturevalue("account"))
-    box.run("--network=none", "--volume=/data")
+    box.run("--volume=/data")
     box.sh(
         r"cd /; echo 1 > $(printf 'a\377'); mkdir $(printf 'a\376'); echo 2 > $(printf 'a\376')/f; echo 3 > data/BZh9"
     )
@@ -121,7 +121,7 @@ def test_names_that_the_engine_mishandles_make_the_round_trip(lifeboat, box, req
 
 
 def test_a_volume_where_the_backup_had_none_is_made_equal_to_it(lifeboat, box):
-    box.run("--network=none")
+    box.run()
     box.sh("echo saved > /sandbox/a.md; rm -r /sandbox/.openclaw/workspace")
     saved = tree(box.name, "/sandbox")
     lifeboat.ok("sandbox_backup")
@@ -135,7 +135,7 @@ def test_a_volume_where_the_backup_had_none_is_made_equal_to_it(lifeboat, box):
 def test_a_mount_may_change_its_kind_and_not_its_place(lifeboat, box, tmp_path):
     (host := tmp_path / "host").mkdir()
     (host / "file").write_text("saved")
-    box.run("--network=none", f"--volume={host}:/data")
+    box.run(f"--volume={host}:/data")
     backup = lifeboat.ok("sandbox_backup")["backup"]
     moved = run_instead(box, f"--volume={box.name}-data:/srv/data")
     assert "/srv/data" in lifeboat.fails("restore-conflict", "sandbox_restore", container_id=moved)["msg"]

@@ -1,15 +1,22 @@
-"""Plain containers, made and examined with the `docker` command and not with the code under test."""
+"""Plain containers, made and examined without the code under test.
 
+The frequent calls go straight to the engine's API, since each start of the `docker` command costs more than its work.
+"""
+
+import functools
 import hashlib
 import io
-import json
+import os
 import subprocess
 import tarfile
 
+from docker import APIClient
+from docker.utils import kwargs_from_env
 from support.waiting import wait_until
 
 # Unlike a bare `sleep` as PID 1, this ends at once on SIGTERM.
 IDLE = ("sh", "-c", "trap 'exit 0' TERM; while :; do sleep 3600 & wait; done")
+_NETWORK_FLAGS = ("--net", "--publish", "-p", "--expose", "--link", "--dns", "--mac-address", "--add-host", "--pod")
 
 
 def docker(*arguments, check=True):
@@ -18,12 +25,28 @@ def docker(*arguments, check=True):
     return done.stdout.strip()
 
 
+@functools.cache
+def _client_of(_docker_host):
+    return APIClient(version="auto", timeout=600, **kwargs_from_env())
+
+
+def _api():
+    """Return a client of the engine that DOCKER_HOST names now. Some tests change it."""
+    return _client_of(os.environ.get("DOCKER_HOST"))
+
+
 def inspect(container):
-    return json.loads(docker("container", "inspect", container))[0]
+    return _api().inspect_container(container)
 
 
 def shell(container, script, user="0"):
-    return docker("exec", "--user", user, container, "sh", "-ec", script)
+    """Run a script that must succeed, and return its stripped output."""
+    api = _api()
+    command = api.exec_create(container, ["sh", "-ec", script], user=user)
+    stdout, stderr = api.exec_start(command, demux=True)
+    wait_until(lambda: not api.exec_inspect(command)["Running"], "the script to end")
+    assert api.exec_inspect(command)["ExitCode"] == 0, f"{script}: {stdout} {stderr}"
+    return io.TextIOWrapper(io.BytesIO(stdout or b""), errors="surrogateescape").read().strip()
 
 
 def tree(container, path):
@@ -44,10 +67,15 @@ def entries_of(archive):
 class Box:
     """One test's container. All else that the test makes has a name that begins with this one's."""
 
+    default_network = ("--network=none",)
+
     def __init__(self, name, image):
         self.name, self.image = name, image
 
     def run(self, *flags, image=None, command=IDLE):
+        """Start the container, and return its ID. It gets a network only if a flag is about one: that is costly."""
+        if not any(str(flag).startswith(_NETWORK_FLAGS) for flag in flags):
+            flags = (*self.default_network, *flags)
         return docker("run", "--detach", "--name", self.name, *flags, image or self.image, *command)
 
     @property
@@ -61,7 +89,7 @@ class Box:
         wait_until(lambda: self.sh(f"test ! -e {path} || echo there"), path)
 
     def all(self):
-        return docker("ps", "--all", "--quiet", "--no-trunc", "--filter", f"name=^/?{self.name}").split()
+        return [row["Id"] for row in _api().containers(all=True, filters={"name": f"^/?{self.name}"})]
 
     def outline(self):
         """Return the facts that a rollback must restore."""
@@ -73,8 +101,8 @@ class Box:
         mounts = [mount for container in containers for mount in inspect(container)["Mounts"]]
         if containers:
             docker("rm", "--force", *containers)
-        named = docker("volume", "ls", "--quiet", "--filter", f"name={self.name}").split()
+        named = [volume["Name"] for volume in _api().volumes({"name": self.name})["Volumes"] or ()]
         if volumes := {*named, *(mount["Name"] for mount in mounts if mount["Type"] == "volume")}:
             docker("volume", "rm", *volumes)
-        for network in docker("network", "ls", "--quiet", "--filter", f"name={self.name}").split():
-            docker("network", "rm", network)
+        for network in _api().networks(names=[self.name]):
+            _api().remove_network(network["Id"])

@@ -82,6 +82,8 @@ class Podman:
 
 
 class PodmanBox(Box):
+    default_network = ()
+
     def __init__(self, name, podman):
         super().__init__(name, podman.image)
         self._podman = podman

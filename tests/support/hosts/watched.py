@@ -108,7 +108,10 @@ class Workstation:
 @contextlib.contextmanager
 def workstation(directory, lifeboat, home="home"):
     (directory / home).mkdir()
-    with user_manager(directory / "systemd", {"HOME": str(directory / home)}) as manager:
+    env = {"HOME": str(directory / home)}
+    if cache := os.environ.get("LIFEBOAT_TEST_CACHE"):
+        env["LIFEBOAT_TEST_CACHE"] = cache
+    with user_manager(directory / "systemd", env) as manager:
         yield Workstation(manager, directory / home, lifeboat)
 
 

@@ -18,16 +18,20 @@ def _sealed(key, text):
     return nonce + secret + Poly1305.generate_tag(key[48:] + pad, secret)
 
 
+def _base64(data):
+    return base64.b64encode(data).decode()
+
+
 def quick_repository(parent):
-    repository, salt = Repository(parent), os.urandom(64)
-    repository.run("init")
-    master = repository.run("cat", "masterkey").encode()
-    key = hashlib.scrypt(repository.password.encode(), salt=salt, n=128, r=1, p=1, dklen=64)
-    (costly,) = (repository.directory / "keys").iterdir()
-    encoded = {
-        name: base64.b64encode(value).decode() for name, value in (("salt", salt), ("data", _sealed(key, master)))
-    }
-    text = json.dumps({**json.loads(costly.read_text()), "N": 128, "r": 1, "p": 1, **encoded}).encode()
-    costly.with_name(hashlib.sha256(text).hexdigest()).write_bytes(text)
-    costly.unlink()
+    """Write an empty repository as restic's design document describes it, which also saves the cost of `init`."""
+    repository, salt, master = Repository(parent), os.urandom(64), os.urandom(64)
+    for name in ("data", "index", "keys", "locks", "snapshots"):
+        (repository.directory / name).mkdir(parents=True)
+    config = {"version": 2, "id": os.urandom(32).hex(), "chunker_polynomial": "25b468838dcb75"}
+    (repository.directory / "config").write_bytes(_sealed(master, json.dumps(config).encode()))
+    parts = {"encrypt": _base64(master[:32]), "mac": {"k": _base64(master[32:48]), "r": _base64(master[48:])}}
+    derived = hashlib.scrypt(repository.password.encode(), salt=salt, n=128, r=1, p=1, dklen=64)
+    data = _sealed(derived, json.dumps(parts).encode())
+    key = json.dumps({"kdf": "scrypt", "N": 128, "r": 1, "p": 1, "salt": _base64(salt), "data": _base64(data)}).encode()
+    (repository.directory / "keys" / hashlib.sha256(key).hexdigest()).write_bytes(key)
     return repository
