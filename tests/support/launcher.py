@@ -48,9 +48,10 @@ def run(python, module, request, env, preload=None):
 def _serve():
     """Fork for each request. Return only in a fork, with its request."""
     importlib.import_module(f"{PLUGINS}.module_utils._module")
-    operations = importlib.import_module(f"{PLUGINS}.module_utils._lifeboat.operations")
-    for found in pkgutil.iter_modules(operations.__path__, f"{operations.__name__}."):
-        importlib.import_module(found.name)
+    package = importlib.import_module(f"{PLUGINS}.module_utils._lifeboat")
+    for found in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+        if "._lifeboat.watch." not in found.name:
+            importlib.import_module(found.name)
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     orders = socket.socket(fileno=0)

@@ -48,7 +48,7 @@ def test_a_file_that_is_rewritten_during_each_copy_is_named(lifeboat, box, proxy
 
 
 @pytest.mark.usefixtures("data")
-def test_growing_files_and_runtime_files_do_not_count_as_rewrites(lifeboat, box, proxy):
+def test_growth_and_runtime_files_do_not_count(lifeboat, box, proxy):
     before_each_reading(proxy, box, "echo more >> log; echo new > new$n; echo $n | tee app.pid /tmp/0 > /run/state")
     assert verdict(lifeboat) == ("live", [])
 

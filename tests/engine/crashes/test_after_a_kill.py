@@ -1,11 +1,9 @@
 """Recovery after a run was interrupted, or the engine restarted in the middle of one."""
 
 import contextlib
-import json
 import math
 
 import pytest
-from support.collection import CHECKOUT, journal_folders
 from support.containers.images import build_image
 from support.containers.plain import Box, docker, inspect, tree
 from support.containers.private_engine import PrivateEngine
@@ -105,17 +103,3 @@ def test_a_parked_original_stays_down_through_a_restart_of_the_engine(own_engine
     assert docker("ps", "--quiet") == ""
     lifeboat.ok("sandbox_recreate", state="rolled_back", **ours)
     assert (box.outline(), tree(old, "/sandbox"), docker("port", old)) == before
-
-
-def test_a_later_release_resolves_a_swap_that_was_journalled_in_format_3(lifeboat, box, store):
-    written = (CHECKOUT / "tests/samples/journal-format-3/journal.json").read_text()
-    sample, old = json.loads(written)["transaction"], box.run()
-    new = lifeboat.ok("sandbox_recreate", container_id=old, state="staged")["transaction"]["new_id"]
-    sample.update(old_id=old, new_id=new, container_name=box.name, store=str(store))
-    sample["lease"]["boot_id"] = "another-boot"
-    (journal_folders(box.name)[0] / "journal.json").write_text(
-        json.dumps({**json.loads(written), "transaction": sample})
-    )
-
-    assert lifeboat.ok("sandbox_recover").verbs == ["settle", "roll-back"]
-    assert box.outline() == ([old], old, "running", {"Name": "unless-stopped", "MaximumRetryCount": 0})

@@ -35,7 +35,7 @@ def test_an_ambiguous_id_prefix_is_refused(lifeboat, box):
     old = box.run()
     lifeboat.ok("sandbox_backup")
     ending = {"id": "earlier", "state": "committed", "old_id": old[:12].ljust(64, "0"), "new_id": old}
-    (journal_folders(box.name)[0] / "journal.json").write_text(json.dumps({"format": 2, "endings": [ending]}))
+    (journal_folders(box.name)[0] / "journal.json").write_text(json.dumps({"format": 4, "endings": [ending]}))
     assert old in lifeboat.fails("invalid-input", "sandbox_recreate", container_id=old[:12])["msg"]
 
 
@@ -61,7 +61,7 @@ def test_a_trailing_slash_changes_no_path(nemo, sandbox, tmp_path, proxy):
 
 
 def test_a_directory_for_the_cli_is_named_as_one(nemo, sandbox, tmp_path):
-    assert "is a folder" in only(nemo.ok("sandbox_info", openshell=f"{tmp_path}/"))["error"]["msg"]
+    assert "is a directory" in only(nemo.ok("sandbox_info", openshell=f"{tmp_path}/"))["error"]["msg"]
 
 
 def test_a_variables_file_from_windows_with_empty_keys_and_quoted_numbers_is_accepted(lifeboat, box, tmp_path):

@@ -3,11 +3,11 @@
 import sys
 
 import pytest
-from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.core.call_result import Report
+from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.core.call_result import CallResult
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.watch.install import unit_files, user_units
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.watch.install.file_changes import Changes
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.watch.settings import Settings
-from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.watch.watch_paths import Places
+from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.watch.watch_paths import WatchPaths
 from support.hosts.systemd import user_manager
 from support.hosts.watched import verify
 from support.waiting import wait_until
@@ -30,9 +30,9 @@ def save_all(settings):
 
 if sys.argv[1] == "backup":
     sys.path = {path!r}
-    from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.watch import backups, program
-    backups.save_all = save_all
-    sys.exit(program.main(sys.argv))
+    from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.watch.run import main, scheduled_backup
+    scheduled_backup.save_all = save_all
+    sys.exit(main.main(sys.argv))
 print(sys.argv[1], flush=True)
 time.sleep(600 if sys.argv[1] == "forwards" else 0)
 """
@@ -46,7 +46,10 @@ def log(tmp_path):
 
 @pytest.fixture
 def files(tmp_path, log):
-    places, settings = Places(tmp_path), Settings({**SECONDS, "lifeboat_watch_environment": {}}, [], sys.executable, "")
+    places, settings = (
+        WatchPaths(tmp_path),
+        Settings({**SECONDS, "lifeboat_watch_environment": {}}, [], sys.executable, ""),
+    )
     places.settings.write_bytes(settings.as_bytes())
     places.launcher.write_text(unit_files.launcher(places, sys.executable))
     places.program.write_text(PROGRAM.format(path=sys.path))
@@ -104,7 +107,7 @@ def test_removing_the_watch_leaves_a_backup_alone(manager, log, backing_up, monk
     monkeypatch.setenv("XDG_RUNTIME_DIR", manager.env["XDG_RUNTIME_DIR"])
     manager.systemctl("start", unit_files.TIMER, unit_files.FORWARDS)
 
-    user_units.remove(Changes(Report(), "owner"))
+    user_units.remove(Changes(CallResult(), "owner"))
 
     states = manager.systemctl("is-active", unit_files.BACKUP, *unit_files.USER_UNITS, check=False)
     assert states.split() == ["activating", *["inactive"] * 5]

@@ -58,7 +58,7 @@ def gateway_saying(monkeypatch):
 @given(spliced("0.0.106", "0.1.0-dev.3+g12ab"), documents({"status": "connected", "version": "0.0.111"}))
 def test_versions_and_status(gateway_saying, version, status):
     found = outcome(lambda: gateway_saying({"status": status}, version).version)
-    assert isinstance(found, Failure) or ("connected" in status and found.regime and len(found.text) < 100)
+    assert isinstance(found, Failure) or ("connected" in status and found.generation and len(found.text) < 100)
 
 
 @fuzz

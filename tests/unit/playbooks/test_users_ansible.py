@@ -67,7 +67,7 @@ lifeboat_options: {docker_host: NOWHERE, before: 2026-01-01, health: {command: [
     assert re.search(r'"command": \[\s*"\{\{ 7\*7 \}\}"', play("recover", variables, "-vvv", status=2).stdout)
 
 
-@pytest.mark.long
+@pytest.mark.sweep
 @pytest.mark.parametrize("override", ["ansible_become: false", f"ansible_become_user: {getpass.getuser()}"])
 def test_an_owners_task_fails_if_it_would_run_as_another_user(play, controller, override):
     variables = f"{override}\nlifeboat_users: [alice]\nlifeboat_options: {{docker_host: NOWHERE}}\n"
@@ -78,14 +78,12 @@ def test_an_owners_task_fails_if_it_would_run_as_another_user(play, controller, 
     assert "would run as" in play("watch", variables, "--check", status=2).stdout
 
 
-@pytest.mark.long
 def test_the_owner_who_connects_needs_no_become(play, controller):
     variables = f"lifeboat_users: [{getpass.getuser()}]\nlifeboat_options: {{docker_host: NOWHERE}}"
     play("status", f"ansible_become: false\n{variables}")
     assert "engine-unreachable" in problems(controller)
 
 
-@pytest.mark.long
 def test_an_offline_host_does_not_end_the_timers_play_under_any_errors_fatal(play, controller):
     controller.env["ANSIBLE_ANY_ERRORS_FATAL"] = "1"
     lid = {"ansible_host": "127.0.0.1", "ansible_port": free_port(), "lifeboat_backup_schedule": "daily"}
