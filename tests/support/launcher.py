@@ -6,13 +6,13 @@ import gc
 import importlib
 import json
 import os
-import pkgutil
 import runpy
 import signal
 import socket
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 from support import quick_clock
 
@@ -49,9 +49,11 @@ def _serve():
     """Fork for each request. Return only in a fork, with its request."""
     importlib.import_module(f"{PLUGINS}.module_utils._module")
     package = importlib.import_module(f"{PLUGINS}.module_utils._lifeboat")
-    for found in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-        if "._lifeboat.watch." not in found.name:
-            importlib.import_module(found.name)
+    (top,) = map(Path, package.__path__)
+    for file in sorted(top.rglob("*.py")):
+        parts = file.relative_to(top).with_suffix("").parts
+        if parts[0] != "watch":
+            importlib.import_module(".".join([package.__name__, *parts]))
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     orders = socket.socket(fileno=0)

@@ -12,13 +12,13 @@ from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.state.
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support.storage import forgery
-from support.storage.forgery import changes, entry, folders, tree
+from support.storage.forgery import changes, directories, entry, tree
 
 FUZZ = settings(derandomize=True, database=None, deadline=None, max_examples=int(os.environ.get("LIFEBOAT_FUZZ", 40)))
 REFUSALS = (Code.BACKUP_CORRUPT, Code.LIMIT_EXCEEDED, Code.FORMAT_UNSUPPORTED)
 PARTS = [
-    changes("parents", *folders("/srv")),
-    changes("outside", *folders("/etc"), deleted=["/etc/motd"], restored=False),
+    changes("parents", *directories("/srv")),
+    changes("outside", *directories("/etc"), deleted=["/etc/motd"], restored=False),
     tree(
         "/srv/app",
         entry("/srv/app/" + "long" * 40, xattrs={"user.a": "b"}),
