@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from ..backups import failed_states, pruning, restore_hint, retention_rules, saving, space
@@ -24,30 +25,33 @@ from ..sandbox.journal import SAVED
 from ..sandbox.options import Options
 from ..sandbox.sandbox import Sandbox
 from ..state.capture.capture import capture_state
-from ..state.capture.plan import plan_capture
+from ..state.capture.plan import CapturePlan, plan_capture
 from ..state.format.backup_summary import BackupSummary
 from ..state.format.manifest import COLD, HEALTHY, REGULAR, TRANSACTION, UNHEALTHY, Manifest
 from ..state.format.reader import Backup, summary
+from ..state.format.scope import Scope
 from ..state.store.store import LATEST, Occasion, check_label
 from .transaction_steps import driving, joined
 
 
 def run(options: Options, report: CallResult, params: dict[str, Any], *, discovered: bool = False) -> None:
-    host = SandboxFinder(options, report)
-    given, label = RequestedRetention.checked(params), params["label"]
+    finder = SandboxFinder(options, report)
+    requested = RequestedRetention.checked(params)
+    label = params["label"]
     if label is not None:
         check_label(label)
     if params["state"] == "present" and params["backup_id"]:
         raise Failure(Code.INVALID_INPUT, "backup_id only goes with `state: absent`; to name a backup, use `label`")
-    sandbox = retry(lambda: host.sandbox(params["name"], discovered=discovered), saving.WHILE_UNREACHABLE)
-    host.report.results["backup"], before = None, [backup.id for backup in sandbox.store().all()]
+    sandbox = retry(lambda: finder.sandbox(params["name"], discovered=discovered), saving.WHILE_UNREACHABLE)
+    before = [backup.id for backup in sandbox.store().all()]
+    report.results["backup"] = None
     try:
         if params["state"] == "absent":
             _remove(sandbox, params["backup_id"] or label)
         elif sandbox.options.transaction_id:
             _save_for_transaction(sandbox)
         else:
-            _Saving(sandbox, params).run(given)
+            _Saving(sandbox, params).run(requested)
     finally:
         _report_diff(sandbox, before)
 
@@ -56,20 +60,53 @@ def _report_diff(sandbox: Sandbox, before: list[str]) -> None:
     def details(verb: str) -> list[str]:
         return [action["detail"] for action in sandbox.report.actions if action["action"] == verb]
 
-    if sandbox.report.actions:
-        made = (sandbox.report.results["backup"] or {}).get("id") or "a new one"
-        added = [made] if details("save") and made not in before else []
-        old = {"backups": before, **({"in restic": details("forget-backup")} if sandbox.options.restic else {})}
-        new = {"backups": [*added, *(each for each in before if each not in details("remove-backup"))]}
-        sandbox.report.diff(
-            sandbox.name, old, {**new, **({"in restic": details("send-backup")} if len(old) > 1 else {})}
-        )
+    if not sandbox.report.actions:
+        return
+    made = (sandbox.report.results["backup"] or {}).get("id") or "a new one"
+    added = [made] if details("save") and made not in before else []
+    kept = [each for each in before if each not in details("remove-backup")]
+    old = {"backups": before}
+    new = {"backups": added + kept}
+    if sandbox.options.restic:
+        old["in restic"] = details("forget-backup")
+        new["in restic"] = details("send-backup")
+    sandbox.report.diff(sandbox.name, old, new)
+
+
+class _HealthRecorder:
+    """Assess the health of the container that is being saved, and remember the last result."""
+
+    def __init__(self, sandbox: Sandbox, *, only_once: bool) -> None:
+        self._sandbox = sandbox
+        self._only_once = only_once
+        self.last: str | None = None
+
+    def assess(self, container: Container) -> str:
+        if self.last is None or not self._only_once:
+            self.last = backup_health.assess(self._sandbox, container)
+        return self.last
+
+
+@dataclass(frozen=True)
+class _Request:
+    """Hold what the dry run and the real save of one backup have in common."""
+
+    container: Container
+    scope: Scope
+    occasion: Occasion
+    health: _HealthRecorder
+    needs_stop: bool
+    # No new backup is made if this one already holds the same state.
+    previous: Backup | None
 
 
 class _Saving:
     def __init__(self, sandbox: Sandbox, params: dict[str, Any]) -> None:
-        self._sandbox, self._store, self._label = sandbox, sandbox.store(), params["label"]
-        self._wants_cold, self._is_declared = params["consistency"] == COLD, params["scope"] == source_backup.DECLARED
+        self._sandbox = sandbox
+        self._store = sandbox.store()
+        self._label = params["label"]
+        self._wants_cold = params["consistency"] == COLD
+        self._is_declared = params["scope"] == source_backup.DECLARED
         # A timer of release 1.0.0 has no such option.
         self._allows_unproven = bool(params.get("allow_unproven"))
         self._rejected: Manifest | None = None
@@ -78,8 +115,8 @@ class _Saving:
                 Code.INVALID_INPUT, "`scope: declared` takes the paths from the agent's manifest; omit `paths`"
             )
 
-    def run(self, given: RequestedRetention) -> None:
-        self._save_and_send(given)
+    def run(self, requested: RequestedRetention) -> None:
+        self._save_and_send(requested)
         if rejected := self._rejected:
             message = (
                 f"no copy of one moment could be taken, because of {saving.unproven_files(rejected)}; "
@@ -91,7 +128,7 @@ class _Saving:
             )
             raise Failure(Code.BACKUP_INCOMPLETE, message, hint=hint, reason="unproven")
 
-    def _save_and_send(self, given: RequestedRetention) -> None:
+    def _save_and_send(self, requested: RequestedRetention) -> None:
         sandbox = self._sandbox
         sending = Sending(sandbox) if sandbox.options.restic else None
         is_label_new = self._label and not self._store.find(self._label)
@@ -99,9 +136,10 @@ class _Saving:
         # A live backup changes nothing that NemoClaw guards, and must work while NemoClaw's gates are shut.
         with locking.locked(sandbox, with_nemoclaw=self._wants_cold):
             container = self._settled_container()
-            rules = retention_rules.resolve(sandbox, self._store, given)
+            rules = retention_rules.resolve(sandbox, self._store, requested)
             if labelled_there:
-                sandbox.report.results["backup"], verified = labelled_there.describe(), None
+                sandbox.report.results["backup"] = labelled_there.describe()
+                verified = None
             else:
                 verified = self._find_or_save(container, rules)
             if not sending:
@@ -114,7 +152,8 @@ class _Saving:
         if self._wants_cold:
             interrupted.check_not_leased(sandbox)
         # A cold one finishes what a cold one that was cut off has begun. Any other work is for `recover`.
-        if not (self._wants_cold and in_place.is_only_a_stop(sandbox) and interrupted.resume(sandbox)):
+        may_resume = self._wants_cold and in_place.is_only_a_stop(sandbox)
+        if not (may_resume and interrupted.resume(sandbox)):
             interrupted.check_no_open_work(sandbox)
         pinned = (container for container in sandbox.owner.containers() if container.id == sandbox.options.pin)
         return next(pinned, None) or sandbox.container(sandbox.options.pin)
@@ -134,18 +173,21 @@ class _Saving:
             raise
 
     def _send(self, sending: Sending, rules: EffectiveRetention, verified: BackupSummary | None) -> None:
-        sandbox, result = self._sandbox, self._sandbox.report.results["backup"]
+        sandbox = self._sandbox
+        result = sandbox.report.results["backup"]
         # Until restic has them, the store also keeps the backups that restic's rules would.
         keeping = rules.store | rules.restic
         try:
             remote = sending.run(rules.restic, None if result["id"] else verified).get(result["id"])
-            result["snapshot"], keeping = remote and remote.snapshots[0], rules.store
+            result["snapshot"] = remote and remote.snapshots[0]
+            keeping = rules.store
         finally:
             with sandbox.warn_on_failure("apply retention"), locking.locked(sandbox, with_nemoclaw=False):
                 pruning.prune(sandbox, self._store, keeping, verified=verified)
 
     def _describe(self, saved: Backup | Manifest) -> BackupSummary:
-        sandbox, manifest = self._sandbox, saved.manifest if isinstance(saved, Backup) else saved
+        sandbox = self._sandbox
+        manifest = saved.manifest if isinstance(saved, Backup) else saved
         planned = {"id": None, "kind": REGULAR, "path": None, "held": None, **summary(manifest)}
         sandbox.report.results["backup"] = saved.describe() if isinstance(saved, Backup) else planned
         saving.warn_of_gaps(sandbox, manifest.skipped)
@@ -158,62 +200,85 @@ class _Saving:
         return BackupSummary.of(saved.id, manifest)
 
     def _save(self, container: Container) -> Backup | Manifest:
-        sandbox, store = self._sandbox, self._store
-        scope = (
-            source_backup.require_declared(sandbox).for_backup(sandbox.scope) if self._is_declared else sandbox.scope
+        """Return the new backup, or the previous one if nothing has changed. In check mode, a new one is a manifest."""
+        sandbox = self._sandbox
+        scope = self._scope()
+        needs_stop = self._wants_cold and container.run_state != STOPPED
+        self._store.check_writable()
+        plan = retry(lambda: plan_capture(sandbox.files(container.id), scope), saving.WHILE_UNREACHABLE)
+        needs_dry_run = needs_stop or sandbox.report.check_mode or not space.surely_fits(sandbox, self._store, plan)
+        request = self._request(container, scope, needs_stop=needs_stop)
+        if not needs_dry_run:
+            return self._write(request, plan)
+        if (outcome := self._dry_run(request, plan)) is not None:
+            return outcome
+        write = partial(self._write, request, None)
+        return self._while_stopped(container, write) if needs_stop else write()
+
+    def _scope(self) -> Scope:
+        if self._is_declared:
+            return source_backup.require_declared(self._sandbox).for_backup(self._sandbox.scope)
+        return self._sandbox.scope
+
+    def _request(self, container: Container, scope: Scope, *, needs_stop: bool) -> _Request:
+        previous = None if self._label else saving.last_asked_for(self._store)
+        # If we stop the container, what counts is its health before the stop.
+        health = _HealthRecorder(self._sandbox, only_once=needs_stop)
+        occasion = Occasion(REGULAR, self._label, health_of=health.assess, needs_one_moment=not self._allows_unproven)
+        return _Request(container, scope, occasion, health, needs_stop, previous)
+
+    def _dry_run(self, request: _Request, plan: CapturePlan) -> Backup | Manifest | None:
+        """Read the state without storing it, since an unchanged state needs neither disk space nor a stop.
+
+        Return the outcome of the save, or None if the backup still has to be written.
+        """
+        sandbox = self._sandbox
+        capture = capture_state(plan)
+        manifest = self._store.describe(capture, request.occasion)
+        # Raises now if the manifest could not be written.
+        manifest.to_json()
+        previous = request.previous
+        if previous and saving.holds_state(previous, manifest, request.container, as_cold=self._wants_cold):
+            self._clear_failure_if_healthy(previous, manifest.health)
+            return previous
+        space.check_backup(sandbox, self._store, capture)
+        if not sandbox.report.check_mode:
+            return None
+        if request.needs_stop:
+            in_place.while_stopped(sandbox, request.container, lambda: None)
+            manifest = replace(manifest, consistency=COLD)
+        sandbox.record_action("save", f"container {request.container.id}")
+        return manifest
+
+    def _write(self, request: _Request, unused_plan: CapturePlan | None) -> Backup:
+        """Store the backup. `unused_plan` saves planning again, if no dry run has read it."""
+        backup = saving.save(
+            self._sandbox,
+            self._store,
+            request.container.id,
+            request.scope,
+            request.occasion,
+            unless_same_as=request.previous,
+            as_cold=self._wants_cold,
+            fresh=unused_plan,
         )
-        needs_stop, why = self._wants_cold and container.run_state != STOPPED, f"container {container.id}"
-        store.check_writable()
-        layout = retry(lambda: plan_capture(sandbox.files(container.id), scope), saving.WHILE_UNREACHABLE)
-        is_in_doubt = needs_stop or sandbox.report.check_mode or not space.surely_fits(sandbox, store, layout)
-        newest = None if self._label else saving.last_asked_for(store)
-        seen: list[str] = []
-
-        def health_of(copied: Container) -> str:
-            # Once we have stopped it, what counts is how it was before.
-            if not (seen and needs_stop):
-                seen.append(backup_health.assess(sandbox, copied))
-            return seen[-1]
-
-        occasion = Occasion(REGULAR, self._label, health_of=health_of, needs_one_moment=not self._allows_unproven)
-        if is_in_doubt:
-            # A dry run, since an unchanged state needs neither room nor a stop.
-            manifest = store.describe(capture := capture_state(layout), occasion)
-            manifest.to_json()
-            if newest and saving.holds_state(newest, manifest, container, as_cold=self._wants_cold):
-                return self._acquitted(newest, manifest.health)
-            space.check_backup(sandbox, store, capture)
-            if sandbox.report.check_mode:
-                if needs_stop:
-                    in_place.while_stopped(sandbox, container, lambda: None)
-                sandbox.record_action("save", why)
-                return replace(manifest, consistency=COLD) if needs_stop else manifest
-        made: list[Backup] = []
-
-        def save() -> None:
-            unread, as_cold = None if is_in_doubt else layout, self._wants_cold
-            backup = saving.save(
-                sandbox, store, container.id, scope, occasion, unless_same_as=newest, as_cold=as_cold, fresh=unread
-            )
-            if backup is not newest:
-                sandbox.record_action("save", why)
-            made.append(self._acquitted(backup, seen[-1]))
-
-        self._while_stopped(container, save, made) if needs_stop else save()
-        return made[0]
-
-    def _acquitted(self, backup: Backup, health_now: str) -> Backup:
-        if health_now == HEALTHY:
-            failed_states.acquit(self._sandbox, backup.manifest.digest)
+        if backup is not request.previous:
+            self._sandbox.record_action("save", f"container {request.container.id}")
+        self._clear_failure_if_healthy(backup, request.health.last)
         return backup
 
-    def _while_stopped(self, container: Container, save: Callable[[], None], made: list[Backup]) -> None:
+    def _clear_failure_if_healthy(self, backup: Backup, health_now: str | None) -> None:
+        if health_now == HEALTHY:
+            failed_states.acquit(self._sandbox, backup.manifest.digest)
+
+    def _while_stopped(self, container: Container, write: Callable[[], Backup]) -> Backup:
+        """Stop the container, write the backup, and check the container's health if it is started again."""
         sandbox = self._sandbox
         sandbox.check_owner()
-        runs_again = run_state.wanted(sandbox, container) == RUNNING and not sandbox.nemoclaw.loses_agent_at_stop(
-            container
-        )
-        in_place.while_stopped(sandbox, container, save)
+        is_to_run = run_state.wanted(sandbox, container) == RUNNING
+        runs_again = is_to_run and not sandbox.nemoclaw.loses_agent_at_stop(container)
+        made: list[Backup] = []
+        in_place.while_stopped(sandbox, container, lambda: made.append(write()))
         if runs_again:
             try:
                 probes.prove(sandbox, container.id, sandbox.health)
@@ -222,6 +287,7 @@ class _Saving:
                     failed_states.note(sandbox, [made[0].manifest.digest])
                     sandbox.save_journal()
                 raise restore_hint.offer(sandbox, failure.about("the backup is made, but after the start")) from failure
+        return made[0]
 
 
 def _save_for_transaction(sandbox: Sandbox) -> None:
@@ -239,7 +305,8 @@ def _save_for_transaction(sandbox: Sandbox) -> None:
 def _remove(sandbox: Sandbox, reference: str) -> None:
     if reference == LATEST:
         raise Failure(Code.INVALID_INPUT, "removing 'latest' would take another backup at every run; give its ID")
-    store, results = sandbox.store(), sandbox.report.results
+    store = sandbox.store()
+    results = sandbox.report.results
     with locking.locked(sandbox, with_nemoclaw=bool(sandbox.options.transaction_id)):
         if backup := store.find(reference):
             if backup.id in sandbox.journal.backups_in_use:
@@ -247,5 +314,6 @@ def _remove(sandbox: Sandbox, reference: str) -> None:
             results["backup"] = backup.describe()
             if sandbox.record_action("remove-backup", backup.id):
                 store.remove(backup)
-    for remote in Sending(sandbox).remove(reference) if sandbox.options.restic else ():
-        results["backup"] = results["backup"] or remote.describe()
+    if sandbox.options.restic:
+        for remote in Sending(sandbox).remove(reference):
+            results["backup"] = results["backup"] or remote.describe()

@@ -12,10 +12,12 @@ from ..backups import space
 from ..backups.sources import Sources, query_of
 from ..core.call_result import CallResult
 from ..core.errors import Code, Failure
+from ..engine.client import Engine
+from ..engine.connect import connect_engine
+from ..engine.connection import Connection, find_endpoint
 from ..host import account, lock
 from ..openshell.containers import NAME_LABEL, is_managed
 from ..restore import new_container
-from ..sandbox.discovery import SandboxFinder
 from ..sandbox.options import Options
 from ..state.restore import drill
 from ..state.store import verification
@@ -24,8 +26,9 @@ from ..state.store.tempdir import scratch_folder
 
 def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
     """It does not take the sandbox's lock, so that a long drill keeps no repair waiting."""
-    host = SandboxFinder(options, report)
-    sources, results, began = Sources(host.options, host.report, params["name"]), host.report.results, time.monotonic()
+    sources = Sources(options, report, params["name"])
+    results = report.results
+    began = time.monotonic()
     results.update(backup=None, drill=None)
     chosen = sources.choose(query_of(params, or_other=True), None, needs_restic=params["from_restic"])
     if params["from_restic"]:
@@ -37,22 +40,26 @@ def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
     one_at_a_time = lock.hold(
         account.state_folder() / "drills" / f"{params['name']}.lock", f"a drill of {params['name']}"
     )
-    with nullcontext() if host.report.check_mode else one_at_a_time, scratch_folder(host.options.store) as scratch:
+    drill_lock = nullcontext() if report.check_mode else one_at_a_time
+    with drill_lock, scratch_folder(options.store) as scratch:
         backup = sources.open(chosen, scratch)
-        verdicts = verification.verify(backup, host.options.store)
-        image_id = new_container.image_for(host.engine, backup, params["image"])
-        labels = ((host.engine.image(image_id) or {}).get("Config") or {}).get("Labels") or {}
-        if is_managed(labels) or NAME_LABEL in labels:
-            message = "the image has OpenShell's labels, so a gateway would take the drill's container for a sandbox"
-            raise Failure(
-                Code.RESTORE_CONFLICT, message, hint="Set `image` to one that was not committed from a sandbox."
-            )
+        verdicts = verification.verify(backup, options.store)
+        engine = connect_engine(Connection(find_endpoint(options.docker_host), options.stall_timeout))
+        image_id = new_container.image_for(engine, backup, params["image"])
+        _check_not_a_sandbox_image(engine, image_id)
         compared = None
-        if not host.report.check_mode:
-            drill.remove_leftovers(host.engine, key)
-        space.check_engine(host.engine, backup)
-        if not host.report.check_mode:
-            compared = drill.run(host.engine, backup, image_id, key)
+        if not report.check_mode:
+            drill.remove_leftovers(engine, key)
+        space.check_engine(engine, backup)
+        if not report.check_mode:
+            compared = drill.run(engine, backup, image_id, key)
     checked = [{"path": path, "check": verdict} for path, verdict in verdicts.items()]
     seconds = round(time.monotonic() - began, 2)
     results["drill"] = {"compared": compared, "databases": checked, "image_id": image_id, "seconds": seconds}
+
+
+def _check_not_a_sandbox_image(engine: Engine, image_id: str) -> None:
+    labels = ((engine.image(image_id) or {}).get("Config") or {}).get("Labels") or {}
+    if is_managed(labels) or NAME_LABEL in labels:
+        message = "the image has OpenShell's labels, so a gateway would take the drill's container for a sandbox"
+        raise Failure(Code.RESTORE_CONFLICT, message, hint="Set `image` to one that was not committed from a sandbox.")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import socket
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -48,21 +49,22 @@ def run(
     on_sound: OnSound | None = None,
 ) -> None:
     """`on_sound` is called, from several threads, for each sandbox that is healthy or stopped on purpose."""
-    host = SandboxFinder(options, report)
-    found, results = survey(host, params["name"]), host.report.results
-    supply = HostGpus(host.options.timeout)
-    gpu = supply.describe(_engine_info(host)) if supply.gpus else None
+    finder = SandboxFinder(options, report)
+    found = survey(finder, params["name"])
+    results = report.results
+    supply = HostGpus(options.timeout)
+    gpu = supply.describe(_engine_info(finder)) if supply.gpus else None
     describe = partial(_describe, params=params, supply=supply, may_wait=may_wait, on_sound=on_sound)
-    results["sandboxes"] = run_parallel(host, found.targets, describe)
-    package = find_package(host.options.nemoclaw_dir)
+    results["sandboxes"] = run_parallel(finder, found.targets, describe)
+    package = find_package(options.nemoclaw_dir)
     results["host"] = {
         "user": account.user_name(),
         "hostname": socket.gethostname(),
         "platform": supply.machine.platform,
         "model": supply.machine.model,
         "gpu": gpu,
-        "store": str(host.options.store),
-        "check_mode": host.report.check_mode,
+        "store": str(options.store),
+        "check_mode": report.check_mode,
         "problems": [problem.describe() for problem in found.problems],
         "findings": found.findings,
         "nemoclaw": package and str(package.root),
@@ -70,29 +72,38 @@ def run(
         "openshell": None,
     }
     with suppress(Failure):
-        results["host"]["docker_host"] = find_endpoint(host.options.docker_host)
+        results["host"]["docker_host"] = find_endpoint(options.docker_host)
     with suppress(Failure):
-        results["host"]["openshell"] = host.openshell.executable
+        results["host"]["openshell"] = finder.openshell.executable
 
 
-def _engine_info(host: SandboxFinder) -> dict[str, Any]:
+def _engine_info(finder: SandboxFinder) -> dict[str, Any]:
     try:
-        return host.engine.info
+        return finder.engine.info
     except Failure:
         return {}
 
 
-def _at_work(host: SandboxFinder, name: str, gateway: str | None, may_wait: bool) -> tuple[Sandbox, Progress] | None:
+def _at_work(finder: SandboxFinder, name: str, gateway: str | None, may_wait: bool) -> tuple[Sandbox, Progress] | None:
     """A sandbox that is only being backed up can still be diagnosed, but Docker answers only between two copies."""
-    found = host.at_work(name, gateway)
+    found = finder.at_work(name, gateway)
     if found and may_wait:
         found[0].load_journal()
         return found if found[0].journal.has_open_work else None
     return found
 
 
+@dataclass
+class _Inspection:
+    """Collect what is known of one sandbox, so that a failure keeps all that was found before it."""
+
+    result: dict[str, Any]
+    diagnosis: Diagnosis = field(default_factory=Diagnosis)
+    is_only_in_engine: bool = False
+
+
 def _describe(
-    host: SandboxFinder,
+    finder: SandboxFinder,
     name: str,
     gateway: str | None,
     *,
@@ -101,57 +112,107 @@ def _describe(
     may_wait: bool,
     on_sound: OnSound | None,
 ) -> dict[str, Any]:
-    described: dict[str, Any] = {"name": name, "user": account.user_name(), "gateway": gateway, "findings": []}
-    described.update(dict.fromkeys(_UNKNOWN_AT_FIRST), history=[])
-    found, is_only_in_engine = Diagnosis(), False
+    """Return one item of `sandboxes`. A fault becomes part of it, unless it is a mistake of the caller's."""
+    result: dict[str, Any] = {"name": name, "user": account.user_name(), "gateway": gateway, "findings": []}
+    result.update(dict.fromkeys(_UNKNOWN_AT_FIRST), history=[])
+    inspection = _Inspection(result)
     try:
-        at_work = _at_work(host, name, gateway, may_wait)
-        sandbox, shown = at_work or (host.sandbox(name, gateway, discovered=params["name"] is None), None)
-        is_only_in_engine = not sandbox.owner.traits.has_phases
-        described.update(kind=sandbox.owner.traits.label, gateway=sandbox.gateway_name, **_records(sandbox))
-        try:
-            sandbox.load_journal()
-        finally:
-            described["last_backup"], described["findings"] = _last_good_backup(sandbox)
-        if shown:
-            found.fault = Failure(Code.SANDBOX_BUSY, f"another run is working on {name}, at the step {shown.step}")
-            described["container_id"] = host.listed_container(sandbox)
-        else:
-            found = diagnose(sandbox, use_cached_listings=True)
-        described.update(_transaction(sandbox, found), progress=_progress(sandbox, shown, described["history"]))
-        if not (found.healthy or shown) and (objection := RepairBackoff(sandbox).objection(found)):
-            found.fault, found.plan, found.may_be_transient, found.gateway_is_starting = objection, [], False, False
-        if container := found.container:
-            described.update(container_id=container.id, image_id=container.image_id)
-            wanted = sandbox.engine.image(params["image"] or container.image_id) or {}
-            is_flawed = sandbox.nemoclaw.needs_start_command(container) or start_would_break_seal(sandbox, container)
-            described["up_to_date"] = wanted.get("Id") == container.image_id and not is_flawed
-        described.update(_agent(sandbox))
-        described["findings"] += _agent_findings(sandbox) + _gpu_findings(sandbox, found.container, supply)
-        described["recreate"] = support.mode(sandbox)
-        if on_sound and (found.healthy or found.stopped_on_purpose):
-            on_sound(sandbox, found)
+        busy = _at_work(finder, name, gateway, may_wait)
+        sandbox, other_run = busy or (finder.sandbox(name, gateway, discovered=params["name"] is None), None)
+        _add_records(inspection, sandbox)
+        _add_diagnosis(inspection, finder, sandbox, other_run)
+        _add_workload(inspection, sandbox, params["image"], supply)
+        if on_sound and (inspection.diagnosis.healthy or inspection.diagnosis.stopped_on_purpose):
+            on_sound(sandbox, inspection.diagnosis)
     except Exception as error:
-        if found.fault is None:
-            found.add_failed(Failure.of(error))
-    fault = found.fault and found.fault.for_sandbox(name)
-    is_to_be_created = params.get("create") and fault and fault.code is Code.SANDBOX_NOT_FOUND
-    if params["name"] and fault and fault.code in _CALLERS_MISTAKES and not is_to_be_created:
+        if inspection.diagnosis.fault is None:
+            inspection.diagnosis.add_failed(Failure.of(error))
+    diagnosis = inspection.diagnosis
+    fault = diagnosis.fault and diagnosis.fault.for_sandbox(name)
+    if fault and _is_callers_mistake(fault, params):
         raise fault
-    if not is_only_in_engine:
-        is_lost = fault is not None and fault.code is Code.SANDBOX_NOT_FOUND
-        has_container = False if is_lost else bool(described["container_id"]) or None
-        described["sources"] = sources_of(host, name, described["gateway"], has_container)
-        described["findings"] += disagreements(described["sources"], described["gateway"])
+    if not inspection.is_only_in_engine:
+        _add_sources(result, finder, fault)
     return {
-        **described,
-        "healthy": found.healthy,
-        "stopped": found.stopped_on_purpose,
-        "layers": found.layers,
-        "plan": [] if found.stopped_on_purpose else found.plan,
-        "may_pass": found.is_worth_waiting,
+        **result,
+        "healthy": diagnosis.healthy,
+        "stopped": diagnosis.stopped_on_purpose,
+        "layers": diagnosis.layers,
+        "plan": [] if diagnosis.stopped_on_purpose else diagnosis.plan,
+        "may_pass": diagnosis.is_worth_waiting,
         "error": fault and fault.describe(),
     }
+
+
+def _add_records(inspection: _Inspection, sandbox: Sandbox) -> None:
+    """Add the sandbox's kind, and what is on disk: its history, its repair counts and its last good backup."""
+    result = inspection.result
+    inspection.is_only_in_engine = not sandbox.owner.traits.has_phases
+    result.update(kind=sandbox.owner.traits.label, gateway=sandbox.gateway_name, **_records(sandbox))
+    try:
+        sandbox.load_journal()
+    finally:
+        result["last_backup"], result["findings"] = _last_good_backup(sandbox)
+
+
+def _add_diagnosis(
+    inspection: _Inspection, finder: SandboxFinder, sandbox: Sandbox, other_run: Progress | None
+) -> None:
+    """Diagnose the sandbox, or report it as busy if another run is working on it."""
+    result = inspection.result
+    if other_run:
+        message = f"another run is working on {result['name']}, at the step {other_run.step}"
+        inspection.diagnosis.fault = Failure(Code.SANDBOX_BUSY, message)
+        result["container_id"] = finder.listed_container(sandbox)
+    else:
+        inspection.diagnosis = diagnose(sandbox, use_cached_listings=True)
+    diagnosis = inspection.diagnosis
+    result.update(_transaction(sandbox, diagnosis), progress=_progress(sandbox, other_run, result["history"]))
+    if not (diagnosis.healthy or other_run):
+        _apply_backoff(sandbox, diagnosis)
+
+
+def _apply_backoff(sandbox: Sandbox, diagnosis: Diagnosis) -> None:
+    """Replace the plan with the refusal, if the backoff would refuse the repair."""
+    if refusal := RepairBackoff.load(sandbox).objection(diagnosis):
+        diagnosis.fault = refusal
+        diagnosis.plan = []
+        diagnosis.may_be_transient = False
+        diagnosis.gateway_is_starting = False
+
+
+def _add_workload(inspection: _Inspection, sandbox: Sandbox, image: str | None, supply: HostGpus) -> None:
+    """Add the container, the agent, the findings about them, and how the container can be replaced."""
+    result = inspection.result
+    container = inspection.diagnosis.container
+    if container:
+        result.update(container_id=container.id, image_id=container.image_id)
+        result["up_to_date"] = _is_up_to_date(sandbox, container, image)
+    result.update(_agent(sandbox))
+    result["findings"] += _agent_findings(sandbox) + _gpu_findings(sandbox, container, supply)
+    result["recreate"] = support.mode(sandbox)
+
+
+def _is_up_to_date(sandbox: Sandbox, container: Container, image: str | None) -> bool:
+    wanted = sandbox.engine.image(image or container.image_id) or {}
+    is_flawed = sandbox.nemoclaw.needs_start_command(container) or start_would_break_seal(sandbox, container)
+    return wanted.get("Id") == container.image_id and not is_flawed
+
+
+def _is_callers_mistake(fault: Failure, params: dict[str, Any]) -> bool:
+    is_to_be_created = params.get("create") and fault.code is Code.SANDBOX_NOT_FOUND
+    return bool(params["name"]) and fault.code in _CALLERS_MISTAKES and not is_to_be_created
+
+
+def _add_sources(result: dict[str, Any], finder: SandboxFinder, fault: Failure | None) -> None:
+    """Add which of the engine, the gateway and the registry know the sandbox, and where they disagree."""
+    has_container: bool | None = None
+    if fault and fault.code is Code.SANDBOX_NOT_FOUND:
+        has_container = False
+    elif result["container_id"]:
+        has_container = True
+    result["sources"] = sources_of(finder, result["name"], result["gateway"], has_container)
+    result["findings"] += disagreements(result["sources"], result["gateway"])
 
 
 def _records(sandbox: Sandbox) -> dict[str, Any]:
@@ -161,27 +222,28 @@ def _records(sandbox: Sandbox) -> dict[str, Any]:
 
 
 def _last_good_backup(sandbox: Sandbox) -> tuple[dict[str, str] | None, list[dict[str, str]]]:
-    """Return the newest backup to rely on, and findings about those that are not."""
-    findings, found = [], None
+    """Return the newest backup to rely on, and findings about those that are not reliable."""
+    findings, last_good = [], None
     with suppress(Failure):
-        store, asked_for = sandbox.store(), []
-        for backup in store.all():
-            if backup.held_because == HELD_FOR_SHRINK:
-                message = f"its state shrank suddenly after backup {backup.id}; restore that one, or remove it"
-                findings.append(finding("state-shrunk", message))
-                break
+        store = sandbox.store()
+        if held := next((each for each in store.all() if each.held_because == HELD_FOR_SHRINK), None):
+            message = f"its state shrank suddenly after backup {held.id}; restore that one, or remove it"
+            findings.append(finding("state-shrunk", message))
+        flaws = []
         for backup, headline in store.headlines():
             is_plainly_good = headline.good_digest not in (None, *sandbox.journal.failed_states)
             if not (is_time(headline.created) and (is_plainly_good or backup.is_readable)):
                 continue
-            if is_plainly_good or not (flaw := _flaw_of(sandbox, store, backup)):
-                found = {"id": backup.id, "created": headline.created}
+            flaw = None if is_plainly_good else _flaw_of(sandbox, store, backup)
+            if not flaw:
+                last_good = {"id": backup.id, "created": headline.created}
                 break
-            asked_for += [f"backup {backup.id} {flaw}"] if backup.facts.was_asked_for else []
-        if asked_for and not findings:
-            instead = f"the last good one is {found['id']}" if found else "the store has no good one"
-            findings.append(finding("backup-not-good", f"{asked_for[0]}; {instead}"))
-    return found, findings
+            if backup.facts.was_asked_for:
+                flaws.append(f"backup {backup.id} {flaw}")
+        if flaws and not findings:
+            instead = f"the last good one is {last_good['id']}" if last_good else "the store has no good one"
+            findings.append(finding("backup-not-good", f"{flaws[0]}; {instead}"))
+    return last_good, findings
 
 
 def _flaw_of(sandbox: Sandbox, store: Store, backup: Backup) -> str | None:
@@ -201,7 +263,8 @@ def _progress(sandbox: Sandbox, shown: Progress | None, history: list[dict[str, 
 
 
 def _agent_findings(sandbox: Sandbox) -> list[dict[str, str]]:
-    profile, findings = sandbox.nemoclaw.profile, []
+    profile = sandbox.nemoclaw.profile
+    findings = []
     if profile and profile.unread:
         findings.append(finding("manifest-unread", f"a built-in profile is used: {profile.unread}"))
     if sandbox.nemoclaw.entry and profile is None:
@@ -236,7 +299,8 @@ def _transaction(sandbox: Sandbox, found: Diagnosis) -> dict[str, Any]:
         return {}
     abandoned = not locking.is_locked(sandbox) and not (tx and tx.is_leased)
     if not abandoned and not (found.fault and found.fault.code is Code.SANDBOX_BUSY):
-        found.fault, found.plan = Failure(Code.SANDBOX_BUSY, f"another run is working on {sandbox.name}"), []
+        found.fault = Failure(Code.SANDBOX_BUSY, f"another run is working on {sandbox.name}")
+        found.plan = []
     if tx is None:
         return {"container_id": sandbox.journal.outage and sandbox.journal.outage.container_id}
     return {"container_id": tx.old_id, "transaction": {**tx.describe(), "abandoned": abandoned}}

@@ -23,36 +23,35 @@ _COME_BACK_LATER = (Code.SANDBOX_BUSY, Code.SHIELDS_TIMER_RUNNING, Code.BACKING_
 
 
 def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
-    host = SandboxFinder(options, report)
-    found = survey(host, params["name"])
-    done = run_parallel(host, found.targets, partial(_recover, discovered=params["name"] is None))
-    host.report.results["sandboxes"] = [result for result, _failure in done]
+    finder = SandboxFinder(options, report)
+    found = survey(finder, params["name"])
+    done = run_parallel(finder, found.targets, partial(_recover, discovered=params["name"] is None))
+    report.results["sandboxes"] = [result for result, _failure in done]
     for finding in found.findings:
-        host.report.warn("not looked at", finding["msg"])
+        report.warn("not looked at", finding["msg"])
     for result, failure in done:
         if failure and result["outcome"] in _FAILED_OUTCOMES:
             raise failure if len(done) == 1 else failure.about(result["name"])
-    for problem in found.problems:
-        raise problem
+    if found.problems:
+        raise found.problems[0]
 
 
 def _recover(
-    host: SandboxFinder, name: str, gateway: str | None, *, discovered: bool
+    finder: SandboxFinder, name: str, gateway: str | None, *, discovered: bool
 ) -> tuple[dict[str, Any], Failure | None]:
-    began, actions = time.monotonic(), host.report.actions
+    began = time.monotonic()
     sandbox, failure, container_id = None, None, None
     try:
-        sandbox = host.sandbox(name, gateway, discovered=discovered)
-        with locking.locked(sandbox, with_nemoclaw=False), (repair_backoff := RepairBackoff(sandbox)).counting():
-            stays_stopped = runner.repair(sandbox, wake=False, backoff=repair_backoff)
-        done = "planned" if host.report.check_mode else "repaired"
-        outcome = "stopped" if stays_stopped else done if actions else "healthy"
+        sandbox = finder.sandbox(name, gateway, discovered=discovered)
+        with locking.locked(sandbox, with_nemoclaw=False):
+            backoff = RepairBackoff.load(sandbox)
+            with backoff.counting():
+                stays_stopped = runner.repair(sandbox, wake=False, backoff=backoff)
+        outcome = "stopped" if stays_stopped else _outcome_of_success(finder.report)
     except Exception as error:
         failure = restore_hint.offer(sandbox, Failure.of(error)) if sandbox else Failure.of(error)
         failure = failed_recreate.offer_again(failure).for_sandbox(name)
-        outcome = (
-            "deferred" if failure.code in _COME_BACK_LATER else ROLLED_BACK if failure.undone else "needs_operator"
-        )
+        outcome = _outcome_of_failure(failure)
     with suppress(Failure):
         container_id = sandbox and sandbox.container().id
     return {
@@ -60,9 +59,21 @@ def _recover(
         "gateway": sandbox.gateway_name if sandbox else gateway,
         "outcome": outcome,
         "container_id": container_id,
-        "actions": actions,
-        "gaps": host.report.gaps,
-        "left_out": host.report.left_out,
+        "actions": finder.report.actions,
+        "gaps": finder.report.gaps,
+        "left_out": finder.report.left_out,
         "seconds": round(time.monotonic() - began, 2),
         "error": failure and failure.describe(),
     }, failure
+
+
+def _outcome_of_success(report: CallResult) -> str:
+    if not report.actions:
+        return "healthy"
+    return "planned" if report.check_mode else "repaired"
+
+
+def _outcome_of_failure(failure: Failure) -> str:
+    if failure.code in _COME_BACK_LATER:
+        return "deferred"
+    return ROLLED_BACK if failure.undone else "needs_operator"

@@ -2,38 +2,34 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
 from ..backups import failed_states, last_run, restore_hint, saving
-from ..backups.sources import Sources, query_of
+from ..backups.sources import Sources
 from ..core import paths
 from ..core.call_result import CallResult
 from ..core.errors import Code, Failure
 from ..engine.container import RUNNING, STOPPED, Container
-from ..engine.files.filesystem import BIND
 from ..health import backup_health, probes
 from ..lifecycle import forwarding, in_place, revive, run_state
-from ..nemoclaw.migrate import snapshot_import, snapshots
 from ..nemoclaw.migrate.carry_over import NOTHING_DECLARED
 from ..recreate import terminal_error, transaction
 from ..repair import interrupted
-from ..restore import existing_container, new_container, source_backup
+from ..restore import backup_choice, existing_container, new_container, repeat_detection, source_backup
+from ..restore.backup_choice import BackupChoice
 from ..restore.existing_container import InPlaceRestore
 from ..restore.source_backup import ALL, AUTO, DECLARED
 from ..sandbox import locking
 from ..sandbox.discovery import SandboxFinder
-from ..sandbox.journal import RESTORED, LastRun
+from ..sandbox.journal import RESTORED
 from ..sandbox.options import Options
 from ..sandbox.sandbox import Sandbox
-from ..state.format.manifest import HEALTHY, SAFETY, UNHEALTHY
+from ..state.format.manifest import UNHEALTHY
 from ..state.format.reader import Backup
 from ..state.restore import subset
-from ..state.store import shrink
 from ..state.store.catalog import CatalogEntry
 from ..state.store.store import LATEST
 from ..state.store.tempdir import scratch_folder
@@ -43,21 +39,21 @@ _NOT_IN_A_TRANSACTION = ("before", "only", "source_host", "source_name", "create
 
 
 def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
-    host = SandboxFinder(options, report)
+    """Restore a backup into a sandbox, into a new container, or into the replacement of an open transaction."""
+    finder = SandboxFinder(options, report)
     if not (params["container_id"] or params["create"]):
         raise Failure(Code.INVALID_INPUT, "missing required arguments: container_id")
-    sandbox = host.sandbox(params["name"])
-    host.report.results.update(
-        backup=None, changes=None, left_out=report.left_out, safety_backup_id=None, is_repeat=False
+    sandbox = finder.sandbox(params["name"])
+    report.results.update(
+        backup=None, changes=None, left_out=report.left_out, safety_backup_id=None, is_repeat=False, passed_over=[]
     )
-    host.report.results["passed_over"] = []
     with locking.locked(sandbox, may_be_new=params["create"]):
         if sandbox.options.transaction_id:
-            for name in filter(params.get, _NOT_IN_A_TRANSACTION):
-                raise Failure(Code.INVALID_INPUT, f"`{name}` does not go with `transaction_id`")
+            if conflicting := [name for name in _NOT_IN_A_TRANSACTION if params.get(name)]:
+                raise Failure(Code.INVALID_INPUT, f"`{conflicting[0]}` does not go with `transaction_id`")
             _fill_replacement(sandbox, params["backup_id"])
         elif interrupted.resume(sandbox):
-            _InPlace(sandbox, params).run()
+            _choose_and_restore(sandbox, params)
 
 
 def _fill_replacement(sandbox: Sandbox, reference: str) -> None:
@@ -85,128 +81,65 @@ def _checked_only(params: dict[str, Any]) -> list[str]:
     return paths.topmost(map(paths.tidy, params["only"] or ()))
 
 
-def _variant_of(only: list[str], scope: str, host_mounts: list[list[str]]) -> str:
-    """Return what tells apart the restores of different choices from one backup."""
-    chosen = [only, scope, *(host_mounts if any(host_mounts) else ())]
-    return "" if chosen == [[], AUTO] else hashlib.sha256(json.dumps(chosen).encode()).hexdigest()[:12]
+def _choose_and_restore(sandbox: Sandbox, params: dict[str, Any]) -> None:
+    only = _checked_only(params)
+    sources = Sources(sandbox.options, sandbox.report, backup_choice.source_name(sandbox, params))
+    store = sandbox.store()
+    is_new = params["create"] and not sandbox.options.pin and not sandbox.owner.containers()
+    container = None if is_new else sandbox.container(sandbox.options.pin)
+    choice = backup_choice.choose(sandbox, sources, params, container)
+    sandbox.report.results["passed_over"] = choice.skipped_ids
+    backup_choice.check_identity(sandbox, choice.source, params)
+    sandbox.report.results.update(backup=choice.source.describe(), container_id=container and container.id)
+    if store.has_remains() and sandbox.record_action("remove-backup", "the leftovers of an interrupted backup"):
+        store.remove_leftovers()
+    restore = _Restore(sandbox, sources, choice, only, params["scope"])
+    if container:
+        restore.into_existing(container, force=params["force"], may_create=params["create"])
+    else:
+        restore.into_new_container()
 
 
-class _InPlace:
-    def __init__(self, sandbox: Sandbox, params: dict[str, Any]) -> None:
-        self._sandbox, self._params, self._results = sandbox, params, sandbox.report.results
-        self._only, self._scope = _checked_only(params), params["scope"]
-        self._source_name = params["source_name"] or sandbox.name
-        self._sources = Sources(sandbox.options, sandbox.report, self._source_name)
-        self._variant, self._whole_variants = "", {""}
-        # The states that `latest` was kept from, the newest backup of all, and what has run since that was taken.
-        self._failed: set[str] = set()
-        self._newest_id: str | None = None
-        self._ran_since: LastRun | None = None
-        # If `latest` is of a state that was wiped, the backup from before that.
-        self._before_wipe: str | None = None
+class _Restore:
+    """Restore the chosen backup, and fill in the module's results on the way, so that a failure has them too."""
 
-    def run(self) -> None:
-        sandbox, store = self._sandbox, self._sandbox.store()
-        is_new = self._params["create"] and not sandbox.options.pin and not sandbox.owner.containers()
-        container = None if is_new else sandbox.container(sandbox.options.pin)
-        source = self._choose(container)
-        if container:
-            self._settle_variant(container)
-        backup_id = source.id if isinstance(source, CatalogEntry) else snapshot_import.backup_id_of(source)
-        self._results.update(backup=source.describe(), container_id=container and container.id)
-        if store.has_remains() and sandbox.record_action("remove-backup", "the remains of a backup that was cut off"):
-            store.remove_leftovers()
-        if container and self._is_repeat(backup_id, container, source):
-            return
-        with self._staging_folder() as folder:
-            if container:
-                self._restore(container, source, folder)
-            else:
-                self._create(source, folder)
+    def __init__(self, sandbox: Sandbox, sources: Sources, choice: BackupChoice, only: list[str], scope: str) -> None:
+        self._sandbox = sandbox
+        self._results = sandbox.report.results
+        self._sources = sources
+        self._choice = choice
+        self._only = only
+        self._scope = scope
 
-    def _settle_variant(self, container: Container) -> None:
-        options = self._sandbox.options
-        # These two only choose among the host's folders.
-        has_some = any(mount.get("Type") == BIND and mount.get("RW") for mount in container.mounts)
-        mounts = [sorted(options.paths or ()), sorted(options.excludes or ())] if has_some else []
-        self._variant = _variant_of(self._only, self._scope, mounts)
-        self._whole_variants = {
-            _variant_of([], scope, each) for scope in (AUTO, ALL, DECLARED) for each in (mounts, [])
-        }
-
-    def _choose(self, container: Container | None) -> CatalogEntry | snapshots.Snapshot:
-        sandbox, params = self._sandbox, self._params
-        query = query_of(params, or_other=params["allow_other_identity"] or self._source_name != sandbox.name)
-        source: CatalogEntry | snapshots.Snapshot
-        if snapshots.is_id(query.reference):
-            source = snapshots.get(sandbox.options.nemoclaw_dir, self._source_name, query.reference)
-            is_own, whose = self._source_name == sandbox.name, self._source_name
-        else:
-            lineage = sandbox.store().lineage
-            fitting = self._sources.candidates(query, lineage)
-            source = self._latest(list(fitting), container) if query.reference == LATEST else next(fitting)
-            is_own, whose = source.is_of(lineage), f"{source.facts.identity.name} on {source.facts.host}"
-        if not (is_own or params["allow_other_identity"]):
-            raise Failure(Code.BACKUP_IDENTITY_MISMATCH, f"backup {source.id} is of another sandbox: {whose}")
-        return source
-
-    def _latest(self, fitting: list[CatalogEntry], container: Container | None) -> CatalogEntry:
-        """Return the newest, unless it failed its task, or holds a state that has failed or been given up."""
-        sandbox, chosen = self._sandbox, self._sources.first_accepted(iter(fitting))
-        by_id = {each.id: each for each in fitting}
-        older = [each.facts for each in fitting if each.id <= chosen.id]
-        facts, self._failed = failed_states.way_round(sandbox, older, container)
-        why = "holds a state on which a repair has failed" if self._failed else chosen.facts.flaw
-        if self._params["before"] is None:
-            self._newest_id, self._ran_since = fitting[0].id, last_run.since(sandbox, chosen.id)
-        last = self._ran_since
-        if container is None and last and last.backup_id in by_id and last.image_id != facts.image_id:
-            facts, why = by_id[last.backup_id].facts, "is of an image and a state that were given up"
-        if facts.id != chosen.id:
-            sandbox.warn(f"backup {facts.id} of {facts.created} is taken, since the newer {chosen.id} {why}")
-        self._results["passed_over"] = [each.id for each in fitting if each.id > facts.id]
-        larger = by_id.get(facts.shrunk_from or "")
-        if larger and larger.is_held and shrink.is_wipe(larger.facts, facts):
-            self._before_wipe = larger.id
-        return by_id[facts.id]
-
-    def _still_stands(self, backup_id: str, container: Container) -> bool:
-        """Tell whether this restore was made, and no later one has undone it or replaced the whole state."""
-        keys = [key for key, container_id in self._sandbox.journal.restores if container_id == container.id]
-        if (own := existing_container.restore_key(backup_id, self._variant)) not in keys:
-            return False
-        later = [key.partition("+")[::2] for key in keys[keys.index(own) + 1 :]]
-        is_an_undo = backup_id.endswith(SAFETY)
-        return not any(
-            is_an_undo or other.endswith(SAFETY) or (other != backup_id and variant in self._whole_variants)
-            for other, variant in later
-        )
-
-    def _is_repeat(self, backup_id: str, container: Container, source: CatalogEntry | snapshots.Snapshot) -> bool:
+    def into_existing(self, container: Container, *, force: bool, may_create: bool) -> None:
+        """Restore into a container that exists, unless the same restore was made before."""
         sandbox = self._sandbox
-        is_done = self._still_stands(backup_id, container)
-        if is_done and isinstance(source, CatalogEntry) and source.facts.digest in sandbox.journal.failed_states:
-            # It may be the restore itself that failed its proof, and a repeat must not pass for a success.
-            is_done = not sandbox.options.pin or backup_health.assess(sandbox, container) == HEALTHY
-        if not sandbox.options.pin and (self._params["force"] or not is_done):
-            message = f"{sandbox.name} exists already, as container {container.id}"
-            raise Failure(
-                Code.CONTAINER_IDENTITY_CHANGED, message, hint="To restore into it, pin it with `container_id`."
-            )
-        self._results["is_repeat"] = is_repeat = is_done and not self._params["force"]
-        if is_repeat and self._params["create"] and not container.has_run:
-            # The run that created it was cut off.
-            self._start(container.id, source)
-        elif is_repeat:
+        variant = repeat_detection.variant_of(sandbox, container, self._only, self._scope)
+        if not repeat_detection.is_repeat(sandbox, container, self._choice, variant, force=force):
+            with self._staging_folder() as folder:
+                backup, staged_variant = self._staged(self._prepare(container, folder), variant.hash, folder)
+                self._restore(container, backup, staged_variant)
+            return
+        self._results["is_repeat"] = True
+        if may_create and not container.has_run:
+            # The run that created it was interrupted.
+            self._start(container.id)
+        else:
             sandbox.warn(
-                f"nothing was restored: backup {backup_id} was put into this container before, and what was written "
-                "since then stays. To restore it again, set `force: true`, or lifeboat_force in the playbook"
+                f"nothing was restored: backup {self._choice.backup_id} was put into this container before, "
+                "and what was written since then stays. "
+                "To restore it again, set `force: true`, or lifeboat_force in the playbook"
             )
-        return is_repeat
+
+    def into_new_container(self) -> None:
+        """Create a container from the settings in the backup, fill it, and start it."""
+        with self._staging_folder() as folder:
+            self._create(folder)
 
     @contextmanager
     def _staging_folder(self) -> Iterator[Path]:
-        sandbox, store = self._sandbox, self._sandbox.store()
+        sandbox = self._sandbox
+        store = sandbox.store()
         if sandbox.report.check_mode:
             with scratch_folder(store.root) as folder:
                 yield folder
@@ -223,12 +156,17 @@ class _InPlace:
         backup.audit()
         if backup.manifest.shrunk_from:
             self._sandbox.warn(f"backup {backup.id} holds far less than the earlier {backup.manifest.shrunk_from}")
-        place = {} if backup is source.local else {"path": None, "held": self._results["backup"]["held"]}
-        self._results["backup"].update(backup.describe(), **place)
+        described = backup.describe()
+        if backup is not source.local:
+            # A fetched copy is temporary, so its path and its hold mean nothing to the user.
+            described = {**described, "path": None, "held": self._results["backup"]["held"]}
+        self._results["backup"].update(described)
         return backup
 
-    def _prepare(self, container: Container, source: CatalogEntry | snapshots.Snapshot, folder: Path) -> Backup:
-        sandbox, files = self._sandbox, self._sandbox.files(container.id)
+    def _prepare(self, container: Container, folder: Path) -> Backup:
+        sandbox = self._sandbox
+        source = self._choice.source
+        files = sandbox.files(container.id)
         if isinstance(source, CatalogEntry):
             backup = self._open(source, folder)
         else:
@@ -247,9 +185,11 @@ class _InPlace:
                     raise
         return source_backup.as_saved(sandbox, backup, files, folder)
 
-    def _hold_if_only_copy(self, source: CatalogEntry | snapshots.Snapshot) -> None:
+    def _hold_if_only_copy(self) -> None:
         """Later backups will lack what is left out now, and retention would soon remove the last that has it."""
-        sandbox, is_lossy = self._sandbox, any(each["reason"] == "undeclared" for each in self._sandbox.report.left_out)
+        sandbox = self._sandbox
+        source = self._choice.source
+        is_lossy = any(each["reason"] == "undeclared" for each in sandbox.report.left_out)
         if sandbox.report.check_mode or not (is_lossy and isinstance(source, CatalogEntry)):
             return
         if source.local and not source.local.held_because:
@@ -258,19 +198,18 @@ class _InPlace:
             with sandbox.warn_on_failure(f"keep backup {source.id} from retention in restic"):
                 self._sources.offsite.hold(source.remote)
 
-    def _staged(self, backup: Backup, folder: Path) -> tuple[Backup, str | None]:
+    def _staged(self, backup: Backup, variant: str, folder: Path) -> tuple[Backup, str | None]:
         """Where a later run finds it, and its variant. That is None for one of the store's own as it stands."""
-        if backup.folder.parent == self._sandbox.store().folder and not self._variant:
+        if backup.folder.parent == self._sandbox.store().folder and not variant:
             return backup, None
         if backup.folder.parent == folder or self._sandbox.report.check_mode:
-            return backup, self._variant
-        return self._sandbox.store().stage(backup), self._variant
+            return backup, variant
+        return self._sandbox.store().stage(backup), variant
 
-    def _restore(self, container: Container, source: CatalogEntry | snapshots.Snapshot, folder: Path) -> None:
+    def _restore(self, container: Container, backup: Backup, variant: str | None) -> None:
         sandbox = self._sandbox
-        backup, variant = self._staged(self._prepare(container, source, folder), folder)
         sandbox.check_owner()
-        self._hold_if_only_copy(source)
+        self._hold_if_only_copy()
         is_to_run = run_state.wanted(sandbox, container) == RUNNING
         is_to_revive = is_to_run and revive.is_needed(sandbox)
         # So that it is remembered anew, after the restores that it follows.
@@ -282,20 +221,20 @@ class _InPlace:
                 saving.warn_of_losses(sandbox, backup.manifest)
                 if is_to_revive:
                     revive.show_in_check_mode(sandbox)
-            elif self._before_wipe:
+            elif self._choice.id_before_wipe:
                 self._refuse_the_wiped(key, backup)
             elif is_to_revive:
                 in_place.restart_from_error(sandbox, container, forwarding.current_binds(sandbox))
         if not is_to_run or sandbox.nemoclaw.loses_agent_at_stop(container):
             return
         if has_written or is_to_revive:
-            self._prove(container.id, source)
+            self._prove(container.id)
         elif container.run_state == STOPPED:
-            self._start(container.id, source)
+            self._start(container.id)
         elif backup_health.assess(sandbox, container) == UNHEALTHY:
             # Its files are right already, and it may not have read them since.
             in_place.restart(sandbox, container)
-            self._prove(container.id, source)
+            self._prove(container.id)
         if is_to_revive:
             # Its forwards ended with the Error, so the outage had none to put back.
             forwarding.finish_startup(
@@ -316,9 +255,9 @@ class _InPlace:
         self._sandbox.journal.restores = [each for each in self._sandbox.journal.restores if each != key]
         message = (
             f"nothing was restored: the latest backup, {backup.id}, holds just what the container does, "
-            f"and far less than the earlier {self._before_wipe}"
+            f"and far less than the earlier {self._choice.id_before_wipe}"
         )
-        hint = f"To get the larger state back, set `backup_id: {self._before_wipe}`."
+        hint = f"To get the larger state back, set `backup_id: {self._choice.id_before_wipe}`."
         raise Failure(Code.BACKUP_AMBIGUOUS, message, hint=hint, reason="wiped")
 
     @contextmanager
@@ -332,7 +271,7 @@ class _InPlace:
         except Failure:
             if key not in journal.restores and not journal.outage:
                 journal.last_run = earlier
-                if self._results["safety_backup_id"] or self._before_wipe:
+                if self._results["safety_backup_id"] or self._choice.id_before_wipe:
                     with self._sandbox.warn_on_failure("journal that nothing was restored"):
                         self._sandbox.save_journal()
             raise
@@ -340,17 +279,21 @@ class _InPlace:
     def _note(self, container: Container, backup: Backup) -> None:
         """Add to the journal what this restore gives up, and what will run after it."""
         sandbox = self._sandbox
-        failed_states.note(sandbox, sorted(self._failed))
+        failed_states.note(sandbox, sorted(self._choice.failed_digests))
         if not self._only:
             newest = next((each.id for each in sandbox.store().newest_first()), None)
-            last_run.note(sandbox, container, max(filter(None, (newest, self._newest_id)), default=None), backup.id)
+            last_run.note(
+                sandbox, container, max(filter(None, (newest, self._choice.newest_id)), default=None), backup.id
+            )
 
-    def _create(self, source: CatalogEntry | snapshots.Snapshot, folder: Path) -> None:
+    def _create(self, folder: Path) -> None:
+        source = self._choice.source
         if self._only or self._scope == DECLARED or not isinstance(source, CatalogEntry):
             raise Failure(Code.INVALID_INPUT, f"{self._sandbox.name} does not exist, and `create` needs a whole backup")
-        self._settle_variant((backup := self._open(source, folder)).container)
-        backup, variant = self._staged(backup, folder)
-        new_id = new_container.create(self._sandbox, backup, self._ran_since)
+        backup = self._open(source, folder)
+        variant_hash = repeat_detection.variant_of(self._sandbox, backup.container, self._only, self._scope).hash
+        backup, variant = self._staged(backup, variant_hash, folder)
+        new_id = new_container.create(self._sandbox, backup, self._choice.ran_since)
         if new_id:
             self._write(self._sandbox.engine.get(new_id), backup, variant, everything=True)
             new_container.put_in_service(self._sandbox, new_id, backup)
@@ -359,17 +302,18 @@ class _InPlace:
         if new_id:
             self._note(self._sandbox.engine.get(new_id), backup)
             self._sandbox.save_journal()
-        self._start(new_id, source)
+        self._start(new_id)
 
-    def _start(self, container_id: str | None, source: CatalogEntry | snapshots.Snapshot) -> None:
+    def _start(self, container_id: str | None) -> None:
         if self._sandbox.record_action("start", f"container {container_id or 'that is created'}") and container_id:
             self._sandbox.owner.start(container_id)
-            self._prove(container_id, source)
+            self._prove(container_id)
 
-    def _prove(self, container_id: str, source: CatalogEntry | snapshots.Snapshot) -> None:
+    def _prove(self, container_id: str) -> None:
         sandbox = self._sandbox
         if sandbox.report.check_mode:
             return
+        source = self._choice.source
         digests = [source.facts.digest] if isinstance(source, CatalogEntry) and not self._only else []
         try:
             probes.prove(sandbox, container_id, sandbox.health)
@@ -382,6 +326,8 @@ class _InPlace:
             unproven = Failure(
                 failure.code, f"the backup is restored, but {failure.message}", hint=hint, next_run=failure.next_run
             )
-            raise restore_hint.offer(sandbox, unproven) if digests else unproven from failure
+            if digests:
+                raise restore_hint.offer(sandbox, unproven) from failure
+            raise unproven from failure
         for digest in digests:
             failed_states.acquit(sandbox, digest)

@@ -42,18 +42,27 @@ def _awaits_resume(sandbox: Sandbox) -> bool:
 
 
 class RepairBackoff:
-    """As things stood when the call began."""
+    """Decide whether a repair is due, from the counts as they were when the call began, and update those counts."""
 
-    def __init__(self, sandbox: Sandbox) -> None:
-        self._sandbox, self._policy = sandbox, sandbox.options.backoff
-        self._before = repair_counts.read(sandbox.folder)
-        self._in_a_row = _in_a_row(self._policy, self._before)
-        self._boot_id = processes.boot_id()
-        is_new_boot = self._before.boot_id not in ("", self._boot_id)
+    def __init__(self, sandbox: Sandbox, before: RepairCounts, boot_id: str, *, is_excused: bool) -> None:
+        self._sandbox = sandbox
+        self._policy = sandbox.options.backoff
+        self._before = before
+        self._boot_id = boot_id
         # Something other than the sandbox explains this outage.
-        self._is_excused = is_new_boot or (self._before.error is None and _awaits_resume(sandbox))
+        self._is_excused = is_excused
+        self._in_a_row = _in_a_row(self._policy, before)
         self._has_begun = False
-        self.is_on = bool(self._in_a_row) and not self._is_excused and (self._is_at_limit or self._is_early)
+        self.is_on = bool(self._in_a_row) and not is_excused and (self._is_at_limit or self._is_early)
+
+    @classmethod
+    def load(cls, sandbox: Sandbox) -> RepairBackoff:
+        """Read the sandbox's repair counts, and return its backoff."""
+        before = repair_counts.read(sandbox.folder)
+        boot_id = processes.boot_id()
+        is_new_boot = before.boot_id not in ("", boot_id)
+        is_excused = is_new_boot or (before.error is None and _awaits_resume(sandbox))
+        return cls(sandbox, before, boot_id, is_excused=is_excused)
 
     @property
     def _is_at_limit(self) -> bool:
@@ -66,8 +75,12 @@ class RepairBackoff:
 
     def objection(self, found: Diagnosis) -> Failure | None:
         """Why the repair that a diagnosis calls for is not to be made."""
-        fault, error, policy = found.fault, self._before.error, self._policy
-        if not (self.is_on and policy and fault and (found.plan or found.is_worth_waiting)):
+        fault = found.fault
+        error = self._before.error
+        policy = self._policy
+        if not (self.is_on and policy and fault):
+            return None
+        if not (found.plan or found.is_worth_waiting):
             return None
         is_routine = found.plan == [START_FORWARD] and error is None
         if is_routine or found.stopped_on_purpose or self._sandbox.journal.has_open_work:
@@ -135,7 +148,8 @@ class RepairBackoff:
 
 def note_sound(sandbox: Sandbox) -> None:
     """End the count of a sandbox that needs no repair, if it has been long enough. The caller holds the lock."""
-    before, policy = repair_counts.read(sandbox.folder), sandbox.options.backoff
+    before = repair_counts.read(sandbox.folder)
+    policy = sandbox.options.backoff
     if before.in_a_row and (policy is None or time.time() >= before.time + policy.reset_after):
         _write(sandbox, replace(before, in_a_row=0))
 
