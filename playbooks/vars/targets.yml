@@ -1,8 +1,10 @@
 ---
 # Tasks loop over its subjects: Ansible prints a loop's items, and an option can hold a credential.
-# `default` would take a variable that refers to an undefined one for unset, which means every sandbox.
+# `default` would take a variable that refers to an undefined one for unset, which means every sandbox, or the whole
+# of the latest backup. The dictionary is built in place: before 2.19, a variable that held a date would become text.
 __lifeboat_wanted: >-
   {%- set given = query('ansible.builtin.varnames', '^lifeboat_') -%}
+  {%- set for_restore = given | select('match', __lifeboat_restore_variables) | list if __lifeboat_goal == 'restore' else [] -%}
   {{ (lifeboat_sandboxes if 'lifeboat_sandboxes' in given else none) | lifeboat.recovery._targets(
        lifeboat_names if 'lifeboat_names' in given else none,
        lifeboat_users if 'lifeboat_users' in given else none,
@@ -11,11 +13,6 @@ __lifeboat_wanted: >-
        allow_recreate=lifeboat_allow_recreate if 'lifeboat_allow_recreate' in given else none,
        allow_rebuild=lifeboat_allow_rebuild | default(none),
        image=lifeboat_image | default(none) if __lifeboat_goal == 'recreate' else none,
-       backup_variables=__lifeboat_restore_variables if __lifeboat_goal == 'restore' else none,
+       backup_variables=dict(for_restore | zip(query('ansible.builtin.vars', *for_restore))),
        may_take_all=__lifeboat_goal not in ['stop', 'recreate', 'restore'] or lifeboat_all | default(false, true) | bool) }}
-
-# Nor here: the whole of the latest backup would be restored.
-__lifeboat_restore_variables: >-
-  {%- set names = query('ansible.builtin.varnames',
-        '^lifeboat_(backup_id|label|before|only|restore_scope|source_host|source_name|allow_other_identity|create)$') -%}
-  {{ dict(names | zip(query('ansible.builtin.vars', *names))) }}
+__lifeboat_restore_variables: ^lifeboat_(backup_id|label|before|only|restore_scope|source_host|source_name|allow_other_identity|create)$

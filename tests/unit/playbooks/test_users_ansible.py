@@ -92,6 +92,12 @@ def test_an_offline_host_does_not_end_the_timers_play_under_any_errors_fatal(pla
     assert [each["outcome"] for each in controller.written()["hosts"]] == ["offline"]
 
 
+def test_a_bare_date_in_a_variable_of_the_restore_is_accepted(play, controller):
+    variables = "lifeboat_names: [notes]\nlifeboat_options: {docker_host: NOWHERE}\nlifeboat_before: 2026-01-01"
+    play("restore", variables, "-e", "lifeboat_create=true", status=2)
+    assert "engine-unreachable" in problems(controller)
+
+
 def test_a_suggested_command_becomes_the_same_user_and_opens_the_same_vaults(controller):
     controller.file("in.json", report(host("a", sandbox("needs_operator", error=error("rebuild-required")))))
     secret = str(controller.file("secret", "word"))
