@@ -1,4 +1,4 @@
-"""The `sandbox_backup` module."""
+"""Implement the `sandbox_backup` module."""
 
 from __future__ import annotations
 
@@ -31,10 +31,11 @@ from ..state.format.manifest import COLD, HEALTHY, REGULAR, TRANSACTION, UNHEALT
 from ..state.format.reader import Backup, summary
 from ..state.format.scope import Scope
 from ..state.store.store import LATEST, Occasion, check_label
-from .transaction_steps import driving, joined
+from .transaction_steps import holding_transaction, require_open_transaction
 
 
 def run(options: Options, report: CallResult, params: dict[str, Any], *, discovered: bool = False) -> None:
+    """Make or remove a backup of a sandbox."""
     finder = SandboxFinder(options, report)
     requested = RequestedRetention.checked(params)
     label = params["label"]
@@ -51,7 +52,7 @@ def run(options: Options, report: CallResult, params: dict[str, Any], *, discove
         elif sandbox.options.transaction_id:
             _save_for_transaction(sandbox)
         else:
-            _Saving(sandbox, params).run(requested)
+            _BackupTask(sandbox, params).run(requested)
     finally:
         _report_diff(sandbox, before)
 
@@ -100,7 +101,9 @@ class _Request:
     previous: Backup | None
 
 
-class _Saving:
+class _BackupTask:
+    """Make one backup outside a transaction, send it to restic, and apply retention."""
+
     def __init__(self, sandbox: Sandbox, params: dict[str, Any]) -> None:
         self._sandbox = sandbox
         self._store = sandbox.store()
@@ -116,6 +119,7 @@ class _Saving:
             )
 
     def run(self, requested: RequestedRetention) -> None:
+        """Save and send the backup, and then raise if it is not known to be consistent."""
         self._save_and_send(requested)
         if rejected := self._rejected:
             message = (
@@ -132,13 +136,13 @@ class _Saving:
         sandbox = self._sandbox
         sending = Sending(sandbox) if sandbox.options.restic else None
         is_label_new = self._label and not self._store.find(self._label)
-        labelled_there = sending.labelled(self._label) if sending and is_label_new else None
-        # A live backup changes nothing that NemoClaw guards, and must work while NemoClaw's gates are shut.
+        labelled_in_restic = sending.labelled(self._label) if sending and is_label_new else None
+        # A live backup changes nothing that NemoClaw guards, and must work while NemoClaw's gate files block changes.
         with locking.locked(sandbox, with_nemoclaw=self._wants_cold):
-            container = self._settled_container()
+            container = self._container_to_save()
             rules = retention_rules.resolve(sandbox, self._store, requested)
-            if labelled_there:
-                sandbox.report.results["backup"] = labelled_there.describe()
+            if labelled_in_restic:
+                sandbox.report.results["backup"] = labelled_in_restic.describe()
                 verified = None
             else:
                 verified = self._find_or_save(container, rules)
@@ -147,11 +151,12 @@ class _Saving:
                 return
         self._send(sending, rules, verified)
 
-    def _settled_container(self) -> Container:
+    def _container_to_save(self) -> Container:
+        """Return the container to save. Raise if an earlier run left work that this call cannot finish."""
         sandbox = self._sandbox
         if self._wants_cold:
             interrupted.check_not_leased(sandbox)
-        # A cold one finishes what a cold one that was cut off has begun. Any other work is for `recover`.
+        # A cold backup finishes an interrupted cold backup. Any other work is for `recover`.
         may_resume = self._wants_cold and in_place.is_only_a_stop(sandbox)
         if not (may_resume and interrupted.resume(sandbox)):
             interrupted.check_no_open_work(sandbox)
@@ -159,7 +164,10 @@ class _Saving:
         return next(pinned, None) or sandbox.container(sandbox.options.pin)
 
     def _find_or_save(self, container: Container, rules: EffectiveRetention) -> BackupSummary | None:
-        """Returns the backup if this call has verified it or, in check mode, would make it."""
+        """Save the state, unless the label exists.
+
+        Return the backup if this call has verified it or, in check mode, would make it.
+        """
         if self._label and (labelled := self._store.find(self._label)):
             self._describe(labelled)
             return None
@@ -173,19 +181,21 @@ class _Saving:
             raise
 
     def _send(self, sending: Sending, rules: EffectiveRetention, verified: BackupSummary | None) -> None:
+        """Send the backups to restic, and apply the store's retention even if that fails."""
         sandbox = self._sandbox
         result = sandbox.report.results["backup"]
         # Until restic has them, the store also keeps the backups that restic's rules would.
-        keeping = rules.store | rules.restic
+        store_rules = rules.store | rules.restic
         try:
             remote = sending.run(rules.restic, None if result["id"] else verified).get(result["id"])
             result["snapshot"] = remote and remote.snapshots[0]
-            keeping = rules.store
+            store_rules = rules.store
         finally:
             with sandbox.warn_on_failure("apply retention"), locking.locked(sandbox, with_nemoclaw=False):
-                pruning.prune(sandbox, self._store, keeping, verified=verified)
+                pruning.prune(sandbox, self._store, store_rules, verified=verified)
 
     def _describe(self, saved: Backup | Manifest) -> BackupSummary:
+        """Put the backup into the results, warn of its flaws, and return its summary."""
         sandbox = self._sandbox
         manifest = saved.manifest if isinstance(saved, Backup) else saved
         planned = {"id": None, "kind": REGULAR, "path": None, "held": None, **summary(manifest)}
@@ -291,18 +301,20 @@ class _Saving:
 
 
 def _save_for_transaction(sandbox: Sandbox) -> None:
+    """Advance the open transaction until it has saved the original container."""
     with locking.locked(sandbox):
-        tx = joined(sandbox)
+        tx = require_open_transaction(sandbox)
         if sandbox.options.pin not in (None, tx.old_id):
             message = f"transaction {tx.id} saves container {tx.old_id}, not {sandbox.options.pin}"
             raise Failure(Code.CONTAINER_IDENTITY_CHANGED, message)
-        with driving(sandbox, tx):
+        with holding_transaction(sandbox, tx):
             transaction.advance(sandbox, tx, SAVED)
         planned = {"id": None, "kind": TRANSACTION, "path": None}
         sandbox.report.results["backup"] = transaction.backup_of(sandbox, tx).describe() if tx.backup_id else planned
 
 
 def _remove(sandbox: Sandbox, reference: str) -> None:
+    """Remove a backup from the store and from restic."""
     if reference == LATEST:
         raise Failure(Code.INVALID_INPUT, "removing 'latest' would take another backup at every run; give its ID")
     store = sandbox.store()

@@ -1,4 +1,4 @@
-"""The `sandbox_backup_info` module."""
+"""Implement the `sandbox_backup_info` module."""
 
 from __future__ import annotations
 
@@ -16,27 +16,31 @@ from ..state.store.tempdir import scratch_folder
 
 
 def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
-    sources, results = Sources(options, report, params["name"]), report.results
+    """List a sandbox's backups in the store and in restic, and NemoClaw's snapshots of it."""
+    sources = Sources(options, report, params["name"])
+    results = report.results
     results["nemoclaw_snapshots"] = list(snapshots.listed(options.nemoclaw_dir, params["name"]))
-    # If restic cannot be asked, the failure still carries the store's own.
-    results["backups"] = [_listed(sources, each, verify=False) for each in catalog.listed(sources.shelf, [])]
+    # If restic cannot be asked, the failed result still lists the local backups.
+    results["backups"] = [_describe(sources, each, verify=False) for each in catalog.listed(sources.shelf, [])]
     backups = catalog.listed(sources.shelf, sources.remotes())
     if params["backup_id"]:
         sources.shelf.check_reference(params["backup_id"])
         try:
-            fitting = catalog.candidates(backups, query_of(params, or_other=True), None, str(sources.shelf.folder))
-            backups = [catalog.first_accepted(fitting)[0]]
+            candidates = catalog.candidates(backups, query_of(params, or_other=True), None, str(sources.shelf.folder))
+            backups = [catalog.first_accepted(candidates)[0]]
         except Failure as failure:
             if failure.code is not Code.BACKUP_NOT_FOUND:
                 raise
             backups = []
     elif params["source_host"]:
         backups = [each for each in backups if each.is_readable and each.facts.host == params["source_host"]]
-    results["backups"] = [_listed(sources, each, verify=params["verify"]) for each in backups]
+    results["backups"] = [_describe(sources, each, verify=params["verify"]) for each in backups]
 
 
-def _listed(sources: Sources, listed: CatalogEntry, *, verify: bool) -> dict[str, Any]:
-    described, store = listed.describe(), sources.shelf.root
+def _describe(sources: Sources, entry: CatalogEntry, *, verify: bool) -> dict[str, Any]:
+    """Describe one backup. With `verify`, check each of its copies and report a failure in the description."""
+    described = entry.describe()
+    store = sources.shelf.root
 
     def check(backup: Backup) -> None:
         verdicts = verification.verify(backup, store)
@@ -46,11 +50,11 @@ def _listed(sources: Sources, listed: CatalogEntry, *, verify: bool) -> dict[str
         ]
 
     try:
-        if listed.local and listed.local.manifest and verify:
-            check(listed.local)
-        if listed.remote and verify:
+        if entry.local and entry.local.manifest and verify:
+            check(entry.local)
+        if entry.remote and verify:
             with scratch_folder(store) as scratch:
-                fetched = sources.offsite.fetch(listed.remote, scratch)
+                fetched = sources.offsite.fetch(entry.remote, scratch)
                 described.update(
                     {key: value for key, value in fetched.describe().items() if key not in ("path", "held")}
                 )

@@ -1,4 +1,4 @@
-"""The `sandbox_drill` module."""
+"""Implement the `sandbox_drill` module."""
 
 from __future__ import annotations
 
@@ -25,7 +25,10 @@ from ..state.store.tempdir import scratch_folder
 
 
 def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
-    """It does not take the sandbox's lock, so that a long drill keeps no repair waiting."""
+    """Restore a backup into a temporary container, and compare the result with the backup.
+
+    The sandbox's lock is not taken, so that a long drill does not delay a repair.
+    """
     sources = Sources(options, report, params["name"])
     results = report.results
     began = time.monotonic()

@@ -1,4 +1,4 @@
-"""The `sandbox_export` module."""
+"""Implement the `sandbox_export` module."""
 
 from __future__ import annotations
 
@@ -20,14 +20,15 @@ from ..state.store.tempdir import scratch_folder
 
 
 def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
-    sources, results, dest = (
-        Sources(options, report, params["name"]),
-        report.results,
-        Path(params["dest"]),
-    )
+    """Write a backup to `dest` as one archive, unless that is already an export of it."""
+    sources = Sources(options, report, params["name"])
+    results = report.results
+    dest = Path(params["dest"])
     results.update(backup=None, export=None)
     if not dest.is_absolute() or not dest.parent.is_dir():
-        raise Failure(Code.INVALID_INPUT, f"dest must be an absolute path in a folder that exists, not {str(dest)!r}")
+        raise Failure(
+            Code.INVALID_INPUT, f"dest must be an absolute path in a directory that exists, not {str(dest)!r}"
+        )
     chosen = sources.choose(query_of(params, or_other=True), None)
     results["backup"] = chosen.describe()
     if os.path.lexists(dest):
@@ -37,7 +38,8 @@ def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
         results["export"] = {**earlier["export"], "path": str(dest)}
         return
     with scratch_folder(options.store) as scratch:
-        (backup := sources.open(chosen, scratch)).audit()
+        backup = sources.open(chosen, scratch)
+        backup.audit()
         export = prepare_export(backup)
         if report.check_mode:
             with open(os.devnull, "wb") as nowhere:
@@ -50,6 +52,7 @@ def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
 
 
 def _write(export: Export, dest: Path) -> None:
+    """Write the export atomically."""
     draft = dest.with_name(f".{dest.name}.draft")
     with host_io(f"write {dest}"):
         try:
@@ -62,6 +65,7 @@ def _write(export: Export, dest: Path) -> None:
 
 
 def _manifest_in(file: Path) -> dict[str, Any]:
+    """Return the manifest in an exported archive, or an empty dict if the file is not one."""
     with suppress(OSError, EOFError, tarfile.TarError, ValueError, TypeError), tarfile.open(file, "r|gz") as tar:
         for member in tar:
             if member.name.partition("/")[2] == MANIFEST_FILE and (content := tar.extractfile(member)):

@@ -1,4 +1,4 @@
-"""The `sandbox_forward` module."""
+"""Implement the `sandbox_forward` module."""
 
 from __future__ import annotations
 
@@ -16,49 +16,54 @@ from ..sandbox.sandbox import Sandbox
 
 
 def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
-    host = SandboxFinder(options, report)
-    named = None if params["ports"] is None else [check_port(port) for port in params["ports"]]
+    """Start or stop a sandbox's port forwards."""
+    finder = SandboxFinder(options, report)
+    requested_ports = None if params["ports"] is None else [check_port(port) for port in params["ports"]]
     bind = check_bind(params["bind"]) if params["bind"] else None
-    sandbox = host.sandbox(params["name"])
-    host.report.results["forwards"] = []
+    sandbox = finder.sandbox(params["name"])
+    report.results["forwards"] = []
     with locking.locked(sandbox):
         interrupted.check_no_open_work(sandbox)
         container = sandbox.container(sandbox.options.pin)
         sandbox.check_owner()
         forwarder = sandbox.owner.forwarder()
         if forwarder is None:
-            if named:
+            if requested_ports:
                 raise Failure(Code.FORWARD_UNSUPPORTED, f"{sandbox.name} is a plain container, which has no forwards")
             return
-        own = sandbox.nemoclaw.profile.ports if sandbox.nemoclaw.profile else []
+        agent_ports = sandbox.nemoclaw.profile.ports if sandbox.nemoclaw.profile else []
         if params["state"] == "stopped":
-            _stop(sandbox, forwarder, sorted({*own, *forwarder.tracked()}) if named is None else named)
+            ports = sorted({*agent_ports, *forwarder.tracked()}) if requested_ports is None else requested_ports
+            _stop(sandbox, forwarder, ports)
             return
         if not sandbox.owner.is_up(container):
             message = f"sandbox {sandbox.name} is in phase {sandbox.owner.phase()}, and {container.describe_run()}"
             raise Failure(Code.SANDBOX_NOT_READY, message, hint=Code.CONTAINER_NOT_RUNNING.hint, next_run=RECOVER)
-        ports = own if named is None else named
-        _record_intent(sandbox, set(sandbox.journal.stopped_forwards) - set(ports))
+        ports = agent_ports if requested_ports is None else requested_ports
+        _record_stopped(sandbox, set(sandbox.journal.stopped_forwards) - set(ports))
         work = forwarding.Forwarding(sandbox, container.id)
-        host.report.results["forwards"] = work.ensure(dict.fromkeys(ports, bind))
+        report.results["forwards"] = work.ensure(dict.fromkeys(ports, bind))
 
 
 def _stop(sandbox: Sandbox, forwarder: Forwarder, ports: list[int]) -> None:
-    tracked, still_wanted = forwarder.tracked(), forwarding.agent_ports(sandbox)
-    _record_intent(sandbox, {*sandbox.journal.stopped_forwards, *(port for port in ports if port in still_wanted)})
+    """Stop the forwards of these ports, and record that a repair must not start them again."""
+    tracked = forwarder.tracked()
+    still_wanted = forwarding.agent_ports(sandbox)
+    _record_stopped(sandbox, {*sandbox.journal.stopped_forwards, *(port for port in ports if port in still_wanted)})
     for port in ports:
-        # Its next start is a new forward, and so on loopback.
+        # Forget its bind address, so that its next start listens on loopback like any new forward.
         if sandbox.journal.binds.pop(str(port), None):
             sandbox.save_journal()
-        row = tracked.get(port)
-        if row or port in still_wanted:
+        forward = tracked.get(port)
+        if forward or port in still_wanted:
             sandbox.report.diff(sandbox.name, {f"forward {port}": "wanted"}, {f"forward {port}": "stopped on purpose"})
-            if sandbox.record_action("stop-forward", str(port)) and row:
-                forwarder.stop(row)
-        sandbox.report.results["forwards"].append({"port": port, "bind": row and row.bind, "state": "stopped"})
+            if sandbox.record_action("stop-forward", str(port)) and forward:
+                forwarder.stop(forward)
+        sandbox.report.results["forwards"].append({"port": port, "bind": forward and forward.bind, "state": "stopped"})
 
 
-def _record_intent(sandbox: Sandbox, stopped: set[int]) -> None:
+def _record_stopped(sandbox: Sandbox, stopped: set[int]) -> None:
+    """Journal which forwards are stopped on purpose."""
     if stopped != set(sandbox.journal.stopped_forwards):
         sandbox.journal.stopped_forwards = sorted(stopped)
         sandbox.save_journal()

@@ -1,4 +1,4 @@
-"""The `sandbox_info` module."""
+"""Implement the `sandbox_info` module."""
 
 from __future__ import annotations
 
@@ -33,11 +33,11 @@ from ..state.store.shrink import HELD_FOR_SHRINK
 from ..state.store.store import Store
 
 _CALLERS_MISTAKES = (Code.SANDBOX_NOT_FOUND, Code.INVALID_INPUT, Code.CONTAINER_IDENTITY_CHANGED)
-_UNKNOWN_AT_FIRST = (
+_KEYS_THAT_DEFAULT_TO_NONE = (
     *("kind", "agent", "profile", "container_id", "image_id", "up_to_date", "recreate", "ports", "transaction"),
     *("sources", "repairs", "last_backup", "progress"),
 )
-OnSound = Callable[[Sandbox, Diagnosis], None]
+NoRepairCallback = Callable[[Sandbox, Diagnosis], None]
 
 
 def run(
@@ -46,22 +46,27 @@ def run(
     params: dict[str, Any],
     *,
     may_wait: bool = True,
-    on_sound: OnSound | None = None,
+    on_no_repair_needed: NoRepairCallback | None = None,
 ) -> None:
-    """`on_sound` is called, from several threads, for each sandbox that is healthy or stopped on purpose."""
+    """Describe the host and its sandboxes.
+
+    `on_no_repair_needed` is called, from several threads, for each sandbox that is healthy or stopped on purpose.
+    """
     finder = SandboxFinder(options, report)
     found = survey(finder, params["name"])
     results = report.results
-    supply = HostGpus(options.timeout)
-    gpu = supply.describe(_engine_info(finder)) if supply.gpus else None
-    describe = partial(_describe, params=params, supply=supply, may_wait=may_wait, on_sound=on_sound)
+    host_gpus = HostGpus(options.timeout)
+    gpu = host_gpus.describe(_engine_info(finder)) if host_gpus.gpus else None
+    describe = partial(
+        _describe, params=params, host_gpus=host_gpus, may_wait=may_wait, on_no_repair_needed=on_no_repair_needed
+    )
     results["sandboxes"] = run_parallel(finder, found.targets, describe)
     package = find_package(options.nemoclaw_dir)
     results["host"] = {
         "user": account.user_name(),
         "hostname": socket.gethostname(),
-        "platform": supply.machine.platform,
-        "model": supply.machine.model,
+        "platform": host_gpus.machine.platform,
+        "model": host_gpus.machine.model,
         "gpu": gpu,
         "store": str(options.store),
         "check_mode": report.check_mode,
@@ -84,12 +89,19 @@ def _engine_info(finder: SandboxFinder) -> dict[str, Any]:
         return {}
 
 
-def _at_work(finder: SandboxFinder, name: str, gateway: str | None, may_wait: bool) -> tuple[Sandbox, Progress] | None:
-    """A sandbox that is only being backed up can still be diagnosed, but Docker answers only between two copies."""
+def _busy_sandbox(
+    finder: SandboxFinder, name: str, gateway: str | None, may_wait: bool
+) -> tuple[Sandbox, Progress] | None:
+    """Return the sandbox and the progress of another run, if that run keeps this one from diagnosing it.
+
+    A sandbox that is only being backed up can still be diagnosed, but Docker answers only between two copies, so that
+    takes `may_wait`.
+    """
     found = finder.at_work(name, gateway)
     if found and may_wait:
-        found[0].load_journal()
-        return found if found[0].journal.has_open_work else None
+        sandbox, _ = found
+        sandbox.load_journal()
+        return found if sandbox.journal.has_open_work else None
     return found
 
 
@@ -108,22 +120,22 @@ def _describe(
     gateway: str | None,
     *,
     params: dict[str, Any],
-    supply: HostGpus,
+    host_gpus: HostGpus,
     may_wait: bool,
-    on_sound: OnSound | None,
+    on_no_repair_needed: NoRepairCallback | None,
 ) -> dict[str, Any]:
     """Return one item of `sandboxes`. A fault becomes part of it, unless it is a mistake of the caller's."""
     result: dict[str, Any] = {"name": name, "user": account.user_name(), "gateway": gateway, "findings": []}
-    result.update(dict.fromkeys(_UNKNOWN_AT_FIRST), history=[])
+    result.update(dict.fromkeys(_KEYS_THAT_DEFAULT_TO_NONE), history=[])
     inspection = _Inspection(result)
     try:
-        busy = _at_work(finder, name, gateway, may_wait)
+        busy = _busy_sandbox(finder, name, gateway, may_wait)
         sandbox, other_run = busy or (finder.sandbox(name, gateway, discovered=params["name"] is None), None)
         _add_records(inspection, sandbox)
         _add_diagnosis(inspection, finder, sandbox, other_run)
-        _add_workload(inspection, sandbox, params["image"], supply)
-        if on_sound and (inspection.diagnosis.healthy or inspection.diagnosis.stopped_on_purpose):
-            on_sound(sandbox, inspection.diagnosis)
+        _add_workload(inspection, sandbox, params["image"], host_gpus)
+        if on_no_repair_needed and (inspection.diagnosis.healthy or inspection.diagnosis.stopped_on_purpose):
+            on_no_repair_needed(sandbox, inspection.diagnosis)
     except Exception as error:
         if inspection.diagnosis.fault is None:
             inspection.diagnosis.add_failed(Failure.of(error))
@@ -174,14 +186,14 @@ def _add_diagnosis(
 
 def _apply_backoff(sandbox: Sandbox, diagnosis: Diagnosis) -> None:
     """Replace the plan with the refusal, if the backoff would refuse the repair."""
-    if refusal := RepairBackoff.load(sandbox).objection(diagnosis):
+    if refusal := RepairBackoff.load(sandbox).refusal(diagnosis):
         diagnosis.fault = refusal
         diagnosis.plan = []
         diagnosis.may_be_transient = False
         diagnosis.gateway_is_starting = False
 
 
-def _add_workload(inspection: _Inspection, sandbox: Sandbox, image: str | None, supply: HostGpus) -> None:
+def _add_workload(inspection: _Inspection, sandbox: Sandbox, image: str | None, host_gpus: HostGpus) -> None:
     """Add the container, the agent, the findings about them, and how the container can be replaced."""
     result = inspection.result
     container = inspection.diagnosis.container
@@ -189,7 +201,7 @@ def _add_workload(inspection: _Inspection, sandbox: Sandbox, image: str | None, 
         result.update(container_id=container.id, image_id=container.image_id)
         result["up_to_date"] = _is_up_to_date(sandbox, container, image)
     result.update(_agent(sandbox))
-    result["findings"] += _agent_findings(sandbox) + _gpu_findings(sandbox, container, supply)
+    result["findings"] += _agent_findings(sandbox) + _gpu_findings(sandbox, container, host_gpus)
     result["recreate"] = support.mode(sandbox)
 
 
@@ -216,8 +228,8 @@ def _add_sources(result: dict[str, Any], finder: SandboxFinder, fault: Failure |
 
 
 def _records(sandbox: Sandbox) -> dict[str, Any]:
-    counted = repair_counts.read(sandbox.folder)
-    repairs = {"succeeded": counted.succeeded, "failed": counted.failed}
+    counts = repair_counts.read(sandbox.folder)
+    repairs = {"succeeded": counts.succeeded, "failed": counts.failed}
     return {"history": audit.history(sandbox.folder), "repairs": repairs}
 
 
@@ -247,16 +259,18 @@ def _last_good_backup(sandbox: Sandbox) -> tuple[dict[str, str] | None, list[dic
 
 
 def _flaw_of(sandbox: Sandbox, store: Store, backup: Backup) -> str | None:
+    """Return why a backup does not count as good, or None."""
     has_failed = backup.manifest.digest in sandbox.journal.failed_states
     return store.flaw_of(backup) or ("holds a state on which a repair has failed" if has_failed else None)
 
 
-def _progress(sandbox: Sandbox, shown: Progress | None, history: list[dict[str, str]]) -> dict[str, Any] | None:
-    if shown:
-        return shown.describe()
+def _progress(sandbox: Sandbox, current: Progress | None, history: list[dict[str, str]]) -> dict[str, Any] | None:
+    """Describe the step that another run, or a leased transaction, has reached."""
+    if current:
+        return current.describe()
     if locking.is_locked(sandbox):
-        shown = progress.read(sandbox.folder)
-        return shown.describe() if shown else {"step": progress.CHECK, "since": None, "bytes": 0}
+        current = progress.read(sandbox.folder)
+        return current.describe() if current else {"step": progress.CHECK, "since": None, "bytes": 0}
     if (tx := sandbox.journal.transaction) and tx.is_leased:
         return {"step": tx.state, "since": history[-1]["time"] if history else None, "bytes": 0}
     return None
@@ -287,20 +301,23 @@ def _agent(sandbox: Sandbox) -> dict[str, Any]:
     return {"agent": agent, "profile": described, "ports": agent_ports(sandbox)}
 
 
-def _gpu_findings(sandbox: Sandbox, container: Container | None, supply: HostGpus) -> list[dict[str, str]]:
+def _gpu_findings(sandbox: Sandbox, container: Container | None, host_gpus: HostGpus) -> list[dict[str, str]]:
+    """Return a finding if a running container could not get its GPUs again after a stop."""
     is_at_risk = container is not None and container.run_state != STOPPED and sandbox.options.check_gpu
-    obstacle = supply.obstacle(sandbox, container) if container and is_at_risk else None
+    obstacle = host_gpus.obstacle(sandbox, container) if container and is_at_risk else None
     return [finding(obstacle.code.public_name, obstacle.message)] if obstacle else []
 
 
-def _transaction(sandbox: Sandbox, found: Diagnosis) -> dict[str, Any]:
+def _transaction(sandbox: Sandbox, diagnosis: Diagnosis) -> dict[str, Any]:
+    """Describe the unfinished work in the journal, and mark the diagnosis as busy unless it is abandoned."""
     tx = sandbox.journal.transaction
     if not sandbox.journal.has_open_work:
         return {}
     abandoned = not locking.is_locked(sandbox) and not (tx and tx.is_leased)
-    if not abandoned and not (found.fault and found.fault.code is Code.SANDBOX_BUSY):
-        found.fault = Failure(Code.SANDBOX_BUSY, f"another run is working on {sandbox.name}")
-        found.plan = []
+    is_marked_busy = diagnosis.fault and diagnosis.fault.code is Code.SANDBOX_BUSY
+    if not abandoned and not is_marked_busy:
+        diagnosis.fault = Failure(Code.SANDBOX_BUSY, f"another run is working on {sandbox.name}")
+        diagnosis.plan = []
     if tx is None:
         return {"container_id": sandbox.journal.outage and sandbox.journal.outage.container_id}
     return {"container_id": tx.old_id, "transaction": {**tx.describe(), "abandoned": abandoned}}

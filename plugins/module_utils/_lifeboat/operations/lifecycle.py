@@ -1,4 +1,4 @@
-"""The `sandbox` module."""
+"""Implement the `sandbox` module."""
 
 from __future__ import annotations
 
@@ -19,18 +19,19 @@ from ..sandbox.sandbox import Sandbox
 
 
 def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
-    host = SandboxFinder(options, report)
-    sandbox, results = host.sandbox(params["name"]), host.report.results
+    """Start, stop or restart a sandbox."""
+    sandbox = SandboxFinder(options, report).sandbox(params["name"])
+    results = report.results
     results["container_id"] = None
     with locking.locked(sandbox, with_nemoclaw=False):
         try:
-            _reach(sandbox, params["state"])
+            _reach_state(sandbox, params["state"])
         finally:
             with suppress(Failure):
                 results["container_id"] = sandbox.container().id
 
 
-def _reach(sandbox: Sandbox, state: str) -> None:
+def _reach_state(sandbox: Sandbox, state: str) -> None:
     if state == "started":
         runner.repair(sandbox, wake=True)
         return
@@ -50,6 +51,7 @@ def _reach(sandbox: Sandbox, state: str) -> None:
 
 
 def _stop(sandbox: Sandbox, container: Container) -> None:
+    """Stop the sandbox and its forwards, and record that the stop is on purpose."""
     if container.run_state != STOPPED or not run_state.is_stopped_on_purpose(sandbox, container):
         preflight.check_stoppable(container)
         sandbox.owner.check_can_start(container)
@@ -67,14 +69,15 @@ def _stop(sandbox: Sandbox, container: Container) -> None:
 
 
 def _restart(sandbox: Sandbox, container: Container) -> None:
-    remembered = forwarding.current_binds(sandbox)
+    """Restart the container in place, check its health, and start its forwards again."""
+    binds = forwarding.current_binds(sandbox)
     shield_access.restore_access(sandbox, container.id)
     try:
         in_place.restart(sandbox, container)
         if not sandbox.report.check_mode:
             probes.prove(sandbox, container.id, sandbox.health)
-        forwarding.finish_startup(sandbox, container.id, remembered, all_down=sandbox.report.check_mode)
+        forwarding.finish_startup(sandbox, container.id, binds, all_down=sandbox.report.check_mode)
     except Failure as failure:
         if not terminal_error.is_left_in_error(sandbox):
             raise
-        runner.continue_from_error(sandbox, failure, remembered)
+        runner.continue_from_error(sandbox, failure, binds)

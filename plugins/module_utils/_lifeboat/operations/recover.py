@@ -1,4 +1,4 @@
-"""The `sandbox_recover` module."""
+"""Implement the `sandbox_recover` module."""
 
 from __future__ import annotations
 
@@ -19,10 +19,11 @@ from ..sandbox.journal import ROLLED_BACK
 from ..sandbox.options import Options
 
 _FAILED_OUTCOMES = (ROLLED_BACK, "needs_operator")
-_COME_BACK_LATER = (Code.SANDBOX_BUSY, Code.SHIELDS_TIMER_RUNNING, Code.BACKING_OFF)
+_DEFERRED_CODES = (Code.SANDBOX_BUSY, Code.SHIELDS_TIMER_RUNNING, Code.BACKING_OFF)
 
 
 def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
+    """Repair the named sandbox, or all of them in parallel. Raise the first failure after all are done."""
     finder = SandboxFinder(options, report)
     found = survey(finder, params["name"])
     done = run_parallel(finder, found.targets, partial(_recover, discovered=params["name"] is None))
@@ -39,6 +40,7 @@ def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
 def _recover(
     finder: SandboxFinder, name: str, gateway: str | None, *, discovered: bool
 ) -> tuple[dict[str, Any], Failure | None]:
+    """Repair one sandbox, and return its item of `sandboxes` and its failure, if any."""
     began = time.monotonic()
     sandbox, failure, container_id = None, None, None
     try:
@@ -50,7 +52,7 @@ def _recover(
         outcome = "stopped" if stays_stopped else _outcome_of_success(finder.report)
     except Exception as error:
         failure = restore_hint.offer(sandbox, Failure.of(error)) if sandbox else Failure.of(error)
-        failure = failed_recreate.offer_again(failure).for_sandbox(name)
+        failure = failed_recreate.add_force_hint(failure).for_sandbox(name)
         outcome = _outcome_of_failure(failure)
     with suppress(Failure):
         container_id = sandbox and sandbox.container().id
@@ -74,6 +76,6 @@ def _outcome_of_success(report: CallResult) -> str:
 
 
 def _outcome_of_failure(failure: Failure) -> str:
-    if failure.code in _COME_BACK_LATER:
+    if failure.code in _DEFERRED_CODES:
         return "deferred"
     return ROLLED_BACK if failure.undone else "needs_operator"

@@ -1,4 +1,4 @@
-"""The `sandbox_restore` module."""
+"""Implement the `sandbox_restore` module."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ from ..state.restore import subset
 from ..state.store.catalog import CatalogEntry
 from ..state.store.store import LATEST
 from ..state.store.tempdir import scratch_folder
-from .transaction_steps import driving, joined
+from .transaction_steps import holding_transaction, require_open_transaction
 
 _NOT_IN_A_TRANSACTION = ("before", "only", "source_host", "source_name", "create")
 
@@ -57,7 +57,8 @@ def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
 
 
 def _fill_replacement(sandbox: Sandbox, reference: str) -> None:
-    tx = joined(sandbox)
+    """Advance the open transaction until its replacement holds the backup."""
+    tx = require_open_transaction(sandbox)
     if sandbox.options.pin != tx.new_id:
         message = (
             f"the replacement in transaction {tx.id} is {tx.new_id or 'not staged yet'}, not {sandbox.options.pin}"
@@ -65,16 +66,18 @@ def _fill_replacement(sandbox: Sandbox, reference: str) -> None:
         raise Failure(Code.CONTAINER_IDENTITY_CHANGED, message, hint="Pin the `transaction.new_id` of `state: staged`.")
     if reference not in (LATEST, tx.backup_id):
         raise Failure(Code.INVALID_INPUT, f"transaction {tx.id} can only restore its own backup, {tx.backup_id}")
-    with driving(sandbox, tx):
+    with holding_transaction(sandbox, tx):
         transaction.advance(sandbox, tx, RESTORED)
     sandbox.report.results["backup"] = transaction.backup_of(sandbox, tx).describe()
 
 
 def _checked_only(params: dict[str, Any]) -> list[str]:
+    """Validate `only`, and return its paths normalized and without those that lie below another."""
     if params["only"] == [] or (params["only"] and params["scope"] == DECLARED):
         raise Failure(Code.INVALID_INPUT, "`only` needs at least one path, and does not go with `scope: declared`")
     for path in params["only"] or ():
-        if not path.startswith("/") or not paths.is_tidy(paths.tidy(path)) or paths.tidy(path) == "/":
+        normalized = paths.tidy(path)
+        if not path.startswith("/") or not paths.is_tidy(normalized) or normalized == "/":
             raise Failure(
                 Code.INVALID_INPUT, f"only takes paths that are absolute, below / and free of '..', not {path!r}"
             )
@@ -116,8 +119,8 @@ class _Restore:
         sandbox = self._sandbox
         variant = repeat_detection.variant_of(sandbox, container, self._only, self._scope)
         if not repeat_detection.is_repeat(sandbox, container, self._choice, variant, force=force):
-            with self._staging_folder() as folder:
-                backup, staged_variant = self._staged(self._prepare(container, folder), variant.hash, folder)
+            with self._staging_directory() as directory:
+                backup, staged_variant = self._stage(self._prepare(container, directory), variant.hash, directory)
                 self._restore(container, backup, staged_variant)
             return
         self._results["is_repeat"] = True
@@ -133,16 +136,17 @@ class _Restore:
 
     def into_new_container(self) -> None:
         """Create a container from the settings in the backup, fill it, and start it."""
-        with self._staging_folder() as folder:
-            self._create(folder)
+        with self._staging_directory() as directory:
+            self._create(directory)
 
     @contextmanager
-    def _staging_folder(self) -> Iterator[Path]:
+    def _staging_directory(self) -> Iterator[Path]:
+        """Yield a directory for fetched and converted backups, and clear it afterwards."""
         sandbox = self._sandbox
         store = sandbox.store()
         if sandbox.report.check_mode:
-            with scratch_folder(store.root) as folder:
-                yield folder
+            with scratch_folder(store.root) as directory:
+                yield directory
             return
         store.clear_staged()
         try:
@@ -150,9 +154,10 @@ class _Restore:
         finally:
             locking.clear_staged(sandbox, store)
 
-    def _open(self, source: CatalogEntry, folder: Path) -> Backup:
+    def _open(self, source: CatalogEntry, directory: Path) -> Backup:
+        """Fetch the backup if it is not local, verify it, and describe it in the results."""
         with self._sandbox.showing("fetch"):
-            backup = self._sources.open(source, folder / "source")
+            backup = self._sources.open(source, directory / "source")
         backup.audit()
         if backup.manifest.shrunk_from:
             self._sandbox.warn(f"backup {backup.id} holds far less than the earlier {backup.manifest.shrunk_from}")
@@ -163,30 +168,34 @@ class _Restore:
         self._results["backup"].update(described)
         return backup
 
-    def _prepare(self, container: Container, folder: Path) -> Backup:
+    def _prepare(self, container: Container, directory: Path) -> Backup:
+        """Return the backup to write, narrowed to what `only` or `scope` selects."""
         sandbox = self._sandbox
         source = self._choice.source
         files = sandbox.files(container.id)
         if isinstance(source, CatalogEntry):
-            backup = self._open(source, folder)
+            backup = self._open(source, directory)
         else:
-            backup = source_backup.imported(sandbox, source, files, folder / "source")
+            backup = source_backup.imported(sandbox, source, files, directory / "source")
         is_upgrade = backup.manifest.image_id != container.image_id
         if self._only:
-            backup = subset.of_paths(backup, self._only, files, folder / "chosen")
+            backup = subset.of_paths(backup, self._only, files, directory / "chosen")
         elif self._scope == DECLARED or (self._scope == AUTO and not isinstance(source, CatalogEntry)):
-            return source_backup.carried_over(sandbox, backup, files, folder)
+            return source_backup.carried_over(sandbox, backup, files, directory)
         elif self._scope == AUTO and is_upgrade and source_backup.declared_state(sandbox):
             try:
-                return source_backup.carried_over(sandbox, backup, files, folder)
+                return source_backup.carried_over(sandbox, backup, files, directory)
             except Failure as failure:
-                # Its owner chose to save other paths, and wants those back.
+                # The user chose to save other paths, and wants those back.
                 if failure.reason != NOTHING_DECLARED:
                     raise
-        return source_backup.as_saved(sandbox, backup, files, folder)
+        return source_backup.as_saved(sandbox, backup, files, directory)
 
     def _hold_if_only_copy(self) -> None:
-        """Later backups will lack what is left out now, and retention would soon remove the last that has it."""
+        """Hold the backup if the restore leaves out undeclared state.
+
+        Later backups will lack that state, and retention would soon remove the last one that has it.
+        """
         sandbox = self._sandbox
         source = self._choice.source
         is_lossy = any(each["reason"] == "undeclared" for each in sandbox.report.left_out)
@@ -198,31 +207,35 @@ class _Restore:
             with sandbox.warn_on_failure(f"keep backup {source.id} from retention in restic"):
                 self._sources.offsite.hold(source.remote)
 
-    def _staged(self, backup: Backup, variant: str, folder: Path) -> tuple[Backup, str | None]:
-        """Where a later run finds it, and its variant. That is None for one of the store's own as it stands."""
+    def _stage(self, backup: Backup, variant: str, directory: Path) -> tuple[Backup, str | None]:
+        """Put the backup where a later run can find it, and return it with its variant.
+
+        The variant is None for a backup that is used unchanged from the store.
+        """
         if backup.folder.parent == self._sandbox.store().folder and not variant:
             return backup, None
-        if backup.folder.parent == folder or self._sandbox.report.check_mode:
+        if backup.folder.parent == directory or self._sandbox.report.check_mode:
             return backup, variant
         return self._sandbox.store().stage(backup), variant
 
     def _restore(self, container: Container, backup: Backup, variant: str | None) -> None:
+        """Write the backup, and bring the container into the run state that is wanted."""
         sandbox = self._sandbox
         sandbox.check_owner()
         self._hold_if_only_copy()
         is_to_run = run_state.wanted(sandbox, container) == RUNNING
         is_to_revive = is_to_run and revive.is_needed(sandbox)
-        # So that it is remembered anew, after the restores that it follows.
+        # Drop any earlier record of this restore, so that it is recorded again as the newest.
         key = [existing_container.restore_key(backup.id, variant), container.id]
         sandbox.journal.restores = [each for each in sandbox.journal.restores if each != key]
-        with terminal_error.watching(sandbox), self._noting(container, backup, key):
+        with terminal_error.watching(sandbox), self._recording(container, backup, key):
             has_written = self._write(container, backup, variant, everything=self._scope == ALL)
             if has_written:
                 saving.warn_of_losses(sandbox, backup.manifest)
                 if is_to_revive:
                     revive.show_in_check_mode(sandbox)
             elif self._choice.id_before_wipe:
-                self._refuse_the_wiped(key, backup)
+                self._refuse_wiped_backup(key, backup)
             elif is_to_revive:
                 in_place.restart_from_error(sandbox, container, forwarding.current_binds(sandbox))
         if not is_to_run or sandbox.nemoclaw.loses_agent_at_stop(container):
@@ -236,7 +249,7 @@ class _Restore:
             in_place.restart(sandbox, container)
             self._prove(container.id)
         if is_to_revive:
-            # Its forwards ended with the Error, so the outage had none to put back.
+            # Its forwards ended when it fell into Error, so the restart had none to start again.
             forwarding.finish_startup(
                 sandbox, container.id, {}, all_down=sandbox.report.check_mode, check_inference=False
             )
@@ -250,8 +263,8 @@ class _Restore:
         finally:
             self._results["safety_backup_id"] = restore.safety_id
 
-    def _refuse_the_wiped(self, key: list[str], backup: Backup) -> NoReturn:
-        """Fail a restore that would change nothing, where the user is likely to want what a wipe took."""
+    def _refuse_wiped_backup(self, key: list[str], backup: Backup) -> NoReturn:
+        """Fail a restore that would change nothing, since the user probably wants the state from before a wipe."""
         self._sandbox.journal.restores = [each for each in self._sandbox.journal.restores if each != key]
         message = (
             f"nothing was restored: the latest backup, {backup.id}, holds just what the container does, "
@@ -261,11 +274,14 @@ class _Restore:
         raise Failure(Code.BACKUP_AMBIGUOUS, message, hint=hint, reason="wiped")
 
     @contextmanager
-    def _noting(self, container: Container, backup: Backup, key: list[str]) -> Iterator[None]:
-        """Note the restore before it begins, since another run finishes one that is cut off."""
+    def _recording(self, container: Container, backup: Backup, key: list[str]) -> Iterator[None]:
+        """Record the restore before it begins, since another run finishes one that is interrupted.
+
+        The record is taken back if the restore fails and leaves nothing to finish.
+        """
         journal = self._sandbox.journal
         earlier = journal.last_run
-        self._note(container, backup)
+        self._record(container, backup)
         try:
             yield
         except Failure:
@@ -276,23 +292,22 @@ class _Restore:
                         self._sandbox.save_journal()
             raise
 
-    def _note(self, container: Container, backup: Backup) -> None:
-        """Add to the journal what this restore gives up, and what will run after it."""
+    def _record(self, container: Container, backup: Backup) -> None:
+        """Add to the journal which states this restore abandons, and what will run after it."""
         sandbox = self._sandbox
         failed_states.note(sandbox, sorted(self._choice.failed_digests))
         if not self._only:
             newest = next((each.id for each in sandbox.store().newest_first()), None)
-            last_run.note(
-                sandbox, container, max(filter(None, (newest, self._choice.newest_id)), default=None), backup.id
-            )
+            newest_anywhere = max(filter(None, (newest, self._choice.newest_id)), default=None)
+            last_run.note(sandbox, container, newest_anywhere, backup.id)
 
-    def _create(self, folder: Path) -> None:
+    def _create(self, directory: Path) -> None:
         source = self._choice.source
         if self._only or self._scope == DECLARED or not isinstance(source, CatalogEntry):
             raise Failure(Code.INVALID_INPUT, f"{self._sandbox.name} does not exist, and `create` needs a whole backup")
-        backup = self._open(source, folder)
+        backup = self._open(source, directory)
         variant_hash = repeat_detection.variant_of(self._sandbox, backup.container, self._only, self._scope).hash
-        backup, variant = self._staged(backup, variant_hash, folder)
+        backup, variant = self._stage(backup, variant_hash, directory)
         new_id = new_container.create(self._sandbox, backup, self._choice.ran_since)
         if new_id:
             self._write(self._sandbox.engine.get(new_id), backup, variant, everything=True)
@@ -300,7 +315,7 @@ class _Restore:
         self._results["container_id"] = new_id
         saving.warn_of_losses(self._sandbox, backup.manifest)
         if new_id:
-            self._note(self._sandbox.engine.get(new_id), backup)
+            self._record(self._sandbox.engine.get(new_id), backup)
             self._sandbox.save_journal()
         self._start(new_id)
 
@@ -310,6 +325,7 @@ class _Restore:
             self._prove(container_id)
 
     def _prove(self, container_id: str) -> None:
+        """Check the health of the restored container, and record whether the restored state has failed."""
         sandbox = self._sandbox
         if sandbox.report.check_mode:
             return
@@ -323,11 +339,11 @@ class _Restore:
                 sandbox.save_journal()
             undo = " To undo the restore, restore the safety copy that the warning names."
             hint = failure.hint + (undo if self._results["safety_backup_id"] else "")
-            unproven = Failure(
+            explained = Failure(
                 failure.code, f"the backup is restored, but {failure.message}", hint=hint, next_run=failure.next_run
             )
             if digests:
-                raise restore_hint.offer(sandbox, unproven) from failure
-            raise unproven from failure
+                raise restore_hint.offer(sandbox, explained) from failure
+            raise explained from failure
         for digest in digests:
             failed_states.acquit(sandbox, digest)

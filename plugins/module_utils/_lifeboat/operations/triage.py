@@ -1,4 +1,4 @@
-"""The `_triage` module: the one call that a playbook makes on a host where nothing is to be done."""
+"""Implement the `_triage` module, the only call that a playbook makes on a host that needs no work."""
 
 from __future__ import annotations
 
@@ -16,36 +16,38 @@ from . import info
 
 
 def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
+    """Describe the sandboxes, and add to each the actions that are due for the playbook's goal."""
     goal = params["goal"]
     still_forwarded: set[tuple[str, str | None]] = set()
 
-    def on_sound(sandbox: Sandbox, found: Diagnosis) -> None:
+    def on_no_repair_needed(sandbox: Sandbox, diagnosis: Diagnosis) -> None:
         with suppress(Failure):
             if goal in ("recover", "start") and not report.check_mode:
-                _keep_house(sandbox, found)
+                _update_records(sandbox, diagnosis)
             elif goal == "stop" and (forwarder := sandbox.owner.forwarder()) and forwarder.running():
                 still_forwarded.add((sandbox.name, sandbox.gateway_name))
 
-    info.run(options, report, params, may_wait=False, on_sound=on_sound)
+    info.run(options, report, params, may_wait=False, on_no_repair_needed=on_no_repair_needed)
     for sandbox in report.results["sandboxes"]:
         is_forwarded = (sandbox["name"], sandbox["gateway"]) in still_forwarded
-        sandbox["due"] = _due(sandbox, goal, force=params["force"] if goal == "recreate" else is_forwarded)
+        sandbox["due"] = _due_actions(sandbox, goal, force=params["force"] if goal == "recreate" else is_forwarded)
         if goal == "backup" and params["consistency"] == "cold":
             sandbox["due"].insert(0, "restart")
 
 
-def _keep_house(sandbox: Sandbox, found: Diagnosis) -> None:
-    """What `sandbox_recover` does for a sandbox that needs no repair."""
-    seen = sandbox.journal
+def _update_records(sandbox: Sandbox, diagnosis: Diagnosis) -> None:
+    """Do the bookkeeping that `sandbox_recover` does for a sandbox that needs no repair."""
+    diagnosed_journal = sandbox.journal
     with locking.locked(sandbox, with_nemoclaw=False):
         locking.remove_leftovers(sandbox)
-        backoff.note_sound(sandbox)
+        backoff.reset_if_stable(sandbox)
         # The diagnosis was made without the lock.
-        if sandbox.journal == seen:
-            runner.record_no_repair_needed(sandbox, found)
+        if sandbox.journal == diagnosed_journal:
+            runner.record_no_repair_needed(sandbox, diagnosis)
 
 
-def _due(sandbox: dict[str, Any], goal: str, *, force: bool) -> list[str]:
+def _due_actions(sandbox: dict[str, Any], goal: str, *, force: bool) -> list[str]:
+    """Return the actions that the goal needs on this sandbox."""
     if goal in ("backup", "restore"):
         return [goal]
     if goal == "stop":

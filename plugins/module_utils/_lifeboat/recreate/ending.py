@@ -1,4 +1,4 @@
-"""What both endings of a transaction share."""
+"""End a transaction, whether it was committed or rolled back."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from ..state.format.manifest import UNHEALTHY, Manifest
 
 
 def end(sandbox: Sandbox, tx: Transaction, state: str, *, hold_because: str | None = None) -> None:
-    """Hold the backup if it must stay, journal the ending, and only then let retention act."""
+    """Hold the backup if it must be kept, journal the ending, and only then apply retention."""
     store = sandbox.store(tx.store)
     backup = store.find(tx.backup_id) if tx.backup_id else None
     if backup and backup.is_readable and state == COMMITTED and not hold_because:
@@ -44,6 +44,7 @@ def end(sandbox: Sandbox, tx: Transaction, state: str, *, hold_because: str | No
 
 
 def _note_outcome(sandbox: Sandbox, tx: Transaction, state: str, saved: Manifest) -> None:
+    """Record what runs after a commit, or that an unhealthy state has failed in a new container too."""
     if state == COMMITTED and tx.new_id:
         sandbox.journal.last_run = LastRun(tx.new_id, tx.edits.image_id, tx.edits.image_name, saved.id)
         sandbox.journal.failed_states = [each for each in sandbox.journal.failed_states if each != saved.digest]

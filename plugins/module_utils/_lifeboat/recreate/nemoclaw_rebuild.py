@@ -29,25 +29,28 @@ from . import rebuild
 from .rebuild_preflight import gateway_of, owner_of
 
 _LOG = "nemoclaw-rebuild.log"
-_CARRIED = "/sandbox/"
+_CARRIED_PREFIX = "/sandbox/"
 
 
-def objection(sandbox: Sandbox, row: RegistryEntry, container: Container) -> str | None:
-    """Return why NemoClaw would refuse, or would lose the state."""
+def obstacle(sandbox: Sandbox, entry: RegistryEntry, container: Container) -> str | None:
+    """Return why NemoClaw would refuse the rebuild or would lose the state, or None."""
     for mount in container.mounts:
-        is_state = mount.get("Type") == "volume" and str(mount["Destination"]).startswith(_CARRIED)
+        is_state = mount.get("Type") == "volume" and str(mount["Destination"]).startswith(_CARRIED_PREFIX)
         if is_state and sandbox.engine.volume_users(mount["Name"]).keys() - {container.id}:
             return f"another container uses the state volume {mount['Name']}"
-    return upstream.objection(row, sandbox.nemoclaw.package, sandbox.identity.sandbox_id)
+    return upstream.objection(entry, sandbox.nemoclaw.package, sandbox.identity.sandbox_id)
 
 
-def commands(sandbox: Sandbox, row: RegistryEntry, container: Container) -> list[str]:
-    """Return the steps for a person."""
-    return [shlex.join(sandbox.engine.client_command("stop", container.id)), shlex.join(upstream.command(row))]
+def commands(sandbox: Sandbox, entry: RegistryEntry, container: Container) -> list[str]:
+    """Return the commands with which a person can do the rebuild by hand."""
+    return [shlex.join(sandbox.engine.client_command("stop", container.id)), shlex.join(upstream.command(entry))]
 
 
-def run(sandbox: Sandbox, row: RegistryEntry, old: Container, forwards: dict[str, str]) -> None:
-    gateway, scope, store = gateway_of(sandbox), rebuild.scope_to_save(sandbox), sandbox.store()
+def run(sandbox: Sandbox, entry: RegistryEntry, old: Container, forwards: dict[str, str]) -> None:
+    """Stop the sandbox, back it up, run `nemoclaw rebuild`, and compare the new sandbox with the backup."""
+    gateway = gateway_of(sandbox)
+    scope = rebuild.scope_to_save(sandbox)
+    store = sandbox.store()
     host_gpus.check_available(sandbox, old)
     space.check(sandbox, store, plan_capture(sandbox.files(old.id), scope), for_recreate=True)
     recipe = recipes.read_recipe(gateway, sandbox.name)
@@ -67,11 +70,11 @@ def run(sandbox: Sandbox, row: RegistryEntry, old: Container, forwards: dict[str
     log = sandbox.folder / _LOG
     variables = {"DOCKER_HOST": sandbox.engine.connection.endpoint, "NEMOCLAW_OPENSHELL_BIN": gateway.cli.executable}
     locking.unlock_nemoclaw(sandbox)
-    status = upstream.run(row, variables, log)
+    status = upstream.run(entry, variables, log)
     locking.lock_nemoclaw(sandbox)
     # Its output is never quoted, since it can hold the dashboard's token.
     ended = f"`nemoclaw {sandbox.name} rebuild` exited with status {status}"
-    if rebuild.old_one_stands(sandbox, job):
+    if rebuild.old_sandbox_exists(sandbox, job):
         rebuild.end(sandbox)
         raise Failure(Code.REBUILD_REFUSED, f"{ended}, and the sandbox is as it was", hint=f"Read {log}.")
     _finish(sandbox, job)
@@ -80,20 +83,21 @@ def run(sandbox: Sandbox, row: RegistryEntry, old: Container, forwards: dict[str
 
 
 def resume(sandbox: Sandbox, job: Rebuild) -> None:
-    """Check what NemoClaw did after we were cut off. The caller has waited for its lock."""
-    if rebuild.old_one_stands(sandbox, job):
+    """Check what NemoClaw did after an earlier run was interrupted. The caller has waited for its lock."""
+    if rebuild.old_sandbox_exists(sandbox, job):
         rebuild.end(sandbox)
     else:
         _finish(sandbox, job)
 
 
 def _finish(sandbox: Sandbox, job: Rebuild) -> None:
+    """Switch to the sandbox that NemoClaw has created, and raise if it lacks any of the backup's files."""
     store = sandbox.store(job.store)
     backup = store.get(str(job.backup_id))
     saving.hold(sandbox, store, backup, "the sandbox that it came from was deleted for NemoClaw's rebuild")
     successor = _successor(sandbox, job, backup)
     missing, changed = _compare(successor, backup)
-    rebuild.hand_over(sandbox, successor)
+    rebuild.transfer_to_successor(sandbox, successor)
     forwarding.put_back_others(sandbox, sandbox.container().id, job.after.forwards)
     if changed:
         sandbox.warn(f"the rebuild, or the agent since then, has changed {some_of(changed)}")
@@ -105,20 +109,20 @@ def _finish(sandbox: Sandbox, job: Rebuild) -> None:
 def _successor(sandbox: Sandbox, job: Rebuild, backup: Backup) -> Sandbox:
     """Return the sandbox that NemoClaw has made. While there is none, the journal stays open."""
     record = gateway_of(sandbox).records().get(job.name)
-    row = Registry.read(sandbox.options.nemoclaw_dir).find(job.name, job.gateway)
+    entry = Registry.read(sandbox.options.nemoclaw_dir).find(job.name, job.gateway)
     if record and record.id != job.old_sandbox_id:
         owner = owner_of(sandbox, job.name)
         if owner.containers():
-            if not (row and upstream.is_tied_to(row, record.id)):
+            if not (entry and upstream.is_tied_to(entry, record.id)):
                 sandbox.warn("NemoClaw's registry does not have the fingerprint of the new sandbox")
             return locking.lock_successor(sandbox, replace(sandbox.identity, sandbox_id=record.id), owner)
     hint = (
         f"Its state is safe in {backup.folder}, and its policy in {sandbox.folder / JOURNAL_FILE}. Read "
         f"{sandbox.folder / _LOG}. `error.commands` has NemoClaw go on; then run the recover playbook."
     )
-    again = [shlex.join(upstream.command(row))] if row else []
+    retry_commands = [shlex.join(upstream.command(entry))] if entry else []
     message = f"NemoClaw deleted {job.name} for its rebuild, and has not created it again"
-    raise Failure(Code.REBUILD_FAILED, message, hint=hint, next_run=RECOVER, commands=again)
+    raise Failure(Code.REBUILD_FAILED, message, hint=hint, next_run=RECOVER, commands=retry_commands)
 
 
 def _compare(successor: Sandbox, backup: Backup) -> tuple[list[str], list[str]]:
@@ -127,11 +131,12 @@ def _compare(successor: Sandbox, backup: Backup) -> tuple[list[str], list[str]]:
         item.path: item.sha256
         for part in backup.manifest.parts
         for item in backup.index(part).values()
-        if item.type == FILE and item.path.startswith(_CARRIED) and upstream.should_carry(item.path)
+        if item.type == FILE and item.path.startswith(_CARRIED_PREFIX) and upstream.should_carry(item.path)
     }
-    files, changed = successor.files(successor.container().id), []
-    for entry in read(files, [(_CARRIED.rstrip("/"), True)], saved.__contains__):
-        item = entry.item()
+    files = successor.files(successor.container().id)
+    changed = []
+    for member in read(files, [(_CARRIED_PREFIX.rstrip("/"), True)], saved.__contains__):
+        item = member.item()
         if saved.pop(item.path) != item.sha256 and item.type == FILE:
             changed.append(item.path)
     return sorted(saved), sorted(changed)

@@ -1,7 +1,7 @@
-"""Get out of an Error that no revive cures: delete the sandbox, create it again, and put its state back.
+"""Recover from an Error that no revive fixes: delete the sandbox, create it again, and put its state back.
 
 This is the one repair that removes a container before its replacement is proven. So it is opt-in, it is rehearsed,
-and the backup that it rests on is held. Every step may be cut off and run again.
+and the backup that it relies on is held. Every step can be interrupted and run again.
 """
 
 from __future__ import annotations
@@ -31,6 +31,7 @@ from .rebuild_preflight import gateway_of, owner_of
 
 
 def run(sandbox: Sandbox, old: Container, forwards: dict[str, str], run_state: str) -> None:
+    """Back up the sandbox, delete it, create it again, restore it, and bring it into `run_state`."""
     recipe = rebuild_preflight.check_prerequisites(sandbox, old)
     sandbox.report.diff(sandbox.name, {"sandbox": sandbox.identity.sandbox_id}, {"sandbox": "a new one"})
     if not sandbox.record_action("rebuild", "back it up, delete it, create it again, and restore it"):
@@ -40,21 +41,22 @@ def run(sandbox: Sandbox, old: Container, forwards: dict[str, str], run_state: s
         _save_and_delete(sandbox, job)
     except Failure:
         with sandbox.warn_on_failure("give up the rebuild"):
-            if old_one_stands(sandbox, job):
-                _give_up(sandbox, job)
+            if old_sandbox_exists(sandbox, job):
+                _abandon(sandbox, job)
         raise
     _finish(sandbox, job)
 
 
 def resume(sandbox: Sandbox, job: Rebuild) -> None:
-    """Up to the deletion, a rebuild that was cut off is given up. After it, the only way is on."""
-    if old_one_stands(sandbox, job):
-        _give_up(sandbox, job)
+    """Abandon an interrupted rebuild if the sandbox was not deleted yet, or else finish it."""
+    if old_sandbox_exists(sandbox, job):
+        _abandon(sandbox, job)
     else:
         _finish(sandbox, job)
 
 
 def begin(sandbox: Sandbox, old: Container, recipe: Recipe, after: PriorState, *, by_nemoclaw: bool = False) -> Rebuild:
+    """Journal a new rebuild, and return it."""
     sandbox.journal.rebuild = Rebuild(
         id=secrets.token_hex(6),
         name=sandbox.name,
@@ -73,16 +75,21 @@ def begin(sandbox: Sandbox, old: Container, recipe: Recipe, after: PriorState, *
 
 
 def end(sandbox: Sandbox) -> None:
+    """Remove the rebuild from the journal."""
     sandbox.journal.rebuild = None
     sandbox.save_journal()
 
 
-def old_one_stands(sandbox: Sandbox, job: Rebuild) -> bool:
+def old_sandbox_exists(sandbox: Sandbox, job: Rebuild) -> bool:
+    """Return whether the rebuild has not begun to delete the old sandbox."""
     record = gateway_of(sandbox).records().get(job.name)
-    return not job.backup_id or (record is not None and record.id == job.old_sandbox_id and record.phase != "Deleting")
+    if not job.backup_id:
+        return True
+    return record is not None and record.id == job.old_sandbox_id and record.phase != "Deleting"
 
 
-def _give_up(sandbox: Sandbox, job: Rebuild) -> None:
+def _abandon(sandbox: Sandbox, job: Rebuild) -> None:
+    """Start the old container again if it was running, and end the rebuild."""
     if job.was_running and sandbox.engine.inspect(job.old_id):
         sandbox.engine.start(job.old_id)
     end(sandbox)
@@ -106,10 +113,11 @@ def _save_and_delete(sandbox: Sandbox, job: Rebuild) -> None:
 
 
 def _finish(sandbox: Sandbox, job: Rebuild) -> None:
+    """Create the new sandbox, or reuse that of an earlier run, restore the backup into it, and start it."""
     backup = sandbox.store(job.store).get(str(job.backup_id))
     try:
         backup.verify()
-        successor = _resume(sandbox, job, backup) or _create(sandbox, job, backup)
+        successor = _reuse_successor(sandbox, job, backup) or _create(sandbox, job, backup)
         if job.restored_id is None:
             job.restored_id, job.container_name = _stage(successor, job, backup)
             sandbox.save_journal()
@@ -121,17 +129,17 @@ def _finish(sandbox: Sandbox, job: Rebuild) -> None:
         hint = f"Its state is safe in {backup.folder}. {next_step}"
         next_run = Code.REBUILD_FAILED.next_run if sandbox.journal.rebuild else failure.next_run
         raise Failure(Code.REBUILD_FAILED, message, hint=hint, next_run=next_run, cause=failure) from error
-    # From here on it is a restart that owes its start, in the journal of the new sandbox.
-    owed = InPlaceOperation(new.id, job.after, job.store, written=True)
-    hand_over(sandbox, successor, owed)
-    in_place.finish(sandbox, owed)
+    # From here on it is an ordinary restart whose start is pending, in the journal of the new sandbox.
+    pending_start = InPlaceOperation(new.id, job.after, job.store, written=True)
+    transfer_to_successor(sandbox, successor, pending_start)
+    in_place.finish(sandbox, pending_start)
     holds.release_earlier_rebuilds(sandbox, sandbox.store(job.store), backup)
 
 
-def hand_over(sandbox: Sandbox, successor: Sandbox, owed: InPlaceOperation | None = None) -> None:
+def transfer_to_successor(sandbox: Sandbox, successor: Sandbox, pending_start: InPlaceOperation | None = None) -> None:
     """End the rebuild, and give the new sandbox the journal, the audit trail and the backups of the old one."""
     lineage.record(successor.identity, sandbox.identity)
-    successor.journal = replace(sandbox.journal, rebuild=None, stop=None, outage=owed)
+    successor.journal = replace(sandbox.journal, rebuild=None, stop=None, outage=pending_start)
     successor.save_journal()
     if sandbox.activity_log:
         sandbox.activity_log.copy_to(successor.folder)
@@ -140,12 +148,15 @@ def hand_over(sandbox: Sandbox, successor: Sandbox, owed: InPlaceOperation | Non
 
 
 def scope_to_save(sandbox: Sandbox) -> Scope:
-    """Return what a rebuild saves. That takes in the excluded files, which the deletion would destroy."""
+    """Return what a rebuild saves. That includes the excluded files, which the deletion would destroy."""
     return replace(preflight.scope_for_replacing(sandbox), excludes=())
 
 
 def all_forwards(sandbox: Sandbox, working: dict[str, str]) -> dict[str, str]:
-    """Add the user's forwards that ended with the Error. The deletion would take the last trace of them."""
+    """Return the working forwards, and the user's forwards that ended with the Error.
+
+    The deletion would remove the last trace of those.
+    """
     forwarder = sandbox.owner.forwarder()
     listed = {str(each.port): each.bind for each in (forwarder.tracked().values() if forwarder else ())}
     known = {**sandbox.journal.binds, **listed, **working}
@@ -153,12 +164,15 @@ def all_forwards(sandbox: Sandbox, working: dict[str, str]) -> dict[str, str]:
 
 
 def _idle_command(job: Rebuild) -> list[str]:
-    """OpenShell cannot create a sandbox without starting it, and no agent may run on empty state."""
+    """Return the command of the new sandbox until it is restored.
+
+    OpenShell cannot create a sandbox without starting it, and no agent may run on empty state.
+    """
     return ["env", f"LIFEBOAT_REBUILD={job.id}", *rebuild_preflight.IDLE]
 
 
-def _resume(sandbox: Sandbox, job: Rebuild, backup: Backup) -> Sandbox | None:
-    """The sandbox that an earlier run created, at rest, if it can still be used."""
+def _reuse_successor(sandbox: Sandbox, job: Rebuild, backup: Backup) -> Sandbox | None:
+    """Stop and return the sandbox that an earlier run created, if it is still usable. Otherwise delete it."""
     gateway = gateway_of(sandbox)
     record = gateway.records().get(job.name)
     if record is None:
@@ -166,15 +180,15 @@ def _resume(sandbox: Sandbox, job: Rebuild, backup: Backup) -> Sandbox | None:
     if record.id != job.old_sandbox_id:
         successor = _adopt(sandbox, job)
         containers = successor.owner.containers()
-        for newest in containers[:1]:
-            successor.owner.halt(newest.id)
+        if containers:
+            successor.owner.halt(containers[0].id)
             successor.owner.prepare_container_swap(containers[-1].id)
         for container in containers:
-            _keep_what_it_wrote(successor, container, job, backup)
+            _save_successor_writes(successor, container, job, backup)
         is_usable = bool(containers) and successor.owner.dead_end() is None
         if is_usable and any(container.id == job.restored_id for container in containers):
             return successor
-        # A clone that was not filled starts afresh. OpenShell's delete would remove only one container.
+        # A clone that was not filled is made again. OpenShell's delete would remove only one container.
         for clone in containers[:-1]:
             sandbox.engine.remove(clone.id)
         if is_usable and job.restored_id is None:
@@ -184,6 +198,7 @@ def _resume(sandbox: Sandbox, job: Rebuild, backup: Backup) -> Sandbox | None:
 
 
 def _create(sandbox: Sandbox, job: Rebuild, backup: Backup) -> Sandbox:
+    """Create the new sandbox with the idle command, and stop it."""
     job.new_sandbox_id = job.restored_id = None
     sandbox.save_journal()
     arguments = recipes.arguments_of(backup.container, _idle_command(job))
@@ -194,7 +209,10 @@ def _create(sandbox: Sandbox, job: Rebuild, backup: Backup) -> Sandbox:
 
 
 def _adopt(sandbox: Sandbox, job: Rebuild) -> Sandbox:
-    """Only a sandbox that this rebuild created is ever touched. Someone else's of that name ends the rebuild."""
+    """Lock and return the new sandbox, provided that this rebuild created it.
+
+    A sandbox of that name that someone else created is never touched, and ends the rebuild.
+    """
     owner = owner_of(sandbox, job.name)
     if owner.sandbox_id != job.new_sandbox_id and _idle_command(job) not in map(main_process, owner.containers()):
         end(sandbox)
@@ -207,8 +225,8 @@ def _adopt(sandbox: Sandbox, job: Rebuild) -> Sandbox:
     return locking.lock_successor(sandbox, replace(sandbox.identity, sandbox_id=owner.sandbox_id), owner)
 
 
-def _keep_what_it_wrote(successor: Sandbox, container: Container, job: Rebuild, backup: Backup) -> None:
-    """After a run that was cut off, the new sandbox may have been in use for a long time."""
+def _save_successor_writes(successor: Sandbox, container: Container, job: Rebuild, backup: Backup) -> None:
+    """Save what a container of the new sandbox wrote. After an interrupted run it may have been in use for long."""
     if container.has_run:
         store = successor.store(job.store)
         earlier = next((each for each in store.own() if each.manifest.identity == successor.identity), backup)
@@ -218,8 +236,13 @@ def _keep_what_it_wrote(successor: Sandbox, container: Container, job: Rebuild, 
 
 
 def _stage(successor: Sandbox, job: Rebuild, backup: Backup) -> tuple[str, str]:
-    """Clone the idle container with the old one's command and variables, and fill that before its first start."""
-    engine, old, idle = successor.engine, backup.container, successor.container()
+    """Clone the idle container with the old one's command and variables, and fill it before its first start.
+
+    Return the clone's ID and the name that it is to take.
+    """
+    engine = successor.engine
+    old = backup.container
+    idle = successor.container()
     recipes.apply_rest(gateway_of(successor), job.name, job.recipe)
     variables = recipes.workload_variables(old, idle)
     if shield_access.is_locked(successor):
@@ -230,7 +253,7 @@ def _stage(successor: Sandbox, job: Rebuild, backup: Backup) -> tuple[str, str]:
     new_id = engine.create(f"{idle.name}-lifeboat-{job.id}-new", clone.create_body())
     if differences := clone.differences(engine.get(new_id)):
         raise Failure(Code.SETTINGS_DIFFER, f"the new container differs in {some_of(differences, 12)}")
-    rebuild_preflight.check_like(owner_of(successor, job.name), old, job.recipe)
+    rebuild_preflight.check_same_settings(owner_of(successor, job.name), old, job.recipe)
     saving.fill_layer(successor.files(new_id), backup)
     shield_access.restore_access(successor, new_id)
     if engine.get(new_id).has_run:
@@ -239,7 +262,9 @@ def _stage(successor: Sandbox, job: Rebuild, backup: Backup) -> tuple[str, str]:
 
 
 def _swap(successor: Sandbox, job: Rebuild) -> Container:
-    engine, new_id = successor.engine, str(job.restored_id)
+    """Remove the idle container, and give the restored one its name."""
+    engine = successor.engine
+    new_id = str(job.restored_id)
     for idle in successor.owner.containers():
         if idle.id != new_id:
             successor.owner.prepare_removal(new_id)

@@ -1,4 +1,4 @@
-"""All that a rebuild needs is checked here, before anything is deleted."""
+"""Check all that a rebuild needs, before anything is deleted."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def gateway_of(sandbox: Sandbox) -> Gateway:
 
 
 def owner_of(sandbox: Sandbox, name: str) -> OpenShellOwner:
-    """Of whichever sandbox has that name now, on the same gateway."""
+    """Return the owner of whichever sandbox has that name now, on the same gateway."""
     gateway = gateway_of(sandbox)
     if (record := gateway.records().get(name)) is None:
         raise Failure(Code.SANDBOX_RECORD_MISSING, f"gateway {gateway.name} does not list the new sandbox {name}")
@@ -33,48 +33,54 @@ def owner_of(sandbox: Sandbox, name: str) -> OpenShellOwner:
 
 
 def check_prerequisites(sandbox: Sandbox, old: Container) -> Recipe:
+    """Raise if a rebuild would fail, and return the recipe for the new sandbox."""
     shield_access.check_no_timer(sandbox)
     shield_access.drifted(sandbox, old.id)
     preflight.plan_edits(sandbox, old, None)
     preflight.check_replaceable(sandbox, old)
     host_gpus.check_available(sandbox, old)
-    layout = plan_capture(sandbox.files(old.id), preflight.scope_for_replacing(sandbox))
-    space.check(sandbox, sandbox.store(), layout, for_recreate=True)
-    recipe, arguments = (
-        recipes.read_recipe(gateway_of(sandbox), sandbox.name, sandbox.warn),
-        recipes.arguments_of(old, IDLE),
-    )
+    plan = plan_capture(sandbox.files(old.id), preflight.scope_for_replacing(sandbox))
+    space.check(sandbox, sandbox.store(), plan, for_recreate=True)
+    recipe = recipes.read_recipe(gateway_of(sandbox), sandbox.name, sandbox.warn)
+    arguments = recipes.arguments_of(old, IDLE)
     if sandbox.record_action("rehearse", "create an idle sandbox with the same settings, compare it, and delete it"):
         _rehearse(sandbox, old, recipe, arguments)
     return recipe
 
 
 def _rehearse(sandbox: Sandbox, old: Container, recipe: Recipe, arguments: list[str]) -> None:
-    """Only the gateway can say whether it would take the image, policy, providers, mounts and GPU today."""
-    # The name is the same each time, so that what a killed run left is found.
-    gateway, name = gateway_of(sandbox), f"lifeboat-{sandbox.identity.key[:10]}"
+    """Create an idle sandbox from the recipe, compare it with the old one, and delete it.
 
-    def clear() -> None:
+    Only the gateway can say whether it would accept the image, policy, providers, mounts and GPU today.
+    """
+    gateway = gateway_of(sandbox)
+    # The name is the same each time, so that what a killed run left is found.
+    name = f"lifeboat-{sandbox.identity.key[:10]}"
+
+    def delete_rehearsal() -> None:
         if name in gateway.records():
             recipes.delete(gateway, name)
 
     try:
-        clear()
+        delete_rehearsal()
         recipes.create(gateway, name, recipe, arguments, sandbox.folder, sandbox.options.timeout)
         recipes.apply_rest(gateway, name, recipe)
-        check_like(owner_of(sandbox, name), old, recipe)
+        check_same_settings(owner_of(sandbox, name), old, recipe)
     except Failure as failure:
         raise Failure(Code.REBUILD_REFUSED, f"a rehearsal of the rebuild failed: {failure.message}") from failure
     finally:
         with sandbox.warn_on_failure(f"delete the rehearsal's sandbox {name}"):
-            clear()
+            delete_rehearsal()
 
 
-def check_like(owner: OpenShellOwner, old: Container, recipe: Recipe) -> None:
+def check_same_settings(owner: OpenShellOwner, old: Container, recipe: Recipe) -> None:
+    """Raise if the owner's sandbox differs from the recipe or from the old container."""
     found = recipes.read_recipe(owner.gateway(), owner.name)
     # A policy is not compared: the gateway adds to it at a first start.
     differing = [key for key in ("labels", "settings", "services") if getattr(found, key) != getattr(recipe, key)]
-    differing += ["providers"] if set(found.providers) != set(recipe.providers) else []
-    differing += [name for newest in owner.containers()[:1] for name in recipes.differences(old, newest)]
+    if set(found.providers) != set(recipe.providers):
+        differing.append("providers")
+    if containers := owner.containers():
+        differing += recipes.differences(old, containers[0])
     if differing:
         raise Failure(Code.SETTINGS_DIFFER, f"the new sandbox differs from the old in {some_of(differing, 12)}")

@@ -1,4 +1,4 @@
-"""Deal with what a replacement that is to be discarded wrote.
+"""Preserve what a replacement wrote before a rollback discards it.
 
 If it ran the original's image and command, its writes are the workload's own and go forward into the original.
 Otherwise they may be a migration that the original cannot read, so they are saved and the volumes are put back.
@@ -23,18 +23,19 @@ from ..state.tar.item import FOLDER
 
 
 def save_replacement_writes(sandbox: Sandbox, tx: Transaction, new_id: str) -> None:
-    store, new = sandbox.store(tx.store), sandbox.engine.get(new_id)
+    """Back up a replacement that has run, and then carry its writes forward or put the mounts back."""
+    store = sandbox.store(tx.store)
+    new = sandbox.engine.get(new_id)
     if not new.has_run:
         return
     backup = store.find(tx.backup_id) if tx.backup_id else None
     if tx.rescued_run != new.started_at:
         written = saving.save(
-            sandbox, store, new_id, tx.scope, SAFETY, unless_same_as=_last_rescue(store, tx) or backup
+            sandbox, store, new_id, tx.scope, SAFETY, unless_same_as=_last_safety_copy(store, tx) or backup
         )
         is_carried = _goes_forward(tx) and _carry_forward(sandbox, tx, written, backup)
-        if written is not backup and not (
-            is_carried and backup and written.manifest.outside == backup.manifest.outside
-        ):
+        original_has_it_all = is_carried and backup and written.manifest.outside == backup.manifest.outside
+        if written is not backup and not original_has_it_all:
             saving.hold(sandbox, store, written, "it is what the discarded replacement wrote")
         tx.rescued_run = new.started_at
         sandbox.save_journal()
@@ -43,15 +44,19 @@ def save_replacement_writes(sandbox: Sandbox, tx: Transaction, new_id: str) -> N
 
 
 def _goes_forward(tx: Transaction) -> bool:
+    """Return whether the replacement's writes are to be copied into the original."""
     # A replacement that was given only the declared state would take the rest away from the original.
     return tx.edits.image_id == tx.old_image_id and not tx.edits.env and not tx.only_declared
 
 
 def _carry_forward(sandbox: Sandbox, tx: Transaction, written: Backup, backup: Backup | None) -> bool:
-    """Give the original the replacement's files, unless it has run meanwhile and has writes of its own."""
+    """Copy the replacement's files into the original, and return whether that was done.
+
+    It is not done if the original has run meanwhile and has writes of its own.
+    """
     if not (backup and backup.is_readable) or sandbox.engine.get(tx.old_id).started_at != tx.saved_run:
         return False
-    if not _state_folders(backup) <= _state_folders(written):
+    if not _state_directories(backup) <= _state_directories(written):
         # The replacement has moved or removed one, and the original would lose all that it holds.
         return False
     try:
@@ -66,32 +71,41 @@ def _carry_forward(sandbox: Sandbox, tx: Transaction, written: Backup, backup: B
     return True
 
 
-def _state_folders(backup: Backup) -> set[str]:
+def _state_directories(backup: Backup) -> set[str]:
     trees = (part for part in backup.manifest.parts if part.root and part.restored and part.storage == LAYER)
     return {part.top for part in trees if (item := backup.index(part).get(part.top)) and item.type == FOLDER}
 
 
-def volumes(sandbox: Sandbox, tx: Transaction) -> None:
-    """The replacement is gone. Someone else may have removed it, or run it once more just before we did."""
-    store, old = sandbox.store(tx.store), sandbox.engine.get(tx.old_id)
-    if _goes_forward(tx) or (tx.rescued_run and old.started_at != tx.saved_run) or not old.writable_sources:
+def put_back_volumes(sandbox: Sandbox, tx: Transaction) -> None:
+    """Put the original's volumes back after the replacement is gone.
+
+    Someone else may have removed the replacement, or run it once more just before we removed it.
+    """
+    store = sandbox.store(tx.store)
+    old = sandbox.engine.get(tx.old_id)
+    has_run_since_rescue = tx.rescued_run and old.started_at != tx.saved_run
+    if _goes_forward(tx) or has_run_since_rescue or not old.writable_sources:
         return
 
     @cache
     def save_first() -> None:
-        written = saving.save(sandbox, store, tx.old_id, tx.scope, SAFETY, unless_same_as=_last_rescue(store, tx))
+        written = saving.save(sandbox, store, tx.old_id, tx.scope, SAFETY, unless_same_as=_last_safety_copy(store, tx))
         saving.hold(sandbox, store, written, "its volumes are as a replacement that was removed left them")
 
     _put_back_mounts(sandbox, tx, store.find(tx.backup_id) if tx.backup_id else None, save_first)
 
 
-def _last_rescue(store: Store, tx: Transaction) -> Backup | None:
-    """A run that was killed may have saved the same writes, and not finished marking them as held."""
+def _last_safety_copy(store: Store, tx: Transaction) -> Backup | None:
+    """Return this transaction's newest safety copy.
+
+    A run that was killed may have saved the same writes, and not finished marking them as held.
+    """
     ours = (each for each in store.own() if each.kind == SAFETY and each.manifest.transaction_id == tx.id)
     return next((each for each in ours if not stop_guard.is_guard(each)), None)
 
 
 def _put_back_mounts(sandbox: Sandbox, tx: Transaction, backup: Backup | None, save_first: Callable[[], None]) -> None:
+    """Restore each mount from the backup. If one cannot be restored, hold the backup and report that."""
     store = sandbox.store(tx.store)
     if backup is None or not backup.is_readable:
         sandbox.warn(f"backup {tx.backup_id} is damaged or gone, so volumes stay as the replacement left them")
@@ -111,7 +125,7 @@ def _report_not_put_back(sandbox: Sandbox, path: str) -> None:
 def _put_back_mount(
     sandbox: Sandbox, tx: Transaction, backup: Backup, part: Part, save_first: Callable[[], None]
 ) -> str | None:
-    """Why it could not be done. That must not keep the original down."""
+    """Restore one mount, or return why that is not possible. That must not keep the original down."""
     try:
         backup.verify_part(part)
     except Failure as damage:
@@ -128,9 +142,11 @@ def _put_back_mount(
 def _refill(
     sandbox: Sandbox, tx: Transaction, backup: Backup, part: Part, save_first: Callable[[], None]
 ) -> str | None:
+    """Write the mount if it differs from the backup, or return why it must be left as it is."""
     files = sandbox.files(tx.old_id)
     files.allow_host_writes(tx.scope.paths)
-    restoration, mount = Restoration.of(files, backup, part), files.holder(str(part.root))
+    restoration = Restoration.of(files, backup, part)
+    mount = files.holder(str(part.root))
     if not restoration.differences:
         # A run that was killed may have written them.
         files.sync()

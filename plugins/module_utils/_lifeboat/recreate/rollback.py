@@ -1,9 +1,8 @@
-"""The recreate transaction, backwards: the original as it was, and nothing that the replacement wrote lost."""
+"""Roll back a recreate transaction: put the original back as it was, and lose nothing that the replacement wrote."""
 
 from __future__ import annotations
 
 import shlex
-from contextlib import nullcontext
 from typing import NoReturn
 
 from ..backups import stop_guard
@@ -20,14 +19,18 @@ from . import ending, replacement_log, replacement_writes
 
 
 def after_failure(sandbox: Sandbox, tx: Transaction, cause: Failure) -> NoReturn:
+    """Roll back, and raise `cause` marked as undone."""
     roll_back(sandbox, tx, cause)
-    if stayed := [each["path"] for each in sandbox.report.left_out]:
-        cause.message += f"; {some_of(stayed)} is not put back, and its earlier files are in backup {tx.backup_id}"
+    if not_put_back := [each["path"] for each in sandbox.report.left_out]:
+        cause.message += (
+            f"; {some_of(not_put_back)} is not put back, and its earlier files are in backup {tx.backup_id}"
+        )
     cause.undone = True
     raise cause
 
 
 def roll_back(sandbox: Sandbox, tx: Transaction, cause: Failure | None = None) -> None:
+    """Undo the transaction. If that fails, raise with the commands that finish it by hand."""
     sandbox.report.diff(sandbox.name, {"transaction": tx.state}, {"transaction": ROLLED_BACK})
     # What the replacement lacked is of no interest any more.
     sandbox.report.left_out.clear()
@@ -37,30 +40,28 @@ def roll_back(sandbox: Sandbox, tx: Transaction, cause: Failure | None = None) -
     try:
         _undo(sandbox, tx, cause)
     except Exception as error:
-        raise _stranded(sandbox, tx, Failure.of(error), cause) from error
+        raise _rollback_failure(sandbox, tx, Failure.of(error), cause) from error
 
 
 def _undo(sandbox: Sandbox, tx: Transaction, cause: Failure | None) -> None:
+    """Discard the replacement, and give the original its name and its run state again."""
     engine = sandbox.engine
-    was_cut_off = cause is None or cause.code is Code.ENGINE_UNREACHABLE
-    if was_cut_off and (tx.state, tx.new_id, tx.ending) == (SAVED, None, None):
-        _outlast_creation(sandbox, tx)
+    was_interrupted = cause is None or cause.code is Code.ENGINE_UNREACHABLE
+    if was_interrupted and (tx.state, tx.new_id, tx.ending) == (SAVED, None, None):
+        _wait_for_pending_creation(sandbox, tx)
     new = engine.inspect(tx.new_id) if tx.new_id else engine.named(tx.staging_name)
     if engine.inspect(tx.old_id) is None:
-        _give_up_on_original(sandbox, tx, new)
-    tx.ending, tx.new_id = ROLLED_BACK, new.id if new else tx.new_id
-    # A full disk must not keep the original down. Until the replacement has run, any journal leads the same way.
-    with nullcontext() if new and new.has_run else sandbox.warn_on_failure("journal the rollback"):
-        sandbox.save_journal()
+        _fail_without_original(sandbox, tx, new)
+    _journal_rollback(sandbox, tx, new)
     if tx.backup_id:
         stop_guard.release(sandbox, tx.old_id)
-    if was_cut_off and tx.state == BEGUN:
+    if was_interrupted and tx.state == BEGUN:
         run_state.wait_for_pending_stop(sandbox, tx.old_id, tx.before)
-    _set_strangers_aside(sandbox, tx)
+    _set_other_containers_aside(sandbox, tx)
     if new:
         _discard(sandbox, tx, new, cause)
     if tx.replacement_started:
-        replacement_writes.volumes(sandbox, tx)
+        replacement_writes.put_back_volumes(sandbox, tx)
     if new or engine.get(tx.old_id).name != tx.container_name:
         sandbox.owner.prepare_container_swap(tx.old_id)
         engine.rename(tx.old_id, tx.container_name)
@@ -70,7 +71,7 @@ def _undo(sandbox: Sandbox, tx: Transaction, cause: Failure | None) -> None:
             revive.leave_error(sandbox, tx.old_id)
         run_state.restore_run_state(sandbox, tx.old_id, tx.before)
     except Failure as obstacle:
-        # The original is back, with its state. The phase is the next repair's to deal with.
+        # The original is back, with its state. The next repair deals with the phase.
         if obstacle.code not in (Code.REBUILD_REQUIRED, Code.REVIVE_REFUSED):
             raise
         sandbox.warn(f"the original is back, but is not running: {obstacle.message}")
@@ -78,10 +79,24 @@ def _undo(sandbox: Sandbox, tx: Transaction, cause: Failure | None) -> None:
         ending.end(sandbox, tx, ROLLED_BACK)
 
 
+def _journal_rollback(sandbox: Sandbox, tx: Transaction, new: Container | None) -> None:
+    tx.ending = ROLLED_BACK
+    if new:
+        tx.new_id = new.id
+    if new and new.has_run:
+        sandbox.save_journal()
+    else:
+        # A full disk must not keep the original down. Until the replacement has run, any journal leads the same way.
+        with sandbox.warn_on_failure("journal the rollback"):
+            sandbox.save_journal()
+
+
 def _discard(sandbox: Sandbox, tx: Transaction, new: Container, cause: Failure | None) -> None:
+    """Stop the replacement, keep its log and its writes, and remove it."""
     if new.status != "removing":
         sandbox.owner.halt(new.id)
-        if new.has_run and (log := replacement_log.keep(sandbox, new)) and cause:
+        log = replacement_log.keep(sandbox, new) if new.has_run else None
+        if log and cause:
             replacement_log.point_to(log, cause)
         replacement_writes.save_replacement_writes(sandbox, tx, new.id)
     sandbox.owner.prepare_container_swap(tx.old_id)
@@ -94,67 +109,78 @@ def _discard(sandbox: Sandbox, tx: Transaction, new: Container, cause: Failure |
     sandbox.engine.remove(new.id)
 
 
-def _outlast_creation(sandbox: Sandbox, tx: Transaction) -> None:
-    """The engine goes on with a creation whose caller is gone. Until it is done, only its name shows: it is taken."""
+def _wait_for_pending_creation(sandbox: Sandbox, tx: Transaction) -> None:
+    """Wait for a creation of the replacement that an interrupted run may have requested.
+
+    The engine continues a creation whose caller is gone. Until that is done, the only sign of it is that its name is
+    taken, so this tries to create a container of that name.
+    """
     engine = sandbox.engine
     if engine.named(tx.staging_name):
         return
     try:
-        fence = engine.create(tx.staging_name, {"Image": tx.old_image_id, "Entrypoint": ["/"], "NetworkDisabled": True})
+        probe_id = engine.create(
+            tx.staging_name, {"Image": tx.old_image_id, "Entrypoint": ["/"], "NetworkDisabled": True}
+        )
     except Failure as refusal:
         if refusal.reason == NAME_IN_USE:
             wait_until(lambda: engine.named(tx.staging_name) is not None, sandbox.options.timeout)
     else:
-        engine.remove(fence, anonymous_volumes=True)
+        engine.remove(probe_id, anonymous_volumes=True)
 
 
-def _give_up_on_original(sandbox: Sandbox, tx: Transaction, new: Container | None) -> NoReturn:
+def _fail_without_original(sandbox: Sandbox, tx: Transaction, new: Container | None) -> NoReturn:
+    """Raise because the original is gone. If the replacement exists, leave the transaction open for a commit."""
     message = f"someone removed the original container {tx.old_id}"
     if new is None:
         ending.end(sandbox, tx, ROLLED_BACK, hold_because="its container is gone")
         raise Failure(Code.CONTAINER_IDENTITY_CHANGED, message)
-    tx.ending, tx.new_id = None, new.id
+    tx.ending = None
+    tx.new_id = new.id
     sandbox.save_journal()
     raise Failure(Code.CONTAINER_IDENTITY_CHANGED, f"{message}, so the replacement {new.id} stays")
 
 
-def _set_strangers_aside(sandbox: Sandbox, tx: Transaction) -> None:
-    """A container that someone else put in the sandbox's place is theirs: it is never stopped or removed."""
-    for stranger in sandbox.owner.containers():
-        if stranger.id in (tx.old_id, tx.new_id):
+def _set_other_containers_aside(sandbox: Sandbox, tx: Transaction) -> None:
+    """Rename any unrelated container that someone put in the sandbox's place. It is never stopped or removed."""
+    for other in sandbox.owner.containers():
+        if other.id in (tx.old_id, tx.new_id):
             continue
-        if stranger.run_state != STOPPED and stranger.writable_sources & sandbox.engine.get(tx.old_id).writable_sources:
-            message = f"container {stranger.id}, which is not ours, runs in its place and writes to its mounts"
+        if other.run_state != STOPPED and other.writable_sources & sandbox.engine.get(tx.old_id).writable_sources:
+            message = f"container {other.id}, which is not ours, runs in its place and writes to its mounts"
             raise Failure(Code.SANDBOX_AMBIGUOUS, message)
         aside = f"{tx.container_name}-lifeboat-{tx.id}-stranger"
-        sandbox.owner.set_aside(stranger.id, aside)
-        sandbox.warn(f"container {stranger.id} had taken the sandbox's name, and is now called {aside}")
+        sandbox.owner.set_aside(other.id, aside)
+        sandbox.warn(f"container {other.id} had taken the sandbox's name, and is now called {aside}")
 
 
-def _stranded(sandbox: Sandbox, tx: Transaction, obstacle: Failure, cause: Failure | None) -> Failure:
-    """Everything is kept, the journal too, so that the next run tries again."""
+def _rollback_failure(sandbox: Sandbox, tx: Transaction, obstacle: Failure, cause: Failure | None) -> Failure:
+    """Return the failure of a rollback. Everything is kept, the journal too, so that the next run tries again."""
     first = f"{cause.message}; then " if cause else ""
     kept = f"backup {sandbox.store(tx.store).folder / tx.backup_id}" if tx.backup_id else "the original's files"
     message = f"{first}undoing transaction {tx.id} failed: {obstacle.message}"
     if tx.ending is None and obstacle.code is Code.CONTAINER_IDENTITY_CHANGED:
         hint = f"The state is in {kept}. If the replacement is still there, run the recover playbook to finish with it."
         return Failure(Code.ROLLBACK_FAILED, message, hint=hint, next_run=RECOVER, cause=cause)
-    commands = [shlex.join(command) for command in _by_hand(sandbox, tx)]
+    commands = [shlex.join(command) for command in _manual_commands(sandbox, tx)]
     hint = f"Nothing else was removed, and {kept} is kept. {Code.ROLLBACK_FAILED.hint}"
     return Failure(Code.ROLLBACK_FAILED, message, hint=hint, next_run=RECOVER, commands=commands, cause=cause)
 
 
-def _by_hand(sandbox: Sandbox, tx: Transaction) -> list[list[str]]:
+def _manual_commands(sandbox: Sandbox, tx: Transaction) -> list[list[str]]:
+    """Return the commands with which a person can finish the rollback."""
     docker = sandbox.engine.client_command
     # If the engine cannot be asked, assume the most that may be left to do.
-    new_id, parked, strangers = tx.new_id, tx.new_id is not None, []
+    new_id = tx.new_id
+    parked = tx.new_id is not None
+    other_ids = []
     with sandbox.warn_on_failure("look at the containers"):
         new_id = tx.new_id if tx.new_id and sandbox.engine.inspect(tx.new_id) else None
         parked = sandbox.engine.get(tx.old_id).name != tx.container_name
-        strangers = [other.id for other in sandbox.owner.containers() if other.id not in (tx.old_id, tx.new_id)]
+        other_ids = [other.id for other in sandbox.owner.containers() if other.id not in (tx.old_id, tx.new_id)]
     policy = tx.before.restart_policy
     restart = policy["Name"] + (f":{policy['MaximumRetryCount']}" if policy["MaximumRetryCount"] else "")
-    commands = sandbox.owner.manual_discard([*strangers, *filter(None, [new_id])], tx.old_id)
+    commands = sandbox.owner.manual_discard([*other_ids, *filter(None, [new_id])], tx.old_id)
     if parked:
         commands.append(docker("rename", tx.old_id, tx.container_name))
     if sandbox.engine.can_change_restart_policy:

@@ -1,4 +1,4 @@
-"""A sandbox that neither a start nor a revive brings back: save it, and then rebuild it or say what is left."""
+"""Handle a sandbox that neither a start nor a revive brings back: save it, then rebuild it or give advice."""
 
 from __future__ import annotations
 
@@ -27,20 +27,21 @@ def find(sandbox: Sandbox, container: Container) -> Failure | None:
         message = f"{sandbox.name} fell back into the phase Error after a revive, and {container.describe_run()}"
         hint = f"{_FIND_THE_CAUSE} {Code.REBUILD_REQUIRED.hint.replace('Run', 'Or run')}"
         fault = Failure(Code.REBUILD_REQUIRED, message, hint=hint, next_run=RECOVER_WITH_REBUILD, reason=_REVIVE_FAILED)
-    if fault and fault.code is Code.REBUILD_REQUIRED and (row := _tied_row(sandbox)):
-        return _with_nemoclaws_advice(sandbox, row, container, fault)
+    if fault and fault.code is Code.REBUILD_REQUIRED and (entry := _tied_entry(sandbox)):
+        return _with_nemoclaws_advice(sandbox, entry, container, fault)
     return fault
 
 
-def _tied_row(sandbox: Sandbox) -> RegistryEntry | None:
-    """Return its row if NemoClaw accepts only this sandbox ID, which a rebuild of ours would change."""
+def _tied_entry(sandbox: Sandbox) -> RegistryEntry | None:
+    """Return its registry entry if NemoClaw accepts only this sandbox ID, which a rebuild of ours would change."""
     return sandbox.nemoclaw.entry if sandbox.nemoclaw.entry and sandbox.nemoclaw.entry.fingerprint else None
 
 
-def _with_nemoclaws_advice(sandbox: Sandbox, row: RegistryEntry, container: Container, fault: Failure) -> Failure:
-    objection = nemoclaw_rebuild.objection(sandbox, row, container)
-    if objection is None:
-        commands = nemoclaw_rebuild.commands(sandbox, row, container)
+def _with_nemoclaws_advice(sandbox: Sandbox, entry: RegistryEntry, container: Container, fault: Failure) -> Failure:
+    """Return the fault with the commands for NemoClaw's rebuild, or with the reason why that is not possible."""
+    obstacle = nemoclaw_rebuild.obstacle(sandbox, entry, container)
+    if obstacle is None:
+        commands = nemoclaw_rebuild.commands(sandbox, entry, container)
         hint = f"{fault.hint} That has NemoClaw rebuild and upgrade it, as `error.commands` does by hand."
         return Failure(
             fault.code,
@@ -53,26 +54,27 @@ def _with_nemoclaws_advice(sandbox: Sandbox, row: RegistryEntry, container: Cont
         )
     first = "Allow the revive, and run again." if fault.reason == revive.FORBIDDEN else _FIND_THE_CAUSE
     hint = f"{first} Do not delete or destroy the sandbox: its policy and its state volume would be lost."
-    message = f"{fault.message}; NemoClaw cannot rebuild it, since {objection}"
+    message = f"{fault.message}; NemoClaw cannot rebuild it, since {obstacle}"
     return Failure(fault.code, message, hint=hint, cause=fault.cause, reason=fault.reason)
 
 
 def may_rebuild(sandbox: Sandbox, container: Container, dead_end: Failure) -> bool:
-    # A lock that will pass, or a mistyped path, is no reason to delete a sandbox.
-    cannot_revive = dead_end.code is Code.REVIVE_REFUSED and not (
-        dead_end.reason == BUSY or sandbox.options.gateway_database
-    )
-    if not (sandbox.options.allow_rebuild and (dead_end.code is Code.REBUILD_REQUIRED or cannot_revive)):
+    """Return whether the options, the fault and the owner allow a rebuild now."""
+    if not sandbox.options.allow_rebuild:
+        return False
+    # A temporary lock, or a mistyped path, is no reason to delete a sandbox.
+    may_be_fixable = dead_end.reason == BUSY or sandbox.options.gateway_database
+    cannot_revive = dead_end.code is Code.REVIVE_REFUSED and not may_be_fixable
+    if not (dead_end.code is Code.REBUILD_REQUIRED or cannot_revive):
         return False
     # An agent can fail one boot from load alone, so an unattended run leaves the first failure to the next revive.
-    if (
-        dead_end.reason == _REVIVE_FAILED
-        and sandbox.options.backoff
-        and repair_counts.read(sandbox.folder).in_a_row < 2
-    ):
+    is_unattended_revive = dead_end.reason == _REVIVE_FAILED and sandbox.options.backoff
+    if is_unattended_revive and repair_counts.read(sandbox.folder).in_a_row < 2:
         return False
-    if row := _tied_row(sandbox):
-        return sandbox.owner.capabilities.error_is_final and nemoclaw_rebuild.objection(sandbox, row, container) is None
+    if entry := _tied_entry(sandbox):
+        if not sandbox.owner.capabilities.error_is_final:
+            return False
+        return nemoclaw_rebuild.obstacle(sandbox, entry, container) is None
     return sandbox.owner.capabilities.can_rebuild
 
 
@@ -86,14 +88,14 @@ def run_rebuild(sandbox: Sandbox, container: Container, dead_end: Failure, forwa
     """Rebuild a sandbox, through NemoClaw if that has tied it to its ID."""
     sandbox.warn(f"it needs a rebuild: {dead_end.message}")
     with space.ONE_COPY_AT_A_TIME:
-        if row := _tied_row(sandbox):
-            nemoclaw_rebuild.run(sandbox, row, container, forwards)
+        if entry := _tied_entry(sandbox):
+            nemoclaw_rebuild.run(sandbox, entry, container, forwards)
         else:
             rebuild.run(sandbox, container, forwards, RUNNING)
 
 
 def is_left_in_error(sandbox: Sandbox) -> bool:
-    """Tell whether failed work has ended in Error. A failure to find out must not hide that of the work."""
+    """Return whether failed work has ended in Error. A failure to find out must not hide that of the work."""
     with suppress(Failure):
         return not sandbox.journal.has_open_work and revive.is_needed(sandbox)
     return False
@@ -101,7 +103,7 @@ def is_left_in_error(sandbox: Sandbox) -> bool:
 
 @contextmanager
 def watching(sandbox: Sandbox) -> Iterator[None]:
-    """Save a sandbox that failed work leaves at a dead end, and report that, since it is the thing to know."""
+    """Save the sandbox if the enclosed work fails and leaves it at a dead end, and raise that as the main failure."""
     try:
         yield
     except Failure as failure:
@@ -115,7 +117,7 @@ def watching(sandbox: Sandbox) -> Iterator[None]:
 
 
 def following(failure: Failure, dead_end: Failure) -> Failure:
-    """Return the dead end, with the failure that led to it."""
+    """Return the dead end, combined with the failure that led to it."""
     if failure.code in (dead_end.code, Code.REBUILD_REQUIRED):
         return dead_end
     message = f"{failure.message}; now {dead_end.message}"
@@ -130,9 +132,9 @@ def following(failure: Failure, dead_end: Failure) -> Failure:
     )
 
 
-def check_way_back(sandbox: Sandbox, container: Container) -> None:
+def check_rebuild_can_undo(sandbox: Sandbox, container: Container) -> None:
     """Refuse a recreate whose failure only a rebuild could undo, unless that rebuild would work."""
-    if _tied_row(sandbox):
+    if _tied_entry(sandbox):
         message = f"a failed replacement of {sandbox.name} could not be undone, since {revive.obstacle(sandbox)}"
         hint = "Make a revive possible, or have NemoClaw do it: `nemoclaw NAME rebuild`."
         raise Failure(Code.REBUILD_REFUSED, message, hint=hint)
@@ -145,7 +147,7 @@ def rebuild_after_failed_rollback(sandbox: Sandbox, tx: Transaction) -> Iterator
     try:
         yield
     except Failure as failure:
-        if failure.undone and is_left_in_error(sandbox) and not _tied_row(sandbox):
+        if failure.undone and is_left_in_error(sandbox) and not _tied_entry(sandbox):
             old = sandbox.container(tx.old_id)
             if (dead_end := revive.dead_end(sandbox, old)) and may_rebuild(sandbox, old, dead_end):
                 _rebuild_as_it_was(sandbox, tx, old, failure)

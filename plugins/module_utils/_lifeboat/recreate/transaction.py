@@ -1,4 +1,4 @@
-"""The recreate transaction, forwards: begin, prepare, save, stage, restore, prove and commit, in this file's order.
+"""Run a recreate transaction: begin, prepare, save, stage, restore, prove and commit, in this file's order.
 
 Every step is idempotent, so it can be interrupted and run again. `rollback` undoes them.
 """
@@ -20,15 +20,13 @@ from ..engine.replacement import check_defaults_are_known, plan_replacement
 from ..health import backup_health, gpu_access, probes
 from ..lifecycle import dependents, forwarding, host_gpus, preflight, revive, run_state, shield_access
 from ..restore import source_backup
-from ..sandbox.journal import BEGUN, COMMITTED, PREPARED, PROVEN, RESTORED, SAVED, STAGED, Transaction
+from ..sandbox.journal import COMMITTED, PREPARED, PROVEN, RESTORED, SAVED, STAGED, STATE_ORDER, Transaction
 from ..sandbox.sandbox import Sandbox
 from ..state.capture.plan import plan_capture
 from ..state.format.manifest import SAFETY, TRANSACTION, UNHEALTHY
 from ..state.format.reader import Backup
 from ..state.restore import excluded
 from . import ending, rollback, support, terminal_error
-
-ORDER = (BEGUN, PREPARED, SAVED, STAGED, RESTORED, PROVEN, COMMITTED)
 
 
 def begin(
@@ -41,7 +39,7 @@ def begin(
     forwards: dict[str, str] | None = None,
     carries_all: bool = False,
 ) -> Transaction:
-    """Refuse all that can be foreseen, then journal the transaction. Nothing is stopped yet."""
+    """Raise for every problem that can be foreseen, then journal the transaction. Nothing is stopped yet."""
     support.check_supported(sandbox, old, sandbox.check_owner())
     shield_access.check_no_timer(sandbox)
     edits = preflight.plan_edits(sandbox, old, image)
@@ -56,23 +54,20 @@ def begin(
     shield_access.drifted(sandbox, old.id)
     is_repair = run_state_after is not None
     scope = preflight.scope_for_replacing(sandbox, is_repair=carries_all)
-    layout = plan_capture(files, scope)
-    space.check(sandbox, sandbox.store(), layout, for_recreate=True)
-    saving.foresee_gaps(sandbox, layout)
+    plan = plan_capture(files, scope)
+    space.check(sandbox, sandbox.store(), plan, for_recreate=True)
+    saving.foresee_gaps(sandbox, plan)
     if support.needs_rebuild_to_undo(sandbox):
-        terminal_error.check_way_back(sandbox, old)
+        terminal_error.check_rebuild_can_undo(sandbox, old)
     usable_gpus = gpu_access.usable(sandbox, old)
     before = run_state.note(sandbox, old)
     if sandbox.owner.traits.exit_status_is_meaningful:
-        # Even one that had crashed, since a rollback must leave it as it was.
+        # This includes a container that had crashed, since a rollback must leave it as it was.
         before.run_state = old.run_state
     before.forwards.update(forwards or {})
     run_state.backup_before_losing_agent(sandbox, old, sandbox.scope)
-    if (
-        run_state_after is None
-        and not sandbox.owner.can_stop()
-        and sandbox.record_action("start", "reach a phase that stops")
-    ):
+    must_start_first = not is_repair and not sandbox.owner.can_stop()
+    if must_start_first and sandbox.record_action("start", "reach a phase that stops"):
         saving.saving_on_failure(sandbox, old.id, lambda: sandbox.owner.start(old.id))
     sandbox.journal.transaction = Transaction(
         id=sandbox.options.transaction_id or secrets.token_hex(6),
@@ -99,11 +94,11 @@ def begin(
 def advance(sandbox: Sandbox, tx: Transaction, target: str, *, check_inference: bool = False) -> None:
     """Take the missing steps up to `target`. A failure before the commit is journalled rolls back.
 
-    With `to_model`, a commit ends with a check of the inference route.
+    With `check_inference`, a commit ends with a check of the inference route.
     """
     start = tx.describe()
     try:
-        for state in ORDER[ORDER.index(tx.state) + 1 : ORDER.index(target) + 1]:
+        for state in STATE_ORDER[STATE_ORDER.index(tx.state) + 1 : STATE_ORDER.index(target) + 1]:
             action, detail, step = _STEPS[state]
             if sandbox.record_action(action, detail):
                 step(sandbox, tx)
@@ -123,21 +118,24 @@ def advance(sandbox: Sandbox, tx: Transaction, target: str, *, check_inference: 
 
 
 def _prepare(sandbox: Sandbox, tx: Transaction) -> None:
+    """Stop the original, and reset the directories whose owner or mode has drifted from what Shields want."""
     sandbox.container(tx.old_id)
     run_state.stop_for_work(sandbox, tx.old_id)
     shield_access.restore_access(sandbox, tx.old_id)
 
 
 def _save(sandbox: Sandbox, tx: Transaction) -> None:
+    """Back up the stopped original."""
     old = retry(lambda: sandbox.container(tx.old_id), saving.WHILE_UNREACHABLE)
     tx.saved_run = old.started_at
-    _check_original_at_rest(sandbox, tx)
+    _check_original_has_not_run(sandbox, tx)
     tx.backup_id = saving.save(sandbox, sandbox.store(tx.store), tx.old_id, tx.scope, TRANSACTION).id
 
 
 def _stage(sandbox: Sandbox, tx: Transaction) -> None:
+    """Create the replacement, and give it the original's name."""
     engine = sandbox.engine
-    _check_original_at_rest(sandbox, tx)
+    _check_original_has_not_run(sandbox, tx)
     backup = backup_of(sandbox, tx)
     # If someone has removed the original, a replacement that exists is the sandbox's only way back.
     old = engine.inspect(tx.old_id) if tx.new_id else engine.get(tx.old_id)
@@ -146,7 +144,7 @@ def _stage(sandbox: Sandbox, tx: Transaction) -> None:
     sandbox.owner.prepare_container_swap(old.id if old else str(tx.new_id))
     clone = plan_replacement(engine, old or backup.container, replace(tx.edits, empty_volumes=backup.empty_volumes))
     if tx.new_id is None:
-        # It is born under a name that holds the transaction's ID, so that it is known even if this run dies now.
+        # It is created under a name that contains the transaction's ID, so that it is known even if this run dies now.
         found = engine.named(tx.staging_name)
         tx.new_id = found.id if found else clone.create(tx.staging_name)
         sandbox.save_journal()
@@ -157,12 +155,15 @@ def _stage(sandbox: Sandbox, tx: Transaction) -> None:
 
 
 def _restore(sandbox: Sandbox, tx: Transaction) -> None:
+    """Fill the replacement from the backup, and copy the excluded files from the original."""
     _check_replacement_unstarted(sandbox, tx)
-    backup, files = backup_of(sandbox, tx), sandbox.files(replacement(sandbox, tx).id)
+    backup = backup_of(sandbox, tx)
+    files = sandbox.files(replacement(sandbox, tx).id)
     _report_left_behind(sandbox, backup)
     with backup.verified_meanwhile():
         if tx.only_declared:
-            (store := sandbox.store(tx.store)).clear_staged()
+            store = sandbox.store(tx.store)
+            store.clear_staged()
             backup = source_backup.carried_over(sandbox, backup, files, store.staged)
         saving.fill_layer(files, backup)
     if tx.scope.excludes and (old := sandbox.engine.inspect(tx.old_id)):
@@ -173,18 +174,19 @@ def _restore(sandbox: Sandbox, tx: Transaction) -> None:
 
 
 def _report_left_behind(sandbox: Sandbox, backup: Backup) -> None:
+    """Report the paths that the replacement does not get."""
     manifest = backup.manifest
     outside = manifest.outside if manifest.scope.outside_changes == "save" else []
-    left = [{"path": path, "reason": "outside-paths"} for path in outside]
-    if left := left + [skipped for skipped in manifest.skipped if skipped["reason"] == TMPFS]:
-        sandbox.report.left_out += left
+    sandbox.report.left_out += [{"path": path, "reason": "outside-paths"} for path in outside]
+    sandbox.report.left_out += [skipped for skipped in manifest.skipped if skipped["reason"] == TMPFS]
 
 
 def _prove(sandbox: Sandbox, tx: Transaction) -> None:
+    """Start the replacement, and check its health, its GPUs and its Shields."""
     if not tx.replacement_started:
         sandbox.owner.wait_for_gateway_poll()
         _check_replacement_unstarted(sandbox, tx)
-    _check_original_at_rest(sandbox, tx)
+    _check_original_has_not_run(sandbox, tx)
     new = replacement(sandbox, tx)
     tx.replacement_started = True
     sandbox.save_journal()
@@ -194,7 +196,7 @@ def _prove(sandbox: Sandbox, tx: Transaction) -> None:
     except Failure as failure:
         if failure.code is not Code.REBUILD_REQUIRED or failure.reason:
             raise
-        # The rollback deals with the phase, so that is not the news.
+        # The rollback deals with the phase, so report the failed replacement instead.
         message = f"the replacement fell into the phase Error: {sandbox.engine.get(new.id).describe_run()}"
         raise Failure(Code.SANDBOX_NOT_READY, message, hint=Code.AGENT_UNHEALTHY.hint) from failure
     gpu_access.prove(sandbox, new.id, tx.gpus)
@@ -203,15 +205,16 @@ def _prove(sandbox: Sandbox, tx: Transaction) -> None:
 
 
 def _commit(sandbox: Sandbox, tx: Transaction) -> None:
+    """Check the replacement and the backup once more, journal the commit, and remove the original."""
     owner = sandbox.owner
     if tx.ending is None:
         new = replacement(sandbox, tx)
         backup_of(sandbox, tx).verify()
         # A user's tasks may have run since the proof.
         probes.confirm(sandbox, new.id, tx.health)
-        _check_original_at_rest(sandbox, tx)
+        _check_original_has_not_run(sandbox, tx)
         owner.prepare_removal(new.id)
-        _check_original_at_rest(sandbox, tx)
+        _check_original_has_not_run(sandbox, tx)
         tx.ending = COMMITTED
         sandbox.save_journal()
     new = replacement(sandbox, tx)
@@ -227,6 +230,7 @@ def _commit(sandbox: Sandbox, tx: Transaction) -> None:
 
 
 def _save_late_writes(sandbox: Sandbox, tx: Transaction) -> None:
+    """Back up an original that someone started after the commit was journalled."""
     sandbox.engine.stop(tx.old_id)
     store = sandbox.store(tx.store)
     late = saving.save(sandbox, store, tx.old_id, tx.scope, SAFETY)
@@ -266,6 +270,7 @@ def _after_commit(sandbox: Sandbox, tx: Transaction, check_inference: bool) -> N
 
 
 def _reach_final_state(sandbox: Sandbox, tx: Transaction, new_id: str) -> None:
+    """Bring the committed replacement into the run state that it is to have."""
     if tx.run_state_after != RUNNING:
         run_state.reach(sandbox, new_id, tx.run_state_after)
     elif sandbox.owner.is_up(sandbox.engine.get(new_id)):
@@ -284,7 +289,7 @@ def backup_of(sandbox: Sandbox, tx: Transaction) -> Backup:
 
 
 def replacement(sandbox: Sandbox, tx: Transaction) -> Container:
-    """The pinned replacement, provided that no stranger claims to be the sandbox."""
+    """Return the replacement. Raise if it was renamed, or another container claims to be the sandbox."""
     for container in sandbox.owner.containers():
         if container.id not in (tx.old_id, tx.new_id):
             message = f"container {container.id} now claims to be {sandbox.name}, in place of {tx.new_id}"
@@ -296,7 +301,7 @@ def replacement(sandbox: Sandbox, tx: Transaction) -> Container:
     return new
 
 
-def _check_original_at_rest(sandbox: Sandbox, tx: Transaction) -> None:
+def _check_original_has_not_run(sandbox: Sandbox, tx: Transaction) -> None:
     old = sandbox.engine.inspect(tx.old_id)
     if old and (old.run_state != STOPPED or old.started_at != tx.saved_run):
         message = f"someone started the original container {old.id}, so the backup may lack its last writes"
@@ -305,16 +310,17 @@ def _check_original_at_rest(sandbox: Sandbox, tx: Transaction) -> None:
 
 def _check_replacement_unstarted(sandbox: Sandbox, tx: Transaction) -> None:
     if replacement(sandbox, tx).has_run:
-        message = f"someone started the replacement {tx.new_id} before its state was known to be whole"
+        message = f"someone started the replacement {tx.new_id} before its state was known to be intact"
         raise Failure(Code.REPLACEMENT_STARTED_EARLY, message)
 
 
 def _report_diff(sandbox: Sandbox, tx: Transaction, start: dict[str, Any]) -> None:
-    """Variables are shown by name only."""
+    """Report what this call has changed. Variables are shown by name only."""
     if start["state"] == tx.state:
         return
     before, after = {"transaction": start["state"]}, {"transaction": tx.state}
-    if ORDER.index(start["state"]) < ORDER.index(STAGED) and tx.state in ORDER[ORDER.index(STAGED) :]:
+    staged_or_later = STATE_ORDER[STATE_ORDER.index(STAGED) :]
+    if start["state"] not in staged_or_later and tx.state in staged_or_later:
         before["container"], after["container"] = tx.old_id, tx.new_id or "a new one"
         before["image"], after["image"] = tx.old_image_id, tx.edits.image_id
         for name, value in tx.edits.env.items():

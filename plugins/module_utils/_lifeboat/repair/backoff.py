@@ -1,4 +1,4 @@
-"""Count repairs, and hold back those of a sandbox that is broken again after each. docs/watch.md has the rules."""
+"""Count repairs, and delay those of a sandbox that breaks again after each one. docs/watch.md has the rules."""
 
 from __future__ import annotations
 
@@ -17,20 +17,24 @@ from ..sandbox.repair_counts import RepairCounts
 from ..sandbox.sandbox import Sandbox
 from .diagnosis import Diagnosis
 
-_LONGEST_DELAY = 86400
-_MOST_DOUBLINGS = 17
+_MAX_DELAY_SECONDS = 86400
+_MAX_DOUBLINGS = 17
 
 
-def _due(policy: Backoff, before: RepairCounts) -> float:
-    doubled: int = policy.delay * 2 ** min(before.in_a_row - 1, _MOST_DOUBLINGS)
-    return before.time + min(doubled, max(policy.delay, _LONGEST_DELAY))
+def _due_time(policy: Backoff, before: RepairCounts) -> float:
+    """Return the time at which the next repair is due."""
+    doubled: int = policy.delay * 2 ** min(before.in_a_row - 1, _MAX_DOUBLINGS)
+    return before.time + min(doubled, max(policy.delay, _MAX_DELAY_SECONDS))
 
 
 def _in_a_row(policy: Backoff | None, before: RepairCounts) -> int:
-    """Below the limit, a repair that nobody asked for long after it was due shows that none was needed."""
+    """Return how many consecutive repairs still count.
+
+    Below the limit, the count lapses if nobody asked for a repair long after it was due, since none was needed.
+    """
     if policy is None or not before.in_a_row:
         return 0
-    has_lapsed = before.in_a_row < policy.limit and time.time() >= _due(policy, before) + policy.reset_after
+    has_lapsed = before.in_a_row < policy.limit and time.time() >= _due_time(policy, before) + policy.reset_after
     return 0 if has_lapsed else before.in_a_row
 
 
@@ -70,35 +74,39 @@ class RepairBackoff:
 
     @property
     def _is_early(self) -> bool:
-        """A clock that was set back must not lengthen the wait."""
-        return self._policy is not None and self._before.time <= time.time() < _due(self._policy, self._before)
+        """Return whether the next repair is not due yet. A clock that was set back must not lengthen the wait."""
+        return self._policy is not None and self._before.time <= time.time() < _due_time(self._policy, self._before)
 
-    def objection(self, found: Diagnosis) -> Failure | None:
-        """Why the repair that a diagnosis calls for is not to be made."""
-        fault = found.fault
+    def refusal(self, diagnosis: Diagnosis) -> Failure | None:
+        """Return why the repair that a diagnosis calls for must not be made now, or None."""
+        fault = diagnosis.fault
         error = self._before.error
         policy = self._policy
         if not (self.is_on and policy and fault):
             return None
-        if not (found.plan or found.is_worth_waiting):
+        if not (diagnosis.plan or diagnosis.is_worth_waiting):
             return None
-        is_routine = found.plan == [START_FORWARD] and error is None
-        if is_routine or found.stopped_on_purpose or self._sandbox.journal.has_open_work:
+        is_routine = diagnosis.plan == [START_FORWARD] and error is None
+        if is_routine or diagnosis.stopped_on_purpose or self._sandbox.journal.has_open_work:
             return None
         repairs = "a repair" if self._in_a_row == 1 else f"{self._in_a_row} repairs in a row"
         after = f"it is broken after {repairs}" + (f", and the last failed with {error}" if error else "")
         if self._is_at_limit:
             return Failure(Code.REPAIR_LIMIT_REACHED, f"{after}, so no more are tried: {fault.message}", cause=fault)
-        due = audit.timestamp(_due(policy, self._before))
+        due = audit.timestamp(_due_time(policy, self._before))
         return Failure(Code.BACKING_OFF, f"{after}, so the next is not due before {due}: {fault.message}", cause=fault)
 
-    def check(self, found: Diagnosis) -> None:
-        if objection := self.objection(found):
-            raise objection
+    def check(self, diagnosis: Diagnosis) -> None:
+        """Raise if the repair that a diagnosis calls for must not be made now."""
+        if refusal := self.refusal(diagnosis):
+            raise refusal
 
     @contextmanager
     def counting(self) -> Iterator[None]:
-        """A call is a repair from its first act on, so that one that is killed counts and a refusal does not."""
+        """Count the enclosed work as a repair from its first action on.
+
+        That way a run that is killed counts, and a refusal does not.
+        """
         if self._sandbox.activity_log:
             self._sandbox.activity_log.before_act = self._begin
         try:
@@ -108,7 +116,8 @@ class RepairBackoff:
             raise
         self._end(None)
 
-    def _counted(self, error: str | None) -> RepairCounts:
+    def _incremented(self, error: str | None) -> RepairCounts:
+        """Return the counts with one more consecutive repair. An earlier one that never ended counts as failed."""
         before = self._before
         return replace(
             before,
@@ -121,19 +130,21 @@ class RepairBackoff:
         )
 
     def _begin(self) -> None:
+        """Record the repair as under way, so that it counts as failed if this run is killed."""
         if not self._has_begun:
             self._has_begun = True
-            _write(self._sandbox, replace(self._counted(Code.TRANSACTION_ABANDONED.public_name), under_way=True))
+            _write(self._sandbox, replace(self._incremented(Code.TRANSACTION_ABANDONED.public_name), under_way=True))
 
     def _end(self, failure: Failure | None) -> None:
+        """Record the outcome. Starting only forwards, or an excused outage, does not count as a consecutive repair."""
         before = self._before
         if not self._has_begun:
             if failure is None or self._policy is None:
-                note_sound(self._sandbox)
+                reset_if_stable(self._sandbox)
             return
-        after = self._counted(failure.code.public_name if failure else None)
+        after = self._incremented(failure.code.public_name if failure else None)
         if failure and failure.code in (Code.BACKING_OFF, Code.REPAIR_LIMIT_REACHED):
-            # It only settled the journal.
+            # It only finished interrupted work, and the repair itself was refused.
             after = replace(before, failed=after.failed, under_way=False)
         elif failure:
             after = replace(after, failed=after.failed + 1)
@@ -146,15 +157,15 @@ class RepairBackoff:
         _write(self._sandbox, after)
 
 
-def note_sound(sandbox: Sandbox) -> None:
-    """End the count of a sandbox that needs no repair, if it has been long enough. The caller holds the lock."""
+def reset_if_stable(sandbox: Sandbox) -> None:
+    """Reset the count of a sandbox that needs no repair, if enough time has passed. The caller holds the lock."""
     before = repair_counts.read(sandbox.folder)
     policy = sandbox.options.backoff
     if before.in_a_row and (policy is None or time.time() >= before.time + policy.reset_after):
         _write(sandbox, replace(before, in_a_row=0))
 
 
-def _write(sandbox: Sandbox, counted: RepairCounts) -> None:
+def _write(sandbox: Sandbox, counts: RepairCounts) -> None:
     if sandbox.activity_log:
         with sandbox.activity_log.warn_on_failure("count the repair"):
-            repair_counts.write(sandbox.folder, counted)
+            repair_counts.write(sandbox.folder, counts)

@@ -1,4 +1,4 @@
-"""Remember a recreate that did not cure a sandbox, so that a repair does not make the same one again."""
+"""Remember a recreate that did not fix a sandbox, so that a repair does not make the same one again."""
 
 from __future__ import annotations
 
@@ -16,48 +16,52 @@ from ..sandbox.sandbox import Sandbox
 
 _FILE = "failed-recreate"
 _REASON = "recreate-failed-before"
-_AGAIN = "`ansible-playbook lifeboat.recovery.recreate -e lifeboat_force=true -e lifeboat_names=NAME`"
+_FORCE_COMMAND = "`ansible-playbook lifeboat.recovery.recreate -e lifeboat_force=true -e lifeboat_names=NAME`"
 
 
 def note(sandbox: Sandbox, container: Container) -> None:
+    """Record that a recreate did not fix this container."""
     with suppress(OSError), synced_file(sandbox.folder / _FILE) as file:
         file.write(_circumstances(sandbox, container))
 
 
 def forget(sandbox: Sandbox) -> None:
-    """Call it for a sandbox that is healthy, whose next sickness is a new one."""
+    """Drop the record. Call this for a healthy sandbox, since its next failure is a new one."""
     with suppress(OSError):
         if not sandbox.report.check_mode and (sandbox.folder / _FILE).exists():
             (sandbox.folder / _FILE).unlink()
 
 
 def would_repeat(sandbox: Sandbox, container: Container) -> bool:
+    """Return whether a recreate has already failed under the same circumstances."""
     with suppress(OSError, Failure):
         return bounded.read_file(sandbox.folder / _FILE, bounded.SMALL_FILE_BYTES) == _circumstances(sandbox, container)
     return False
 
 
 def refusal(fault: Failure) -> Failure:
-    message = f"{fault.message}; a recreate did not cure that, and nothing has changed since"
+    """Return the failure to report in place of repeating the recreate."""
+    message = f"{fault.message}; a recreate did not fix that, and nothing has changed since"
     return Failure(fault.code, message, hint=f"Read {CONTAINER_LOG}, and fix the cause.", reason=_REASON)
 
 
-def offer_again(failure: Failure) -> Failure:
-    """Say how to insist on the recreate, unless the hint has a more promising command."""
+def add_force_hint(failure: Failure) -> Failure:
+    """Add to a refusal how to force the recreate, unless its hint has a more promising command."""
     if failure.reason == _REASON and failure.next_run is None:
         failure.next_run = NextRun("recreate", ("lifeboat_force=true",))
-        failure.hint += f" To try the recreate again, run {_AGAIN}."
+        failure.hint += f" To try the recreate again, run {_FORCE_COMMAND}."
     return failure
 
 
 def _circumstances(sandbox: Sandbox, container: Container) -> bytes:
-    """Sum up what could make a recreate end otherwise. The files do not count, since any run changes some."""
+    """Hash all that could change the outcome of a recreate. Files do not count, since any run changes some."""
     facts = [
         container.id,
         container.config_fingerprint,
         asdict(sandbox.health),
         asdict(sandbox.scope),
         sandbox.options.timeout,
+        sandbox.journal.restores,
+        processes.boot_id(),
     ]
-    facts += [sandbox.journal.restores, processes.boot_id()]
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest().encode()

@@ -1,4 +1,4 @@
-"""Start the existing service of a gateway that is down. No gateway is ever made, stopped or restarted."""
+"""Start the existing service of a gateway that is down. No gateway is ever created, stopped or restarted."""
 
 from __future__ import annotations
 
@@ -15,17 +15,22 @@ _UNTIL_REACHABLE = Policy(0.2, 2.0, codes=frozenset({Code.GATEWAY_UNREACHABLE}))
 
 
 def service_of(sandbox: Sandbox) -> Service | None:
-    """None too if something else holds the gateway's port, since the service could not start then."""
+    """Return the systemd user service of the sandbox's gateway, or None if there is none to start.
+
+    That includes a stopped service whose port something else holds, since it could not start.
+    """
     with suppress(Failure):
         gateway = sandbox.owner.gateway()
-        if gateway and (known := gateway.registration) and known.is_local and known.port:
-            service = find_service(known.port, sandbox.options.gateway_service)
-            return service if service and (service.is_running or not sockets.listeners(known.port)) else None
+        registration = gateway.registration if gateway else None
+        if registration and registration.is_local and registration.port:
+            service = find_service(registration.port, sandbox.options.gateway_service)
+            if service and (service.is_running or not sockets.listeners(registration.port)):
+                return service
     return None
 
 
 def with_advice(sandbox: Sandbox, fault: Failure) -> Failure:
-    """For a gateway that has no service to start."""
+    """Add a hint to the fault of a gateway that has no service to start."""
     if sandbox.options.gateway_service:
         fault.hint = f"Check that `systemctl --user status {sandbox.options.gateway_service}` finds that unit."
     elif sandbox.nemoclaw.entry:
@@ -35,7 +40,10 @@ def with_advice(sandbox: Sandbox, fault: Failure) -> Failure:
 
 
 def ensure(sandbox: Sandbox) -> bool:
-    """Whether the caller may go on. In check mode it may not after a start, since it cannot see what follows."""
+    """Start the gateway if it is down, wait until it answers, and return whether the caller may continue.
+
+    In check mode the caller may not continue after a start, since it cannot see what follows.
+    """
     gateway = sandbox.owner.gateway()
     try:
         return gateway is None or bool(gateway.version)
@@ -47,7 +55,7 @@ def ensure(sandbox: Sandbox) -> bool:
             raise with_advice(sandbox, fault) from None
         if service.is_running and sandbox.report.check_mode:
             raise
-    # One that already runs may only be slow, as after a boot.
+    # A service that already runs may only be slow, as after a boot.
     if not service.is_running:
         sandbox.report.diff(sandbox.name, {"gateway": "down"}, {"gateway": "running"})
         if not sandbox.record_action(START_GATEWAY, f"systemd user unit {service.unit}"):

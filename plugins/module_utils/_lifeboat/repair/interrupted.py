@@ -1,4 +1,4 @@
-"""Deal with work that an earlier run left unfinished."""
+"""Finish or undo the work that an interrupted run left in the journal."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from ..sandbox.sandbox import Sandbox
 
 
 def check_not_leased(sandbox: Sandbox) -> None:
+    """Raise if another caller holds the lease of an open transaction."""
     tx = sandbox.journal.transaction
     if tx and tx.is_leased:
         hint = f"Wait for its owner. To end it yourself, run `sandbox_recreate` with `transaction_id: {tx.id}`."
@@ -19,14 +20,17 @@ def check_not_leased(sandbox: Sandbox) -> None:
 
 
 def check_no_open_work(sandbox: Sandbox) -> None:
-    """For work that must start nothing, and so cannot settle."""
+    """Raise if the journal has unfinished work. Use this where nothing may be started, which rules out `resume`."""
     check_not_leased(sandbox)
     if sandbox.journal.has_open_work:
-        raise Failure(Code.TRANSACTION_ABANDONED, f"an earlier run on {sandbox.name} was cut off")
+        raise Failure(Code.TRANSACTION_ABANDONED, f"an earlier run on {sandbox.name} was interrupted")
 
 
 def resume(sandbox: Sandbox) -> bool:
-    """Whether the caller may go on. In check mode it may not, since it cannot see what settling would leave."""
+    """Finish or undo any interrupted work, and return whether the caller may continue.
+
+    In check mode the caller may not continue after such work, since it cannot see what that would leave.
+    """
     check_not_leased(sandbox)
     journal = sandbox.journal
     if not journal.has_open_work:
@@ -34,23 +38,27 @@ def resume(sandbox: Sandbox) -> bool:
             duplicates.check_no_foreign_transaction(sandbox.engine, sandbox.name)
         return True
     if journal.rebuild:
-        if sandbox.record_action("settle", "give up or finish a rebuild that was cut off"):
-            (nemoclaw_rebuild.resume if journal.rebuild.by_nemoclaw else rebuild.resume)(sandbox, journal.rebuild)
+        if sandbox.record_action("settle", "give up or finish an interrupted rebuild"):
+            if journal.rebuild.by_nemoclaw:
+                nemoclaw_rebuild.resume(sandbox, journal.rebuild)
+            else:
+                rebuild.resume(sandbox, journal.rebuild)
     elif journal.transaction:
         sandbox.owner.check()
-        _settle_transaction(sandbox, journal.transaction)
-    elif journal.outage and sandbox.record_action("settle", "finish a restart, revive or restore that was cut off"):
+        _resume_transaction(sandbox, journal.transaction)
+    elif journal.outage and sandbox.record_action("settle", "finish an interrupted restart, revive or restore"):
         sandbox.owner.check()
         if journal.outage.backup_id:
             existing_container.resume(sandbox, journal.outage)
         else:
             in_place.finish(sandbox, journal.outage, was_interrupted=True)
     if sandbox.report.check_mode:
-        sandbox.warn("what follows the settling of an earlier run cannot be checked")
+        sandbox.warn("what follows the completion of an interrupted run cannot be checked")
     return not sandbox.report.check_mode
 
 
-def _settle_transaction(sandbox: Sandbox, tx: Transaction) -> None:
+def _resume_transaction(sandbox: Sandbox, tx: Transaction) -> None:
+    """Commit an abandoned transaction if its replacement has started or is all that is left, or else roll it back."""
     only_replacement_left = tx.new_id and sandbox.engine.inspect(tx.new_id) and not sandbox.engine.inspect(tx.old_id)
     goes_forward = tx.ending == COMMITTED or only_replacement_left or (tx.replacement_started and not tx.ending)
     if goes_forward and tx.needs_approval and tx.ending is None:
@@ -62,7 +70,7 @@ def _settle_transaction(sandbox: Sandbox, tx: Transaction) -> None:
         rollback.roll_back(sandbox, tx)
         return
     if tx.state == PROVEN and tx.ending is None:
-        # That proof is old.
+        # That health check is out of date, so repeat it.
         tx.state = RESTORED
     try:
         transaction.advance(sandbox, tx, COMMITTED)

@@ -25,12 +25,12 @@ from ..state.restore import layout_checks
 from ..state.restore.restore import Restoration
 from ..state.restore.sqlite_sidecars import scope_with, stray_logs
 
-_MOST_IN_DIFF = 200
-_MOST_LISTED = 1000
+_MAX_PATHS_IN_DIFF = 200
+_MAX_PATHS_LISTED = 1000
 
 
 class InPlaceRestore:
-    """One restore of a backup into a container. Call `compare`, then `run`."""
+    """Restore one backup into a container. Call `compare`, then `run`."""
 
     def __init__(self, sandbox: Sandbox, container: Container, backup: Backup, variant: str | None) -> None:
         self._sandbox = sandbox
@@ -75,7 +75,7 @@ class InPlaceRestore:
         if not (self._pending or self._stray_logs):
             if not sandbox.report.check_mode:
                 self._files.sync()
-            _remember(sandbox, restore_key(backup.id, self._variant), container.id)
+            _record_restore(sandbox, restore_key(backup.id, self._variant), container.id)
             return False
         self._check_before_stop(self._files)
         detail = f"stop container {container.id}, save its state, and put backup {backup.id} in"
@@ -85,13 +85,14 @@ class InPlaceRestore:
             operation = self._operation = InPlaceOperation(
                 container.id, before, store, backup.id, variant=self._variant, host_mounts=self._writable_binds
             )
-            # These compared the running container, and take as much memory as those of the stopped one will.
+            # Free the comparison of the running container, since that of the stopped one needs as much memory.
             self._pending = []
             work = partial(_overwrite, sandbox, operation, backup)
             in_place.begin(sandbox, operation, work, partial(_put_safety_copy_back, sandbox, operation))
         return True
 
     def _check_before_stop(self, files: Filesystem) -> None:
+        """Raise before the stop if the restore could not be completed, and report what it will change."""
         sandbox = self._sandbox
         shield_access.check_no_timer(sandbox)
         run_state.check_comes_back(sandbox, self._container)
@@ -120,19 +121,21 @@ def where_to_find(sandbox: Sandbox, backup: Backup, part: Part) -> str:
     """Return where the user can find a part's tar file. What was staged for a restore is gone when that ends."""
     if (own := sandbox.store().root / backup.manifest.identity.name / backup.id).is_dir():
         return str(own / part.tar_file)
-    return f"{part.tar_file}, which `restic restore latest --tag id={backup.id} --target FOLDER` fetches"
+    return f"{part.tar_file}, which `restic restore latest --tag id={backup.id} --target DIRECTORY` fetches"
 
 
 def _overwrite(sandbox: Sandbox, operation: InPlaceOperation, opened: Backup | None = None) -> None:
+    """Write the backup into the stopped container, and record the restore. `opened` is None in a resumed run."""
     backup_id = str(operation.backup_id)
     if opened:
         # The workload may have written there as it stopped. A later run lacks the user's choices.
         bind_mounts.check_others_are_as_saved(sandbox, _writable_files(sandbox, operation), opened)
     _write(sandbox, operation, opened or _stored_backup(sandbox, operation, backup_id))
-    _remember(sandbox, restore_key(backup_id, operation.variant), operation.container_id)
+    _record_restore(sandbox, restore_key(backup_id, operation.variant), operation.container_id)
 
 
 def _write(sandbox: Sandbox, operation: InPlaceOperation, backup: Backup) -> None:
+    """Take a safety copy, and then write each part that differs."""
     backup.verify()
     files = _writable_files(sandbox, operation)
     logs = stray_logs(files, backup)
@@ -169,6 +172,7 @@ def _take_safety_copy(sandbox: Sandbox, operation: InPlaceOperation, scope: Scop
 
 
 def _put_safety_copy_back(sandbox: Sandbox, operation: InPlaceOperation, cause: Failure) -> None:
+    """Roll a failed restore back to its safety copy."""
     if operation.safety_id is None:
         return
     try:
@@ -222,17 +226,19 @@ def _stored_backup(sandbox: Sandbox, operation: InPlaceOperation, backup_id: str
     return Backup(store.staged / backup_id) if is_staged else store.get(backup_id)
 
 
-def _remember(sandbox: Sandbox, key: str, container_id: str) -> None:
+def _record_restore(sandbox: Sandbox, key: str, container_id: str) -> None:
     if [key, container_id] not in sandbox.journal.restores:
         sandbox.journal.restores.append([key, container_id])
         sandbox.save_journal()
 
 
 def _check_not_in_use(files: Filesystem, written: list[str]) -> None:
+    """Raise if another running container uses a mount that is to be written."""
     for mount in set(map(files.holder, written)):
         users = files.other_users(mount)
         if running := [user for user, status in users.items() if status in ("running", "paused", "restarting")]:
-            message = f"{f'volume {mount.volume}' if mount.volume else mount.source} is in use by {some_of(running)}"
+            name = f"volume {mount.volume}" if mount.volume else mount.source
+            message = f"{name} is in use by {some_of(running)}"
             raise Failure(Code.RESTORE_CONFLICT, message, hint="Stop those containers, then run again.")
 
 
@@ -243,6 +249,7 @@ def _check_still_stopped(sandbox: Sandbox, operation: InPlaceOperation) -> None:
 
 
 def _mounts_left_alone(sandbox: Sandbox, files: Filesystem, backup: Backup) -> list[dict[str, str]]:
+    """Return the `left_out` items for the mounts that are not written, and warn of those that the backup lacks."""
     scope = backup.manifest.scope
     parts = [part for part in backup.manifest.parts if part.restored]
     left = [{"path": part.top, "reason": "excluded"} for part in bind_mounts.declined(sandbox, files, backup)]
@@ -267,7 +274,7 @@ def _describe_changes(pending: list[Restoration], logs: list[str]) -> dict[str, 
         "changed": sorted(path for each in pending for path in each.differing),
         "removed": sorted([*logs, *(path for each in pending for path in each.surplus)]),
     }
-    shown = {kind: paths[:_MOST_LISTED] for kind, paths in changes.items()}
+    shown = {kind: paths[:_MAX_PATHS_LISTED] for kind, paths in changes.items()}
     return {**shown, "counts": {kind: len(paths) for kind, paths in changes.items()}}
 
 
@@ -275,10 +282,11 @@ def _report_diff(sandbox: Sandbox, pending: list[Restoration], logs: list[str]) 
     before = dict.fromkeys(logs, "present")
     after = {}
     for restoration in pending:
-        for path in restoration.surplus[:_MOST_IN_DIFF]:
+        for path in restoration.surplus[:_MAX_PATHS_IN_DIFF]:
             before[path] = "present"
-        for path in restoration.lacking[:_MOST_IN_DIFF]:
+        for path in restoration.lacking[:_MAX_PATHS_IN_DIFF]:
             after[path] = "present"
-        for path in restoration.differing[:_MOST_IN_DIFF]:
-            before[path], after[path] = "as it is", "as it was saved"
+        for path in restoration.differing[:_MAX_PATHS_IN_DIFF]:
+            before[path] = "as it is"
+            after[path] = "as it was saved"
     sandbox.report.diff(sandbox.name, before, after)

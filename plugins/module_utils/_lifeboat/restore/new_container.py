@@ -19,9 +19,13 @@ from . import existing_container
 
 
 def image_for(engine: Engine, backup: Backup, wanted: str | None = None) -> str:
-    """The ID of the backup's own image or else, since a pull can give another ID, of the one under its name."""
+    """Return the ID of the image to use for a backup, which is `wanted` or else the backup's own.
+
+    If the engine lacks the backup's image ID, use the image of the same name, since a pull can give another ID.
+    """
     name = (backup.container.raw.get("Config") or {}).get("Image")
-    for reference in [wanted] if wanted else filter(None, [backup.manifest.image_id, name]):
+    references = [wanted] if wanted else [backup.manifest.image_id, name]
+    for reference in filter(None, references):
         if found := engine.image(reference):
             return str(found["Id"])
     raise Failure(
@@ -30,10 +34,11 @@ def image_for(engine: Engine, backup: Backup, wanted: str | None = None) -> str:
 
 
 def _edits(engine: Engine, backup: Backup, last: LastRun | None) -> Edits:
+    """Choose the image of the new container: the one that last ran, or else the backup's."""
     old = backup.container
     if last is None or last.image_id == old.image_id:
         return Edits(image_for(engine, backup), old.config["Image"], empty_volumes=backup.empty_volumes)
-    # Never the backup's own in its place: that one was given up, and may change the state in ways that last.
+    # Never fall back to the backup's image: it was abandoned, and may change the state permanently.
     if found := engine.image(last.image_id) or engine.image(last.image_name):
         return Edits(str(found["Id"]), last.image_name, empty_volumes=backup.empty_volumes)
     hint = f"{Code.IMAGE_MISSING.hint} For the image that the backup was taken from, give its ID as `backup_id`."
@@ -41,14 +46,17 @@ def _edits(engine: Engine, backup: Backup, last: LastRun | None) -> Edits:
 
 
 def create(sandbox: Sandbox, backup: Backup, last: LastRun | None) -> str | None:
-    """Create it from the image that `last` ran, or else from the backup's. Return its ID, or None in check mode.
+    """Create an empty container from the backup's settings, and return its ID, or None in check mode.
 
-    It gets the sandbox's name only once it is full, so that nothing starts it empty.
+    It gets the image that `last` ran, or else the backup's. It gets the sandbox's name only once it is filled, so that
+    nothing starts it empty.
     """
-    engine, old, name = sandbox.engine, backup.container, f"{sandbox.name}-lifeboat-arriving"
+    engine = sandbox.engine
+    old = backup.container
+    name = f"{sandbox.name}-lifeboat-arriving"
     try:
-        _check(sandbox, old)
-        _check_host_folders_are_filled(sandbox, backup)
+        _check_can_create(sandbox, old)
+        _check_bind_mounts_are_filled(sandbox, backup)
         edits = _edits(engine, backup, last)
         clone = plan_replacement(engine, old, edits)
     except (LookupError, TypeError, AttributeError) as error:
@@ -62,9 +70,9 @@ def create(sandbox: Sandbox, backup: Backup, last: LastRun | None) -> str | None
     ):
         sandbox.record_action("restore", f"put backup {backup.id} in")
         return None
-    if (left := engine.named(name)) and not left.has_run:
-        # That run may have been of another backup.
-        engine.remove(left.id)
+    if (leftover := engine.named(name)) and not leftover.has_run:
+        # An interrupted run left it, and may have filled it from another backup.
+        engine.remove(leftover.id)
     new_id = clone.create(name)
     _complete(sandbox, clone, new_id)
     return new_id
@@ -85,11 +93,12 @@ def _complete(sandbox: Sandbox, clone: Replacement, new_id: str) -> None:
             with sandbox.warn_on_failure("remove the empty container"):
                 sandbox.engine.remove(new_id)
             raise
-        # The new host's engine is often of another version, with other defaults, and that must not keep the state away.
+        # The new host's engine is often of another version, with other defaults, and that must not block the restore.
         sandbox.warn(f"could not give it all its settings: {failure.message}")
 
 
-def _check(sandbox: Sandbox, old: Container) -> None:
+def _check_can_create(sandbox: Sandbox, old: Container) -> None:
+    """Raise if this host cannot create the container that the backup describes."""
     if is_managed(old.labels) or sandbox.owner.traits.has_phases:
         hint = f"Create {sandbox.name} with `nemoclaw onboard` or `openshell sandbox create`, then restore into it."
         raise Failure(
@@ -109,16 +118,15 @@ def _check(sandbox: Sandbox, old: Container) -> None:
             raise Failure(Code.BIND_SOURCE_INVALID, message)
 
 
-def _check_host_folders_are_filled(sandbox: Sandbox, backup: Backup) -> None:
+def _check_bind_mounts_are_filled(sandbox: Sandbox, backup: Backup) -> None:
     """Refuse to start on an empty bind mount that held state, unless the restore is to fill it."""
     sources = {mount["Destination"]: mount["Source"] for mount in backup.container.mounts if mount["Type"] == BIND}
-    for part in (part for part in backup.manifest.parts if part.restored and part.entries > 1):
+    for part in backup.manifest.parts:
+        held_state = part.restored and part.entries > 1 and part.top in sources
+        if not held_state or part.top in (sandbox.options.paths or ()):
+            continue
         with suppress(OSError):
-            if (
-                part.top in sources
-                and part.top not in (sandbox.options.paths or ())
-                and not os.listdir(sources[part.top])
-            ):
+            if not os.listdir(sources[part.top]):
                 message = f"{sources[part.top]} is empty on this host, and held the state in {part.top}"
                 place = existing_container.where_to_find(sandbox, backup, part)
                 hint = f"To have it filled, add {part.top} to the option paths. Its files are in {place}."

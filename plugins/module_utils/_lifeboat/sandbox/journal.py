@@ -29,6 +29,7 @@ _READABLE_FORMATS = (3, FORMAT)
 JOURNAL_FILE = "journal.json"
 BEGUN, PREPARED, SAVED, STAGED, RESTORED, PROVEN = "begun", "prepared", "saved", "staged", "restored", "proven"
 COMMITTED, ROLLED_BACK = "committed", "rolled_back"
+STATE_ORDER = (BEGUN, PREPARED, SAVED, STAGED, RESTORED, PROVEN, COMMITTED)
 _MAX_HISTORY = 100
 
 
@@ -96,12 +97,11 @@ class Transaction:
 
         Each value can be valid alone, and together still tell a run to remove the wrong container.
         """
-        order = (BEGUN, PREPARED, SAVED, STAGED, RESTORED, PROVEN, COMMITTED)
-        if self.state not in order:
+        if self.state not in STATE_ORDER:
             raise ValueError("journal.transaction.state is not a state")
         if self.new_id == self.old_id:
             raise ValueError("its transaction replaces a container with itself")
-        reached = order[: order.index(self.state) + 1]
+        reached = STATE_ORDER[: STATE_ORDER.index(self.state) + 1]
         for state, name in ((SAVED, "backup_id"), (SAVED, "saved_run"), (STAGED, "new_id")):
             if state in reached and self.ending != ROLLED_BACK and getattr(self, name) is None:
                 raise ValueError(f"its transaction is {self.state}, and has no {name}")
