@@ -1,4 +1,4 @@
-"""What the role was told for one owner, checked. It can hold credentials, so it is kept in a private file."""
+"""Validate, store and read one user's settings for the watch. They can hold credentials, so their file is private."""
 
 from __future__ import annotations
 
@@ -13,31 +13,35 @@ from ..core.parsing import typed
 from ..sandbox.options import Options, check_name
 
 _PREFIX = "lifeboat_watch_"
-_LEAST_SECONDS = {"interval": 1, "jitter": 0, "fetch_timeout": 1, "heal_timeout": 1, "stop_timeout": 1}
-_MOST_SECONDS = 10**8
+_MIN_SECONDS = {"interval": 1, "jitter": 0, "fetch_timeout": 1, "heal_timeout": 1, "stop_timeout": 1}
+_MAX_SECONDS = 10**8
 
 
 @dataclass(frozen=True)
 class Settings:
-    # The role's variables, with the sandboxes narrowed to this owner's.
+    """The content of settings.json."""
+
+    # The role's variables, with the sandboxes narrowed to this user's.
     variables: dict[str, Any]
-    # Whole module options, for each named sandbox or for all that are discovered.
+    # Complete module options, for each named sandbox or for all that are discovered.
     targets: list[dict[str, Any]]
     python: str
     ansible_dir: str
 
     def own(self, name: str) -> Any:
+        """Return the role's variable `lifeboat_watch_NAME`."""
         return self.variables[_PREFIX + name]
 
     def seconds(self, name: str) -> int:
         return int(self.own(name))
 
     def check(self) -> None:
-        for name, least in _LEAST_SECONDS.items():
-            if not least <= self.seconds(name) < _MOST_SECONDS:
-                raise _invalid(f"{_PREFIX}{name} must be a number of seconds, and at least {least}")
+        """Raise if any setting is invalid."""
+        for name, minimum in _MIN_SECONDS.items():
+            if not minimum <= self.seconds(name) < _MAX_SECONDS:
+                raise _invalid(f"{_PREFIX}{name} must be a number of seconds, and at least {minimum}")
         if not re.fullmatch(r"\w[\w./+@-]*", self.own("ref")):
-            raise _invalid(f"{_PREFIX}ref must be a branch, a tag or a whole commit ID, not {self.own('ref')!r}")
+            raise _invalid(f"{_PREFIX}ref must be a branch, a tag or a full commit ID, not {self.own('ref')!r}")
         if not re.fullmatch(r"([^\x00-\x20-][^\x00-\x1f]*)?", self.own("repository")):
             raise _invalid(f"{_PREFIX}repository must be a URL or a path that git takes")
         self.check_environment(f"{_PREFIX}environment")
@@ -50,12 +54,14 @@ class Settings:
                 raise _invalid(f"gateway_service must be the name of a unit, not {unit!r}")
 
     def check_environment(self, variable: str) -> None:
+        """Raise if an environment variable is invalid. `variable` is the role's variable that the error names."""
         for name, value in self.own("environment").items():
             if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) or "\0" in str(value):
                 raise _invalid(f"{variable} has {name!r}, which cannot be a variable of a process")
 
     @property
     def gateway_units(self) -> list[str]:
+        """Return the units that the sandboxes name as their `gateway_service`."""
         named = {target["gateway_service"] for target in self.targets} - {None, ""}
         return sorted(unit if unit.endswith(".service") else f"{unit}.service" for unit in named)
 
@@ -64,6 +70,7 @@ class Settings:
 
     @classmethod
     def read(cls, path: Path) -> Settings:
+        """Read the settings from a file, and ignore unknown keys."""
         with host_io("read the settings"):
             text = path.read_bytes()
         try:

@@ -1,4 +1,4 @@
-"""Where one owner's watch keeps its files. docs/watch.md lists them."""
+"""Name the files of one user's watch. docs/watch.md lists them."""
 
 from __future__ import annotations
 
@@ -8,37 +8,40 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class WatchPaths:
-    folder: Path
+    """The files in the directory of a watch, or of a backup timer."""
+
+    directory: Path
 
     @property
     def launcher(self) -> Path:
-        return self.folder / "lifeboat-watch"
+        return self.directory / "lifeboat-watch"
 
     @property
     def program(self) -> Path:
-        """A zip of the collection, which Python can run."""
-        return self.folder / "watch.pyz"
+        """Return the path of the collection as a zip that Python can run."""
+        return self.directory / "watch.pyz"
 
     @property
     def proven_program(self) -> Path:
-        return self.folder / "proven.pyz"
+        """Return the path of the last program that fetched and healed successfully."""
+        return self.directory / "proven.pyz"
 
     @property
     def settings(self) -> Path:
-        return self.folder / "settings.json"
+        return self.directory / "settings.json"
 
     @property
     def mirror(self) -> Path:
-        return self.folder / "mirror.git"
+        return self.directory / "mirror.git"
 
     @property
     def copies(self) -> Path:
-        return self.folder / "copies"
+        return self.directory / "copies"
 
     @property
     def scratch(self) -> Path:
-        return self.folder / "run"
+        return self.directory / "run"
 
     @property
     def lock(self) -> Path:
-        return self.folder / "lock"
+        return self.directory / "lock"

@@ -1,4 +1,4 @@
-"""Put one owner's backup timer in place, or take it away."""
+"""Install or remove one user's backup timer."""
 
 from __future__ import annotations
 
@@ -21,49 +21,55 @@ from . import unit_files, user_units
 from .file_changes import Changes
 
 _PURPOSE = "backup"
-ENVIRONMENT, TAKEN_OFF = "lifeboat_watch_environment", "taken_off"
+ENVIRONMENT = "lifeboat_watch_environment"
+# The names that were removed from the timer, and that discovery must skip.
+TAKEN_OFF = "taken_off"
 Target = dict[str, Any]
 
 
 def install(changes: Changes, settings: Settings, program: bytes, schedule: str, jitter: int) -> None:
-    """Schedule the sandboxes of `settings`, beside those that are scheduled already."""
-    _check(settings, schedule, jitter)
-    user_units.reach_manager(changes)
-    folder, places = user_units.folders(_PURPOSE)
-    earlier = _installed(changes, places)
-    others = [target for target in earlier.targets if not _is_among(target, settings.targets)] if earlier else []
-    if earlier:
-        settings = _joined(earlier, others, settings)
-    user_units.write_program(changes, places, settings, program)
-    texts = unit_files.backup_units(places, schedule, jitter)
-    rewritten = user_units.write_units(changes, folder, texts, unit_files.BACKUP_TIMER, unit_files.TIMERS_TARGET)
+    """Add the sandboxes of `settings` to the timer. Those that are already scheduled stay."""
+    _validate(settings, schedule, jitter)
+    user_units.ensure_manager(changes)
+    directory, paths = user_units.directories(_PURPOSE)
+    installed = _read_installed(changes, paths)
+    others = [target for target in installed.targets if not _is_among(target, settings.targets)] if installed else []
+    if installed:
+        settings = _merged(installed, others, settings)
+    user_units.write_program(changes, paths, settings, program)
+    texts = unit_files.backup_units(paths, schedule, jitter)
+    rewritten = user_units.write_units(changes, directory, texts, unit_files.BACKUP_TIMER, unit_files.TIMERS_TARGET)
     if others and unit_files.BACKUP_TIMER in rewritten:
         changes.report.warn(account.user_name(), f"one timer serves all, so {schedule} now applies to {_names(others)}")
-    user_units.keep_active(changes, unit_files.BACKUP_TIMER, is_outdated=unit_files.BACKUP_TIMER in rewritten)
+    user_units.ensure_active(changes, unit_files.BACKUP_TIMER, is_outdated=unit_files.BACKUP_TIMER in rewritten)
 
 
 def remove(changes: Changes, settings: Settings, program: bytes) -> None:
-    """Take the named sandboxes of `settings` off the timer. The timer goes with the last, or if none is named."""
+    """Remove the named sandboxes of `settings` from the timer.
+
+    The timer goes with the last one, or if none is named.
+    """
     names = {target["name"] for target in settings.targets}
-    places = user_units.folders(_PURPOSE)[1]
-    earlier = None if None in names else _installed(changes, places)
-    others = [target for target in earlier.targets if not _is_among(target, settings.targets)] if earlier else []
-    if not (earlier and others):
+    paths = user_units.directories(_PURPOSE)[1]
+    installed = None if None in names else _read_installed(changes, paths)
+    others = [target for target in installed.targets if not _is_among(target, settings.targets)] if installed else []
+    if not (installed and others):
         both = (unit_files.BACKUP_TIMER, unit_files.BACKUP)
         user_units.remove_units(changes, _PURPOSE, both, unit_files.BACKUP_TIMER, unit_files.TIMERS_TARGET)
         return
-    finds_more = any(target["name"] is None for target in others)
-    taken_off = sorted({*earlier.variables.get(TAKEN_OFF, ()), *names}) if finds_more else []
-    left = replace(earlier, targets=others, variables={**earlier.variables, TAKEN_OFF: taken_off})
-    user_units.write_program(changes, places, left, program)
+    has_discovery = any(target["name"] is None for target in others)
+    taken_off = sorted({*installed.variables.get(TAKEN_OFF, ()), *names}) if has_discovery else []
+    remaining = replace(installed, targets=others, variables={**installed.variables, TAKEN_OFF: taken_off})
+    user_units.write_program(changes, paths, remaining, program)
     changes.report.warn(account.user_name(), f"the timer stays, for {_names(others)}")
 
 
-def _installed(changes: Changes, places: WatchPaths) -> Settings | None:
-    if not places.settings.exists():
+def _read_installed(changes: Changes, paths: WatchPaths) -> Settings | None:
+    """Return the timer's current settings, or None if they are missing or damaged."""
+    if not paths.settings.exists():
         return None
     try:
-        return Settings.read(places.settings)
+        return Settings.read(paths.settings)
     except Failure as failure:
         if failure.code is not Code.INVALID_INPUT:
             raise
@@ -72,28 +78,32 @@ def _installed(changes: Changes, places: WatchPaths) -> Settings | None:
 
 
 def _is_among(target: Target, others: list[Target]) -> bool:
+    """Return whether one of `others` names the same sandbox. An unset gateway, workspace or engine matches any."""
+
     def is_same(other: Target) -> bool:
-        places = ({target.get(key), other.get(key)} - {None} for key in ("gateway", "workspace", "docker_host"))
-        return other["name"] == target["name"] and all(len(values) < 2 for values in places)
+        pairs = ({target.get(key), other.get(key)} - {None} for key in ("gateway", "workspace", "docker_host"))
+        return other["name"] == target["name"] and all(len(values) < 2 for values in pairs)
 
     return any(map(is_same, others))
 
 
-def _joined(earlier: Settings, others: list[Target], given: Settings) -> Settings:
+def _merged(installed: Settings, others: list[Target], given: Settings) -> Settings:
+    """Return the `given` settings with the `others` that stay scheduled."""
     names = {target["name"] for target in given.targets}
-    taken_off = [] if None in names else [name for name in earlier.variables.get(TAKEN_OFF, ()) if name not in names]
+    taken_off = [] if None in names else [name for name in installed.variables.get(TAKEN_OFF, ()) if name not in names]
     # The others may need a variable that this run was not given.
-    environment = {**(earlier.variables[ENVIRONMENT] if others else {}), **given.variables[ENVIRONMENT]}
-    # In one order whichever came last, so that scheduling one again changes nothing.
-    targets = _in_order([*others, *given.targets])
+    environment = {**(installed.variables[ENVIRONMENT] if others else {}), **given.variables[ENVIRONMENT]}
+    # Sorted, so that scheduling a sandbox again is idempotent.
+    targets = _sorted_targets([*others, *given.targets])
     return replace(given, targets=targets, variables={ENVIRONMENT: environment, TAKEN_OFF: taken_off})
 
 
 def settings_for(targets: list[Target], environment: dict[str, Any], python: str) -> Settings:
-    return Settings({ENVIRONMENT: environment, TAKEN_OFF: []}, _in_order(targets), python, "")
+    """Return the timer's settings for these sandboxes."""
+    return Settings({ENVIRONMENT: environment, TAKEN_OFF: []}, _sorted_targets(targets), python, "")
 
 
-def _in_order(targets: list[Target]) -> list[Target]:
+def _sorted_targets(targets: list[Target]) -> list[Target]:
     return sorted(targets, key=lambda target: (target["name"] or "", target.get("gateway") or ""))
 
 
@@ -101,8 +111,8 @@ def _names(targets: list[Target]) -> str:
     return some_of([target["name"] or "every OpenShell sandbox" for target in targets])
 
 
-def _check(settings: Settings, schedule: str, jitter: int) -> None:
-    """Now, since nobody watches the timer's first run."""
+def _validate(settings: Settings, schedule: str, jitter: int) -> None:
+    """Validate the settings now, because nobody watches the timer's first run."""
     if not _is_schedule(schedule):
         message = f"lifeboat_backup_schedule must be `never`, or a calendar event such as daily, not {schedule!r}"
         raise Failure(Code.INVALID_INPUT, message, hint="Try it with `systemd-analyze calendar`.")
@@ -119,11 +129,11 @@ def _check(settings: Settings, schedule: str, jitter: int) -> None:
 
 
 def _is_schedule(text: str) -> bool:
+    """Return whether the text is a calendar event. If systemd-analyze cannot run, only its characters are checked."""
     if not re.fullmatch(r"[\w*][\w*:,./~+ -]*", text, re.ASCII):
         return False
     with suppress(OSError, subprocess.TimeoutExpired):
-        return (
-            commands.run(["systemd-analyze", "calendar", text], "systemd-analyze", 30, env=account.environment())[0]
-            == 0
-        )
+        argv = ["systemd-analyze", "calendar", text]
+        status, _stdout, _stderr = commands.run(argv, "systemd-analyze", 30, env=account.environment())
+        return status == 0
     return True

@@ -1,4 +1,4 @@
-"""Bring files to a wanted state, and report what that takes."""
+"""Write, link and remove files idempotently, and report each change."""
 
 from __future__ import annotations
 
@@ -12,14 +12,17 @@ from ...core.io.durable import make_private_folder, replace_file
 
 
 class Changes:
+    """Changes to one user's files. In check mode they are only reported."""
+
     def __init__(self, report: CallResult, owner: str) -> None:
         self.report, self._owner = report, owner
 
     def act(self, action: str, detail: object) -> bool:
+        """Report an action, and return whether to perform it."""
         return self.report.act(self._owner, action, str(detail))
 
     def write_private(self, path: Path, content: bytes) -> bool:
-        """Whether that is a change. The content is never shown."""
+        """Write a private file atomically, and return whether it changed. Its content is never shown."""
         with host_io(f"write {path}"):
             if _content(path) == content:
                 return False
@@ -29,6 +32,7 @@ class Changes:
         return True
 
     def write_unit(self, path: Path, text: str) -> bool:
+        """Write a unit file, add it to the diff, and return whether it changed."""
         with host_io(f"write {path}"):
             before = _content(path)
             if not self.write_private(path, os.fsencode(text)):
@@ -40,6 +44,7 @@ class Changes:
         return True
 
     def enable(self, unit: Path, wanted_by: str) -> bool:
+        """Link a unit into `wanted_by`, and return whether the link was missing."""
         link = wants_link(unit, wanted_by)
         if os.path.islink(link):
             return False
@@ -50,6 +55,7 @@ class Changes:
         return True
 
     def remove(self, path: Path) -> bool:
+        """Remove a file or a directory tree, and return whether it existed."""
         if not os.path.lexists(path):
             return False
         if self.act("remove", path):
@@ -62,6 +68,7 @@ class Changes:
 
 
 def wants_link(unit: Path, wanted_by: str) -> Path:
+    """Return the path of the symlink that enables a unit for `wanted_by`."""
     return unit.parent / f"{wanted_by}.wants" / unit.name
 
 

@@ -1,4 +1,4 @@
-"""What a host needs before units are put on it."""
+"""Check that a host has what the units need, before they are installed."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import sys
 
 from ...core.errors import Code, Failure
 from ...engine.connection import require_sdk
-from ...host import account
+from ...host import account, commands
 from ..run.playbook_runs import utf8_locale
 
 _OLDEST_ANSIBLE = (2, 16)
@@ -22,15 +22,16 @@ def _missing(what: str) -> Failure:
 
 
 def find_ansible(given: str) -> str:
-    """The folder of ansible-pull, which expects ansible and ansible-playbook beside it."""
-    folders = given or os.pathsep.join([account.search_path(), os.path.dirname(sys.executable)])
-    found = shutil.which("ansible-pull", path=folders)
+    """Return the directory of ansible-pull, which expects ansible and ansible-playbook beside it."""
+    search_path = given or os.pathsep.join([account.search_path(), os.path.dirname(sys.executable)])
+    found = shutil.which("ansible-pull", path=search_path)
     if found is None:
         raise _missing(f"user {account.user_name()} has no ansible-pull{f' in {given}' if given else ''}")
     return os.path.dirname(os.path.abspath(found))
 
 
 def check(ansible_dir: str, *, with_git: bool) -> None:
+    """Raise unless the host has the Docker SDK, systemd, a recent ansible-core and, if it is needed, git."""
     require_sdk()
     if not shutil.which("systemctl", path=account.search_path()):
         raise Failure(
@@ -44,12 +45,13 @@ def check(ansible_dir: str, *, with_git: bool) -> None:
 
 
 def _version_of(program: str) -> tuple[int, int] | None:
+    """Return the ansible-core version that a program reports, or None if it does not run."""
     env = {**account.environment(), **utf8_locale(), "HOME": os.environ["HOME"]}
     try:
-        done = subprocess.run(
-            [program, "--version"], env=env, cwd="/", input=b"", capture_output=True, timeout=120, check=False
+        _status, stdout, _stderr = commands.run(
+            [program, "--version"], "ansible-pull", 120, env=env, cwd="/", stdin=subprocess.DEVNULL
         )
     except (OSError, subprocess.TimeoutExpired):
         return None
-    found = re.search(rb"\[core (\d+)\.(\d+)", done.stdout)
+    found = re.search(r"\[core ([0-9]+)\.([0-9]+)", stdout)
     return (int(found[1]), int(found[2])) if found else None

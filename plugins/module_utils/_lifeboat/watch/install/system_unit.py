@@ -1,4 +1,4 @@
-"""What only root can do for an owner: linger, and the unit that is ordered against the engine."""
+"""Install what needs root for one user: linger, and the unit that is ordered against the engine."""
 
 from __future__ import annotations
 
@@ -10,16 +10,18 @@ from ...host import systemd
 from . import unit_files
 from .file_changes import Changes, wants_link
 
-_FOLDER = Path("/etc/systemd/system")
+_UNIT_DIRECTORY = Path("/etc/systemd/system")
 
 
 def unit_file(uid: int) -> Path:
-    return _FOLDER / unit_files.system_unit_name(uid)
+    return _UNIT_DIRECTORY / unit_files.system_unit_name(uid)
 
 
 def install(changes: Changes, user: str, stop_seconds: int) -> None:
+    """Enable linger for the user, then write, enable and start the system unit."""
     uid = pwd.getpwnam(user).pw_uid
-    if not systemd.lingers(user) and changes.act("enable-linger", user) and not systemd.enable_linger(user):
+    should_enable_linger = not systemd.lingers(user) and changes.act("enable-linger", user)
+    if should_enable_linger and not systemd.enable_linger(user):
         raise Failure(Code.HOST_IO_FAILED, f"`loginctl enable-linger {user}` failed", hint="Run it to see why.")
     file = unit_file(uid)
     changed = [changes.write_unit(file, unit_files.system_unit(uid, stop_seconds))]
@@ -32,10 +34,11 @@ def install(changes: Changes, user: str, stop_seconds: int) -> None:
 
 
 def remove(changes: Changes, user: str) -> None:
-    """Linger stays: without it, the next logout would end the owner's gateway."""
+    """Remove and stop the system unit. Linger stays: without it, the next logout would end the user's gateway."""
     file = unit_file(pwd.getpwnam(user).pw_uid)
     files = [*(wants_link(file, wanted_by) for wanted_by in unit_files.SYSTEM_WANTED_BY), file]
-    if [each for each in files if changes.remove(each)] and not changes.report.check_mode:
+    removed = [each for each in files if changes.remove(each)]
+    if removed and not changes.report.check_mode:
         systemd.control("daemon-reload", system=True)
         if systemd.is_active(file.name, system=True):
             systemd.control("stop", file.name, system=True)

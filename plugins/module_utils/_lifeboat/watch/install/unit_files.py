@@ -1,4 +1,4 @@
-"""The text of the units, and of the script that they run."""
+"""Generate the text of the units, and of the script that they run."""
 
 from __future__ import annotations
 
@@ -12,25 +12,27 @@ from ..watch_paths import WatchPaths
 SHUTDOWN, BOOT = "lifeboat-shutdown.service", "lifeboat-boot.service"
 HEAL, TIMER, FORWARDS = "lifeboat-heal.service", "lifeboat-heal.timer", "lifeboat-forwards.service"
 USER_UNITS = (TIMER, HEAL, BOOT, FORWARDS, SHUTDOWN)
-BACKUP, BACKUP_TIMER, TIMERS_TARGET = "lifeboat-backup.service", "lifeboat-backup.timer", "timers.target"
+BACKUP, BACKUP_TIMER = "lifeboat-backup.service", "lifeboat-backup.timer"
+TIMERS_TARGET = "timers.target"
 USER_WANTED_BY = "default.target"
 SYSTEM_WANTED_BY = ("multi-user.target", "docker.service")
 _HEADER = "# Written by a role of lifeboat.recovery, which overwrites it."
 _ENGINES = "docker.service containerd.service podman.service snap.docker.dockerd.service"
-# A repair that is cut off is settled by the next, so a shutdown need not wait for one.
-_GIVE_WAY_SECONDS = 10
+# The next repair finishes an interrupted one, so a shutdown does not have to wait for it.
+_STOP_TIMEOUT_SECONDS = 10
 # Whatever could start a sandbox, or hold its lock, ends before the shutdown unit stops them.
-_GIVES_WAY = f"PartOf={SHUTDOWN}\nAfter={SHUTDOWN}"
+_STOPS_BEFORE_SHUTDOWN = f"PartOf={SHUTDOWN}\nAfter={SHUTDOWN}"
 
 
-def _word(text: str) -> str:
-    """One argument of a command, in which systemd expands nothing."""
+def _quoted_argument(text: str) -> str:
+    """Quote one argument of a unit's command so that systemd expands nothing in it."""
     escaped = "".join(f"\\x{ord(char):02x}" if char in "\\\"'\x7f" or char < " " else char for char in text)
     return '"' + escaped.replace("%", "%%").replace("$", "$$") + '"'
 
 
-def launcher(places: WatchPaths, python: str) -> str:
-    python, program, proven = (shlex.quote(str(path)) for path in (python, places.program, places.proven_program))
+def launcher(paths: WatchPaths, python: str) -> str:
+    """Return the shell script that runs the program, and falls back to the last good one if it crashes."""
+    python, program, proven = (shlex.quote(str(path)) for path in (python, paths.program, paths.proven_program))
     return f"""#!/bin/sh
 {_HEADER}
 python={python}
@@ -46,9 +48,10 @@ exec "$python" {proven} "$@"
 """
 
 
-def user_units(places: WatchPaths, settings: Settings) -> dict[str, str]:
-    run = f"/bin/sh {_word(str(places.launcher))}"
-    one_run = f"Type=oneshot\nSuccessExitStatus={BUSY} SIGTERM\nTimeoutStopSec={_GIVE_WAY_SECONDS}"
+def user_units(paths: WatchPaths, settings: Settings) -> dict[str, str]:
+    """Return the text of each of the watch's user units, by name."""
+    run = f"/bin/sh {_quoted_argument(str(paths.launcher))}"
+    oneshot = f"Type=oneshot\nSuccessExitStatus={BUSY} SIGTERM\nTimeoutStopSec={_STOP_TIMEOUT_SECONDS}"
     return {
         SHUTDOWN: f"""{_HEADER}
 [Unit]
@@ -74,19 +77,19 @@ WantedBy={USER_WANTED_BY}
         BOOT: f"""{_HEADER}
 [Unit]
 Description=Start the sandboxes that the last shutdown stopped, and heal
-{_GIVES_WAY}
+{_STOPS_BEFORE_SHUTDOWN}
 
 [Service]
-{one_run}
+{oneshot}
 ExecStart={run} boot
 """,
         HEAL: f"""{_HEADER}
 [Unit]
 Description=Take up a new commit, and heal sandboxes
-{_GIVES_WAY} {BOOT}
+{_STOPS_BEFORE_SHUTDOWN} {BOOT}
 
 [Service]
-{one_run}
+{oneshot}
 ExecStart={run} heal
 """,
         TIMER: f"""{_HEADER}
@@ -96,7 +99,7 @@ Description=Heal sandboxes at intervals
 DefaultDependencies=no
 Conflicts=shutdown.target
 Before=shutdown.target
-{_GIVES_WAY}
+{_STOPS_BEFORE_SHUTDOWN}
 
 [Timer]
 OnActiveSec={settings.seconds("interval")}
@@ -108,30 +111,31 @@ AccuracySec=1
 [Unit]
 Description=Restart the forwards of sandboxes
 StartLimitIntervalSec=0
-{_GIVES_WAY}
+{_STOPS_BEFORE_SHUTDOWN}
 
 [Service]
 ExecStart={run} forwards
 Restart=always
 RestartSec=10
-TimeoutStopSec={_GIVE_WAY_SECONDS}
+TimeoutStopSec={_STOP_TIMEOUT_SECONDS}
 """,
     }
 
 
-def backup_units(places: WatchPaths, schedule: str, jitter: int) -> dict[str, str]:
+def backup_units(paths: WatchPaths, schedule: str, jitter: int) -> dict[str, str]:
+    """Return the text of the backup service and its timer, by name."""
     return {
         BACKUP: f"""{_HEADER}
 [Unit]
 Description=Back up sandboxes
-{_GIVES_WAY} {BOOT}
+{_STOPS_BEFORE_SHUTDOWN} {BOOT}
 
 [Service]
 Type=oneshot
 SuccessExitStatus={BUSY}
-TimeoutStopSec={_GIVE_WAY_SECONDS}
+TimeoutStopSec={_STOP_TIMEOUT_SECONDS}
 Nice=10
-ExecStart=/bin/sh {_word(str(places.launcher))} backup
+ExecStart=/bin/sh {_quoted_argument(str(paths.launcher))} backup
 """,
         BACKUP_TIMER: f"""{_HEADER}
 [Unit]
@@ -155,7 +159,10 @@ def system_unit_name(uid: int) -> str:
 
 
 def system_unit(uid: int, stop_seconds: int) -> str:
-    """A user's unit cannot be ordered against the system's engine, so this one stands in for it there."""
+    """Return the text of the system unit that stops a user's shutdown unit before the engine stops.
+
+    A user's unit cannot itself be ordered against the system's engine.
+    """
     return f"""{_HEADER}
 [Unit]
 Description=Stop the sandboxes of user {uid} before the engine goes down
@@ -170,7 +177,7 @@ User={uid}
 Environment=XDG_RUNTIME_DIR=/run/user/{uid}
 ExecStart=-systemctl --user start --no-block {SHUTDOWN}
 ExecStop=-systemctl --user stop {SHUTDOWN}
-TimeoutStopSec={stop_seconds + 3 * _GIVE_WAY_SECONDS}
+TimeoutStopSec={stop_seconds + 3 * _STOP_TIMEOUT_SECONDS}
 
 [Install]
 WantedBy={" ".join(SYSTEM_WANTED_BY)}

@@ -1,4 +1,4 @@
-"""Do one thing to each watched OpenShell sandbox, side by side and without Ansible."""
+"""Run a function on each watched OpenShell sandbox, in parallel and without Ansible."""
 
 from __future__ import annotations
 
@@ -14,32 +14,32 @@ from ...sandbox.inventory import run_parallel, survey
 from ...sandbox.options import Options
 from ...sandbox.sandbox import Sandbox
 from ..settings import Settings
-from .log import tell
+from .log import log_result
 
 Work = Callable[[Sandbox], None]
-_AT_ONCE = 8
+_MAX_THREADS = 8
 
 
 def each_sandbox(settings: Settings, work: Work) -> list[Failure]:
-    """One sandbox's failure does not keep the others waiting."""
+    """Call `work` for each sandbox, and return the failures. One sandbox's failure does not delay the others."""
     require_sdk()
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
-        found = pool.map(lambda target: _each_of(target, work), settings.targets)
+    with ThreadPoolExecutor(_MAX_THREADS) as pool:
+        found = pool.map(lambda target: _run_on_target(target, work), settings.targets)
         return [failure for failures in found for failure in failures]
 
 
-def _each_of(target: dict[str, Any], work: Work) -> list[Failure]:
-    def one(own: SandboxFinder, name: str, gateway: str | None) -> Failure | None:
+def _run_on_target(target: dict[str, Any], work: Work) -> list[Failure]:
+    def run_one(thread_finder: SandboxFinder, name: str, gateway: str | None) -> Failure | None:
         try:
-            sandbox = own.sandbox(name, gateway, discovered=target["name"] is None)
+            sandbox = thread_finder.sandbox(name, gateway, discovered=target["name"] is None)
             if sandbox.owner.traits.has_phases:
                 work(sandbox)
         except Failure as failure:
             return failure.about(name)
         return None
 
-    host = SandboxFinder(Options.from_params(target), CallResult())
-    found = survey(host, target["name"])
-    failures = run_parallel(host, found.targets, one)
-    tell(host.report)
+    finder = SandboxFinder(Options.from_params(target), CallResult())
+    found = survey(finder, target["name"])
+    failures = run_parallel(finder, found.targets, run_one)
+    log_result(finder.report)
     return [*found.problems, *filter(None, failures)]

@@ -1,4 +1,4 @@
-"""Lines for the system's journal."""
+"""Write lines to the system's journal."""
 
 from __future__ import annotations
 
@@ -8,14 +8,15 @@ from ...core.call_result import CallResult
 from ...core.text import one_line
 
 
-def say(message: str) -> None:
-    # One write, since sandboxes are worked on side by side.
+def log(message: str) -> None:
+    # A single write, so that lines from parallel threads do not mix.
     sys.stdout.write(f"lifeboat: {one_line(message)}\n")
     sys.stdout.flush()
 
 
-def tell(report: CallResult) -> None:
+def log_result(report: CallResult) -> None:
+    """Log the actions and the warnings of a call."""
     for action in report.actions:
-        say(f"{action['sandbox']}: {action['action']} ({action['detail']})")
+        log(f"{action['sandbox']}: {action['action']} ({action['detail']})")
     for warning in report.warnings:
-        say(warning)
+        log(warning)

@@ -1,4 +1,4 @@
-"""Run one copy's playbooks on this host, and tell a copy that is broken from a sandbox that is."""
+"""Run a checkout's playbooks on this host, and tell a broken checkout from a broken sandbox."""
 
 from __future__ import annotations
 
@@ -19,115 +19,131 @@ from ...host import account, lock
 from ..settings import Settings
 from ..watch_paths import WatchPaths
 from . import process_group, repository
-from .checkouts import Copy
+from .checkouts import Checkout
 
-_FAULTS_OF_THE_COPY = ("task-failed", "internal-error", "host-lost", "host-offline")
+_CHECKOUT_CODES = ("task-failed", "internal-error", "host-lost", "host-offline")
 UNREADABLE_JOURNAL = frozenset({"format-unsupported", "journal-corrupt"})
-_FAULTS_OF_EITHER = UNREADABLE_JOURNAL | {"invalid-input", "host-unprepared", "sdk-missing"}
+_AMBIGUOUS_CODES = UNREADABLE_JOURNAL | {"invalid-input", "host-unprepared", "sdk-missing"}
 _REPORT_FILES = ("report.json", "report.html")
 
 
-class Broken(Exception):
-    """The copy did not do its work, whatever the state of the sandboxes."""
+class BrokenCheckoutError(Exception):
+    """The checkout did not do its work, whatever the state of the sandboxes."""
 
 
 @dataclass(frozen=True)
-class Outcome:
-    is_well: bool
-    # Error codes that may be the copy's fault or the host's. Only another copy's run can tell.
-    doubts: frozenset[str]
+class RunOutcome:
+    """The result of a `recover` playbook that ran to its end."""
+
+    succeeded: bool
+    # Error codes that may be the checkout's fault or the host's. Only another checkout's run can tell.
+    ambiguous_codes: frozenset[str]
 
 
 def utf8_locale() -> dict[str, str]:
-    """Ansible refuses to start in any other, and a manager may have none."""
+    """Return the variables for a UTF-8 locale. Ansible refuses to start in any other, and a manager may set none."""
     return {"LC_ALL": "C.UTF-8"}
 
 
-class Runs:
-    def __init__(self, places: WatchPaths, settings: Settings) -> None:
-        self._places, self._settings = places, settings
-        self._reports = places.scratch / "report"
+class PlaybookRunner:
+    """Runs playbooks with the watch's settings."""
 
-    def heal(self, copy: Copy, notes: Sequence[str], *, pull: bool = False, at_once: bool = False) -> Outcome:
-        """With `pull`, ansible-pull makes the copy first. With `at_once`, an earlier repair causes no delay."""
+    def __init__(self, paths: WatchPaths, settings: Settings) -> None:
+        self._paths, self._settings = paths, settings
+        self._reports = paths.scratch / "report"
+
+    def heal(
+        self, checkout: Checkout, notes: Sequence[str], *, pull: bool = False, skip_backoff: bool = False
+    ) -> RunOutcome:
+        """Run the `recover` playbook, and raise BrokenCheckoutError if the checkout itself fails.
+
+        With `pull`, ansible-pull creates the checkout first. With `skip_backoff`, an earlier repair causes no delay.
+        """
         shutil.rmtree(self._reports, ignore_errors=True)
         given = self._settings.variables
-        backoff = {**self._settings.own("backoff"), **({"delay": 0} if at_once else {})}
+        backoff = {**self._settings.own("backoff"), **({"delay": 0} if skip_backoff else {})}
         variables = {
             **{name: value for name, value in given.items() if not name.startswith("lifeboat_watch_")},
             "lifeboat_options": {"backoff": backoff, **given["lifeboat_options"]},
             "lifeboat_report_dir": str(self._reports),
             "lifeboat_notes": list(notes),
         }
-        status = self._run(copy, "recover", variables, pull)
+        status = self._run(checkout, "recover", variables, pull)
         try:
-            doubts = _judge(json.loads((self._reports / "report.json").read_bytes()))
+            ambiguous_codes = _check_report(json.loads((self._reports / "report.json").read_bytes()))
         except (OSError, ValueError, LookupError, TypeError) as error:
-            raise Broken(f"it ended with status {status} and left no report") from error
-        return Outcome(status == 0, doubts)
+            raise BrokenCheckoutError(f"it ended with status {status} and left no report") from error
+        return RunOutcome(status == 0, ambiguous_codes)
 
-    def renew_units(self, copy: Copy) -> None:
-        own = {"lifeboat_watch_system": "never", "lifeboat_watch_ansible_dir": self._settings.ansible_dir}
-        if status := self._run(copy, "watch", {**self._settings.variables, **own}, pull=False):
-            raise Broken(f"it ended with status {status}")
+    def renew_units(self, checkout: Checkout) -> None:
+        """Run the `watch` playbook without root, and raise BrokenCheckoutError if it fails."""
+        overrides = {"lifeboat_watch_system": "never", "lifeboat_watch_ansible_dir": self._settings.ansible_dir}
+        if status := self._run(checkout, "watch", {**self._settings.variables, **overrides}, pull=False):
+            raise BrokenCheckoutError(f"it ended with status {status}")
 
     def publish_report(self) -> None:
-        """Only now, so that the report of a copy that was given up never stands for the host."""
-        folder = Path.home() / ".local/state/lifeboat/reports"
-        make_private_folder(folder)
+        """Copy the last run's report to where it is collected.
+
+        This is a separate step, so that the report of an abandoned checkout never represents the host.
+        """
+        directory = Path.home() / ".local/state/lifeboat/reports"
+        make_private_folder(directory)
         for name in _REPORT_FILES:
             if (self._reports / name).exists():
-                replace_file(folder / name, (self._reports / name).read_bytes())
+                replace_file(directory / name, (self._reports / name).read_bytes())
             else:
-                # An old one would pass for the present state.
-                (folder / name).unlink(missing_ok=True)
+                # An old report would be mistaken for the current state.
+                (directory / name).unlink(missing_ok=True)
 
-    def _run(self, copy: Copy, playbook: str, variables: dict[str, Any], pull: bool) -> int:
-        scratch, seconds = self._places.scratch, self._settings.seconds("heal_timeout")
+    def _run(self, checkout: Checkout, playbook: str, variables: dict[str, Any], pull: bool) -> int:
+        """Run a playbook and return its exit status. Raise BrokenCheckoutError if it cannot start or times out."""
+        scratch = self._paths.scratch
+        seconds = self._settings.seconds("heal_timeout")
         make_private_folder(scratch)
         variables = {**variables, "ansible_python_interpreter": sys.executable}
-        replace_file(scratch / "variables.json", json.dumps(_as_text(variables)).encode())
+        replace_file(scratch / "variables.json", json.dumps(_mark_unsafe(variables)).encode())
         # The user's own configuration is for other hosts, and may ask for a password or for root.
         replace_file(scratch / "ansible.cfg", b"[defaults]\nnocolor = true\n[connection]\npipelining = true\n")
-        source = ["--url", self._places.mirror.as_uri(), "--checkout", repository.BRANCH]
+        source = ["--url", self._paths.mirror.as_uri(), "--checkout", repository.BRANCH]
         argv = [
             os.path.join(self._settings.ansible_dir, "ansible-pull" if pull else "ansible-playbook"),
-            *([*source, "--directory", str(copy.collection)] if pull else ["--connection", "local"]),
+            *([*source, "--directory", str(checkout.collection)] if pull else ["--connection", "local"]),
             *("--inventory", f"{platform.node()},", "--extra-vars", f"@{scratch / 'variables.json'}"),
             f"playbooks/{playbook}.yml",
         ]
-        env = {"ANSIBLE_CONFIG": str(scratch / "ansible.cfg"), "ANSIBLE_COLLECTIONS_PATH": str(copy.root)}
+        env = {"ANSIBLE_CONFIG": str(scratch / "ansible.cfg"), "ANSIBLE_COLLECTIONS_PATH": str(checkout.root)}
         try:
-            setting = {"env": {**os.environ, **env, **utf8_locale()}, "cwd": scratch if pull else copy.collection}
-            status = process_group.run(argv, seconds, **setting)
+            options = {"env": {**os.environ, **env, **utf8_locale()}, "cwd": scratch if pull else checkout.collection}
+            status = process_group.run(argv, seconds, **options)
         except OSError as error:
-            raise Broken(f"Ansible cannot be run: {error}") from error
+            raise BrokenCheckoutError(f"Ansible cannot be run: {error}") from error
         finally:
             (scratch / "variables.json").unlink()
         if status is None:
-            # A repair goes on in a process of its own, which the end of the unit would kill.
+            # A repair continues in its own process, which would be killed if the unit ended now.
             wait_until(lambda: not any(map(lock.is_held, account.state_folder().glob("sandboxes/*/lock"))), seconds)
-            raise Broken(f"it did not end in {seconds} s")
+            raise BrokenCheckoutError(f"it did not end in {seconds} s")
         return status
 
 
-def _as_text(value: Any) -> Any:
-    """Ansible would take braces in a variable for a template."""
+def _mark_unsafe(value: Any) -> Any:
+    """Mark the strings that contain template braces as unsafe, so that Ansible does not evaluate them."""
     if isinstance(value, dict):
-        return {key: _as_text(item) for key, item in value.items()}
+        return {key: _mark_unsafe(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_as_text(item) for item in value]
+        return [_mark_unsafe(item) for item in value]
     return {"__ansible_unsafe": value} if isinstance(value, str) and re.search("{[{%#]", value) else value
 
 
-def _judge(report: dict[str, Any]) -> frozenset[str]:
+def _check_report(report: dict[str, Any]) -> frozenset[str]:
+    """Raise BrokenCheckoutError if a report shows that the checkout is broken. Return its ambiguous error codes."""
     if not report["hosts"]:
-        raise Broken("it matched no host")
+        raise BrokenCheckoutError("it matched no host")
     if not all(run["finished"] for run in report["runs"]):
-        raise Broken("it did not reach its end")
+        raise BrokenCheckoutError("it did not reach its end")
     errors = [error for host in report["hosts"] for error in host["problems"]]
     errors += [sandbox["error"] for host in report["hosts"] for sandbox in host["sandboxes"] if sandbox["error"]]
     for error in errors:
-        if error["code"] in _FAULTS_OF_THE_COPY:
-            raise Broken(f"{error['code']}: {error['msg']}")
-    return _FAULTS_OF_EITHER & {error["code"] for error in errors}
+        if error["code"] in _CHECKOUT_CODES:
+            raise BrokenCheckoutError(f"{error['code']}: {error['msg']}")
+    return _AMBIGUOUS_CODES & {error["code"] for error in errors}

@@ -1,4 +1,4 @@
-"""Run a program that starts others, within a limit on its time."""
+"""Run a program that starts others in its own process group, with a timeout."""
 
 from __future__ import annotations
 
@@ -11,16 +11,19 @@ from typing import Any
 _GRACE_SECONDS = 5
 
 
-def run(argv: list[str], seconds: float, **setting: Any) -> int | None:
-    """Its status, or None if it took too long, and was ended with all its children. Raises OSError."""
-    child = subprocess.Popen(argv, stdin=subprocess.DEVNULL, start_new_session=True, **setting)
+def run(argv: list[str], seconds: float, **options: Any) -> int | None:
+    """Return the program's exit status, or None if it timed out and was killed with its children.
+
+    Raise OSError if it cannot start.
+    """
+    child = subprocess.Popen(argv, stdin=subprocess.DEVNULL, start_new_session=True, **options)
     try:
         return child.wait(seconds)
     except subprocess.TimeoutExpired:
         return None
     finally:
         if child.poll() is None:
-            for how in (signal.SIGTERM, signal.SIGKILL):
+            for signal_number in (signal.SIGTERM, signal.SIGKILL):
                 with suppress(ProcessLookupError, subprocess.TimeoutExpired):
-                    os.killpg(child.pid, how)
+                    os.killpg(child.pid, signal_number)
                     child.wait(_GRACE_SECONDS)

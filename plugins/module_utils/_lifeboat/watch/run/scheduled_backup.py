@@ -1,4 +1,4 @@
-"""One run of the backup timer: each sandbox in turn, without Ansible."""
+"""Run the backup timer's job, without Ansible."""
 
 from __future__ import annotations
 
@@ -15,22 +15,23 @@ from ...sandbox.inventory import survey
 from ...sandbox.options import Options
 from ..install.backup_timer import TAKEN_OFF
 from ..settings import Settings
-from .log import say, tell
+from .log import log, log_result
 
-# The next chance may be a day away, so a repair that is under way is waited for.
+# The next chance may be a day away, so wait for a repair that is in progress.
 _WHILE_BUSY = Policy(first_pause=2, longest_pause=30, seconds=900, codes=frozenset({Code.SANDBOX_BUSY}))
 
 
 def save_all(settings: Settings) -> list[Failure]:
+    """Back up each scheduled sandbox in turn, and return the failures."""
     require_sdk()
     failures: list[Failure] = []
     # A sandbox that is scheduled by name has options of its own.
-    not_to_find = {target["name"] for target in settings.targets}.union(settings.variables.get(TAKEN_OFF, ()))
+    skipped_in_discovery = {target["name"] for target in settings.targets}.union(settings.variables.get(TAKEN_OFF, ()))
     for target in settings.targets:
         found = survey(SandboxFinder(Options.from_params(target), CallResult()), target["name"])
         failures += found.problems
         for name, gateway in found.targets:
-            if target["name"] is None and name in not_to_find:
+            if target["name"] is None and name in skipped_in_discovery:
                 continue
             try:
                 params = {**target, "name": name, "gateway": gateway}
@@ -47,6 +48,6 @@ def _save(params: dict[str, Any], *, discovered: bool) -> None:
             options, report, {**params, "state": "present", "backup_id": None, "label": None}, discovered=discovered
         )
     finally:
-        tell(report)
+        log_result(report)
     saved = report.results["backup"]
-    say(f"{params['name']}: its state is in backup {saved['id']} ({saved['consistency']})")
+    log(f"{params['name']}: its state is in backup {saved['id']} ({saved['consistency']})")

@@ -1,4 +1,4 @@
-"""Stop sandboxes through OpenShell before the engine goes down, and start those again afterwards."""
+"""Stop sandboxes through OpenShell before the engine stops, and start them again at the next boot."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ..settings import Settings
 from .each_sandbox import each_sandbox
 
 _WHILE_BUSY = Policy(0.5, 2.0, codes=frozenset({Code.SANDBOX_BUSY}))
-_NO_JOURNAL = (
+_JOURNAL_UNUSABLE = (
     Code.NO_SPACE,
     Code.HOST_IO_FAILED,
     Code.PERMISSION_DENIED,
@@ -24,16 +24,21 @@ _WHILE_THE_ENGINE_STARTS = Policy(1.0, 5.0, seconds=120)
 
 
 def stop_all(settings: Settings) -> list[Failure]:
-    patience = settings.seconds("stop_timeout") / 2
-    return each_sandbox(settings, lambda sandbox: retry(lambda: _stop(sandbox), _WHILE_BUSY, seconds=patience))
+    """Stop every watched sandbox, and return the failures. A busy one is retried for half of the stop timeout."""
+    seconds = settings.seconds("stop_timeout") / 2
+    return each_sandbox(settings, lambda sandbox: retry(lambda: _stop(sandbox), _WHILE_BUSY, seconds=seconds))
 
 
 def _stop(sandbox: Sandbox) -> None:
-    """The one stop that may go without its journal: Stopped can be mended by hand, and Error cannot."""
+    """Stop a sandbox, even if its journal is unusable.
+
+    No other stop goes without the journal. Here the alternative is worse: Stopped can be fixed by hand, and Error
+    cannot.
+    """
     try:
         _stop_with_record(sandbox)
     except Failure as failure:
-        if failure.code not in _NO_JOURNAL or (container := sandbox.container()).run_state == STOPPED:
+        if failure.code not in _JOURNAL_UNUSABLE or (container := sandbox.container()).run_state == STOPPED:
             raise
         sandbox.record_action("stop", f"container {container.id}, with no record")
         sandbox.owner.stop(container.id)
@@ -42,7 +47,10 @@ def _stop(sandbox: Sandbox) -> None:
 
 
 def _stop_with_record(sandbox: Sandbox) -> None:
-    """It refuses nothing that `sandbox` would, since the engine is about to end the container anyway."""
+    """Stop a sandbox, and record that it is to be started at the next boot.
+
+    The checks of the module `sandbox` are skipped, because the engine is about to end the container anyway.
+    """
     with locking.locked(sandbox, with_nemoclaw=False):
         if sandbox.journal.has_open_work:
             locking.lock_nemoclaw(sandbox)
@@ -66,6 +74,10 @@ def _stop_with_record(sandbox: Sandbox) -> None:
 
 
 def resume_all(settings: Settings) -> list[Failure]:
+    """Start the sandboxes that `stop_all` stopped, and return the failures.
+
+    Retry while the engine is still starting.
+    """
     for _attempt in attempts(_WHILE_THE_ENGINE_STARTS):
         failures = each_sandbox(settings, _resume)
         if not any(failure.code is Code.ENGINE_UNREACHABLE for failure in failures):
