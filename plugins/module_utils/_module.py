@@ -18,7 +18,7 @@ from ._lifeboat.core.errors import Code, Failure
 from ._lifeboat.core.known_secrets import quoted
 from ._lifeboat.core.text import REDACTED, may_hold_credential, printable, redact
 from ._lifeboat.engine.connection import require_sdk
-from ._lifeboat.host.account import shed_inherited_home
+from ._lifeboat.host.account import unset_inherited_home
 from ._lifeboat.host.worker import run_detached
 from ._lifeboat.sandbox.options import Options
 from ._specs import CONNECTION, Spec
@@ -106,7 +106,7 @@ def run_module(
     def work() -> dict[str, Any]:
         try:
             require_sdk()
-            shed_inherited_home()
+            unset_inherited_home()
             operation(Options.from_params(module.params), report, module.params)
         except Exception as error:
             failure = Failure.of(error)

@@ -169,7 +169,7 @@ def main() -> None:
     )
     report = CallResult(check_mode=module.check_mode)
     try:
-        account.shed_inherited_home()
+        account.unset_inherited_home()
         _take_step(module.params, report)
     except Failure as failure:
         report.results.update(failed=True, msg=failure.message, error=failure.describe())

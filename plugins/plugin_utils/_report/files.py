@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ...module_utils._lifeboat.core.io.durable import make_private_folder, private_opener, replace_file
+from ...module_utils._lifeboat.core.io.durable import make_private_directory, private_opener, replace_file
 from . import page
 from .advice import NO_OPTIONS, Invocation
 from .merging import merge
@@ -25,7 +25,7 @@ def write(
 ) -> tuple[Path, Path]:
     """Write the JSON and the page, and return their paths. A lock keeps them a matching pair when runs overlap."""
     directory = _expanded(directory)
-    make_private_folder(directory)
+    make_private_directory(directory)
     with open(directory / ".lock", "ab", opener=private_opener) as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if cumulative and (directory / JSON).exists():

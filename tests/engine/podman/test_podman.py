@@ -11,7 +11,7 @@ from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.engine
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.engine.connection import Connection
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.engine.podman.clone import (
     PodmanClone,
-    uncarried,
+    uncopyable_settings,
 )
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.engine.podman.records import record_of
 from support.collection import journal_folders
@@ -255,7 +255,7 @@ def test_the_networks_and_gpus_of_podman_6_are_carried_and_compared(podman, box,
     first, second = sorted(earlier["newNetworks"])
     record = as_of_6(second, first, gpus=["all"], logLabels={"TEAM": "night"})
     request = clone_of(record).request("new")
-    assert uncarried(record) == []
+    assert uncopyable_settings(record) == []
     assert request["networkOrder"] == [second, first]
     assert request["gpus"] == ["all"]
     assert request["Networks"] == clone_of(earlier).request("new")["Networks"]

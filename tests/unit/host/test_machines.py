@@ -194,7 +194,7 @@ def test_an_unreadable_cdi_directory_is_not_treated_as_empty(tmp_path, monkeypat
     user = os.geteuid()
     os.seteuid(user or 65534)
     try:
-        verdict = cdi.Specs(Path(), ["/cdi", "/missing"]).judge(None, ["nvidia.com/gpu=0"])
+        verdict = cdi.Specs(Path(), ["/cdi", "/missing"]).check(None, ["nvidia.com/gpu=0"])
     finally:
         os.seteuid(user)
     assert verdict == cdi.Verdict("unknown", "cdi cannot be read by this user")

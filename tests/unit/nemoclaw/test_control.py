@@ -7,8 +7,8 @@ from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.core.e
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.engine.client import Output
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.nemoclaw.control import (
     check_reply,
-    persist,
     request,
+    retry_transient,
 )
 from support.clock import StillClock
 
@@ -31,7 +31,7 @@ def calls_for(*replies):
     """Return how many times `recover` is sent, and the outcome."""
     remaining = list(replies)
     try:
-        persist(lambda: check_reply(remaining.pop(0), NONCE), StillClock())
+        retry_transient(lambda: check_reply(remaining.pop(0), NONCE), StillClock())
     except Failure:
         return len(replies) - len(remaining), "failed"
     return len(replies) - len(remaining), "recovered"
@@ -140,7 +140,7 @@ def test_any_other_reply_is_not_retried(reply):
 def test_an_engine_error_is_retried_only_if_our_container_is_restarting(code, message, calls):
     engine = Mock(**{"run.side_effect": Failure(code, message)})
     with pytest.raises(Failure):
-        persist(lambda: request(engine, "1" * 64, "recover"), StillClock())
+        retry_transient(lambda: request(engine, "1" * 64, "recover"), StillClock())
     assert engine.run.call_count == calls
 
 

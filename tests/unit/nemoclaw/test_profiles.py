@@ -80,7 +80,7 @@ def test_a_damaged_installed_manifest_falls_back_to_the_built_in_one(profile, tm
     found = profile()
     assert found.ports == [18789]
     assert found.manifest.source == "built in"
-    assert "line 2" in found.unread
+    assert "line 2" in found.manifest_error
 
 
 def test_the_package_is_found_behind_the_installers_shim_and_npms_link(profile, tmp_path):
@@ -120,13 +120,13 @@ def registry_entry(directory, **fields):
 
 
 def test_the_gateway_state_directory_is_the_recorded_one_or_derived_from_the_port(tmp_path):
-    assert registry_entry(tmp_path, openshellGatewayStateDir="/srv/gateway").gateway_state_folder == Path(
+    assert registry_entry(tmp_path, openshellGatewayStateDir="/srv/gateway").gateway_state_directory == Path(
         "/srv/gateway"
     )
-    assert registry_entry(tmp_path).gateway_state_folder.match(".local/state/nemoclaw/openshell-docker-gateway")
-    assert registry_entry(tmp_path, gatewayPort=9000).gateway_state_folder.name == "openshell-docker-gateway-9000"
+    assert registry_entry(tmp_path).gateway_state_directory.match(".local/state/nemoclaw/openshell-docker-gateway")
+    assert registry_entry(tmp_path, gatewayPort=9000).gateway_state_directory.name == "openshell-docker-gateway-9000"
     with pytest.raises(Failure, match=r"openshellGatewayStateDir .* not an absolute path"):
-        _ = registry_entry(tmp_path, openshellGatewayStateDir="gateway").gateway_state_folder
+        _ = registry_entry(tmp_path, openshellGatewayStateDir="gateway").gateway_state_directory
 
 
 @pytest.mark.parametrize(

@@ -111,7 +111,7 @@ def test_a_recipe(gateway_saying, call, data):
 @given(st.integers(-9, 255), spliced(error_report(HANDOFF), error_report(RELAY_DROPPED, "transport error")))
 def test_errors(status, stderr):
     output = Output(status, "", stderr)
-    assert status == 1 or not (readiness.is_transient(output, "desk") or errors.is_clis_own(output))
+    assert status == 1 or not (readiness.is_transient(output, "desk") or errors.is_cli_error(output))
     assert errors.error_of(output, "act").message.splitlines()[1:] == []
 
 

@@ -47,7 +47,7 @@ def is_accepted_after(name, damage):
         try:
             json.dumps(backup.describe())
             backup.verify()
-            backup.audit()
+            backup.verify_deep()
         except Failure as failure:
             if failure.code not in REFUSALS:
                 raise

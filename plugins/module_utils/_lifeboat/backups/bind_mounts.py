@@ -32,12 +32,12 @@ def remember(sandbox: Sandbox, container_id: str) -> None:
         named = {**known, **{mount.path: mount.source for mount in holders if mount.kind == BIND}}
         if named != known:
             with sandbox.warn_on_failure("record its bind mounts"), host_io(f"write {_FILE}"):
-                replace_file(sandbox.folder / _FILE, json.dumps({"format": _FORMAT, "mounts": named}).encode())
+                replace_file(sandbox.directory / _FILE, json.dumps({"format": _FORMAT, "mounts": named}).encode())
 
 
 def _remembered(sandbox: Sandbox) -> dict[str, str]:
     with suppress(OSError, ValueError, LookupError, TypeError, Failure):
-        data = typed.parse(bounded.read_file(sandbox.folder / _FILE, limits.JOURNAL_BYTES))
+        data = typed.parse(bounded.read_file(sandbox.directory / _FILE, limits.JOURNAL_BYTES))
         if data["format"] == _FORMAT:
             return typed.load(dict[str, str], data["mounts"], _FILE)
     return {}
@@ -51,7 +51,7 @@ def _is_excluded(sandbox: Sandbox, part: Part) -> bool:
     return Scope(excludes=tuple(sandbox.options.excludes or ())).is_excluded(part.top)
 
 
-def named(sandbox: Sandbox, files: Filesystem, backup: Backup, only: Sequence[str]) -> list[str]:
+def writable_mounts(sandbox: Sandbox, files: Filesystem, backup: Backup, only: Sequence[str]) -> list[str]:
     """Return the bind mounts that may be written. Naming a directory above a mount does not name the mount."""
     given = [paths.tidy(path) for path in sandbox.options.paths or ()]
     found = set()
@@ -67,7 +67,7 @@ def named(sandbox: Sandbox, files: Filesystem, backup: Backup, only: Sequence[st
     return sorted(found)
 
 
-def check_others_are_as_saved(sandbox: Sandbox, files: Filesystem, backup: Backup) -> None:
+def check_unnamed_mounts_unchanged(sandbox: Sandbox, files: Filesystem, backup: Backup) -> None:
     """Refuse unless each bind mount that will not be written is as it was saved, or is to be left alone."""
     for part in _parts_on_host(files, backup):
         if files.can_write(part.top) or _is_excluded(sandbox, part):
@@ -80,12 +80,12 @@ def check_others_are_as_saved(sandbox: Sandbox, files: Filesystem, backup: Backu
             raise Failure(Code.RESTORE_CONFLICT, message, hint=hint, reason=HOST_MOUNT_DIFFERS)
 
 
-def declined(sandbox: Sandbox, files: Filesystem, backup: Backup) -> list[Part]:
+def excluded_parts(sandbox: Sandbox, files: Filesystem, backup: Backup) -> list[Part]:
     """Return the backup's parts on bind mounts that `excludes` leaves out of the restore."""
     return [part for part in _parts_on_host(files, backup) if _is_excluded(sandbox, part)]
 
 
-def sparing_the_others(files: Filesystem, scope: Scope) -> Scope:
+def without_untouched_mounts(files: Filesystem, scope: Scope) -> Scope:
     """Return the scope of a safety copy, less the bind mounts in which the restore writes nothing."""
 
     def is_untouched(path: str) -> bool:

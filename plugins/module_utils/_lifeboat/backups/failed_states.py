@@ -15,20 +15,20 @@ from ..state.format.manifest import HEALTHY
 from . import last_run
 
 
-def note(sandbox: Sandbox, digests: Iterable[str]) -> None:
+def mark_failed(sandbox: Sandbox, digests: Iterable[str]) -> None:
     """Add failed states to the journal, which the caller saves."""
     known = sandbox.journal.failed_states
     known += [digest for digest in dict.fromkeys(digests) if digest not in known]
 
 
-def acquit(sandbox: Sandbox, digest: str) -> None:
+def mark_working(sandbox: Sandbox, digest: str) -> None:
     """Remove a state from the failed ones, because the sandbox is now healthy on it."""
     if digest in sandbox.journal.failed_states:
         sandbox.journal.failed_states.remove(digest)
         sandbox.save_journal()
 
 
-def way_round(
+def choose_backup_to_restore(
     sandbox: Sandbox, backups: Sequence[BackupSummary], target: Container | None
 ) -> tuple[BackupSummary, set[str]]:
     """Return the backup to restore, of those given newest first, and the digests of the states that have failed.
@@ -68,7 +68,7 @@ def last_healthy(backups: Sequence[BackupSummary], failed: set[str]) -> BackupSu
 
 def _has_failed_since(sandbox: Sandbox, backups: Sequence[BackupSummary]) -> bool:
     """Return whether the last repair failed, and came after the last backup that may have worked."""
-    last_repair = repair_counts.read(sandbox.folder)
+    last_repair = repair_counts.read(sandbox.directory)
     worked = next((each.time.timestamp() for each in backups if each.may_have_worked), 0)
     # A time in the future says nothing of the order.
     return last_repair.error is not None and not last_repair.time < worked <= time.time()

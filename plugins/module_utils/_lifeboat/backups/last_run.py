@@ -7,7 +7,7 @@ from ..sandbox.journal import LastRun
 from ..sandbox.sandbox import Sandbox
 
 
-def note(sandbox: Sandbox, container: Container, newest_id: str | None, restored_id: str | None = None) -> None:
+def record(sandbox: Sandbox, container: Container, newest_id: str | None, restored_id: str | None = None) -> None:
     """Add the container that now runs to the journal, which the caller saves."""
     image_name = container.config.get("Image") or container.image_id
     sandbox.journal.last_run = LastRun(container.id, container.image_id, image_name, newest_id, restored_id)

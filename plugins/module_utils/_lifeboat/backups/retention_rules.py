@@ -10,7 +10,7 @@ from typing import Any
 
 from ..core.errors import host_io
 from ..core.io import bounded
-from ..core.io.durable import make_private_folder, replace_file
+from ..core.io.durable import make_private_directory, replace_file
 from ..core.parsing import times, typed
 from ..sandbox.options import at_least
 from ..sandbox.sandbox import Sandbox
@@ -65,11 +65,11 @@ def _read(sandbox: Sandbox, file: Path) -> dict[str, EffectiveRetention]:
 
 def _rule_files(sandbox: Sandbox, store: Store) -> list[tuple[Path, str]]:
     """Return each file that has the rules, and their key in it. Either may be lost while there are backups to keep."""
-    beside_backups = store.folder / f".retention-{store.lineage[-1].key}.json"
-    return [(sandbox.folder / _FILE, str(store.root)), (beside_backups, "rules")]
+    beside_backups = store.directory / f".retention-{store.lineage[-1].key}.json"
+    return [(sandbox.directory / _FILE, str(store.root)), (beside_backups, "rules")]
 
 
-def standing(sandbox: Sandbox, store: Store) -> EffectiveRetention:
+def remembered_rules(sandbox: Sandbox, store: Store) -> EffectiveRetention:
     """Return the rules that earlier calls left for this store."""
     beside_journal, beside_backups = (
         _read(sandbox, file).get(key, EffectiveRetention()) for file, key in _rule_files(sandbox, store)
@@ -79,7 +79,7 @@ def standing(sandbox: Sandbox, store: Store) -> EffectiveRetention:
 
 def resolve(sandbox: Sandbox, store: Store, given: RequestedRetention) -> EffectiveRetention:
     """Return the rules for this call, which has the lock. What is remembered never keeps less than the default."""
-    earlier = standing(sandbox, store)
+    earlier = remembered_rules(sandbox, store)
     in_store = Rules(**given.store) if given.store else earlier.store
     in_restic = earlier.restic
     if given.restic is not None:
@@ -94,5 +94,5 @@ def _remember(sandbox: Sandbox, store: Store, latest: EffectiveRetention) -> Non
         if (known := _read(sandbox, file)).get(key, EffectiveRetention()) != latest:
             text = json.dumps({each: asdict(rules) for each, rules in {**known, key: latest}.items()})
             with sandbox.warn_on_failure("remember the retention rules"), host_io(f"write {file}"):
-                make_private_folder(file.parent)
+                make_private_directory(file.parent)
                 replace_file(file, text.encode())

@@ -21,8 +21,8 @@ from ..state.format.reader import Backup
 from ..state.format.scope import Scope
 from ..state.restore.restore import Restoration
 from ..state.sqlite.databases import DAMAGED, UNPROVEN
-from ..state.store.shrink import shrunk_places
-from ..state.store.store import Occasion, Store
+from ..state.store.shrink import shrunk_paths
+from ..state.store.store import BackupContext, Store
 from . import bind_mounts, holds, pruning, retention_rules
 
 # Integrity, permission and space failures do not get better by trying again.
@@ -41,7 +41,7 @@ def save(
     store: Store,
     container_id: str,
     scope: Scope,
-    kind: str | Occasion,
+    kind: str | BackupContext,
     *,
     unless_same_as: Backup | None = None,
     as_cold: bool = False,
@@ -53,7 +53,7 @@ def save(
     """
     transaction = sandbox.journal.transaction
     unused = [fresh] if fresh else []
-    occasion = kind if isinstance(kind, Occasion) else _repair_context(sandbox, kind)
+    occasion = kind if isinstance(kind, BackupContext) else _repair_context(sandbox, kind)
     transaction_id = transaction.id if transaction else None
     occasion = replace(occasion, transaction_id=transaction_id, follows_our_stop=sandbox.journal.has_open_work)
 
@@ -89,7 +89,7 @@ def save(
     return store.publish(manifest)
 
 
-def _repair_context(sandbox: Sandbox, kind: str) -> Occasion:
+def _repair_context(sandbox: Sandbox, kind: str) -> BackupContext:
     """Describe a copy that a repair makes. It probes nothing, since the repair has looked already."""
     tx = sandbox.journal.transaction
 
@@ -100,7 +100,7 @@ def _repair_context(sandbox: Sandbox, kind: str) -> Occasion:
             return tx.old_health
         return backup_health.from_engine_record(container)
 
-    return Occasion(kind, health_of=health_of, by_repair=kind == REGULAR)
+    return BackupContext(kind, health_of=health_of, by_repair=kind == REGULAR)
 
 
 def _with_own_restart_policy(sandbox: Sandbox, container: Container) -> Container:
@@ -128,7 +128,7 @@ def holds_state(backup: Backup, manifest: Manifest, container: Container, *, as_
     return backup.is_intact and backup.container.config_fingerprint == container.config_fingerprint
 
 
-def last_asked_for(store: Store) -> Backup | None:
+def newest_requested(store: Store) -> Backup | None:
     """Return the newest that a user asked for, unless a repair has saved another state since.
 
     A repair's own copy cannot stand for it, since the rules of retention do not keep those.
@@ -147,7 +147,7 @@ def _save_if_changed(sandbox: Sandbox, container_id: str, scope: Scope, why: str
         if why:
             sandbox.record_action("save", why)
         with sandbox.warn_on_failure("apply retention"):
-            rules = retention_rules.standing(sandbox, store).store
+            rules = retention_rules.remembered_rules(sandbox, store).store
             pruning.prune(sandbox, store, rules, verified=backup.facts, only_of_repairs=True)
     return backup
 
@@ -164,17 +164,17 @@ def save_before_risk(sandbox: Sandbox, container_id: str, scope: Scope, why: str
         return
     backup = _save_if_changed(sandbox, container_id, scope, why)
     if announce:
-        sandbox.warn(f"its state is saved in {backup.folder}")
+        sandbox.warn(f"its state is saved in {backup.directory}")
 
 
-def fill_layer(files: Filesystem, backup: Backup) -> None:
+def restore_writable_layer(files: Filesystem, backup: Backup) -> None:
     """Restore a backup into a replacement's writable layer. Its mounts are the original's, and are left alone."""
     for part in backup.manifest.parts:
         if part.restored and part.storage == LAYER and files.can_write(part.root or "/"):
             Restoration.of(files, backup, part).apply()
 
 
-def saving_on_failure(sandbox: Sandbox, container_id: str, work: Callable[[], None]) -> None:
+def run_and_save_if_not_ready(sandbox: Sandbox, container_id: str, work: Callable[[], None]) -> None:
     """Run `work`, and save the state if the sandbox does not become Ready, since it may be rebuilt next."""
     try:
         work()
@@ -189,7 +189,7 @@ def saving_on_failure(sandbox: Sandbox, container_id: str, work: Callable[[], No
 def hold(sandbox: Sandbox, store: Store, backup: Backup, reason: str) -> None:
     """Exempt a backup from retention, and tell the user why."""
     store.hold(backup, reason)
-    sandbox.warn(f"backup {backup.folder} is kept until you remove it: {reason}")
+    sandbox.warn(f"backup {backup.directory} is kept until you remove it: {reason}")
 
 
 def warn_of_gaps(sandbox: Sandbox, skipped: list[dict[str, str]]) -> None:
@@ -224,11 +224,11 @@ def warn_of_shrink(sandbox: Sandbox, store: Store, manifest: Manifest) -> None:
         return
     larger = next((backup for backup in store.all() if backup.id == manifest.shrunk_from), None)
     if larger and larger.is_readable and (larger.held_because or sandbox.report.check_mode):
-        places = some_of(shrunk_places(larger.manifest, manifest))
-        sandbox.warn(f"the state in {places} has shrunk suddenly, so {larger.folder} is held")
+        places = some_of(shrunk_paths(larger.manifest, manifest))
+        sandbox.warn(f"the state in {places} has shrunk suddenly, so {larger.directory} is held")
 
 
-def foresee_gaps(sandbox: Sandbox, plan: CapturePlan) -> None:
+def report_expected_gaps(sandbox: Sandbox, plan: CapturePlan) -> None:
     """Report what a backup will lack, before the stop and before any file is read.
 
     The backup then replaces this with what it found.
@@ -236,7 +236,7 @@ def foresee_gaps(sandbox: Sandbox, plan: CapturePlan) -> None:
     warn_of_gaps(sandbox, plan.skipped)
     gaps = deepcopy(plan.gaps)
     for part in plan.parts:
-        gaps.doubt(part.top, *part.blind_spots)
+        gaps.add_not_checked(part.top, *part.unreported_aspects)
     _report_gaps(sandbox, plan.skipped, gaps)
 
 

@@ -15,8 +15,8 @@ from ..core.text import some_of
 from ..sandbox.options import Options, check_name
 from ..state.format.manifest import Identity
 from ..state.format.reader import Backup
-from ..state.restic.repository import Offsite, Remote
-from ..state.restic.restic_cli import Restic
+from ..state.restic.repository import RemoteBackup, ResticBackups
+from ..state.restic.restic_cli import open_restic
 from ..state.store import catalog
 from ..state.store.catalog import BackupQuery, CatalogEntry
 from ..state.store.store import LATEST, BackupDirectory
@@ -38,24 +38,24 @@ class Sources:
         self._options = options
         self._report = report
         self._name = check_name(name)
-        self.shelf = BackupDirectory(options.store, name)
+        self.local_backups = BackupDirectory(options.store, name)
 
     @cached_property
-    def offsite(self) -> Offsite:
+    def restic_backups(self) -> ResticBackups:
         options = self._options
         if options.restic is None:
             raise AssertionError("restic is not set")
         timeouts = {"timeout": options.timeout, "stall_timeout": options.stall_timeout}
-        return Offsite(Restic(options.restic, may_cache=not self._report.check_mode, **timeouts), self._name)
+        return ResticBackups(open_restic(options.restic, may_cache=not self._report.check_mode, **timeouts), self._name)
 
-    def remotes(self) -> list[Remote]:
+    def remotes(self) -> list[RemoteBackup]:
         """Return the backups in restic, or none if restic is not set or has no repository."""
         return (self.remotes_if_repository_exists() or []) if self._options.restic else []
 
-    def remotes_if_repository_exists(self, *, to_create: bool = False) -> list[Remote] | None:
+    def remotes_if_repository_exists(self, *, to_create: bool = False) -> list[RemoteBackup] | None:
         """Return the backups in restic, or None if there is no repository."""
-        remotes = self.offsite.all_if_there(to_create=to_create)
-        if warning := self.offsite.blind_spot:
+        remotes = self.restic_backups.all_if_repository_exists(to_create=to_create)
+        if warning := self.restic_backups.listing_warning:
             self._report.warn(self._name, warning)
         return remotes
 
@@ -80,8 +80,8 @@ class Sources:
 
         If restic is unreachable the store alone is searched, unless `needs_restic` or `query.before` is set.
         """
-        self.shelf.check_reference(query.reference)
-        where = f"{self.shelf.folder}{', with the restic repository,' if self._options.restic else ''}"
+        self.local_backups.check_reference(query.reference)
+        where = f"{self.local_backups.directory}{', with the restic repository,' if self._options.restic else ''}"
         try:
             remotes = self.remotes()
         except Failure as unreachable:
@@ -93,14 +93,14 @@ class Sources:
                 )
                 raise
             # A network that is down must not stand in the way of a backup that is right here.
-            matching = catalog.candidates(catalog.listed(self.shelf, []), query, lineage, where)
+            matching = catalog.candidates(catalog.listed(self.local_backups, []), query, lineage, where)
             try:
                 first = next(matching)
             except Failure:
                 raise unreachable from unreachable.__cause__
             self._report.warn(self._name, f"only the store was searched: {unreachable.message}")
             return chain([first], matching)
-        return catalog.candidates(catalog.listed(self.shelf, remotes), query, lineage, where)
+        return catalog.candidates(catalog.listed(self.local_backups, remotes), query, lineage, where)
 
     def open(self, chosen: CatalogEntry, fetch_into: Path) -> Backup:
         """Return the chosen backup, fetched from restic if the store has no intact copy."""
@@ -109,5 +109,5 @@ class Sources:
         if chosen.remote is None:
             raise AssertionError("a listed backup is in the store or in restic")
         if chosen.local:
-            self._report.warn(self._name, f"{chosen.local.folder} is damaged, so restic's copy of it is used")
-        return self.offsite.fetch(chosen.remote, fetch_into)
+            self._report.warn(self._name, f"{chosen.local.directory} is damaged, so restic's copy of it is used")
+        return self.restic_backups.fetch(chosen.remote, fetch_into)

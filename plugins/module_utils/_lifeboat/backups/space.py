@@ -39,7 +39,7 @@ def check(
     in_mounts = estimate_size(plan).bytes_in_mounts
     growth = sum(restoration.growth for restoration in restoring)
     in_layer = sandbox.engine.layer_bytes(plan.fs.container.id) + BYTES_PER_ENTRY * len(plan.changes)
-    is_all_saved = not plan.scope.leaves_out_some and plan.scope.outside_changes != "ignore"
+    is_all_saved = not plan.scope.has_exclusions and plan.scope.outside_changes != "ignore"
     # The engine fills holes, so reading a huge sparse file out would only find the same, much later.
     if is_all_saved and (shortage := _shortage(sandbox, store, 0, in_layer * engine_copies + growth)):
         raise Failure(Code.NO_SPACE, shortage)
@@ -55,7 +55,7 @@ def check(
             raise _no_room(shortage, plan)
 
 
-def surely_fits(sandbox: Sandbox, store: Store, plan: CapturePlan) -> bool:
+def fits_by_estimate(sandbox: Sandbox, store: Store, plan: CapturePlan) -> bool:
     """Return whether a backup fits by an upper estimate, which counts holes and excluded files."""
     in_layer = sandbox.engine.layer_bytes(plan.fs.container.id) + BYTES_PER_ENTRY * len(plan.changes)
     return not _shortage(sandbox, store, in_layer + estimate_size(plan).bytes_in_mounts, 0)
@@ -74,7 +74,7 @@ def check_backup(sandbox: Sandbox, store: Store, dry_run: Capture) -> None:
     """Raise unless the store is writable and has room for what a dry run measured."""
     store.check_writable()
     if shortage := _shortage(sandbox, store, dry_run.bytes_to_store, 0):
-        raise _no_room(shortage, dry_run.layout)
+        raise _no_room(shortage, dry_run.plan)
 
 
 def _no_room(shortage: str, measured: CapturePlan) -> Failure:
@@ -90,10 +90,10 @@ def _no_room(shortage: str, measured: CapturePlan) -> Failure:
 def _shortage(sandbox: Sandbox, store: Store, to_store: int, to_engine: int) -> str | None:
     """Describe the disk that lacks room for these bytes, or return None if all have room."""
     needs: dict[int, int] = {}
-    for directory, need in ((store.folder, to_store), (Path(sandbox.engine.root), to_engine)):
+    for directory, need in ((store.directory, to_store), (Path(sandbox.engine.root), to_engine)):
         place = nearest_existing(directory)
         # An engine in a virtual machine keeps its data where this host cannot see it.
-        if need and (directory == store.folder or place == directory):
+        if need and (directory == store.directory or place == directory):
             disk = place.stat().st_dev
             needs[disk] = needs.get(disk, _HEADROOM) + need
             if needs[disk] > (free := shutil.disk_usage(place).free):

@@ -43,7 +43,7 @@ def tidy(path: str) -> str:
     return "/" + "/".join(name for name in path.split("/") if name not in ("", "."))
 
 
-def is_tidy(path: str) -> bool:
+def is_canonical(path: str) -> bool:
     """Tell whether a path is in canonical form, so that equal locations are equal strings."""
     if path == "/":
         return True

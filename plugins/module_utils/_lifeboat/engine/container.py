@@ -129,7 +129,7 @@ class Container:
         return _unix_time(str(self.raw["State"].get("FinishedAt")))
 
     @property
-    def has_exited_well(self) -> bool:
+    def has_exited_successfully(self) -> bool:
         return self.status == "exited" and self.raw["State"]["ExitCode"] == 0
 
     @property

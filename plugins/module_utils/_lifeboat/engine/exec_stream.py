@@ -57,7 +57,7 @@ def read_output(body: io.BufferedReader, doing: str, seconds: float) -> tuple[st
     while frames.advance():
         size += _HEADER.size + frames.unread
         if size > bounded.OUTPUT_BYTES:
-            raise bounded.too_much(f"cannot {doing}: its output", bounded.OUTPUT_BYTES)
+            raise bounded.limit_exceeded(f"cannot {doing}: its output", bounded.OUTPUT_BYTES)
         if time.monotonic() > deadline:
             raise Failure(Code.ENGINE_UNREACHABLE, f"cannot {doing}: it did not end in {seconds:g} s")
         output = stdout if frames.is_stdout else stderr

@@ -16,7 +16,7 @@ from .podman.records import record_of
 from .podman.replacement import PodmanReplacement
 
 
-def check_can_carry(engine: Engine, old: Container) -> None:
+def check_settings_can_be_copied(engine: Engine, old: Container) -> None:
     """Raise if a container has settings that its replacement cannot be given."""
     if names := engine.uncopyable_settings(old.id):
         message = (

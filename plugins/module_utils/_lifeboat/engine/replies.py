@@ -24,10 +24,10 @@ def read_within_limit(path: str, blocks: Iterable[bytes]) -> list[bytes]:
     for block in blocks:
         kept.append(block)
         if (size := size + len(block)) > limit:
-            raise bounded.too_much(f"the engine's reply to {path}", limit)
+            raise bounded.limit_exceeded(f"the engine's reply to {path}", limit)
         # Parsed, a row takes ten times its size, so they are counted first.
         if is_changes and (rows := rows + block.count(b'"Kind"')) > bounded.CHANGES:
-            raise bounded.too_much("the container's list of changes", bounded.CHANGES, "entries")
+            raise bounded.limit_exceeded("the container's list of changes", bounded.CHANGES, "entries")
     return kept
 
 

@@ -71,7 +71,7 @@ def await_readiness(sandbox: Sandbox, container_id: str) -> Failure | None:
     return Failure(Code.AGENT_HEALTH_UNKNOWN, message, hint=hint, reason="not-ready")
 
 
-def how_it_is_asked(sandbox: Sandbox, container: Container) -> str:
+def health_check_name(sandbox: Sandbox, container: Container) -> str:
     """Return the name of the check that decides the sandbox's health."""
     if sandbox.health.command or sandbox.health.http:
         return "health.command" if sandbox.health.command else "health.http"
@@ -80,7 +80,7 @@ def how_it_is_asked(sandbox: Sandbox, container: Container) -> str:
     return "the container's health check" if container.engine_health else "the container's status"
 
 
-def can_be_replaced(sandbox: Sandbox, container_id: str) -> bool:
+def can_be_restarted(sandbox: Sandbox, container_id: str) -> bool:
     """Return whether the agent can be restarted without its container."""
     if sandbox.nemoclaw.agent is None:
         return False
@@ -90,9 +90,9 @@ def can_be_replaced(sandbox: Sandbox, container_id: str) -> bool:
     return bool(sandbox.nemoclaw.agent.manifest.restart_command) and not is_too_risky
 
 
-def replace(sandbox: Sandbox, container_id: str) -> bool:
+def restart(sandbox: Sandbox, container_id: str) -> bool:
     """Restart the agent alone. Return False if its restart command failed. The caller verifies its health."""
-    control.persist(lambda: ask_helper(sandbox, container_id, "recover"))
+    control.retry_transient(lambda: ask_helper(sandbox, container_id, "recover"))
     if has_helper(sandbox, container_id) or sandbox.nemoclaw.agent is None:
         return True
     # The restart can cut the very relay that its exit status would come through.

@@ -44,7 +44,7 @@ def assess(sandbox: Sandbox, earlier: Container) -> str:
 def _health_without_check(sandbox: Sandbox, container: Container) -> str:
     """Return the health of a running container that has no health check."""
     began = container.started_time
-    last_repair = repair_counts.read(sandbox.folder)
+    last_repair = repair_counts.read(sandbox.directory)
     # A repair, which may have had a check that this call lacks, gave up on this very run.
     if last_repair.error == Code.AGENT_UNHEALTHY.public_name and began <= last_repair.time <= time.time():
         return UNHEALTHY

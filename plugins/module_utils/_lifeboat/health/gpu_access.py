@@ -21,7 +21,7 @@ _LISTED = re.compile(r"^(?:GPU (\d{1,3}):| +MIG )(?:.{0,200}\(UUID: ([\w/-]{1,80
 _OPENED = re.compile(r"^/dev/[\w/-]{1,40}$", re.MULTILINE | re.ASCII)
 
 
-def usable(sandbox: Sandbox, container: Container) -> list[str]:
+def gpu_evidence(sandbox: Sandbox, container: Container) -> list[str]:
     """Return the evidence that the original container can use a GPU. Call it before the stop."""
     if not _is_given_gpu(container):
         return []

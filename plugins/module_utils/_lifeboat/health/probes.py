@@ -127,7 +127,9 @@ def boot_seconds(sandbox: Sandbox) -> float:
     return max(timeout, _AGENT_BOOT_SECONDS) if sandbox.nemoclaw.agent and timeout >= _DEFAULT_TIMEOUT else timeout
 
 
-def watch(sandbox: Sandbox, container_id: str, health: Health, *, seconds: float, settle: float) -> Failure | None:
+def wait_until_healthy(
+    sandbox: Sandbox, container_id: str, health: Health, *, seconds: float, settle: float
+) -> Failure | None:
     """Wait until one run of the container has passed for `settle` seconds in a row.
 
     Return None if it does, or else the last failure.
@@ -156,14 +158,14 @@ def watch(sandbox: Sandbox, container_id: str, health: Health, *, seconds: float
     )
 
 
-def may_pass(fault: Failure) -> bool:
+def may_be_transient(fault: Failure) -> bool:
     """Return whether a failure that gets no repair can also be seen during a boot that succeeds."""
     return fault.code is Code.AGENT_HEALTH_UNKNOWN or fault.reason == control.UNSAFE_CONFIG
 
 
 def _waiting_is_useless(sandbox: Sandbox, container: Container, fault: Failure) -> bool:
     agent_is_lost = fault.code is Code.AGENT_SUPERVISOR_ABSENT and sandbox.nemoclaw.loses_agent_at_stop(container)
-    is_refused_for_good = fault.code is Code.AGENT_REFUSED and not may_pass(fault)
+    is_refused_for_good = fault.code is Code.AGENT_REFUSED and not may_be_transient(fault)
     return agent_is_lost or is_refused_for_good or container.run_state == STOPPED
 
 
@@ -173,7 +175,7 @@ def after_start(sandbox: Sandbox, container_id: str, health: Health) -> Failure 
         command = " ".join(sandbox.nemoclaw.entry.command("start"))
         sandbox.warn(f"NemoClaw's registry still says that it is stopped; `{command}` corrects that")
     settle = settle_seconds(sandbox, health)
-    fault = watch(sandbox, container_id, health, seconds=boot_seconds(sandbox), settle=settle)
+    fault = wait_until_healthy(sandbox, container_id, health, seconds=boot_seconds(sandbox), settle=settle)
     if fault or health.command or health.http:
         return fault
     return agent.await_readiness(sandbox, container_id)
@@ -212,5 +214,5 @@ def confirm_managed(sandbox: Sandbox, container_id: str) -> None:
 
 def confirm(sandbox: Sandbox, container_id: str, health: Health) -> None:
     """Raise unless the container passes once. Use it for a run that has been through its settle window."""
-    if fault := watch(sandbox, container_id, health, seconds=sandbox.options.timeout, settle=0):
+    if fault := wait_until_healthy(sandbox, container_id, health, seconds=sandbox.options.timeout, settle=0):
         raise fault

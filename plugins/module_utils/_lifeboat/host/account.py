@@ -30,7 +30,7 @@ def home() -> Path:
     return Path(_passwd_entry().pw_dir)
 
 
-def state_folder() -> Path:
+def state_directory() -> Path:
     return home() / ".local/state/lifeboat"
 
 
@@ -49,7 +49,7 @@ def owns(path: Path) -> bool:
     return nearest_existing(path).lstat().st_uid == os.geteuid()
 
 
-def shed_inherited_home() -> None:
+def unset_inherited_home() -> None:
     """Unset HOME and the XDG variables where they point to a directory that this user cannot write.
 
     Some ways to become a user keep the caller's variables, which would lead to the caller's files.

@@ -20,7 +20,7 @@ from .gpu import Gpus
 OK, STALE, ABSENT, UNKNOWN = "ok", "stale", "absent", "unknown"
 VENDOR = "nvidia.com/"
 # A later one overrides an earlier one.
-DEFAULT_FOLDERS = ("/etc/cdi", "/var/run/cdi")
+DEFAULT_DIRECTORIES = ("/etc/cdi", "/var/run/cdi")
 _MAX_FILE_BYTES = 4 << 20
 _DRIVER_LIBRARY = re.compile(r"/lib(?:cuda|nvidia-ml)\.so\.([0-9]{3,}(?:\.[0-9]+)+)$")
 
@@ -128,7 +128,7 @@ class Specs:
         """Return the files whose definitions are in effect."""
         return sorted({str(each.file) for definitions in self._index.devices.values() for each in definitions})
 
-    def judge(self, gpus: Gpus | None, names: Sequence[str] | None = None) -> Verdict:
+    def check(self, gpus: Gpus | None, names: Sequence[str] | None = None) -> Verdict:
         """Check whether these devices, or by default all, could be given to a container."""
         index = self._index
         if index.unreadable:
@@ -150,7 +150,7 @@ class Specs:
     def _flaws(self, name: str, definition: _Definition, gpus: Gpus | None) -> Iterator[str]:
         """Yield each way in which a definition no longer matches the host."""
         uuid = name.partition("=")[2]
-        if gpus and gpus.is_listed and uuid.startswith("GPU-") and not gpus.called(uuid):
+        if gpus and gpus.is_listed and uuid.startswith("GPU-") and not gpus.find(uuid):
             yield f"the host has no {uuid}"
         for edits in definition.edits:
             for file in edits.files:

@@ -44,6 +44,6 @@ def _collect(process: subprocess.Popen[bytes], subject: str, deadline: float) ->
                 if not block:
                     pipes.unregister(ready.fileobj)
             if len(stdout) + len(stderr) > bounded.OUTPUT_BYTES:
-                raise bounded.too_much(f"the output of {subject}", bounded.OUTPUT_BYTES)
+                raise bounded.limit_exceeded(f"the output of {subject}", bounded.OUTPUT_BYTES)
     status = process.wait(max(0, deadline - time.monotonic()))
     return status, stdout.decode(errors="replace"), stderr.decode(errors="replace")

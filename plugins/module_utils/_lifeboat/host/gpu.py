@@ -36,14 +36,14 @@ class Gpus:
         """Tell whether nvidia-smi listed them, so that a GPU that is not among them is really gone."""
         return any(device.index is not None for device in self.devices)
 
-    def called(self, name: str) -> Device | None:
+    def find(self, name: str) -> Device | None:
         """Find a GPU by its index, or by a prefix of its UUID."""
         for device in self.devices:
             if name == str(device.index) or (name.startswith("GPU-") and (device.uuid or "").startswith(name)):
                 return device
         return None
 
-    def work_on(self, devices: Sequence[Device]) -> str | None:
+    def busy_reason(self, devices: Sequence[Device]) -> str | None:
         """Describe what keeps one of these GPUs busy, or return None if all are idle."""
         for device in devices:
             if (device.utilization or 0) >= BUSY_PERCENT:
@@ -60,7 +60,7 @@ class Gpus:
             "devices": devices,
             "driver": self.driver,
             "fault": self.fault,
-            "busy": bool(self.work_on(self.devices)),
+            "busy": bool(self.busy_reason(self.devices)),
         }
 
 

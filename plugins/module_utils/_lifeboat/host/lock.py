@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from ..core.errors import Code, Failure, host_io
-from ..core.io.durable import make_private_folder, private_opener
+from ..core.io.durable import make_private_directory, private_opener
 from ..core.retry import wait_until
 from . import processes
 
@@ -31,7 +31,7 @@ def _try_lock(file: IO[bytes], mode: int) -> bool:
 def hold(path: Path, subject: str, timeout: float = 0) -> Iterator[None]:
     """Hold an exclusive lock on a file. Raise if another run still has it after `timeout` seconds."""
     with host_io(f"open the lock of {subject}"):
-        make_private_folder(path.parent)
+        make_private_directory(path.parent)
         file = open(path, "ab", opener=private_opener)  # noqa: SIM115
     with file:
         if not wait_until(lambda: _try_lock(file, fcntl.LOCK_EX), max(timeout, _MIN_TIMEOUT)):

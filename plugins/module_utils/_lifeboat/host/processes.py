@@ -56,7 +56,7 @@ def variables(pid: int) -> dict[str, str]:
     return {name: value for name, _separator, value in pairs}
 
 
-def working_folder(pid: int) -> Path:
+def working_directory(pid: int) -> Path:
     """Return a process's working directory, or / if it cannot be read."""
     with suppress(OSError):
         return Path(os.readlink(f"/proc/{pid}/cwd"))

@@ -72,7 +72,7 @@ class _LimitedSocket(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         if self._left <= 0:
-            raise bounded.too_much(self._subject, bounded.HTTP_HEAD_BYTES)
+            raise bounded.limit_exceeded(self._subject, bounded.HTTP_HEAD_BYTES)
         if time.monotonic() > self._deadline:
             raise socket.timeout
         count = self._connection.recv_into(buffer, min(len(buffer), self._left))

@@ -76,7 +76,7 @@ def _unquoted(value: str) -> str:
     return os.fsdecode(os.fsencode(value[2:-1]).decode("unicode_escape").encode("latin-1"))
 
 
-def has_booted_host() -> bool:
+def is_init_system() -> bool:
     """Tell whether systemd is this host's init system."""
     return Path("/run/systemd/system").is_dir()
 
@@ -105,7 +105,7 @@ def is_in_service() -> bool:
     return processes.service_of(os.getpid()) is not None
 
 
-def own_scope(name: str) -> list[str] | None:
+def scope_prefix(name: str) -> list[str] | None:
     """Return the prefix that runs one command in a scope outside this service, or None if that is not possible.
 
     The command keeps the process and its ID.

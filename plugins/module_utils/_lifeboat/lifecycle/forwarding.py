@@ -11,7 +11,7 @@ from ..core.errors import Code, Failure
 from ..core.retry import wait_until
 from ..health import agent, probes
 from ..host import sockets, systemd
-from ..openshell.forwards.forward_start import Launch
+from ..openshell.forwards.forward_start import ForwardLaunch
 from ..openshell.forwards.forwarder import LOOPBACK, SERVICE, SERVICE_WITH_ENDPOINT, SSH, Forward, Forwarder
 from ..sandbox.sandbox import Sandbox
 
@@ -87,7 +87,7 @@ def _problem_with(
     return None
 
 
-def examine(sandbox: Sandbox, forwarder: Forwarder) -> tuple[list[Forward], list[Failure]]:
+def check_agent_forwards(sandbox: Sandbox, forwarder: Forwarder) -> tuple[list[Forward], list[Failure]]:
     """Return the agent's forwards that work, and a failure for each of the others."""
     tracked = forwarder.tracked()
     working = []
@@ -174,9 +174,11 @@ class Forwarding:
     def _start(self, forwarder: Forwarder, wanted: Forward, prove: bool) -> None:
         sandbox = self._sandbox
         port = wanted.port
-        log = sandbox.folder / f"forward-{port}.log"
+        log = sandbox.directory / f"forward-{port}.log"
         with self._stopping_on_failure([port]):
-            launch = Launch(forwarder, wanted, sandbox.options.forward_timeouts, log, lambda: self._scope_prefix(port))
+            launch = ForwardLaunch(
+                forwarder, wanted, sandbox.options.forward_timeouts, log, lambda: self._scope_prefix(port)
+            )
             started = launch.run(self._guard)
             self._started.append(port)
             self.confirm()
@@ -192,7 +194,7 @@ class Forwarding:
         """Return the command prefix that lets a forward outlive the systemd service that we run in."""
         if not systemd.is_in_service():
             return []
-        if (prefix := systemd.own_scope(f"lifeboat-forward-{self._sandbox.name}-{port}")) is None:
+        if (prefix := systemd.scope_prefix(f"lifeboat-forward-{self._sandbox.name}-{port}")) is None:
             self._sandbox.warn("its forwards will end with this systemd service, as `systemd-run --scope` fails here")
         return prefix or []
 
@@ -219,17 +221,17 @@ class Forwarding:
                         self._forwarder.release(port)
             raise
 
-    def put_back(self, remembered: dict[str, str]) -> None:
+    def restore_forwards(self, remembered: dict[str, str]) -> None:
         """Start the remembered forwards again, and warn of those that fail."""
         for port, bind in remembered.items():
             with self._sandbox.warn_on_failure(f"put back the forward of port {port}"):
                 self.ensure({int(port): bind}, prove=False)
 
 
-def put_back_others(sandbox: Sandbox, container_id: str, remembered: dict[str, str]) -> None:
+def restore_other_forwards(sandbox: Sandbox, container_id: str, remembered: dict[str, str]) -> None:
     """Start the remembered forwards again, except the agent's own."""
     others = {port: bind for port, bind in remembered.items() if int(port) not in agent_ports(sandbox)}
-    Forwarding(sandbox, container_id).put_back(others)
+    Forwarding(sandbox, container_id).restore_forwards(others)
 
 
 def finish_startup(
@@ -247,7 +249,7 @@ def finish_startup(
     forwarding = Forwarding(sandbox, container_id, all_down=all_down)
     own = {port: remembered.get(str(port)) for port in agent_ports(sandbox)}
     forwarding.await_ready(with_agent=True)
-    forwarding.put_back({port: bind for port, bind in remembered.items() if int(port) not in own})
+    forwarding.restore_forwards({port: bind for port, bind in remembered.items() if int(port) not in own})
     forwarding.ensure(own)
     try:
         if check_inference and not sandbox.report.check_mode:

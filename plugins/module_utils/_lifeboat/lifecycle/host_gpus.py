@@ -43,7 +43,7 @@ class HostGpus:
         return gpu.look(self.machine, self._seconds)
 
     def specs(self, engine_info: dict[str, Any]) -> cdi.Specs:
-        directories = tuple(engine_info.get("CDISpecDirs") or cdi.DEFAULT_FOLDERS)
+        directories = tuple(engine_info.get("CDISpecDirs") or cdi.DEFAULT_DIRECTORIES)
         if directories not in self._specs:
             self._specs[directories] = cdi.Specs(self.machine.root, directories)
         return self._specs[directories]
@@ -53,7 +53,7 @@ class HostGpus:
         if self.gpus is None:
             return None
         specs = self.specs(engine_info)
-        verdict = specs.judge(self.gpus)
+        verdict = specs.check(self.gpus)
         return {**self.gpus.describe(), "cdi": {"state": verdict.state, "detail": verdict.detail, "files": specs.files}}
 
     def obstacle(self, sandbox: Sandbox, container: Container) -> Failure | None:
@@ -84,7 +84,7 @@ class HostGpus:
                 yield "gpu-missing", f"{node} is gone", []
         yield from (("runtime-missing", why, []) for why in _missing_runtimes(engine, request))
         if request.cdi_devices:
-            verdict = self.specs(engine.info).judge(self.gpus, request.cdi_devices)
+            verdict = self.specs(engine.info).check(self.gpus, request.cdi_devices)
             if verdict.state == cdi.UNKNOWN:
                 sandbox.warn(f"could not check that it can be given its GPU again: {verdict.detail}")
             elif verdict.state != cdi.OK:
@@ -112,7 +112,7 @@ def _is_installed(program: str) -> bool:
 def _missing_gpus(gpus: Gpus, request: GpuRequest) -> Iterator[str]:
     if gpus.is_listed:
         for name in request.gpus:
-            if (name.isdigit() or name.startswith("GPU-")) and not gpus.called(name):
+            if (name.isdigit() or name.startswith("GPU-")) and not gpus.find(name):
                 yield f"nvidia-smi no longer lists GPU {name}"
         if request.at_least > len(gpus.devices):
             yield f"it asks for {request.at_least} GPUs, and nvidia-smi lists {len(gpus.devices)}"
@@ -158,8 +158,8 @@ def check_idle(sandbox: Sandbox, container: Container) -> None:
     gpus = HostGpus(sandbox.options.timeout).gpus
     if not gpus:
         return
-    named = [gpus.called(name) for name in request.gpus]
-    work = gpus.work_on([device for device in named if device] if all(named) else gpus.devices)
+    named = [gpus.find(name) for name in request.gpus]
+    work = gpus.busy_reason([device for device in named if device] if all(named) else gpus.devices)
     for _uuid, pid in gpus.processes:
         if processes.is_in_container(pid, container.id):
             work = work or f"its own process {pid} computes on it"

@@ -21,11 +21,11 @@ Undo = Callable[[Failure], None]
 def restart(sandbox: Sandbox, container: Container) -> None:
     """Stop the container and start it again."""
     preflight.check_restartable(sandbox, container)
-    run_state.check_comes_back(sandbox, container)
+    run_state.check_survives_restart(sandbox, container)
     host_gpus.check_before_stop(sandbox, container)
     sandbox.report.diff(sandbox.name, {"state": container.run_state}, {"state": "restarted"})
     if sandbox.record_action("restart", f"container {container.id}"):
-        before = run_state.note(sandbox, container)
+        before = run_state.prior_state(sandbox, container)
         before.run_state = RUNNING
         begin(sandbox, InPlaceOperation(container.id, before, str(sandbox.options.store)))
 
@@ -46,10 +46,10 @@ def while_stopped(sandbox: Sandbox, container: Container, work: Work) -> None:
     """Do read-only work on the stopped container. If it is interrupted, the next run just starts the container."""
     preflight.check_restartable(sandbox, container)
     shield_access.check_no_timer(sandbox)
-    run_state.check_comes_back(sandbox, container)
+    run_state.check_survives_restart(sandbox, container)
     host_gpus.check_before_stop(sandbox, container)
     if sandbox.record_action("restart", f"container {container.id}, to save it while it is stopped"):
-        before = run_state.note(sandbox, container)
+        before = run_state.prior_state(sandbox, container)
         begin(sandbox, InPlaceOperation(container.id, before, str(sandbox.options.store)), work)
     revive.show_in_check_mode(sandbox)
 
@@ -126,7 +126,7 @@ def _start_again(sandbox: Sandbox, operation: InPlaceOperation) -> None:
     try:
         run_state.restore_run_state(sandbox, operation.container_id, operation.before)
     except Failure as obstacle:
-        if not run_state.start_is_still_owed(sandbox, operation.container_id, obstacle):
+        if not run_state.must_retry_start(sandbox, operation.container_id, obstacle):
             # It will not start. That is for a repair to fix, and no reason to keep the journal open.
             _end(sandbox)
         raise

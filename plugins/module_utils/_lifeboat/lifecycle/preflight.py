@@ -38,7 +38,7 @@ def check_startable(sandbox: Sandbox, container: Container) -> Filesystem:
 def check_restartable(sandbox: Sandbox, container: Container) -> Filesystem:
     """Raise if the container could not be stopped and started again. Otherwise return its files."""
     check_stoppable(container)
-    if dead_end := revive.dead_end(sandbox, container):
+    if dead_end := revive.start_blocker(sandbox, container):
         raise dead_end
     if revive.is_needed(sandbox):
         revive.check_database_is_free(sandbox)
@@ -55,7 +55,7 @@ def _needed_containers(host_config: dict[str, Any]) -> set[str]:
 
 def check_replaceable(sandbox: Sandbox, container: Container) -> None:
     """Raise if the container's settings cannot be copied, or if other containers depend on it."""
-    replacement.check_can_carry(sandbox.engine, container)
+    replacement.check_settings_can_be_copied(sandbox.engine, container)
     for reference in _needed_containers(container.host_config):
         if sandbox.engine.inspect(reference) is None:
             raise Failure(Code.DEPENDENCY_MISSING, f"{container.name} uses container {reference}, which is gone")

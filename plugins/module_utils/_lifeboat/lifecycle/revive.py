@@ -20,7 +20,7 @@ from ..core.retry import Policy, attempts, wait_until
 from ..engine.container import RUNNING, Container
 from ..openshell import containers
 from ..openshell.database import database_search, stored_sandbox
-from ..openshell.database.sqlite_file import BUSY, FOREIGN, Database, DatabaseRow
+from ..openshell.database.sqlite_file import BUSY, FOREIGN, DatabaseRow, GatewayDatabase
 from ..openshell.gateway import Gateway
 from ..openshell.phases import ONE_POLL_SECONDS
 from ..sandbox.sandbox import Sandbox
@@ -55,11 +55,11 @@ def has_finished(sandbox: Sandbox, container: Container) -> bool:
     """Return whether a sandbox is in Error only because its main process, which is no known agent, ran to its end."""
     if sandbox.nemoclaw.entry or sandbox.nemoclaw.profile:
         return False
-    if not (container.has_exited_well and is_needed(sandbox)):
+    if not (container.has_exited_successfully and is_needed(sandbox)):
         return False
     # A program that is told to stop may exit with 0 too. Without a log that says so, a job is not run twice.
     with suppress(Failure):
-        return not containers.was_told_to_stop(sandbox.engine.log(container, _LOG_LINES))
+        return not containers.was_stopped_by_signal(sandbox.engine.log(container, _LOG_LINES))
     return True
 
 
@@ -77,10 +77,10 @@ def obstacle(sandbox: Sandbox) -> Failure | None:
     return None
 
 
-def dead_end(sandbox: Sandbox, container: Container) -> Failure | None:
+def start_blocker(sandbox: Sandbox, container: Container) -> Failure | None:
     """Return why neither a start nor a revive can bring the sandbox up now. Writes nothing."""
     if not is_needed(sandbox):
-        return sandbox.owner.dead_end()
+        return sandbox.owner.start_blocker()
     try:
         sandbox.owner.check_can_start(container)
     except Failure as failure:
@@ -102,7 +102,7 @@ def show_in_check_mode(sandbox: Sandbox) -> None:
 
 def leave_error(sandbox: Sandbox, container_id: str) -> None:
     """Bring a sandbox from Error to Stopped. The journal must be open, or Stopped would look deliberate."""
-    if refusal := dead_end(sandbox, sandbox.engine.get(container_id)):
+    if refusal := start_blocker(sandbox, sandbox.engine.get(container_id)):
         raise refusal
     if not sandbox.was_revived or sandbox.journal.transaction:
         record(sandbox, _EDIT)
@@ -123,12 +123,12 @@ def _is_saved(sandbox: Sandbox) -> bool:
     return bool((tx and tx.backup_id) or (operation and operation.safety_id))
 
 
-def _write_stopped(sandbox: Sandbox, database: Database) -> None:
+def _write_stopped(sandbox: Sandbox, database: GatewayDatabase) -> None:
     """Change the phase in the database from Error to Stopped, and undo that if the gateway does not see it."""
     gateway = _gateway(sandbox)
     sandbox_id = sandbox.identity.sandbox_id
     for _attempt in attempts(_WHILE_THE_GATEWAY_WRITES):
-        row = database_search.proven_row(database, gateway, sandbox.name, sandbox_id)
+        row = database_search.verified_row(database, gateway, sandbox.name, sandbox_id)
         if row.record.phase != "Error":
             return
         _keep_copy(sandbox, database, row)
@@ -140,20 +140,20 @@ def _write_stopped(sandbox: Sandbox, database: Database) -> None:
     raise database.refusal(BUSY, f"has a record of {sandbox.name} that keeps changing")
 
 
-def _keep_copy(sandbox: Sandbox, database: Database, row: DatabaseRow) -> None:
+def _keep_copy(sandbox: Sandbox, database: GatewayDatabase, row: DatabaseRow) -> None:
     copy = {"database": str(database.path), **asdict(row.record), "payload": base64.b64encode(row.payload).decode()}
     with host_io("keep a copy of the gateway's record"):
-        replace_file(sandbox.folder / ROW_COPY, json.dumps(copy, indent=1).encode() + b"\n")
+        replace_file(sandbox.directory / ROW_COPY, json.dumps(copy, indent=1).encode() + b"\n")
 
 
-def _database(sandbox: Sandbox) -> Database:
+def _database(sandbox: Sandbox) -> GatewayDatabase:
     """Return the gateway's database, which is searched for once in each call."""
     if sandbox.gateway_database is None:
         gateway = _gateway(sandbox)
         options = sandbox.options
-        directory = sandbox.nemoclaw.entry.gateway_state_folder if sandbox.nemoclaw.entry else None
+        directory = sandbox.nemoclaw.entry.gateway_state_directory if sandbox.nemoclaw.entry else None
         named = options.gateway_database
-        candidates = [named] if named else database_search.places(gateway, options.gateway_service, directory)
+        candidates = [named] if named else database_search.candidate_paths(gateway, options.gateway_service, directory)
         sandbox.gateway_database = database_search.find(gateway, sandbox.name, sandbox.identity.sandbox_id, candidates)
     return sandbox.gateway_database
 

@@ -17,12 +17,14 @@ from . import dependents, forwarding, revive, shield_access
 _SIGTERM_STATUS = 143
 
 
-def note(sandbox: Sandbox, container: Container) -> PriorState:
+def prior_state(sandbox: Sandbox, container: Container) -> PriorState:
     """Return the run state, restart policy and forwards to restore after a stop."""
-    return PriorState(wanted(sandbox, container), container.restart_policy, forwarding.current_binds(sandbox))
+    return PriorState(
+        desired_run_state(sandbox, container), container.restart_policy, forwarding.current_binds(sandbox)
+    )
 
 
-def wanted(sandbox: Sandbox, container: Container) -> str:
+def desired_run_state(sandbox: Sandbox, container: Container) -> str:
     """Return the run state that the sandbox is to have again after a stop of ours."""
     if revive.is_needed(sandbox) and is_stopped_on_purpose(sandbox, container):
         return STOPPED
@@ -47,7 +49,7 @@ def may_be_job(sandbox: Sandbox, container: Container) -> bool:
     """Return whether a plain container exited with status 0, and nothing says that it is meant to keep running."""
     has_check = sandbox.health.command or sandbox.health.http or container.engine_health
     is_service = has_check or container.restart_policy["Name"] in ("always", "unless-stopped")
-    return sandbox.owner.traits.exit_status_is_meaningful and container.has_exited_well and not is_service
+    return sandbox.owner.traits.exit_status_is_meaningful and container.has_exited_successfully and not is_service
 
 
 def start(sandbox: Sandbox, container_id: str) -> None:
@@ -69,7 +71,7 @@ def stop_for_work(sandbox: Sandbox, container_id: str) -> None:
     stop_guard.take(sandbox, container)
     # With no restart policy, a restart of the daemon cannot bring it up in the middle of the work.
     sandbox.engine.set_restart_policy(container_id, NO_RESTART)
-    saving.saving_on_failure(sandbox, container_id, lambda: _stop(sandbox, container))
+    saving.run_and_save_if_not_ready(sandbox, container_id, lambda: _stop(sandbox, container))
 
 
 def _stop(sandbox: Sandbox, container: Container) -> None:
@@ -90,7 +92,7 @@ def wait_for_pending_stop(sandbox: Sandbox, container_id: str, before: PriorStat
         sandbox.engine.stop(container_id, sandbox.options.timeout)
 
 
-def reach(sandbox: Sandbox, container_id: str, run_state: str) -> None:
+def set_run_state(sandbox: Sandbox, container_id: str, run_state: str) -> None:
     """Bring a container to `run_state`."""
     container = sandbox.engine.get(container_id)
     if run_state == STOPPED:
@@ -106,13 +108,13 @@ def restore_run_state(sandbox: Sandbox, container_id: str, before: PriorState) -
     sandbox.engine.set_restart_policy(container_id, before.restart_policy)
     # One that someone has started meanwhile is left running.
     if before.run_state != STOPPED:
-        reach(sandbox, container_id, before.run_state)
-        forwarding.Forwarding(sandbox, container_id).put_back(before.forwards)
+        set_run_state(sandbox, container_id, before.run_state)
+        forwarding.Forwarding(sandbox, container_id).restore_forwards(before.forwards)
         stop_guard.release(sandbox, container_id)
         dependents.restart_dependents(sandbox, container_id)
 
 
-def start_is_still_owed(sandbox: Sandbox, container_id: str, obstacle: Failure) -> bool:
+def must_retry_start(sandbox: Sandbox, container_id: str, obstacle: Failure) -> bool:
     """Return whether the journal must stay open after a failed start, or our stop would look deliberate."""
     if obstacle.code in (Code.ENGINE_UNREACHABLE, Code.GATEWAY_UNREACHABLE):
         return True
@@ -221,7 +223,7 @@ def backup_before_losing_agent(sandbox: Sandbox, container: Container, scope: Sc
         saving.save_before_risk(sandbox, container.id, scope, "a live backup, before its agent is stopped")
 
 
-def check_comes_back(sandbox: Sandbox, container: Container) -> None:
+def check_survives_restart(sandbox: Sandbox, container: Container) -> None:
     """Refuse a stop and start that the agent would not survive."""
     shield_access.check_stop_can_be_undone(sandbox, container)
     if sandbox.owner.traits.is_shared_with_others:

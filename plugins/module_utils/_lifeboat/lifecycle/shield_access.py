@@ -27,7 +27,7 @@ def _sealed_directory(sandbox: Sandbox) -> str | None:
 
 
 @contextmanager
-def advising(sandbox: Sandbox) -> Iterator[None]:
+def with_retired_shields_hint(sandbox: Sandbox) -> Iterator[None]:
     """Replace the advice to raise or lower the Shields, where NemoClaw no longer has those commands."""
     try:
         yield
@@ -41,22 +41,22 @@ def advising(sandbox: Sandbox) -> Iterator[None]:
         raise
 
 
-def drifted(sandbox: Sandbox, container_id: str) -> list[str]:
+def drifted_directories(sandbox: Sandbox, container_id: str) -> list[str]:
     """Return the directories whose owner or mode differs from what the Shields require."""
     directory = _sealed_directory(sandbox)
-    with advising(sandbox):
-        return list(seal.amendments(sandbox.files(container_id), directory)) if directory else []
+    with with_retired_shields_hint(sandbox):
+        return list(seal.needed_fixes(sandbox.files(container_id), directory)) if directory else []
 
 
 def restore_access(sandbox: Sandbox, container_id: str) -> None:
     """Reset the owner and mode of the directories that have drifted."""
-    if directories := drifted(sandbox, container_id):
+    if directories := drifted_directories(sandbox, container_id):
         sandbox.report.diff(
             sandbox.name, dict.fromkeys(directories, "drifted"), dict.fromkeys(directories, "as Shields want")
         )
         if sandbox.record_action(RESTORE_ACCESS, f"set the owner and mode of {' and '.join(directories)}"):
-            with advising(sandbox):
-                seal.amend(sandbox.files(container_id), str(_sealed_directory(sandbox)))
+            with with_retired_shields_hint(sandbox):
+                seal.fix_permissions(sandbox.files(container_id), str(_sealed_directory(sandbox)))
 
 
 def start_would_break_seal(sandbox: Sandbox, container: Container) -> bool:
@@ -74,7 +74,7 @@ def check_start_keeps_seal(sandbox: Sandbox, container: Container) -> None:
         hint = (
             "Run `ansible-playbook lifeboat.recovery.recreate` for it or, while it runs, `nemoclaw NAME shields down`."
         )
-        with advising(sandbox):
+        with with_retired_shields_hint(sandbox):
             raise Failure(Code.SHIELDS_ACCESS_FAILED, message, hint=hint, next_run=RECREATE)
 
 

@@ -120,7 +120,7 @@ def request(engine: Engine, container_id: str, action: str) -> None:
     check_reply(output, nonce)
 
 
-def persist(call: Callable[[], object], clock: Clock = CLOCK) -> None:
+def retry_transient(call: Callable[[], object], clock: Clock = CLOCK) -> None:
     """Retry `call` on transient errors. `recover` can meet a supervisor that is still starting, or another caller."""
     retry(call, _WHILE_TRANSIENT, _WHILE_BUSY, clock=clock)
 

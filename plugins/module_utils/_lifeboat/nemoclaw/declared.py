@@ -35,7 +35,7 @@ class StateFile:
 
 
 @dataclass
-class Declared:
+class DeclaredState:
     """An agent's declared state, as absolute paths in the sandbox."""
 
     config_dir: str
@@ -66,7 +66,9 @@ class Declared:
         )
 
 
-def declared_by(profile: Profile, entry: RegistryEntry | None, saved: Scope | None = None) -> Declared | None:
+def declared_state_of(
+    profile: Profile, entry: RegistryEntry | None, saved: Scope | None = None
+) -> DeclaredState | None:
     """Return the agent's declared state, or None if it declares none.
 
     `saved` is the scope of a backup. One that was made by the rules of another release is read by those rules.
@@ -79,13 +81,15 @@ def declared_by(profile: Profile, entry: RegistryEntry | None, saved: Scope | No
         return listed
     directories = [HOME, *profile.manifest.extra_paths]
     configs = listed.configs if listed else []
-    return Declared(profile.manifest.config_dir, directories, image_owned=list(EXCLUDED_FROM_HOME), configs=configs)
+    return DeclaredState(
+        profile.manifest.config_dir, directories, image_owned=list(EXCLUDED_FROM_HOME), configs=configs
+    )
 
 
-def _from_lists(profile: Profile, entry: RegistryEntry | None) -> Declared | None:
+def _from_lists(profile: Profile, entry: RegistryEntry | None) -> DeclaredState | None:
     """Return the state that `state_dirs` and `state_files` list, or None if they list nothing."""
     manifest = profile.manifest
-    found = Declared(manifest.config_dir)
+    found = DeclaredState(manifest.config_dir)
     try:
         for directory in map(_as_mapping, manifest.state_dirs):
             path = _path_below(found, directory.get("path") or directory["prefix"])
@@ -114,7 +118,7 @@ def _as_mapping(entry: Any) -> dict[str, Any]:
     return {"path": entry} if isinstance(entry, str) else dict(entry)
 
 
-def _path_below(declared: Declared, relative: str) -> str:
-    if not paths.is_tidy(path := declared.config_dir + "/" + relative):
+def _path_below(declared: DeclaredState, relative: str) -> str:
+    if not paths.is_canonical(path := declared.config_dir + "/" + relative):
         raise ValueError(relative)
     return path

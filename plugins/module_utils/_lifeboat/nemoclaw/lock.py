@@ -71,7 +71,7 @@ class MutationLock:
         self._entry = entry
         self._shields = Shields(entry)
         digest = hashlib.sha256(entry.name.encode()).hexdigest()
-        self._path = entry.state_folder / "mcp-lifecycle-locks" / f"{digest}.lock"
+        self._path = entry.state_directory / "mcp-lifecycle-locks" / f"{digest}.lock"
         self._token = _OUR_MARK + str(uuid.uuid4())[len(_OUR_MARK) :]
 
     def _gate(self, name: str) -> Path:
@@ -118,7 +118,7 @@ class MutationLock:
 
     def _check_no_state_mutation(self) -> None:
         """Raise if NemoClaw froze the sandbox for a change and did not finish it. Only NemoClaw can finish one."""
-        for prepared in self._entry.state_folder.glob("runtime-provider-lifecycle/*/prepared.json"):
+        for prepared in self._entry.state_directory.glob("runtime-provider-lifecycle/*/prepared.json"):
             record = read_record(prepared) or {}
             is_finished = prepared.with_name("provider-release-finalized.json").exists()
             is_mutation = record.get("action") == "state-mutation" and record.get("sandboxName") == self._entry.name

@@ -34,7 +34,7 @@ class Profile:
     startup: Startup | None = None
     restart_is_risky: bool = False
     # Why the installed manifest was not used.
-    unread: str | None = None
+    manifest_error: str | None = None
 
     @property
     def ports(self) -> list[int]:
@@ -76,7 +76,7 @@ def profile_of(
             manifest = replace(manifest, keeps_whole_home=False)
     if manifest is None:
         return None
-    profile = Profile(agent, manifest, health_path=manifest.health_path, unread=unread)
+    profile = Profile(agent, manifest, health_path=manifest.health_path, manifest_error=unread)
     if not manifest.is_terminal:
         _assign_ports(profile, entry)
         if entry:

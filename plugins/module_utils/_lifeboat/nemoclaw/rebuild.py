@@ -23,14 +23,14 @@ _TIMEOUT_SECONDS = 3000
 _NOT_CARRIED = re.compile(r"^/sandbox/\.openclaw/(identity|devices)/|(-wal|-shm|-journal|\.lock|\.pid|\.tmp)$")
 
 
-def is_tied_to(entry: RegistryEntry, sandbox_id: str) -> bool:
+def matches_fingerprint(entry: RegistryEntry, sandbox_id: str) -> bool:
     """Return whether the registry's fingerprint is that of this sandbox ID."""
     return entry.fingerprint == hashlib.sha256(sandbox_id.encode()).hexdigest()
 
 
-def objection(entry: RegistryEntry, package: Package | None, sandbox_id: str) -> str | None:
+def refusal(entry: RegistryEntry, package: Package | None, sandbox_id: str) -> str | None:
     """Return why NemoClaw could not rebuild this sandbox from Error with its state, or None if it could."""
-    if not is_tied_to(entry, sandbox_id):
+    if not matches_fingerprint(entry, sandbox_id):
         return "its registry has the fingerprint of another sandbox"
     if entry.agent not in _AGENTS:
         return f"it cannot save {entry.agent} from a sandbox that is not Ready"

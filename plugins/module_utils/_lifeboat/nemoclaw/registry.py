@@ -54,7 +54,7 @@ class RegistryEntry:
         return value
 
     @property
-    def state_folder(self) -> Path:
+    def state_directory(self) -> Path:
         """Return the directory of NemoClaw's locks and Shields records."""
         return self.file.parent / "state"
 
@@ -78,7 +78,7 @@ class RegistryEntry:
         return "nemoclaw" if self.gateway_port == _DEFAULT_GATEWAY_PORT else f"nemoclaw-{self.gateway_port}"
 
     @property
-    def gateway_state_folder(self) -> Path:
+    def gateway_state_directory(self) -> Path:
         """Return the directory in which NemoClaw keeps the `openshell.db` of this sandbox's gateway."""
         if (directory := self.fields.get("openshellGatewayStateDir")) in (None, ""):
             suffix = "" if self.gateway_port == _DEFAULT_GATEWAY_PORT else f"-{self.gateway_port}"
@@ -140,7 +140,7 @@ def as_port(value: Any) -> int | None:
 class Registry:
     """The entries in the registries of all gateways. A damaged file or entry does not affect the others."""
 
-    rows: list[RegistryEntry] = field(default_factory=list)
+    entries: list[RegistryEntry] = field(default_factory=list)
     # Each fault, with the name of the sandbox that it hides, or None if it may hide any.
     faults: list[tuple[str | None, Failure]] = field(default_factory=list)
 
@@ -158,7 +158,7 @@ class Registry:
                 found.update(registry._valid_entries(file, package))
             except Failure as failure:
                 registry.faults.append((None, failure))
-        registry.rows = list(found.values())
+        registry.entries = list(found.values())
         return registry
 
     def _valid_entries(self, file: Path, package: Package | None) -> Iterator[tuple[tuple[str, str], RegistryEntry]]:
@@ -174,7 +174,7 @@ class Registry:
 
     def find(self, name: str, gateway: str | None) -> RegistryEntry | None:
         """Return a sandbox's entry, or None. Raise if the name is ambiguous, or if damage may be hiding the entry."""
-        matches = [entry for entry in self.rows if entry.name == name and gateway in (None, entry.gateway)]
+        matches = [entry for entry in self.entries if entry.name == name and gateway in (None, entry.gateway)]
         if len(matches) > 1:
             listed = ", ".join(sorted(entry.gateway for entry in matches))
             raise Failure(Code.SANDBOX_AMBIGUOUS, f"{name} is on gateways {listed}", hint="Set `gateway`.")
@@ -202,5 +202,5 @@ def _entries_of(file: Path) -> dict[str, Any]:
     if not isinstance(entries, dict):
         raise Failure(Code.REGISTRY_INVALID, f"{file} does not map `sandboxes` to an object for each name")
     if len(entries) > bounded.LISTED_SANDBOXES:
-        raise bounded.too_much(str(file), bounded.LISTED_SANDBOXES, "sandboxes")
+        raise bounded.limit_exceeded(str(file), bounded.LISTED_SANDBOXES, "sandboxes")
     return entries

@@ -32,7 +32,7 @@ def _sandbox_group(fs: Filesystem) -> int:
     raise Failure(Code.SHIELDS_ACCESS_FAILED, "the image has no group called sandbox")
 
 
-def amendments(fs: Filesystem, config_dir: str) -> dict[str, tarfile.TarInfo]:
+def needed_fixes(fs: Filesystem, config_dir: str) -> dict[str, tarfile.TarInfo]:
     """Return the correct header of each directory whose owner or mode is wrong.
 
     Raise on any drift that is not known.
@@ -67,13 +67,13 @@ def _directory_header(current: tarfile.TarInfo, group: int, mode: int) -> tarfil
     return directory
 
 
-def amend(fs: Filesystem, config_dir: str) -> None:
+def fix_permissions(fs: Filesystem, config_dir: str) -> None:
     """Fix the owners and modes, and verify them. Extracting a directory over a directory keeps its contents."""
-    for path, directory in amendments(fs, config_dir).items():
+    for path, directory in needed_fixes(fs, config_dir).items():
         if fs.can_write(path):
             holder = fs.holder(path)
-            mount = fs.aim_for_top(holder) if holder.path == path else holder
+            mount = fs.upload_target_for_top(holder) if holder.path == path else holder
             directory.name = fs.name_in(mount, path)
             fs.write(mount, directory.tobuf(tarfile.PAX_FORMAT, "utf-8") + bytes(1024))
-    if remaining := list(amendments(fs, config_dir)):
+    if remaining := list(needed_fixes(fs, config_dir)):
         raise Failure(Code.SHIELDS_ACCESS_FAILED, f"the owner and mode of {remaining[0]} could not be set")

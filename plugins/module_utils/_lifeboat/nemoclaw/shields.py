@@ -82,7 +82,7 @@ class Shields:
         return {}
 
     def _read_record(self) -> dict[str, Any]:
-        file = self.entry.state_folder / f"shields-{self.entry.name}.json"
+        file = self.entry.state_directory / f"shields-{self.entry.name}.json"
         with suppress(ValueError):
             record = _read_object(file) or {}
             if record.get("shieldsDown") is None or isinstance(record["shieldsDown"], bool):
@@ -113,7 +113,7 @@ class Shields:
             return None
 
     def _read_timer(self) -> Timer | None:
-        file = self.entry.state_folder / f"shields-timer-{self.entry.name}.json"
+        file = self.entry.state_directory / f"shields-timer-{self.entry.name}.json"
         if self.are_retired or (marker := read_record(file)) is None:
             return None
         token = marker.get("processToken")

@@ -71,7 +71,7 @@ class Cli:
                 [*prefix, *self.command(*arguments)], stdout=destination, stderr=destination, **_popen_options(None)
             )
 
-    def must(self, doing: str, *arguments: str, **options: Any) -> str:
+    def run_checked(self, doing: str, *arguments: str, **options: Any) -> str:
         """Run the CLI and return its stdout. If it fails, raise an error that says "cannot `doing`"."""
         output = self.run(*arguments, **options)
         if output.status:
@@ -81,7 +81,7 @@ class Cli:
     def json(self, doing: str, *arguments: str) -> Any:
         """Run the CLI with `-o json` and return the parsed output."""
         try:
-            return typed.parse(self.must(doing, *arguments, "-o", "json").encode())
+            return typed.parse(self.run_checked(doing, *arguments, "-o", "json").encode())
         except ValueError as error:
             raise Failure(Code.OPENSHELL_FAILED, f"cannot {doing}: openshell did not answer in JSON") from error
 

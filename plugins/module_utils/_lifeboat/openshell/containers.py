@@ -76,7 +76,7 @@ def command_variable(container: Container, command: list[str]) -> dict[str, str]
     return {_COMMAND: " ".join(command)}
 
 
-def was_told_to_stop(log: bytes) -> bool:
+def was_stopped_by_signal(log: bytes) -> bool:
     """Return whether the end of the supervisor's log shows that a signal to the container ended its main process."""
     return b"after supervisor shutdown signal" in log.rpartition(b"Starting sandbox")[2]
 

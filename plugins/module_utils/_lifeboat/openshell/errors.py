@@ -67,7 +67,7 @@ class CliError:
         return self.is_exactly('status: FailedPrecondition, message: "sandbox is not ready"')
 
 
-def is_clis_own(output: Output) -> bool:
+def is_cli_error(output: Output) -> bool:
     """Return whether an error is the CLI's, and not that of the command that it ran. Only its format shows that."""
     return output.status == 1 and bool(re.match(r"\s*Error:\s+\u00d7", without_colour(head(output.stderr))))
 

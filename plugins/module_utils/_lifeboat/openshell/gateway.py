@@ -26,7 +26,7 @@ _LOCAL_HOSTS = ("127.0.0.1", "localhost", "::1")
 
 
 @dataclass(frozen=True)
-class Record:
+class SandboxRecord:
     """A gateway's record of one sandbox."""
 
     id: str
@@ -68,7 +68,7 @@ class Installation:
 
     @cached_property
     def version(self) -> Version:
-        return Version.parse(Cli(self.executable).must("read the CLI's version", "--version"))
+        return Version.parse(Cli(self.executable).run_checked("read the CLI's version", "--version"))
 
     @cached_property
     def registrations(self) -> dict[str, Registration]:
@@ -100,7 +100,7 @@ class Gateway:
     def registration(self) -> Registration | None:
         return self.installation.registrations.get(self.name)
 
-    def shared(self, key: str, fetch: Callable[[], T]) -> T:
+    def cached(self, key: str, fetch: Callable[[], T]) -> T:
         """Return the result of `fetch`, briefly cached for all sandboxes that are inspected in parallel.
 
         Never use this after a change.
@@ -110,7 +110,7 @@ class Gateway:
     @cached_property
     def version(self) -> Version:
         """Return the gateway's version. Raise if it is unreachable, or if the CLI is too old for it."""
-        version = self.shared("version", self._query_version)
+        version = self.cached("version", self._query_version)
         cli_version = self.installation.version
         # An old CLI cannot stop a sandbox, and a stop by the engine can break one for good on a newer gateway.
         if cli_version.generation is Generation.ENGINE_DRIVEN and version.generation is not Generation.ENGINE_DRIVEN:
@@ -127,7 +127,7 @@ class Gateway:
         if self.installation.version.has_json_status:
             status = cli.json(doing, "status")
         else:
-            lines = (line.lower().partition(": ") for line in cli.must(doing, "status").splitlines())
+            lines = (line.lower().partition(": ") for line in cli.run_checked(doing, "status").splitlines())
             status = {key.strip(): value.strip() for key, _separator, value in lines}
         state = status.get("status") if isinstance(status, dict) else None
         if state == "not_configured":
@@ -138,7 +138,7 @@ class Gateway:
             raise Failure(Code.GATEWAY_UNREACHABLE, f"gateway {self.name} is {quoted(str(state or 'not answering'))}")
         return Version.parse(str(status.get("version")))
 
-    def records(self) -> dict[str, Record]:
+    def records(self) -> dict[str, SandboxRecord]:
         """Return the gateway's current sandbox records, by name."""
         by_token = self.installation.version.may_be_0_1
         try:
@@ -147,9 +147,9 @@ class Gateway:
         except (KeyError, TypeError, ValueError) as error:
             raise _unknown_format("list sandboxes") from error
 
-    def recent_records(self) -> dict[str, Record]:
+    def recent_records(self) -> dict[str, SandboxRecord]:
         """Return the records from the cache that `shared` describes."""
-        return self.shared("records", self.records)
+        return self.cached("records", self.records)
 
     def _page(self, *arguments: str) -> Any:
         return self.cli.json("list sandboxes", "sandbox", "list", *arguments)
@@ -174,7 +174,7 @@ class Gateway:
         raise self._too_many()
 
     def _too_many(self) -> Failure:
-        return bounded.too_much(f"the list of gateway {self.name}", bounded.LISTED_SANDBOXES, "sandboxes")
+        return bounded.limit_exceeded(f"the list of gateway {self.name}", bounded.LISTED_SANDBOXES, "sandboxes")
 
 
 def _rows(answer: Any) -> list[dict[str, Any]]:
@@ -182,9 +182,9 @@ def _rows(answer: Any) -> list[dict[str, Any]]:
     return typed.load(list[dict[str, Any]], answer, "it")
 
 
-def _record(row: dict[str, Any]) -> Record:
+def _record(row: dict[str, Any]) -> SandboxRecord:
     version = row["resource_version"] if typed.is_int(row.get("resource_version")) else 0
-    return Record(_text(row, "id"), _text(row, "name"), _text(row, "phase"), version)
+    return SandboxRecord(_text(row, "id"), _text(row, "name"), _text(row, "phase"), version)
 
 
 def _text(row: dict[str, Any], key: str) -> str:

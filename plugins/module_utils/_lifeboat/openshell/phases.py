@@ -31,7 +31,7 @@ class Phases:
     """Stops and starts a sandbox on OpenShell 0.0.105 to 0.0.110. Subclasses cover the other generations."""
 
     # The phases that mean it was stopped on purpose, and those from which `sandbox start` and `sandbox stop` work.
-    resting: tuple[str, ...] = ("Stopped",)
+    stopped_phases: tuple[str, ...] = ("Stopped",)
     startable: tuple[str, ...] = ("Stopped", "Stopping", "Starting")
     stoppable: tuple[str, ...] = ("Ready", "Stopping", "Stopped")
 
@@ -55,7 +55,7 @@ class Phases:
             raise Failure(Code.SANDBOX_RECORD_MISSING, message)
         return record.phase
 
-    def dead_end(self, phase: str) -> Failure | None:
+    def start_blocker(self, phase: str) -> Failure | None:
         """Return the failure to report if no start can leave this phase, or else None."""
         if phase != "Deleting":
             return None
@@ -114,13 +114,13 @@ class Phases:
     def _stop_through_gateway(self) -> None:
         doing = f"stop sandbox {self._name}"
         with self._engine.changing():
-            self._gateway.cli.must(doing, "sandbox", "stop", self._name, seconds=30 + self._timeout)
+            self._gateway.cli.run_checked(doing, "sandbox", "stop", self._name, seconds=30 + self._timeout)
         if (phase := self.current()) != "Stopped":
             raise Failure(Code.SANDBOX_NOT_READY, f"sandbox {self._name} is in phase {phase} after a stop")
 
     def _usable_phase(self) -> str:
         """Return the current phase, or raise if no start can leave it."""
-        if fault := self.dead_end(phase := self.current()):
+        if fault := self.start_blocker(phase := self.current()):
             raise fault
         return phase
 
@@ -149,7 +149,7 @@ class Phases:
 class _EngineDrivenPhases(Phases):
     """Before 0.0.105 the phase only follows the container, and is Error while that is stopped."""
 
-    resting = startable = ()
+    stopped_phases = startable = ()
 
     def can_stop(self) -> bool:
         return True
@@ -161,9 +161,9 @@ class _EngineDrivenPhases(Phases):
 class _FinalErrorPhases(Phases):
     """From 0.0.111 to 0.0.116 no command leaves the phase Error."""
 
-    def dead_end(self, phase: str) -> Failure | None:
+    def start_blocker(self, phase: str) -> Failure | None:
         if phase != "Error":
-            return super().dead_end(phase)
+            return super().start_blocker(phase)
         message = f"sandbox {self._name} is in phase Error, which no command of OpenShell leaves"
         return Failure(Code.REBUILD_REQUIRED, message, hint=Code.CONTAINER_NOT_RUNNING.hint, next_run=RECOVER)
 
@@ -182,7 +182,7 @@ class _FinalErrorPhases(Phases):
 class _LaterPhases(Phases):
     """From 0.0.117 on there are more phases, and a stop and a start may leave Error."""
 
-    resting = ("Stopped", "Suspended")
+    stopped_phases = ("Stopped", "Suspended")
     startable = (*Phases.startable, "Completed")
     stoppable = (*Phases.stoppable, "Suspending", "Suspended", "Completed", "Error")
 
@@ -190,7 +190,7 @@ class _LaterPhases(Phases):
         phase = self._usable_phase()
         if phase == "Suspended":
             # A start would discard the memory that the suspension kept.
-            self._gateway.cli.must(f"resume sandbox {self._name}", "sandbox", "resume", self._name)
+            self._gateway.cli.run_checked(f"resume sandbox {self._name}", "sandbox", "resume", self._name)
         elif phase == "Error":
             self._leave_error(container_id)
         elif phase in self.startable:

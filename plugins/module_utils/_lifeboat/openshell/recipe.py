@@ -60,7 +60,7 @@ def _services(cli: Cli, name: str) -> list[list[str]]:
     rows: list[list[str]] = []
     while len(rows) < _MAX_SERVICES:
         offset = ["--offset", str(len(rows))] if rows else []
-        rows += (page := _parse_table(cli.must("list services", "service", "list", name, *offset), "SANDBOX"))
+        rows += (page := _parse_table(cli.run_checked("list services", "service", "list", name, *offset), "SANDBOX"))
         if len(page) < _SERVICES_PER_PAGE:
             return rows
     raise _refused(f"{name} exposes {_MAX_SERVICES:,} services or more")
@@ -84,9 +84,11 @@ def _query_recipe(gateway: Gateway, name: str) -> Recipe:
         policy = cli.json("read the policy", "policy", "get", name, "--base")
         if policy.get("policy_source") == "global" or not isinstance(policy["policy"], dict):
             raise _refused(f"the policy of {name} itself cannot be read, as happens while a global one is set")
-        settings = typed.parse(cli.must("read the settings", "settings", "get", name, "--json").encode())["settings"]
+        settings = typed.parse(cli.run_checked("read the settings", "settings", "get", name, "--json").encode())[
+            "settings"
+        ]
         services = _services(cli, name)
-        providers = _parse_table(cli.must("list providers", "sandbox", "provider", "list", name), "NAME")
+        providers = _parse_table(cli.run_checked("list providers", "sandbox", "provider", "list", name), "NAME")
         labels = cli.json("read the labels", "sandbox", "get", name)["labels"]
         recipe = Recipe(
             policy=policy["policy"],
@@ -176,19 +178,21 @@ def create(gateway: Gateway, name: str, recipe: Recipe, arguments: list[str], di
     flags += [f"--label={key}={value}" for key, value in recipe.labels.items()]
     try:
         wait = {"OPENSHELL_PROVISION_TIMEOUT": f"{seconds:.0f}"}
-        gateway.cli.must(
+        gateway.cli.run_checked(
             f"create sandbox {name}", "sandbox", "create", *flags, *arguments, seconds=seconds + 30, env=wait
         )
     finally:
         policy.unlink(missing_ok=True)
 
 
-def apply_rest(gateway: Gateway, name: str, recipe: Recipe) -> None:
+def apply_settings_and_services(gateway: Gateway, name: str, recipe: Recipe) -> None:
     """Apply the settings and expose the services, for which `sandbox create` has no flags."""
     for key, value in recipe.settings.items():
-        gateway.cli.must(f"set {key}", "settings", "set", name, f"--key={key}", f"--value={value}")
+        gateway.cli.run_checked(f"set {key}", "settings", "set", name, f"--key={key}", f"--value={value}")
     for service, port in recipe.services.items():
-        gateway.cli.must(f"expose port {port}", "service", "expose", name, port, *([] if service == "-" else [service]))
+        gateway.cli.run_checked(
+            f"expose port {port}", "service", "expose", name, port, *([] if service == "-" else [service])
+        )
 
 
 def delete(gateway: Gateway, name: str) -> None:
@@ -202,7 +206,7 @@ def delete(gateway: Gateway, name: str) -> None:
         return record.phase if record else None
 
     try:
-        gateway.cli.must(f"delete sandbox {name}", "sandbox", "delete", name, seconds=3600)
+        gateway.cli.run_checked(f"delete sandbox {name}", "sandbox", "delete", name, seconds=3600)
     except Failure:
         if phase() is not None:
             raise

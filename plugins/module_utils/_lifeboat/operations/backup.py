@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from ..backups import failed_states, pruning, restore_hint, retention_rules, saving, space
-from ..backups.restic_upload import Sending
+from ..backups.restic_upload import ResticUpload
 from ..backups.retention_rules import EffectiveRetention, RequestedRetention
 from ..core.call_result import CallResult
 from ..core.errors import Code, Failure
@@ -30,7 +30,7 @@ from ..state.format.backup_summary import BackupSummary
 from ..state.format.manifest import COLD, HEALTHY, REGULAR, TRANSACTION, UNHEALTHY, Manifest
 from ..state.format.reader import Backup, summary
 from ..state.format.scope import Scope
-from ..state.store.store import LATEST, Occasion, check_label
+from ..state.store.store import LATEST, BackupContext, check_label
 from .transaction_steps import holding_transaction, require_open_transaction
 
 
@@ -94,7 +94,7 @@ class _Request:
 
     container: Container
     scope: Scope
-    occasion: Occasion
+    occasion: BackupContext
     health: _HealthRecorder
     needs_stop: bool
     # No new backup is made if this one already holds the same state.
@@ -134,9 +134,9 @@ class _BackupTask:
 
     def _save_and_send(self, requested: RequestedRetention) -> None:
         sandbox = self._sandbox
-        sending = Sending(sandbox) if sandbox.options.restic else None
+        sending = ResticUpload(sandbox) if sandbox.options.restic else None
         is_label_new = self._label and not self._store.find(self._label)
-        labelled_in_restic = sending.labelled(self._label) if sending and is_label_new else None
+        labelled_in_restic = sending.find_by_label(self._label) if sending and is_label_new else None
         # A live backup changes nothing that NemoClaw guards, and must work while NemoClaw's gate files block changes.
         with locking.locked(sandbox, with_nemoclaw=self._wants_cold):
             container = self._container_to_save()
@@ -180,7 +180,7 @@ class _BackupTask:
                     pruning.prune(self._sandbox, self._store, rules.store)
             raise
 
-    def _send(self, sending: Sending, rules: EffectiveRetention, verified: BackupSummary | None) -> None:
+    def _send(self, sending: ResticUpload, rules: EffectiveRetention, verified: BackupSummary | None) -> None:
         """Send the backups to restic, and apply the store's retention even if that fails."""
         sandbox = self._sandbox
         result = sandbox.report.results["backup"]
@@ -216,7 +216,9 @@ class _BackupTask:
         needs_stop = self._wants_cold and container.run_state != STOPPED
         self._store.check_writable()
         plan = retry(lambda: plan_capture(sandbox.files(container.id), scope), saving.WHILE_UNREACHABLE)
-        needs_dry_run = needs_stop or sandbox.report.check_mode or not space.surely_fits(sandbox, self._store, plan)
+        needs_dry_run = (
+            needs_stop or sandbox.report.check_mode or not space.fits_by_estimate(sandbox, self._store, plan)
+        )
         request = self._request(container, scope, needs_stop=needs_stop)
         if not needs_dry_run:
             return self._write(request, plan)
@@ -231,10 +233,12 @@ class _BackupTask:
         return self._sandbox.scope
 
     def _request(self, container: Container, scope: Scope, *, needs_stop: bool) -> _Request:
-        previous = None if self._label else saving.last_asked_for(self._store)
+        previous = None if self._label else saving.newest_requested(self._store)
         # If we stop the container, what counts is its health before the stop.
         health = _HealthRecorder(self._sandbox, only_once=needs_stop)
-        occasion = Occasion(REGULAR, self._label, health_of=health.assess, needs_one_moment=not self._allows_unproven)
+        occasion = BackupContext(
+            REGULAR, self._label, health_of=health.assess, needs_one_moment=not self._allows_unproven
+        )
         return _Request(container, scope, occasion, health, needs_stop, previous)
 
     def _dry_run(self, request: _Request, plan: CapturePlan) -> Backup | Manifest | None:
@@ -279,13 +283,13 @@ class _BackupTask:
 
     def _clear_failure_if_healthy(self, backup: Backup, health_now: str | None) -> None:
         if health_now == HEALTHY:
-            failed_states.acquit(self._sandbox, backup.manifest.digest)
+            failed_states.mark_working(self._sandbox, backup.manifest.digest)
 
     def _while_stopped(self, container: Container, write: Callable[[], Backup]) -> Backup:
         """Stop the container, write the backup, and check the container's health if it is started again."""
         sandbox = self._sandbox
         sandbox.check_owner()
-        is_to_run = run_state.wanted(sandbox, container) == RUNNING
+        is_to_run = run_state.desired_run_state(sandbox, container) == RUNNING
         runs_again = is_to_run and not sandbox.nemoclaw.loses_agent_at_stop(container)
         made: list[Backup] = []
         in_place.while_stopped(sandbox, container, lambda: made.append(write()))
@@ -294,7 +298,7 @@ class _BackupTask:
                 probes.prove(sandbox, container.id, sandbox.health)
             except Failure as failure:
                 if failure.code is Code.AGENT_UNHEALTHY:
-                    failed_states.note(sandbox, [made[0].manifest.digest])
+                    failed_states.mark_failed(sandbox, [made[0].manifest.digest])
                     sandbox.save_journal()
                 raise restore_hint.offer(sandbox, failure.about("the backup is made, but after the start")) from failure
         return made[0]
@@ -327,5 +331,5 @@ def _remove(sandbox: Sandbox, reference: str) -> None:
             if sandbox.record_action("remove-backup", backup.id):
                 store.remove(backup)
     if sandbox.options.restic:
-        for remote in Sending(sandbox).remove(reference):
+        for remote in ResticUpload(sandbox).remove(reference):
             results["backup"] = results["backup"] or remote.describe()

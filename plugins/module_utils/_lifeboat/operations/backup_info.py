@@ -12,7 +12,7 @@ from ..sandbox.options import Options
 from ..state.format.reader import Backup
 from ..state.store import catalog, verification
 from ..state.store.catalog import CatalogEntry
-from ..state.store.tempdir import scratch_folder
+from ..state.store.tempdir import temporary_directory
 
 
 def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
@@ -21,12 +21,14 @@ def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
     results = report.results
     results["nemoclaw_snapshots"] = list(snapshots.listed(options.nemoclaw_dir, params["name"]))
     # If restic cannot be asked, the failed result still lists the local backups.
-    results["backups"] = [_describe(sources, each, verify=False) for each in catalog.listed(sources.shelf, [])]
-    backups = catalog.listed(sources.shelf, sources.remotes())
+    results["backups"] = [_describe(sources, each, verify=False) for each in catalog.listed(sources.local_backups, [])]
+    backups = catalog.listed(sources.local_backups, sources.remotes())
     if params["backup_id"]:
-        sources.shelf.check_reference(params["backup_id"])
+        sources.local_backups.check_reference(params["backup_id"])
         try:
-            candidates = catalog.candidates(backups, query_of(params, or_other=True), None, str(sources.shelf.folder))
+            candidates = catalog.candidates(
+                backups, query_of(params, or_other=True), None, str(sources.local_backups.directory)
+            )
             backups = [catalog.first_accepted(candidates)[0]]
         except Failure as failure:
             if failure.code is not Code.BACKUP_NOT_FOUND:
@@ -40,7 +42,7 @@ def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
 def _describe(sources: Sources, entry: CatalogEntry, *, verify: bool) -> dict[str, Any]:
     """Describe one backup. With `verify`, check each of its copies and report a failure in the description."""
     described = entry.describe()
-    store = sources.shelf.root
+    store = sources.local_backups.root
 
     def check(backup: Backup) -> None:
         verdicts = verification.verify(backup, store)
@@ -53,8 +55,8 @@ def _describe(sources: Sources, entry: CatalogEntry, *, verify: bool) -> dict[st
         if entry.local and entry.local.manifest and verify:
             check(entry.local)
         if entry.remote and verify:
-            with scratch_folder(store) as scratch:
-                fetched = sources.offsite.fetch(entry.remote, scratch)
+            with temporary_directory(store) as scratch:
+                fetched = sources.restic_backups.fetch(entry.remote, scratch)
                 described.update(
                     {key: value for key, value in fetched.describe().items() if key not in ("path", "held")}
                 )

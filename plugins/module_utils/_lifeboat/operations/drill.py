@@ -21,7 +21,7 @@ from ..restore import new_container
 from ..sandbox.options import Options
 from ..state.restore import drill
 from ..state.store import verification
-from ..state.store.tempdir import scratch_folder
+from ..state.store.tempdir import temporary_directory
 
 
 def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
@@ -41,10 +41,10 @@ def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
     results["backup"] = chosen.describe()
     key = hashlib.sha256(f"{os.geteuid()} {params['name']}".encode()).hexdigest()[:16]
     one_at_a_time = lock.hold(
-        account.state_folder() / "drills" / f"{params['name']}.lock", f"a drill of {params['name']}"
+        account.state_directory() / "drills" / f"{params['name']}.lock", f"a drill of {params['name']}"
     )
     drill_lock = nullcontext() if report.check_mode else one_at_a_time
-    with drill_lock, scratch_folder(options.store) as scratch:
+    with drill_lock, temporary_directory(options.store) as scratch:
         backup = sources.open(chosen, scratch)
         verdicts = verification.verify(backup, options.store)
         engine = connect_engine(Connection(find_endpoint(options.docker_host), options.stall_timeout))

@@ -12,11 +12,11 @@ from typing import Any
 from ..backups.sources import Sources, query_of
 from ..core.call_result import CallResult
 from ..core.errors import Code, Failure, host_io
-from ..core.io.durable import sync_folder, synced_file
+from ..core.io.durable import sync_directory, synced_file
 from ..sandbox.options import Options
 from ..state.format.reader import MANIFEST_FILE
 from ..state.store.export import Export, prepare_export
-from ..state.store.tempdir import scratch_folder
+from ..state.store.tempdir import temporary_directory
 
 
 def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
@@ -37,9 +37,9 @@ def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
             raise Failure(Code.INVALID_INPUT, f"{dest} exists, and is not an export of backup {chosen.id}")
         results["export"] = {**earlier["export"], "path": str(dest)}
         return
-    with scratch_folder(options.store) as scratch:
+    with temporary_directory(options.store) as scratch:
         backup = sources.open(chosen, scratch)
-        backup.audit()
+        backup.verify_deep()
         export = prepare_export(backup)
         if report.check_mode:
             with open(os.devnull, "wb") as nowhere:
@@ -61,7 +61,7 @@ def _write(export: Export, dest: Path) -> None:
             draft.rename(dest)
         finally:
             draft.unlink(missing_ok=True)
-        sync_folder(dest.parent)
+        sync_directory(dest.parent)
 
 
 def _manifest_in(file: Path) -> dict[str, Any]:

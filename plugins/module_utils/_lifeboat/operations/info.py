@@ -24,7 +24,7 @@ from ..repair.backoff import RepairBackoff
 from ..repair.diagnosis import Diagnosis, diagnose
 from ..sandbox import audit, locking, progress, repair_counts
 from ..sandbox.discovery import SandboxFinder
-from ..sandbox.inventory import disagreements, finding, run_parallel, sources_of, survey
+from ..sandbox.inventory import disagreements, finding, list_sandboxes, run_parallel, sources_of
 from ..sandbox.options import Options
 from ..sandbox.progress import Progress
 from ..sandbox.sandbox import Sandbox
@@ -53,7 +53,7 @@ def run(
     `on_no_repair_needed` is called, from several threads, for each sandbox that is healthy or stopped on purpose.
     """
     finder = SandboxFinder(options, report)
-    found = survey(finder, params["name"])
+    found = list_sandboxes(finder, params["name"])
     results = report.results
     host_gpus = HostGpus(options.timeout)
     gpu = host_gpus.describe(_engine_info(finder)) if host_gpus.gpus else None
@@ -97,7 +97,7 @@ def _busy_sandbox(
     A sandbox that is only being backed up can still be diagnosed, but Docker answers only between two copies, so that
     takes `may_wait`.
     """
-    found = finder.at_work(name, gateway)
+    found = finder.find_busy(name, gateway)
     if found and may_wait:
         sandbox, _ = found
         sandbox.load_journal()
@@ -228,9 +228,9 @@ def _add_sources(result: dict[str, Any], finder: SandboxFinder, fault: Failure |
 
 
 def _records(sandbox: Sandbox) -> dict[str, Any]:
-    counts = repair_counts.read(sandbox.folder)
+    counts = repair_counts.read(sandbox.directory)
     repairs = {"succeeded": counts.succeeded, "failed": counts.failed}
-    return {"history": audit.history(sandbox.folder), "repairs": repairs}
+    return {"history": audit.history(sandbox.directory), "repairs": repairs}
 
 
 def _last_good_backup(sandbox: Sandbox) -> tuple[dict[str, str] | None, list[dict[str, str]]]:
@@ -242,7 +242,7 @@ def _last_good_backup(sandbox: Sandbox) -> tuple[dict[str, str] | None, list[dic
             message = f"its state shrank suddenly after backup {held.id}; restore that one, or remove it"
             findings.append(finding("state-shrunk", message))
         flaws = []
-        for backup, headline in store.headlines():
+        for backup, headline in store.manifest_headers():
             is_plainly_good = headline.good_digest not in (None, *sandbox.journal.failed_states)
             if not (is_time(headline.created) and (is_plainly_good or backup.is_readable)):
                 continue
@@ -269,7 +269,7 @@ def _progress(sandbox: Sandbox, current: Progress | None, history: list[dict[str
     if current:
         return current.describe()
     if locking.is_locked(sandbox):
-        current = progress.read(sandbox.folder)
+        current = progress.read(sandbox.directory)
         return current.describe() if current else {"step": progress.CHECK, "since": None, "bytes": 0}
     if (tx := sandbox.journal.transaction) and tx.is_leased:
         return {"step": tx.state, "since": history[-1]["time"] if history else None, "bytes": 0}
@@ -279,8 +279,8 @@ def _progress(sandbox: Sandbox, current: Progress | None, history: list[dict[str
 def _agent_findings(sandbox: Sandbox) -> list[dict[str, str]]:
     profile = sandbox.nemoclaw.profile
     findings = []
-    if profile and profile.unread:
-        findings.append(finding("manifest-unread", f"a built-in profile is used: {profile.unread}"))
+    if profile and profile.manifest_error:
+        findings.append(finding("manifest-unread", f"a built-in profile is used: {profile.manifest_error}"))
     if sandbox.nemoclaw.entry and profile is None:
         findings.append(
             finding("agent-unknown", f"no profile describes {sandbox.nemoclaw.entry.agent}, so it is not looked after")

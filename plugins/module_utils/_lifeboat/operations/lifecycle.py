@@ -44,7 +44,7 @@ def _reach_state(sandbox: Sandbox, state: str) -> None:
     sandbox.check_owner()
     if state == "stopped":
         _stop(sandbox, container)
-    elif container.run_state == STOPPED or sandbox.owner.dead_end():
+    elif container.run_state == STOPPED or sandbox.owner.start_blocker():
         runner.repair(sandbox, wake=True)
     else:
         _restart(sandbox, container)

@@ -14,7 +14,7 @@ from ..repair import failed_recreate, runner
 from ..repair.backoff import RepairBackoff
 from ..sandbox import locking
 from ..sandbox.discovery import SandboxFinder
-from ..sandbox.inventory import run_parallel, survey
+from ..sandbox.inventory import list_sandboxes, run_parallel
 from ..sandbox.journal import ROLLED_BACK
 from ..sandbox.options import Options
 
@@ -25,7 +25,7 @@ _DEFERRED_CODES = (Code.SANDBOX_BUSY, Code.SHIELDS_TIMER_RUNNING, Code.BACKING_O
 def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
     """Repair the named sandbox, or all of them in parallel. Raise the first failure after all are done."""
     finder = SandboxFinder(options, report)
-    found = survey(finder, params["name"])
+    found = list_sandboxes(finder, params["name"])
     done = run_parallel(finder, found.targets, partial(_recover, discovered=params["name"] is None))
     report.results["sandboxes"] = [result for result, _failure in done]
     for finding in found.findings:

@@ -59,7 +59,7 @@ def _begin(sandbox: Sandbox, target: str, params: dict[str, Any]) -> Transaction
         raise Failure(Code.INVALID_INPUT, message)
     if not params["allow_busy_gpu"]:
         host_gpus.check_idle(sandbox, old)
-    with terminal_error.watching(sandbox):
+    with terminal_error.saving_at_dead_end(sandbox):
         return transaction.begin(sandbox, old, image=params["image"], needs_approval=params["needs_approval"])
 
 

@@ -32,7 +32,7 @@ from ..state.format.reader import Backup
 from ..state.restore import subset
 from ..state.store.catalog import CatalogEntry
 from ..state.store.store import LATEST
-from ..state.store.tempdir import scratch_folder
+from ..state.store.tempdir import temporary_directory
 from .transaction_steps import holding_transaction, require_open_transaction
 
 _NOT_IN_A_TRANSACTION = ("before", "only", "source_host", "source_name", "create")
@@ -77,7 +77,7 @@ def _checked_only(params: dict[str, Any]) -> list[str]:
         raise Failure(Code.INVALID_INPUT, "`only` needs at least one path, and does not go with `scope: declared`")
     for path in params["only"] or ():
         normalized = paths.tidy(path)
-        if not path.startswith("/") or not paths.is_tidy(normalized) or normalized == "/":
+        if not path.startswith("/") or not paths.is_canonical(normalized) or normalized == "/":
             raise Failure(
                 Code.INVALID_INPUT, f"only takes paths that are absolute, below / and free of '..', not {path!r}"
             )
@@ -94,7 +94,7 @@ def _choose_and_restore(sandbox: Sandbox, params: dict[str, Any]) -> None:
     sandbox.report.results["passed_over"] = choice.skipped_ids
     backup_choice.check_identity(sandbox, choice.source, params)
     sandbox.report.results.update(backup=choice.source.describe(), container_id=container and container.id)
-    if store.has_remains() and sandbox.record_action("remove-backup", "the leftovers of an interrupted backup"):
+    if store.has_leftovers() and sandbox.record_action("remove-backup", "the leftovers of an interrupted backup"):
         store.remove_leftovers()
     restore = _Restore(sandbox, sources, choice, only, params["scope"])
     if container:
@@ -145,7 +145,7 @@ class _Restore:
         sandbox = self._sandbox
         store = sandbox.store()
         if sandbox.report.check_mode:
-            with scratch_folder(store.root) as directory:
+            with temporary_directory(store.root) as directory:
                 yield directory
             return
         store.clear_staged()
@@ -158,7 +158,7 @@ class _Restore:
         """Fetch the backup if it is not local, verify it, and describe it in the results."""
         with self._sandbox.showing("fetch"):
             backup = self._sources.open(source, directory / "source")
-        backup.audit()
+        backup.verify_deep()
         if backup.manifest.shrunk_from:
             self._sandbox.warn(f"backup {backup.id} holds far less than the earlier {backup.manifest.shrunk_from}")
         described = backup.describe()
@@ -205,16 +205,16 @@ class _Restore:
             saving.hold(sandbox, sandbox.store(), source.local, source_backup.ONLY_COPY_OF_UNDECLARED)
         elif source.remote and not (source.local or source.remote.is_held):
             with sandbox.warn_on_failure(f"keep backup {source.id} from retention in restic"):
-                self._sources.offsite.hold(source.remote)
+                self._sources.restic_backups.hold(source.remote)
 
     def _stage(self, backup: Backup, variant: str, directory: Path) -> tuple[Backup, str | None]:
         """Put the backup where a later run can find it, and return it with its variant.
 
         The variant is None for a backup that is used unchanged from the store.
         """
-        if backup.folder.parent == self._sandbox.store().folder and not variant:
+        if backup.directory.parent == self._sandbox.store().directory and not variant:
             return backup, None
-        if backup.folder.parent == directory or self._sandbox.report.check_mode:
+        if backup.directory.parent == directory or self._sandbox.report.check_mode:
             return backup, variant
         return self._sandbox.store().stage(backup), variant
 
@@ -223,12 +223,12 @@ class _Restore:
         sandbox = self._sandbox
         sandbox.check_owner()
         self._hold_if_only_copy()
-        is_to_run = run_state.wanted(sandbox, container) == RUNNING
+        is_to_run = run_state.desired_run_state(sandbox, container) == RUNNING
         is_to_revive = is_to_run and revive.is_needed(sandbox)
         # Drop any earlier record of this restore, so that it is recorded again as the newest.
         key = [existing_container.restore_key(backup.id, variant), container.id]
         sandbox.journal.restores = [each for each in sandbox.journal.restores if each != key]
-        with terminal_error.watching(sandbox), self._recording(container, backup, key):
+        with terminal_error.saving_at_dead_end(sandbox), self._recording(container, backup, key):
             has_written = self._write(container, backup, variant, everything=self._scope == ALL)
             if has_written:
                 saving.warn_of_losses(sandbox, backup.manifest)
@@ -295,11 +295,11 @@ class _Restore:
     def _record(self, container: Container, backup: Backup) -> None:
         """Add to the journal which states this restore abandons, and what will run after it."""
         sandbox = self._sandbox
-        failed_states.note(sandbox, sorted(self._choice.failed_digests))
+        failed_states.mark_failed(sandbox, sorted(self._choice.failed_digests))
         if not self._only:
             newest = next((each.id for each in sandbox.store().newest_first()), None)
             newest_anywhere = max(filter(None, (newest, self._choice.newest_id)), default=None)
-            last_run.note(sandbox, container, newest_anywhere, backup.id)
+            last_run.record(sandbox, container, newest_anywhere, backup.id)
 
     def _create(self, directory: Path) -> None:
         source = self._choice.source
@@ -335,7 +335,7 @@ class _Restore:
             probes.prove(sandbox, container_id, sandbox.health)
         except Failure as failure:
             if failure.code is Code.AGENT_UNHEALTHY:
-                failed_states.note(sandbox, digests)
+                failed_states.mark_failed(sandbox, digests)
                 sandbox.save_journal()
             undo = " To undo the restore, restore the safety copy that the warning names."
             hint = failure.hint + (undo if self._results["safety_backup_id"] else "")
@@ -346,4 +346,4 @@ class _Restore:
                 raise restore_hint.offer(sandbox, explained) from failure
             raise explained from failure
         for digest in digests:
-            failed_states.acquit(sandbox, digest)
+            failed_states.mark_working(sandbox, digest)

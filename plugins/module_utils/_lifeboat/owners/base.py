@@ -100,7 +100,7 @@ class Owner(ABC):
         """Return the phase in the owner's record, if it keeps one."""
 
     @abstractmethod
-    def dead_end(self) -> Failure | None:
+    def start_blocker(self) -> Failure | None:
         """Return the reason why no start can work now, if there is one."""
 
     @abstractmethod

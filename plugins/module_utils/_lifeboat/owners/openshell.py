@@ -17,7 +17,7 @@ from ..core.text import may_hold_credential
 from ..engine.client import Engine, Output
 from ..engine.container import RUNNING, STOPPED, Container
 from ..openshell import containers, readiness
-from ..openshell.errors import error_of, is_clis_own
+from ..openshell.errors import error_of, is_cli_error
 from ..openshell.forwards.forwarder import Forwarder
 from ..openshell.gateway import Gateway
 from ..openshell.phases import ONE_POLL_SECONDS, PHASES_BY_GENERATION, Phases
@@ -110,8 +110,8 @@ class OpenShellOwner(Owner):
             message = f"OpenShell would reach container {unexpected[0].id}, not the pinned {container_id}"
             raise Failure(Code.CONTAINER_IDENTITY_CHANGED, message)
 
-    def dead_end(self) -> Failure | None:
-        return self._phases.dead_end(self.phase())
+    def start_blocker(self) -> Failure | None:
+        return self._phases.start_blocker(self.phase())
 
     def phase(self) -> str:
         phases = self._phases
@@ -136,7 +136,7 @@ class OpenShellOwner(Owner):
         return container.status == "running" and self.phase() == "Ready"
 
     def looks_stopped_on_purpose(self, container: Container) -> bool:
-        return container.run_state != RUNNING and self.phase() in self._phases.resting
+        return container.run_state != RUNNING and self.phase() in self._phases.stopped_phases
 
     def can_stop(self) -> bool:
         return self._phases.can_stop()
@@ -194,7 +194,7 @@ class OpenShellOwner(Owner):
     def await_ready(self, container_id: str, guard: Callable[[], None], seconds: float) -> None:
         def probe() -> Output:
             output = self._exec(container_id, ["true"], PROBE_SECONDS)
-            if output.status and self.capabilities.error_is_final and (dead_end := self.dead_end()):
+            if output.status and self.capabilities.error_is_final and (dead_end := self.start_blocker()):
                 raise dead_end
             return output
 
@@ -202,7 +202,7 @@ class OpenShellOwner(Owner):
 
     def run(self, container_id: str, argv: list[str], seconds: float = PROBE_SECONDS, *, once: bool = False) -> Output:
         output = self._exec(container_id, argv, seconds, Policy(0, 0, retries=0) if once else _RETRY_LOST_STATUS)
-        if is_clis_own(output):
+        if is_cli_error(output):
             raise error_of(output, "run a command")
         return output
 
@@ -223,7 +223,7 @@ class OpenShellOwner(Owner):
         argv = ["sh", "-c", _SECRET_URL_STATUS_SCRIPT]
         stdin = f"url = {json.dumps(url)}\n"
         output = self._exec(container_id, argv, PROBE_SECONDS, stdin=stdin)
-        if is_clis_own(output):
+        if is_cli_error(output):
             raise error_of(output, "run a command")
         if output.status == 127:
             message = (
@@ -233,7 +233,7 @@ class OpenShellOwner(Owner):
         return output
 
     def forwarder(self) -> Forwarder:
-        return Forwarder(self._gateway, self.name, self.sandbox_id, may_share=self._uses_cached_listings)
+        return Forwarder(self._gateway, self.name, self.sandbox_id, use_cache=self._uses_cached_listings)
 
     def _manual_retry_loop(self, verb: str) -> list[list[str]]:
         """Return a shell command that retries `openshell sandbox VERB`, if this version needs one."""

@@ -60,7 +60,7 @@ class PlainOwner(Owner):
     def phase(self) -> None:
         return None
 
-    def dead_end(self) -> None:
+    def start_blocker(self) -> None:
         return None
 
     def is_up(self, container: Container) -> bool:

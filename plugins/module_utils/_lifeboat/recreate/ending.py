@@ -40,7 +40,7 @@ def end(sandbox: Sandbox, tx: Transaction, state: str, *, hold_because: str | No
             # The engine does not sync what is written into a container, which is about to be the only copy.
             os.sync()
             store.remove(backup)
-        pruning.prune(sandbox, store, retention_rules.standing(sandbox, store).store, only_of_repairs=True)
+        pruning.prune(sandbox, store, retention_rules.remembered_rules(sandbox, store).store, only_of_repairs=True)
 
 
 def _note_outcome(sandbox: Sandbox, tx: Transaction, state: str, saved: Manifest) -> None:
@@ -49,4 +49,4 @@ def _note_outcome(sandbox: Sandbox, tx: Transaction, state: str, saved: Manifest
         sandbox.journal.last_run = LastRun(tx.new_id, tx.edits.image_id, tx.edits.image_name, saved.id)
         sandbox.journal.failed_states = [each for each in sandbox.journal.failed_states if each != saved.digest]
     elif tx.replacement_started and saved.health == UNHEALTHY:
-        failed_states.note(sandbox, [saved.digest])
+        failed_states.mark_failed(sandbox, [saved.digest])

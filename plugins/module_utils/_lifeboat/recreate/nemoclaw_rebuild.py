@@ -38,7 +38,7 @@ def obstacle(sandbox: Sandbox, entry: RegistryEntry, container: Container) -> st
         is_state = mount.get("Type") == "volume" and str(mount["Destination"]).startswith(_CARRIED_PREFIX)
         if is_state and sandbox.engine.volume_users(mount["Name"]).keys() - {container.id}:
             return f"another container uses the state volume {mount['Name']}"
-    return upstream.objection(entry, sandbox.nemoclaw.package, sandbox.identity.sandbox_id)
+    return upstream.refusal(entry, sandbox.nemoclaw.package, sandbox.identity.sandbox_id)
 
 
 def commands(sandbox: Sandbox, entry: RegistryEntry, container: Container) -> list[str]:
@@ -67,7 +67,7 @@ def run(sandbox: Sandbox, entry: RegistryEntry, old: Container, forwards: dict[s
         with sandbox.warn_on_failure("give up the rebuild"):
             rebuild.end(sandbox)
         raise
-    log = sandbox.folder / _LOG
+    log = sandbox.directory / _LOG
     variables = {"DOCKER_HOST": sandbox.engine.connection.endpoint, "NEMOCLAW_OPENSHELL_BIN": gateway.cli.executable}
     locking.unlock_nemoclaw(sandbox)
     status = upstream.run(entry, variables, log)
@@ -98,7 +98,7 @@ def _finish(sandbox: Sandbox, job: Rebuild) -> None:
     successor = _successor(sandbox, job, backup)
     missing, changed = _compare(successor, backup)
     rebuild.transfer_to_successor(sandbox, successor)
-    forwarding.put_back_others(sandbox, sandbox.container().id, job.after.forwards)
+    forwarding.restore_other_forwards(sandbox, sandbox.container().id, job.after.forwards)
     if changed:
         sandbox.warn(f"the rebuild, or the agent since then, has changed {some_of(changed)}")
     if missing:
@@ -113,12 +113,12 @@ def _successor(sandbox: Sandbox, job: Rebuild, backup: Backup) -> Sandbox:
     if record and record.id != job.old_sandbox_id:
         owner = owner_of(sandbox, job.name)
         if owner.containers():
-            if not (entry and upstream.is_tied_to(entry, record.id)):
+            if not (entry and upstream.matches_fingerprint(entry, record.id)):
                 sandbox.warn("NemoClaw's registry does not have the fingerprint of the new sandbox")
             return locking.lock_successor(sandbox, replace(sandbox.identity, sandbox_id=record.id), owner)
     hint = (
-        f"Its state is safe in {backup.folder}, and its policy in {sandbox.folder / JOURNAL_FILE}. Read "
-        f"{sandbox.folder / _LOG}. `error.commands` has NemoClaw go on; then run the recover playbook."
+        f"Its state is safe in {backup.directory}, and its policy in {sandbox.directory / JOURNAL_FILE}. Read "
+        f"{sandbox.directory / _LOG}. `error.commands` has NemoClaw go on; then run the recover playbook."
     )
     retry_commands = [shlex.join(upstream.command(entry))] if entry else []
     message = f"NemoClaw deleted {job.name} for its rebuild, and has not created it again"

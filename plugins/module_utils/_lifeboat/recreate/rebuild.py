@@ -126,7 +126,7 @@ def _finish(sandbox: Sandbox, job: Rebuild) -> None:
         failure = Failure.of(error)
         message = f"{job.name} was deleted for a rebuild, and then: {failure.message}"
         next_step = Code.REBUILD_FAILED.hint if sandbox.journal.rebuild else failure.hint
-        hint = f"Its state is safe in {backup.folder}. {next_step}"
+        hint = f"Its state is safe in {backup.directory}. {next_step}"
         next_run = Code.REBUILD_FAILED.next_run if sandbox.journal.rebuild else failure.next_run
         raise Failure(Code.REBUILD_FAILED, message, hint=hint, next_run=next_run, cause=failure) from error
     # From here on it is an ordinary restart whose start is pending, in the journal of the new sandbox.
@@ -142,7 +142,7 @@ def transfer_to_successor(sandbox: Sandbox, successor: Sandbox, pending_start: I
     successor.journal = replace(sandbox.journal, rebuild=None, stop=None, outage=pending_start)
     successor.save_journal()
     if sandbox.activity_log:
-        sandbox.activity_log.copy_to(successor.folder)
+        sandbox.activity_log.copy_to(successor.directory)
     end(sandbox)
     locking.switch_to_successor(sandbox, successor)
 
@@ -185,7 +185,7 @@ def _reuse_successor(sandbox: Sandbox, job: Rebuild, backup: Backup) -> Sandbox 
             successor.owner.prepare_container_swap(containers[-1].id)
         for container in containers:
             _save_successor_writes(successor, container, job, backup)
-        is_usable = bool(containers) and successor.owner.dead_end() is None
+        is_usable = bool(containers) and successor.owner.start_blocker() is None
         if is_usable and any(container.id == job.restored_id for container in containers):
             return successor
         # A clone that was not filled is made again. OpenShell's delete would remove only one container.
@@ -202,7 +202,7 @@ def _create(sandbox: Sandbox, job: Rebuild, backup: Backup) -> Sandbox:
     job.new_sandbox_id = job.restored_id = None
     sandbox.save_journal()
     arguments = recipes.arguments_of(backup.container, _idle_command(job))
-    recipes.create(gateway_of(sandbox), job.name, job.recipe, arguments, sandbox.folder, sandbox.options.timeout)
+    recipes.create(gateway_of(sandbox), job.name, job.recipe, arguments, sandbox.directory, sandbox.options.timeout)
     successor = _adopt(sandbox, job)
     successor.owner.stop(successor.container().id)
     return successor
@@ -243,7 +243,7 @@ def _stage(successor: Sandbox, job: Rebuild, backup: Backup) -> tuple[str, str]:
     engine = successor.engine
     old = backup.container
     idle = successor.container()
-    recipes.apply_rest(gateway_of(successor), job.name, job.recipe)
+    recipes.apply_settings_and_services(gateway_of(successor), job.name, job.recipe)
     variables = recipes.workload_variables(old, idle)
     if shield_access.is_locked(successor):
         variables.update(ownership_edits(job.name, old))
@@ -254,7 +254,7 @@ def _stage(successor: Sandbox, job: Rebuild, backup: Backup) -> tuple[str, str]:
     if differences := clone.differences(engine.get(new_id)):
         raise Failure(Code.SETTINGS_DIFFER, f"the new container differs in {some_of(differences, 12)}")
     rebuild_preflight.check_same_settings(owner_of(successor, job.name), old, job.recipe)
-    saving.fill_layer(successor.files(new_id), backup)
+    saving.restore_writable_layer(successor.files(new_id), backup)
     shield_access.restore_access(successor, new_id)
     if engine.get(new_id).has_run:
         raise Failure(Code.REPLACEMENT_STARTED_EARLY, "someone started the new sandbox in the middle of the restore")

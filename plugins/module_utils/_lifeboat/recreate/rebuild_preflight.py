@@ -35,7 +35,7 @@ def owner_of(sandbox: Sandbox, name: str) -> OpenShellOwner:
 def check_prerequisites(sandbox: Sandbox, old: Container) -> Recipe:
     """Raise if a rebuild would fail, and return the recipe for the new sandbox."""
     shield_access.check_no_timer(sandbox)
-    shield_access.drifted(sandbox, old.id)
+    shield_access.drifted_directories(sandbox, old.id)
     preflight.plan_edits(sandbox, old, None)
     preflight.check_replaceable(sandbox, old)
     host_gpus.check_available(sandbox, old)
@@ -63,8 +63,8 @@ def _rehearse(sandbox: Sandbox, old: Container, recipe: Recipe, arguments: list[
 
     try:
         delete_rehearsal()
-        recipes.create(gateway, name, recipe, arguments, sandbox.folder, sandbox.options.timeout)
-        recipes.apply_rest(gateway, name, recipe)
+        recipes.create(gateway, name, recipe, arguments, sandbox.directory, sandbox.options.timeout)
+        recipes.apply_settings_and_services(gateway, name, recipe)
         check_same_settings(owner_of(sandbox, name), old, recipe)
     except Failure as failure:
         raise Failure(Code.REBUILD_REFUSED, f"a rehearsal of the rebuild failed: {failure.message}") from failure

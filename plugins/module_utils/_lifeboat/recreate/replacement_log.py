@@ -20,7 +20,7 @@ def keep(sandbox: Sandbox, replacement: Container) -> Path | None:
 
     A log can hold credentials, so it never goes into a result.
     """
-    file = sandbox.folder / _FILE
+    file = sandbox.directory / _FILE
     with sandbox.warn_on_failure("keep the replacement's log"), host_io(f"write {file}"):
         file.unlink(missing_ok=True)
         if output := sandbox.engine.log(replacement, _MAX_LINES):

@@ -19,7 +19,7 @@ from ..state.format.reader import Backup
 from ..state.restore import excluded
 from ..state.restore.restore import Restoration
 from ..state.store.store import Store
-from ..state.tar.item import FOLDER
+from ..state.tar.item import DIRECTORY
 
 
 def save_replacement_writes(sandbox: Sandbox, tx: Transaction, new_id: str) -> None:
@@ -61,7 +61,7 @@ def _carry_forward(sandbox: Sandbox, tx: Transaction, written: Backup, backup: B
         return False
     try:
         if written is not backup:
-            saving.fill_layer(sandbox.files(tx.old_id), written)
+            saving.restore_writable_layer(sandbox.files(tx.old_id), written)
         excluded.carry(sandbox.files(str(tx.new_id)), sandbox.files(tx.old_id), tx.scope)
     except Failure as refusal:
         # After any other failure the original may be half written, and the next run must finish it.
@@ -73,7 +73,7 @@ def _carry_forward(sandbox: Sandbox, tx: Transaction, written: Backup, backup: B
 
 def _state_directories(backup: Backup) -> set[str]:
     trees = (part for part in backup.manifest.parts if part.root and part.restored and part.storage == LAYER)
-    return {part.top for part in trees if (item := backup.index(part).get(part.top)) and item.type == FOLDER}
+    return {part.top for part in trees if (item := backup.index(part).get(part.top)) and item.type == DIRECTORY}
 
 
 def put_back_volumes(sandbox: Sandbox, tx: Transaction) -> None:

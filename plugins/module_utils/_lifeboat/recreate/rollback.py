@@ -157,7 +157,7 @@ def _set_other_containers_aside(sandbox: Sandbox, tx: Transaction) -> None:
 def _rollback_failure(sandbox: Sandbox, tx: Transaction, obstacle: Failure, cause: Failure | None) -> Failure:
     """Return the failure of a rollback. Everything is kept, the journal too, so that the next run tries again."""
     first = f"{cause.message}; then " if cause else ""
-    kept = f"backup {sandbox.store(tx.store).folder / tx.backup_id}" if tx.backup_id else "the original's files"
+    kept = f"backup {sandbox.store(tx.store).directory / tx.backup_id}" if tx.backup_id else "the original's files"
     message = f"{first}undoing transaction {tx.id} failed: {obstacle.message}"
     if tx.ending is None and obstacle.code is Code.CONTAINER_IDENTITY_CHANGED:
         hint = f"The state is in {kept}. If the replacement is still there, run the recover playbook to finish with it."

@@ -22,7 +22,7 @@ _FIND_THE_CAUSE = f"Read {CONTAINER_LOG}. If its files are at fault, restore a b
 
 def find(sandbox: Sandbox, container: Container) -> Failure | None:
     """Return why this run cannot bring the sandbox up as it is, with the advice that fits. A run revives only once."""
-    fault = revive.dead_end(sandbox, container)
+    fault = revive.start_blocker(sandbox, container)
     if fault is None and sandbox.was_revived and revive.is_needed(sandbox):
         message = f"{sandbox.name} fell back into the phase Error after a revive, and {container.describe_run()}"
         hint = f"{_FIND_THE_CAUSE} {Code.REBUILD_REQUIRED.hint.replace('Run', 'Or run')}"
@@ -69,7 +69,7 @@ def may_rebuild(sandbox: Sandbox, container: Container, dead_end: Failure) -> bo
         return False
     # An agent can fail one boot from load alone, so an unattended run leaves the first failure to the next revive.
     is_unattended_revive = dead_end.reason == _REVIVE_FAILED and sandbox.options.backoff
-    if is_unattended_revive and repair_counts.read(sandbox.folder).in_a_row < 2:
+    if is_unattended_revive and repair_counts.read(sandbox.directory).in_a_row < 2:
         return False
     if entry := _tied_entry(sandbox):
         if not sandbox.owner.capabilities.error_is_final:
@@ -102,7 +102,7 @@ def is_left_in_error(sandbox: Sandbox) -> bool:
 
 
 @contextmanager
-def watching(sandbox: Sandbox) -> Iterator[None]:
+def saving_at_dead_end(sandbox: Sandbox) -> Iterator[None]:
     """Save the sandbox if the enclosed work fails and leaves it at a dead end, and raise that as the main failure."""
     try:
         yield
@@ -113,10 +113,10 @@ def watching(sandbox: Sandbox) -> Iterator[None]:
         with sandbox.warn_on_failure("save the state"):
             why = "the sandbox is in Error"
             saving.save_before_risk(sandbox, sandbox.container().id, sandbox.scope, why, announce=True)
-        raise following(failure, dead_end) from failure
+        raise with_cause(failure, dead_end) from failure
 
 
-def following(failure: Failure, dead_end: Failure) -> Failure:
+def with_cause(failure: Failure, dead_end: Failure) -> Failure:
     """Return the dead end, combined with the failure that led to it."""
     if failure.code in (dead_end.code, Code.REBUILD_REQUIRED):
         return dead_end
@@ -149,7 +149,7 @@ def rebuild_after_failed_rollback(sandbox: Sandbox, tx: Transaction) -> Iterator
     except Failure as failure:
         if failure.undone and is_left_in_error(sandbox) and not _tied_entry(sandbox):
             old = sandbox.container(tx.old_id)
-            if (dead_end := revive.dead_end(sandbox, old)) and may_rebuild(sandbox, old, dead_end):
+            if (dead_end := revive.start_blocker(sandbox, old)) and may_rebuild(sandbox, old, dead_end):
                 _rebuild_as_it_was(sandbox, tx, old, failure)
         raise
 

@@ -51,16 +51,16 @@ def begin(
         probes.check_can_be_proven(sandbox, old)
     if run_state_after == RUNNING or old.run_state != STOPPED:
         host_gpus.check_available(sandbox, old)
-    shield_access.drifted(sandbox, old.id)
+    shield_access.drifted_directories(sandbox, old.id)
     is_repair = run_state_after is not None
     scope = preflight.scope_for_replacing(sandbox, is_repair=carries_all)
     plan = plan_capture(files, scope)
     space.check(sandbox, sandbox.store(), plan, for_recreate=True)
-    saving.foresee_gaps(sandbox, plan)
+    saving.report_expected_gaps(sandbox, plan)
     if support.needs_rebuild_to_undo(sandbox):
         terminal_error.check_rebuild_can_undo(sandbox, old)
-    usable_gpus = gpu_access.usable(sandbox, old)
-    before = run_state.note(sandbox, old)
+    usable_gpus = gpu_access.gpu_evidence(sandbox, old)
+    before = run_state.prior_state(sandbox, old)
     if sandbox.owner.traits.exit_status_is_meaningful:
         # This includes a container that had crashed, since a rollback must leave it as it was.
         before.run_state = old.run_state
@@ -68,7 +68,7 @@ def begin(
     run_state.backup_before_losing_agent(sandbox, old, sandbox.scope)
     must_start_first = not is_repair and not sandbox.owner.can_stop()
     if must_start_first and sandbox.record_action("start", "reach a phase that stops"):
-        saving.saving_on_failure(sandbox, old.id, lambda: sandbox.owner.start(old.id))
+        saving.run_and_save_if_not_ready(sandbox, old.id, lambda: sandbox.owner.start(old.id))
     sandbox.journal.transaction = Transaction(
         id=sandbox.options.transaction_id or secrets.token_hex(6),
         old_id=old.id,
@@ -160,12 +160,12 @@ def _restore(sandbox: Sandbox, tx: Transaction) -> None:
     backup = backup_of(sandbox, tx)
     files = sandbox.files(replacement(sandbox, tx).id)
     _report_left_behind(sandbox, backup)
-    with backup.verified_meanwhile():
+    with backup.verifying_in_background():
         if tx.only_declared:
             store = sandbox.store(tx.store)
             store.clear_staged()
             backup = source_backup.carried_over(sandbox, backup, files, store.staged)
-        saving.fill_layer(files, backup)
+        saving.restore_writable_layer(files, backup)
     if tx.scope.excludes and (old := sandbox.engine.inspect(tx.old_id)):
         excluded.carry(sandbox.files(old), files, tx.scope)
     elif tx.scope.excludes:
@@ -200,7 +200,7 @@ def _prove(sandbox: Sandbox, tx: Transaction) -> None:
         message = f"the replacement fell into the phase Error: {sandbox.engine.get(new.id).describe_run()}"
         raise Failure(Code.SANDBOX_NOT_READY, message, hint=Code.AGENT_UNHEALTHY.hint) from failure
     gpu_access.prove(sandbox, new.id, tx.gpus)
-    if drifted := shield_access.drifted(sandbox, new.id):
+    if drifted := shield_access.drifted_directories(sandbox, new.id):
         raise Failure(Code.SHIELDS_ACCESS_FAILED, f"in the replacement, {some_of(drifted)} is not as Shields left it")
 
 
@@ -254,12 +254,12 @@ def _after_commit(sandbox: Sandbox, tx: Transaction, check_inference: bool) -> N
         try:
             _reach_final_state(sandbox, tx, new_id)
         except Failure as failure:
-            if not run_state.start_is_still_owed(sandbox, new_id, failure):
+            if not run_state.must_retry_start(sandbox, new_id, failure):
                 ending.end(sandbox, tx, COMMITTED, hold_because="the replacement failed its last proof")
             raise
         if tx.run_state_after == RUNNING:
             # Only the open transaction knows of these.
-            forwarding.put_back_others(sandbox, new_id, tx.before.forwards)
+            forwarding.restore_other_forwards(sandbox, new_id, tx.before.forwards)
             dependents.restart_dependents(sandbox, new_id)
         stop_guard.release(sandbox, tx.old_id)
         ending.end(sandbox, tx, COMMITTED)
@@ -272,7 +272,7 @@ def _after_commit(sandbox: Sandbox, tx: Transaction, check_inference: bool) -> N
 def _reach_final_state(sandbox: Sandbox, tx: Transaction, new_id: str) -> None:
     """Bring the committed replacement into the run state that it is to have."""
     if tx.run_state_after != RUNNING:
-        run_state.reach(sandbox, new_id, tx.run_state_after)
+        run_state.set_run_state(sandbox, new_id, tx.run_state_after)
     elif sandbox.owner.is_up(sandbox.engine.get(new_id)):
         probes.confirm(sandbox, new_id, tx.health)
     else:

@@ -57,12 +57,12 @@ class RepairBackoff:
         self._is_excused = is_excused
         self._in_a_row = _in_a_row(self._policy, before)
         self._has_begun = False
-        self.is_on = bool(self._in_a_row) and not is_excused and (self._is_at_limit or self._is_early)
+        self.is_active = bool(self._in_a_row) and not is_excused and (self._is_at_limit or self._is_early)
 
     @classmethod
     def load(cls, sandbox: Sandbox) -> RepairBackoff:
         """Read the sandbox's repair counts, and return its backoff."""
-        before = repair_counts.read(sandbox.folder)
+        before = repair_counts.read(sandbox.directory)
         boot_id = processes.boot_id()
         is_new_boot = before.boot_id not in ("", boot_id)
         is_excused = is_new_boot or (before.error is None and _awaits_resume(sandbox))
@@ -82,7 +82,7 @@ class RepairBackoff:
         fault = diagnosis.fault
         error = self._before.error
         policy = self._policy
-        if not (self.is_on and policy and fault):
+        if not (self.is_active and policy and fault):
             return None
         if not (diagnosis.plan or diagnosis.is_worth_waiting):
             return None
@@ -159,7 +159,7 @@ class RepairBackoff:
 
 def reset_if_stable(sandbox: Sandbox) -> None:
     """Reset the count of a sandbox that needs no repair, if enough time has passed. The caller holds the lock."""
-    before = repair_counts.read(sandbox.folder)
+    before = repair_counts.read(sandbox.directory)
     policy = sandbox.options.backoff
     if before.in_a_row and (policy is None or time.time() >= before.time + policy.reset_after):
         _write(sandbox, replace(before, in_a_row=0))
@@ -168,4 +168,4 @@ def reset_if_stable(sandbox: Sandbox) -> None:
 def _write(sandbox: Sandbox, counts: RepairCounts) -> None:
     if sandbox.activity_log:
         with sandbox.activity_log.warn_on_failure("count the repair"):
-            repair_counts.write(sandbox.folder, counts)
+            repair_counts.write(sandbox.directory, counts)

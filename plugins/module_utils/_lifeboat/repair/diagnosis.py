@@ -109,12 +109,12 @@ def observe_workload(sandbox: Sandbox, container: Container, *, has_just_run: bo
     needs_start_command = sandbox.nemoclaw.needs_start_command(container)
     # Finding out can take a search for the gateway's database, so it is done only where it matters.
     may_need_recreate = needs_start_command or traits.recreate_can_fix_agent
-    exited_with_zero = has_just_run and traits.exit_status_is_meaningful and container.has_exited_well
+    exited_with_zero = has_just_run and traits.exit_status_is_meaningful and container.has_exited_successfully
     return Workload(
         is_keepalive=is_keepalive(container),
         needs_start_command=needs_start_command,
         has_helper=agent.has_helper(sandbox, container.id),
-        can_restart_agent=agent.can_be_replaced(sandbox, container.id),
+        can_restart_agent=agent.can_be_restarted(sandbox, container.id),
         failure_can_be_final=sandbox.owner.capabilities.failure_can_be_final,
         recreate_can_fix_agent=traits.recreate_can_fix_agent,
         recreate=_recreate_availability(sandbox, container) if may_need_recreate else Recreate.FORBIDDEN,
@@ -196,7 +196,7 @@ def _check_gateway(sandbox: Sandbox, found: Diagnosis) -> bool:
         if service and not service.is_running:
             found.situation = Situation(Condition.GATEWAY_STOPPED)
         elif fault.code is Code.GATEWAY_UNREACHABLE and service is None:
-            gateway_service.with_advice(sandbox, fault)
+            gateway_service.with_no_service_hint(sandbox, fault)
         found.add_failed(fault, gateway=sandbox.gateway_name, service=service and service.unit)
         return False
     if gateway := sandbox.owner.gateway():
@@ -250,7 +250,7 @@ def _check_shields(sandbox: Sandbox, container: Container, found: Diagnosis) -> 
         shields = sandbox.nemoclaw.shields
         if shields and (posture := shields.posture) != "mutable" and not found.blocker:
             fault = None
-            if drifted := " and ".join(shield_access.drifted(sandbox, container.id)):
+            if drifted := " and ".join(shield_access.drifted_directories(sandbox, container.id)):
                 message = f"it is locked, and the owner or mode of {drifted} would keep its agent from booting"
                 hint = Code.CONTAINER_NOT_RUNNING.hint
                 fault = Failure(Code.SHIELDS_ACCESS_FAILED, message, hint=hint, next_run=RECOVER)
@@ -261,9 +261,9 @@ def _check_shields(sandbox: Sandbox, container: Container, found: Diagnosis) -> 
 
 def _check_agent(sandbox: Sandbox, container: Container, found: Diagnosis) -> Failure | None:
     fault = found.agent_fault = probes.probe(sandbox, container, sandbox.health)
-    asked = agent.how_it_is_asked(sandbox, container)
+    asked = agent.health_check_name(sandbox, container)
     found.add("agent", fault, f"healthy by {asked}", asked=asked, keepalive=is_keepalive(container))
-    found.may_be_transient = fault is not None and probes.may_pass(fault)
+    found.may_be_transient = fault is not None and probes.may_be_transient(fault)
     return fault
 
 
@@ -278,7 +278,7 @@ def _check_access(sandbox: Sandbox, container: Container, found: Diagnosis, with
     found.add_passed("exec", "a command runs through OpenShell")
     agent.check_mcp(sandbox, container.id)
     if (forwarder := sandbox.owner.forwarder()) and forwarding.agent_ports(sandbox):
-        working, faults = forwarding.examine(sandbox, forwarder)
+        working, faults = forwarding.check_agent_forwards(sandbox, forwarder)
         found.forwards = working
         evidence = [{key: getattr(each, key) for key in ("port", "bind", "shape", "pid", "listed")} for each in working]
         detail = f"the agent answers through port {', '.join(str(forward.port) for forward in working)}"

@@ -21,21 +21,23 @@ _FORCE_COMMAND = "`ansible-playbook lifeboat.recovery.recreate -e lifeboat_force
 
 def note(sandbox: Sandbox, container: Container) -> None:
     """Record that a recreate did not fix this container."""
-    with suppress(OSError), synced_file(sandbox.folder / _FILE) as file:
+    with suppress(OSError), synced_file(sandbox.directory / _FILE) as file:
         file.write(_circumstances(sandbox, container))
 
 
 def forget(sandbox: Sandbox) -> None:
     """Drop the record. Call this for a healthy sandbox, since its next failure is a new one."""
     with suppress(OSError):
-        if not sandbox.report.check_mode and (sandbox.folder / _FILE).exists():
-            (sandbox.folder / _FILE).unlink()
+        if not sandbox.report.check_mode and (sandbox.directory / _FILE).exists():
+            (sandbox.directory / _FILE).unlink()
 
 
 def would_repeat(sandbox: Sandbox, container: Container) -> bool:
     """Return whether a recreate has already failed under the same circumstances."""
     with suppress(OSError, Failure):
-        return bounded.read_file(sandbox.folder / _FILE, bounded.SMALL_FILE_BYTES) == _circumstances(sandbox, container)
+        return bounded.read_file(sandbox.directory / _FILE, bounded.SMALL_FILE_BYTES) == _circumstances(
+            sandbox, container
+        )
     return False
 
 

@@ -29,7 +29,7 @@ def service_of(sandbox: Sandbox) -> Service | None:
     return None
 
 
-def with_advice(sandbox: Sandbox, fault: Failure) -> Failure:
+def with_no_service_hint(sandbox: Sandbox, fault: Failure) -> Failure:
     """Add a hint to the fault of a gateway that has no service to start."""
     if sandbox.options.gateway_service:
         fault.hint = f"Check that `systemctl --user status {sandbox.options.gateway_service}` finds that unit."
@@ -52,7 +52,7 @@ def ensure(sandbox: Sandbox) -> bool:
             raise
         service = service_of(sandbox)
         if service is None:
-            raise with_advice(sandbox, fault) from None
+            raise with_no_service_hint(sandbox, fault) from None
         if service.is_running and sandbox.report.check_mode:
             raise
     # A service that already runs may only be slow, as after a boot.

@@ -27,7 +27,7 @@ def repair(sandbox: Sandbox, *, wake: bool, backoff: RepairBackoff | None = None
     With `wake` a sandbox that was stopped on purpose is started, and only a job that then finishes is left stopped.
     """
     locking.remove_leftovers(sandbox)
-    if backoff and backoff.is_on and not sandbox.journal.has_open_work:
+    if backoff and backoff.is_active and not sandbox.journal.has_open_work:
         backoff.check(diagnose(sandbox))
     if not gateway_service.ensure(sandbox):
         return False
@@ -70,7 +70,7 @@ def continue_from_error(sandbox: Sandbox, failure: Failure, forwards: dict[str, 
     """Follow work that ended in the phase Error with a revive or, if this run has had its one, with a rebuild."""
     found = diagnose(sandbox)
     if found.dead_end:
-        found.dead_end = terminal_error.following(failure, found.dead_end)
+        found.dead_end = terminal_error.with_cause(failure, found.dead_end)
     elif found.needs_revive:
         sandbox.warn(f"it is revived, since a start ended in Error: {failure.message}")
     else:
@@ -108,7 +108,7 @@ def _take_steps(work: Repair, situation: Situation) -> Step:
     if sandbox.report.check_mode:
         sandbox.warn("what follows a rebuild cannot be checked")
         return step
-    with terminal_error.watching(sandbox):
+    with terminal_error.saving_at_dead_end(sandbox):
         work.prove_rebuilt()
         return _take_steps(work, _after(work, situation, step))
 

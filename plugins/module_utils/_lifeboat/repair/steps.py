@@ -76,7 +76,7 @@ class Repair:
         timeout = probes.boot_seconds(sandbox)
         left = min(timeout, timeout - (time.time() - self.container.started_time))
         seconds = max(left, _SECOND_PROBE_SECONDS)
-        self.fault = probes.watch(sandbox, self.container.id, sandbox.health, seconds=seconds, settle=0)
+        self.fault = probes.wait_until_healthy(sandbox, self.container.id, sandbox.health, seconds=seconds, settle=0)
         if self.fault is None:
             # One that has only just come up is as unproven as one that we started.
             self._prove()
@@ -93,7 +93,7 @@ class Repair:
             shield_access.restore_access(sandbox, container.id)
         sandbox.report.diff(sandbox.name, {"state": container.status}, {"state": RUNNING})
         if sandbox.record_action("start", f"container {container.id}"):
-            saving.saving_on_failure(sandbox, container.id, lambda: sandbox.owner.start(container.id))
+            saving.run_and_save_if_not_ready(sandbox, container.id, lambda: sandbox.owner.start(container.id))
             shield_access.restore_access(sandbox, container.id)
             stop_guard.release(sandbox, container.id)
             dependents.restart_dependents(sandbox, container.id)
@@ -114,7 +114,7 @@ class Repair:
             how = "ask the agent's supervisor to replace it"
         else:
             how = "run the agent's own restart command"
-        if sandbox.record_action("recover-agent", how) and agent.replace(sandbox, container_id):
+        if sandbox.record_action("recover-agent", how) and agent.restart(sandbox, container_id):
             self._prove()
 
     def _restart(self) -> None:

@@ -81,7 +81,7 @@ def _choose_latest(
     accepted = sources.first_accepted(iter(candidates))
     by_id = {each.id: each for each in candidates}
     not_newer = [each.facts for each in candidates if each.id <= accepted.id]
-    chosen, failed_digests = failed_states.way_round(sandbox, not_newer, container)
+    chosen, failed_digests = failed_states.choose_backup_to_restore(sandbox, not_newer, container)
     why = "holds a state on which a repair has failed" if failed_digests else accepted.facts.flaw
     ran_since = None if has_time_limit else last_run.since(sandbox, accepted.id)
     if container is None and ran_since and ran_since.backup_id in by_id and ran_since.image_id != chosen.image_id:

@@ -57,12 +57,12 @@ class InPlaceRestore:
         sandbox, backup = self._sandbox, self._backup
         backup.verify()
         files = self._files = preflight.check_restartable(sandbox, self._container)
-        self._writable_binds = bind_mounts.named(sandbox, files, backup, only)
+        self._writable_binds = bind_mounts.writable_mounts(sandbox, files, backup, only)
         files.allow_host_writes(self._writable_binds)
-        bind_mounts.check_others_are_as_saved(sandbox, files, backup)
+        bind_mounts.check_unnamed_mounts_unchanged(sandbox, files, backup)
         self._pending = _restorations(sandbox, files, backup)
         if self._pending and not (only or everything):
-            layout_checks.check(files, backup, self._pending, only_looks=sandbox.report.check_mode)
+            layout_checks.check(files, backup, self._pending, dry_run=sandbox.report.check_mode)
         sandbox.report.left_out += _mounts_left_alone(sandbox, files, backup)
         self._stray_logs = stray_logs(files, backup)
         return _describe_changes(self._pending, self._stray_logs)
@@ -80,7 +80,7 @@ class InPlaceRestore:
         self._check_before_stop(self._files)
         detail = f"stop container {container.id}, save its state, and put backup {backup.id} in"
         if sandbox.record_action("restore", detail):
-            before = run_state.note(sandbox, container)
+            before = run_state.prior_state(sandbox, container)
             store = str(sandbox.options.store)
             operation = self._operation = InPlaceOperation(
                 container.id, before, store, backup.id, variant=self._variant, host_mounts=self._writable_binds
@@ -95,7 +95,7 @@ class InPlaceRestore:
         """Raise before the stop if the restore could not be completed, and report what it will change."""
         sandbox = self._sandbox
         shield_access.check_no_timer(sandbox)
-        run_state.check_comes_back(sandbox, self._container)
+        run_state.check_survives_restart(sandbox, self._container)
         host_gpus.check_before_stop(sandbox, self._container)
         safety_scope = _safety_scope(files, self._backup, self._stray_logs)
         safety_plan = plan_capture(files, safety_scope, lenient=True)
@@ -129,7 +129,7 @@ def _overwrite(sandbox: Sandbox, operation: InPlaceOperation, opened: Backup | N
     backup_id = str(operation.backup_id)
     if opened:
         # The workload may have written there as it stopped. A later run lacks the user's choices.
-        bind_mounts.check_others_are_as_saved(sandbox, _writable_files(sandbox, operation), opened)
+        bind_mounts.check_unnamed_mounts_unchanged(sandbox, _writable_files(sandbox, operation), opened)
     _write(sandbox, operation, opened or _stored_backup(sandbox, operation, backup_id))
     _record_restore(sandbox, restore_key(backup_id, operation.variant), operation.container_id)
 
@@ -159,7 +159,7 @@ def _take_safety_copy(sandbox: Sandbox, operation: InPlaceOperation, scope: Scop
     if started_at == operation.saved_run:
         return
     safety = saving.save(sandbox, sandbox.store(operation.store), operation.container_id, scope, SAFETY)
-    sandbox.warn(f"what the restore overwrites is kept in {safety.folder}")
+    sandbox.warn(f"what the restore overwrites is kept in {safety.directory}")
     # After an interrupted restore, only the first copy is not a mix of both states.
     first = operation.safety_id
     operation.safety_id = first or safety.id
@@ -193,7 +193,7 @@ def _restorations(sandbox: Sandbox, files: Filesystem, backup: Backup) -> list[R
     pending = []
     for part in backup.manifest.parts:
         if part.restored and (files.holder(part.top).kind != BIND or files.can_write(part.top)):
-            restoration = Restoration.of(files, backup, part, only_looks=sandbox.report.check_mode)
+            restoration = Restoration.of(files, backup, part, dry_run=sandbox.report.check_mode)
             for text in restoration.warnings:
                 sandbox.warn(text)
             if differences := restoration.differences:
@@ -211,7 +211,7 @@ def _safety_scope(files: Filesystem, backup: Backup, logs: list[str]) -> Scope:
     elif scope.only:
         # With no paths it also says what is absent, so that restoring it takes away what this restore adds.
         scope = replace(scope, paths=())
-    return bind_mounts.sparing_the_others(files, scope_with(scope, logs))
+    return bind_mounts.without_untouched_mounts(files, scope_with(scope, logs))
 
 
 def _writable_files(sandbox: Sandbox, operation: InPlaceOperation) -> Filesystem:
@@ -252,7 +252,7 @@ def _mounts_left_alone(sandbox: Sandbox, files: Filesystem, backup: Backup) -> l
     """Return the `left_out` items for the mounts that are not written, and warn of those that the backup lacks."""
     scope = backup.manifest.scope
     parts = [part for part in backup.manifest.parts if part.restored]
-    left = [{"path": part.top, "reason": "excluded"} for part in bind_mounts.declined(sandbox, files, backup)]
+    left = [{"path": part.top, "reason": "excluded"} for part in bind_mounts.excluded_parts(sandbox, files, backup)]
     for path in sorted(mount.path for mount in files.mounts if mount.is_data and not scope.is_excluded(mount.path)):
         is_state = not scope.paths or any(is_within(path, top) for top in scope.paths)
         if is_state and not any(path in backup.index(part) for part in parts):

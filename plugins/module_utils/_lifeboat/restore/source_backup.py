@@ -9,11 +9,11 @@ from ..core.text import some_of
 from ..engine.files.filesystem import Filesystem
 from ..lifecycle import shield_access
 from ..nemoclaw.agents import HOME
-from ..nemoclaw.declared import Declared, declared_by
+from ..nemoclaw.declared import DeclaredState, declared_state_of
 from ..nemoclaw.migrate import home_archive
 from ..nemoclaw.migrate.carry_over import CarryOver, with_companions
 from ..nemoclaw.migrate.home_import import HomeImport
-from ..nemoclaw.migrate.snapshot_import import Import
+from ..nemoclaw.migrate.snapshot_import import SnapshotImport
 from ..nemoclaw.migrate.snapshots import Snapshot
 from ..sandbox.sandbox import Sandbox
 from ..state.format.reader import Backup
@@ -22,14 +22,16 @@ AUTO, ALL, DECLARED = "auto", "all", "declared"
 ONLY_COPY_OF_UNDECLARED = "it is the only copy of the state that the agent does not declare"
 
 
-def declared_state(sandbox: Sandbox, backup: Backup | None = None) -> Declared | None:
+def declared_state(sandbox: Sandbox, backup: Backup | None = None) -> DeclaredState | None:
     """Return the state that the agent's manifest declares, or None."""
     if not sandbox.nemoclaw.profile:
         return None
-    return declared_by(sandbox.nemoclaw.profile, sandbox.nemoclaw.entry, backup.manifest.scope if backup else None)
+    return declared_state_of(
+        sandbox.nemoclaw.profile, sandbox.nemoclaw.entry, backup.manifest.scope if backup else None
+    )
 
 
-def require_declared(sandbox: Sandbox, why: str = "`scope: declared`", backup: Backup | None = None) -> Declared:
+def require_declared(sandbox: Sandbox, why: str = "`scope: declared`", backup: Backup | None = None) -> DeclaredState:
     """Return the state that the agent's manifest declares. Raise if there is none, naming `why` as what needs it."""
     if (declared := declared_state(sandbox, backup)) is None:
         message = f"{why} needs an agent whose manifest declares its state, and {sandbox.name} has none"
@@ -44,7 +46,7 @@ def carried_over(sandbox: Sandbox, backup: Backup, files: Filesystem, parent: Pa
     carry_over = CarryOver(backup, require_declared(sandbox, backup=backup), files)
     if carry_over.merged and shield_access.is_locked(sandbox):
         message = f"merging {some_of(carry_over.merged)} would break the seal that its Shields have put on it"
-        with shield_access.advising(sandbox):
+        with shield_access.with_retired_shields_hint(sandbox):
             raise Failure(Code.SHIELDS_ACCESS_FAILED, message, hint="Lower its Shields for good, or set `scope: all`.")
     left_out = carry_over.left_out
     sandbox.report.left_out += left_out
@@ -66,7 +68,7 @@ def imported(sandbox: Sandbox, snapshot: Snapshot, files: Filesystem, parent: Pa
     if profile is None or (snapshot.agent, snapshot.top) != (profile.agent, top):
         message = f"{snapshot.id} is of {snapshot.agent} in {snapshot.top}, which {sandbox.name} does not run"
         raise Failure(Code.BACKUP_IDENTITY_MISMATCH, message, hint="Restore it into a sandbox of that agent.")
-    importer: Import | HomeImport
+    importer: SnapshotImport | HomeImport
     left_out = sandbox.report.left_out
     missing = [f"{top}/{name}" for name in snapshot.failed]
     if snapshot.sha256:
@@ -76,7 +78,7 @@ def imported(sandbox: Sandbox, snapshot: Snapshot, files: Filesystem, parent: Pa
         kept = []
         left_out += [{"path": path, "reason": "image-owned"} for path in importer.image_owned]
     else:
-        importer = Import(snapshot, files, sandbox.identity)
+        importer = SnapshotImport(snapshot, files, sandbox.identity)
         backup = importer.write(parent)
         kept = importer.kept
     left_out += [{"path": path, "reason": "not-in-snapshot"} for path in missing + kept + importer.unmatched]

@@ -14,7 +14,7 @@ from ..engine.connection import Connection, find_endpoint
 from ..host import lock
 from ..nemoclaw.registry import Registry, RegistryEntry
 from ..openshell import containers
-from ..openshell.gateway import Gateway, Installation, Record
+from ..openshell.gateway import Gateway, Installation, SandboxRecord
 from ..owners.openshell import OpenShellOwner
 from ..owners.plain import PlainOwner
 from ..state.format.manifest import Identity
@@ -34,7 +34,7 @@ def _expand_id_prefix(prefix: str, sandbox: Sandbox) -> str:
     """
     # The containers come first: one that replaces them meanwhile is in the journal by then.
     known = {container.id for container in sandbox.owner.containers()}
-    known |= Journal.read(sandbox.folder / JOURNAL_FILE).container_ids
+    known |= Journal.read(sandbox.directory / JOURNAL_FILE).container_ids
     found = sorted(container_id for container_id in known if container_id.startswith(prefix))
     if len(found) > 1:
         message = f"container_id {prefix} is the start of {' and '.join(found)}"
@@ -49,7 +49,7 @@ class SandboxFinder:
         self.options = options
         self.report = report
         self.openshell = Installation(options.openshell, options.workspace)
-        self._records: dict[str, dict[str, Record] | Failure] = {}
+        self._records: dict[str, dict[str, SandboxRecord] | Failure] = {}
         self._parent_engine: Engine | None = None
 
     def for_thread(self) -> SandboxFinder:
@@ -70,7 +70,7 @@ class SandboxFinder:
     def registry(self) -> Registry:
         return Registry.read(self.options.nemoclaw_dir)
 
-    def records(self, gateway_name: str) -> dict[str, Record]:
+    def records(self, gateway_name: str) -> dict[str, SandboxRecord]:
         """Return a gateway's sandbox records by name. The first answer or failure is cached for the call."""
         if gateway_name not in self._records:
             try:
@@ -81,7 +81,7 @@ class SandboxFinder:
             raise found
         return found
 
-    def labelled(self, name: str | None = None) -> dict[str, tuple[str, str]]:
+    def sandboxes_with_containers(self, name: str | None = None) -> dict[str, tuple[str, str]]:
         """Map the ID of each sandbox with a container in this workspace to its name and newest container."""
         workspace = self.options.workspace
         found: dict[str, tuple[str, str]] = {}
@@ -122,7 +122,7 @@ class SandboxFinder:
             sandbox.options = replace(self.options, pin=_expand_id_prefix(pin, sandbox))
         return sandbox
 
-    def at_work(self, name: str, gateway_name: str | None) -> tuple[Sandbox, Progress] | None:
+    def find_busy(self, name: str, gateway_name: str | None) -> tuple[Sandbox, Progress] | None:
         """Return the sandbox and its progress if another run is working on it.
 
         No container is inspected, since Docker would first wait for the end of a copy.
@@ -132,7 +132,7 @@ class SandboxFinder:
             is_here = shown and directory == directory_of(Identity(name, self.engine.root, shown.sandbox_id))
             if not (shown and is_here and lock.is_held(directory / "lock")):
                 continue
-            if not shown.sandbox_id and not (gateway_name and self.labelled(name)):
+            if not shown.sandbox_id and not (gateway_name and self.sandboxes_with_containers(name)):
                 return self._plain_sandbox(name), shown
             is_chosen = gateway_name is None or self._is_same_gateway(gateway_name, shown.gateway or "")
             if shown.sandbox_id and shown.workspace == self.options.workspace and is_chosen:
@@ -142,7 +142,7 @@ class SandboxFinder:
     def listed_container(self, sandbox: Sandbox) -> str | None:
         """Return the ID of the sandbox's container from the engine's list, which never blocks."""
         if sandbox.identity.sandbox_id:
-            return self.labelled(sandbox.name).get(sandbox.identity.sandbox_id, (None, None))[1]
+            return self.sandboxes_with_containers(sandbox.name).get(sandbox.identity.sandbox_id, (None, None))[1]
         named = (each["Id"] for each in self.engine.summaries() if f"/{sandbox.name}" in (each["Names"] or ()))
         return next(named, None)
 
@@ -153,7 +153,7 @@ class SandboxFinder:
     def _find(self, name: str, gateway_name: str | None, discovered: bool) -> Sandbox:
         if rebuilds := self.rebuilds(check_name(name), gateway_name):
             return self._openshell_sandbox(name, rebuilds[0].gateway, rebuilds[0].old_sandbox_id)
-        labelled = {sandbox_id: newest for sandbox_id, (_name, newest) in self.labelled(name).items()}
+        labelled = {sandbox_id: newest for sandbox_id, (_name, newest) in self.sandboxes_with_containers(name).items()}
         plain = self._plain_sandbox(name)
         # A plain container that happens to have a lost sandbox's name is not that sandbox.
         if not discovered and self._means_plain(name, gateway_name, bool(labelled)):
@@ -216,7 +216,7 @@ class SandboxFinder:
 
         A user can know NemoClaw's gateway by a second name, and its sandboxes are NemoClaw's all the same.
         """
-        for entry in self.registry.rows:
+        for entry in self.registry.entries:
             known = self.openshell.registrations.get(gateway_name or "") if entry.name == name else None
             if known and known.is_local and known.port == entry.gateway_port:
                 return entry

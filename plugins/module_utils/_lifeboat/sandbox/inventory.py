@@ -30,7 +30,7 @@ def finding(code: str, message: str) -> dict[str, str]:
 
 
 @dataclass
-class Survey:
+class SandboxListing:
     """The sandboxes that a call is to work on, and what was noticed while listing them."""
 
     targets: list[Target] = field(default_factory=list)
@@ -40,19 +40,19 @@ class Survey:
     findings: list[dict[str, str]] = field(default_factory=list)
 
 
-def survey(finder: SandboxFinder, name: str | None) -> Survey:
+def list_sandboxes(finder: SandboxFinder, name: str | None) -> SandboxListing:
     """Return the named sandbox, or else every OpenShell sandbox of this user."""
     chosen = finder.options.gateway
-    found = Survey()
+    found = SandboxListing()
     if name is not None:
-        return Survey([(check_name(name), chosen)])
+        return SandboxListing([(check_name(name), chosen)])
     targets: set[Target] = set()
     try:
-        entries = [entry for entry in finder.registry.rows if chosen in (None, entry.gateway)]
+        entries = [entry for entry in finder.registry.entries if chosen in (None, entry.gateway)]
         targets |= {(entry.name, entry.gateway) for entry in entries if not entry.is_placeholder}
         if chosen is None or is_nemoclaw_gateway(chosen):
             found.problems += [failure for _name, failure in finder.registry.faults]
-        unplaced = finder.labelled()
+        unplaced = finder.sandboxes_with_containers()
         targets |= {
             (rebuild.name, rebuild.gateway)
             for rebuild in finder.rebuilds(None, chosen)
@@ -82,7 +82,7 @@ def _gateways(finder: SandboxFinder) -> list[str]:
     """Return the gateways to ask. NemoClaw's come first, so one with two names goes by the registry's."""
     if finder.options.gateway:
         return [finder.options.gateway]
-    names = sorted({entry.gateway for entry in finder.registry.rows})
+    names = sorted({entry.gateway for entry in finder.registry.entries})
     with suppress(Failure):
         # A remote gateway's containers are not on this engine.
         names += [each.name for each in finder.openshell.registrations.values() if each.is_local]
@@ -90,7 +90,7 @@ def _gateways(finder: SandboxFinder) -> list[str]:
 
 
 def _ask_gateways(
-    finder: SandboxFinder, targets: set[Target], unplaced: dict[str, tuple[str, str]], found: Survey
+    finder: SandboxFinder, targets: set[Target], unplaced: dict[str, tuple[str, str]], found: SandboxListing
 ) -> None:
     """Add the sandboxes that the gateways list to `targets`, and remove them from `unplaced`."""
     seen: set[str] = set()
@@ -112,7 +112,7 @@ def _ask_gateways(
 
 
 def _place_containers(
-    finder: SandboxFinder, targets: set[Target], unplaced: dict[str, tuple[str, str]], found: Survey
+    finder: SandboxFinder, targets: set[Target], unplaced: dict[str, tuple[str, str]], found: SandboxListing
 ) -> None:
     """Add the sandboxes that no gateway listed: it is down, has lost them, or is another user's."""
     known = _gateways(finder)

@@ -258,12 +258,12 @@ class Journal:
 
 
 def _sandboxes_directory() -> Path:
-    return account.state_folder() / "sandboxes"
+    return account.state_directory() / "sandboxes"
 
 
 def directory_of(identity: Identity) -> Path:
     """Return the directory of a sandbox's journal and other records."""
-    return _sandboxes_directory() / identity.folder_name
+    return _sandboxes_directory() / identity.directory_name
 
 
 def open_rebuilds(name: str | None, engine: str) -> list[Rebuild]:

@@ -7,7 +7,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
 
 from ..core.errors import Code, Failure, host_io
-from ..core.io.durable import discard_draft, sync_folder
+from ..core.io.durable import discard_draft, sync_directory
 from ..host import lock
 from ..owners.base import Owner
 from ..state.format.manifest import Identity
@@ -20,7 +20,7 @@ _NEMOCLAW_TIMEOUT_SECONDS = 30.0
 
 
 def is_locked(sandbox: Sandbox) -> bool:
-    return lock.is_held(sandbox.folder / "lock")
+    return lock.is_held(sandbox.directory / "lock")
 
 
 @contextmanager
@@ -31,7 +31,7 @@ def locked(sandbox: Sandbox, *, with_nemoclaw: bool = True, may_be_new: bool = F
     """
     if sandbox.report.check_mode and is_locked(sandbox):
         raise Failure(Code.SANDBOX_BUSY, f"another run is working on {sandbox.name}")
-    if not (may_be_new or sandbox.folder.exists() or sandbox.owner.containers() or sandbox.store().all()):
+    if not (may_be_new or sandbox.directory.exists() or sandbox.owner.containers() or sandbox.store().all()):
         # A mistyped name leaves nothing behind.
         raise not_found(sandbox)
     with sandbox.journal_locks, sandbox.nemoclaw_locks:
@@ -72,7 +72,7 @@ def switch_to_successor(sandbox: Sandbox, successor: Sandbox) -> None:
     sandbox.owner = successor.owner
     sandbox.journal = successor.journal
     if sandbox.activity_log:
-        sandbox.activity_log.move_to(sandbox.folder)
+        sandbox.activity_log.move_to(sandbox.directory)
 
 
 def remove_leftovers(sandbox: Sandbox) -> None:
@@ -99,14 +99,14 @@ def _lock_journal(sandbox: Sandbox) -> None:
     if sandbox.report.check_mode:
         sandbox.load_journal()
         return
-    sandbox.journal_locks.enter_context(lock.hold(sandbox.folder / "lock", sandbox.name, _seconds_to_wait(sandbox)))
+    sandbox.journal_locks.enter_context(lock.hold(sandbox.directory / "lock", sandbox.name, _seconds_to_wait(sandbox)))
     sandbox.report.took_a_lock = True
     sandbox.load_journal()
     with host_io("take over the journal"):
-        discard_draft(sandbox.folder / JOURNAL_FILE)
+        discard_draft(sandbox.directory / JOURNAL_FILE)
         if sandbox.journal.has_open_work:
             # Its writer may have died before the sync, and we are about to act on it.
-            sync_folder(sandbox.folder)
+            sync_directory(sandbox.directory)
 
 
 def _seconds_to_wait(sandbox: Sandbox) -> float:
@@ -115,7 +115,7 @@ def _seconds_to_wait(sandbox: Sandbox) -> float:
     Whoever has the lock between two such steps is about to find the lease and give up.
     """
     transaction_id = sandbox.options.transaction_id
-    tx = Journal.read(sandbox.folder / JOURNAL_FILE).transaction if transaction_id else None
+    tx = Journal.read(sandbox.directory / JOURNAL_FILE).transaction if transaction_id else None
     return sandbox.options.timeout if tx and tx.id == transaction_id and tx.is_leased else 0
 
 
@@ -126,7 +126,7 @@ def _logging_activity(sandbox: Sandbox) -> Iterator[None]:
     def identify() -> tuple[str, str | None, str]:
         return sandbox.identity.sandbox_id, gateway_name(), sandbox.options.workspace
 
-    sandbox.activity_log = ActivityLog(sandbox.folder, identify, sandbox.warn)
+    sandbox.activity_log = ActivityLog(sandbox.directory, identify, sandbox.warn)
     sandbox.engine.meter = sandbox.activity_log.count
     try:
         with sandbox.activity_log.recording():

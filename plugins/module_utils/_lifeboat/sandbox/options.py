@@ -178,7 +178,7 @@ class Options:
             raise _invalid(f"transaction_id must be 4 to 40 of a-z, 0-9 and '-', not {transaction_id!r}")
         if params.get("paths") == []:
             raise _invalid("paths is empty, so nothing would be saved; omit it to take the default")
-        store = Path(params["store"] or account.state_folder() / "backups")
+        store = Path(params["store"] or account.state_directory() / "backups")
         if not store.is_absolute():
             raise _invalid(f"store must be an absolute path, not {str(store)!r}")
         # The settings of a watch that release 1.0.0 installed lack this option, and `allow_revive`.

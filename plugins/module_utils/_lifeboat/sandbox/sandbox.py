@@ -15,7 +15,7 @@ from ..engine.container import Container
 from ..engine.files.filesystem import Filesystem
 from ..engine.files.opening import open_filesystem
 from ..host import account
-from ..openshell.database.sqlite_file import Database
+from ..openshell.database.sqlite_file import GatewayDatabase
 from ..owners import duplicates
 from ..owners.base import Owner
 from ..state.format.manifest import Identity
@@ -54,11 +54,11 @@ class Sandbox:
         self.nemoclaw_locks = ExitStack()
         self.activity_log: ActivityLog | None = None
         # What `revive` has found and done in this call.
-        self.gateway_database: Database | None = None
+        self.gateway_database: GatewayDatabase | None = None
         self.was_revived = False
 
     @property
-    def folder(self) -> Path:
+    def directory(self) -> Path:
         """Return the directory of the sandbox's journal and other records."""
         return directory_of(self.identity)
 
@@ -85,7 +85,7 @@ class Sandbox:
         if not containers:
             raise not_found(self)
         if len(containers) > 1:
-            raise duplicates.explain(self.owner, containers, self.store().folder)
+            raise duplicates.explain(self.owner, containers, self.store().directory)
         if pin and containers[0].id != pin:
             raise Failure(Code.CONTAINER_IDENTITY_CHANGED, f"{self.name} is container {containers[0].id}, not {pin}")
         return containers[0]
@@ -95,7 +95,7 @@ class Sandbox:
         if isinstance(container, str):
             container = self.engine.get(container)
         ours, binds_are_state = _our_directories(self, container), self.owner.traits.binds_are_state
-        return open_filesystem(self.engine, container, own_folders=ours, binds_are_data=binds_are_state)
+        return open_filesystem(self.engine, container, own_directories=ours, binds_are_data=binds_are_state)
 
     def check_owner(self) -> str | None:
         """Raise if the owner or NemoClaw's registry rules out any change. Otherwise return the owner's description."""
@@ -105,7 +105,7 @@ class Sandbox:
         return description
 
     def load_journal(self) -> None:
-        self.journal = Journal.read(self.folder / JOURNAL_FILE)
+        self.journal = Journal.read(self.directory / JOURNAL_FILE)
         if self.journal.transaction:
             secret_health_path.load(self.journal.transaction, self.identity)
 
@@ -114,7 +114,7 @@ class Sandbox:
         if not self.report.check_mode:
             if self.journal.transaction and not self.journal.transaction.ending:
                 secret_health_path.save(self.journal.transaction, self.identity)
-            self.journal.write(self.folder / JOURNAL_FILE)
+            self.journal.write(self.directory / JOURNAL_FILE)
 
     def record_action(self, action: str, detail: str) -> bool:
         """Record a change before it is made. Return False in check mode, where it must not be made."""
@@ -144,7 +144,7 @@ def not_found(sandbox: Sandbox) -> Failure:
     hint = Code.SANDBOX_NOT_FOUND.hint
     if backup := sandbox.store().newest_of_any():
         hint += (
-            f" Its newest backup is {backup.folder}. To get that back, create {sandbox.name} again, then run"
+            f" Its newest backup is {backup.directory}. To get that back, create {sandbox.name} again, then run"
             f" `sandbox_restore` with `backup_id: {backup.id}` and `allow_other_identity: true`."
         )
         if not (backup.is_readable and backup.manifest.identity.sandbox_id):
@@ -172,7 +172,7 @@ def _paths_of_agent(sandbox: Sandbox) -> list[str]:
 def _our_directories(sandbox: Sandbox, container: Container) -> list[str]:
     """Return the host directories that hold backups and journals, which are never saved as state."""
     journal, options = sandbox.journal, sandbox.options
-    directories = [str(account.state_folder())]
+    directories = [str(account.state_directory())]
     repository = ((options.restic and options.restic.repository) or "").removeprefix("local:")
     if repository.startswith("/"):
         directories.append(repository)

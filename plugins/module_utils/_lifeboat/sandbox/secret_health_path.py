@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..core.errors import Failure, host_io
-from ..core.io.durable import make_private_folder, replace_file
+from ..core.io.durable import make_private_directory, replace_file
 from ..state.format.manifest import Identity
 from .journal import Transaction
 
@@ -24,7 +24,7 @@ def save(tx: Transaction, identity: Identity) -> None:
             if _file(tx, identity).read_text() == tx.health.http["path"]:
                 return
         with host_io("keep the health check's path"):
-            make_private_folder(_file(tx, identity).parent)
+            make_private_directory(_file(tx, identity).parent)
             replace_file(_file(tx, identity), tx.health.http["path"].encode())
 
 

@@ -34,11 +34,11 @@ def read_file(path: Path, limit: int) -> bytes:
             raise OSError(errno.EINVAL, "Not a regular file", str(path))
         content = file.read(limit + 1)
     if len(content) > limit:
-        raise too_much(str(path), limit)
+        raise limit_exceeded(str(path), limit)
     return content
 
 
-def too_much(subject: str, limit: int, unit: str = "bytes") -> Failure:
+def limit_exceeded(subject: str, limit: int, unit: str = "bytes") -> Failure:
     """Return the failure for a limit that can be reached in the middle of the work.
 
     Its hint does not claim that nothing was changed.

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 
-def sync_folder(directory: Path) -> None:
+def sync_directory(directory: Path) -> None:
     descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
     try:
         os.fsync(descriptor)
@@ -22,10 +22,10 @@ def _sync_ancestors(path: Path) -> None:
     disk = path.parent.stat().st_dev
     for directory in path.parents:
         if directory.stat().st_dev == disk and os.access(directory, os.R_OK | os.W_OK):
-            sync_folder(directory)
+            sync_directory(directory)
 
 
-def make_private_folder(directory: Path) -> None:
+def make_private_directory(directory: Path) -> None:
     """Create a directory and its missing parents with mode 0700, and sync them."""
     if missing := [each for each in (directory, *directory.parents) if not each.is_dir()]:
         for each in reversed(missing):
@@ -47,7 +47,7 @@ def synced_file(path: Path) -> Iterator[BinaryIO]:
         os.fsync(file.fileno())
 
 
-def begin_to_write_out(file: BinaryIO, start: int, end: int) -> None:
+def start_writeback(file: BinaryIO, start: int, end: int) -> None:
     """Start writing a range of a file to disk, so that the final sync has little left to do.
 
     On this advice Linux starts to write, and drops only clean pages.
@@ -67,7 +67,7 @@ def replace_file(path: Path, content: bytes) -> None:
     with synced_file(_temporary_path(path)) as file:
         file.write(content)
     _temporary_path(path).replace(path)
-    sync_folder(path.parent)
+    sync_directory(path.parent)
 
 
 def discard_draft(path: Path) -> None:

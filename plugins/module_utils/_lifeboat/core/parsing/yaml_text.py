@@ -56,6 +56,6 @@ def _check_size(yaml: Any, text: bytes, subject: str) -> None:
         if isinstance(event, yaml.NodeEvent):
             count += sizes.get(str(event.anchor), 1) if isinstance(event, yaml.AliasEvent) else 1
         if count > bounded.PROFILE_VALUES:
-            raise bounded.too_much(f"{subject}, with its aliases written out,", bounded.PROFILE_VALUES, "values")
+            raise bounded.limit_exceeded(f"{subject}, with its aliases written out,", bounded.PROFILE_VALUES, "values")
         if len(enclosing) > bounded.PROFILE_DEPTH:
-            raise bounded.too_much(subject, bounded.PROFILE_DEPTH, "levels of nesting")
+            raise bounded.limit_exceeded(subject, bounded.PROFILE_DEPTH, "levels of nesting")

@@ -78,7 +78,7 @@ class DockerFilesystem(Filesystem):
             if failure.code is not Code.ENGINE_REFUSED or paths.parent(path) == "/":
                 raise
             parent = self.stat(paths.parent(path))
-            if parent and (parent.is_folder or parent.link_target):
+            if parent and (parent.is_directory or parent.link_target):
                 raise
         # The same 404 also stands for a container that is gone.
         self.engine.get(self.container.id)
@@ -112,7 +112,7 @@ class DockerFilesystem(Filesystem):
             options = {"params": _query(mount.path), "headers": {"Content-Type": "application/x-tar"}}
             self._connection.request("PUT", self._archive, data=tar, seconds=seconds, **options)
 
-    def aim_for_top(self, mount: Mount) -> Mount:
+    def upload_target_for_top(self, mount: Mount) -> Mount:
         """Return the root if it is writable. Under a read-only root, only Docker up to 29.6 accepts such a tar."""
         return self.holder("/") if self.can_write("/") else mount
 
@@ -122,7 +122,7 @@ class DockerFilesystem(Filesystem):
         The archive API has no delete, but it clears whatever is in an entry's way before it creates the entry,
         and this link can then never be created. The engine reports an error either way, so callers read back.
         """
-        target = self.aim_for_top(mount) if path == mount.path else mount
+        target = self.upload_target_for_top(mount) if path == mount.path else mount
         link = tarfile.TarInfo(self.name_in(target, path))
         link.type = tarfile.LNKTYPE
         link.linkname = link.name

@@ -49,7 +49,7 @@ class Mount:
 class Stat:
     """The type of a file, and the resolved target if it is a symlink."""
 
-    is_folder: bool
+    is_directory: bool
     is_socket: bool
     link_target: str | None
 
@@ -99,7 +99,7 @@ class Filesystem(ABC):
         """Unpack a tar whose names come from `name_in`. Writing to a mount works under a read-only root too."""
 
     @abstractmethod
-    def aim_for_top(self, mount: Mount) -> Mount:
+    def upload_target_for_top(self, mount: Mount) -> Mount:
         """Return the mount to write to, for a tar that has an entry for the top directory of `mount` itself."""
 
     @abstractmethod

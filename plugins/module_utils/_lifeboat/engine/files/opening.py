@@ -15,7 +15,7 @@ from .remapping import remapping_of
 
 
 def open_filesystem(
-    engine: Engine, container: Container, *, own_folders: Sequence[str] = (), binds_are_data: bool = False
+    engine: Engine, container: Container, *, own_directories: Sequence[str] = (), binds_are_data: bool = False
 ) -> Filesystem:
     """Open a container's files, and refuse if the source of a bind mount is missing.
 
@@ -24,8 +24,10 @@ def open_filesystem(
     filesystem: Filesystem
     if isinstance(engine, PodmanEngine):
         rootfs = inspect_rootfs(engine, container.id)
-        filesystem = PodmanFilesystem(engine, container, own_folders, binds_are_data, rootfs)
+        filesystem = PodmanFilesystem(engine, container, own_directories, binds_are_data, rootfs)
     else:
-        filesystem = DockerFilesystem(engine, container, own_folders, binds_are_data, remapping_of(engine, container))
+        filesystem = DockerFilesystem(
+            engine, container, own_directories, binds_are_data, remapping_of(engine, container)
+        )
     filesystem.check_bind_sources()
     return filesystem

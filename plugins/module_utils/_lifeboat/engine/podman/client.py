@@ -9,7 +9,7 @@ from ...core.errors import Failure
 from ..client import DEFAULT_STOP_SECONDS, SILENT_WORK_SECONDS, Engine
 from ..connection import translated
 from ..container import Container
-from .clone import uncarried
+from .clone import uncopyable_settings
 from .records import record_of, records_of
 
 _BUILT_IN_NETWORKS = ("host", "none", "pasta", "slirp4netns")
@@ -46,7 +46,7 @@ class PodmanEngine(Engine):
         return []
 
     def uncopyable_settings(self, container_id: str) -> list[str]:
-        return uncarried(record_of(self, container_id))
+        return uncopyable_settings(record_of(self, container_id))
 
     def create_with_libpod(self, body: dict[str, Any]) -> str:
         """Create a container through Podman's own API. The Docker-compatible call takes only some of its settings."""

@@ -80,7 +80,7 @@ _INIT_PATHS = ("/run/podman-init", "/dev/init")
 _ANNOTATION = "io.podman.annotations."
 
 
-def uncarried(record: Record) -> list[str]:
+def uncopyable_settings(record: Record) -> list[str]:
     """Return the settings of a container that no request is known to reproduce."""
     known = {*_RENAMED, *_TRANSLATED, *_GENERATED, "pid_file"}
     names = {name for name, value in _fields(record) if value and name not in known}

@@ -108,7 +108,7 @@ class PodmanFilesystem(Filesystem):
                 child.channel.shutdown(socket.SHUT_WR)
             child.finish()
 
-    def aim_for_top(self, mount: Mount) -> Mount:
+    def upload_target_for_top(self, mount: Mount) -> Mount:
         return mount
 
     def _delete(self, path: str, mount: Mount) -> None:

@@ -19,7 +19,7 @@ from ...state.restore import subset
 from ...state.sqlite.databases import with_side_files
 from ...state.tar.tarstream import Entry
 from ..agents import HOME
-from ..declared import KEY_ALLOWLIST, OPENCLAW_CONFIG, Declared, StateFile
+from ..declared import KEY_ALLOWLIST, OPENCLAW_CONFIG, DeclaredState, StateFile
 from . import key_allowlist, openclaw_config
 
 NOTHING_DECLARED = "nothing-declared"
@@ -37,7 +37,7 @@ class _Selection:
 class CarryOver:
     """The part of a backup that another version of its agent takes over. Only `write` writes anything."""
 
-    def __init__(self, backup: Backup, declared: Declared, fs: Filesystem) -> None:
+    def __init__(self, backup: Backup, declared: DeclaredState, fs: Filesystem) -> None:
         self._backup, self._declared, self._fs = backup, declared, fs
 
     @property
@@ -161,7 +161,7 @@ def _companions(path: str, config: bytes) -> dict[str, bytes]:
     return {f"{path}.last-good": config, f"{directory}/.config-hash": seal}
 
 
-def with_companions(backup: Backup, declared: Declared, fs: Filesystem, parent: Path) -> Backup:
+def with_companions(backup: Backup, declared: DeclaredState, fs: Filesystem, parent: Path) -> Backup:
     """Return the backup with the companion files added, if it restores OpenClaw's configuration without them."""
     scope = backup.manifest.scope
     if not scope.is_narrowed or outside_of(scope.paths)(declared.config_dir):

@@ -36,7 +36,7 @@ class HomeArchive:
             entry.path = path = self._home if name == "." else f"{self._home}/{name.removeprefix('./')}"
             limits.check_path(path)
             has_parent = entry.info.isdir() if path == self._home else is_directory.get(paths.parent(path))
-            if not (paths.is_tidy(path) and has_parent) or path in is_directory:
+            if not (paths.is_canonical(path) and has_parent) or path in is_directory:
                 raise _corrupt(self._location, f"holds {name[:200]!r} twice, or outside the directories that it makes")
             if entry.info.type not in _TYPES:
                 raise _corrupt(self._location, f"holds {name[:200]!r}, which is a hard link or a device")

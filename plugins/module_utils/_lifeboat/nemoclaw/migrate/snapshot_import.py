@@ -55,7 +55,7 @@ def manifest_for(
     )
 
 
-class Import:
+class SnapshotImport:
     """The conversion of one snapshot. Its lists of paths are filled by `write`."""
 
     def __init__(self, snapshot: Snapshot, fs: Filesystem, identity: Identity) -> None:

@@ -12,20 +12,20 @@ from ...core.retry import Policy, attempts
 from ...host import account, processes, sockets
 from .. import service
 from ..gateway import Gateway
-from .sqlite_file import FOREIGN, MISSING, NOT_SQLITE, Database, DatabaseRow, refusal
+from .sqlite_file import FOREIGN, MISSING, NOT_SQLITE, DatabaseRow, GatewayDatabase, refusal
 
 FILE_NAME = "openshell.db"
 # The gateway may write the row between our read of the file and our query of the gateway.
 _WHILE_IT_CHANGES = Policy(0.05, 0.4, retries=4)
 
 
-def places(gateway: Gateway, unit: str | None, nemoclaw_directory: Path | None) -> Iterator[Path]:
+def candidate_paths(gateway: Gateway, unit: str | None, nemoclaw_directory: Path | None) -> Iterator[Path]:
     """Yield where the database may be, the most certain place first."""
     registration = gateway.registration
     if not (registration and registration.is_local and registration.port):
         raise refusal(MISSING, f"gateway {gateway.name} is not on this host, so its database cannot be reached")
     for pid in sockets.own_holders(registration.port):
-        yield _database_path(processes.arguments(pid), processes.variables(pid), processes.working_folder(pid))
+        yield _database_path(processes.arguments(pid), processes.variables(pid), processes.working_directory(pid))
     if nemoclaw_directory:
         yield nemoclaw_directory / FILE_NAME
     if command := service.gateway_command(registration.port, unit):
@@ -46,13 +46,13 @@ def _database_path(arguments: Sequence[str], variables: Mapping[str, str], worki
     return working_directory / unquote(url.removeprefix("sqlite:").removeprefix("//").partition("?")[0])
 
 
-def find(gateway: Gateway, name: str, sandbox_id: str, candidates: Iterable[Path]) -> Database:
+def find(gateway: Gateway, name: str, sandbox_id: str, candidates: Iterable[Path]) -> GatewayDatabase:
     """Return the first candidate that holds the sandbox as the gateway shows it, provided that we may write it."""
     refusals: dict[str, Failure] = {}
     for path in candidates:
         if (real_path := os.path.realpath(path)) not in refusals:
             try:
-                proven_row(database := Database(path), gateway, name, sandbox_id)
+                verified_row(database := GatewayDatabase(path), gateway, name, sandbox_id)
             except Failure as failure:
                 if failure.code is not Code.REVIVE_REFUSED:
                     raise
@@ -64,7 +64,7 @@ def find(gateway: Gateway, name: str, sandbox_id: str, candidates: Iterable[Path
     raise next((failure for failure in refusals.values() if failure.reason != MISSING), not_found)
 
 
-def proven_row(database: Database, gateway: Gateway, name: str, sandbox_id: str) -> DatabaseRow:
+def verified_row(database: GatewayDatabase, gateway: Gateway, name: str, sandbox_id: str) -> DatabaseRow:
     """Return the sandbox's row, if it has the ID, name, phase and version that the gateway shows."""
     for _attempt in attempts(_WHILE_IT_CHANGES):
         row = database.read(sandbox_id)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from ...core.errors import Code, Failure
 from ...core.parsing import typed
 from ...host import account
-from ..gateway import Record
+from ..gateway import SandboxRecord
 from . import stored_sandbox
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 # The reasons for a refusal.
 MISSING, FOREIGN, BUSY = "database-missing", "database-of-another-gateway", "database-busy"
-READ_ONLY, NOT_SQLITE, UNKNOWN_SHAPE = "database-read-only", "database-not-sqlite", "database-unknown-shape"
+READ_ONLY, NOT_SQLITE, UNKNOWN_FORMAT = "database-read-only", "database-not-sqlite", "database-unknown-shape"
 UNUSABLE = "database-unusable"
 
 _LOCK_SECONDS = 5.0
@@ -35,8 +35,8 @@ _SQLITE_ERRORS = {
     "is locked": (BUSY, "is locked by another program"),
     "readonly": (READ_ONLY, "is read-only"),
     "not a database": (NOT_SQLITE, "is not a SQLite file"),
-    "no such table": (UNKNOWN_SHAPE, "has no table `objects`"),
-    "no such column": (UNKNOWN_SHAPE, "lacks a column that a revive needs"),
+    "no such table": (UNKNOWN_FORMAT, "has no table `objects`"),
+    "no such column": (UNKNOWN_FORMAT, "lacks a column that a revive needs"),
 }
 
 
@@ -49,13 +49,13 @@ def refusal(reason: str, message: str) -> Failure:
 class DatabaseRow:
     """A sandbox's row in the gateway's database."""
 
-    record: Record
+    record: SandboxRecord
     # It holds the sandbox's variables, which may be secrets.
     payload: bytes = field(repr=False)
 
 
 @dataclass(frozen=True)
-class Database:
+class GatewayDatabase:
     """A gateway's SQLite file.
 
     Only SQLite may open it: closing any other descriptor of the file would drop the locks of all our threads.
@@ -78,8 +78,8 @@ class Database:
             if (stored.id, stored.name) != (sandbox_id, name):
                 raise ValueError("it names another sandbox than its columns do")
         except ValueError as error:
-            raise self.refusal(UNKNOWN_SHAPE, f"stores the sandbox in an unknown format: {error}") from None
-        return DatabaseRow(Record(stored.id, stored.name, stored.phase, version), payload)
+            raise self.refusal(UNKNOWN_FORMAT, f"stores the sandbox in an unknown format: {error}") from None
+        return DatabaseRow(SandboxRecord(stored.id, stored.name, stored.phase, version), payload)
 
     def check_writable(self) -> None:
         """Raise if the modes or the mount forbid writing the file, or the journal that SQLite puts beside it."""

@@ -46,7 +46,7 @@ def listed_forwards(gateway: Gateway) -> list[ListedForward]:
 
 
 def _from_table(gateway: Gateway) -> list[ListedForward]:
-    text = gateway.cli.must("list forwards", "forward", "list")
+    text = gateway.cli.run_checked("list forwards", "forward", "list")
     if text.strip() in ("", "No active forwards."):
         return []
     header, *lines = [line.split() for line in text.splitlines() if line.strip()]

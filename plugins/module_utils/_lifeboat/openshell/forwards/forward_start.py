@@ -39,7 +39,7 @@ class ForwardTimeouts:
 
 
 @dataclass
-class Launch:
+class ForwardLaunch:
     """The start of one forward."""
 
     forwarder: Forwarder

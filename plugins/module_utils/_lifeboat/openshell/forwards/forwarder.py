@@ -51,8 +51,8 @@ def _parse_address(text: str) -> tuple[str, int]:
 class Forwarder:
     """The forwards of one sandbox."""
 
-    def __init__(self, gateway: Gateway, name: str, sandbox_id: str, *, may_share: bool = False) -> None:
-        self.gateway, self.name, self._sandbox_id, self._may_share = gateway, name, sandbox_id, may_share
+    def __init__(self, gateway: Gateway, name: str, sandbox_id: str, *, use_cache: bool = False) -> None:
+        self.gateway, self.name, self._sandbox_id, self._may_share = gateway, name, sandbox_id, use_cache
 
     def running(self) -> dict[int, Forward]:
         """Return the forwards that this user's processes run for the sandbox, by port, whether listed or not."""
@@ -92,7 +92,7 @@ class Forwarder:
     def tracked(self) -> dict[int, Forward]:
         """Return the running forwards, and those that remain only in OpenShell's list, by port."""
         fetch = partial(listed_forwards, self.gateway)
-        listed = self.gateway.shared("forwards", fetch) if self._may_share else fetch()
+        listed = self.gateway.cached("forwards", fetch) if self._may_share else fetch()
         rows = [row for row in listed if row.sandbox == self.name]
         found = self.running()
         for row in rows:
@@ -131,7 +131,7 @@ class Forwarder:
         if forward.listed:
             # Always with the name: without it, the CLI stops whichever sandbox has the port.
             doing = f"stop the forward of port {forward.port}"
-            self.gateway.cli.must(doing, "forward", "stop", str(forward.port), self.name)
+            self.gateway.cli.run_checked(doing, "forward", "stop", str(forward.port), self.name)
 
         def is_gone() -> bool:
             if (left := self.running().get(forward.port)) and left.pid:

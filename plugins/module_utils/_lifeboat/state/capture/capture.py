@@ -26,7 +26,7 @@ from ..format.writer import Packer, PartWriter
 from ..sqlite import databases
 from ..sqlite.databases import AT_REST, COPY, JOURNAL, UNCHECKED, UNPROVEN, WAL, Database
 from ..sqlite.live_copy import LiveCopy, Reading, is_truncated_by_a_change
-from ..tar.item import FOLDER
+from ..tar.item import DIRECTORY
 from ..tar.tarstream import Entry
 from .one_moment import Fingerprints
 from .plan import CapturePlan
@@ -46,7 +46,7 @@ class Capture:
     """The result of copying a container's state: what a manifest says about it."""
 
     # The plan of the last copy, with the entries and bytes of its parts filled in.
-    layout: CapturePlan
+    plan: CapturePlan
     digest: str
     consistency: str
     databases: list[Database]
@@ -91,7 +91,7 @@ class _Copier:
             consistency = self._assess_live_copy(changed)
         size = sum(part.bytes + BYTES_PER_ENTRY * part.entries for part in self._plan.parts)
         return Capture(
-            layout=self._plan,
+            plan=self._plan,
             digest=self._packer.digest,
             consistency=consistency,
             databases=self._databases,
@@ -274,7 +274,7 @@ class _Copier:
 
     def _note_gaps(self, part: Part, metadata: HostMetadata) -> None:
         if not metadata.saw_all:
-            self._gaps.doubt(part.top, *part.blind_spots)
+            self._gaps.add_not_checked(part.top, *part.unreported_aspects)
         for path in metadata.losing_xattrs:
             self._gaps.add_not_carried(gaps.XATTRS, path)
         if not part.restored:
@@ -299,7 +299,7 @@ class _Copier:
 def _is_skipped_on_repeat(entry: Entry, part: Part, writer: PartWriter) -> bool:
     """Return whether a repeated entry is already saved, or its parent was not saved as a directory."""
     directory = entry.path.rpartition("/")[0]
-    has_parent = entry.path == part.root or not directory or writer.types.get(directory) == FOLDER
+    has_parent = entry.path == part.root or not directory or writer.types.get(directory) == DIRECTORY
     return entry.path in writer.types or not has_parent
 
 

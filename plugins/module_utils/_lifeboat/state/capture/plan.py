@@ -126,7 +126,7 @@ class CapturePlan:
             if view.overlay:
                 unlisted = list(unlisted_changes(view, lambda path: beside(path) and self._in_layer(path), is_listed))
         if unlisted is None:
-            self.gaps.doubt("/", gaps.EDITS)
+            self.gaps.add_not_checked("/", gaps.EDITS)
         for path in map(as_listed, unlisted or ()):
             for changed in (path, *paths.ancestors(path)):
                 self.changes.setdefault(changed, CHANGED)
@@ -139,7 +139,7 @@ class CapturePlan:
         logs = (path for path, kind in self.changes.items() if kind != DELETED and path.endswith(WAL))
         for path in [log.removesuffix(WAL) for log in logs]:
             stat = self.fs.stat(path) if path not in self.changes and self._in_layer(path) else None
-            if stat and not stat.is_folder:
+            if stat and not stat.is_directory:
                 self.changes[path] = CHANGED
 
     def _can_be_saved(self, path: str) -> bool:
@@ -230,7 +230,7 @@ class CapturePlan:
         The engine also lists a directory in which a temporary file was created and deleted.
         """
         stat = self.fs.stat(leaf) if kind == CHANGED else None
-        return not (stat and stat.is_folder)
+        return not (stat and stat.is_directory)
 
     def _add_changes(
         self,

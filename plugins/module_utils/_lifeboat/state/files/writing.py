@@ -43,7 +43,7 @@ def upload(fs: Filesystem, mount: Mount, entries: Iterable[Entry]) -> None:
     _send(fs, mount, below_top())
     try:
         if tops:
-            _send(fs, fs.aim_for_top(mount), tops)
+            _send(fs, fs.upload_target_for_top(mount), tops)
     except Failure as failure:
         if failure.reason != INVALID_ENTRY:
             raise

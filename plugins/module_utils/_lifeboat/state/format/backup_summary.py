@@ -96,7 +96,7 @@ class BackupSummary:
         }
         return next((flaw for flaw, applies in flaws.items() if applies), None)
 
-    def standing(self) -> dict[str, Any]:
+    def reliability(self) -> dict[str, Any]:
         """Return the keys of a module's result that say how reliable the backup is."""
         return {"health": self.health, "by_repair": self.kind != SAFETY and not self.was_asked_for, "flaw": self.flaw}
 

@@ -21,7 +21,7 @@ class Gaps:
         """Record that a restore will not bring back this aspect of `path`."""
         self.not_carried.setdefault(aspect, []).append(path)
 
-    def doubt(self, top: str, *aspects: str) -> None:
+    def add_not_checked(self, top: str, *aspects: str) -> None:
         """Record that these aspects could not be checked at or below `top`."""
         for aspect in aspects:
             if top not in self.not_checked.setdefault(aspect, []):

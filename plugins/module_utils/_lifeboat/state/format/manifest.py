@@ -37,7 +37,7 @@ class Identity:
         return hashlib.sha256(json.dumps([self.name, self.engine, self.sandbox_id]).encode()).hexdigest()[:16]
 
     @property
-    def folder_name(self) -> str:
+    def directory_name(self) -> str:
         return f"{self.name}-{self.key}"
 
 
@@ -65,7 +65,7 @@ class Part:
         return self.root or "/"
 
     @property
-    def blind_spots(self) -> tuple[str, ...]:
+    def unreported_aspects(self) -> tuple[str, ...]:
         """Return the aspects of this part that the engine does not report.
 
         Its list of changes does show the sockets of the writable layer.

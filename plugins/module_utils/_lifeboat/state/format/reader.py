@@ -53,7 +53,7 @@ class Backup:
     """
 
     def __init__(self, directory: Path, *, unwritten: Manifest | None = None) -> None:
-        self.folder = directory
+        self.directory = directory
         if unwritten:
             self.manifest = unwritten
         self.id = directory.name
@@ -61,7 +61,7 @@ class Backup:
         self._indexes: dict[str, Index] = {}
 
     def _corrupt(self, name: str, why: str) -> Failure:
-        return Failure(Code.BACKUP_CORRUPT, f"{self.folder / name} {why}")
+        return Failure(Code.BACKUP_CORRUPT, f"{self.directory / name} {why}")
 
     @contextmanager
     def _open(self, name: str) -> Iterator[BinaryIO]:
@@ -75,18 +75,18 @@ class Backup:
 
         with host_io(f"read backup {self.id}"):
             try:
-                mode = os.lstat(self.folder / name).st_mode
+                mode = os.lstat(self.directory / name).st_mode
             except FileNotFoundError:
                 raise self._corrupt(name, "is missing") from None
             if not stat.S_ISREG(mode):
                 raise self._corrupt(name, "is not a regular file")
-            with open(self.folder / name, "rb", 1 << 16, opener=opener) as file:
+            with open(self.directory / name, "rb", 1 << 16, opener=opener) as file:
                 yield file
 
     def _small_file(self, name: str, max_bytes: int) -> bytes:
         with self._open(name) as file:
             if (size := os.fstat(file.fileno()).st_size) > max_bytes:
-                raise limits.exceeded(str(self.folder / name), max_bytes, "bytes")
+                raise limits.exceeded(str(self.directory / name), max_bytes, "bytes")
             return file.read(size)
 
     @cached_property
@@ -123,14 +123,14 @@ class Backup:
         except ValueError as error:
             raise self._corrupt(name, f"is malformed: {error}") from error
         except Failure as failure:
-            if failure.code is Code.LIMIT_EXCEEDED and str(self.folder) not in failure.message:
-                raise failure.about(str(self.folder / name)) from failure
+            if failure.code is Code.LIMIT_EXCEEDED and str(self.directory) not in failure.message:
+                raise failure.about(str(self.directory / name)) from failure
             raise
 
     def _json_object(self, name: str) -> dict[str, Any]:
         text = self._small_file(name, limits.MANIFEST_BYTES)
         self._check_sum(name, text)
-        check_size(text, str(self.folder / name))
+        check_size(text, str(self.directory / name))
         if not isinstance(data := typed.parse(text), dict):
             raise ValueError("it is not an object")
         return data
@@ -141,7 +141,9 @@ class Backup:
         with self._parsing(MANIFEST_FILE):
             data = self._json_object(MANIFEST_FILE)
             if data.get("redacted"):
-                raise Failure(Code.BACKUP_REDACTED, f"{self.folder} is an export, from which credentials were removed")
+                raise Failure(
+                    Code.BACKUP_REDACTED, f"{self.directory} is an export, from which credentials were removed"
+                )
             if not typed.is_int(data.get("format")):
                 raise ValueError("it has no format number")
             if data["format"] != FORMAT:
@@ -202,7 +204,7 @@ class Backup:
     @property
     def held_because(self) -> str | None:
         """Return why retention must keep this backup, or None if it is not held."""
-        if not os.path.lexists(self.folder / HOLD_FILE):
+        if not os.path.lexists(self.directory / HOLD_FILE):
             return None
         try:
             with self._open(HOLD_FILE) as file:
@@ -223,18 +225,18 @@ class Backup:
             self._check_sum(part.tar_file)
         self._check_sum(part.index_file)
 
-    def audit(self) -> None:
+    def verify_deep(self) -> None:
         """Verify the checksums, and that every tar holds exactly what its index says.
 
         The second check finds a forgery, whose checksums are valid.
         """
-        with self.verified_meanwhile():
+        with self.verifying_in_background():
             for part in self.manifest.parts:
                 for _entry in self.entries(part, check_content=True):
                     pass
 
     @contextmanager
-    def verified_meanwhile(self) -> Iterator[None]:
+    def verifying_in_background(self) -> Iterator[None]:
         """Verify the checksums in the background while the block does work that can be discarded.
 
         If both fail, the damage is reported, since it is the likely cause of the other failure.
@@ -248,12 +250,12 @@ class Backup:
 
     def _check_index_size(self) -> None:
         if self._index_bytes > limits.INDEX_BYTES:
-            raise limits.exceeded(f"the index of {self.folder}", limits.INDEX_BYTES, "bytes")
+            raise limits.exceeded(f"the index of {self.directory}", limits.INDEX_BYTES, "bytes")
 
     @cached_property
     def _index_bytes(self) -> int:
         with host_io(f"read backup {self.id}"):
-            files = (self.folder / part.index_file for part in self.manifest.parts)
+            files = (self.directory / part.index_file for part in self.manifest.parts)
             return sum(os.lstat(file).st_size for file in files if os.path.lexists(file))
 
     def index(self, part: Part) -> Index:
@@ -284,7 +286,7 @@ class Backup:
         """Yield a part's entries, each checked against the index. `check_content` consumes their content."""
         items = iter(self.index(part).values())
         with self._parsing(part.tar_file), self._open(part.tar_file) as file:
-            for entry in read_entries(file, "/", str(self.folder / part.tar_file), Code.BACKUP_CORRUPT):
+            for entry in read_entries(file, "/", str(self.directory / part.tar_file), Code.BACKUP_CORRUPT):
                 item = next(items, None)
                 if item is None or not _describes(item, entry, check_content):
                     raise self._corrupt(part.tar_file, f"holds {entry.path}, which its index does not describe")
@@ -294,7 +296,7 @@ class Backup:
 
     def describe(self) -> dict[str, Any]:
         """Return the backup as a module reports it. An unreadable one has only its ID, kind, path and hold."""
-        basics = {"id": self.id, "kind": self.kind, "path": str(self.folder), "held": self.held_because}
+        basics = {"id": self.id, "kind": self.kind, "path": str(self.directory), "held": self.held_because}
         return {**basics, **summary(self.manifest)} if self.is_readable else basics
 
 
@@ -318,7 +320,7 @@ def summary(manifest: Manifest) -> dict[str, Any]:
         "files": sum(part.entries for part in manifest.parts),
         "bytes": sum(part.bytes for part in manifest.parts),
         "consistency": manifest.consistency,
-        **BackupSummary.of(manifest.id, manifest).standing(),
+        **BackupSummary.of(manifest.id, manifest).reliability(),
         "paths": list(manifest.scope.paths),
         "outside_changes": manifest.outside,
         "skipped": manifest.skipped,

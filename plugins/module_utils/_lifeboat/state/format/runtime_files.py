@@ -8,7 +8,7 @@ from ...core import paths
 from ..files.reading import outside_of
 from ..restore.source import Source
 from ..tar.index import Index
-from ..tar.item import FILE, FOLDER, Item
+from ..tar.item import DIRECTORY, FILE, Item
 
 _RUNTIME_DIRECTORIES = r"(?:/var)?/(?:run|tmp|lock)/(?:.*/)?"
 _LOCK = re.compile(rf"{_RUNTIME_DIRECTORIES}(?:[^/]*[.-])?(?:pid|lock|lck)|(?:/run|/var)/lock/.+", re.DOTALL)
@@ -50,4 +50,4 @@ def _pid_files_and_locks(index: Index) -> set[str]:
 
 
 def _is_lock_directory(item: Item) -> bool:
-    return item.type == FOLDER and item.path.endswith((".lock", "-lock", ".lck"))
+    return item.type == DIRECTORY and item.path.endswith((".lock", "-lock", ".lck"))

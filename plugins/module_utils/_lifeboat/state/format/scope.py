@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from ...core import limits
 from ...core.errors import Code, Failure
 from ...core.memo import cached_property
-from ...core.paths import ancestors, ancestors_of_all, is_tidy, tidy
+from ...core.paths import ancestors, ancestors_of_all, is_canonical, tidy
 
 
 def _matcher(patterns: Iterable[str]) -> re.Pattern[str]:
@@ -46,7 +46,7 @@ class Scope:
         """Validate and normalize the user's options, and return their scope."""
         for path in paths:
             limits.check_path(path)
-            if not path.startswith("/") or not is_tidy(tidy(path)) or tidy(path) == "/":
+            if not path.startswith("/") or not is_canonical(tidy(path)) or tidy(path) == "/":
                 message = f"paths must be absolute, below / and free of '..', not {path!r}"
                 raise Failure(Code.INVALID_INPUT, message, hint="Correct it, or omit `paths` to take the default.")
         if any(tidy(pattern) == "/" for pattern in excludes):
@@ -79,7 +79,7 @@ class Scope:
         return bool(self.only or self.only_prefixes)
 
     @property
-    def leaves_out_some(self) -> bool:
+    def has_exclusions(self) -> bool:
         """Return whether any file within `paths` can be excluded."""
         return any(self.selection[1:])
 

@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 from ...core.errors import Code, Failure
 from ...core.io.background import Background
-from ...core.io.durable import begin_to_write_out, sync_folder, synced_file
+from ...core.io.durable import start_writeback, sync_directory, synced_file
 from ..tar.holes import GRAIN, write_with_holes
 
 SUMS_FILE = "SHA256SUMS"
@@ -97,7 +97,7 @@ class _ChecksummedFile(Sink):
                     raise self._read_back_failure()
                 self.checksum.update(block)
         if (end := self._file.tell()) - self._flushed >= _BYTES_BETWEEN_FLUSHES:
-            begin_to_write_out(self._file, self._flushed, end)
+            start_writeback(self._file, self._flushed, end)
             self._flushed = end
 
     def _read_back_failure(self) -> Failure:
@@ -131,4 +131,4 @@ class ChecksummedDirectory:
         """Write SHA256SUMS and sync the directory. Call this last."""
         with synced_file(self._directory / SUMS_FILE) as file:
             file.write("".join(f"{self._sums[name]}  {name}\n" for name in sorted(self._sums)).encode())
-        sync_folder(self._directory)
+        sync_directory(self._directory)

@@ -11,7 +11,7 @@ from ...core import limits, paths
 from ...core.errors import Code, Failure
 from ...engine.files.filesystem import LAYER
 from ..files.reading import outside_of
-from ..tar.item import FILE, FOLDER, Item
+from ..tar.item import DIRECTORY, FILE, Item
 from .manifest import Manifest, Part
 from .scope import Scope
 
@@ -39,7 +39,7 @@ def _check_part(part: Part, scope: Scope) -> None:
     roots = [part.root] if part.root else []
     for path in (*roots, *part.deleted, *part.odd_folders, *(path for path, _deep in part.reads)):
         limits.check_path(path)
-        if path == "/" or not paths.is_tidy(path):
+        if path == "/" or not paths.is_canonical(path):
             raise ValueError("it names a path outside the backup")
     is_declared = _is_declared_change(part, scope) if part.root is None else _is_declared_tree(part, scope)
     if not is_declared:
@@ -103,12 +103,12 @@ class PartValidator:
         if path in self.types:
             raise ValueError(f"it lists {path} twice")
         # The part itself must create the parent of each entry, so that none is written through a link.
-        has_parent = path == part.root or self.types.get(directory) == FOLDER or directory == part.top == "/"
+        has_parent = path == part.root or self.types.get(directory) == DIRECTORY or directory == part.top == "/"
         if not has_parent or not self._is_declared(item):
             raise ValueError(f"it lists {path}, which is not properly inside {part.top}")
         if len(path) - len(directory) > 64 and len(paths.as_bytes(path.rpartition("/")[2])) > 255:
             raise ValueError(f"it lists {path}, whose name is too long")
-        if item.first_name and self.types.get(item.first_name, FOLDER) == FOLDER:
+        if item.first_name and self.types.get(item.first_name, DIRECTORY) == DIRECTORY:
             raise ValueError(f"it lists {path} as a hard link to something other than an earlier entry")
         if item.linked_to and (item.type, self.types.get(item.linked_to)) != (FILE, FILE):
             raise ValueError(f"it lists {path} as linked, which only two files can be")
@@ -130,15 +130,15 @@ class PartValidator:
         path = item.path
         if not self.may_hold(path):
             return False
-        if item.type != FOLDER and path in self._above_trees:
+        if item.type != DIRECTORY and path in self._above_trees:
             return False
-        if self._parents is not None and (item.type != FOLDER or path not in self._parents):
+        if self._parents is not None and (item.type != DIRECTORY or path not in self._parents):
             return False
         if self._part.root:
             return True
         # A restore verifies by reading `part.reads`, so those must cover every entry.
         is_in_recursive_read = paths.parent(path) in self._read_recursively
-        if item.type == FOLDER and (is_in_recursive_read or self._reads.get(path)):
+        if item.type == DIRECTORY and (is_in_recursive_read or self._reads.get(path)):
             self._read_recursively.add(path)
         return is_in_recursive_read or path in self._reads
 

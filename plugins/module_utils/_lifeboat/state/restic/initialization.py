@@ -27,7 +27,7 @@ _MIN_SECONDS = 20
 
 def create_repository(restic: ResticCli) -> bool:
     """Create the repository, or wait until the real password opens it. Return whether this call created it."""
-    stem = account.state_folder() / "restic" / hashlib.sha256(restic.address.encode()).hexdigest()[:16]
+    stem = account.state_directory() / "restic" / hashlib.sha256(restic.address.encode()).hexdigest()[:16]
     password_file = stem.with_suffix(".password")
     timeout = 3 * max(restic.timeout, _MIN_SECONDS)
     with lock.hold(stem.with_suffix(".lock"), "the creation of the restic repository", timeout):

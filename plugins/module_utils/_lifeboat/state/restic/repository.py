@@ -14,7 +14,7 @@ from typing import Any
 
 from ...core import limits
 from ...core.errors import Code, Failure, host_io
-from ...core.io.durable import make_private_folder, sync_folder, synced_file
+from ...core.io.durable import make_private_directory, sync_directory, synced_file
 from ...core.parsing import times, typed
 from ...core.text import some_of
 from ...host import account
@@ -44,7 +44,7 @@ def this_keeper() -> str:
 
 
 @dataclass
-class Remote:
+class RemoteBackup:
     """One backup in restic, as its snapshots' tags describe it."""
 
     facts: BackupSummary
@@ -62,20 +62,20 @@ class Remote:
         unknown = dict.fromkeys(
             ("path", "paths", "outside_changes", "skipped", "databases", "not_carried", "not_checked")
         )
-        shown.update(self.facts.standing())
+        shown.update(self.facts.reliability())
         return {**shown, **unknown, "kind": self.facts.kind, "held": "held in restic" if self.is_held else None}
 
 
-class Offsite:
+class ResticBackups:
     """The backups of one sandbox name in a restic repository."""
 
     def __init__(self, restic: ResticCli, name: str) -> None:
         self._restic = restic
         self._tags = (_OURS, f"name={name}")
 
-    def all(self) -> list[Remote]:
+    def all(self) -> list[RemoteBackup]:
         """Return the backups, newest first. Snapshots with malformed tags are ignored."""
-        found: dict[tuple[str, str], Remote] = {}
+        found: dict[tuple[str, str], RemoteBackup] = {}
         for snapshot in reversed(self._restic.snapshots(*self._tags)):
             # Anyone who has the password can write tags.
             with suppress(ValueError, LookupError, TypeError, AttributeError):
@@ -86,7 +86,7 @@ class Offsite:
                     first.is_held = first.is_held or remote.is_held
         return [found[key] for key in sorted(found, reverse=True)]
 
-    def all_if_there(self, *, to_create: bool = False) -> list[Remote] | None:
+    def all_if_repository_exists(self, *, to_create: bool = False) -> list[RemoteBackup] | None:
         """Return the backups, or None if there is no repository and `init` allows creating it.
 
         With `to_create`, also return None if the password is refused, as it is while another host creates the
@@ -101,7 +101,7 @@ class Offsite:
         return None
 
     @property
-    def blind_spot(self) -> str | None:
+    def listing_warning(self) -> str | None:
         """Return a warning if the last listing may have missed backups, or None."""
         if not (unread := self._restic.unread_snapshots):
             return None
@@ -123,8 +123,8 @@ class Offsite:
         try:
             # --force skips the search for a parent snapshot, which fails if any snapshot is damaged.
             # It would find none anyway, since each backup has its own path.
-            self._restic.run("backup", "--quiet", "--force", *arguments, ".", cwd=backup.folder)
-            if not backup.folder.exists():
+            self._restic.run("backup", "--quiet", "--force", *arguments, ".", cwd=backup.directory)
+            if not backup.directory.exists():
                 raise Failure(Code.BACKUP_NOT_FOUND, f"backup {backup.id} was removed while it was being sent")
         except Failure as failure:
             # Restic keeps a snapshot that lacks the files which it could not read.
@@ -133,29 +133,29 @@ class Offsite:
                     self.remove(self._sent_by(this_keeper(), backup.id))
             raise
 
-    def hold(self, remote: Remote, *, for_shrink: bool = False) -> None:
+    def hold(self, remote: RemoteBackup, *, for_shrink: bool = False) -> None:
         """Tag a backup so that retention keeps it."""
         self._retag(remote, f"--add={_hold_tag(for_shrink=for_shrink)}")
 
-    def release(self, remote: Remote) -> None:
+    def release(self, remote: RemoteBackup) -> None:
         """End a hold that was placed for a shrink."""
         self._retag(remote, f"--remove={_hold_tag(for_shrink=True)}")
 
-    def _retag(self, remote: Remote, change: str) -> None:
+    def _retag(self, remote: RemoteBackup, change: str) -> None:
         self._restic.run("tag", change, *remote.snapshots)
         # A snapshot with other tags has another ID.
         for tagged in self._sent_by(remote.keeper, remote.facts.id):
             vars(remote).update(vars(tagged))
 
-    def _sent_by(self, keeper: str, backup_id: str) -> list[Remote]:
+    def _sent_by(self, keeper: str, backup_id: str) -> list[RemoteBackup]:
         return [each for each in self.all() if (each.keeper, each.facts.id) == (keeper, backup_id)]
 
-    def remove(self, remotes: list[Remote]) -> None:
+    def remove(self, remotes: list[RemoteBackup]) -> None:
         """Forget the backups' snapshots, and prune their data."""
         if remotes:
             self._restic.run("forget", "--quiet", "--prune", *(each for remote in remotes for each in remote.snapshots))
 
-    def fetch(self, remote: Remote, parent: Path) -> Backup:
+    def fetch(self, remote: RemoteBackup, parent: Path) -> Backup:
         """Download a backup into a new directory in `parent`.
 
         Only regular files are accepted, and the result is as untrusted as any other backup.
@@ -163,7 +163,7 @@ class Offsite:
         directory = parent / remote.facts.id
         subject = f"snapshot {remote.snapshots[0][:8]}"
         with host_io(f"fetch backup {remote.facts.id}"):
-            make_private_folder(directory)
+            make_private_directory(directory)
             with self._restic.output("dump", "--no-lock", remote.snapshots[0], "/") as tar:
                 for count, entry in enumerate(read_entries(tar, "/", subject, Code.BACKUP_CORRUPT)):
                     if not (entry.info.isreg() and _FILE_NAME.fullmatch(entry.path)) or count > 3 * limits.PARTS:
@@ -172,7 +172,7 @@ class Offsite:
                         for block in entry.blocks:
                             write_with_holes(file, block)
                         file.truncate()
-            sync_folder(directory)
+            sync_directory(directory)
         backup = Backup(directory)
         if backup.facts.identity != remote.facts.identity:
             raise Failure(Code.BACKUP_CORRUPT, f"{subject} belongs to a different sandbox than its tags say")
@@ -183,7 +183,7 @@ def _hold_tag(*, for_shrink: bool) -> str:
     return f"{_HELD}={_FOR_SHRINK}" if for_shrink else _HELD
 
 
-def _from_snapshot(snapshot: dict[str, Any]) -> Remote:
+def _from_snapshot(snapshot: dict[str, Any]) -> RemoteBackup:
     """Return the backup that a snapshot's tags describe."""
     tags = dict(tag.partition("=")[::2] for tag in snapshot["tags"])
     known = {field.name for field in fields(BackupSummary)}
@@ -194,4 +194,4 @@ def _from_snapshot(snapshot: dict[str, Any]) -> Remote:
     is_held = _HELD in tags
     # A hold for a shrink is tagged `held=shrink`, and any other has the bare tag.
     is_held_for_shrink = is_held and _HELD not in snapshot["tags"]
-    return Remote(facts, tags["keeper"], is_held, [snapshot["id"]], is_held_for_shrink)
+    return RemoteBackup(facts, tags["keeper"], is_held, [snapshot["id"]], is_held_for_shrink)

@@ -72,7 +72,7 @@ class Settings:
     init: bool
 
 
-def Restic(settings: Settings, *, timeout: float, stall_timeout: float, may_cache: bool) -> ResticCli:
+def open_restic(settings: Settings, *, timeout: float, stall_timeout: float, may_cache: bool) -> ResticCli:
     """Find restic, read its environment file, and return a runner. Raise if a repository or a password is missing."""
     program = shutil.which(settings.executable or "restic", path=account.search_path())
     if program is None:
@@ -157,7 +157,7 @@ class ResticCli:
             try:
                 with self.output(*arguments, cwd=cwd, stdin=stdin) as output:
                     if len(text := output.read(_MAX_STDOUT_BYTES + 1)) > _MAX_STDOUT_BYTES:
-                        raise bounded.too_much("the output of restic", _MAX_STDOUT_BYTES)
+                        raise bounded.limit_exceeded("the output of restic", _MAX_STDOUT_BYTES)
                     return text
             except Failure as failure:
                 if failure.reason == LOCKED:

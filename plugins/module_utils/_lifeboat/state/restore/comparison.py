@@ -8,7 +8,7 @@ from ...engine.files.filesystem import Filesystem
 from ..files.host_metadata import HostMetadata
 from ..files.host_view import HostView
 from ..tar.index import Index
-from ..tar.item import ACCESS_ACL, DEFAULT_ACL, FOLDER, Item
+from ..tar.item import ACCESS_ACL, DEFAULT_ACL, DIRECTORY, Item
 from ..tar.tarstream import Entry
 
 
@@ -43,12 +43,12 @@ class Comparison:
         self.saw_all = metadata.saw_all
 
     def _compare(self, item: Item) -> None:
-        self.found[item.path] = item.type == FOLDER
+        self.found[item.path] = item.type == DIRECTORY
         self.has_acls |= ACCESS_ACL in item.seen_xattrs or DEFAULT_ACL in item.seen_xattrs
         if (saved := self._index.get(item.path)) is None or item == saved:
             return
         extra = item.seen_xattrs.keys() - saved.all_xattrs.keys() - {ACCESS_ACL, DEFAULT_ACL}
-        if extra and saved.seen and item.type == saved.type == FOLDER:
+        if extra and saved.seen and item.type == saved.type == DIRECTORY:
             self.with_extra_xattrs.append(item.path)
             item = item._replace(seen_xattrs={key: text for key, text in item.seen_xattrs.items() if key not in extra})
         if not saved.matches(item):
@@ -72,7 +72,7 @@ class Comparison:
         # The first name of each hard link.
         first_names: dict[str, str] = {}
         for item in self._index.special():
-            if item.type == FOLDER:
+            if item.type == DIRECTORY:
                 stale.add(item.path)
             elif item.first_name:
                 first_names[item.path] = first_names.get(item.first_name, item.first_name)

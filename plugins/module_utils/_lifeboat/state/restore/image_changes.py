@@ -13,7 +13,7 @@ from ..files.reading import MANGLED, as_listed, mangled_parent_of, outside_of, r
 from ..format.manifest import Part
 from ..format.scope import Scope
 from ..tar.index import Index
-from ..tar.item import FOLDER
+from ..tar.item import DIRECTORY
 from ..tar.tarstream import read_entries
 from .comparison import Comparison
 
@@ -64,7 +64,7 @@ class ImageFileChanges:
         if path in self._index or path in self._reverted or not self._is_uncovered(path):
             return False
         saved_above = next((self._index[above] for above in paths.ancestors(path) if above in self._index), None)
-        if saved_above and saved_above.type != FOLDER:
+        if saved_above and saved_above.type != DIRECTORY:
             return False
         return mangled_parent_of(path) not in self._mangled_in_backup
 
@@ -122,7 +122,7 @@ class ImageFileChanges:
 
         with writing.from_image(fs, reads, wanted) as (tar, shipped):
             for path, item in shipped.items():
-                if item.type != FOLDER and path in self._protected:
+                if item.type != DIRECTORY and path in self._protected:
                     message = f"the image has no directory at {path}, where this container has one with excluded files"
                     raise Failure(Code.RESTORE_CONFLICT, message, hint="Move those files away, then run again.")
             entries = read_entries(tar, "/", "the image")

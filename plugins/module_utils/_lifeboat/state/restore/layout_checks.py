@@ -14,21 +14,21 @@ from ...engine.files.filesystem import LAYER, Filesystem
 from ..files.reading import read
 from ..files.writing import image_reader
 from ..format.reader import Backup
-from ..tar.item import FILE, FOLDER, Item
+from ..tar.item import DIRECTORY, FILE, Item
 from .restore import Restoration
 
 _OVERRIDE = "Or choose paths with `only`, or set `scope: all` to put everything back as it was saved."
 
 
-def check(fs: Filesystem, backup: Backup, pending: list[Restoration], *, only_looks: bool) -> None:
+def check(fs: Filesystem, backup: Backup, pending: list[Restoration], *, dry_run: bool) -> None:
     """Raise if the backup does not fit the container's mounts, host name or image.
 
-    With `only_looks` no container is created, and the target's files stand in for its image's.
+    With `dry_run` no container is created, and the target's files stand in for its image's.
     """
     _check_mounts_have_not_moved(fs, backup)
     _check_hostname(fs, backup)
     if fs.container.image_id != backup.manifest.image_id and fs.engine.image(backup.manifest.image_id) is None:
-        _check_holds_no_old_code(fs, backup, pending, only_looks)
+        _check_holds_no_old_code(fs, backup, pending, dry_run)
 
 
 def _refusal(message: str, hint: str) -> Failure:
@@ -63,12 +63,12 @@ def _check_hostname(fs: Filesystem, backup: Backup) -> None:
         if not part.restored:
             continue
         for item in backup.index(part).special():
-            if item.type == FOLDER and name in item.path and not backup.manifest.scope.is_scratch(item.path):
+            if item.type == DIRECTORY and name in item.path and not backup.manifest.scope.is_scratch(item.path):
                 message = f"{item.path} is named after the host name {name}, and this container has another"
                 raise _refusal(message, f"Create the container with `--hostname {name}`.")
 
 
-def _check_holds_no_old_code(fs: Filesystem, backup: Backup, pending: list[Restoration], only_looks: bool) -> None:
+def _check_holds_no_old_code(fs: Filesystem, backup: Backup, pending: list[Restoration], dry_run: bool) -> None:
     """Raise if the restore may overwrite the new image's files with those of the old image.
 
     The old image is gone, so its files can be recognised only by their age and their changed owner or mode.
@@ -80,7 +80,7 @@ def _check_holds_no_old_code(fs: Filesystem, backup: Backup, pending: list[Resto
         index = backup.index(restoration.part)
         files = (index[path] for path in restoration.differing if path in index and index[path].type == FILE)
         if old := {item.path for item in files if _as_time(item.mtime_ns) < created}:
-            with nullcontext(fs) if only_looks else image_reader(fs, fs.container.image_id) as image:
+            with nullcontext(fs) if dry_run else image_reader(fs, fs.container.image_id) as image:
                 shipped = (entry.item() for entry in read(image, restoration.part.reads, old.__contains__))
                 doubtful = [item.path for item in shipped if _may_be_older_version(index[item.path], item)]
             if doubtful:

@@ -11,7 +11,7 @@ from ...engine.files.filesystem import VOLUME, Filesystem
 from ..files.reading import read
 from ..format.manifest import Part
 from ..tar.index import Index
-from ..tar.item import FOLDER, SYMLINK, Item
+from ..tar.item import DIRECTORY, SYMLINK, Item
 
 # As many as the engine follows.
 _MAX_LINKS = 255
@@ -31,7 +31,7 @@ def check_ancestors(fs: Filesystem, root: str) -> None:
             return
         if stat.link_target:
             raise _conflict(f"{paths.parent(root)} goes through a symlink in this container")
-        if not stat.is_folder:
+        if not stat.is_directory:
             raise _conflict(f"{directory}, which leads to {root}, is not a directory in this container")
 
 
@@ -41,14 +41,14 @@ def check_mounts(fs: Filesystem, part: Part, index: Index) -> None:
     for mount in fs.mounts:
         saved = index.get(mount.path)
         # A new image may put a volume where the old one had a plain directory. That can be filled.
-        is_fillable = saved and saved.type == FOLDER and mount.kind == VOLUME and mount.writable
+        is_fillable = saved and saved.type == DIRECTORY and mount.kind == VOLUME and mount.writable
         is_own_root = mount.path == part.root and mount.kind != VOLUME
         if saved and not is_fillable and not is_own_root and fs.can_write(part.top):
             raise _conflict(f"the backup holds {mount.path}, where this container has a mount")
         if mount.path in deleted:
             raise _conflict(f"the backup deletes {mount.path}, where this container has a mount")
         for directory in paths.ancestors(mount.path):
-            if directory in deleted or (directory in index and index[directory].type != FOLDER):
+            if directory in deleted or (directory in index and index[directory].type != DIRECTORY):
                 raise _conflict(f"the backup has no directory at {directory}, above a mount")
     for path in deleted:
         if (holder := fs.holder(path)).path != "/" and not fs.can_write(path):

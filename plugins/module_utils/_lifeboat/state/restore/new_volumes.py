@@ -7,7 +7,7 @@ from ...engine.files.filesystem import VOLUME, Filesystem
 from ..files import writing
 from ..files.reading import outside_of, read
 from ..tar.index import Index
-from ..tar.item import FOLDER
+from ..tar.item import DIRECTORY
 from ..tar.tarstream import read_entries
 from .comparison import Comparison
 from .source import Source
@@ -59,7 +59,7 @@ class NewVolumes:
         stays = outside_of([*self._source.part.deleted, *self._foreign])
 
         def wanted(path: str) -> bool:
-            is_covered = any(above in index and index[above].type != FOLDER for above in paths.ancestors(path))
+            is_covered = any(above in index and index[above].type != DIRECTORY for above in paths.ancestors(path))
             return stays(path) and not (path in index or is_covered or self._source.scope.is_excluded(path))
 
         if self._reads:

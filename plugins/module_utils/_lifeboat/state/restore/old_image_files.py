@@ -15,7 +15,7 @@ from ...engine.files.filesystem import Filesystem
 from ..files import writing
 from ..files.reading import read
 from ..tar.index import Index
-from ..tar.item import FOLDER, HARDLINK, Item
+from ..tar.item import DIRECTORY, HARDLINK, Item
 from ..tar.tarstream import Entry, read_entries
 from .comparison import Comparison
 from .source import Source
@@ -93,7 +93,7 @@ def apply_owners_and_modes(fs: Filesystem, source: Source, inherited: dict[str, 
 def _alter(entry: Entry, saved: Item, shipped: Item) -> bool:
     """Give an entry the uid, gid or mode that differ between `saved` and `shipped`. Return whether it changed."""
     info = entry.info
-    if info.isdir() != (saved.type == FOLDER) or info.issym() != bool(saved.target):
+    if info.isdir() != (saved.type == DIRECTORY) or info.issym() != bool(saved.target):
         return False
     before = info.uid, info.gid, info.mode
     for name in ("uid", "gid", "mode"):

@@ -17,7 +17,7 @@ from ..format.manifest import Part
 from ..format.reader import Backup
 from ..format.runtime_files import runtime_files_in
 from ..tar.index import Index
-from ..tar.item import DEFAULT_ACL, FILE, FOLDER, Item
+from ..tar.item import DEFAULT_ACL, DIRECTORY, FILE, Item
 from ..tar.tarstream import Entry
 from . import mount_checks, old_image_files
 from .comparison import Comparison
@@ -62,19 +62,19 @@ class Restoration:
         self.lacking: list[str] = []
 
     @staticmethod
-    def of(fs: Filesystem, backup: Backup, part: Part, *, only_looks: bool = False) -> Restoration:
+    def of(fs: Filesystem, backup: Backup, part: Part, *, dry_run: bool = False) -> Restoration:
         """Compare a container with a part of a backup, and return the restoration. See `from_source`."""
-        return Restoration.from_source(fs, Source.of(backup, part), only_looks=only_looks)
+        return Restoration.from_source(fs, Source.of(backup, part), dry_run=dry_run)
 
     @staticmethod
-    def from_source(fs: Filesystem, source: Source, *, only_looks: bool = False) -> Restoration:
+    def from_source(fs: Filesystem, source: Source, *, dry_run: bool = False) -> Restoration:
         """Compare a container with a source, and return the restoration. Raise if mounts are in the way.
 
-        With `only_looks` no container is created to read an image, so more paths may seem to differ.
+        With `dry_run` no container is created to read an image, so more paths may seem to differ.
         """
         restoration: Restoration
         if not (root := source.part.root):
-            restoration = _Changes(fs, source, {} if only_looks else old_image_files.find(fs, source))
+            restoration = _Changes(fs, source, {} if dry_run else old_image_files.find(fs, source))
         elif fs.holder(root).path == root and fs.holder(root).kind == BIND and source.index[root].type == FILE:
             restoration = _HostFile(fs, source, {})
         else:
@@ -125,7 +125,7 @@ class Restoration:
             raise Failure(Code.RESTORE_CONFLICT, message)
         top = self.part.top
         is_mount = top != "/" and self.fs.holder(top).path == top
-        if is_mount and self._index[top].type != (FOLDER if self._comparison.found.get(top) else FILE):
+        if is_mount and self._index[top].type != (DIRECTORY if self._comparison.found.get(top) else FILE):
             raise Failure(Code.RESTORE_CONFLICT, f"the mount at {top} is not of the type that the backup has there")
         if self._paths_to_mounts:
             stays = outside_of([*self.surplus, *filter(self._replaces_all_at, [*self.differing, *self.lacking])])
@@ -155,7 +155,7 @@ class Restoration:
         self.fs.sync()
 
     def _is_saved_directory(self, path: str) -> bool:
-        return path in self._index and self._index[path].type == FOLDER
+        return path in self._index and self._index[path].type == DIRECTORY
 
     def _replaces_all_at(self, path: str) -> bool:
         """Return whether writing `path` also removes whatever is below it."""
@@ -362,7 +362,7 @@ class _Changes(Restoration):
         self._protected = above_excluded | paths.ancestors_of_all(mount.path for mount in self.fs.mounts)
         surplus = [path for path in comparison.found if path not in self._index and path not in self._protected]
         surplus += [path for path in self.part.deleted if is_reachable(path) and self.fs.stat(path)]
-        if self._scope.leaves_out_some or self._source.is_entire_layer:
+        if self._scope.has_exclusions or self._source.is_entire_layer:
             self._compare_listed_changes(surplus)
         self.surplus = paths.topmost(surplus)
 

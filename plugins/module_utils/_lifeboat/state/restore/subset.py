@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ...core import paths
 from ...core.errors import Code, Failure, host_io
-from ...core.io.durable import make_private_folder
+from ...core.io.durable import make_private_directory
 from ...engine.files.filesystem import Filesystem
 from ..files.host_metadata import HostMetadata
 from ..files.host_view import HostView
@@ -30,7 +30,7 @@ MAX_EDITED_BYTES = 16 << 20
 def write(directory: Path, manifest: Manifest, contents: list[Iterable[Entry]], settings: object) -> Backup:
     """Write a backup into `directory` and return it. `contents` has the entries of each of the manifest's parts."""
     with host_io(f"write {directory}"):
-        make_private_folder(directory)
+        make_private_directory(directory)
         files = ChecksummedDirectory(directory)
         packer = Packer(manifest.scope, manifest.parts, files.open)
         try:

@@ -14,7 +14,7 @@ from ...core.text import some_of
 from ..format.backup_summary import BackupSummary
 from ..format.manifest import SAFETY, Identity
 from ..format.reader import ID_PATTERN, Backup
-from ..restic.repository import Remote, this_keeper
+from ..restic.repository import RemoteBackup, this_keeper
 from .store import LATEST, STAMP, BackupDirectory
 
 # A clock that is set back by less than this is only being corrected.
@@ -27,7 +27,7 @@ class CatalogEntry:
 
     id: str
     local: Backup | None = None
-    remote: Remote | None = None
+    remote: RemoteBackup | None = None
 
     @property
     def facts(self) -> BackupSummary:
@@ -57,7 +57,7 @@ class CatalogEntry:
         return {**described, "snapshot": self.remote and self.remote.snapshots[0]}
 
 
-def listed(directory: BackupDirectory, remotes: list[Remote]) -> list[CatalogEntry]:
+def listed(directory: BackupDirectory, remotes: list[RemoteBackup]) -> list[CatalogEntry]:
     """Merge the local backups and restic's into one list, newest first."""
     found = {backup.id: CatalogEntry(backup.id, backup) for backup in directory.all()}
     for remote in remotes:

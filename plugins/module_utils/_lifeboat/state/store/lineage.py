@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ...core.errors import Failure, host_io
 from ...core.io import bounded
-from ...core.io.durable import make_private_folder, replace_file
+from ...core.io.durable import make_private_directory, replace_file
 from ...core.parsing import typed
 from ...host import account
 from ..format.manifest import Identity
@@ -18,7 +18,7 @@ _FILE = "predecessors.json"
 
 
 def _file_of(identity: Identity) -> Path:
-    return account.state_folder() / "sandboxes" / identity.folder_name / _FILE
+    return account.state_directory() / "sandboxes" / identity.directory_name / _FILE
 
 
 def of(identity: Identity) -> list[Identity]:
@@ -37,5 +37,5 @@ def of(identity: Identity) -> list[Identity]:
 def record(successor: Identity, predecessor: Identity) -> None:
     """Record that `successor` was rebuilt from `predecessor`, and so from all of its predecessors."""
     with host_io(f"write {_file_of(successor)}"):
-        make_private_folder(_file_of(successor).parent)
+        make_private_directory(_file_of(successor).parent)
         replace_file(_file_of(successor), json.dumps([each.sandbox_id for each in of(predecessor)]).encode())

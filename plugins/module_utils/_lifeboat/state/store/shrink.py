@@ -15,7 +15,7 @@ HELD_FOR_SHRINK = "the state shrank suddenly after it"
 _MIN_ENTRIES = 5
 _MIN_BYTES = 64 << 10
 # The maximum number of backups that are held for shrinks at one time.
-MOST_HELD = 3
+MAX_HELD = 3
 
 
 def has_halved(entries: tuple[int, int], size: tuple[int, int]) -> bool:
@@ -37,7 +37,7 @@ def are_comparable(one: Manifest, other: Manifest) -> bool:
     return one.scope.selection == other.scope.selection
 
 
-def shrunk_places(before: Manifest, after: Manifest) -> list[str]:
+def shrunk_paths(before: Manifest, after: Manifest) -> list[str]:
     """Return the roots of the parts that hold far less in `after` than in `before`."""
     entries, sizes = _measured(before)
     entries_now, sizes_now = _measured(after)
@@ -65,7 +65,7 @@ def still_needed(earlier: Mapping[str, Mapping[str, int]], newest: Mapping[str, 
         for backup_id, files in earlier.items()
     }
     ranked = sorted(filter(lost.__getitem__, lost), key=lambda backup_id: (-lost[backup_id], backup_id))
-    return ranked[:1] + [backup_id for backup_id in ranked[1 : MOST_HELD - 1] if lost[backup_id] >= _MIN_ENTRIES]
+    return ranked[:1] + [backup_id for backup_id in ranked[1 : MAX_HELD - 1] if lost[backup_id] >= _MIN_ENTRIES]
 
 
 def _measured(manifest: Manifest) -> tuple[Counter[str], Counter[str]]:

@@ -14,7 +14,7 @@ from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 from ...core.errors import Code, Failure, host_io
-from ...core.io.durable import make_private_folder, sync_folder, synced_file
+from ...core.io.durable import make_private_directory, sync_directory, synced_file
 from ...core.memo import cached_property
 from ...core.parsing.times import FORM
 from ...core.text import printable
@@ -43,7 +43,7 @@ def check_label(label: str) -> None:
 
 
 @dataclass(frozen=True)
-class Occasion:
+class BackupContext:
     """Why a backup is taken, and under which conditions."""
 
     kind: str
@@ -69,14 +69,14 @@ class BackupDirectory:
 
     def __init__(self, root: Path, name: str) -> None:
         self.root = root
-        self.folder = root / name
-        if os.path.islink(self.folder):
-            raise Failure(Code.STORE_UNSAFE, f"{self.folder} is a symlink")
+        self.directory = root / name
+        if os.path.islink(self.directory):
+            raise Failure(Code.STORE_UNSAFE, f"{self.directory} is a symlink")
 
     def all(self) -> list[Backup]:
         """Return every backup, newest first, including damaged ones."""
-        with host_io(f"list {self.folder}"):
-            children = list(self.folder.iterdir()) if self.folder.exists() else []
+        with host_io(f"list {self.directory}"):
+            children = list(self.directory.iterdir()) if self.directory.exists() else []
             directories = (child for child in children if child.is_dir() and not child.is_symlink())
             return [Backup(child) for child in sorted(directories, reverse=True) if ID_PATTERN.fullmatch(child.name)]
 
@@ -87,8 +87,8 @@ class BackupDirectory:
         if not _NAME.fullmatch(reference):
             message = f"backup_id must be a backup's ID, a label or 'latest', not {reference!r}"
             raise Failure(Code.INVALID_INPUT, message)
-        if os.path.islink(self.folder / reference):
-            raise Failure(Code.STORE_UNSAFE, f"{self.folder / reference} is a symlink")
+        if os.path.islink(self.directory / reference):
+            raise Failure(Code.STORE_UNSAFE, f"{self.directory / reference} is a symlink")
 
     def newest_of_any(self) -> Backup | None:
         """Return the newest backup of any sandbox with this name, or None.
@@ -104,9 +104,9 @@ class Store(BackupDirectory):
     def __init__(self, root: Path, identity: Identity) -> None:
         super().__init__(root, identity.name)
         self._identity = identity
-        self._partial = self.folder / f".partial-{identity.key}"
+        self._partial = self.directory / f".partial-{identity.key}"
         # Holds the source of a restore, if that is not one of the store's backups unchanged.
-        self.staged = self.folder / f".staged-{identity.key}"
+        self.staged = self.directory / f".staged-{identity.key}"
 
     @cached_property
     def lineage(self) -> list[Identity]:
@@ -117,7 +117,7 @@ class Store(BackupDirectory):
         """Return the readable backups of this sandbox and its predecessors, newest first."""
         return [backup for backup in self.all() if backup.is_readable and backup.manifest.identity in self.lineage]
 
-    def headlines(self) -> Iterator[tuple[Backup, ManifestHeader]]:
+    def manifest_headers(self) -> Iterator[tuple[Backup, ManifestHeader]]:
         """Yield this sandbox's backups with their manifests' first keys, newest first, without safety copies."""
         for backup in self.all():
             with suppress(Failure):
@@ -129,7 +129,7 @@ class Store(BackupDirectory):
 
         A manifest can be large, so each is read only when it is reached.
         """
-        return (backup for backup, _header in self.headlines() if backup.is_readable)
+        return (backup for backup, _header in self.manifest_headers() if backup.is_readable)
 
     def flaw_of(self, backup: Backup) -> str | None:
         """Return why a backup is not good, or None. A flaw that the user has accepted does not count."""
@@ -150,36 +150,36 @@ class Store(BackupDirectory):
     def get(self, reference: str) -> Backup:
         """Return the backup with this ID or label, or raise."""
         if (backup := self.find(reference)) is None:
-            raise Failure(Code.BACKUP_NOT_FOUND, f"{self.folder} holds no backup {reference!r} of this sandbox")
+            raise Failure(Code.BACKUP_NOT_FOUND, f"{self.directory} holds no backup {reference!r} of this sandbox")
         return backup
 
     def check_writable(self) -> None:
         """Raise if the store cannot be created or written."""
-        existing = nearest_existing(self.folder)
+        existing = nearest_existing(self.directory)
         if not os.path.isdir(existing):
             raise Failure(Code.STORE_UNSAFE, f"the store cannot be made, because {existing} is not a directory")
         if not os.access(existing, os.W_OK | os.X_OK):
             raise Failure(Code.PERMISSION_DENIED, f"the store cannot be written, because {existing} is not writable")
 
-    def has_remains(self) -> bool:
+    def has_leftovers(self) -> bool:
         """Return whether a partial backup is left over."""
         return os.path.lexists(self._partial)
 
     def remove_leftovers(self) -> None:
         """Remove the partial backup, if there is one."""
         try:
-            if self.has_remains():
+            if self.has_leftovers():
                 shutil.rmtree(self._partial)
         except OSError as error:
             message = f"cannot remove the partial backup {self._partial}: {error}"
             raise Failure(Code.BACKUP_CLEANUP_FAILED, message) from error
 
-    def draft(self, plan: CapturePlan, settings: Container, occasion: Occasion) -> Manifest:
+    def draft(self, plan: CapturePlan, settings: Container, occasion: BackupContext) -> Manifest:
         """Write and verify a backup under a temporary name. Follow it with `publish` or `remove_leftovers`."""
         self.remove_leftovers()
-        with host_io(f"write a backup in {self.folder}"):
-            make_private_folder(self._partial)
-            self.folder.chmod(0o700)
+        with host_io(f"write a backup in {self.directory}"):
+            make_private_directory(self._partial)
+            self.directory.chmod(0o700)
             files = ChecksummedDirectory(self._partial)
             manifest = self.describe(capture_state(plan, files.open, self._partial / "spool"), occasion)
             if occasion.kind == REGULAR:
@@ -192,9 +192,9 @@ class Store(BackupDirectory):
         Backup(self._partial).verify(with_tars=False)
         return manifest
 
-    def describe(self, capture: Capture, occasion: Occasion) -> Manifest:
+    def describe(self, capture: Capture, occasion: BackupContext) -> Manifest:
         """Return the manifest for a capture, with a new ID."""
-        plan = capture.layout
+        plan = capture.plan
         now = datetime.now(timezone.utc)
         kind = occasion.kind
         is_rejected = occasion.needs_one_moment and capture.consistency == UNPROVEN
@@ -236,32 +236,32 @@ class Store(BackupDirectory):
 
     def publish(self, manifest: Manifest) -> Backup:
         """Atomically rename the draft to its ID, and return the backup."""
-        with host_io(f"publish a backup in {self.folder}"):
-            self._partial.rename(self.folder / manifest.id)
-            sync_folder(self.folder)
-        return Backup(self.folder / manifest.id)
+        with host_io(f"publish a backup in {self.directory}"):
+            self._partial.rename(self.directory / manifest.id)
+            sync_directory(self.directory)
+        return Backup(self.directory / manifest.id)
 
     def hold(self, backup: Backup, reason: str) -> None:
         """Exempt a backup from retention."""
         with host_io(f"mark backup {backup.id} as held"):
             # An empty file is a hold too, so a kill cannot leave this half done.
-            with synced_file(backup.folder / HOLD_FILE) as file:
+            with synced_file(backup.directory / HOLD_FILE) as file:
                 file.write(f"{printable(reason)}\n".encode())
-            sync_folder(backup.folder)
+            sync_directory(backup.directory)
 
     def release(self, backup: Backup) -> None:
         """End a hold, so that retention applies to the backup again."""
         with host_io(f"end the hold on backup {backup.id}"):
-            (backup.folder / HOLD_FILE).unlink(missing_ok=True)
-            sync_folder(backup.folder)
+            (backup.directory / HOLD_FILE).unlink(missing_ok=True)
+            sync_directory(backup.directory)
 
     def remove(self, backup: Backup) -> None:
         """Delete a backup. It disappears from the listing atomically."""
         self.remove_leftovers()
         with host_io(f"remove backup {backup.id}"):
             # Rename it first, so that a listed backup is always complete.
-            backup.folder.rename(self._partial)
-            sync_folder(self.folder)
+            backup.directory.rename(self._partial)
+            sync_directory(self.directory)
         self.remove_leftovers()
 
     def stage(self, backup: Backup) -> Backup:
@@ -271,13 +271,13 @@ class Store(BackupDirectory):
         there cannot remove it.
         """
         with host_io(f"stage backup {backup.id}"):
-            make_private_folder(self.staged)
-            if self.staged in backup.folder.parents:
-                backup.folder.rename(self.staged / backup.id)
+            make_private_directory(self.staged)
+            if self.staged in backup.directory.parents:
+                backup.directory.rename(self.staged / backup.id)
             else:
-                shutil.copytree(backup.folder, self.staged / backup.id, symlinks=True, copy_function=_link_or_copy)
-                sync_folder(self.staged / backup.id)
-            sync_folder(self.staged)
+                shutil.copytree(backup.directory, self.staged / backup.id, symlinks=True, copy_function=_link_or_copy)
+                sync_directory(self.staged / backup.id)
+            sync_directory(self.staged)
         return Backup(self.staged / backup.id)
 
     def clear_staged(self) -> None:
@@ -297,4 +297,4 @@ class Store(BackupDirectory):
         first = next((backup for backup in self.all() if backup.id == flagged and backup.held_because), None)
         # A second wipe takes what was written since the first, so the backup just before it comes first.
         larger = (backup for backup in (previous, first) if backup and backup.is_readable)
-        return next((backup.id for backup in larger if shrink.shrunk_places(backup.manifest, manifest)), None)
+        return next((backup.id for backup in larger if shrink.shrunk_paths(backup.manifest, manifest)), None)

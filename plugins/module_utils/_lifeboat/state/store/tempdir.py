@@ -19,7 +19,7 @@ _SECONDS_TO_LOCK = 60
 
 
 @contextmanager
-def scratch_folder(store: Path) -> Iterator[Path]:
+def temporary_directory(store: Path) -> Iterator[Path]:
     """Yield a temporary directory, after removing those that killed runs have left.
 
     It is in the store if that is writable, since /tmp is often small.

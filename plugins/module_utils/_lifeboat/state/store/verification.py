@@ -12,19 +12,19 @@ from ..format.manifest import Part
 from ..format.reader import Backup
 from ..sqlite import databases
 from ..sqlite.databases import AT_REST, COPY, DAMAGED, JOURNAL, WAL
-from .tempdir import scratch_folder
+from .tempdir import temporary_directory
 
 
 def verify(backup: Backup, store: Path) -> dict[str, str]:
     """Verify a backup's checksums, indexes and databases, or raise. Return each database's verdict, by path."""
     # A copy, so that the indexes of many backups are not in memory at once.
-    backup = Backup(backup.folder)
-    backup.audit()
+    backup = Backup(backup.directory)
+    backup.verify_deep()
     verdicts: dict[str, str] = {}
     for part in backup.manifest.parts:
         files = (entry for entry in backup.entries(part) if entry.info.isreg())
         if found := {entry.path for entry in files if databases.is_database(databases.head_of(entry))}:
-            with scratch_folder(store) as scratch:
+            with temporary_directory(store) as scratch:
                 verdicts.update(_check(backup, part, found, scratch))
     if damaged := [path for path, verdict in verdicts.items() if verdict == DAMAGED]:
         raise Failure(Code.DATABASE_DAMAGED, f"in backup {backup.id}, the integrity check fails on {some_of(damaged)}")
@@ -41,7 +41,7 @@ def check_those_at_rest(draft: Backup) -> None:
         return
     for part in draft.manifest.parts:
         # If there is no space for a check, the backup is still wanted.
-        with suppress(Failure), scratch_folder(draft.folder) as scratch:
+        with suppress(Failure), temporary_directory(draft.directory) as scratch:
             if found := pending.keys() & draft.index(part).keys():
                 for path, verdict in _check(draft, part, found, scratch).items():
                     pending[path].check = verdict

@@ -12,7 +12,7 @@ from ...core import paths
 from ...core.parsing import typed
 
 # These values are stored in the index.
-FILE, FOLDER, SYMLINK, HARDLINK, FIFO = "file", "folder", "symlink", "hardlink", "fifo"
+FILE, DIRECTORY, SYMLINK, HARDLINK, FIFO = "file", "folder", "symlink", "hardlink", "fifo"
 CHARACTER_DEVICE, BLOCK_DEVICE = "character-device", "block-device"
 ACCESS_ACL, DEFAULT_ACL = "system.posix_acl_access", "system.posix_acl_default"
 NO_XATTRS: Mapping[str, str] = MappingProxyType({})
@@ -24,7 +24,7 @@ _CARRIED_XATTR = re.compile(
 _COMMON_KEYS = frozenset(("path", "type", "mode", "uid", "gid"))
 _REQUIRED = {
     FILE: _COMMON_KEYS | {"size", "sha256"},
-    FOLDER: _COMMON_KEYS,
+    DIRECTORY: _COMMON_KEYS,
     FIFO: _COMMON_KEYS,
     SYMLINK: _COMMON_KEYS | {"target"},
     HARDLINK: _COMMON_KEYS | {"target"},
@@ -118,7 +118,11 @@ class Item(NamedTuple):
 
         The validation is written by hand because `typed.load` is too slow for a million lines.
         """
-        if (bare := _BARE_LINE.fullmatch(line)) and paths.is_tidy(path := bare[3].decode()) and int(bare[2]) <= 0o7777:
+        if (
+            (bare := _BARE_LINE.fullmatch(line))
+            and paths.is_canonical(path := bare[3].decode())
+            and int(bare[2]) <= 0o7777
+        ):
             gid, mode, _path, checksum, size, uid, time, seen = bare.groups()
             values = int(mode), int(uid), int(gid), int(size), checksum.decode()
             return cls(path, FILE, *values, mtime_ns=int(time), seen=bool(seen))
@@ -146,7 +150,7 @@ def _are_xattrs(value: Any) -> bool:
 
 _ENCODE = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 _IS_VALID = {
-    "path": lambda value: isinstance(value, str) and value != "/" and paths.is_tidy(value),
+    "path": lambda value: isinstance(value, str) and value != "/" and paths.is_canonical(value),
     "type": lambda _value: True,
     "mode": _number(0, 0o7777),
     "uid": _number(0, 2**32 - 2),

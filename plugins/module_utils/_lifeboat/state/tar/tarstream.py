@@ -24,7 +24,7 @@ CUT_SHORT = "cut-short"
 _XATTR = "SCHILY.xattr."
 _TYPES = {
     tarfile.REGTYPE: item.FILE,
-    tarfile.DIRTYPE: item.FOLDER,
+    tarfile.DIRTYPE: item.DIRECTORY,
     tarfile.SYMTYPE: item.SYMLINK,
     tarfile.LNKTYPE: item.HARDLINK,
     tarfile.FIFOTYPE: item.FIFO,

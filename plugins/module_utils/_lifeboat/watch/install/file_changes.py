@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ...core.call_result import CallResult
 from ...core.errors import host_io
-from ...core.io.durable import make_private_folder, replace_file
+from ...core.io.durable import make_private_directory, replace_file
 
 
 class Changes:
@@ -27,7 +27,7 @@ class Changes:
             if _content(path) == content:
                 return False
             if self.act("write", path):
-                make_private_folder(path.parent)
+                make_private_directory(path.parent)
                 replace_file(path, content)
         return True
 

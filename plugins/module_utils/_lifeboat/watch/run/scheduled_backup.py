@@ -11,7 +11,7 @@ from ...core.retry import Policy, retry
 from ...engine.connection import require_sdk
 from ...operations import backup
 from ...sandbox.discovery import SandboxFinder
-from ...sandbox.inventory import survey
+from ...sandbox.inventory import list_sandboxes
 from ...sandbox.options import Options
 from ..install.backup_timer import TAKEN_OFF
 from ..settings import Settings
@@ -28,7 +28,7 @@ def save_all(settings: Settings) -> list[Failure]:
     # A sandbox that is scheduled by name has options of its own.
     skipped_in_discovery = {target["name"] for target in settings.targets}.union(settings.variables.get(TAKEN_OFF, ()))
     for target in settings.targets:
-        found = survey(SandboxFinder(Options.from_params(target), CallResult()), target["name"])
+        found = list_sandboxes(SandboxFinder(Options.from_params(target), CallResult()), target["name"])
         failures += found.problems
         for name, gateway in found.targets:
             if target["name"] is None and name in skipped_in_discovery:

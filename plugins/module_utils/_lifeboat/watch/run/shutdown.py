@@ -60,7 +60,7 @@ def _stop_with_record(sandbox: Sandbox) -> None:
         with sandbox.warn_on_failure("take NemoClaw's lock"):
             locking.lock_nemoclaw(sandbox)
         container = sandbox.container()
-        if container.run_state == STOPPED or sandbox.owner.dead_end():
+        if container.run_state == STOPPED or sandbox.owner.start_blocker():
             return
         sandbox.record_action("stop", f"container {container.id}, until the next boot")
         try:
