@@ -16,7 +16,7 @@ from ..plugin_utils._invocation import repeated_options
 from ..plugin_utils._report import artifacts, collecting, files, table
 from ..plugin_utils._report.advice import Invocation
 from ..plugin_utils._report.merging import merge
-from ..plugin_utils._report.shape import Entry, ReportError
+from ..plugin_utils._report.schema import Entry, ReportError
 from ..plugin_utils._report.wording import plain
 from ..plugin_utils._unsafe import mark_unsafe
 

@@ -39,7 +39,7 @@ from typing import Any
 from ..plugin_utils._filtering import public_filter
 from ..plugin_utils._report.merging import merge
 from ..plugin_utils._report.model import checked
-from ..plugin_utils._report.shape import Entry, is_list
+from ..plugin_utils._report.schema import Entry, is_list
 
 
 @public_filter

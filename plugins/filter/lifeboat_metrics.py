@@ -42,7 +42,7 @@ from typing import Any
 
 from ..plugin_utils._filtering import public_filter
 from ..plugin_utils._report import metrics
-from ..plugin_utils._report.shape import check_host, check_time, parse_time
+from ..plugin_utils._report.schema import check_host, check_time, parse_time
 
 
 @public_filter

@@ -62,7 +62,7 @@ from ..module_utils._lifeboat.nemoclaw.agents import BUILT_IN
 from ..plugin_utils._report import files
 from ..plugin_utils._report.merging import merge, time_of
 from ..plugin_utils._report.model import NEEDING_OPERATOR
-from ..plugin_utils._report.shape import OUTCOMES, Entry, ReportError
+from ..plugin_utils._report.schema import OUTCOMES, Entry, ReportError
 from ..plugin_utils._report.wording import plain
 from ..plugin_utils._unsafe import mark_unsafe
 

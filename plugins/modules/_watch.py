@@ -79,8 +79,8 @@ from ..module_utils._lifeboat.core.call_result import CallResult
 from ..module_utils._lifeboat.core.errors import Code, Failure
 from ..module_utils._lifeboat.host import account
 from ..module_utils._lifeboat.watch.install import backup_timer, requirements, system_unit, user_units
-from ..module_utils._lifeboat.watch.install.file_changes import Changes
-from ..module_utils._lifeboat.watch.settings import Settings
+from ..module_utils._lifeboat.watch.install.file_changes import FileChanges
+from ..module_utils._lifeboat.watch.settings import WatchSettings
 from ..module_utils._specs import BACKOFF, CONNECTION, HEALTH, SAVING, STATE, Spec
 
 _TARGET = {
@@ -112,17 +112,17 @@ def _entries(variables: dict[str, Any]) -> list[dict[str, Any]]:
     return [variables["lifeboat_options"]] if named is None else list(named)
 
 
-def _settings(variables: dict[str, Any]) -> Settings:
+def _settings(variables: dict[str, Any]) -> WatchSettings:
     """Return the validated settings of an owner's watch."""
     backoff = variables["lifeboat_watch_backoff"]
     targets = [_with_defaults(_HEALED_TARGET, {"backoff": backoff, **entry}) for entry in _entries(variables)]
     ansible_dir = requirements.find_ansible(variables.pop("lifeboat_watch_ansible_dir"))
-    settings = Settings(variables, targets, sys.executable, ansible_dir)
+    settings = WatchSettings(variables, targets, sys.executable, ansible_dir)
     settings.check()
     return settings
 
 
-def _set_backup_timer(changes: Changes, variables: dict[str, Any], program: bytes, *, is_wanted: bool) -> None:
+def _set_backup_timer(changes: FileChanges, variables: dict[str, Any], program: bytes, *, is_wanted: bool) -> None:
     """Add the sandboxes to the owner's backup timer, or remove them from it."""
     # A label is taken once, and a pin lapses at the first recreate.
     entries = ({**entry, "label": None, "container_id": None} for entry in _entries(variables))
@@ -138,7 +138,7 @@ def _take_step(params: dict[str, Any], report: CallResult) -> None:
     """Run the step that the option `step` names."""
     variables = json.loads(base64.b64decode(params["variables"]))
     is_wanted = params["state"] == "present"
-    changes = Changes(report, params["owner"] or account.user_name())
+    changes = FileChanges(report, params["owner"] or account.user_name())
     if params["step"] == "check":
         if is_wanted:
             requirements.check(_settings(variables).ansible_dir, with_git=bool(variables["lifeboat_watch_repository"]))

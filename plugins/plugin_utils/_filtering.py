@@ -9,7 +9,7 @@ from typing import Any
 from ansible.errors import AnsibleFilterError
 from jinja2 import Undefined
 
-from ._report.shape import ReportError
+from ._report.schema import ReportError
 from ._report.wording import plain
 from ._unsafe import mark_unsafe
 

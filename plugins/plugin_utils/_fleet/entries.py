@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .._report.model import NEEDING_OPERATOR, outcome_of_parts
-from .._report.shape import salvage_optional_fields
+from .._report.schema import salvage_optional_fields
 from .results import Error, Result, calls_of, error, error_of, unreachable
 
 _RETRY_LATER = ("sandbox-busy", "shields-timer-running", "backing-off", "gpu-busy")

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .._report.model import offline
-from .._report.shape import Entry, ReportError, is_list, salvage_optional_fields
+from .._report.schema import Entry, ReportError, is_list, salvage_optional_fields
 from .entries import notes_of, sandbox_entry
 from .results import Result, error_of, unreachable
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from ...module_utils._lifeboat.core.errors import CONTAINER_LOG, RECOVER, STATUS, Code, NextRun
 from ...module_utils._specs import BACKOFF, CONNECTION, HEALTH, STATE
-from .shape import Entry
+from .schema import Entry
 
 _NEXT_RUNS = {
     **{code.public_name: code.next_run for code in Code},

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from .model import checked
-from .shape import Entry
+from .schema import Entry
 
 PREFIX = "lifeboat_report_run_"
 

@@ -11,7 +11,7 @@ from ...module_utils._lifeboat.core.text import one_line
 from .files import parse
 from .merging import time_of
 from .model import build, new_run, offline
-from .shape import Entry, ReportError
+from .schema import Entry, ReportError
 from .wording import when
 
 _STALE = timedelta(days=1)

@@ -15,7 +15,7 @@ from . import page
 from .advice import NO_OPTIONS, Invocation
 from .merging import merge
 from .model import checked
-from .shape import Entry, ReportError, is_list
+from .schema import Entry, ReportError, is_list
 
 JSON, PAGE = "report.json", "report.html"
 

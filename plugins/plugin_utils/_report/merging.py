@@ -9,7 +9,7 @@ from datetime import datetime
 from functools import reduce
 
 from .model import build, outcome_of_parts, worst
-from .shape import Entry, parse_time
+from .schema import Entry, parse_time
 
 _PARTS = ("problems", "sandboxes")
 

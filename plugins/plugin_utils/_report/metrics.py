@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from .model import outcome_of_parts
-from .shape import OUTCOMES, Entry, parse_time
+from .schema import OUTCOMES, Entry, parse_time
 from .wording import plain
 
 _HELP = {

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timezone
 from typing import Any
 
-from .shape import OUTCOMES, Entry, ReportError, check_hosts, check_runs, parse_time
+from .schema import OUTCOMES, Entry, ReportError, check_hosts, check_runs, parse_time
 
 FORMAT = 1
 NEEDING_OPERATOR = ("needs_operator", "rolled_back")

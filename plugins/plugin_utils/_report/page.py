@@ -15,7 +15,7 @@ from . import wording
 from .advice import NO_OPTIONS, Invocation
 from .merging import time_of
 from .rows import rows
-from .shape import OUTCOMES, Entry, parse_time
+from .schema import OUTCOMES, Entry, parse_time
 
 _LABELS = {
     "needs_operator": "Needs operator",

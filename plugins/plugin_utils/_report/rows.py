@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from . import wording
 from .advice import NO_OPTIONS, Advice, Invocation, advise, has_repair, planner_of
 from .model import outcome_of_problem, worst
-from .shape import OUTCOMES, Entry, parse_time
+from .schema import OUTCOMES, Entry, parse_time
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from .shape import Entry, ReportError
+from .schema import Entry, ReportError
 
 
 def select(sandboxes: list[Entry], expression: Any) -> Any:

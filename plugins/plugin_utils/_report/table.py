@@ -9,7 +9,7 @@ from ...module_utils._lifeboat.core.text import some_of
 from . import wording
 from .advice import NO_OPTIONS, Invocation, playbook_command, playbook_of
 from .rows import Row, rows
-from .shape import Entry
+from .schema import Entry
 
 # Beyond this many, rows that need no one become a count.
 _MOST_ALIKE = {"offline": 3, "deferred": 3, "repaired": 20}

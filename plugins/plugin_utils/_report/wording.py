@@ -6,7 +6,7 @@ import re
 
 from ...module_utils._lifeboat.core.text import printable, without_colour
 from .model import NEEDING_OPERATOR
-from .shape import OUTCOMES, Entry, parse_time
+from .schema import OUTCOMES, Entry, parse_time
 
 # Control characters, line breaks, and the marks that reverse the direction of text.
 _INVISIBLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]+")

@@ -5,8 +5,8 @@ import sys
 import pytest
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.core.call_result import CallResult
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.watch.install import unit_files, user_units
-from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.watch.install.file_changes import Changes
-from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.watch.settings import Settings
+from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.watch.install.file_changes import FileChanges
+from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.watch.settings import WatchSettings
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.watch.watch_paths import WatchPaths
 from support.hosts.systemd import user_manager
 from support.hosts.watched import verify
@@ -48,7 +48,7 @@ def log(tmp_path):
 def files(tmp_path, log):
     places, settings = (
         WatchPaths(tmp_path),
-        Settings({**SECONDS, "lifeboat_watch_environment": {}}, [], sys.executable, ""),
+        WatchSettings({**SECONDS, "lifeboat_watch_environment": {}}, [], sys.executable, ""),
     )
     places.settings.write_bytes(settings.as_bytes())
     places.launcher.write_text(unit_files.launcher(places, sys.executable))
@@ -107,7 +107,7 @@ def test_removing_the_watch_leaves_a_backup_alone(manager, log, backing_up, monk
     monkeypatch.setenv("XDG_RUNTIME_DIR", manager.env["XDG_RUNTIME_DIR"])
     manager.systemctl("start", unit_files.TIMER, unit_files.FORWARDS)
 
-    user_units.remove(Changes(CallResult(), "owner"))
+    user_units.remove(FileChanges(CallResult(), "owner"))
 
     states = manager.systemctl("is-active", unit_files.BACKUP, *unit_files.USER_UNITS, check=False)
     assert states.split() == ["activating", *["inactive"] * 5]

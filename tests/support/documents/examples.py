@@ -13,7 +13,7 @@ from ansible.parsing.splitter import parse_kv
 from ansible_collections.lifeboat.recovery.plugins.filter._targets import targets
 from ansible_collections.lifeboat.recovery.plugins.filter.lifeboat_metrics import lifeboat_metrics
 from ansible_collections.lifeboat.recovery.plugins.module_utils._specs import CONNECTION
-from ansible_collections.lifeboat.recovery.plugins.plugin_utils._report.shape import OUTCOMES
+from ansible_collections.lifeboat.recovery.plugins.plugin_utils._report.schema import OUTCOMES
 from support.collection import CHECKOUT
 from support.documents import reports
 

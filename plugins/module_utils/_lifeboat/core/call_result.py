@@ -20,8 +20,6 @@ class CallResult:
     gaps: dict[str, Any] | None = None
     # The module's return values. Only `operations` writes them.
     results: dict[str, Any] = field(default_factory=dict)
-    # Until it has taken a sandbox's lock, a call has written nothing on the host.
-    took_a_lock: bool = False
 
     def act(self, sandbox: str, action: str, detail: str) -> bool:
         """Record a change before it is made. Return False in check mode, where it must not be made."""
@@ -38,7 +36,6 @@ class CallResult:
         self.actions += other.actions
         self.warnings += other.warnings
         self.diffs += other.diffs
-        self.took_a_lock |= other.took_a_lock
 
     def diff(self, sandbox: str, before: dict[str, Any], after: dict[str, Any]) -> None:
         self.diffs.append({"before_header": sandbox, "after_header": sandbox, "before": before, "after": after})

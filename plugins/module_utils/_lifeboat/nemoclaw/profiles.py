@@ -60,12 +60,12 @@ def profile_of(
     """
     agent = entry.agent if entry else "custom"
     manifest = agents.get_agent(agent).manifest
-    unread = None
+    manifest_error = None
     if entry and package and (file := package.manifest(agent)):
         try:
             manifest = manifests.with_overrides(manifest or AgentManifest(), manifests.read(file), str(file))
         except Failure as failure:
-            unread = failure.message
+            manifest_error = failure.message
     if entry and manifest and entry.is_at_least(_WHOLE_HOME_SINCE):
         manifest = replace(manifest, keeps_whole_home=True)
     if own is not None:
@@ -76,7 +76,7 @@ def profile_of(
             manifest = replace(manifest, keeps_whole_home=False)
     if manifest is None:
         return None
-    profile = Profile(agent, manifest, health_path=manifest.health_path, manifest_error=unread)
+    profile = Profile(agent, manifest, health_path=manifest.health_path, manifest_error=manifest_error)
     if not manifest.is_terminal:
         _assign_ports(profile, entry)
         if entry:

@@ -100,7 +100,6 @@ def _lock_journal(sandbox: Sandbox) -> None:
         sandbox.load_journal()
         return
     sandbox.journal_locks.enter_context(lock.hold(sandbox.directory / "lock", sandbox.name, _seconds_to_wait(sandbox)))
-    sandbox.report.took_a_lock = True
     sandbox.load_journal()
     with host_io("take over the journal"):
         discard_draft(sandbox.directory / JOURNAL_FILE)

@@ -18,7 +18,7 @@ _MAX_SECONDS = 10**8
 
 
 @dataclass(frozen=True)
-class Settings:
+class WatchSettings:
     """The content of settings.json."""
 
     # The role's variables, with the sandboxes narrowed to this user's.
@@ -69,7 +69,7 @@ class Settings:
         return json.dumps(asdict(self), indent=1, sort_keys=True).encode() + b"\n"
 
     @classmethod
-    def read(cls, path: Path) -> Settings:
+    def read(cls, path: Path) -> WatchSettings:
         """Read the settings from a file, and ignore unknown keys."""
         with host_io("read the settings"):
             text = path.read_bytes()

@@ -52,7 +52,7 @@ class Forwarder:
     """The forwards of one sandbox."""
 
     def __init__(self, gateway: Gateway, name: str, sandbox_id: str, *, use_cache: bool = False) -> None:
-        self.gateway, self.name, self._sandbox_id, self._may_share = gateway, name, sandbox_id, use_cache
+        self.gateway, self.name, self._sandbox_id, self._use_cache = gateway, name, sandbox_id, use_cache
 
     def running(self) -> dict[int, Forward]:
         """Return the forwards that this user's processes run for the sandbox, by port, whether listed or not."""
@@ -92,7 +92,7 @@ class Forwarder:
     def tracked(self) -> dict[int, Forward]:
         """Return the running forwards, and those that remain only in OpenShell's list, by port."""
         fetch = partial(listed_forwards, self.gateway)
-        listed = self.gateway.cached("forwards", fetch) if self._may_share else fetch()
+        listed = self.gateway.cached("forwards", fetch) if self._use_cache else fetch()
         rows = [row for row in listed if row.sandbox == self.name]
         found = self.running()
         for row in rows:

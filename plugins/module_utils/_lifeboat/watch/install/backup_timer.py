@@ -15,10 +15,10 @@ from ...core.errors import Code, Failure
 from ...core.text import some_of
 from ...host import account, commands
 from ...sandbox.options import Options, check_name
-from ..settings import Settings
+from ..settings import WatchSettings
 from ..watch_paths import WatchPaths
 from . import unit_files, user_units
-from .file_changes import Changes
+from .file_changes import FileChanges
 
 _PURPOSE = "backup"
 ENVIRONMENT = "lifeboat_watch_environment"
@@ -27,7 +27,7 @@ TAKEN_OFF = "taken_off"
 Target = dict[str, Any]
 
 
-def install(changes: Changes, settings: Settings, program: bytes, schedule: str, jitter: int) -> None:
+def install(changes: FileChanges, settings: WatchSettings, program: bytes, schedule: str, jitter: int) -> None:
     """Add the sandboxes of `settings` to the timer. Those that are already scheduled stay."""
     _validate(settings, schedule, jitter)
     user_units.ensure_manager(changes)
@@ -44,7 +44,7 @@ def install(changes: Changes, settings: Settings, program: bytes, schedule: str,
     user_units.ensure_active(changes, unit_files.BACKUP_TIMER, is_outdated=unit_files.BACKUP_TIMER in rewritten)
 
 
-def remove(changes: Changes, settings: Settings, program: bytes) -> None:
+def remove(changes: FileChanges, settings: WatchSettings, program: bytes) -> None:
     """Remove the named sandboxes of `settings` from the timer.
 
     The timer goes with the last one, or if none is named.
@@ -64,12 +64,12 @@ def remove(changes: Changes, settings: Settings, program: bytes) -> None:
     changes.report.warn(account.user_name(), f"the timer stays, for {_names(others)}")
 
 
-def _read_installed(changes: Changes, paths: WatchPaths) -> Settings | None:
+def _read_installed(changes: FileChanges, paths: WatchPaths) -> WatchSettings | None:
     """Return the timer's current settings, or None if they are missing or damaged."""
     if not paths.settings.exists():
         return None
     try:
-        return Settings.read(paths.settings)
+        return WatchSettings.read(paths.settings)
     except Failure as failure:
         if failure.code is not Code.INVALID_INPUT:
             raise
@@ -87,7 +87,7 @@ def _is_among(target: Target, others: list[Target]) -> bool:
     return any(map(is_same, others))
 
 
-def _merged(installed: Settings, others: list[Target], given: Settings) -> Settings:
+def _merged(installed: WatchSettings, others: list[Target], given: WatchSettings) -> WatchSettings:
     """Return the `given` settings with the `others` that stay scheduled."""
     names = {target["name"] for target in given.targets}
     taken_off = [] if None in names else [name for name in installed.variables.get(TAKEN_OFF, ()) if name not in names]
@@ -98,9 +98,9 @@ def _merged(installed: Settings, others: list[Target], given: Settings) -> Setti
     return replace(given, targets=targets, variables={ENVIRONMENT: environment, TAKEN_OFF: taken_off})
 
 
-def settings_for(targets: list[Target], environment: dict[str, Any], python: str) -> Settings:
+def settings_for(targets: list[Target], environment: dict[str, Any], python: str) -> WatchSettings:
     """Return the timer's settings for these sandboxes."""
-    return Settings({ENVIRONMENT: environment, TAKEN_OFF: []}, _sorted_targets(targets), python, "")
+    return WatchSettings({ENVIRONMENT: environment, TAKEN_OFF: []}, _sorted_targets(targets), python, "")
 
 
 def _sorted_targets(targets: list[Target]) -> list[Target]:
@@ -111,7 +111,7 @@ def _names(targets: list[Target]) -> str:
     return some_of([target["name"] or "every OpenShell sandbox" for target in targets])
 
 
-def _validate(settings: Settings, schedule: str, jitter: int) -> None:
+def _validate(settings: WatchSettings, schedule: str, jitter: int) -> None:
     """Validate the settings now, because nobody watches the timer's first run."""
     if not _is_schedule(schedule):
         message = f"lifeboat_backup_schedule must be `never`, or a calendar event such as daily, not {schedule!r}"

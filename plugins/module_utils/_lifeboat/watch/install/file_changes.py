@@ -11,7 +11,7 @@ from ...core.errors import host_io
 from ...core.io.durable import make_private_directory, replace_file
 
 
-class Changes:
+class FileChanges:
     """Changes to one user's files. In check mode they are only reported."""
 
     def __init__(self, report: CallResult, owner: str) -> None:

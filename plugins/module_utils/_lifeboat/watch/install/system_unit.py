@@ -8,7 +8,7 @@ from pathlib import Path
 from ...core.errors import Code, Failure
 from ...host import systemd
 from . import unit_files
-from .file_changes import Changes, wants_link
+from .file_changes import FileChanges, wants_link
 
 _UNIT_DIRECTORY = Path("/etc/systemd/system")
 
@@ -17,7 +17,7 @@ def unit_file(uid: int) -> Path:
     return _UNIT_DIRECTORY / unit_files.system_unit_name(uid)
 
 
-def install(changes: Changes, user: str, stop_seconds: int) -> None:
+def install(changes: FileChanges, user: str, stop_seconds: int) -> None:
     """Enable linger for the user, then write, enable and start the system unit."""
     uid = pwd.getpwnam(user).pw_uid
     should_enable_linger = not systemd.lingers(user) and changes.act("enable-linger", user)
@@ -33,7 +33,7 @@ def install(changes: Changes, user: str, stop_seconds: int) -> None:
             systemd.control("start", name, system=True)
 
 
-def remove(changes: Changes, user: str) -> None:
+def remove(changes: FileChanges, user: str) -> None:
     """Remove and stop the system unit. Linger stays: without it, the next logout would end the user's gateway."""
     file = unit_file(pwd.getpwnam(user).pw_uid)
     files = [*(wants_link(file, wanted_by) for wanted_by in unit_files.SYSTEM_WANTED_BY), file]

@@ -6,7 +6,7 @@ import shlex
 
 from ...openshell.service import UNITS as GATEWAY_UNITS
 from ..exit_statuses import BUSY, CRASHED
-from ..settings import Settings
+from ..settings import WatchSettings
 from ..watch_paths import WatchPaths
 
 SHUTDOWN, BOOT = "lifeboat-shutdown.service", "lifeboat-boot.service"
@@ -48,7 +48,7 @@ exec "$python" {proven} "$@"
 """
 
 
-def user_units(paths: WatchPaths, settings: Settings) -> dict[str, str]:
+def user_units(paths: WatchPaths, settings: WatchSettings) -> dict[str, str]:
     """Return the text of each of the watch's user units, by name."""
     run = f"/bin/sh {_quoted_argument(str(paths.launcher))}"
     oneshot = f"Type=oneshot\nSuccessExitStatus={BUSY} SIGTERM\nTimeoutStopSec={_STOP_TIMEOUT_SECONDS}"

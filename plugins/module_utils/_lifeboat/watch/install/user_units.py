@@ -9,10 +9,10 @@ from pathlib import Path
 from ...core.errors import Code, Failure
 from ...core.retry import Policy, retry, wait_until
 from ...host import account, lock, systemd
-from ..settings import Settings
+from ..settings import WatchSettings
 from ..watch_paths import WatchPaths
 from . import unit_files
-from .file_changes import Changes, wants_link
+from .file_changes import FileChanges, wants_link
 
 _MANAGER_START_SECONDS = 30
 _WHILE_HEALING = Policy(0.5, 2.0, seconds=120, codes=frozenset({Code.SANDBOX_BUSY}))
@@ -24,7 +24,7 @@ def has_login_manager() -> bool:
     Linger affects no other.
     """
     usual = f"/run/user/{os.geteuid()}"
-    return systemd.has_booted_host() and account.environment().get("XDG_RUNTIME_DIR", usual) == usual
+    return systemd.is_init_system() and account.environment().get("XDG_RUNTIME_DIR", usual) == usual
 
 
 def directories(purpose: str = "watch") -> tuple[Path, WatchPaths]:
@@ -39,7 +39,7 @@ def directories(purpose: str = "watch") -> tuple[Path, WatchPaths]:
     return Path(config, "systemd/user"), WatchPaths(Path(data, "lifeboat", purpose))
 
 
-def install(changes: Changes, settings: Settings, program: bytes) -> None:
+def install(changes: FileChanges, settings: WatchSettings, program: bytes) -> None:
     """Write the watch's program and units, and start the units that are inactive or outdated."""
     ensure_manager(changes)
     directory, paths = directories()
@@ -57,7 +57,7 @@ def install(changes: Changes, settings: Settings, program: bytes) -> None:
         ensure_active(changes, name, "--job-mode=ignore-requirements", is_outdated=outdated.get(name, False))
 
 
-def write_units(changes: Changes, directory: Path, texts: dict[str, str], enabled: str, wanted_by: str) -> list[str]:
+def write_units(changes: FileChanges, directory: Path, texts: dict[str, str], enabled: str, wanted_by: str) -> list[str]:
     """Write the units and enable one of them. Return the names of those that changed."""
     rewritten = [name for name, text in texts.items() if changes.write_unit(directory / name, text)]
     if (changes.enable(directory / enabled, wanted_by) or rewritten) and not changes.report.check_mode:
@@ -65,7 +65,7 @@ def write_units(changes: Changes, directory: Path, texts: dict[str, str], enable
     return rewritten
 
 
-def ensure_active(changes: Changes, name: str, *options: str, is_outdated: bool) -> None:
+def ensure_active(changes: FileChanges, name: str, *options: str, is_outdated: bool) -> None:
     """Start a unit that is inactive, or restart one that is outdated."""
     is_active = systemd.is_active(name)
     if is_active and not is_outdated:
@@ -75,7 +75,7 @@ def ensure_active(changes: Changes, name: str, *options: str, is_outdated: bool)
         systemd.control(verb, *options, name)
 
 
-def write_program(changes: Changes, paths: WatchPaths, settings: Settings, program: bytes) -> list[Path]:
+def write_program(changes: FileChanges, paths: WatchPaths, settings: WatchSettings, program: bytes) -> list[Path]:
     """Write the program, its settings and its launcher. Return the paths that changed."""
     private = {
         paths.program: program,
@@ -85,7 +85,7 @@ def write_program(changes: Changes, paths: WatchPaths, settings: Settings, progr
     return [path for path, content in private.items() if changes.write_private(path, content)]
 
 
-def ensure_manager(changes: Changes) -> None:
+def ensure_manager(changes: FileChanges) -> None:
     """Enable linger if that is allowed, and raise unless the user's systemd manager is running."""
     user = account.user_name()
     is_starting = False
@@ -104,12 +104,12 @@ def ensure_manager(changes: Changes) -> None:
         raise Failure(Code.INVALID_INPUT, message, hint="Or let the role become root, and it does that itself.")
 
 
-def remove(changes: Changes) -> None:
+def remove(changes: FileChanges) -> None:
     """Remove the watch's units and files. The sandboxes keep running."""
     remove_units(changes, "watch", unit_files.USER_UNITS, unit_files.SHUTDOWN, unit_files.USER_WANTED_BY)
 
 
-def remove_units(changes: Changes, purpose: str, names: tuple[str, ...], enabled: str, wanted_by: str) -> None:
+def remove_units(changes: FileChanges, purpose: str, names: tuple[str, ...], enabled: str, wanted_by: str) -> None:
     """Remove units and the directory of their program, after waiting for a run that is in progress."""
     directory, paths = directories(purpose)
     with ExitStack() as held:
@@ -121,7 +121,7 @@ def remove_units(changes: Changes, purpose: str, names: tuple[str, ...], enabled
         changes.remove(paths.directory)
 
 
-def _remove_and_stop(changes: Changes, files: list[Path], names: tuple[str, ...], enabled: str) -> None:
+def _remove_and_stop(changes: FileChanges, files: list[Path], names: tuple[str, ...], enabled: str) -> None:
     # The files go first, so that the shutdown unit has no command left that stops the sandboxes.
     removed = [file for file in files if changes.remove(file)]
     if not changes.report.check_mode and systemd.manager_environment() is not None:

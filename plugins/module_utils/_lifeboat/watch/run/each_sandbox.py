@@ -10,17 +10,17 @@ from ...core.call_result import CallResult
 from ...core.errors import Failure
 from ...engine.connection import require_sdk
 from ...sandbox.discovery import SandboxFinder
-from ...sandbox.inventory import run_parallel, survey
+from ...sandbox.inventory import run_parallel, list_sandboxes
 from ...sandbox.options import Options
 from ...sandbox.sandbox import Sandbox
-from ..settings import Settings
+from ..settings import WatchSettings
 from .log import log_result
 
 Work = Callable[[Sandbox], None]
 _MAX_THREADS = 8
 
 
-def each_sandbox(settings: Settings, work: Work) -> list[Failure]:
+def each_sandbox(settings: WatchSettings, work: Work) -> list[Failure]:
     """Call `work` for each sandbox, and return the failures. One sandbox's failure does not delay the others."""
     require_sdk()
     with ThreadPoolExecutor(_MAX_THREADS) as pool:
@@ -39,7 +39,7 @@ def _run_on_target(target: dict[str, Any], work: Work) -> list[Failure]:
         return None
 
     finder = SandboxFinder(Options.from_params(target), CallResult())
-    found = survey(finder, target["name"])
+    found = list_sandboxes(finder, target["name"])
     failures = run_parallel(finder, found.targets, run_one)
     log_result(finder.report)
     return [*found.problems, *filter(None, failures)]

@@ -11,7 +11,7 @@ from ...host import sockets
 from ...lifecycle import forwarding
 from ...sandbox import locking
 from ...sandbox.sandbox import Sandbox
-from ..settings import Settings
+from ..settings import WatchSettings
 from .each_sandbox import each_sandbox
 from .log import log
 
@@ -23,7 +23,7 @@ _MAX_BACKOFF_SECONDS = 900.0
 class ForwardKeeper:
     """The loop of the forwards service."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: WatchSettings) -> None:
         self._settings = settings
         self._open_ports: set[int] = set()
         # By sandbox: the time of the next allowed restart, and the current delay.

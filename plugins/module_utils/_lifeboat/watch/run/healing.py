@@ -9,7 +9,7 @@ from pathlib import Path
 from ...core.io.durable import replace_file
 from ...core.text import one_line
 from .. import exit_statuses
-from ..settings import Settings
+from ..settings import WatchSettings
 from ..watch_paths import WatchPaths
 from . import repository
 from .checkouts import Checkout, Checkouts
@@ -17,7 +17,7 @@ from .log import log
 from .playbook_runs import UNREADABLE_JOURNAL, BrokenCheckoutError, PlaybookRunner, RunOutcome
 
 
-def heal(paths: WatchPaths, settings: Settings, program: Path, *, update: bool) -> int:
+def heal(paths: WatchPaths, settings: WatchSettings, program: Path, *, update: bool) -> int:
     """Heal the sandboxes, and return the exit status. With `update`, fetch the pinned ref first."""
     checkouts = Checkouts.load(paths, program)
     # The program is read now, because new units replace it.
@@ -27,7 +27,7 @@ def heal(paths: WatchPaths, settings: Settings, program: Path, *, update: bool) 
 class Healing:
     """One healing run."""
 
-    def __init__(self, paths: WatchPaths, settings: Settings, checkouts: Checkouts, program: bytes) -> None:
+    def __init__(self, paths: WatchPaths, settings: WatchSettings, checkouts: Checkouts, program: bytes) -> None:
         self._paths = paths
         self._settings = settings
         self._checkouts = checkouts
@@ -127,7 +127,7 @@ class Healing:
         """Run the commit's `watch` playbook to update the units and the program, unless they already come from it."""
         if self._checkouts.record.units_from == self._source_of_units(commit):
             return
-        if Settings.read(self._paths.settings) != self._settings:
+        if WatchSettings.read(self._paths.settings) != self._settings:
             # The role has run meanwhile, and this would put the old settings back.
             return
         try:

@@ -10,7 +10,7 @@ from pathlib import Path
 from ...core.errors import Code, Failure, host_io
 from ...host import account, lock
 from .. import exit_statuses
-from ..settings import Settings
+from ..settings import WatchSettings
 from ..watch_paths import WatchPaths
 from . import healing, scheduled_backup, shutdown
 from .forward_keeper import ForwardKeeper
@@ -31,7 +31,7 @@ def main(arguments: list[str]) -> int:
     # Exit by an exception, so that work in progress releases NemoClaw's lock. A killed process would leave it behind.
     signal.signal(signal.SIGTERM, _exit_on_signal)
     try:
-        settings = Settings.read(paths.settings)
+        settings = WatchSettings.read(paths.settings)
         os.environ.update({name: str(value) for name, value in settings.own("environment").items()})
         os.environ["PATH"] = account.search_path()
         if task == "forwards":
@@ -47,7 +47,7 @@ def main(arguments: list[str]) -> int:
         return exit_statuses.BUSY if failure.code is Code.SANDBOX_BUSY else exit_statuses.CANNOT_RUN
 
 
-def _heal(paths: WatchPaths, settings: Settings, program: Path, *, at_boot: bool) -> int:
+def _heal(paths: WatchPaths, settings: WatchSettings, program: Path, *, at_boot: bool) -> int:
     with lock.hold(paths.lock, "this user's sandboxes"), host_io("heal"):
         if at_boot:
             # The healing reports whatever is still wrong after this.

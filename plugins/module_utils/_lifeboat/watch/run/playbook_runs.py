@@ -13,10 +13,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ...core.io.durable import make_private_folder, replace_file
+from ...core.io.durable import make_private_directory, replace_file
 from ...core.retry import wait_until
 from ...host import account, lock
-from ..settings import Settings
+from ..settings import WatchSettings
 from ..watch_paths import WatchPaths
 from . import process_group, repository
 from .checkouts import Checkout
@@ -48,7 +48,7 @@ def utf8_locale() -> dict[str, str]:
 class PlaybookRunner:
     """Runs playbooks with the watch's settings."""
 
-    def __init__(self, paths: WatchPaths, settings: Settings) -> None:
+    def __init__(self, paths: WatchPaths, settings: WatchSettings) -> None:
         self._paths, self._settings = paths, settings
         self._reports = paths.scratch / "report"
 
@@ -87,7 +87,7 @@ class PlaybookRunner:
         This is a separate step, so that the report of an abandoned checkout never represents the host.
         """
         directory = Path.home() / ".local/state/lifeboat/reports"
-        make_private_folder(directory)
+        make_private_directory(directory)
         for name in _REPORT_FILES:
             if (self._reports / name).exists():
                 replace_file(directory / name, (self._reports / name).read_bytes())
@@ -99,7 +99,7 @@ class PlaybookRunner:
         """Run a playbook and return its exit status. Raise BrokenCheckoutError if it cannot start or times out."""
         scratch = self._paths.scratch
         seconds = self._settings.seconds("heal_timeout")
-        make_private_folder(scratch)
+        make_private_directory(scratch)
         variables = {**variables, "ansible_python_interpreter": sys.executable}
         replace_file(scratch / "variables.json", json.dumps(_mark_unsafe(variables)).encode())
         # The user's own configuration is for other hosts, and may ask for a password or for root.
@@ -121,7 +121,7 @@ class PlaybookRunner:
             (scratch / "variables.json").unlink()
         if status is None:
             # A repair continues in its own process, which would be killed if the unit ended now.
-            wait_until(lambda: not any(map(lock.is_held, account.state_folder().glob("sandboxes/*/lock"))), seconds)
+            wait_until(lambda: not any(map(lock.is_held, account.state_directory().glob("sandboxes/*/lock"))), seconds)
             raise BrokenCheckoutError(f"it did not end in {seconds} s")
         return status
 

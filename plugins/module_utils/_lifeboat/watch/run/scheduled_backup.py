@@ -14,14 +14,14 @@ from ...sandbox.discovery import SandboxFinder
 from ...sandbox.inventory import list_sandboxes
 from ...sandbox.options import Options
 from ..install.backup_timer import TAKEN_OFF
-from ..settings import Settings
+from ..settings import WatchSettings
 from .log import log, log_result
 
 # The next chance may be a day away, so wait for a repair that is in progress.
 _WHILE_BUSY = Policy(first_pause=2, longest_pause=30, seconds=900, codes=frozenset({Code.SANDBOX_BUSY}))
 
 
-def save_all(settings: Settings) -> list[Failure]:
+def save_all(settings: WatchSettings) -> list[Failure]:
     """Back up each scheduled sandbox in turn, and return the failures."""
     require_sdk()
     failures: list[Failure] = []

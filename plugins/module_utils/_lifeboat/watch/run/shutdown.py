@@ -9,7 +9,7 @@ from ...lifecycle import run_state
 from ...repair import interrupted, runner
 from ...sandbox import locking
 from ...sandbox.sandbox import Sandbox
-from ..settings import Settings
+from ..settings import WatchSettings
 from .each_sandbox import each_sandbox
 
 _WHILE_BUSY = Policy(0.5, 2.0, codes=frozenset({Code.SANDBOX_BUSY}))
@@ -23,7 +23,7 @@ _JOURNAL_UNUSABLE = (
 _WHILE_THE_ENGINE_STARTS = Policy(1.0, 5.0, seconds=120)
 
 
-def stop_all(settings: Settings) -> list[Failure]:
+def stop_all(settings: WatchSettings) -> list[Failure]:
     """Stop every watched sandbox, and return the failures. A busy one is retried for half of the stop timeout."""
     seconds = settings.seconds("stop_timeout") / 2
     return each_sandbox(settings, lambda sandbox: retry(lambda: _stop(sandbox), _WHILE_BUSY, seconds=seconds))
@@ -73,7 +73,7 @@ def _stop_with_record(sandbox: Sandbox) -> None:
             raise
 
 
-def resume_all(settings: Settings) -> list[Failure]:
+def resume_all(settings: WatchSettings) -> list[Failure]:
     """Start the sandboxes that `stop_all` stopped, and return the failures.
 
     Retry while the engine is still starting.
