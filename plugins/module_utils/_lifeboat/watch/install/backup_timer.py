@@ -125,7 +125,7 @@ def _validate(settings: WatchSettings, schedule: str, jitter: int) -> None:
         name = "any" if target["name"] is None else check_name(target["name"])
         if options.restic:
             # This finds the program and reads its variables, and does not yet reach the repository.
-            _repository = Sources(options, CallResult(), name).offsite
+            _repository = Sources(options, CallResult(), name).restic_backups
 
 
 def _is_schedule(text: str) -> bool:

@@ -57,7 +57,9 @@ def install(changes: FileChanges, settings: WatchSettings, program: bytes) -> No
         ensure_active(changes, name, "--job-mode=ignore-requirements", is_outdated=outdated.get(name, False))
 
 
-def write_units(changes: FileChanges, directory: Path, texts: dict[str, str], enabled: str, wanted_by: str) -> list[str]:
+def write_units(
+    changes: FileChanges, directory: Path, texts: dict[str, str], enabled: str, wanted_by: str
+) -> list[str]:
     """Write the units and enable one of them. Return the names of those that changed."""
     rewritten = [name for name, text in texts.items() if changes.write_unit(directory / name, text)]
     if (changes.enable(directory / enabled, wanted_by) or rewritten) and not changes.report.check_mode:

@@ -10,7 +10,7 @@ from ...core.call_result import CallResult
 from ...core.errors import Failure
 from ...engine.connection import require_sdk
 from ...sandbox.discovery import SandboxFinder
-from ...sandbox.inventory import run_parallel, list_sandboxes
+from ...sandbox.inventory import list_sandboxes, run_parallel
 from ...sandbox.options import Options
 from ...sandbox.sandbox import Sandbox
 from ..settings import WatchSettings
