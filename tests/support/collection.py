@@ -107,6 +107,11 @@ class Lifeboat:
         return {"ANSIBLE_COLLECTIONS_PATH": str(COLLECTIONS), **env, **private}
 
 
+def cache_variable():
+    """Return the variable that turns on support/module_caches.py, for processes that do not inherit ours."""
+    return {name: value for name, value in os.environ.items() if name == "LIFEBOAT_TEST_CACHE"}
+
+
 def for_gateway(gateway, store) -> Lifeboat:
     where = {"gateway": gateway.name, "openshell": gateway.cli, "nemoclaw_dir": gateway.nemoclaw_dir}
     env = dict(gateway.env)

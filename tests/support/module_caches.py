@@ -5,6 +5,7 @@ Each run packs every module into a zip of sources, and each task compiles that z
 `./dev` has each Python of its environment run this file at its start, while LIFEBOAT_TEST_CACHE names a directory.
 """
 
+import builtins
 import contextlib
 import fcntl
 import functools
@@ -15,18 +16,31 @@ import sys
 import zipimport
 
 
-def compile_once(path, source, compile_source=zipimport._compile_source):
-    # The zip's own path is new each time.
-    key = hashlib.sha256(os.fsencode(path.rpartition(".zip/")[2]) + source).hexdigest()
+def _cached_code(name, source, compile_source):
+    key = hashlib.sha256(os.fsencode(name) + source).hexdigest()
     cached = f"{os.environ.get('LIFEBOAT_TEST_CACHE', os.devnull)}/{key}.{sys.implementation.cache_tag}"
     with contextlib.suppress(OSError), open(cached, "rb") as file:
         return marshal.loads(file.read())
-    code = compile_source(path, source)
+    code = compile_source()
     with contextlib.suppress(OSError):
         with open(draft := f"{cached}.{os.getpid()}", "xb") as file:
             file.write(marshal.dumps(code))
         os.replace(draft, cached)
     return code
+
+
+def compile_zipped_once(path, source, compile_source=zipimport._compile_source):
+    # The zip's own path is new each time.
+    return _cached_code(path.rpartition(".zip/")[2], source, lambda: compile_source(path, source))
+
+
+def compile_once(source, filename, mode, *arguments, real_compile=builtins.compile, **options):
+    """Replace `compile`, and cache a collection's files. Ansible's loader and the collection's own both call it."""
+    compile_source = functools.partial(real_compile, source, filename, mode, *arguments, **options)
+    is_import = isinstance(source, bytes) and options.get("dont_inherit") and not options.get("flags")
+    if is_import and "ansible_collections/" in str(filename):
+        return _cached_code(f"file {filename}", source, compile_source)
+    return compile_source()
 
 
 def _payload_key(module_path):
@@ -67,6 +81,7 @@ def _wrap_packer():
         action.modify_module = functools.partial(pack_once, packer)
 
 
-zipimport._compile_source = compile_once
+zipimport._compile_source = compile_zipped_once
+builtins.compile = compile_once
 # Ansible is not imported yet, and packs only in the workers that it forks.
 os.register_at_fork(before=_wrap_packer)

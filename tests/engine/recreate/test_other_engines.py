@@ -35,7 +35,7 @@ def rolled_back(lifeboat, box, proxy):
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("place", list(PLACES)[:3])
-def test_a_setting_that_is_unknown_is_carried(lifeboat, box, proxy, place):
+def test_an_unknown_setting_is_carried(lifeboat, box, proxy, place):
     in_reply, in_request = PLACES[place]
     old, kept = box.run("--network=bridge"), {}
     give_original(proxy, old, place)
@@ -54,7 +54,7 @@ def test_a_setting_that_is_unknown_is_carried(lifeboat, box, proxy, place):
 
 @pytest.mark.sweep(share=2)
 @pytest.mark.parametrize("place", PLACES)
-def test_a_setting_that_is_unknown_that_the_engine_drops_is_named(lifeboat, box, proxy, place):
+def test_an_unknown_setting_that_the_engine_drops_is_named(lifeboat, box, proxy, place):
     give_original(proxy, box.run("--network=bridge"), place)
     assert rolled_back(lifeboat, box, proxy) == place
 

@@ -43,7 +43,7 @@ def heals(station, box):
 BREAKAGES = {
     "does not parse": ("playbooks/recover.yml", lambda text: text + "\n  ]not: [yaml\n"),
     "cannot be imported": (f"{PACKAGE}/repair/runner.py", lambda text: text + "\nimport nothing_of_the_kind\n"),
-    "fails in a repair": (f"{PACKAGE}/repair/runner.py", lambda text: text + "\n_start = None\n"),
+    "fails in a repair": (f"{PACKAGE}/repair/runner.py", lambda text: text + "\n_take_steps = None\n"),
     "refuses the settings": ("plugins/module_utils/_specs.py", lambda text: text.replace('"settle"', '"renamed"')),
     "matches no host": ("playbooks/recover.yml", lambda _: "- hosts: nobody\n  tasks: []\n"),
 }

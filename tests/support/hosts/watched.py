@@ -9,7 +9,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from support.collection import CHECKOUT
+from support.collection import CHECKOUT, cache_variable
 from support.hosts.systemd import user_manager
 from support.scenes import succeeded
 from support.waiting import wait_until
@@ -108,9 +108,7 @@ class Workstation:
 @contextlib.contextmanager
 def workstation(directory, lifeboat, home="home"):
     (directory / home).mkdir()
-    env = {"HOME": str(directory / home)}
-    if cache := os.environ.get("LIFEBOAT_TEST_CACHE"):
-        env["LIFEBOAT_TEST_CACHE"] = cache
+    env = {"HOME": str(directory / home), **cache_variable()}
     with user_manager(directory / "systemd", env) as manager:
         yield Workstation(manager, directory / home, lifeboat)
 
