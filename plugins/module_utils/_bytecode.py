@@ -60,7 +60,7 @@ class _Importer:
         self._archive = archive
         self._zip = content
         self._files = set(content.namelist())
-        # Compiled files by the checksum of their name and source, the most recently used last.
+        # Compiled files by the name, size and checksum of their source, the most recently used last.
         self._compiled = compiled
         self._is_dirty = False
 
@@ -80,10 +80,12 @@ class _Importer:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        source = self._zip.read(file := str(self._file_of(module.__name__)))
-        key = _checksum(file.encode() + source)
+        file = str(self._file_of(module.__name__))
+        # The zip's directory has each source's checksum, so a cached file need not be decompressed.
+        entry = self._zip.getinfo(file)
+        key = f"{file} {entry.file_size} {entry.CRC}".encode()
         if (compiled := self._compiled.pop(key, None)) is None:
-            compiled = marshal.dumps(compile(source, file, "exec", dont_inherit=True))
+            compiled = marshal.dumps(compile(self._zip.read(file), file, "exec", dont_inherit=True))
             self._is_dirty = True
         self._compiled[key] = compiled
         exec(marshal.loads(compiled), vars(module))
