@@ -95,8 +95,11 @@ def test_the_store_is_listed_and_each_backup_restores(lifeboat, box, store, samp
 
     assert [(each["id"], each["kind"]) for each in backups] == [(each, each.rpartition("-")[2]) for each in STORED]
     *_, cold, golden = backups
-    assert (golden["label"], golden["created"], golden["host"]) == ("golden", "2026-12-30T04:55:41Z", "sample-host")
-    assert (cold["consistency"], sorted(cold["paths"])) == ("cold", ["/data", "/sandbox"])
+    assert golden["label"] == "golden"
+    assert golden["created"] == "2026-12-30T04:55:41Z"
+    assert golden["host"] == "sample-host"
+    assert cold["consistency"] == "cold"
+    assert sorted(cold["paths"]) == ["/data", "/sandbox"]
     assert cold["outside_changes"] == ["/etc/motd"]
     for backup_id, word in STORED.items():
         restore(lifeboat, box, backup_id=backup_id)
@@ -112,8 +115,11 @@ def test_a_backup_restores_exactly_on_another_engine(lifeboat, box, store, sampl
 
     file = inside(box.name, "/sandbox/note.md")
     found = file.stat()
-    assert (file.read_text(), found.st_mtime_ns) == ("note\n", 1_700_000_000_123_456_789)
-    assert (found.st_mode & 0o7777, found.st_uid, found.st_gid) == (0o640, 998, 5)
+    assert file.read_text() == "note\n"
+    assert found.st_mtime_ns == 1_700_000_000_123_456_789
+    assert found.st_mode & 0o7777 == 0o640
+    assert found.st_uid == 998
+    assert found.st_gid == 5
     assert os.getxattr(file, "user.note") == b"\0\xff"
     assert file.samefile(file.parent / ".openclaw/same.md")
     assert sorted(os.listdir(file.parent)) == [".openclaw", "SHIPPED.md", "a.md", "link", "note.md"]
@@ -192,7 +198,8 @@ def test_a_recreate_that_had_not_started_its_replacement_is_rolled_back(lifeboat
     write(box, "later", "later")
     (backup,) = verified(lifeboat)
     restore(lifeboat, box, backup_id=backup["id"])
-    assert (backup["transaction_id"], words(box)) == (sample.journal["transaction"]["id"], ["first", "first"])
+    assert backup["transaction_id"] == sample.journal["transaction"]["id"]
+    assert words(box) == ["first", "first"]
 
 
 @with_sample("open-recreate-started")
@@ -224,7 +231,8 @@ def test_an_interrupted_restore_is_finished(lifeboat, box, store, sample, sample
     assert "settle" in lifeboat.ok("sandbox_recover", health=AT_ONCE).verbs
 
     check_is_recovered(lifeboat, box, container)
-    assert (words(box), list(store.glob("*/.staged-*"))) == (["first", in_volume], [])
+    assert words(box) == ["first", in_volume]
+    assert list(store.glob("*/.staged-*")) == []
     assert [backup["id"] for backup in verified(lifeboat)] == [outage["safety_id"], outage["backup_id"]]
     restore(lifeboat, box, backup_id=outage["safety_id"])
     assert words(box) == ["second", "second"]
@@ -258,7 +266,8 @@ def test_an_interrupted_rebuild_is_finished(deleted, agent_image, store, sample,
     assert "settle" in nemo.ok("sandbox_recover", health=AT_ONCE).verbs
 
     (container,) = gateway.containers(f"openshell.ai/sandbox-name={name}")
-    assert (gateway.phase(name), recalled(deleted.port)) == ("Ready", MEMORY)
+    assert gateway.phase(name) == "Ready"
+    assert recalled(deleted.port) == MEMORY
     found = inspect(container)
     assert "COLOUR=green" in found["Config"]["Env"]
     assert found["HostConfig"]["Memory"] == 256 * 2**20
@@ -285,8 +294,11 @@ def test_the_report_is_shown_and_written_again(tmp_path):
     jsonschema.validate(written := controller.written(), SCHEMA)
     (host,) = written["hosts"]
     (sandbox,) = host["sandboxes"]
-    assert (host["hostname"], host["outcome"], written["runs"][0]["id"]) == ("sample-host", "repaired", "c4c586dfb603")
-    assert (sandbox["repairs"], sandbox["last_backup"]["id"]) == ({"succeeded": 1, "failed": 1}, next(iter(STORED)))
+    assert host["hostname"] == "sample-host"
+    assert host["outcome"] == "repaired"
+    assert written["runs"][0]["id"] == "c4c586dfb603"
+    assert sandbox["repairs"] == {"succeeded": 1, "failed": 1}
+    assert sandbox["last_backup"]["id"] == next(iter(STORED))
 
 
 class TestAnInstalledWatch:
@@ -341,4 +353,5 @@ class TestAnInstalledWatch:
         run_unit("backup")
 
         (backup,) = verified(lifeboat)
-        assert (backup["kind"], backup["paths"]) == ("regular", ["/sandbox"])
+        assert backup["kind"] == "regular"
+        assert backup["paths"] == ["/sandbox"]

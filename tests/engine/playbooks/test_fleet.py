@@ -33,7 +33,8 @@ def test_a_laptop_that_is_asleep_or_falls_asleep_before_its_turn_is_no_canary(fl
     asleep, drowsy = fleet.add("asleep"), fleet.add("drowsy")
     untouched = [host.container(f"{name}-{host.name}", "crashed") for host in (asleep, drowsy)]
     fleet.add("failing").container(f"{name}-failing", "hopeless", allow_recreate=False)
-    untouched.append(fleet.add("waiting").container(f"{name}-waiting", "crashed", docker_host=proxy.url))
+    waiting = fleet.add("waiting").container(f"{name}-waiting", "wedged", docker_host=proxy.url)
+    started_at = inspect(waiting.name)["State"]["StartedAt"]
     asleep.sleep()
     # With one fork, the last host's diagnosis begins when the others' are over.
     proxy.on("GET", then_relay(drowsy.sleep))
@@ -49,6 +50,7 @@ def test_a_laptop_that_is_asleep_or_falls_asleep_before_its_turn_is_no_canary(fl
     ]
     assert "failing" in report["runs"][0]["halted"]
     assert not any(map(is_running, untouched))
+    assert inspect(waiting.name)["State"]["StartedAt"] == started_at
 
 
 def test_stations_go_last_and_one_at_a_time_and_a_sleeping_host_needs_nobody(fleet, name, proxy):
@@ -63,7 +65,9 @@ def test_stations_go_last_and_one_at_a_time_and_a_sleeping_host_needs_nobody(fle
     assert run.returncode == 0
     assert outcomes(report) == {"asleep": "offline", **dict.fromkeys(models, "repaired")}
     first_change = next(index for index, line in enumerate(proxy.requests) if line.endswith("/start"))
-    asked_about = [host for line in proxy.requests[first_change:] for key, host in ids.items() if key in line]
+    # All hosts share one engine, so each also inspects the others' containers in its search for dependents.
+    acts = [line for line in proxy.requests[first_change:] if line.startswith("POST")]
+    asked_about = [host for line in acts for key, host in ids.items() if key in line]
     assert [host for host, _requests in itertools.groupby(asked_about)] == ["desktop", "station1", "station2"]
     assert [by_name(report)[host]["platform"] for host in models] == ["station", "station", "linux"]
 
@@ -95,7 +99,8 @@ def test_the_only_host_is_lost_in_mid_repair_and_the_report_asks_for_an_operator
 def test_a_lost_host_counts_against_the_failure_budget(fleet, name, proxy, budget, last):
     fleet.add("canary").container(f"{name}-canary", "crashed")
     fleet.add("lost").container(f"{name}-lost", "crashed", docker_host=proxy.url)
-    fleet.add("last").container(f"{name}-last", "crashed")
+    # A halt would not hold back a mere start.
+    fleet.add("last").container(f"{name}-last", "wedged")
     proxy.on(START, then_relay(fleet.hosts["lost"].sleep))
     run, report = fleet.play("recover", lifeboat_batches=[1], lifeboat_failure_budget=budget)
     assert run.returncode == 2

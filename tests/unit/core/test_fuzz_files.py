@@ -150,7 +150,8 @@ def test_no_variable_can_add_a_word_to_the_start_command(row, variable, value):
     first, *assignments, last = environment_edits("desk", profile_of(row), container)[
         "OPENSHELL_SANDBOX_COMMAND"
     ].split()
-    assert (first, last) == ("env", "nemoclaw-start")
+    assert first == "env"
+    assert last == "nemoclaw-start"
     assert all(
         re.fullmatch(r"(?i)(NEMOCLAW_\w+|OPENCLAW_\w+|\w+_PROXY|CHAT_UI_URL)=[!-~]+", word) for word in assignments
     )

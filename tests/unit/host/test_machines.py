@@ -49,7 +49,8 @@ def test_the_platform_is_identified_from_the_model_name(tmp_path, model, platfor
     (file := tmp_path / "sys/class/dmi/id/product_name").parent.mkdir(parents=True)
     file.write_text(f"{model}\n")
     found = machine.identify(tmp_path)
-    assert (found.platform, found.model) == (platform, model or None)
+    assert found.platform == platform
+    assert found.model == (model or None)
 
 
 @pytest.mark.parametrize(

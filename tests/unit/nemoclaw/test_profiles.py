@@ -33,7 +33,8 @@ def test_hermes_has_a_primary_an_api_a_dashboard_and_a_webhook_port(profile):
     fields.update(hermesDashboardEnabled=True, hermesDashboardPort=9119, hermesDashboardInternalPort=19119)
     hermes = profile(agent="hermes", **fields)
     assert hermes.forwards == {18790: "primary", 8643: "api", 9119: "dashboard", 4000: "webhook"}
-    assert (hermes.health_port, hermes.health_path) == (8643, "/health")
+    assert hermes.health_port == 8643
+    assert hermes.health_path == "/health"
 
 
 @pytest.mark.parametrize(
@@ -61,9 +62,12 @@ def test_the_installed_manifest_wins_over_the_built_in_one_and_the_users_over_bo
     manifest = "forward_ports: [18789, 8642, 7000]\nhealth_probe: {url: 'http://localhost:8642/up', port: 8642}\nx: off"
     install_nemoclaw(tmp_path, {"agents/hermes/manifest.yaml": manifest})
     found = profile(agent="hermes", hermesApiPort=8650)
-    assert (found.ports, found.health_port, found.health_path) == ([18789, 8650, 7000], 8650, "/up")
+    assert found.ports == [18789, 8650, 7000]
+    assert found.health_port == 8650
+    assert found.health_path == "/up"
     own = profile({"forward_ports": ["18789"]}, agent="hermes")
-    assert (own.ports, own.health_path) == ([18789], "/up")
+    assert own.ports == [18789]
+    assert own.health_path == "/up"
 
 
 def test_an_agent_that_only_the_installed_nemoclaw_knows_gets_a_profile(profile, tmp_path):

@@ -27,7 +27,8 @@ def edits(tmp_path):
 
 def assignments(edits):
     first, *words, last = edits["OPENSHELL_SANDBOX_COMMAND"].split(" ")
-    assert (first, last) == ("env", "nemoclaw-start")
+    assert first == "env"
+    assert last == "nemoclaw-start"
     return dict(word.split("=", 1) for word in words)
 
 

@@ -16,7 +16,8 @@ def test_the_definition_installs_the_tarball_that_this_version_builds():
     tarball = "{namespace}-{name}-{version}.tar.gz".format(**read("galaxy.yml"))
     definition = read("execution-environment.yml")
     (copied,), (installed,) = definition["additional_build_files"], definition["dependencies"]["galaxy"]["collections"]
-    assert (copied["src"], installed["name"]) == (tarball, f"{copied['dest']}/{tarball}")
+    assert copied["src"] == tarball
+    assert installed["name"] == f"{copied['dest']}/{tarball}"
 
 
 def test_the_requirements_ship_with_the_collection_and_are_what_the_tests_run_on():

@@ -51,7 +51,8 @@ def test_the_page_lists_a_runs_actions_only_if_the_timeline_lacks_them(tmp_path)
         mended = sandbox("repaired", actions=steps("start"), history=[{"time": at(minute), "action": "start"}])
         return "This run" in Page(write(report(host("ws1", mended)), tmp_path)[1]).text
 
-    assert (shown(-5), shown(0)) == (True, False)
+    assert shown(-5) is True
+    assert shown(0) is False
 
 
 def test_the_page_says_that_there_is_no_backup_only_where_that_is_known(tmp_path):
@@ -62,6 +63,7 @@ def test_the_page_says_that_there_is_no_backup_only_where_that_is_known(tmp_path
 def test_hostile_text_adds_nothing_to_the_pages_markup(tmp_path):
     page = Page(write(hostile_report('"><img src=x>'), tmp_path)[1])
     tags = [tag for tag, _attributes in page.tags]
-    assert (tags.count("script"), tags.count("img")) == (1, 0)
+    assert tags.count("script") == 1
+    assert tags.count("img") == 0
     assert page.text.count('{{ 7*7 }} {% if %} <script>document.title="ran"</script> red =cmd()') > 25
     assert not re.search("[\x1b\u202e]", page.text)

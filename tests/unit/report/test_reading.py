@@ -45,13 +45,15 @@ def test_an_entry_is_partial_unless_all_sandboxes_were_asked_about():
 )
 def test_a_damaged_record_is_a_note_and_the_repair_is_still_due(key, value):
     (found,) = entry(look(**{key: value}))["sandboxes"]
-    assert (found["outcome"], bool(found[key])) == ("planned", False)
+    assert found["outcome"] == "planned"
+    assert not found[key]
     assert found["notes"][0].startswith(f"its {key} is left out: ")
 
 
 def test_a_damaged_gpu_is_a_note():
     found = entry(look(facts={"gpu": {"devices": 2}}))
-    assert (found["gpu"], found["notes"]) == (None, ["its gpu is left out: gpu.devices must be a list, and is 2"])
+    assert found["gpu"] is None
+    assert found["notes"] == ["its gpu is left out: gpu.devices must be a list, and is 2"]
 
 
 @pytest.mark.parametrize(
@@ -59,7 +61,8 @@ def test_a_damaged_gpu_is_a_note():
 )
 def test_a_malformed_result_is_a_problem_of_its_host(seen):
     found = entry(seen)
-    assert (found["outcome"], found["problems"][0]["code"]) == ("needs_operator", "result-unreadable")
+    assert found["outcome"] == "needs_operator"
+    assert found["problems"][0]["code"] == "result-unreadable"
 
 
 def test_a_host_whose_timer_has_died_needs_an_operator():

@@ -55,7 +55,8 @@ def test_an_undefined_variable_in_the_choice_of_sandboxes_fails_the_host(play, c
 def test_an_undefined_variable_in_the_host_pattern_fails_the_playbook(play, controller, playbook):
     variables = "lifeboat_names: [notes]\nlifeboat_options: {docker_host: NOWHERE}"
     done = play(playbook, variables, "--check", "-e", '{"lifeboat_hosts": "{{ misspelt }}"}', status=4)
-    assert ("misspelt" in done.stdout + done.stderr, "[desk]" in done.stdout) == (True, False)
+    assert "misspelt" in done.stdout + done.stderr
+    assert "[desk]" not in done.stdout
 
 
 def test_escaped_braces_and_a_bare_date_reach_the_module(play, controller):

@@ -44,7 +44,8 @@ def test_the_page_filters_and_its_map_leads_to_a_row_that_was_filtered_out(brows
     assert hosts(browser) == ["ws-3", "ws-11", "ws-5", "ws-30"]
     browser.click("#search")
     browser.press("NGINX ann")
-    assert (hosts(browser), text(browser, "#shown")) == (["ws-11"], "1 of 40 rows")
+    assert hosts(browser) == ["ws-11"]
+    assert text(browser, "#shown") == "1 of 40 rows"
     browser.click("#map .rolled_back")
     assert text(browser, "tr:target th").startswith("ws-7")
     browser.click("#platform [value=wsl]")

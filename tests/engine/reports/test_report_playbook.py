@@ -156,7 +156,8 @@ def test_the_inventory_plugin_groups_the_hosts_of_the_users_inventory(controller
 def test_before_the_first_report_the_groups_are_there_and_empty(controller):
     controller.file("lifeboat.yml", {"plugin": "lifeboat.recovery.report"})
     found, warnings = groups(controller, "a,", "lifeboat.yml")
-    assert (found["lifeboat_needs_operator"], found["lifeboat_platform_station"]) == ([], [])
+    assert found["lifeboat_needs_operator"] == []
+    assert found["lifeboat_platform_station"] == []
     assert "[WARNING]" not in warnings
 
 
