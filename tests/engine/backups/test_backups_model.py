@@ -37,8 +37,8 @@ class Months:
     def __init__(self, lifeboat, box, images, directory):
         self.lifeboat, self.box, self.images = lifeboat, box, itertools.cycle(images)
         self.directory, self.numbers = Path(tempfile.mkdtemp(dir=directory)), itertools.count()
-        self.repository, self.shelf = quick_repository(self.directory), self.directory / "store" / box.name
-        lifeboat.options.update(store=self.shelf.parent, restic=self.repository.option, health=CHECKED)
+        self.repository, self.backups = quick_repository(self.directory), self.directory / "store" / box.name
+        lifeboat.options.update(store=self.backups.parent, restic=self.repository.option, health=CHECKED)
         box.run(command=FRAGILE)
         self.day, self.is_sound, self.has_repair_failed = 0, True, False
         shift(lifeboat, self.day)
@@ -137,12 +137,12 @@ class Months:
         assert self.files() == self.newest_healthy[1], "it was not restored again"
 
     def stored(self, kinds=("regular", "transaction")):
-        return [directory for kind in kinds for directory in self.shelf.glob(f"*Z-{kind}")]
+        return [directory for kind in kinds for directory in self.backups.glob(f"*Z-{kind}")]
 
     def check_the_way_back(self):
         for backup_id, files in filter(None, (self.newest_healthy, self.before_wipe)):
-            assert (self.shelf / backup_id).is_dir(), "the store has lost a backup that must stay"
-            with open(self.shelf / backup_id / "tree-1.tar", "rb") as archive:
+            assert (self.backups / backup_id).is_dir(), "the store has lost a backup that must stay"
+            with open(self.backups / backup_id / "tree-1.tar", "rb") as archive:
                 assert files_in(entries_of(archive)) == files
         needed = {backup_id for backup_id, _files in filter(None, (self.newest_healthy_sent, self.before_wipe))}
         assert needed <= set(self.repository.backup_ids()), "restic has lost a backup that must stay"
@@ -150,12 +150,12 @@ class Months:
     def check_disk_use(self):
         assert len(self.stored()) <= MOST_AFTER_THE_TIMER + MOST_BY_REPAIRS
         assert len(self.stored(["safety"])) <= self.most_safety_copies
-        assert len(list(self.shelf.glob("*/HOLD"))) <= 3
+        assert len(list(self.backups.glob("*/HOLD"))) <= 3
 
     def lose_the_host(self):
         backup_id, files = self.newest_healthy_sent
         self.box.remove()
-        shutil.rmtree(self.shelf)
+        shutil.rmtree(self.backups)
         forget(self.box.name)
         self.lifeboat.ok("sandbox_restore", create=True, backup_id=backup_id)
         assert self.files() == files

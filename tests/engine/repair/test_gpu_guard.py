@@ -103,7 +103,7 @@ def test_nothing_stops_a_sandbox_that_would_not_get_its_gpu_back(lifeboat, box, 
 
 
 def test_a_repair_does_not_recreate_a_stopped_sandbox_that_would_not_get_its_gpu(lifeboat, box, station):
-    # It exits at once, so the start fixes nothing and the next rung is a recreate.
+    # It exits at once, so the start fixes nothing and the next step is a recreate.
     old = box.run("--restart=no", command=["false"])
     docker("wait", old)
     upgrade_driver(station)
@@ -175,7 +175,7 @@ def test_a_busy_gpu_defers_a_planned_recreate_and_never_a_repair(lifeboat, box, 
 
     station.gpus[0]["utilization.gpu"] = 97
     station.answer(processes=[{"gpu_uuid": GB300, "pid": 1}])
-    assert plan() is None, "neither another GPU's load nor a stranger's idle process is its concern"
+    assert plan() is None, "neither another GPU's load nor an unrelated idle process is its concern"
     station.answer(processes=[{"gpu_uuid": GB300, "pid": inspect(old)["State"]["Pid"]}])
     assert plan() == "gpu-busy"
     station.gpus[1]["utilization.gpu"] = 97

@@ -1,4 +1,4 @@
-"""Diagnosis, start, stop and the repair ladder on a plain container."""
+"""Diagnosis, start, stop and repairs of a plain container."""
 
 import sys
 

@@ -82,7 +82,7 @@ class Invariants:
     def _check_journalled(self, act):
         world = self._world
         if _STARTS.match(act.line) and len(world.containers()) == 1 and not world.has_open_work():
-            # The ladder starts a sandbox that is down, which takes nothing away.
+            # A repair starts a sandbox that is down, which takes nothing away.
             return
         assert world.has_open_work(), f"{act.line} came with nothing in the journal"
         if not world.disk_is_failing:

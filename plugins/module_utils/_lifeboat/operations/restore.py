@@ -306,12 +306,14 @@ class _Restore:
         if self._only or self._scope == DECLARED or not isinstance(source, CatalogEntry):
             raise Failure(Code.INVALID_INPUT, f"{self._sandbox.name} does not exist, and `create` needs a whole backup")
         backup = self._open(source, directory)
-        variant_hash = repeat_detection.variant_of(self._sandbox, backup.container, self._only, self._scope).hash
+        # A staged backup is removed when its restore ends.
+        original = backup.container
+        variant_hash = repeat_detection.variant_of(self._sandbox, original, self._only, self._scope).hash
         backup, variant = self._stage(backup, variant_hash, directory)
         new_id = new_container.create(self._sandbox, backup, self._choice.ran_since)
         if new_id:
             self._write(self._sandbox.engine.get(new_id), backup, variant, everything=True)
-            new_container.put_in_service(self._sandbox, new_id, backup)
+            new_container.put_in_service(self._sandbox, new_id, original)
         self._results["container_id"] = new_id
         saving.warn_of_losses(self._sandbox, backup.manifest)
         if new_id:

@@ -78,9 +78,9 @@ def create(sandbox: Sandbox, backup: Backup, last: LastRun | None) -> str | None
     return new_id
 
 
-def put_in_service(sandbox: Sandbox, new_id: str, backup: Backup) -> None:
+def put_in_service(sandbox: Sandbox, new_id: str, original: Container) -> None:
     """Give a container that has been filled its restart policy and the sandbox's name."""
-    sandbox.engine.set_restart_policy(new_id, backup.container.restart_policy)
+    sandbox.engine.set_restart_policy(new_id, original.restart_policy)
     sandbox.engine.rename(new_id, sandbox.name)
 
 

@@ -21,7 +21,7 @@ class ActivityLog:
     def __init__(
         self, directory: Path, identify: Callable[[], tuple[str, str | None, str]], warn: Callable[[str], None]
     ):
-        """`identify` returns the sandbox's ID, gateway and workspace."""
+        """Create the log. `identify` returns the sandbox's ID, gateway and workspace."""
         self._directory = directory
         self._identify = identify
         self._warn = warn

@@ -21,7 +21,7 @@ class NemoClawSide:
     """Reads each fact at its first use, so that a damaged registry fails only the work that needs it."""
 
     def __init__(self, find_entry: FindEntry | None, options: Options) -> None:
-        """`find_entry` is None for a sandbox that cannot be NemoClaw's. Every fact is then None."""
+        """Keep the way to find the entry. Without `find_entry` it is not NemoClaw's, and every fact is None."""
         self.find_entry = find_entry
         self._options = options
         self.containers_without_helper: set[str] = set()
