@@ -1,13 +1,14 @@
 """Seeded months of use on a real container, store and restic repository, against a model of what must be restorable."""
 
 import itertools
-import random
 import shutil
 import tarfile
 import tempfile
 from pathlib import Path
 
 import pytest
+from hypothesis import HealthCheck, Phase, given, seed, settings
+from hypothesis import strategies as st
 from support.collection import forget
 from support.containers.fragile import CHECKED, FRAGILE, corrupt
 from support.containers.images import build_image
@@ -172,7 +173,21 @@ def test_the_newest_healthy_state_can_always_be_restored(
     lifeboat, box, client, image_tag, tmp_path, request, steps, batch
 ):
     build_image(client, upgraded := image_tag("upgraded"), files={"/etc/version": "2\n"})
-    months = Months(lifeboat, box, [upgraded, box.image], tmp_path)
-    for step in random.Random(f"{request.config.option.seed} {batch}").sample(steps, len(steps)):
-        months.play(*step)
-    months.lose_the_host()
+
+    @seed(request.config.option.seed * 100 + batch)
+    @settings(
+        max_examples=1, phases=[Phase.generate], deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    )
+    # Hypothesis begins with the simplest example, which would be the same for every seed.
+    @given(st.permutations(steps).filter(lambda order: order != steps))
+    def play(order):
+        try:
+            months = Months(lifeboat, box, [upgraded, box.image], tmp_path)
+            for step in order:
+                months.play(*step)
+            months.lose_the_host()
+        finally:
+            box.remove()
+            forget(box.name)
+
+    play()

@@ -211,20 +211,16 @@ def test_a_container_is_made_again_from_the_image_that_last_ran(lifeboat, worklo
 
 
 def test_a_container_that_cannot_join_one_of_its_networks_is_not_made(lifeboat, box, proxy, client):
-    box.run()
+    box.run("--network=bridge")
     network = client.create_network(f"{box.name}-second")["Id"]
-    try:
-        docker("network", "connect", network, box.name)
-        remember_and_save(lifeboat, box, "memory")
-        box.remove()
-        proxy.on(r"POST /networks/.*/connect", refuse("no address is left"), times=math.inf)
-        result = lifeboat.attempt("sandbox_restore", create=True, health=AT_ONCE)
-        assert result["failed"]
-        assert "no address is left" in result["msg"]
-        assert docker("ps", "--all", "--quiet", "--filter", f"name={box.name}") == ""
-    finally:
-        box.remove()
-        client.remove_network(network)
+    docker("network", "connect", network, box.name)
+    remember_and_save(lifeboat, box, "memory")
+    box.remove()
+    proxy.on(r"POST /networks/.*/connect", refuse("no address is left"), times=math.inf)
+    result = lifeboat.attempt("sandbox_restore", create=True, health=AT_ONCE)
+    assert result["failed"]
+    assert "no address is left" in result["msg"]
+    assert docker("ps", "--all", "--quiet", "--filter", f"name={box.name}") == ""
 
 
 def test_before_goes_by_the_order_of_making_when_the_clock_was_wrong(lifeboat, workload):

@@ -148,7 +148,7 @@ def test_a_container_is_not_made_on_an_empty_host_directory(lifeboat, box, store
     shutil.rmtree(store)
     hint = lifeboat.fails("bind-source-invalid", "sandbox_restore", create=True)["error"]["hint"]
     subprocess.run(hint.split("`")[1].split(), cwd=tmp_path, env=repository.env, check=True)
-    subprocess.run(["tar", "-xf", tmp_path / "FOLDER/tree-1.tar", "-C", source, "--strip-components=1"], check=True)
+    subprocess.run(["tar", "-xf", tmp_path / "DIRECTORY/tree-1.tar", "-C", source, "--strip-components=1"], check=True)
     lifeboat.ok("sandbox_restore", create=True, health=AT_ONCE)
     assert box.sh("cat /data/a.md") == "memory"
 

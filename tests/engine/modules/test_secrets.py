@@ -213,7 +213,9 @@ class TestWhereErrorIsFinal:
         sandbox = sandbox_with(ears.secret, started=True)
         docker("stop", sandbox.containers()[0])
         steps.reach(sandbox, "Error")
-        status, output = ears.play("recover", lifeboat_allow_rebuild=True, lifeboat_options={"health": AT_ONCE})
+        status, output = ears.play(
+            "recover", lifeboat_allow_revive=False, lifeboat_allow_rebuild=True, lifeboat_options={"health": AT_ONCE}
+        )
         assert status == 0, output[-6000:]
         assert "leaves out the label a" in output, output[-6000:]
         assert ears.leaks() == {}, output[-6000:]

@@ -113,7 +113,7 @@ def test_a_full_disk_does_not_fail_a_repair(lifeboat, box):
 def test_a_rebuild_waits_for_the_gpu_and_then_takes_the_trail_along(final_gateway, new_sandbox, store, proxy):
     sandbox = new_sandbox(final_gateway, started=True)
     nemo = for_gateway(final_gateway, store)
-    nemo.options.update(name=sandbox.name, health=AT_ONCE, allow_rebuild=True)
+    nemo.options.update(name=sandbox.name, health=AT_ONCE, allow_revive=False, allow_rebuild=True)
     docker("stop", sandbox.containers()[0])
     steps.reach(sandbox, "Error")
     lost = {"Devices": [{"PathOnHost": "/dev/nvidia-gone"}]}

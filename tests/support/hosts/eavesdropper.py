@@ -18,7 +18,7 @@ _JOURNALD = {
     "journal.py": "def send(**fields):\n    print(fields, file=open({log!r}, 'a'), flush=True)\nsendv = send\n",
 }
 # The stand-in gateway hands a sandbox its variables this way. What it was asked to run is on the CLI's command line.
-_STAND_INS_EXEC = re.compile(r": /opt/openshell/bin/openshell-sandbox .*")
+_STAND_INS_EXEC = re.compile(r": /opt/openshell/bin/openshell-sandbox .*?(?=^\w{64} |\Z)", re.DOTALL | re.MULTILINE)
 # Part of a secret is a leak too.
 _TELLING = 10
 
