@@ -209,3 +209,22 @@ def test_a_backup_that_does_not_read_back_as_written_is_not_kept(lifeboat, box, 
     lifeboat.preload = ["support.preloads.lying_disk", "memory\n", "mammal\n"]
     assert "read back" in lifeboat.fails("backup-corrupt", "sandbox_backup", **SANDBOX)["msg"]
     assert os.listdir(store / box.name) == []
+
+
+@pytest.mark.parametrize(
+    ("besides", "is_one_request"),
+    [("true", True), ("head -c 300000 /dev/zero > large", False), ("ln one same", False)],
+    ids=["small", "large", "hard-link"],
+)
+def test_the_changes_in_a_small_directory_of_the_image_take_one_request(lifeboat, box, proxy, besides, is_one_request):
+    old = box.run()
+    box.sh(f"cd /etc; mkdir new; echo 1 > one; echo 2 > new/two; echo 3 > new-three; {besides}")
+    docker("stop", old)
+    before = tree(old, "/etc")
+    lifeboat.ok("sandbox_backup")
+    requests = [line for line in proxy.requests if line.startswith("GET") and "archive?path=/etc" in line]
+    assert (len(requests) == 1) == is_one_request, requests
+
+    new = lifeboat.ok("sandbox_recreate", container_id=old, health={"settle": 0})["transaction"]["new_id"]
+    for name in ("etc/one", "etc/new/two", "etc/new-three"):
+        assert tree(new, "/etc")[name] == before[name]

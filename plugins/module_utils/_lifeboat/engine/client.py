@@ -71,6 +71,8 @@ class Engine:
         self.meter: Meter | None = None
         # When this call last had a container created, renamed, started, stopped or removed, on the monotonic clock.
         self.changed_at: float | None = None
+        # The containers whose bind mounts the engine has been seen to make in this call.
+        self.mountable_containers: set[str] = set()
 
     @property
     def api_version(self) -> tuple[int, ...]:

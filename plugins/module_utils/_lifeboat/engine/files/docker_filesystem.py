@@ -46,7 +46,8 @@ class DockerFilesystem(Filesystem):
         """Raise if the source of a bind mount is missing, or has changed between file and directory."""
         super().check_bind_sources()
         sources = [bind["Source"] for bind in self._host_binds()]
-        if not sources:
+        # The probe costs the engine a process, and a recreate opens the same container several times.
+        if not sources or self.container.id in self.engine.mountable_containers:
             return
         try:
             # Only a reply with a body carries the reason why the mounts could not be made.
@@ -58,6 +59,7 @@ class DockerFilesystem(Filesystem):
             named = [source for source in sources if source in failure.message]
             message = f"a bind source has changed between file and directory: {', '.join(named or sources)}"
             raise Failure(Code.BIND_SOURCE_INVALID, message) from failure
+        self.engine.mountable_containers.add(self.container.id)
 
     def _bind_holds_files(self, bind: dict[str, Any], path: str) -> bool:
         if os.path.exists(bind["Source"]):

@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import io
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from typing import IO, Any
 
 from ...core import paths
+from ...core.errors import Failure
 from ...core.io import metered
 from ...engine.files.filesystem import Filesystem
-from ..tar.tarstream import Entry, read_entries
+from ..tar.tarstream import CUT_SHORT, Entry, read_entries
 from .host_view import HostView
 
 MANGLED = "\ufffd"
 _UNDECODABLE = re.compile("[\udc80-\udcff]")
+# A read that is larger than its buffer bypasses it.
+_DEEP_BUFFER, _SHALLOW_BUFFER = 1 << 17, 1 << 15
+# Docker 20.10 starts a process for each request, which takes far longer than sending this much.
+_SMALL_DIRECTORY_BYTES = 1 << 18
 
 Wanted = Callable[[str], bool]
 
@@ -42,10 +49,11 @@ def outside_of(directories: Iterable[str]) -> Wanted:
 
 def read(fs: Filesystem, reads: Iterable[tuple[str, bool]], wanted: Wanted) -> Iterator[Entry]:
     """Yield the wanted entries at each path and, for a deep read, below it. A missing path yields nothing."""
+    reader = _Reader(fs)
     for path, deep in reads:
         # Hard links whose first name is not wanted, so their content was skipped and must be read again.
         orphans: dict[str, list[Entry]] = {}
-        for entry in _read_path(fs, path, deep):
+        for entry in reader.entries(path, deep):
             if not wanted(entry.path):
                 continue
             if entry.info.islnk() and not wanted(entry.info.linkname):
@@ -58,6 +66,72 @@ def read(fs: Filesystem, reads: Iterable[tuple[str, bool]], wanted: Wanted) -> I
                 for other in others:
                     other.become_link_to(first.path)
                     yield other
+
+
+class _Reader:
+    """Answers the reads below a small directory from the one request that reads the directory itself."""
+
+    def __init__(self, fs: Filesystem) -> None:
+        self._fs = fs
+        # The last small directory, its complete archive, and the paths in that.
+        self._directory = ""
+        self._archive = b""
+        self._paths: set[str] = set()
+
+    def entries(self, path: str, deep: bool) -> Iterator[Entry]:
+        if path in self._paths:
+            every = _parse(self._fs, io.BytesIO(self._archive), self._directory)
+            return (each for each in every if each.path == path or (deep and paths.is_below(each.path, path)))
+        if deep or as_listed(path) != path:
+            return _read_path(self._fs, path, deep)
+        return self._read_ahead(path)
+
+    def _read_ahead(self, path: str) -> Iterator[Entry]:
+        """Yield the entry at `path`. If it is a small directory, first keep the archive of all that is in it."""
+        if (reply := self._fs.read(path, _SHALLOW_BUFFER)) is None:
+            return
+        with metered.reader(reply, _SHALLOW_BUFFER, self._fs.engine.meter) as stream:
+            recorder = _Recorder(stream)
+            entries = _parse(self._fs, io.BufferedReader(recorder), path)
+            if (first := next(entries, None)) is None:
+                return
+            if first.info.isdir() and (below := _paths_if_small(entries, recorder)):
+                self._directory, self._archive, self._paths = path, bytes(recorder.recorded), below
+            yield first
+
+
+class _Recorder(io.RawIOBase):
+    """A stream that keeps a copy of its start, up to just past the size of a small directory."""
+
+    def __init__(self, source: io.BufferedReader) -> None:
+        self._source = source
+        self.recorded = bytearray()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        size = self._source.readinto1(buffer)
+        if len(self.recorded) <= _SMALL_DIRECTORY_BYTES:
+            self.recorded += buffer[:size]
+        return size
+
+
+def _paths_if_small(entries: Iterator[Entry], recorder: _Recorder) -> set[str]:
+    """Read a directory's archive to its end, and return its paths. Return none if it cannot answer other reads."""
+    found = set()
+    try:
+        for entry in entries:
+            # A hard link has no content here, and a read of that name alone would have.
+            if entry.info.islnk() or len(recorder.recorded) + entry.info.size > _SMALL_DIRECTORY_BYTES:
+                return set()
+            found.add(entry.path)
+    except Failure as failure:
+        # The file that changed while it was read may be none of those that are wanted.
+        if failure.reason != CUT_SHORT:
+            raise
+        return set()
+    return found if len(recorder.recorded) <= _SMALL_DIRECTORY_BYTES else set()
 
 
 def names_in_root(fs: Filesystem) -> list[str]:
@@ -88,15 +162,20 @@ def _read_path(fs: Filesystem, path: str, deep: bool) -> Iterator[Entry]:
     if paths.parent(path) == "/" and as_listed(path) != path:
         yield from _read_through_root(fs, path, deep)
         return
-    # A read that is larger than this bypasses the buffer.
-    buffer_size = 1 << 17 if deep else 1 << 15
+    buffer_size = _DEEP_BUFFER if deep else _SHALLOW_BUFFER
     archive = fs.read(path, buffer_size)
     if archive is None:
         return
     with metered.reader(archive, buffer_size, fs.engine.meter) as stream:
-        for entry in read_entries(stream, paths.parent(path), path):
-            if fs.remapping:
-                entry.info.uid, entry.info.gid = fs.remapping.inside(entry.info.uid, entry.info.gid)
+        for entry in _parse(fs, stream, path):
             yield entry
             if not deep:
                 return
+
+
+def _parse(fs: Filesystem, archive: IO[bytes], path: str) -> Iterator[Entry]:
+    """Yield the entries of the engine's archive of `path`, with their owners as the container sees them."""
+    for entry in read_entries(archive, paths.parent(path), path):
+        if fs.remapping:
+            entry.info.uid, entry.info.gid = fs.remapping.inside(entry.info.uid, entry.info.gid)
+        yield entry
