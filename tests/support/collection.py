@@ -104,7 +104,8 @@ class Lifeboat:
     def ansible_env(self, directory):
         private = {"ANSIBLE_HOME": str(directory), "ANSIBLE_REMOTE_TMP": f"{directory}/remote", "ANSIBLE_NOCOLOR": "1"}
         env = {name: value for name, value in self.env.items() if name != "PYTHONPATH"}
-        return {"ANSIBLE_COLLECTIONS_PATH": str(COLLECTIONS), **env, **private}
+        shared = {"ANSIBLE_COLLECTIONS_PATH": COLLECTIONS, "ANSIBLE_CONFIG": Path(__file__).with_name("ansible.cfg")}
+        return {**{name: str(path) for name, path in shared.items()}, **env, **private}
 
 
 def cache_variable():

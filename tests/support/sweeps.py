@@ -53,13 +53,14 @@ def function_of(item):
 def _sample(cases, seed):
     """Return the cases of one function's sweep that this seed runs."""
     shuffled = random.Random(f"{seed} {function_of(cases[0])}").sample(cases, len(cases))
-    chosen, covered = [], set()
-    for case in shuffled:
-        options = case.get_closest_marker("sweep").kwargs
-        labels = set(options.get("covers", ()))
-        if len(chosen) < options.get("share", 1) or labels - covered:
-            chosen.append(case)
-            covered |= labels
+    labels = {case: set(case.get_closest_marker("sweep").kwargs.get("covers", ())) for case in shuffled}
+    uncovered, chosen = set().union(*labels.values()), []
+    share = cases[0].get_closest_marker("sweep").kwargs.get("share", 1)
+    while shuffled and (uncovered or len(chosen) < share):
+        # The first of those that cover the most, so that few cases are needed.
+        chosen.append(best := max(shuffled, key=lambda case: len(labels[case] & uncovered)))
+        shuffled.remove(best)
+        uncovered -= labels[best]
     return chosen
 
 

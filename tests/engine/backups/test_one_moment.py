@@ -42,6 +42,7 @@ def data(box):
     ],
     ids=["with its size and time", "and longer", "removed", "in the writable layer"],
 )
+@pytest.mark.sweep
 def test_a_file_that_is_rewritten_during_each_copy_is_named(lifeboat, box, proxy, script, named):
     before_each_reading(proxy, box, script)
     assert verdict(lifeboat) == ("unproven", [named])

@@ -36,6 +36,7 @@ def history(lifeboat, box):
         ({"keep": 2, "keep_daily": 2, "keep_weekly": 9}, [0, 1, 2, 4, 6, 7]),
     ],
 )
+@pytest.mark.sweep
 def test_a_backup_stays_if_any_rule_keeps_it(lifeboat, box, rules, staying):
     made, rules = history(lifeboat, box), {"keep": 1, **rules, **SANDBOX}
     planned = lifeboat.ok("sandbox_backup", check=True, **rules)

@@ -89,6 +89,7 @@ def own_engine(monkeypatch):
 
 
 @pytest.mark.parametrize("state", ["staged", "proven"])
+@pytest.mark.sweep
 def test_a_parked_original_stays_down_through_a_restart_of_the_engine(own_engine, lifeboat, name, state):
     box = Box(name, build_image(own_engine.client, "parked:1"))
     docker("network", "create", name)

@@ -5,7 +5,7 @@ import re
 
 import pytest
 from support.crash import case
-from support.crash.faults import FAULTS
+from support.crash.faults import FAULTS, kind_of
 
 OWN = "kill|error|lost-reply|stall|full-disk"
 # There is no replacement in a restore, and an undo's first request removes it. A plain commit's removes the original.
@@ -40,7 +40,7 @@ MATRIX = [
 
 
 def covered_by(kind, scenario, fault):
-    """Return what a case counts for. A default run has a case of each world, each scenario and each fault.
+    """Return what a case counts for. A default run has a case of each world, each scenario and each kind of fault.
 
     The plain world is much the cheapest, so the others count only for what it lacks.
     """
@@ -48,7 +48,7 @@ def covered_by(kind, scenario, fault):
     if kind == "plain" or scenario == "revive":
         labels.append(f"scenario {scenario}")
     if kind == "plain" or fault.startswith("gateway"):
-        labels.append(f"fault {fault}")
+        labels.append(f"fault {kind_of(fault)}")
     return labels
 
 

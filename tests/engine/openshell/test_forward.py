@@ -121,6 +121,7 @@ def test_the_forward_has_the_shape_that_the_installed_nemoclaw_accepts(nemo, san
 
 
 @pytest.mark.parametrize("shape", ["ssh", "service"])
+@pytest.mark.sweep
 def test_a_forward_outlives_the_oneshot_unit_that_started_it(nemo, sandbox, tmp_path, shape):
     request = tmp_path / "request.json"
     arguments = {**nemo.options, "forwarding": {"shape": shape}}

@@ -52,6 +52,7 @@ def test_a_listener_failure_gets_three_retries(nemo, sandbox, cli):
 
 
 @pytest.mark.parametrize("error", ["permission denied", f"{HANDOFF}, and the disk is full"])
+@pytest.mark.sweep
 def test_an_unrelated_error_gets_one_attempt(nemo, sandbox, cli, error):
     cli.on(START, failure(error))
     nemo.fails("forward-failed", "sandbox_forward")
@@ -73,6 +74,7 @@ def test_our_own_late_listener_is_neither_retried_nor_a_conflict(nemo, sandbox, 
 
 
 @pytest.mark.parametrize("catches_up", [True, False])
+@pytest.mark.sweep
 def test_a_list_that_lags_gets_its_own_wait(nemo, sandbox, cli, catches_up):
     cli.on("forward list", *["exit 0"] * 5, always=not catches_up)
     result = nemo.ok("sandbox_forward", forwarding={"list_timeout": 15 if catches_up else 1})
@@ -96,6 +98,7 @@ def test_a_port_that_is_taken_between_retries_ends_them(nemo, sandbox, cli):
 
 
 @pytest.mark.parametrize("reply", [failure("permission denied"), "echo SANDBOX BIND; echo what is this; exit"])
+@pytest.mark.sweep
 def test_a_list_that_cannot_be_read_starts_nothing(nemo, sandbox, cli, reply):
     cli.on("forward list", reply, always=True)
     assert not nemo.fails("forward-state-unavailable", "sandbox_recover")["changed"]
@@ -123,6 +126,7 @@ def test_a_dropped_relay_is_waited_out_with_the_agent_asked_before_each_probe(ne
 @pytest.mark.parametrize(
     ("error", "code"), [(RELAY_DROPPED, "sandbox-not-ready"), ("permission denied", "openshell-failed")]
 )
+@pytest.mark.sweep
 def test_no_forward_starts_while_exec_fails(nemo, sandbox, cli, error, code):
     cli.on(PROBE, failure(error), always=True)
     assert error.split('"')[-2:][0] in nemo.fails(code, "sandbox_forward", timeout=2)["msg"]
@@ -131,6 +135,7 @@ def test_no_forward_starts_while_exec_fails(nemo, sandbox, cli, error, code):
 
 
 @pytest.mark.parametrize(("healthy_answers", "starts"), [(0, 0), (1, 0), (2, 1)], ids=["probe", "before", "after"])
+@pytest.mark.sweep
 def test_an_agent_that_fails_around_the_start_leaves_no_forward(nemo, sandbox, cli, healthy_answers, starts):
     script_helper(sandbox.containers()[0], *[""] * healthy_answers, UNHEALTHY)
     nemo.fails("agent-unhealthy", "sandbox_forward")

@@ -195,6 +195,7 @@ def test_where_the_database_cannot_be_written_a_rebuild_that_is_allowed_goes_ahe
 
 
 @pytest.mark.parametrize("named", ["CDI support", "CpuShares"])
+@pytest.mark.sweep
 def test_a_rebuild_that_could_not_be_exact_deletes_nothing(nemo, make, cli, final_gateway, named):
     sandbox = make()
     if named == "CpuShares":

@@ -232,6 +232,7 @@ def test_recreation_can_be_forbidden(nemo, sandbox):
     ],
     ids=["refusal", "not-bare", "wrong-nonce"],
 )
+@pytest.mark.sweep
 def test_a_recreate_needs_proof_that_the_agent_is_absent(nemo, sandbox, reply, code):
     shell(sandbox.containers()[0], f"printf '#!/bin/sh\\n{reply}\\n' > /usr/local/bin/nemoclaw-gateway-control")
     left_alone(nemo, sandbox, code, timeout=1)

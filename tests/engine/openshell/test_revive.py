@@ -202,6 +202,7 @@ def test_a_start_that_ends_in_error_is_followed_by_a_revive(nemo, make):
 
 
 @pytest.mark.parametrize("module", ["sandbox_recover", "sandbox_recreate"])
+@pytest.mark.sweep
 def test_a_good_start_that_the_gateway_takes_for_a_failure_is_made_again(nemo, make, cli, module):
     old = break_into_error(sandbox := make(), "kill")
     # This is what a reconcile inside the start leaves: the phase is Error, and the workload runs.
@@ -252,6 +253,7 @@ def test_a_recreate_replaces_a_sandbox_in_error(nemo, make):
         ),
     ],
 )
+@pytest.mark.sweep
 def test_a_failed_replacement_is_rolled_back(nemo, make, client, image_tag, fault, phase):
     sandbox = make()
     steps.forward(sandbox) if phase == "Ready" else steps.stop(sandbox)

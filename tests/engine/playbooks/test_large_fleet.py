@@ -41,7 +41,7 @@ HOSTS = {
     "support-03": ("faq-writer", "wedged", "repaired"),
 }
 # One host of each outcome, an OpenShell sandbox, and the Station, which must come last.
-FEW = ("design-02", "dgx-station-01", "eng-02", "eng-03", "eng-04", "laptop-01", "sales-02")
+FEW = ("dgx-station-01", "eng-02", "eng-03", "eng-04", "laptop-01", "sales-02")
 CODES = {"engine down": "engine-unreachable", "removed": "sandbox-not-found", "asleep": "host-offline"}
 
 

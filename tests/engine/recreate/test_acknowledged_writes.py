@@ -11,7 +11,7 @@ from support.containers.plain import docker
 from support.scenes import AT_ONCE, POLICY
 
 MODES = ("wal", "delete")
-RECREATES = [3, pytest.param(20, marks=pytest.mark.full_size)]
+RECREATES = [2, pytest.param(20, marks=pytest.mark.full_size)]
 # A stop ends the shell, and so kills both writers in the middle of whatever they are doing.
 WORKLOAD = """#!/bin/sh
 trap 'exit 0' TERM

@@ -136,7 +136,7 @@ def test_a_missing_image_is_refused(lifeboat, box, proxy):
     assert "lifeboat-test-none:1" in refused(lifeboat, box, proxy, "image-missing", image="lifeboat-test-none:1")
 
 
-@pytest.mark.parametrize("becomes_directory", [False, True], ids=["missing", "now-a-folder"])
+@pytest.mark.parametrize("becomes_directory", [False, True], ids=["missing", "now-a-directory"])
 def test_a_bad_bind_source_is_refused(lifeboat, box, proxy, tmp_path, becomes_directory):
     (source := tmp_path / "app.conf").write_text("x")
     box.run("--volume", f"{source}:/etc/app.conf")
@@ -148,6 +148,7 @@ def test_a_bad_bind_source_is_refused(lifeboat, box, proxy, tmp_path, becomes_di
 
 
 @pytest.mark.parametrize("flag", ["--network=container:{}", "--volumes-from={}", "--pid=container:{}", "--link={}:db"])
+@pytest.mark.sweep
 def test_a_container_that_others_depend_on_is_refused(lifeboat, box, proxy, flag):
     box.run()
     docker("create", "--name", f"{box.name}-dependent", flag.format(box.name), box.image)

@@ -17,7 +17,7 @@ STEPS = ["stop", "save", "stage", "restore", "prove", "commit"]
 NEVER = {"command": ["false"], "settle": 0}
 _FAILING = "seq 2000; sleep 0.2; echo no-such-table >&2; exit 1"
 FAILS_AT_ITS_SECOND_START = (*IDLE[:2], f"if ! mkdir /sandbox/ran; then {_FAILING}; fi; {IDLE[2]}")
-SAVING = r"GET /containers/\w+/archive\?path=/sandbox/a.md"
+SAVING = r"GET /containers/\w+/archive\?path=/sandbox$"
 FILLING = r"PUT /containers/\w+/archive"
 
 
@@ -156,6 +156,7 @@ def test_content_that_is_corrupted_after_the_backup_never_runs(lifeboat, box, st
 
 
 @pytest.mark.parametrize("file", ["layer.tar", "tree-1.tar", "manifest.json"])
+@pytest.mark.sweep
 def test_a_backup_damaged_before_the_commit_keeps_the_original(lifeboat, box, store, file):
     options = {"container_id": box.run("--volume", "/db"), "health": AT_ONCE}
     before = box.outline()
@@ -408,6 +409,7 @@ def test_what_others_write_to_an_empty_volume_meanwhile_stays(lifeboat, box, end
 
 
 @pytest.mark.parametrize("deed", ["echo log > /etc/app.log", "mv /sandbox /moved; ln -s /moved /sandbox"])
+@pytest.mark.sweep
 def test_a_rollback_takes_the_replacement_as_it_finds_it(lifeboat, step, box, deed):
     step("proven", paths=["/sandbox"], outside_changes="refuse")
     box.sh(deed)

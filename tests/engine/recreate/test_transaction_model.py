@@ -186,7 +186,12 @@ class Transactions(RuleBasedStateMachine):
 )
 def test_the_transaction_does_what_its_model_says(stage, request, kind, batch):
     quick = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
-    limits = settings(max_examples=4, stateful_step_count=12, phases=[Phase.generate], **quick)
+    limits = settings(
+        max_examples=4 if request.config.option.everything else 2,
+        stateful_step_count=12,
+        phases=[Phase.generate],
+        **quick,
+    )
     with stage.world(kind) as (world, watch):
         machine = seed(request.config.option.seed * 100 + batch)(lambda: Transactions(world, watch))
         run_state_machine_as_test(machine, settings=limits)

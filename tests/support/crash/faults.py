@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import threading
 from pathlib import Path
@@ -190,3 +191,8 @@ FAULTS = {
         for when, at in {"before": points.before_for_others, "after": points.after_for_others}.items()
     },
 }
+
+
+def kind_of(fault):
+    """Return a fault's name, without whose container someone meddles with and on which side of the act."""
+    return re.sub("-(old|new)-(before|after)$", "", fault)

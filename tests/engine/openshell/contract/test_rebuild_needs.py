@@ -106,6 +106,7 @@ def test_only_the_base_policy_can_be_given_back(new_gateway, agent_image, tmp_pa
         ),
     ],
 )
+@pytest.mark.sweep
 def test_a_refused_create_leaves_no_record(gateway, agent_image, flags, complaint):
     result = create(gateway, "refused", agent_image, *flags)
     assert complaint in unwrapped(result.stderr)

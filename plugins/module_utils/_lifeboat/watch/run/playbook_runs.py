@@ -25,6 +25,8 @@ _CHECKOUT_CODES = ("task-failed", "internal-error", "host-lost", "host-offline")
 UNREADABLE_JOURNAL = frozenset({"format-unsupported", "journal-corrupt"})
 _AMBIGUOUS_CODES = UNREADABLE_JOURNAL | {"invalid-input", "host-unprepared", "sdk-missing"}
 _REPORT_FILES = ("report.json", "report.html")
+# Ansible's usual poll, every millisecond, would waste CPU time for as long as an agent boots.
+_ANSIBLE_CONFIG = b"[defaults]\nnocolor = true\ninternal_poll_interval = 0.02\n[connection]\npipelining = true\n"
 
 
 class BrokenCheckoutError(Exception):
@@ -103,7 +105,7 @@ class PlaybookRunner:
         variables = {**variables, "ansible_python_interpreter": sys.executable}
         replace_file(scratch / "variables.json", json.dumps(_mark_unsafe(variables)).encode())
         # The user's own configuration is for other hosts, and may ask for a password or for root.
-        replace_file(scratch / "ansible.cfg", b"[defaults]\nnocolor = true\n[connection]\npipelining = true\n")
+        replace_file(scratch / "ansible.cfg", _ANSIBLE_CONFIG)
         source = ["--url", self._paths.mirror.as_uri(), "--checkout", repository.BRANCH]
         argv = [
             os.path.join(self._settings.ansible_dir, "ansible-pull" if pull else "ansible-playbook"),
