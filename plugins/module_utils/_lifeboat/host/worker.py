@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import os
 import signal
@@ -14,6 +15,8 @@ from ..core.errors import Code, Failure
 def run_detached(work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
     """Run `work` in a child, and return its result. It still finishes if this process gets SIGHUP or is killed."""
     reader, writer = os.pipe()
+    # As Python advises before a fork: a collection would touch, and so copy, every page that the two share.
+    gc.freeze()
     worker = os.fork()
     if worker == 0:
         try:
