@@ -7,6 +7,7 @@ from support import collection
 from support.containers import redis
 from support.containers.plain import docker, inspect
 from support.containers.proxy import kill_before
+from support.preloads.shifted_clock import shift
 from support.scenes import AT_ONCE, only
 from support.waiting import free_port, wait_until
 
@@ -157,12 +158,20 @@ def test_another_users_open_recreate_is_not_disturbed(lifeboat, box, proxy):
     assert box.sh("cat /sandbox/a.md") == "memory"
 
 
-@pytest.mark.parametrize(("end", "status"), [("crash", "running"), ("stop", "exited")])
-def test_after_a_restore_it_runs_unless_it_was_stopped_on_purpose(lifeboat, box, end, status):
+@pytest.mark.parametrize(
+    ("end", "status", "days_ahead_of_the_engine"),
+    [("crash", "running", 0), ("stop", "exited", 0), ("forced stop", "exited", -1), ("forced stop", "exited", 1)],
+)
+def test_after_a_restore_it_runs_unless_it_was_stopped_on_purpose(lifeboat, box, end, status, days_ahead_of_the_engine):
+    shift(lifeboat, days_ahead_of_the_engine)
     old = box.run(command=["sh", "-c", "trap 'exit 0' TERM; until [ -e /sandbox/poison ]; do sleep 0.1; done; exit 3"])
     lifeboat.ok("sandbox_backup")
     box.sh("touch /sandbox/poison" if end == "crash" else "touch /sandbox/later")
-    has_exited(old) if end == "crash" else docker("stop", old)
+    if end == "crash":
+        has_exited(old)
+    else:
+        # With no time to stop, its exit status is that of a crash, and only the engine's events tell them apart.
+        docker("stop", "--time", 0 if end == "forced stop" else 10, old)
     lifeboat.ok("sandbox_restore", container_id=old, health=AT_ONCE)
     assert inspect(old)["State"]["Status"] == status
 

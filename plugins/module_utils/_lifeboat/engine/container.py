@@ -26,7 +26,7 @@ def full_id(text: str) -> str:
     return container_id
 
 
-def _unix_time(text: str) -> float:
+def unix_time(text: str) -> float:
     """Parse one of the engine's timestamps. The one that stands for "never" gives 0."""
     if found := re.fullmatch(r"([1-9][^.]{18})(\.[0-9]+)?(Z|[+-][0-9:]{5})", text):
         return datetime.strptime(found[1] + found[3], "%Y-%m-%dT%H:%M:%S%z").timestamp() + float(found[2] or 0)
@@ -122,11 +122,11 @@ class Container:
 
     @property
     def started_time(self) -> float:
-        return _unix_time(self.started_at)
+        return unix_time(self.started_at)
 
     @property
     def finished_at(self) -> float:
-        return _unix_time(str(self.raw["State"].get("FinishedAt")))
+        return unix_time(str(self.raw["State"].get("FinishedAt")))
 
     @property
     def has_exited_successfully(self) -> bool:

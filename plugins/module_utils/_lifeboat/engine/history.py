@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import json
-import time
 from contextlib import suppress
 
 from ..core.errors import Failure
 from .client import Engine
 from .connection import translated
-from .container import Container
+from .container import Container, unix_time
 
 BY_ITSELF, BY_STOP, BY_KILL, UNKNOWN = "by-itself", "by-stop", "by-kill", "unknown"
 
@@ -34,7 +33,11 @@ def _actions(engine: Engine, container: Container) -> list[str]:
     """Return the container's start, kill and stop events, oldest first, or none if they cannot be read."""
     filters = json.dumps({"container": [container.id], "event": ["start", "kill", "stop"]})
     with suppress(Failure), translated("read the engine's events"):
-        span = {"since": "1", "until": f"{time.time():.9f}", "filters": filters}
+        # By the engine's clock. It waits for an end that it has not reached, and in a virtual machine it can lag.
+        now = unix_time(str(engine.connection.request("GET", "/info").json().get("SystemTime")))
+        if not now:
+            return []
+        span = {"since": "1", "until": f"{now:.9f}", "filters": filters}
         lines = engine.connection.request("GET", "/events", params=span).content.splitlines()
         return [str(json.loads(line).get("Action")) for line in lines]
     return []
