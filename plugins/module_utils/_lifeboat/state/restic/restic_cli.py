@@ -28,7 +28,7 @@ from ...core.text import REDACTED
 from ...host import account
 
 NO_REPOSITORY, WRONG_PASSWORD, LOCKED, STALLED = "no-repository", "wrong-password", "locked", "stalled"
-MISMATCHED_KEYS = "mismatched-keys"
+MISMATCHED_KEYS, KEY_REMOVED = "mismatched-keys", "key-removed"
 # Each backend has its own words for it. S3 also says "does not exist in our records", of a wrong access key.
 _IS_ABSENT = r"(?i:no such file|n.t exist(?! in our)|not ?found|\b404\b)"
 # A pattern of restic's message, then our reason and hint. Its exit statuses tell these apart only from 0.17 on.
@@ -40,6 +40,7 @@ _KNOWN_ERRORS = (
         "The repository has a key that does not match its config, as when several hosts ran `restic init` at once. "
         "Move the key that the message names out of its directory keys/, until restic opens it.",
     ),
+    (f"keys/[0-9a-f]{{64}}: {_IS_ABSENT}", KEY_REMOVED, "One of the repository's keys was being changed. Run again."),
     ("already locked", LOCKED, "Wait for the other restic, or raise `timeout`. `restic list locks` shows it."),
     (
         # Up to 0.18 it asks "Is there a repository at ...?" even of a server that is down, or that refuses the login.
@@ -51,7 +52,7 @@ _KNOWN_ERRORS = (
 # Restic prints these and still exits with status 0: `tag` always, `forget` in 0.17 and 0.18, `snapshots` always.
 _LEFT_UNDONE = re.compile(r"unable to (?:modify the tags for snapshot|remove <?snapshot)")
 _UNREAD_SNAPSHOT = re.compile(r"(?:could not|failed to) load snapshot ([0-9a-f]{8})[0-9a-f]*: (.*)")
-_WHILE_LOCKED = Policy(first_pause=0.5, longest_pause=10, kinds=frozenset({Transient.BUSY}))
+_WHILE_BUSY = Policy(first_pause=0.5, longest_pause=10, kinds=frozenset({Transient.BUSY}))
 _ASSIGNMENT = re.compile(r"""(?:export\s+)?([A-Za-z_]\w*)\s*=\s*(?:"(.*)"|'(.*)'|(.*))""", re.ASCII)
 _EXPANDS = re.compile(r"[$`\\]")
 _IS_UNCLEAR = re.compile(r"""["']|\s#""")
@@ -151,7 +152,7 @@ class ResticCli:
         return other
 
     def run(self, *arguments: str, cwd: Path | None = None, stdin: bytes = b"") -> bytes:
-        """Run a command and return its output, retrying while the repository is locked. `stdin` must be short."""
+        """Run a command and return its output, retrying while a lock or a key is in the way. `stdin` must be short."""
 
         def attempt() -> bytes:
             try:
@@ -166,7 +167,7 @@ class ResticCli:
                         pass
                 raise
 
-        return retry(attempt, _WHILE_LOCKED, seconds=self.timeout)
+        return retry(attempt, _WHILE_BUSY, seconds=self.timeout)
 
     def snapshots(self, *tags: str) -> list[dict[str, Any]]:
         """Return the snapshots that have all the tags.
@@ -217,7 +218,7 @@ class ResticCli:
         how = f"made no progress in {self._stall_timeout:g} s" if stalled else "failed"
         code = Code.NO_SPACE if "no space left on device" in stderr else Code.RESTIC_FAILED
         message = f"restic {command} {how}: {stderr[-500:]}"
-        transient = Transient.BUSY if reason == LOCKED else None
+        transient = Transient.BUSY if reason in (LOCKED, KEY_REMOVED) else None
         return Failure(code, message, hint=hint, reason=reason, transient=transient)
 
 
