@@ -216,8 +216,9 @@ def test_a_backup_that_does_not_read_back_as_written_is_not_kept(lifeboat, box, 
     [("true", True), ("head -c 300000 /dev/zero > large", False), ("ln one same", False)],
     ids=["small", "large", "hard-link"],
 )
-def test_the_changes_in_a_small_directory_of_the_image_take_one_request(lifeboat, box, proxy, besides, is_one_request):
-    old = box.run()
+def test_the_changes_in_a_small_directory_of_the_image_take_one_request(
+    lifeboat, box, old, proxy, besides, is_one_request
+):
     box.sh(f"cd /etc; mkdir new; echo 1 > one; echo 2 > new/two; echo 3 > new-three; {besides}")
     docker("stop", old)
     before = tree(old, "/etc")

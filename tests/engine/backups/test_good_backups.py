@@ -111,6 +111,20 @@ def test_a_restore_that_leaves_it_broken_fails_and_the_next_goes_further_back(li
     assert is_running(workload)
 
 
+def test_latest_skips_a_broken_state_that_a_restore_has_replaced(lifeboat, workload):
+    good = remember_and_save(lifeboat, workload, "memory")
+    corrupt(workload)
+    broken = lifeboat.ok("sandbox_backup", **SANDBOX)["backup"]
+    assert restore_latest(lifeboat, workload, backup_id=good["id"]).code is None
+    workload.sh("echo later > /sandbox/a.md")
+
+    result = restore_latest(lifeboat, workload, force=True)
+
+    assert (result.code, result["passed_over"]) == (None, [broken["id"]])
+    assert broken["flaw"] in result.warned
+    assert workload.sh("cat /sandbox/a.md") == "memory"
+
+
 def test_a_rescue_into_a_new_container_takes_the_newest(lifeboat, box):
     box.run(command=FRAGILE)
     remember_and_save(lifeboat, box, "memory")
@@ -215,7 +229,7 @@ def test_a_container_that_cannot_join_one_of_its_networks_is_not_made(lifeboat, 
     network = client.create_network(f"{box.name}-second")["Id"]
     docker("network", "connect", network, box.name)
     remember_and_save(lifeboat, box, "memory")
-    box.remove()
+    docker("rm", "--force", box.name)
     proxy.on(r"POST /networks/.*/connect", refuse("no address is left"), times=math.inf)
     result = lifeboat.attempt("sandbox_restore", create=True, health=AT_ONCE)
     assert result["failed"]
@@ -301,6 +315,20 @@ def test_hosts_that_create_one_repository_together_leave_one_key(box, tmp_path):
         results = list(pool.map(back_up, boxes))
     assert len(json.loads(repository.run("key", "list", "--json"))) == 1
     assert repository.backup_ids() == sorted((result["backup"]["id"] for result in results), reverse=True)
+
+
+def test_a_key_that_is_removed_while_restic_reads_it_does_not_fail_the_call(lifeboat, tmp_path):
+    repository = quick_repository(tmp_path)
+    (unlucky := tmp_path / "unlucky").write_text(
+        f"""#!/bin/sh
+        mkdir {tmp_path}/failed-once 2>/dev/null || exec restic "$@"
+        echo "Fatal: open {repository.directory}/keys/{"c" * 64}: no such file or directory" >&2
+        exit 1
+        """
+    )
+    unlucky.chmod(0o755)
+    assert lifeboat.ok("sandbox_backup_info", restic={**repository.option, "executable": unlucky})["backups"] == []
+    assert (tmp_path / "failed-once").exists()
 
 
 def test_a_repository_with_keys_that_do_not_fit_is_named_as_such(lifeboat, tmp_path):

@@ -37,7 +37,8 @@ def choose_backup_to_restore(
     """
     newest = backups[0]
     failed = set(sandbox.journal.failed_states)
-    is_restored_since = last_run.restored_since(sandbox, newest.id) is not None
+    restored_id = last_run.restored_since(sandbox, newest.id)
+    is_restored_since = restored_id is not None
     if not is_restored_since and (target is None or target.id != newest.container_id):
         # A rescue: the fault may have been the container's, and the newest holds the most.
         return newest, set()
@@ -51,6 +52,9 @@ def choose_backup_to_restore(
     if any(each.digest in failed for each in streak) or (not is_healthy and _has_failed_since(sandbox, backups)):
         failed.update(each.digest for each in streak)
     if newest.digest not in failed:
+        if streak and is_restored_since and all(each.id != restored_id for each in streak):
+            # That state did not work, and someone has replaced it since.
+            return last_healthy(backups, failed) or newest, set()
         older = last_healthy(backups, failed) if newest.has_damaged_database else None
         if older and not older.has_damaged_database:
             return older, set()
