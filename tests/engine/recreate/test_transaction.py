@@ -286,6 +286,7 @@ def test_a_replacement_that_someone_started_early_is_saved_and_discarded(lifeboa
     box.sh("echo early > /sandbox/early.md")
     step(fails="replacement-started-early")
     assert box.all() == [old]
+    assert is_whole(box)
     with tarfile.open(Path(lifeboat.ok("sandbox_backup_info")["backups"][0]["path"], "layer.tar")) as written:
         assert written.extractfile("sandbox/early.md").read() == b"early\n"
 

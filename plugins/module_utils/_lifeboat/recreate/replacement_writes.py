@@ -1,7 +1,7 @@
 """Preserve what a replacement wrote before a rollback discards it.
 
-If it ran the original's image and command, its writes are the workload's own and go forward into the original.
-Otherwise they may be a migration that the original cannot read, so they are saved and the volumes are put back.
+If it ran the original's image and command on the whole state, its writes are the workload's own and go forward into the
+original. Otherwise the original may be unable to use them, so they are saved and the volumes are put back.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from functools import cache
 from ..backups import saving, stop_guard
 from ..core.errors import Code, Failure
 from ..engine.files.filesystem import LAYER
-from ..sandbox.journal import Transaction
+from ..sandbox.journal import RESTORED, Transaction
 from ..sandbox.sandbox import Sandbox
 from ..state.format.manifest import SAFETY, Part
 from ..state.format.reader import Backup
@@ -45,8 +45,10 @@ def save_replacement_writes(sandbox: Sandbox, tx: Transaction, new_id: str) -> N
 
 def _goes_forward(tx: Transaction) -> bool:
     """Return whether the replacement's writes are to be copied into the original."""
-    # A replacement that was given only the declared state would take the rest away from the original.
-    return tx.edits.image_id == tx.old_image_id and not tx.edits.env and not tx.only_declared
+    # One that someone started before it was filled, or that got only the declared state, lacks some of the original's
+    # files. Copying it would take those away.
+    has_whole_state = (tx.replacement_started or tx.state == RESTORED) and not tx.only_declared
+    return has_whole_state and tx.edits.image_id == tx.old_image_id and not tx.edits.env
 
 
 def _carry_forward(sandbox: Sandbox, tx: Transaction, written: Backup, backup: Backup | None) -> bool:
