@@ -157,7 +157,9 @@ def test_every_layer_is_reported_with_its_evidence_and_diagnosis_writes_nothing(
     assert described["findings"] == []
     assert proxy.changes == []
     assert sorted(gateway.nemoclaw_dir.rglob("*")) == before
-    assert [call for call in cli.calls() if f"--gateway {gateway.name} " not in call] == ["--version"]
+    # These two contact no gateway. The second finds the database of one whose Error takes a revive.
+    unaddressed = [call for call in cli.calls() if f"--gateway {gateway.name} " not in call]
+    assert unaddressed in (["--version"], ["--version", "gateway list -o json"])
 
 
 def test_the_inference_route_is_checked_last_and_only_reported(nemo, running, gateway):
