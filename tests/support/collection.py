@@ -67,7 +67,7 @@ class Lifeboat:
 
     def ok(self, module, **options) -> Result:
         result = self.attempt(module, **options)
-        assert not result.get("failed"), result
+        assert not result.get("failed"), f"{result.code}: {result.get('msg')}\n{result}"
         return result
 
     def fails(self, code, module, **options) -> Result:

@@ -46,7 +46,9 @@ def test_when_the_revive_keeps_failing_nemoclaw_rebuilds_it_and_the_state_is_che
 
     result = nemo.ok("sandbox_recover", **unattended)
 
-    assert [verb for verb in result.verbs if verb != "save"] == ["revive", "rebuild", "start-forward"]
+    # A real gateway can show Ready for a moment before the start script fails, and then the agent is restarted first.
+    steps_taken = [verb for verb in result.verbs if verb not in ("save", "recover-agent")]
+    assert steps_taken == ["revive", "rebuild", "start-forward"]
     assert nemoclaw.calls == [f"{old.name} rebuild --yes"]
     assert nemoclaw.sandbox.id != old.id
     assert has_its_state(nemoclaw.sandbox)
