@@ -88,7 +88,8 @@ class Watch:
         self._handle((GatewayAct if "words" in question else StoreAct)(asker, question))
 
     def _handle(self, act):
-        label = self.world.without_names(act.line)
+        # A stop's grace period follows `timeout`, which a stall shortens.
+        label = re.sub(r"\?t=\d+$", "", self.world.without_names(act.line))
         self._counts[label] += 1
         point = Point(f"{label} #{self._counts[label]}", act.target, self._looked)
         if self.is_rehearsing:
