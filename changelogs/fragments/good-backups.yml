@@ -13,9 +13,8 @@ breaking_changes:
     Set ``consistency`` to ``cold``, or leave the named files out with ``excludes``. For the earlier behaviour, set
     ``allow_unproven`` to true, and run the playbook ``backup`` again on hosts that have a timer.
   - A restore of ``latest`` skips a state on which a repair has failed, a damaged database, a backup that failed its
-    task, and an unhealthy state that a restore has replaced.
-    It fails if the latest is of a wiped state and would change nothing. To get such a backup, give its ID as
-    ``backup_id``.
+    task, and an unhealthy state that a restore has replaced. It fails if the latest is of a wiped state and would change
+    nothing. To get such a backup, give its ID as ``backup_id``.
   - A restore with ``create`` and ``latest`` uses the image that last ran. For the image in a backup, give its ID as ``backup_id``.
   - The value ``last_backup``, and the metric ``lifeboat_sandbox_last_backup_timestamp_seconds``, are of the newest good backup.
     An alert on its age now fires while only bad backups are made. ``sandbox_backup_info`` lists them all.

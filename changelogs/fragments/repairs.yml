@@ -25,6 +25,7 @@ bugfixes:
   - A working container whose health check calls a missing program is no longer restarted or recreated.
   - A healthy replacement is no longer rolled back because its health check has a long interval.
   - A container that something removes when it stops no longer loses its state to a cold backup, restart or recreate.
+    The copy that is made for this before the stop makes those tasks longer, but not their outage.
   - A repair by one user no longer starts the empty replacement of another user's open recreate.
   - A value in ``-e`` that Ansible truncates at a space, such as ``lifeboat_names="a, b"``, is refused.
   - The playbook ``report`` fails for an undefined variable in ``lifeboat_hosts``, and no longer takes every host.
