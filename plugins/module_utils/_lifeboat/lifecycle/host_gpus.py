@@ -61,13 +61,13 @@ class HostGpus:
         request = _request(sandbox.engine, container)
         if request.needs_toolkit and _is_installed(_AMD_TOOLKIT) and self.gpus is None:
             return None
-        first = next(self._obstacles(sandbox, request), None) if request else None
-        if first is None:
+        if not request:
             return None
-        reason, why, commands = first
         when = "if it were started" if container.run_state == STOPPED else "back after a stop"
-        message = f"{sandbox.name} would not get its GPU {when}: {why}"
-        return Failure(Code.GPU_UNAVAILABLE, message, reason=reason, commands=commands)
+        for reason, why, commands in self._obstacles(sandbox, request):
+            message = f"{sandbox.name} would not get its GPU {when}: {why}"
+            return Failure(Code.GPU_UNAVAILABLE, message, reason=reason, commands=commands)
+        return None
 
     def _obstacles(self, sandbox: Sandbox, request: GpuRequest) -> Iterator[tuple[str, str, list[str]]]:
         """Yield the reason, the explanation and the fixing commands of each obstacle."""

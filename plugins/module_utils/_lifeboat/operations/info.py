@@ -99,7 +99,7 @@ def _busy_sandbox(
     """
     found = finder.find_busy(name, gateway)
     if found and may_wait:
-        sandbox, _ = found
+        sandbox = found[0]
         sandbox.load_journal()
         return found if sandbox.journal.has_open_work else None
     return found

@@ -67,7 +67,7 @@ def _is_still_in_effect(sandbox: Sandbox, container: Container, backup_id: str, 
     if own_key not in keys:
         return False
     for later_key in keys[keys.index(own_key) + 1 :]:
-        later_id, _, later_hash = later_key.partition("+")
+        later_id, _plus, later_hash = later_key.partition("+")
         either_is_an_undo = backup_id.endswith(SAFETY) or later_id.endswith(SAFETY)
         replaced_everything = later_id != backup_id and later_hash in variant.full_restore_hashes
         if either_is_an_undo or replaced_everything:

@@ -171,7 +171,7 @@ class Filesystem(ABC):
                     yield replace(mount, kind=STORE, writable=False, is_data=False)
                 elif paths.is_below(own, source):
                     place = posixpath.join(mount.path, posixpath.relpath(own, source))
-                    if next(other for other in mounts if paths.is_within(place, other.path)) is mount:
+                    if next((other for other in mounts if paths.is_within(place, other.path)), None) is mount:
                         yield Mount(place, STORE, False)
 
     def _source_of(self, mount: dict[str, Any]) -> str:
@@ -246,6 +246,7 @@ class Filesystem(ABC):
         """Fetch the engine's list of changes. Retry if it fails because a directory vanished during its walk."""
         path = f"/containers/{self.container.id}/changes"
         doing = f"list the changes of container {self.container.id}"
+        failures = []
         for _attempt in attempts(_WHILE_DIRECTORIES_VANISH):
             try:
                 with translated(doing):
@@ -253,8 +254,8 @@ class Filesystem(ABC):
             except Failure as failure:
                 if failure.code is not Code.ENGINE_REFUSED or failure.reason not in (NO_SUCH_FILE, NOT_A_DIRECTORY):
                     raise
-                last = failure
-        raise last
+                failures.append(failure)
+        raise failures[-1]
 
     @staticmethod
     def name_in(mount: Mount, path: str) -> str:
