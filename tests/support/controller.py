@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 
 from support.collection import COLLECTIONS
@@ -51,6 +52,17 @@ def _json_after(pattern, output):
 
 def messages(done):
     return _json_after(r'\n    "msg": ', done.stdout)
+
+
+def table(done):
+    """Return the table that a playbook printed last."""
+    return "\n".join([lines for lines in messages(done) if isinstance(lines, list)][-1])
+
+
+def suggested_playbook(text):
+    """Return the words of the one playbook command that a table suggests."""
+    (command,) = re.findall(r"(?m)^    (?:next|run|from here): (ansible-playbook .*)$", text)
+    return shlex.split(command)
 
 
 def stats(done):

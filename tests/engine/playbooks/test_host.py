@@ -11,6 +11,7 @@ import pytest
 import yaml
 from support.collection import CHECKOUT, Lifeboat
 from support.containers.plain import Box
+from support.controller import Controller, suggested_playbook, table
 from support.hosts.accounts import copy_sdk
 from support.hosts.namespaces import Namespaces
 from support.scenes import install
@@ -82,6 +83,15 @@ def test_check_mode_plans_for_a_host_without_python_or_says_why_not(bare_hosts, 
         failure = "".join(re.findall(rf"fatal: \[{release}\].*", run.stdout))
         assert plan == PLANS.get(release, []), run.stdout
         assert REFUSALS[release] in failure if release in REFUSALS else not failure, run.stdout
+
+
+def test_the_command_that_a_report_suggests_for_a_host_without_python_would_install_it(bare_hosts, tmp_path):
+    variables = {name: str(value) for name, value in bare_hosts(["debian12"]).items() if name != "inventory"}
+    controller = Controller(tmp_path)
+    controller.file("hosts.yml", {"all": {"hosts": {"debian12": {**variables, "ansible_pipelining": True}}}})
+    found = table(controller.run("ansible-playbook", "lifeboat.recovery.status", "-i", "hosts.yml", status=2))
+    assert "[host-unprepared]" in found
+    assert "Would install python3" in controller.run(*suggested_playbook(found), "--check").stdout
 
 
 def test_restic_is_planned_where_a_new_enough_one_is_packaged_and_missing(bare_hosts, name):

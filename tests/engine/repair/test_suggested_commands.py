@@ -1,7 +1,6 @@
 """Each kind of command that a report suggests is run as it is printed, and does what its hint says."""
 
 import re
-import shlex
 import subprocess
 import sys
 
@@ -9,10 +8,12 @@ import jsonschema
 import pytest
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.core.errors import Code
 from support.containers.plain import docker, inspect, shell
-from support.controller import Controller, messages
+from support.controller import Controller, suggested_playbook, table
 from support.documents.reports import SCHEMA
+from support.hosts.watched import workstation
 from support.openshell import steps
 from support.scenes import AT_ONCE, MEMORY, MEMORY_FILE, remember
+from support.storage.quick_restic import quick_repository
 
 NEEDS_SOUND_FILE = (
     "sh",
@@ -35,16 +36,14 @@ class Operator:
 
     def play(self, playbook, status=0):
         command = f"ansible-playbook lifeboat.recovery.{playbook} -i hosts.yml -e lifeboat_names={self.name}"
-        return self._run(command, status)
+        return self._run(command.split(), status)
 
     def follow(self, status=0):
         """Run the playbook that the last report suggests, and return the sandbox's outcome."""
-        (command,) = re.findall(r"(?m)^    (?:next|run|from here): (ansible-playbook .*)$", self.table)
-        return self._run(command, status)
+        return self._run(suggested_playbook(self.table), status)
 
     def _run(self, command, status):
-        done = self.controller.run(*shlex.split(command), status=status)
-        self.table = "\n".join([lines for lines in messages(done) if isinstance(lines, list)][-1])
+        self.table = table(self.controller.run(*command, status=status))
         jsonschema.validate(report := self.controller.written(), SCHEMA)
         return report["hosts"][0]["sandboxes"][0]["outcome"]
 
@@ -84,6 +83,49 @@ def test_the_suggested_recreate_works_when_a_repair_will_not_repeat_it(lifeboat,
     box.sh("touch /outside/mended")
     assert operator.follow() == "repaired"
     assert box.id != old
+
+
+def test_the_suggested_status_shows_the_other_run_that_has_the_sandbox(lifeboat, box, tmp_path):
+    lifeboat.ok("sandbox_recreate", container_id=box.run(), state="prepared")
+    operator = Operator(tmp_path, lifeboat)
+    assert operator.play("recover") == "deferred"
+    assert suggested_playbook(operator.table)[1] == "lifeboat.recovery.status"
+    operator.follow()
+    assert "under way: prepared" in operator.table
+
+
+def test_the_suggested_watch_makes_a_host_without_a_report_give_one(lifeboat, box, tmp_path):
+    box.run()
+    with workstation(tmp_path, lifeboat) as station:
+        controller = Controller(tmp_path)
+        controller.env["XDG_RUNTIME_DIR"] = station.manager.env["XDG_RUNTIME_DIR"]
+        variables = {
+            **station.variables,
+            "ansible_connection": "local",
+            "ansible_python_interpreter": sys.executable,
+            "lifeboat_options": {"store": str(lifeboat.options["store"]), "health": AT_ONCE},
+            "lifeboat_collect_dir": str(station.reports),
+        }
+        controller.file("hosts.yml", {"all": {"hosts": {"ws1": variables}}})
+        collect = ["ansible-playbook", "lifeboat.recovery.report", "-i", "hosts.yml", "-e", "lifeboat_collect=true"]
+        first = table(controller.run(*collect))
+        assert "[report-missing]" in first
+
+        controller.run(*suggested_playbook(first))
+        station.heal()
+
+        controller.run(*collect)
+        assert controller.written()["hosts"][0]["outcome"] == "healthy"
+
+
+def test_the_suggested_restic_command_shows_why_restic_failed(lifeboat, tmp_path):
+    repository = quick_repository(tmp_path)
+    repository.option["repository"] = repository.env["RESTIC_REPOSITORY"] = "stfp:backups:/srv/restic"
+    error = lifeboat.fails("restic-failed", "sandbox_backup_info", restic=repository.option)["error"]
+    (command,) = re.findall(r"`(restic [^`]+)`", error["hint"])
+    done = subprocess.run(command.split(), env=repository.env, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert done.stderr.splitlines()[0] in error["msg"]
 
 
 @pytest.fixture
