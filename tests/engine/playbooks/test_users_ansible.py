@@ -3,12 +3,11 @@
 import getpass
 import json
 import re
-import shlex
 import sys
 
 import pytest
 from ansible_collections.lifeboat.recovery.plugins.action._rollout import _new_id
-from support.controller import Controller, messages
+from support.controller import Controller, suggested_playbook, table
 from support.documents.reports import error, host, report, sandbox
 from support.waiting import free_port
 
@@ -111,7 +110,7 @@ def test_a_suggested_command_becomes_the_same_user_and_opens_the_same_vaults(con
     ]
     flags = (word for pair in given for word in pair)
     done = controller.run("ansible-playbook", "lifeboat.recovery.report", "-e", "lifeboat_reports=in.json", *flags)
-    words = shlex.split(next(line for line in messages(done)[0] if "next:" in line))
+    words = suggested_playbook(table(done))
     assert set(given) <= set(zip(words, words[1:]))
 
 

@@ -167,6 +167,7 @@ class Transient(Enum):
     RELAY = auto()
     HANDOFF = auto()
     LISTENER = auto()
+    VANISHED = auto()
 
 
 class Failure(Exception):

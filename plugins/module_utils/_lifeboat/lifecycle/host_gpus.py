@@ -59,9 +59,7 @@ class HostGpus:
     def obstacle(self, sandbox: Sandbox, container: Container) -> Failure | None:
         """Return what would keep the container from its GPU at its next start, if anything."""
         request = _request(sandbox.engine, container)
-        if request.needs_toolkit and _is_installed(_AMD_TOOLKIT) and self.gpus is None:
-            return None
-        if not request:
+        if not request or (request.needs_toolkit and _is_installed(_AMD_TOOLKIT) and self.gpus is None):
             return None
         when = "if it were started" if container.run_state == STOPPED else "back after a stop"
         for reason, why, commands in self._obstacles(sandbox, request):

@@ -13,9 +13,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ...core import paths
-from ...core.errors import Code, Failure, host_io
+from ...core.errors import Code, Failure, Transient, host_io
 from ...core.memo import cached_property
-from ...core.retry import Policy, attempts
+from ...core.retry import Policy, retry
 from ..client import SILENT_WORK_SECONDS, Engine
 from ..connection import NO_SUCH_FILE, NOT_A_DIRECTORY, translated
 from ..container import Container
@@ -29,7 +29,7 @@ STORE = "store"
 CHANGED, ADDED, DELETED = 0, 1, 2
 
 _SYSTEM_MOUNTS = ("/dev", "/proc", "/sys", "/etc/hosts", "/etc/hostname", "/etc/resolv.conf")
-_WHILE_DIRECTORIES_VANISH = Policy(first_pause=0.01, longest_pause=0.1, retries=100, seconds=120)
+_WHILE_DIRECTORIES_VANISH = Policy(0.01, 0.1, retries=100, seconds=120, kinds=frozenset({Transient.VANISHED}))
 
 
 @dataclass(frozen=True)
@@ -246,16 +246,17 @@ class Filesystem(ABC):
         """Fetch the engine's list of changes. Retry if it fails because a directory vanished during its walk."""
         path = f"/containers/{self.container.id}/changes"
         doing = f"list the changes of container {self.container.id}"
-        failures = []
-        for _attempt in attempts(_WHILE_DIRECTORIES_VANISH):
+
+        def fetch() -> bytes:
             try:
                 with translated(doing):
                     return self.engine.connection.request("GET", path, seconds=SILENT_WORK_SECONDS).content
             except Failure as failure:
-                if failure.code is not Code.ENGINE_REFUSED or failure.reason not in (NO_SUCH_FILE, NOT_A_DIRECTORY):
-                    raise
-                failures.append(failure)
-        raise failures[-1]
+                if failure.code is Code.ENGINE_REFUSED and failure.reason in (NO_SUCH_FILE, NOT_A_DIRECTORY):
+                    failure.transient = Transient.VANISHED
+                raise
+
+        return retry(fetch, _WHILE_DIRECTORIES_VANISH)
 
     @staticmethod
     def name_in(mount: Mount, path: str) -> str:
