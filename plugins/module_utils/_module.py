@@ -73,7 +73,7 @@ def _options_to_show(value: Any, key: str = "") -> Any:
     """Return the options with every value that may be a secret redacted."""
     if isinstance(value, Mapping):
         return {name: _options_to_show(item, str(name)) for name, item in value.items()}
-    if isinstance(value, list) and key in ("command", "restart_command"):
+    if isinstance(value, list) and key in ("command", "restart_command", "before_backup", "after_backup"):
         # Any argument can be a password.
         return [*_options_to_show(value[:1]), *[REDACTED] * len(value[1:])]
     if isinstance(value, list):

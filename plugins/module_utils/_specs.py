@@ -95,5 +95,8 @@ SAVING: Spec = {
     **_RULES,
     "consistency": {"type": "str", "choices": ["live", "cold"], "default": "live"},
     "allow_unproven": {"type": "bool", "default": False},
+    "max_pause": {"type": "float", "default": 10},
+    "before_backup": {"type": "list", "elements": "str"},
+    "after_backup": {"type": "list", "elements": "str"},
     "scope": {"type": "str", "choices": ["all", "declared"], "default": "all"},
 }

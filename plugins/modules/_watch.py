@@ -126,7 +126,15 @@ def _set_backup_timer(changes: FileChanges, variables: dict[str, Any], program: 
     """Add the sandboxes to the owner's backup timer, or remove them from it."""
     # A label is taken once, and a pin lapses at the first recreate.
     entries = ({**entry, "label": None, "container_id": None} for entry in _entries(variables))
-    targets = [_with_defaults({**_TARGET, **SAVING, "label": {"type": "str"}}, entry) for entry in entries]
+    checks = {key: variables[key] for key in ("check_every", "check_start")}
+    spec = {
+        **_TARGET,
+        **SAVING,
+        "label": {"type": "str"},
+        "check_every": {"type": "str"},
+        "check_start": {"type": "bool"},
+    }
+    targets = [_with_defaults(spec, {**entry, **checks}) for entry in entries]
     settings = backup_timer.settings_for(targets, variables["environment"], sys.executable)
     if is_wanted:
         backup_timer.install(changes, settings, program, str(variables["schedule"]), int(variables["jitter"]))

@@ -10,9 +10,10 @@ short_description: Save a sandbox's state, or remove a backup
 version_added: 1.0.0
 author: The lifeboat.recovery authors (!UNKNOWN)
 description:
-  - Saves the state through the engine's archive API, which needs no gateway and works on a dead container. If the
-    newest backup holds the same state, none is added.
-  - By default it stops nothing. If it cannot get a point-in-time copy, it keeps the one it got and fails.
+  - Saves the state without help from the gateway or the container, so it works on a dead one. It reads and stores only
+    what has changed since an earlier backup. If the newest backup holds the same state, none is added.
+  - By default it stops nothing. A plain container whose files never rest is paused for the last pass. If it cannot get
+    a point-in-time copy, it keeps the one it got and fails.
   - It records the sandbox's health, by O(health) if that is given. The newest healthy backup outlives retention.
   - With O(restic), it then sends every backup that the repository lacks, and applies retention there too.
   - If the engine is unreachable, the partial copy is removed and the backup is tried 5 more times, 2 s apart.
@@ -58,11 +59,35 @@ options:
     default: live
   allow_unproven:
     description:
-      - Accept a live copy during which files were rewritten or removed, or that has a database which is not proven.
+      - Accept a live copy during which files were rewritten or removed.
       - Without it, a copy that is still inconsistent after a few tries is kept, gets no label, and fails the task
         with V(backup-incomplete).
     type: bool
     default: false
+    version_added: 1.1.0
+  max_pause:
+    description:
+      - The most seconds for which a plain container is paused at a time, if its files never rest. V(0) forbids a pause.
+      - An OpenShell sandbox is never paused.
+    type: float
+    default: 10
+    version_added: 1.1.0
+  before_backup:
+    description:
+      - A command to run inside the sandbox first, such as a dump or a flush, as a program and its arguments.
+      - If it fails, or takes longer than O(timeout), no backup is made and the task fails with
+        V(backup-command-failed).
+      - Neither command runs in check mode, for O(transaction_id), or in a container that is not running.
+    type: list
+    elements: str
+    version_added: 1.1.0
+  after_backup:
+    description:
+      - A command to run inside the sandbox afterwards, also if O(before_backup) or the backup has failed. If this run
+        is killed, the next one runs it.
+      - If it fails, the backup is kept and the task fails.
+    type: list
+    elements: str
     version_added: 1.1.0
   scope:
     description:
@@ -99,6 +124,12 @@ EXAMPLES = r"""
     paths: [/srv/notes]
     excludes: ["*.tmp"]
     keep: 14
+
+- name: Save a dump of a database beside its files
+  lifeboat.recovery.sandbox_backup:
+    name: db
+    before_backup: [pg_dumpall, --username=postgres, --file=/var/lib/postgresql/data/dump.sql]
+    after_backup: [rm, -f, /var/lib/postgresql/data/dump.sql]
 
 - name: Keep two backups here, and a month of them on another machine
   lifeboat.recovery.sandbox_backup:
@@ -160,6 +191,10 @@ backup:
         - V(cold) if nothing ran on the state, and V(killed) if that is because the container was killed.
         - V(live) if something ran and the copy is of one point in time, and V(unproven) if that could not be shown.
       type: str
+    paused_seconds:
+      description: For how long the container was paused for it.
+      type: float
+      version_added: 1.1.0
     health:
       description: Whether the sandbox was V(healthy) or V(unhealthy) when it was taken, or that is V(unknown).
       type: str
@@ -192,13 +227,14 @@ backup:
       sample: {"holes": ["/sandbox/disk.img"]}
     not_checked:
       description:
-        - What the engine does not tell and this user could not look at on the host, as lists of state paths under
+        - What could not be looked at because no direct view of the files could be had, as lists of state paths under
           C(xattrs), C(subsecond_times), C(holes), C(hard_links), C(sockets), C(same_size_edits) and C(deletions).
       type: dict
     databases:
       description:
         - Its SQLite databases, each with C(path), C(copy) and C(check). Null if its release did not look for them.
-        - C(copy) says why the copy is consistent, as V(at-rest), V(quiet), V(by-log) or V(locked), or is V(unproven).
+        - C(copy) says why the copy is consistent, as V(at-rest) or V(quiet), or is V(unproven). Backups of release
+          1.0.0 can also have V(by-log) or V(locked).
         - C(check) is what SQLite's integrity check gave, as V(ok), V(damaged) or V(unchecked).
       type: list
       elements: dict

@@ -11,7 +11,7 @@ version_added: 1.0.0
 author: The lifeboat.recovery authors (!UNKNOWN)
 description:
   - Checks a backup's checksums and databases, restores it into a new container, reads it back, and removes that.
-  - The container has no network, no mounts of the sandbox and no labels of OpenShell, and it is never started.
+  - The container has no network, no mounts of the sandbox and no labels of OpenShell. It runs only with O(start).
   - It leaves nothing behind, and so reports no change. The sandbox need not exist.
 options:
   image:
@@ -21,6 +21,14 @@ options:
     description: Take the copy that O(restic) has, even if the store has one too.
     type: bool
     default: false
+  start:
+    description:
+      - Also start the workload on the restored copy, and fail unless it passes its health check.
+      - It gets its command, variables and user, and no network, device, added capability or file of the host. An
+        OpenShell sandbox's main process runs without its supervisor, and so outside its policy.
+    type: bool
+    default: false
+    version_added: 1.1.0
 attributes:
   check_mode:
     support: partial
@@ -32,12 +40,20 @@ extends_documentation_fragment:
   - lifeboat.recovery._connection
   - lifeboat.recovery._name
   - lifeboat.recovery._choice
+  - lifeboat.recovery._health
 """
 
 EXAMPLES = r"""
 - name: See that the latest backup could be restored
   lifeboat.recovery.sandbox_drill:
     name: helpdesk
+
+- name: See that a database starts from it
+  lifeboat.recovery.sandbox_drill:
+    name: db
+    start: true
+    health:
+      command: [pg_isready]
 """
 
 RETURN = r"""
@@ -49,6 +65,7 @@ drill:
   description:
     - How many entries were read back and C(compared), which is null in check mode.
     - The C(databases) with the C(check) of each, the C(image_id), and the C(seconds) that it all took.
+    - With O(start), C(healthy_by) names the check that the workload passed.
   type: dict
   returned: success
 actions:
@@ -67,7 +84,7 @@ error:
 from ansible_collections.lifeboat.recovery.plugins.module_utils._module import run_module
 
 from ..module_utils._lifeboat.operations import drill
-from ..module_utils._specs import CHOICE
+from ..module_utils._specs import CHOICE, HEALTH
 
 
 def main() -> None:
@@ -77,7 +94,9 @@ def main() -> None:
             "name": {"type": "str", "required": True},
             "image": {"type": "str"},
             "from_restic": {"type": "bool", "default": False},
+            "start": {"type": "bool", "default": False},
             **CHOICE,
+            **HEALTH,
         },
     )
 

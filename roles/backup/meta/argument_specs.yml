@@ -42,6 +42,18 @@ argument_specs:
         description: The most seconds by which each run of the timer is delayed at random.
         type: int
         default: 900
+      lifeboat_backup_check_every:
+        version_added: 1.1.0
+        description:
+          - How often a run of the timer also reads every backup in the store and drills the newest, as in V(36h) or
+            V(7d). V(never) turns that off.
+        type: str
+        default: 7d
+      lifeboat_backup_check_start:
+        version_added: 1.1.0
+        description: Whether that drill also starts the workload on the restored copy, and checks its health.
+        type: bool
+        default: false
       lifeboat_backup_environment:
         description: Environment variables for the timer, such as E(DOCKER_HOST). Its runs get nothing from a login shell.
         type: dict

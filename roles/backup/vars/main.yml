@@ -8,6 +8,8 @@ __lifeboat_to_save: >-
 __lifeboat_timer_settings:
   schedule: "{{ lifeboat_backup_schedule }}"
   jitter: "{{ lifeboat_backup_jitter }}"
+  check_every: "{{ lifeboat_backup_check_every }}"
+  check_start: "{{ lifeboat_backup_check_start }}"
   environment: "{{ lifeboat_backup_environment or {} }}"
 __lifeboat_timer_owners: >-
   {{ __lifeboat_to_save | lifeboat.recovery._watch_owners(

@@ -23,8 +23,6 @@ FRAMES = frame(1, b"one ") + frame(2, b"oops ") + frame(1, b"") + frame(1, b"two
 def test_each_reader_gets_its_streams(content, end):
     assert exec_stream.read_output(io.BytesIO(content), "run it", 60) == (f"one {end}", "oops ")
     assert exec_stream.both_streams(content).decode() == f"one oops {end}"
-    stdout = exec_stream.Stdout(io.BytesIO(content))
-    assert b"".join(iter(lambda: stdout.read(2), b"")).decode() == f"one {end}"
 
 
 def test_a_frame_over_the_limit_is_refused_by_its_header():

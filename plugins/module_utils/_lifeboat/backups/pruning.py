@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import cache
 
 from ..sandbox.sandbox import Sandbox
+from ..state.format import reuse
 from ..state.format.backup_summary import BackupSummary
 from ..state.format.manifest import SAFETY
 from ..state.store import retention
@@ -34,7 +35,7 @@ def prune(
     surplus = [each for each in retention.surplus(ordinary, rules) if not (only_of_repairs and each.was_asked_for)]
     if not surplus:
         return
-    is_intact = cache(lambda summary: summary is verified or own[summary.id].is_intact)
+    is_intact = cache(lambda summary: summary is verified or reuse.seems_intact(own[summary.id]))
     needed = retention.last_good(newest_first, is_intact, sandbox.journal.failed_states)
     for summary in surplus:
         is_needed = summary is verified or summary.id in needed or summary.id in sandbox.journal.backups_in_use

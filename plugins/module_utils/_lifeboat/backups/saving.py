@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 
 from ..core.errors import Code, Failure
@@ -13,8 +14,11 @@ from ..core.text import some_of
 from ..engine.container import Container
 from ..engine.files.filesystem import LAYER, TMPFS, Filesystem
 from ..health import backup_health
+from ..sandbox import quiescing
 from ..sandbox.sandbox import Sandbox
+from ..state.capture.one_moment import Patience
 from ..state.capture.plan import CapturePlan, plan_capture
+from ..state.format import reuse
 from ..state.format.gaps import DELETIONS, HARD_LINKS, HOLES, ONE_MOMENT, XATTRS, Gaps
 from ..state.format.manifest import COLD, HEALTHY, KILLED, REGULAR, SAFETY, TRANSACTION, UNHEALTHY, UNKNOWN, Manifest
 from ..state.format.reader import Backup
@@ -22,15 +26,17 @@ from ..state.format.scope import Scope
 from ..state.restore.restore import Restoration
 from ..state.sqlite.databases import DAMAGED, UNPROVEN
 from ..state.store.shrink import shrunk_paths
-from ..state.store.store import BackupContext, Store
+from ..state.store.store import BackupContext, Draft, Store
 from . import bind_mounts, holds, pruning, retention_rules
 
 # Integrity, permission and space failures do not get better by trying again.
 WHILE_UNREACHABLE = Policy(first_pause=2.0, longest_pause=2.0, retries=5, codes=frozenset({Code.ENGINE_UNREACHABLE}))
 
+_SECONDS_FOR_REST, _SECONDS_FOR_REST_IN_AN_OUTAGE = 30.0, 1.0
+
 _LOSSES = {
     XATTRS: "some extended attributes are not saved",
-    HOLES: "a restore fills in the holes of sparse files",
+    HOLES: "a restore fills in the holes of sparse programs that have privileges",
     HARD_LINKS: "a restore makes separate files of hard links between state paths",
     DELETIONS: "a restore does not delete again what has a name that is not UTF-8",
 }
@@ -57,14 +63,21 @@ def save(
     transaction_id = transaction.id if transaction else None
     occasion = replace(occasion, transaction_id=transaction_id, follows_our_stop=sandbox.journal.has_open_work)
 
-    def attempt() -> tuple[Manifest, Container]:
+    patience = _patience(sandbox, container_id)
+
+    def attempt() -> tuple[Manifest, Backup | None]:
+        """Make a sealed draft, or return the backup that makes it unnecessary."""
         try:
             if unused:
                 plan = unused.pop()
             else:
                 plan = plan_capture(sandbox.files(container_id), scope, lenient=occasion.kind == SAFETY)
             settings = _with_own_restart_policy(sandbox, plan.fs.container)
-            return store.draft(plan, settings, occasion), settings
+            draft = store.draft(plan, occasion, patience)
+            if unless_same_as and holds_state(unless_same_as, draft, settings, as_cold=as_cold, may_write=True):
+                return draft.manifest, unless_same_as
+            store.seal(draft, settings)
+            return draft.manifest, None
         except Failure as failure:
             try:
                 store.remove_leftovers()
@@ -75,18 +88,27 @@ def save(
             raise
 
     with sandbox.showing("save"):
-        manifest, settings = retry(attempt, WHILE_UNREACHABLE)
+        manifest, same = retry(attempt, WHILE_UNREACHABLE)
     if occasion.kind != SAFETY:
         bind_mounts.remember(sandbox, container_id)
-    if unless_same_as and holds_state(unless_same_as, manifest, settings, as_cold=as_cold):
+    if same:
         store.remove_leftovers()
-        return unless_same_as
+        return same
     if occasion.kind == TRANSACTION:
         _report_gaps(sandbox, manifest.skipped, manifest.gaps)
         warn_of_losses(sandbox, manifest)
     holds.hold_before_shrink(sandbox, store, manifest)
     warn_of_shrink(sandbox, store, manifest)
     return store.publish(manifest)
+
+
+def _patience(sandbox: Sandbox, container_id: str) -> Patience:
+    """Return what a copy may do to be of one moment. OpenShell would take a pause for a fault."""
+    may_pause = sandbox.options.max_pause and not sandbox.owner.traits.has_phases
+    # With work open, the sandbox may be down meanwhile.
+    seconds = _SECONDS_FOR_REST_IN_AN_OUTAGE if sandbox.journal.has_open_work else _SECONDS_FOR_REST
+    pause = partial(quiescing.while_paused, sandbox, container_id) if may_pause else None
+    return Patience(min(seconds, sandbox.options.timeout), pause)
 
 
 def _repair_context(sandbox: Sandbox, kind: str) -> BackupContext:
@@ -112,8 +134,9 @@ def _with_own_restart_policy(sandbox: Sandbox, container: Container) -> Containe
     return container.with_restart_policy(operation.before.restart_policy) if operation else container
 
 
-def holds_state(backup: Backup, manifest: Manifest, container: Container, *, as_cold: bool = False) -> bool:
-    """Return whether `backup` makes the one that `manifest` describes unnecessary."""
+def holds_state(backup: Backup, draft: Draft, container: Container, *, as_cold: bool, may_write: bool) -> bool:
+    """Return whether `backup` makes the draft unnecessary. With `may_write`, it keeps what the draft has found out."""
+    manifest = draft.manifest
     if not backup.is_readable or (as_cold and backup.manifest.consistency not in (COLD, KILLED)):
         return False
     saved = backup.manifest
@@ -124,8 +147,10 @@ def holds_state(backup: Backup, manifest: Manifest, container: Container, *, as_
         return False
     if (saved.digest, saved.scope.selection[1:]) != (manifest.digest, manifest.scope.selection[1:]):
         return False
+    if not reuse.seems_intact(backup, draft.capture.all_segments, may_write=may_write):
+        return False
     # A container that is made again from the backup must have the current settings.
-    return backup.is_intact and backup.container.config_fingerprint == container.config_fingerprint
+    return backup.container.config_fingerprint == container.config_fingerprint
 
 
 def newest_requested(store: Store) -> Backup | None:
@@ -198,10 +223,13 @@ def warn_of_gaps(sandbox: Sandbox, skipped: list[dict[str, str]]) -> None:
 
 
 def warn_of_losses(sandbox: Sandbox, manifest: Manifest) -> None:
-    """Warn of what a backup is known to lack.
-
-    What could not be checked is the same at each run, and so is only in the result.
-    """
+    """Warn of what a backup is known to lack, and of what it may lack for want of a view."""
+    if unseen := manifest.gaps.not_checked.get(XATTRS):
+        why = f" ({refusal})" if (refusal := sandbox.engine.views.refusal) else ""
+        sandbox.warn(
+            f"{some_of(unseen)} was read through the engine's archive, since no direct view could be had{why}. "
+            "That omits ACLs, extended attributes and edits to the image's files that keep their size and time"
+        )
     for aspect, loss in _LOSSES.items():
         if lost := manifest.gaps.not_carried.get(aspect):
             sandbox.warn(f"{loss}: {some_of(lost)}")
@@ -236,7 +264,8 @@ def report_expected_gaps(sandbox: Sandbox, plan: CapturePlan) -> None:
     warn_of_gaps(sandbox, plan.skipped)
     gaps = deepcopy(plan.gaps)
     for part in plan.parts:
-        gaps.add_not_checked(part.top, *part.unreported_aspects)
+        if plan.fs.view_of(part.top) is None:
+            gaps.add_not_checked(part.top, *part.unreported_aspects)
     _report_gaps(sandbox, plan.skipped, gaps)
 
 

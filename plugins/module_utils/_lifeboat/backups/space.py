@@ -13,7 +13,7 @@ from ..engine.client import Engine
 from ..engine.files.filesystem import LAYER
 from ..host.account import nearest_existing
 from ..sandbox.sandbox import Sandbox
-from ..state.capture.capture import BYTES_PER_ENTRY, Capture, capture_state
+from ..state.capture.capture import BYTES_PER_ENTRY, Capture
 from ..state.capture.estimate import estimate_size
 from ..state.capture.plan import CapturePlan
 from ..state.format.reader import Backup
@@ -34,31 +34,34 @@ def check(
     A recreate also needs the replacement's writable layer and, to roll back, a copy of what that holds.
     """
     store.check_writable()
-    store_copies = 2 if for_recreate else 1
-    engine_copies = 1 if for_recreate else 0
-    in_mounts = estimate_size(plan).bytes_in_mounts
+    estimate = estimate_size(plan, store.earlier_segments())
     growth = sum(restoration.growth for restoration in restoring)
-    in_layer = sandbox.engine.layer_bytes(plan.fs.container.id) + BYTES_PER_ENTRY * len(plan.changes)
-    is_all_saved = not plan.scope.has_exclusions and plan.scope.outside_changes != "ignore"
-    # The engine fills holes, so reading a huge sparse file out would only find the same, much later.
-    if is_all_saved and (shortage := _shortage(sandbox, store, 0, in_layer * engine_copies + growth)):
-        raise Failure(Code.NO_SPACE, shortage)
-    if _shortage(sandbox, store, (in_layer + in_mounts) * store_copies, in_layer * engine_copies + growth):
-        # The estimate counts holes, and files that would be left out, so a dry run of the backup decides.
-        to_store = capture_state(plan).bytes_to_store
-        filled = (part for part in plan.parts if part.storage == LAYER and part.restored)
-        to_layer = sum(part.bytes + BYTES_PER_ENTRY * part.entries for part in filled)
+    in_layer = estimate.in_layer if for_recreate else 0
+    if for_recreate and plan.scope.excludes:
         # Excluded files are in no backup, and go into the replacement all the same.
-        if plan.scope.excludes:
-            to_layer = max(to_layer, in_layer)
-        if shortage := _shortage(sandbox, store, to_store * store_copies, to_layer * engine_copies + growth):
+        in_layer = sandbox.engine.layer_bytes(plan.fs.container.id) + BYTES_PER_ENTRY * len(plan.changes)
+    is_all_saved = not plan.scope.has_exclusions and plan.scope.outside_changes != "ignore"
+    # With no view holes are filled, so reading a huge sparse file out would only find the same, much later.
+    if is_all_saved and not estimate.is_exact and (shortage := _shortage(sandbox, store, 0, in_layer + growth)):
+        raise Failure(Code.NO_SPACE, shortage)
+    to_store = estimate.total * (2 if for_recreate else 1) - estimate.shared
+    if _shortage(sandbox, store, to_store, in_layer + growth):
+        # The estimate counts holes, and files that would be left out, so a dry run of the backup decides.
+        measured = store.dry_run(plan)
+        to_store = measured.bytes_in_store(only_new=True)
+        if for_recreate:
+            to_store += measured.bytes_in_store(only_new=False)
+            filled = (part for part in plan.parts if part.storage == LAYER and part.restored)
+            sizes = (part.bytes - measured.holes.get(part.name, 0) + BYTES_PER_ENTRY * part.entries for part in filled)
+            in_layer = max(sum(sizes), in_layer if plan.scope.excludes else 0)
+        if shortage := _shortage(sandbox, store, to_store, in_layer + growth):
             raise _no_room(shortage, plan)
 
 
 def fits_by_estimate(sandbox: Sandbox, store: Store, plan: CapturePlan) -> bool:
-    """Return whether a backup fits by an upper estimate, which counts holes and excluded files."""
-    in_layer = sandbox.engine.layer_bytes(plan.fs.container.id) + BYTES_PER_ENTRY * len(plan.changes)
-    return not _shortage(sandbox, store, in_layer + estimate_size(plan).bytes_in_mounts, 0)
+    """Return whether a backup fits by an upper estimate, which counts holes."""
+    estimate = estimate_size(plan, store.earlier_segments())
+    return not _shortage(sandbox, store, estimate.total - estimate.shared, 0)
 
 
 def check_engine(engine: Engine, backup: Backup) -> None:
@@ -73,7 +76,7 @@ def check_engine(engine: Engine, backup: Backup) -> None:
 def check_backup(sandbox: Sandbox, store: Store, dry_run: Capture) -> None:
     """Raise unless the store is writable and has room for what a dry run measured."""
     store.check_writable()
-    if shortage := _shortage(sandbox, store, dry_run.bytes_to_store, 0):
+    if shortage := _shortage(sandbox, store, dry_run.bytes_in_store(only_new=True), 0):
         raise _no_room(shortage, dry_run.plan)
 
 

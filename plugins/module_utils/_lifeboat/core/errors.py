@@ -101,6 +101,7 @@ class Code(Enum):
     STATE_PATH_INVALID = "state", "Correct `paths`, or leave the path out with `excludes`."
     OUTSIDE_CHANGES_REFUSED = "state", "Add them to `paths` or `excludes`, or choose another `outside_changes`."
     BACKUP_INCOMPLETE = "state", "Read the engine's log (`journalctl -u docker`), then run again."
+    BACKUP_COMMAND_FAILED = "state", "Run that command in the sandbox to see why. If it is only slow, raise `timeout`."
     BACKUP_CLEANUP_FAILED = "state", "Remove the directory that the message names, then run again."
     BACKUP_NOT_FOUND = "state", "List the backups with `sandbox_backup_info`."
     BACKUP_CORRUPT = "state", "Find an intact backup with `sandbox_backup_info` and `verify: true`."

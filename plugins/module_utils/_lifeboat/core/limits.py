@@ -6,6 +6,8 @@ from .errors import Code, Failure
 
 ENTRIES = 2_000_000
 PARTS = 1_000
+# Each entry can have a tar of its own, and so can each part that has none.
+TARS = ENTRIES + PARTS
 PATH_DEPTH = 1_000
 # The engine silently omits any path over 4,095 bytes. The parent directory of such a path is longer than this.
 PATH_BYTES = 3_800

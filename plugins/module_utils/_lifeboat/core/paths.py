@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 
+MANGLED = "\ufffd"
+_UNDECODABLE = re.compile("[\udc80-\udcff]")
 _UNTIDY = re.compile(r"/\.{0,2}(?:/|\Z)|\0")
 
 
@@ -58,6 +60,11 @@ def is_canonical(path: str) -> bool:
 def as_bytes(text: str) -> bytes:
     """Encode a path as UTF-8, whatever the locale. This reverses `as_text`."""
     return text.encode("utf-8", "surrogateescape")
+
+
+def as_listed(path: str) -> str:
+    """Return a path as the engine's list of changes spells it: with bytes that are not UTF-8 mangled."""
+    return path if path.isascii() else _UNDECODABLE.sub(MANGLED, path)
 
 
 def as_text(raw: bytes) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import os
 import signal
 import time
@@ -17,7 +16,8 @@ from ..core.retry import attempts, wait_until
 from ..host import processes
 from .connection import Connection, translated
 from .container import PAUSED, STOPPED, Container
-from .exec_stream import ROOT_ENV, Stdout, both_streams, read_output
+from .exec_stream import both_streams, read_output
+from .view.client import OpenViews
 
 # Diffing, sizing and removing send nothing until they are done, and take longer the more files there are.
 SILENT_WORK_SECONDS = 3600.0
@@ -27,6 +27,8 @@ PER_NETWORK_SETTINGS = (1, 44)
 TIMED_OUT = "command-timed-out"
 # How long the engines wait for a container to exit before they kill it.
 DEFAULT_STOP_SECONDS = 10
+# Marks the containers that `view.helper` starts.
+HELPER_LABEL = "lifeboat.helper"
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,7 @@ class Engine:
         self.changed_at: float | None = None
         # The containers whose bind mounts the engine has been seen to make in this call.
         self.mountable_containers: set[str] = set()
+        self.views = OpenViews()
 
     @property
     def api_version(self) -> tuple[int, ...]:
@@ -119,9 +122,10 @@ class Engine:
             return dict(reply.json()["Config"])
 
     def summaries(self, **filters: list[str]) -> list[dict[str, Any]]:
-        """List the containers that match the filters, newest first, stopped ones too."""
+        """List the containers that match the filters, newest first, stopped ones too. Our helpers do not count."""
         with translated("list containers"):
-            return list(self.connection.api.containers(all=True, filters=dict(filters)))
+            listed = self.connection.api.containers(all=True, filters=dict(filters))
+        return [summary for summary in listed if HELPER_LABEL not in (summary.get("Labels") or ())]
 
     def containers(self, **filters: list[str]) -> list[Container]:
         """Inspect each container that matches the filters. One that is removed meanwhile is skipped."""
@@ -223,10 +227,23 @@ class Engine:
         with self.changing(), translated(f"pause container {container_id}"):
             self.connection.api.pause(container_id)
 
+    def unpause(self, container_id: str) -> None:
+        """Let a paused container continue. One in any other state, or that is gone, is left alone."""
+        container = self.inspect(container_id)
+        if container and container.run_state == PAUSED:
+            with translated(f"unpause container {container_id}"):
+                self.connection.api.unpause(container_id)
+
     def stop(self, container_id: str, timeout: float = 0) -> None:
         """Stop a container. One that handles the signal has `timeout` seconds to exit, unless it sets its own limit."""
         if (container := self.get(container_id)).run_state != STOPPED:
             self._stop_or_restart(container, "stop", timeout)
+
+    def kill(self, container_id: str) -> None:
+        """Stop a container at once."""
+        if (container := self.inspect(container_id)) and container.run_state != STOPPED:
+            with self.changing(), translated(f"kill container {container_id}"):
+                self.connection.request("POST", f"/containers/{container_id}/stop", params={"t": 0})
 
     def restart(self, container_id: str, timeout: float) -> None:
         """Restart a container. `timeout` is as for `stop`."""
@@ -255,6 +272,7 @@ class Engine:
             container = self.inspect(container_id)
             return container is not None and container.status == "removing"
 
+        self.views.close(container_id)
         wait_until(lambda: not is_being_removed(), SILENT_WORK_SECONDS)
         with self.connection.unless_missing(f"remove container {container_id}"):
             path = f"/containers/{container_id}?v={int(anonymous_volumes)}"
@@ -312,13 +330,3 @@ class Engine:
             with suppress(Failure), translated("end a command"):
                 argv = ["sh", "-c", 'kill -KILL "$@"', "sh", *not_permitted]
                 self.connection.api.exec_start(self.connection.api.exec_create(container_id, argv)["Id"], detach=True)
-
-    @contextmanager
-    def output_as_root(self, container_id: str, argv: list[str]) -> Iterator[io.BufferedReader]:
-        """Run a command as root, and yield its stdout as a stream."""
-        doing = f"run a command in container {container_id}"
-        with translated(doing):
-            created = self.connection.api.exec_create(container_id, argv, user="0", environment=ROOT_ENV, stderr=False)
-            reply = self.connection.request("POST", f"/exec/{created['Id']}/start", json={}, stream=True)
-        with self.connection.body(reply, doing, 1 << 16) as body:
-            yield io.BufferedReader(Stdout(body), 1 << 16)

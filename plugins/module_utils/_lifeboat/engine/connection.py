@@ -7,6 +7,8 @@ import importlib
 import io
 import json
 import os
+import socket
+import struct
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -30,6 +32,7 @@ else:
     _IMPORT_ERROR = None
 
 _DEFAULT_ENDPOINT = "unix:///var/run/docker.sock"
+_CREDENTIALS = struct.Struct("3i")
 
 
 def require_sdk() -> None:
@@ -199,6 +202,16 @@ class Connection:
             kind = docker.errors.NotFound if response.status_code == 404 else docker.errors.APIError
             raise kind(explanation, response=response, explanation=explanation)
         return response
+
+    def server_pid(self) -> int:
+        """Return the ID of the process that answers, or 0 if this one cannot see it. The listener may be systemd."""
+        with translated(f"reach the engine at {self.endpoint}"), socket.socket(socket.AF_UNIX) as probe:
+            probe.settimeout(self.stall_timeout)
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+            probe.connect(self.endpoint.removeprefix("unix://"))
+            probe.sendall(b"GET /_ping HTTP/1.0\r\n\r\n")
+            senders = probe.recvmsg(4096, socket.CMSG_SPACE(_CREDENTIALS.size))[1]
+        return next((int(_CREDENTIALS.unpack(data)[0]) for _level, _kind, data in senders), 0)
 
     @contextmanager
     def unless_missing(self, doing: str) -> Iterator[None]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import struct
 import time
-from typing import Any
 
 from ..core.errors import Code, Failure
 from ..core.io import bounded
@@ -72,23 +71,3 @@ def both_streams(content: bytes) -> bytes:
     while frames.advance():
         pieces.append(frames.read())
     return b"".join(pieces)
-
-
-class Stdout(io.RawIOBase):
-    """A command's stdout as a stream, with no limit on its length. Its stderr is discarded."""
-
-    def __init__(self, body: io.BufferedReader) -> None:
-        self._frames = _Frames(body)
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        while True:
-            while not self._frames.unread:
-                if not self._frames.advance():
-                    return 0
-            block = self._frames.read(len(buffer))
-            if self._frames.is_stdout or not block:
-                buffer[: len(block)] = block
-                return len(block)

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import nullcontext
 
-from ..backups import space
+from ..backups import head_start, space
 from ..core.errors import Code, Failure
 from ..engine.container import RUNNING, Container
 from ..sandbox import locking
 from ..sandbox.journal import InPlaceOperation, PriorState
 from ..sandbox.sandbox import Sandbox
 from ..state.capture.plan import plan_capture
+from ..state.format.scope import Scope
 from . import host_gpus, preflight, revive, run_state, shield_access
 
 Work = Callable[[], None]
@@ -39,18 +40,18 @@ def restart_from_error(sandbox: Sandbox, container: Container, forwards: dict[st
     sandbox.report.diff(sandbox.name, {"phase": "Error"}, {"phase": "Ready"})
     if revive.record(sandbox, f"stop container {container.id}, back it up, change its phase to Stopped, and start it"):
         before = PriorState(RUNNING, container.restart_policy, forwards)
-        begin(sandbox, InPlaceOperation(container.id, before, str(sandbox.options.store)))
+        begin(sandbox, InPlaceOperation(container.id, before, str(sandbox.options.store)), to_save=sandbox.scope)
 
 
-def while_stopped(sandbox: Sandbox, container: Container, work: Work) -> None:
-    """Do read-only work on the stopped container. If it is interrupted, the next run just starts the container."""
+def while_stopped(sandbox: Sandbox, container: Container, scope: Scope, work: Work) -> None:
+    """Stop the container for `work`, which saves `scope`. After an interruption, the next run only starts it."""
     preflight.check_restartable(sandbox, container)
     shield_access.check_no_timer(sandbox)
     run_state.check_survives_restart(sandbox, container)
     host_gpus.check_before_stop(sandbox, container)
     if sandbox.record_action("restart", f"container {container.id}, to save it while it is stopped"):
         before = run_state.prior_state(sandbox, container)
-        begin(sandbox, InPlaceOperation(container.id, before, str(sandbox.options.store)), work)
+        begin(sandbox, InPlaceOperation(container.id, before, str(sandbox.options.store)), work, to_save=scope)
     revive.show_in_check_mode(sandbox)
 
 
@@ -59,8 +60,17 @@ def is_only_a_stop(sandbox: Sandbox) -> bool:
     return sandbox.journal.outage is not None and sandbox.journal.outage.backup_id is None
 
 
-def begin(sandbox: Sandbox, operation: InPlaceOperation, work: Work | None = None, undo: Undo | None = None) -> None:
-    """Journal an operation, and run it."""
+def begin(
+    sandbox: Sandbox,
+    operation: InPlaceOperation,
+    work: Work | None = None,
+    undo: Undo | None = None,
+    *,
+    to_save: Scope | None = None,
+) -> None:
+    """Journal an operation, and run it. `to_save` is what will be saved while the container is stopped."""
+    if to_save:
+        head_start.take(sandbox, sandbox.store(operation.store), operation.container_id, to_save)
     sandbox.journal.outage = operation
     sandbox.save_journal()
     finish(sandbox, operation, work, undo)
@@ -137,5 +147,5 @@ def _end(sandbox: Sandbox) -> None:
     ended = sandbox.journal.outage
     sandbox.journal.outage = None
     sandbox.save_journal()
-    if ended and ended.variant is not None:
+    if ended:
         locking.clear_staged(sandbox, sandbox.store(ended.store))

@@ -1,6 +1,6 @@
 """Set the owners and modes that a Shields-locked OpenClaw needs in order to start.
 
-They are read and set through the archive API, so that this works before the start and runs no code in the sandbox.
+They are read and set from outside, so that this works before the start and runs no code in the sandbox.
 """
 
 from __future__ import annotations
@@ -10,25 +10,22 @@ import tarfile
 from ..core import paths
 from ..core.errors import Code, Failure
 from ..engine.files.filesystem import Filesystem
-from ..state.files.reading import read
+from ..state.files.reading import peek
 
 _SEALED_HOME, _TRAVERSABLE, _ROOT_ONLY = 0o1775, 0o710, 0o700
 
 
 def _header(fs: Filesystem, path: str) -> tarfile.TarInfo | None:
-    return next((entry.info for entry in read(fs, [(path, False)], lambda _path: True)), None)
+    return next((entry.info for entry in peek(fs, path)), None)
 
 
 def _sandbox_group(fs: Filesystem) -> int:
     """Return the gid of the group `sandbox` in the container's /etc/group."""
-    stream = fs.read("/etc/group", 1 << 16)
-    if stream:
-        with stream, tarfile.open(fileobj=stream, mode="r|") as archive:
-            member = archive.next()
-            file = archive.extractfile(member) if member and member.isfile() else None
-            for name, _password, number, *_members in (line.split(b":") + [b""] * 2 for line in file or ()):
-                if name == b"sandbox" and number.isdigit():
-                    return int(number)
+    for entry in peek(fs, "/etc/group"):
+        lines = next(iter(entry.blocks), b"").splitlines()
+        for name, _password, number, *_members in (line.split(b":") + [b""] * 2 for line in lines):
+            if name == b"sandbox" and number.isdigit():
+                return int(number)
     raise Failure(Code.SHIELDS_ACCESS_FAILED, "the image has no group called sandbox")
 
 

@@ -59,6 +59,11 @@ def main_process(container: Container) -> list[str] | None:
     return None
 
 
+def command_of(container: Container) -> list[str]:
+    """Return the command that the supervisor runs, or [] if the container does not say."""
+    return main_process(container) or " ".join(container.env_values(_COMMAND)).split()
+
+
 def is_keepalive(container: Container) -> bool:
     """Return whether the container's command only idles, so that anything else in it was started afterwards."""
     if main := main_process(container):

@@ -19,18 +19,17 @@ from ..lifecycle import in_place, run_state
 from ..recreate import transaction
 from ..repair import interrupted
 from ..restore import source_backup
-from ..sandbox import locking
+from ..sandbox import locking, quiescing
 from ..sandbox.discovery import SandboxFinder
 from ..sandbox.journal import SAVED
 from ..sandbox.options import Options
 from ..sandbox.sandbox import Sandbox
-from ..state.capture.capture import capture_state
 from ..state.capture.plan import CapturePlan, plan_capture
 from ..state.format.backup_summary import BackupSummary
 from ..state.format.manifest import COLD, HEALTHY, REGULAR, TRANSACTION, UNHEALTHY, Manifest
 from ..state.format.reader import Backup, summary
 from ..state.format.scope import Scope
-from ..state.store.store import LATEST, BackupContext, check_label
+from ..state.store.store import LATEST, BackupContext, Draft, check_label
 from .transaction_steps import holding_transaction, require_open_transaction
 
 
@@ -127,8 +126,8 @@ class _BackupTask:
                 f"backup {rejected.id} is kept, and does not count as good"
             )
             hint = (
-                "Set `consistency: cold`, or leave those files out with `excludes`. "
-                "If the workload can start from such a copy, set `allow_unproven: true`."
+                "Set `consistency: cold`, raise `max_pause` for a plain container, or leave those files out with "
+                "`excludes`. If the workload can start from such a copy, set `allow_unproven: true`."
             )
             raise Failure(Code.BACKUP_INCOMPLETE, message, hint=hint, reason="unproven")
 
@@ -172,7 +171,8 @@ class _BackupTask:
             self._describe(labelled)
             return None
         try:
-            return self._describe(self._save(container))
+            with quiescing.between_commands(self._sandbox, container.id):
+                return self._describe(self._save(container))
         except Failure as failure:
             if failure.code is Code.NO_SPACE:
                 # Otherwise a lower `keep` could never make room, because retention comes after the backup.
@@ -225,7 +225,7 @@ class _BackupTask:
         if (outcome := self._dry_run(request, plan)) is not None:
             return outcome
         write = partial(self._write, request, None)
-        return self._while_stopped(container, write) if needs_stop else write()
+        return self._while_stopped(container, scope, write) if needs_stop else write()
 
     def _scope(self) -> Scope:
         if self._is_declared:
@@ -247,19 +247,20 @@ class _BackupTask:
         Return the outcome of the save, or None if the backup still has to be written.
         """
         sandbox = self._sandbox
-        capture = capture_state(plan)
+        capture = self._store.dry_run(plan)
         manifest = self._store.describe(capture, request.occasion)
         # Raises now if the manifest could not be written.
         manifest.to_json()
         previous = request.previous
-        if previous and saving.holds_state(previous, manifest, request.container, as_cold=self._wants_cold):
+        how = {"as_cold": self._wants_cold, "may_write": not sandbox.report.check_mode}
+        if previous and saving.holds_state(previous, Draft(manifest, capture), request.container, **how):
             self._clear_failure_if_healthy(previous, manifest.health)
             return previous
         space.check_backup(sandbox, self._store, capture)
         if not sandbox.report.check_mode:
             return None
         if request.needs_stop:
-            in_place.while_stopped(sandbox, request.container, lambda: None)
+            in_place.while_stopped(sandbox, request.container, request.scope, lambda: None)
             manifest = replace(manifest, consistency=COLD)
         sandbox.record_action("save", f"container {request.container.id}")
         return manifest
@@ -285,14 +286,14 @@ class _BackupTask:
         if health_now == HEALTHY:
             failed_states.mark_working(self._sandbox, backup.manifest.digest)
 
-    def _while_stopped(self, container: Container, write: Callable[[], Backup]) -> Backup:
+    def _while_stopped(self, container: Container, scope: Scope, write: Callable[[], Backup]) -> Backup:
         """Stop the container, write the backup, and check the container's health if it is started again."""
         sandbox = self._sandbox
         sandbox.check_owner()
         is_to_run = run_state.desired_run_state(sandbox, container) == RUNNING
         runs_again = is_to_run and not sandbox.nemoclaw.loses_agent_at_stop(container)
         made: list[Backup] = []
-        in_place.while_stopped(sandbox, container, lambda: made.append(write()))
+        in_place.while_stopped(sandbox, container, scope, lambda: made.append(write()))
         if runs_again:
             try:
                 probes.prove(sandbox, container.id, sandbox.health)

@@ -17,15 +17,14 @@ from ..engine.connect import connect_engine
 from ..engine.connection import Connection, find_endpoint
 from ..host import account, lock
 from ..openshell.containers import NAME_LABEL, is_managed
-from ..restore import new_container
+from ..restore import drill, new_container
 from ..sandbox.options import Options
-from ..state.restore import drill
 from ..state.store import verification
 from ..state.store.tempdir import temporary_directory
 
 
 def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
-    """Restore a backup into a temporary container, and compare the result with the backup.
+    """Restore a backup into a temporary container, compare the result with the backup, and start it if asked to.
 
     The sandbox's lock is not taken, so that a long drill does not delay a repair.
     """
@@ -50,15 +49,20 @@ def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
         engine = connect_engine(Connection(find_endpoint(options.docker_host), options.stall_timeout))
         image_id = new_container.image_for(engine, backup, params["image"])
         _check_not_a_sandbox_image(engine, image_id)
-        compared = None
+        sandbox = drill.as_sandbox(engine, backup, key, options, report)
+        workload = drill.workload_of(sandbox, backup) if params["start"] else {}
+        compared = healthy_by = None
         if not report.check_mode:
             drill.remove_leftovers(engine, key)
         space.check_engine(engine, backup)
         if not report.check_mode:
-            compared = drill.run(engine, backup, image_id, key)
+            with drill.restored(engine, backup, image_id, key, workload) as container:
+                compared = sum(part.entries for part in backup.manifest.parts if part.restored)
+                healthy_by = drill.prove(sandbox, container) if workload else None
     checked = [{"path": path, "check": verdict} for path, verdict in verdicts.items()]
     seconds = round(time.monotonic() - began, 2)
     results["drill"] = {"compared": compared, "databases": checked, "image_id": image_id, "seconds": seconds}
+    results["drill"]["healthy_by"] = healthy_by
 
 
 def _check_not_a_sandbox_image(engine: Engine, image_id: str) -> None:

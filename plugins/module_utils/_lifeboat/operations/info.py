@@ -101,7 +101,8 @@ def _busy_sandbox(
     if found and may_wait:
         sandbox = found[0]
         sandbox.load_journal()
-        return found if sandbox.journal.has_open_work else None
+        is_paused = sandbox.journal.quiesced and sandbox.journal.quiesced.is_paused
+        return found if sandbox.journal.has_open_work or is_paused else None
     return found
 
 

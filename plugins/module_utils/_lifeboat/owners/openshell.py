@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -22,6 +21,7 @@ from ..openshell.forwards.forwarder import Forwarder
 from ..openshell.gateway import Gateway
 from ..openshell.phases import ONE_POLL_SECONDS, PHASES_BY_GENERATION, Phases
 from ..openshell.versions import Generation
+from . import http_inside
 from .base import PROBE_SECONDS, Capabilities, Owner, Traits
 
 _CAPABILITIES = {
@@ -32,16 +32,6 @@ _CAPABILITIES = {
 }
 # Under load, about one command in a hundred reads as a silent exit status 1, even `true`.
 _RETRY_LOST_STATUS = Policy(0.05, 0.2, retries=3)
-_HTTP_STATUS_SCRIPT = """
-if command -v curl >/dev/null; then curl --noproxy '*' -s -o /dev/null -m 5 -w 'HTTP/1.1 %{http_code}' "$1"
-elif command -v wget >/dev/null; then http_proxy= wget -S -O /dev/null "$1" 2>&1
-else exit 127; fi
-"""
-# The URL comes on stdin, as a setting of curl's. wget would need it on its command line, which any user can read.
-_SECRET_URL_STATUS_SCRIPT = """
-command -v curl >/dev/null || exit 127
-curl --noproxy '*' -g -s -o /dev/null -m 5 -w 'HTTP/1.1 %{http_code}' -K -
-"""
 
 
 class OpenShellOwner(Owner):
@@ -212,15 +202,12 @@ class OpenShellOwner(Owner):
         if may_hold_credential(path):
             output = self._request_secret_url(container.id, url)
         else:
-            output = self.run(container.id, ["sh", "-c", _HTTP_STATUS_SCRIPT, "sh", url], seconds)
-        if output.status == 127:
-            raise Failure(Code.AGENT_HEALTH_UNKNOWN, "a health check by HTTP needs curl or wget in the sandbox")
-        found = re.search(r"HTTP/[\d.]+ ([1-5]\d\d)", output.stdout)
-        return int(found[1]) if found else None
+            output = self.run(container.id, http_inside.command(url), seconds)
+        return http_inside.status_in(output)
 
     def _request_secret_url(self, container_id: str, url: str) -> Output:
         """Request a URL inside the sandbox without putting it on any command line."""
-        argv = ["sh", "-c", _SECRET_URL_STATUS_SCRIPT]
+        argv = ["sh", "-c", http_inside.SECRET_URL_SCRIPT]
         stdin = f"url = {json.dumps(url)}\n"
         output = self._exec(container_id, argv, PROBE_SECONDS, stdin=stdin)
         if is_cli_error(output):

@@ -47,7 +47,7 @@ def _undo(sandbox: Sandbox, tx: Transaction, cause: Failure | None) -> None:
     """Discard the replacement, and give the original its name and its run state again."""
     engine = sandbox.engine
     was_interrupted = cause is None or cause.code is Code.ENGINE_UNREACHABLE
-    if was_interrupted and (tx.state, tx.new_id, tx.ending) == (SAVED, None, None):
+    if was_interrupted and (tx.state, tx.new_id, tx.ending) == (BEGUN if tx.is_filled_early else SAVED, None, None):
         _wait_for_pending_creation(sandbox, tx)
     new = engine.inspect(tx.new_id) if tx.new_id else engine.named(tx.staging_name)
     if engine.inspect(tx.old_id) is None:

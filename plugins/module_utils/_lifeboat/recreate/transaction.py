@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from ..backups import saving, space, stop_guard
+from ..backups import head_start, saving, space, stop_guard
 from ..core.errors import Code, Failure
 from ..core.retry import retry
 from ..core.text import some_of
@@ -23,10 +23,11 @@ from ..restore import source_backup
 from ..sandbox.journal import COMMITTED, PREPARED, PROVEN, RESTORED, SAVED, STAGED, STATE_ORDER, Transaction
 from ..sandbox.sandbox import Sandbox
 from ..state.capture.plan import plan_capture
+from ..state.format import reuse
 from ..state.format.manifest import SAFETY, TRANSACTION, UNHEALTHY
 from ..state.format.reader import Backup
 from ..state.restore import excluded
-from . import ending, rollback, support, terminal_error
+from . import early_fill, ending, rollback, support, terminal_error
 
 
 def begin(
@@ -118,8 +119,10 @@ def advance(sandbox: Sandbox, tx: Transaction, target: str, *, check_inference: 
 
 
 def _prepare(sandbox: Sandbox, tx: Transaction) -> None:
-    """Stop the original, and reset the directories whose owner or mode has drifted from what Shields want."""
+    """Copy what can be while the original runs, stop it, and reset what has drifted from what Shields want."""
     sandbox.container(tx.old_id)
+    if early := head_start.take(sandbox, sandbox.store(tx.store), tx.old_id, tx.scope):
+        early_fill.fill(sandbox, tx, early)
     run_state.stop_for_work(sandbox, tx.old_id)
     shield_access.restore_access(sandbox, tx.old_id)
 
@@ -142,7 +145,8 @@ def _stage(sandbox: Sandbox, tx: Transaction) -> None:
     if old and tx.new_id is None:
         check_defaults_are_known(engine, old, tx.edits.image_id)
     sandbox.owner.prepare_container_swap(old.id if old else str(tx.new_id))
-    clone = plan_replacement(engine, old or backup.container, replace(tx.edits, empty_volumes=backup.empty_volumes))
+    edits = tx.edits if tx.is_filled_early else replace(tx.edits, empty_volumes=backup.empty_volumes)
+    clone = plan_replacement(engine, old or backup.container, edits)
     if tx.new_id is None:
         # It is created under a name that contains the transaction's ID, so that it is known even if this run dies now.
         found = engine.named(tx.staging_name)
@@ -160,12 +164,20 @@ def _restore(sandbox: Sandbox, tx: Transaction) -> None:
     backup = backup_of(sandbox, tx)
     files = sandbox.files(replacement(sandbox, tx).id)
     _report_left_behind(sandbox, backup)
-    with backup.verifying_in_background():
-        if tx.only_declared:
-            store = sandbox.store(tx.store)
-            store.clear_staged()
-            backup = source_backup.carried_over(sandbox, backup, files, store.staged)
+    # What is written is read back, so a full check of the tars can wait until the commit, when the outage is over.
+    if not reuse.seems_intact(backup):
+        backup.verify()
+    if tx.only_declared:
+        store = sandbox.store(tx.store)
+        store.clear_staged()
+        backup.verify()
+        backup = source_backup.carried_over(sandbox, backup, files, store.staged)
+    try:
         saving.restore_writable_layer(files, backup)
+    except Failure:
+        # If there is damage, that is the likely cause.
+        backup.verify()
+        raise
     if tx.scope.excludes and (old := sandbox.engine.inspect(tx.old_id)):
         excluded.carry(sandbox.files(old), files, tx.scope)
     elif tx.scope.excludes:

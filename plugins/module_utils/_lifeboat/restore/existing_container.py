@@ -77,7 +77,7 @@ class InPlaceRestore:
                 self._files.sync()
             _record_restore(sandbox, restore_key(backup.id, self._variant), container.id)
             return False
-        self._check_before_stop(self._files)
+        to_save = self._check_before_stop(self._files)
         detail = f"stop container {container.id}, save its state, and put backup {backup.id} in"
         if sandbox.record_action("restore", detail):
             before = run_state.prior_state(sandbox, container)
@@ -88,11 +88,12 @@ class InPlaceRestore:
             # Free the comparison of the running container, since that of the stopped one needs as much memory.
             self._pending = []
             work = partial(_overwrite, sandbox, operation, backup)
-            in_place.begin(sandbox, operation, work, partial(_put_safety_copy_back, sandbox, operation))
+            undo = partial(_put_safety_copy_back, sandbox, operation)
+            in_place.begin(sandbox, operation, work, undo, to_save=to_save)
         return True
 
-    def _check_before_stop(self, files: Filesystem) -> None:
-        """Raise before the stop if the restore could not be completed, and report what it will change."""
+    def _check_before_stop(self, files: Filesystem) -> Scope:
+        """Raise if the restore could not be completed, report its changes, and return the safety copy's scope."""
         sandbox = self._sandbox
         shield_access.check_no_timer(sandbox)
         run_state.check_survives_restart(sandbox, self._container)
@@ -102,6 +103,7 @@ class InPlaceRestore:
         space.check(sandbox, sandbox.store(), safety_plan, for_recreate=False, restoring=self._pending)
         _report_diff(sandbox, self._pending, self._stray_logs)
         _warn_of_new_state_paths(sandbox, self._pending, safety_plan.scope)
+        return safety_scope
 
 
 def resume(sandbox: Sandbox, operation: InPlaceOperation) -> None:
@@ -118,10 +120,10 @@ def restore_key(backup_id: str, variant: str | None) -> str:
 
 
 def where_to_find(sandbox: Sandbox, backup: Backup, part: Part) -> str:
-    """Return where the user can find a part's tar file. What was staged for a restore is gone when that ends."""
+    """Return where the user can find a part's tars. What was staged for a restore is gone when that ends."""
     if (own := sandbox.store().root / backup.manifest.identity.name / backup.id).is_dir():
-        return str(own / part.tar_file)
-    return f"{part.tar_file}, which `restic restore latest --tag id={backup.id} --target DIRECTORY` fetches"
+        return some_of([str(own / name) for name in part.tar_files])
+    return f"{some_of(part.tar_files)}, which `restic restore latest --tag id={backup.id} --target DIRECTORY` fetches"
 
 
 def _overwrite(sandbox: Sandbox, operation: InPlaceOperation, opened: Backup | None = None) -> None:

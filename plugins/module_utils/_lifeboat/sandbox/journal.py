@@ -79,6 +79,8 @@ class Transaction:
     only_declared: bool = False
     # The original's health before its stop.
     old_health: str = UNKNOWN
+    # Whether the replacement is created before the stop. `edits` then has the volumes that were empty at that time.
+    is_filled_early: bool = False
 
     @property
     def is_leased(self) -> bool:
@@ -160,6 +162,16 @@ class Rebuild:
 
 
 @dataclass
+class Quiesced:
+    """What a backup has done to a workload that stays in service, and must undo."""
+
+    container_id: str
+    is_paused: bool = False
+    # The `after_backup` that is still to run.
+    command: list[str] | None = None
+
+
+@dataclass
 class Stop:
     """A deliberate stop. It lapses when someone starts the container, which changes its StartedAt."""
 
@@ -190,6 +202,7 @@ class Journal:
     transaction: Transaction | None = None
     outage: InPlaceOperation | None = None
     rebuild: Rebuild | None = None
+    quiesced: Quiesced | None = None
     stop: Stop | None = None
     stopped_forwards: list[int] = field(default_factory=list)
     # Port, as text, to the address that its forward last had.

@@ -12,6 +12,7 @@ from ..host import lock
 from ..owners.base import Owner
 from ..state.format.manifest import Identity
 from ..state.store.store import Store
+from . import quiescing
 from .activity import ActivityLog
 from .journal import JOURNAL_FILE, Journal
 from .sandbox import Sandbox, not_found
@@ -34,9 +35,10 @@ def locked(sandbox: Sandbox, *, with_nemoclaw: bool = True, may_be_new: bool = F
     if not (may_be_new or sandbox.directory.exists() or sandbox.owner.containers() or sandbox.store().all()):
         # A mistyped name leaves nothing behind.
         raise not_found(sandbox)
-    with sandbox.journal_locks, sandbox.nemoclaw_locks:
+    with sandbox.journal_locks, sandbox.nemoclaw_locks, sandbox.engine.views.keeping():
         _lock_journal(sandbox)
         with nullcontext() if sandbox.report.check_mode else _logging_activity(sandbox):
+            quiescing.finish_interrupted(sandbox)
             if with_nemoclaw:
                 lock_nemoclaw(sandbox)
             yield
@@ -89,7 +91,7 @@ def remove_leftovers(sandbox: Sandbox) -> None:
 
 
 def clear_staged(sandbox: Sandbox, store: Store) -> None:
-    """Remove the backup that was staged for a restore, unless an open restore still needs it."""
+    """Remove what was staged in the store, unless an open restore still needs it."""
     if sandbox.journal.outage is None:
         with sandbox.warn_on_failure("tidy the store"):
             store.clear_staged()

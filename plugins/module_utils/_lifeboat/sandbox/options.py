@@ -18,6 +18,7 @@ from ..state.restic.restic_cli import Settings as ResticSettings
 
 _WITHHELD_PATH = "/<withheld>"
 _MAX_SECONDS = 1e9
+_DEFAULT_MAX_PAUSE = 10.0
 
 
 def _invalid(message: str) -> Failure:
@@ -56,6 +57,12 @@ def _checked_pin(text: str) -> str:
         hint = "Take it from `sandbox_info` or `docker ps`. In YAML, quote it: an ID can look like a number."
         raise Failure(Code.INVALID_INPUT, message, hint=hint)
     return pin
+
+
+def _checked_pause(seconds: float | None) -> float:
+    if seconds is not None and not 0 <= seconds < _MAX_SECONDS:
+        raise _invalid(f"max_pause must be a number of seconds, or 0 for no pause, not {seconds}")
+    return _DEFAULT_MAX_PAUSE if seconds is None else seconds
 
 
 def _checked_profile(profile: Any) -> Mapping[str, Any] | Path | None:
@@ -168,6 +175,9 @@ class Options:
     restic: ResticSettings | None
     # Whether a recreate carries over only what the agent declares.
     only_declared: bool
+    max_pause: float
+    before_backup: list[str] | None
+    after_backup: list[str] | None
 
     @classmethod
     def from_params(cls, params: dict[str, Any]) -> Options:
@@ -216,4 +226,7 @@ class Options:
             check_gpu=params["check_gpu"],
             restic=_checked_restic(params.get("restic")),
             only_declared=params.get("scope") == "declared",
+            max_pause=_checked_pause(params.get("max_pause")),
+            before_backup=params.get("before_backup") or None,
+            after_backup=params.get("after_backup") or None,
         )

@@ -9,12 +9,16 @@ from pathlib import Path
 from typing import BinaryIO
 
 
-def sync_directory(directory: Path) -> None:
-    descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+def sync_file(path: Path, flags: int = 0) -> None:
+    descriptor = os.open(path, os.O_RDONLY | flags)
     try:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def sync_directory(directory: Path) -> None:
+    sync_file(directory, os.O_DIRECTORY)
 
 
 def _sync_ancestors(path: Path) -> None:

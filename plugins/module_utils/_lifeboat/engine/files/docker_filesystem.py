@@ -1,4 +1,7 @@
-"""Access a container's files through Docker's archive API. It works on dead containers and runs nothing inside."""
+"""Access a Docker container's files: read them through a view, and write them through the archive API.
+
+Both work on dead containers, and run nothing inside.
+"""
 
 from __future__ import annotations
 
@@ -7,27 +10,37 @@ import io
 import json
 import os
 import posixpath
+import stat as modes
 import tarfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from typing import Any
 
 from ...core import paths
 from ...core.errors import Code, Failure
+from ...core.memo import cached_property
+from ...host import child, processes
 from ..client import SILENT_WORK_SECONDS, Engine
 from ..connection import NOT_A_DIRECTORY, translated
 from ..container import Container
-from .filesystem import Filesystem, Mount, Stat
+from ..view import helper, server
+from ..view.client import Root, View
+from ..view.layers import overlay_layers
+from ..view.status import Status
+from .filesystem import LAYER, Filesystem, Mount, Stat, serve_in_child
 from .remapping import Remapping
 
 # Bits of Go's os.FileMode, in which the engine reports a file's type.
 _GO_DIRECTORY, _GO_SYMLINK, _GO_SOCKET = 1 << 31, 1 << 27, 1 << 24
+# DAC_OVERRIDE, FOWNER and SYS_ADMIN.
+_SERVER_CAPABILITIES = 1 << 1 | 1 << 3 | 1 << 21
 
 
 class DockerFilesystem(Filesystem):
     """The files of a Docker container."""
 
     can_link_out_of_mounts = False
+    can_write_empty_xattrs = False
 
     def __init__(
         self,
@@ -85,7 +98,72 @@ class DockerFilesystem(Filesystem):
         # The same 404 also stands for a container that is gone.
         self.engine.get(self.container.id)
 
+    def owner_inside(self, uid: int, gid: int, path: str) -> tuple[int, int]:
+        return self.remapping.inside(uid, gid) if self.remapping else (uid, gid)
+
+    @cached_property
+    def _may_read_engines_files(self) -> bool:
+        """Tell whether this process sees the engine's directories as the engine does."""
+        granted = int(processes.status(os.getpid()).get("CapEff", "0"), 16)
+        is_rootless = "name=rootless" in (self.engine.info.get("SecurityOptions") or ())
+        is_here = os.path.isdir(f"{self.engine.root}/containers/{self.container.id}")
+        return granted & _SERVER_CAPABILITIES == _SERVER_CAPABILITIES and is_here and not is_rootless
+
+    def _needs_helper(self, shown: list[Mount]) -> bool:
+        return not self._may_read_engines_files or any(mount.is_on_demand for mount in shown)
+
+    def _connect(self, shown: list[Mount], cleanup: ExitStack, *, writable: bool) -> View | None:
+        uses_helper = self._needs_helper(shown)
+        mounts: list[dict[str, Any]] = []
+        roots: dict[str, Root | None] = {}
+        for mount in shown:
+            places = self._directories_of(mount)
+            for number, source in enumerate(places if uses_helper else ()):
+                places[number] = target = f"/lifeboat/{len(mounts)}"
+                # The image's layers are never written.
+                how = {"writable": writable and not number}
+                is_volume = mount.is_on_demand
+                mounts.append(
+                    helper.volume(mount.volume, target, **how) if is_volume else helper.bind(source, target, **how)
+                )
+            roots[mount.path] = Root(tuple(map(os.fsencode, places)), mount.subpath) if places else None
+        if not any(roots.values()):
+            return None
+        if not uses_helper:
+            started = child.start(lambda _libc: None, serve_in_child, self._connection.stall_timeout)
+            return self._view_through(cleanup.enter_context(closing(started)).channel, roots)
+        try:
+            return self._view_through(
+                cleanup.enter_context(helper.running(self.engine, self.container.id, mounts)), roots
+            )
+        except Failure as refusal:
+            if refusal.code is Code.ENGINE_UNREACHABLE:
+                raise
+            self.engine.views.refusal = refusal.message
+            return None
+
+    def _directories_of(self, mount: Mount) -> list[str]:
+        """Return the engine's paths of a mount's files, less any subpath, which the container could redirect."""
+        if mount.kind == LAYER:
+            return overlay_layers(self.engine, self.container, lambda: self.read("/", 4096) or nullcontext())
+        return [mount.source.removesuffix(f"/{mount.subpath}") if mount.subpath else mount.source]
+
+    def changes(self) -> dict[str, int]:
+        with self.engine.views.keeping():
+            view = self.view_of("/")
+            return view.changes() if view else super().changes()
+
+    def _status_if_viewed(self, path: str) -> bytes | None:
+        """Return what a view that is open already says of a path, or UNREACHABLE if the engine must be asked."""
+        # The mounts are found with `stat`.
+        view = self.engine.views.peek(self.container.id, self._purpose(path)[1]) if "mounts" in vars(self) else None
+        return view.status(path) if view and view.covers(path) else server.UNREACHABLE
+
     def stat(self, path: str) -> Stat | None:
+        if (packed := self._status_if_viewed(path)) is None:
+            return None
+        if packed and not modes.S_ISLNK(mode := Status.of(packed).mode):
+            return Stat(modes.S_ISDIR(mode), modes.S_ISSOCK(mode), None)
         with self._unless_absent(path, f"look at {path} in container {self.container.id}"):
             reply = self._connection.request("HEAD", self._archive, params=_query(path))
             stat = json.loads(base64.b64decode(reply.headers["X-Docker-Container-Path-Stat"]))

@@ -6,11 +6,13 @@ import io
 import json
 import os
 import posixpath
+import socket
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import IO, Any
 
 from ...core import paths
 from ...core.errors import Code, Failure, Transient, host_io
@@ -19,6 +21,8 @@ from ...core.retry import Policy, retry
 from ..client import SILENT_WORK_SECONDS, Engine
 from ..connection import NO_SUCH_FILE, NOT_A_DIRECTORY, translated
 from ..container import Container
+from ..view import server
+from ..view.client import Root, View
 from . import disks, host_directories
 from .remapping import Remapping
 
@@ -26,7 +30,7 @@ LAYER, VOLUME, BIND, TMPFS, SYSTEM = "layer", "volume", "bind", "tmpfs", "system
 # The kind of a path at which a mount shows our own directories, or the engine's. It is never saved, written or deleted.
 STORE = "store"
 # The kinds of change, as the engine numbers them.
-CHANGED, ADDED, DELETED = 0, 1, 2
+CHANGED, ADDED, DELETED = server.CHANGED, server.ADDED, server.DELETED
 
 _SYSTEM_MOUNTS = ("/dev", "/proc", "/sys", "/etc/hosts", "/etc/hostname", "/etc/resolv.conf")
 _WHILE_DIRECTORIES_VANISH = Policy(0.01, 0.1, retries=100, seconds=120, kinds=frozenset({Transient.VANISHED}))
@@ -43,6 +47,10 @@ class Mount:
     volume: str = ""
     # Whether it holds the workload's data, and so is saved without being named.
     is_data: bool = False
+    # Whether it is a volume whose files are at `source` only while the engine has it mounted for a container.
+    is_on_demand: bool = False
+    # The end of `source`, if only that directory of a volume is mounted.
+    subpath: str = ""
 
 
 @dataclass(frozen=True)
@@ -62,12 +70,18 @@ def _kind_of_volume(options: dict[str, str]) -> str:
     return BIND if is_bind or options.get("type", "").startswith(("nfs", "cifs", "smb")) else VOLUME
 
 
+def serve_in_child(source: IO[bytes], _out: IO[bytes]) -> None:
+    """Be the server of a view, as the work of a `host.child`."""
+    server.serve(socket.socket(fileno=os.dup(source.fileno())))
+
+
 class Filesystem(ABC):
     """The files of a container, running or not. `open_filesystem` returns the implementation for an engine."""
 
     # Whether a hard link in an uploaded tar can point to a file outside the mount that the tar is written to.
     can_link_out_of_mounts: bool
-    # Set where the owners in the archives that are read are not those that the container sees.
+    can_write_empty_xattrs: bool
+    # Set on a Docker whose archives show other owners than the container sees.
     remapping: Remapping | None = None
 
     def __init__(
@@ -89,10 +103,18 @@ class Filesystem(ABC):
 
     @abstractmethod
     def read(self, path: str, buffer_size: int) -> io.BufferedReader | None:
-        """Return a tar of a path, or None if it does not exist.
+        """Return the engine's tar of a path that no view shows, or None if it does not exist.
 
         Its names are relative to the path's parent, and it descends into mounts.
         """
+
+    @abstractmethod
+    def owner_inside(self, uid: int, gid: int, path: str) -> tuple[int, int]:
+        """Return an owner that a view or an archive shows as the container sees it. `path` is for an error."""
+
+    @abstractmethod
+    def _connect(self, shown: list[Mount], cleanup: ExitStack, *, writable: bool) -> View | None:
+        """Open a view of these mounts that lasts until `cleanup` runs. Return None if none can be had."""
 
     @abstractmethod
     def write(self, mount: Mount, tar: Iterable[bytes] | bytes, *, seconds: float | None = None) -> None:
@@ -109,6 +131,38 @@ class Filesystem(ABC):
     @abstractmethod
     def _bind_holds_files(self, bind: dict[str, Any], path: str) -> bool:
         """Tell whether the bind mount at `path` has files that can be saved."""
+
+    def _needs_helper(self, shown: list[Mount]) -> bool:
+        """Tell whether a view of these mounts costs the start of a container."""
+        return False
+
+    def _view_through(self, channel: socket.socket, roots: dict[str, Root | None]) -> View:
+        return View(channel, {mount.path: roots.get(mount.path) for mount in self.mounts}, self.container.id)
+
+    @cached_property
+    def _state_mounts(self) -> list[Mount]:
+        return [mount for mount in self.mounts if mount.kind in (LAYER, VOLUME) or mount.is_data]
+
+    def _purpose(self, path: str, *, writable: bool = False) -> tuple[list[Mount], object]:
+        """Return the mounts of the view that shows a path, and its key. A bind that is not data has its own view."""
+        holder = self.holder(path)
+        shown = [holder] if holder.kind == BIND and not holder.is_data else self._state_mounts
+        if writable:
+            shown = [mount for mount in shown if self.can_write(mount.path)]
+        return shown, (writable, *(mount.path for mount in shown))
+
+    def view_of(self, path: str, *, writable: bool = False, if_cheap: bool = False) -> View | None:
+        """Return a direct view that shows `path`, or None. Call this within `engine.views.keeping`.
+
+        With `if_cheap`, no helper container is started for it.
+        """
+        shown, key = self._purpose(path, writable=writable)
+        views = self.engine.views
+        if if_cheap and self._needs_helper(shown):
+            view = views.peek(self.container.id, key)
+        else:
+            view = views.get(self.container.id, key, lambda cleanup: self._connect(shown, cleanup, writable=writable))
+        return view if view and view.covers(path) else None
 
     def _host_binds(self) -> list[dict[str, Any]]:
         """Return the bind mounts whose sources must exist on the host."""
@@ -145,19 +199,24 @@ class Filesystem(ABC):
         path = self.resolve(mount["Destination"])
         kind = mount["Type"]
         volume = mount.get("Name") or ""
-        source = self._source_of(mount)
+        subpath = self._subpath_of(mount)
+        # The engine names a volume's root, even if only a subpath of it is mounted.
+        source = mount.get("Source") or ""
         writable = bool(mount.get("RW"))
-        is_data = False
+        is_data = is_on_demand = False
         if kind == VOLUME:
             options = self.engine.volume_options(volume)
             kind = _kind_of_volume(options)
             if kind == BIND and options.get("device", "").startswith("/"):
                 source = options["device"]
+            else:
+                is_on_demand = bool(options.get("device")) or mount.get("Driver") not in (None, "", "local")
             is_data = writable and kind != TMPFS
         elif kind == BIND and writable and self._binds_are_data:
             is_system = host_directories.is_system_path(source, self.engine.root)
             is_data = not is_system and self._bind_holds_files(mount, path)
-        return Mount(path, kind, writable, source, volume, is_data)
+        source = f"{source}/{subpath}" if subpath else source
+        return Mount(path, kind, writable, source, volume, is_data, is_on_demand, subpath)
 
     def _store_mounts(self, mounts: list[Mount]) -> Iterator[Mount]:
         """Yield a STORE mount for each path at which our own directories, or the engine's, are visible."""
@@ -174,13 +233,11 @@ class Filesystem(ABC):
                     if next((other for other in mounts if paths.is_within(place, other.path)), None) is mount:
                         yield Mount(place, STORE, False)
 
-    def _source_of(self, mount: dict[str, Any]) -> str:
-        """Return a mount's source. The engine names a volume's root, even if only a subpath of it is mounted."""
+    def _subpath_of(self, mount: dict[str, Any]) -> str:
         for declared in self.container.host_config.get("Mounts") or []:
-            part = (declared.get("VolumeOptions") or {}).get("Subpath")
-            if part and paths.tidy(declared["Target"]) == paths.tidy(mount["Destination"]):
-                return f"{mount['Source']}/{part}"
-        return mount.get("Source") or ""
+            if paths.tidy(declared["Target"]) == paths.tidy(mount["Destination"]):
+                return (declared.get("VolumeOptions") or {}).get("Subpath") or ""
+        return ""
 
     def holder(self, path: str) -> Mount:
         """Return the mount that a path lies in."""
@@ -277,3 +334,17 @@ class Filesystem(ABC):
         if not self.can_write(path) or self.mounts_below(path) or self.resolve(parent) != parent:
             raise Failure(Code.RESTORE_CONFLICT, f"deleting {path} would reach into a mount or through a link")
         self._delete(path, self.holder(path))
+
+    def remove_directly(self, surplus: Iterable[str]) -> list[str]:
+        """Delete what a view can of these paths, which takes no request each. Return those that are left for `remove`.
+
+        A bind mount is left to the engine too, since the host may have mounted something inside it.
+        """
+
+        def is_removed(path: str) -> bool:
+            is_own = self.can_write(path) and self.holder(path).kind != BIND and not self.mounts_below(path)
+            view = self.view_of(path, writable=True) if is_own else None
+            return view is not None and view.remove(path)
+
+        with self.engine.views.keeping():
+            return [path for path in surplus if not is_removed(path)]

@@ -1,4 +1,4 @@
-"""Do what Docker's archive API does, directly on the file system. This only ever runs inside a chroot."""
+"""Unpack and delete as Docker's archive API does, on the file system. This only ever runs inside a chroot."""
 
 from __future__ import annotations
 
@@ -15,15 +15,7 @@ _BLOCK_BYTES = 1 << 20
 _XATTR = "SCHILY.xattr."
 _COPIED_XATTRS = ("user.", "security.capability", "system.posix_acl_")
 _STORAGE_XATTRS = ("user.overlay.", "user.fuseoverlayfs.", "user.containers.")
-_TAR_TYPES = {
-    stat.S_IFREG: tarfile.REGTYPE,
-    stat.S_IFDIR: tarfile.DIRTYPE,
-    stat.S_IFLNK: tarfile.SYMTYPE,
-    stat.S_IFIFO: tarfile.FIFOTYPE,
-    stat.S_IFCHR: tarfile.CHRTYPE,
-    stat.S_IFBLK: tarfile.BLKTYPE,
-}
-_FILE_TYPES = {tar_type: file_type for file_type, tar_type in _TAR_TYPES.items()}
+_FILE_TYPES = {tarfile.FIFOTYPE: stat.S_IFIFO, tarfile.CHRTYPE: stat.S_IFCHR, tarfile.BLKTYPE: stat.S_IFBLK}
 _GONE = (FileNotFoundError, NotADirectoryError)
 
 
@@ -82,57 +74,6 @@ def _xattr_names(path: str) -> list[str]:
 def xattrs(path: str) -> dict[str, bytes]:
     """Return the extended attributes that a backup keeps."""
     return {name: os.getxattr(path, name, follow_symlinks=False) for name in _xattr_names(path)}
-
-
-def _header(path: str, name: str, found: os.stat_result, users: IdMap, groups: IdMap) -> tarfile.TarInfo:
-    info = tarfile.TarInfo(name)
-    info.type = _TAR_TYPES[stat.S_IFMT(found.st_mode)]
-    info.mode = stat.S_IMODE(found.st_mode)
-    info.uid, info.gid = users.inside(found.st_uid, path), groups.inside(found.st_gid, path)
-    info.mtime = found.st_mtime_ns // 10**9
-    info.devmajor, info.devminor = os.major(found.st_rdev), os.minor(found.st_rdev)
-    info.linkname = os.readlink(path) if info.issym() else ""
-    headers = {_XATTR + name: value.decode(errors="surrogateescape") for name, value in xattrs(path).items()}
-    if found.st_mtime_ns > 0 and (fraction := found.st_mtime_ns % 10**9):
-        headers["mtime"] = f"{info.mtime}.{fraction:09d}"
-    info.pax_headers = headers
-    return info
-
-
-def pack(top: str, out: IO[bytes], users: IdMap, groups: IdMap) -> None:
-    """Write a tar of a tree, with names relative to the parent of `top`. Sockets are skipped: a tar cannot hold one."""
-    first_names: dict[tuple[int, int], str] = {}
-    prefix_length = len(posixpath.dirname(top).rstrip("/")) + 1
-    for path, found in _walk(top):
-        if stat.S_ISSOCK(found.st_mode):
-            continue
-        inode = found.st_dev, found.st_ino
-        content = None
-        try:
-            info = _header(path, path[prefix_length:] or ".", found, users, groups)
-            if inode in first_names and found.st_nlink > 1:
-                info.type, info.linkname = tarfile.LNKTYPE, first_names[inode]
-            elif info.isreg():
-                info.size = found.st_size
-                content = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-        except _GONE:
-            continue
-        if found.st_nlink > 1 and not info.isdir():
-            first_names.setdefault(inode, info.name)
-        out.write(info.tobuf(tarfile.PAX_FORMAT, "utf-8", "surrogateescape"))
-        if content is not None:
-            _copy_content(content, info.size, out)
-    out.write(bytes(2 * tarfile.BLOCKSIZE))
-
-
-def _copy_content(descriptor: int, size: int, out: IO[bytes]) -> None:
-    remaining = size
-    while remaining:
-        # The header has promised this size, even if a running container has since truncated the file.
-        wanted = min(remaining, _BLOCK_BYTES)
-        remaining -= out.write(os.read(descriptor, wanted) or bytes(wanted))
-    os.close(descriptor)
-    out.write(bytes(-size % tarfile.BLOCKSIZE))
 
 
 def unpack(directory: str, source: IO[bytes], users: IdMap, groups: IdMap) -> None:

@@ -8,17 +8,20 @@ from __future__ import annotations
 import io
 import json
 import os
-import re
 import socket
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from stat import S_ISDIR, S_ISLNK, S_ISSOCK
 from typing import IO, Any
 
+from ...core import paths
+from ...core.errors import Code, Failure
+from ...host.child import Work
 from ..client import SILENT_WORK_SECONDS, Engine
 from ..container import Container
-from ..files.filesystem import CHANGED, Filesystem, Mount, Stat
-from . import archive_api, chroot, overlay
+from ..files.filesystem import BIND, CHANGED, LAYER, VOLUME, Filesystem, Mount, Stat, serve_in_child
+from ..view.client import Root, View
+from . import archive_api, overlay
 from .rootfs import ChildOutput, Rootfs, is_made_at_start, translate_os_errors
 
 # Podman creates these at every start.
@@ -29,6 +32,7 @@ class PodmanFilesystem(Filesystem):
     """The files of a Podman container. Each `work` below runs in a child process, and writes its answer to `out`."""
 
     can_link_out_of_mounts = True
+    can_write_empty_xattrs = True
 
     def __init__(
         self, engine: Engine, container: Container, own_directories: Sequence[str], binds_are_data: bool, rootfs: Rootfs
@@ -75,24 +79,34 @@ class PodmanFilesystem(Filesystem):
         # Podman's own /run is a change too, once the workload has written there.
         if any(path.startswith("/run/") for path in found):
             found["/run"] = CHANGED
-        # Replace bytes that are not UTF-8, as the engines do.
-        return {re.sub("[\udc80-\udcff]", "\ufffd", path): kind for path, kind in found.items()}
+        return {paths.as_listed(path): kind for path, kind in found.items()}
 
     def read(self, path: str, buffer_size: int) -> io.BufferedReader | None:
-        def work(_source: IO[bytes], out: IO[bytes]) -> None:
-            if archive_api.lstat_or_none(path):
-                archive_api.pack(path, out, self._rootfs.users, self._rootfs.groups)
+        """Return None for a mount that holds no files, and raise for the one kind that no view shows."""
+        holder = self.holder(path)
+        if holder.kind in (VOLUME, BIND) and holder.is_on_demand:
+            message = f"cannot read {path}: Podman mounts this volume on demand, so add it to `excludes`"
+            raise Failure(Code.HOST_IO_FAILED, message)
+        return None
 
-        doing = f"read {path} from container {self.container.id}"
-        with ExitStack() as cleanup:
-            child = cleanup.enter_context(self._rootfs.child_in_chroot(doing, path, work, needs_content=True))
-            stream: io.BufferedReader = io.BufferedReader(ChildOutput(child, doing, cleanup.pop_all()), buffer_size)
-        with ExitStack() as cleanup:
-            cleanup.callback(stream.close)
-            if not stream.peek(1):
+    def owner_inside(self, uid: int, gid: int, path: str) -> tuple[int, int]:
+        with translate_os_errors(f"read {path} from container {self.container.id}"):
+            return self._rootfs.users.inside(uid, path), self._rootfs.groups.inside(gid, path)
+
+    def _connect(self, shown: list[Mount], cleanup: ExitStack, *, writable: bool) -> View | None:
+        doing = f"read the files of container {self.container.id}"
+        merged = cleanup.enter_context(self._rootfs.mounted(doing))
+        child = cleanup.enter_context(self._rootfs.child_in_namespaces(doing, merged, serve_in_child, None))
+        located = {mount.get("Name") or mount["Top"]: mount for mount in self._rootfs.mounts}
+
+        def root_of(mount: Mount) -> Root | None:
+            if mount.kind == LAYER:
+                return Root((os.fsencode(merged),))
+            if mount.is_on_demand or not (found := located.get(mount.volume or mount.source)):
                 return None
-            cleanup.pop_all()
-        return stream
+            return Root((os.fsencode(found["Top"]),), found.get("SubPath") or "")
+
+        return self._view_through(child.channel, {mount.path: root_of(mount) for mount in shown})
 
     def write(self, mount: Mount, tar: Iterable[bytes] | bytes, *, seconds: float | None = None) -> None:
         def work(source: IO[bytes], _out: IO[bytes]) -> None:
@@ -119,7 +133,7 @@ class PodmanFilesystem(Filesystem):
         with self._rootfs.child_in_chroot(doing, path, work) as child, translate_os_errors(doing):
             child.finish()
 
-    def _look_at(self, path: str, work: chroot.Work) -> Any:
+    def _look_at(self, path: str, work: Work) -> Any:
         """Run `work` in the container's root, and return the JSON that it writes."""
         doing = f"look at {path} in container {self.container.id}"
         with self._rootfs.child_in_chroot(doing, path, work) as child:

@@ -7,21 +7,18 @@ import errno
 import io
 import json
 import os
-import socket
-import struct
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
 
 from ...core import paths
 from ...core.errors import Code, Failure
+from ...host.child import Child, Work, start
 from ..client import SILENT_WORK_SECONDS, Engine
 from ..connection import translated
 from . import chroot
 from .archive_api import IdMap
 from .records import RUN_AS_PODMAN_USER
-
-_CREDENTIALS = struct.Struct("3i")
 
 
 def inspect_rootfs(engine: Engine, container_id: str) -> Rootfs:
@@ -67,7 +64,7 @@ class Rootfs:
         self._engine = engine
         self._id = container_id
         self._url = f"/libpod/containers/{container_id}"
-        self._mounts = mounts
+        self.mounts = mounts
         layers = inspected["GraphDriver"].get("Data") or {}
         # Empty on a storage driver other than overlay.
         self.upper_layer: str = layers.get("UpperDir") or ""
@@ -77,9 +74,7 @@ class Rootfs:
         self.groups = IdMap(ranges.get("GidMap"))
 
     @contextmanager
-    def child_in_chroot(
-        self, doing: str, path: str, work: chroot.Work, seconds: float | None = None, *, needs_content: bool = False
-    ) -> Iterator[chroot.Child]:
+    def child_in_chroot(self, doing: str, path: str, work: Work, seconds: float | None = None) -> Iterator[Child]:
         """Run `work` in a child whose root is the container's.
 
         The child sees the volumes. It sees a bind mount, which is the host's own files, only if `path` lies in it.
@@ -87,11 +82,9 @@ class Rootfs:
 
         def visible_mounts() -> list[tuple[str, str, str]]:
             mounts = []
-            for mount in self._mounts:
+            for mount in self.mounts:
                 target = os.path.realpath(mount["Destination"])
                 holds_path = paths.is_within(path, target)
-                if mount["Type"] == "on demand" and holds_path and needs_content:
-                    raise OSError(errno.ENODEV, "Podman mounts this volume on demand, so add it to `excludes`", target)
                 if mount["Type"] == "volume" or (mount["Type"] == "bind" and holds_path):
                     mounts.append((mount["Top"], mount["Source"], target))
             return sorted(mounts, key=lambda mount: mount[2])
@@ -104,10 +97,10 @@ class Rootfs:
         self,
         doing: str,
         root: str,
-        work: chroot.Work,
+        work: Work,
         seconds: float | None,
         confined_with: chroot.Mounts | None = None,
-    ) -> Iterator[chroot.Child]:
+    ) -> Iterator[Child]:
         """Run `work` in a child with Podman's users and mounts, which for rootless Podman are not ours."""
 
         def enter(libc: ctypes.CDLL) -> None:
@@ -119,7 +112,7 @@ class Rootfs:
 
         service = self._service_pid()
         with translate_os_errors(doing):
-            child = chroot.start(enter, work, seconds or self._engine.connection.stall_timeout)
+            child = start(enter, work, seconds or self._engine.connection.stall_timeout)
         with closing(child):
             yield child
 
@@ -140,16 +133,8 @@ class Rootfs:
                 connection.request("POST", f"{self._url}/unmount")
 
     def _service_pid(self) -> int:
-        """Return the ID of the process that answers on the socket. The listener may be systemd, which starts it."""
-        connection = self._engine.connection
-        with translated(f"reach the engine at {connection.endpoint}"), socket.socket(socket.AF_UNIX) as probe:
-            probe.settimeout(connection.stall_timeout)
-            probe.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
-            probe.connect(connection.endpoint.removeprefix("unix://"))
-            probe.sendall(b"GET /_ping HTTP/1.0\r\n\r\n")
-            for _level, _kind, data in probe.recvmsg(4096, socket.CMSG_SPACE(_CREDENTIALS.size))[1]:
-                if pid := _CREDENTIALS.unpack(data)[0]:
-                    return int(pid)
+        if pid := self._engine.connection.server_pid():
+            return pid
         raise Failure(
             Code.ENGINE_PERMISSION_DENIED, "Podman's process cannot be seen from here", hint=RUN_AS_PODMAN_USER
         )
@@ -170,7 +155,7 @@ def translate_os_errors(doing: str) -> Iterator[None]:
 class ChildOutput(io.RawIOBase):
     """What a child process writes, as a stream. Its error is raised at the end, and closing runs `cleanup`."""
 
-    def __init__(self, child: chroot.Child, doing: str, cleanup: ExitStack) -> None:
+    def __init__(self, child: Child, doing: str, cleanup: ExitStack) -> None:
         self._child, self._doing, self._cleanup = child, doing, cleanup
 
     def readable(self) -> bool:

@@ -3,69 +3,77 @@
 from __future__ import annotations
 
 import json
-import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ...core import limits
 from ...core.errors import Code, Failure
 from ...engine.container import STOPPED
 from ...engine.files.filesystem import LAYER
-from ..files.host_view import HostView
+from ...engine.view.status import size_of
 from ..format.manifest import Part, check_size
+from ..format.reuse import EarlierSegments
 from .capture import BYTES_PER_ENTRY
+from .layout import lay_out, signatures
 from .plan import CapturePlan
 
 
-@dataclass(frozen=True)
+@dataclass
 class SizeEstimate:
-    """An upper estimate of the space that the state's mounts take in the store."""
+    """Upper estimates of the space that a state takes. They count holes."""
 
-    bytes_in_mounts: int
+    in_layer: int = 0
+    in_mounts: int = 0
+    # How much of both an earlier backup has, as it is now.
+    shared: int = 0
+    entries: int = 0
+    # Whether a view shows all of it.
+    is_exact: bool = True
+
+    @property
+    def total(self) -> int:
+        return self.in_layer + self.in_mounts
 
 
-def estimate_size(plan: CapturePlan) -> SizeEstimate:
-    """Count the state's entries and the bytes in its mounts, and raise if a limit is exceeded.
-
-    The engine's list of changes has already counted the writable layer. Mounts have no such list.
-    """
-    entries = sum(len(plan.expected(part)) for part in plan.parts if part.storage == LAYER)
+def estimate_size(plan: CapturePlan, earlier: EarlierSegments) -> SizeEstimate:
+    """Measure the state, and raise if a limit is exceeded. Without a view, that reads its mounts."""
     lists = {"parts": [vars(part) for part in plan.parts], "outside": plan.outside}
     check_size(json.dumps(lists, indent=1).encode(), "the list of changes in the backup's manifest")
-    total = 0
-    with HostView(plan.fs) as view:
+    estimate = SizeEstimate()
+    fs = plan.fs
+    with fs.engine.views.keeping():
         for part in plan.parts:
+            size = 0
+            if view := fs.view_of(part.top):
+                for found in lay_out(part, plan.statuses(part, view)):
+                    in_segment = sum(size_of(status) for _path, status, _link in found) + BYTES_PER_ENTRY * len(found)
+                    size += in_segment
+                    estimate.shared += in_segment if earlier.has(signatures(found)[1]) else 0
+                    estimate.entries += len(found)
+            elif part.storage == LAYER:
+                estimate.is_exact = False
+                estimate.entries += len(plan.expected(part))
+            else:
+                estimate.is_exact = False
+                size = sum(_sizes_from_engine(plan, part, estimate))
+            limits.check_entries(estimate.entries)
             if part.storage == LAYER:
-                continue
-            try:
-                entries, size = _count(_sizes_on_host(view, plan, part), entries)
-            except OSError:
-                # This user may not read the mount on the host, so the engine has to read it.
-                entries, size = _count(_sizes_from_engine(plan, part), entries)
-            total += size
-    return SizeEstimate(total)
+                estimate.in_layer += size
+            else:
+                estimate.in_mounts += size
+        if fs.view_of("/") is None:
+            estimate.in_layer = fs.engine.layer_bytes(fs.container.id) + BYTES_PER_ENTRY * len(plan.changes)
+    return estimate
 
 
-def _sizes_on_host(view: HostView, plan: CapturePlan, part: Part) -> Iterator[tuple[str, int]]:
-    for path, status in view.walk(part.top, plan.wanted(part)):
-        yield path, status.st_size if stat.S_ISREG(status.st_mode) else 0
-
-
-def _sizes_from_engine(plan: CapturePlan, part: Part) -> Iterator[tuple[str, int]]:
+def _sizes_from_engine(plan: CapturePlan, part: Part, estimate: SizeEstimate) -> Iterator[int]:
     try:
-        yield from ((entry.path, entry.info.size) for entry in plan.entries(part))
+        for entry in plan.entries(part):
+            estimate.entries += 1
+            limits.check_path(entry.path)
+            limits.check_entries(estimate.entries)
+            yield entry.info.size + BYTES_PER_ENTRY
     except Failure as failure:
         # A file that shrinks while it is read truncates the archive. The count so far is then the estimate.
         if failure.code is not Code.BACKUP_INCOMPLETE or plan.fs.container.run_state == STOPPED:
             raise
-
-
-def _count(sizes: Iterable[tuple[str, int]], entries: int) -> tuple[int, int]:
-    """Return `entries` plus the number of these, and the bytes that they take in the store. Raise at a limit."""
-    total = 0
-    for path, size in sizes:
-        entries += 1
-        total += size + BYTES_PER_ENTRY
-        limits.check_path(path)
-        limits.check_entries(entries)
-    return entries, total

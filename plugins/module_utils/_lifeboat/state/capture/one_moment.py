@@ -1,78 +1,133 @@
-"""Check whether a live copy is of one moment (a point-in-time copy), by comparing it with the previous reading.
+"""Make the copy of a state that is being written one of a single moment. docs/backups.md has the reasoning.
 
-A file that is the same in two readings was also the same between them. If that holds for every file, the later
-reading is the state at that moment.
+A file that a pass finds as the one before left it was the same between them. If that holds for every file, the copy is
+the state at that moment.
 """
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Iterable, Iterator
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
 
-from ...engine.files.filesystem import ADDED
-from ..files.reading import as_listed
-from ..tar.tarstream import Entry
-from .plan import CapturePlan
+from ...core.clock import CLOCK
+from .part_copy import Changes
+from .state_copy import Busy, StateCopy
 
-_NO_CONTENT = -1
-
-
-class Fingerprints:
-    """The sizes and checksums that one reading of a plan found, for comparison with the previous reading."""
-
-    def __init__(self, plan: CapturePlan, earlier: Fingerprints | None = None) -> None:
-        self._changes = plan.changes
-        self._earlier = earlier._found if earlier else {}
-        self._earlier_changes = earlier._changes if earlier else plan.changes
-        self._plan = plan
-        # Each entry's size and checksum, as one value because there can be millions.
-        self._found: dict[str, bytes] = {}
-        self._grown: set[str] = set()
-
-    def __contains__(self, path: object) -> bool:
-        return path in self._found
-
-    def watch(self, entry: Entry) -> None:
-        """Arrange to detect whether a file has only grown. Call this before its content is read."""
-        size, checksum = _unpacked(self._earlier.get(entry.path, b""))
-        if entry.info.isreg() and 0 <= size < entry.info.size:
-            entry.blocks = self._checking_start(entry.path, entry.blocks, size, checksum)
-
-    def add(self, entry: Entry) -> None:
-        """Record an entry's fingerprint. This consumes any content that has not been read."""
-        item = entry.item()
-        if item.sha256:
-            size, checksum = item.size, bytes.fromhex(item.sha256)
-        else:
-            size, checksum = _NO_CONTENT, ascii((item.type, item.target)).encode()
-        self._found[item.path] = size.to_bytes(8, "big", signed=True) + checksum
-
-    def changed(self) -> list[str]:
-        """Return the paths that were rewritten or removed since the earlier reading, and did not only grow."""
-        differing = [path for path, was in self._earlier.items() if self._found.get(path) != was]
-        return sorted({*differing, *self._newly_changed()} - self._grown)
-
-    def _newly_changed(self) -> Iterator[str]:
-        """Yield the image's files that the earlier reading skipped because they were unchanged."""
-        for part in self._plan.parts:
-            if part.root or not part.restored:
-                continue
-            files = (path for path in self._plan.expected(part) if _unpacked(self._found.get(path, b""))[0] >= 0)
-            for path in (*files, *part.deleted):
-                if self._changes.get(path) != ADDED and as_listed(path) not in self._earlier_changes:
-                    yield path
-
-    def _checking_start(self, path: str, blocks: Iterable[bytes], size: int, checksum: bytes) -> Iterator[bytes]:
-        """Yield the blocks, and note the file as grown if its first `size` bytes are unchanged."""
-        start = hashlib.sha256()
-        for block in blocks:
-            start.update(memoryview(block)[:size])
-            size = max(0, size - len(block))
-            yield block
-        if start.digest() == checksum:
-            self._grown.add(path)
+_SECONDS_BEFORE_A_PAUSE = _SECONDS_IN_BUSY_DIRECTORIES = 1.0
+_SECONDS_BETWEEN_TRIES = 0.1
+_MAX_PAUSES = 3
 
 
-def _unpacked(fingerprint: bytes) -> tuple[int, bytes]:
-    size = int.from_bytes(fingerprint[:8], "big", signed=True) if fingerprint else _NO_CONTENT
-    return size, fingerprint[8:]
+@dataclass(frozen=True)
+class Patience:
+    """What a copy may do to reach one moment."""
+
+    # How long to wait for a moment of rest. With None, the first copy is good enough.
+    seconds: float | None
+    # Runs a function while the container is paused. Returns for how long, and whether the pause lasted to the end.
+    pause: Callable[[Callable[[], None]], tuple[float, bool]] | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    # The files that keep the copy from being of one moment.
+    unproven: frozenset[str] = frozenset()
+    paused_seconds: float = 0
+
+
+def reach_one_moment(copy: StateCopy, patience: Patience, *, has_other_writers: bool) -> Outcome:
+    """Repeat passes until one finds nothing changed, and pause the container if it may and none does."""
+    if not (any(part.has_read for part in copy.parts) or copy.half_written()):
+        return Outcome()
+    if patience.seconds is None:
+        return Outcome(frozenset(copy.catch_up().rewritten))
+    if patience.pause is None:
+        return Outcome(_wait_for_rest(copy, patience.seconds, passes=3))
+    # One file that grows is of one moment at any length. Of two, either may refer to what the other's copy lacks.
+    if not _wait_for_rest(copy, _SECONDS_BEFORE_A_PAUSE, passes=2, max_grown=1):
+        return Outcome()
+    paused = 0.0
+    for _attempt in range(_MAX_PAUSES):
+        restless: set[str] = set()
+        seconds, has_lasted = patience.pause(partial(_while_paused, copy, restless, has_other_writers))
+        paused += seconds
+        if has_lasted and not restless:
+            return Outcome(paused_seconds=paused)
+        if not has_lasted or has_other_writers:
+            break
+    return Outcome(_wait_for_rest(copy, _SECONDS_BEFORE_A_PAUSE, passes=3), paused)
+
+
+def _while_paused(copy: StateCopy, restless: set[str], has_other_writers: bool) -> None:
+    if has_other_writers:
+        restless.update(_wait_for_rest(copy, 0, passes=3))
+    else:
+        copy.catch_up()
+        restless.update(copy.half_written())
+
+
+class _Passes:
+    """Judges a series of passes."""
+
+    def __init__(self, copy: StateCopy, max_grown: float) -> None:
+        self._copy = copy
+        self._max_grown = max_grown
+        self.had_only_growth = False
+
+    def ends_with(self, changes: Changes) -> bool:
+        """Return whether the copy is of one moment after the pass that found these changes.
+
+        Growth is accepted from the second pass in a row, and undone. The lengths are then from between two passes in
+        which nothing else changed.
+        """
+        if not changes.rewritten:
+            changes.rewritten = self._copy.half_written()
+        is_only_growth = not changes.rewritten and len(changes.grown) <= self._max_grown
+        if is_only_growth and (self.had_only_growth or not changes.grown):
+            self._copy.forget_growth(changes)
+            return True
+        self.had_only_growth = is_only_growth
+        return False
+
+
+def _wait_for_rest(copy: StateCopy, seconds: float, *, passes: int, max_grown: float = math.inf) -> frozenset[str]:
+    """Make at least `passes` passes, and more for `seconds`, until the copy is of one moment.
+
+    Return the files that changed last if it never is.
+    """
+    deadline = time.monotonic() + seconds
+    judge = _Passes(copy, max_grown)
+    unproven: set[str] = set()
+    for number in count(1):
+        if judge.ends_with(changes := copy.catch_up()):
+            break
+        if judge.had_only_growth:
+            continue
+        unproven = changes.rewritten or set(changes.grown)
+        if _rests_briefly(copy, changes, max_grown, min(_SECONDS_IN_BUSY_DIRECTORIES, deadline - time.monotonic())):
+            break
+        if number >= passes and time.monotonic() > deadline:
+            return frozenset(unproven)
+        if number >= passes:
+            CLOCK.sleep(_SECONDS_BETWEEN_TRIES)
+    return frozenset()
+
+
+def _rests_briefly(copy: StateCopy, changes: Changes, max_grown: float, seconds: float) -> bool:
+    """Look for a moment of rest in the directories that change, and then show that nothing else has changed.
+
+    A pass over those takes milliseconds, so it fits between two commits where a pass over everything would not.
+    """
+    deadline = time.monotonic() + seconds
+    judge = _Passes(copy, max_grown)
+    busy: Busy = {}
+    while time.monotonic() < deadline and copy.add_busy_directories(busy, changes):
+        if judge.ends_with(changes := copy.catch_up_in(busy)):
+            if not (changes := copy.catch_up(held_still=busy)):
+                return True
+            judge.had_only_growth = False
+    return False

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterator
-from contextlib import suppress
+from itertools import islice
 
 from ...core import limits, paths
 from ...core.errors import Code, Failure
+from ...core.paths import as_listed
 from ...core.text import some_of
 from ...engine.connection import NAME_TOO_LONG
 from ...engine.files.filesystem import ADDED, CHANGED, DELETED, LAYER, STORE, SYSTEM, TMPFS, VOLUME, Filesystem
-from ..files.host_metadata import unlisted_changes
-from ..files.host_view import HostView
-from ..files.reading import Wanted, as_listed, mangled_parent_of, names_in_root, outside_of, read
+from ...engine.view.client import View
+from ..files.reading import Wanted, mangled_parent_of, names_in_root, outside_of, read, scan
 from ..format import gaps
 from ..format.manifest import Part
 from ..format.scope import Scope
@@ -33,7 +33,8 @@ def plan_capture(
     if the caller already has it. The plan keeps and modifies that dictionary.
     """
     plan = CapturePlan(fs, scope, lenient=lenient)
-    plan.build(listed)
+    with fs.engine.views.keeping():
+        plan.build(listed)
     return plan
 
 
@@ -55,6 +56,7 @@ class CapturePlan:
         self.gaps = gaps.Gaps()
         self._wanted: dict[str, Wanted] = {}
         self._expected: dict[str, list[str]] = {}
+        self._statuses: dict[str, dict[str, bytes]] = {}
 
     def build(self, listed: dict[str, int] | None) -> None:
         """Inspect the container and fill in the plan."""
@@ -69,7 +71,9 @@ class CapturePlan:
             del self.changes[path]
         self.left_out = [*mounts, *unwanted]
         roots = [path for path in scope.paths if not scope.is_excluded(path) and self._can_be_saved(path)]
-        self._add_unlisted_changes(roots)
+        # The engine compares only sizes, times, modes and owners with the image's. The state paths are read in full.
+        if not (scope.paths and scope.outside_changes == "ignore") and fs.view_of("/") is None:
+            self.gaps.add_not_checked("/", gaps.EDITS)
         self._add_databases_of_logs()
         if scope.paths:
             self._add_outside_changes(roots)
@@ -91,7 +95,28 @@ class CapturePlan:
 
     def entries(self, part: Part) -> Iterator[Entry]:
         """Yield a part's entries from the container."""
-        return read(self.fs, [(part.root, True)] if part.root else part.reads, self._wanted[part.name])
+        return read(self.fs, part.all_reads, self._wanted[part.name], prune=True)
+
+    def scan(self, part: Part, view: View, wanted: Wanted | None = None) -> Iterator[tuple[str, bytes]]:
+        """Yield the path and status of a part's entries, or of the `wanted` ones among them."""
+        for top, deep in part.all_reads:
+            yield from scan(view, top, deep, wanted or self._wanted[part.name])
+
+    def statuses(self, part: Part, view: View) -> dict[str, bytes]:
+        """Return the result of `scan`, which is kept for `take_statuses`. Raise if a limit is exceeded."""
+        if part.name not in self._statuses:
+            room = limits.ENTRIES - sum(map(len, self._statuses.values()))
+            found = dict(islice(self.scan(part, view), room + 1))
+            limits.check_entries(limits.ENTRIES - room + len(found))
+            for path in found:
+                limits.check_path(path)
+            self._statuses[part.name] = found
+        return self._statuses[part.name]
+
+    def take_statuses(self, part: Part, view: View) -> dict[str, bytes]:
+        """Return `statuses` for the caller to change. The next call scans again."""
+        self.statuses(part, view)
+        return self._statuses.pop(part.name)
 
     def wanted(self, part: Part) -> Wanted:
         """Return a predicate for the paths that belong in a part."""
@@ -108,28 +133,6 @@ class CapturePlan:
         for part in self.parts:
             for path in (*self.expected(part), *part.deleted):
                 limits.check_path(path)
-
-    def _add_unlisted_changes(self, roots: Collection[str]) -> None:
-        """Add the changes that the engine's list misses and the host shows.
-
-        The state paths are read in full, so the list matters only outside them.
-        """
-        if self.scope.paths and self.scope.outside_changes == "ignore":
-            return
-        beside = outside_of(roots)
-        unlisted = None
-
-        def is_listed(path: str) -> bool:
-            return as_listed(path) in self.changes
-
-        with HostView(self.fs) as view, suppress(OSError):
-            if view.overlay:
-                unlisted = list(unlisted_changes(view, lambda path: beside(path) and self._in_layer(path), is_listed))
-        if unlisted is None:
-            self.gaps.add_not_checked("/", gaps.EDITS)
-        for path in map(as_listed, unlisted or ()):
-            for changed in (path, *paths.ancestors(path)):
-                self.changes.setdefault(changed, CHANGED)
 
     def _add_databases_of_logs(self) -> None:
         """Treat an image's database as changed if its write-ahead log is.

@@ -1,40 +1,30 @@
-"""Read chosen entries from a container."""
+"""Read chosen entries from a container: through a direct view if there is one, or else through the engine."""
 
 from __future__ import annotations
 
-import io
-import re
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
-from typing import IO, Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
 
 from ...core import paths
-from ...core.errors import Failure
-from ...core.io import metered
-from ...engine.files.filesystem import Filesystem
-from ..tar.tarstream import CUT_SHORT, Entry, read_entries
-from .host_view import HostView
-
-MANGLED = "\ufffd"
-_UNDECODABLE = re.compile("[\udc80-\udcff]")
-# A read that is larger than its buffer bypasses it.
-_DEEP_BUFFER, _SHALLOW_BUFFER = 1 << 17, 1 << 15
-# Docker 20.10 starts a process for each request, which takes far longer than sending this much.
-_SMALL_DIRECTORY_BYTES = 1 << 18
+from ...engine.container import STOPPED
+from ...engine.files.filesystem import BIND, Filesystem
+from ...engine.view.client import View
+from ...engine.view.status import Status, is_file, is_socket
+from ..tar.tarstream import Entry
+from .archives import ArchiveReader
+from .entries import HardLinks, Link, entry_of, opened_entry
 
 Wanted = Callable[[str], bool]
-
-
-def as_listed(path: str) -> str:
-    """Return a path as the engine's list of changes spells it: with bytes that are not UTF-8 mangled."""
-    return path if path.isascii() else _UNDECODABLE.sub(MANGLED, path)
+# A path, its status, and its earlier name if it has one.
+Found = tuple[str, bytes, "Link | None"]
+_BATCH = 256
 
 
 def mangled_parent_of(path: str) -> str | None:
     """Return the directory above the first name in `path` that the list of changes mangles, or None."""
     if path.isascii():
         return None
-    before, mangled, _after = as_listed(path).partition(MANGLED)
+    before, mangled, _after = paths.as_listed(path).partition(paths.MANGLED)
     return paths.parent(before) if mangled else None
 
 
@@ -47,135 +37,73 @@ def outside_of(directories: Iterable[str]) -> Wanted:
     return lambda path: path not in exact and not path.startswith(prefixes)
 
 
-def read(fs: Filesystem, reads: Iterable[tuple[str, bool]], wanted: Wanted) -> Iterator[Entry]:
-    """Yield the wanted entries at each path and, for a deep read, below it. A missing path yields nothing."""
-    reader = _Reader(fs)
-    for path, deep in reads:
-        # Hard links whose first name is not wanted, so their content was skipped and must be read again.
-        orphans: dict[str, list[Entry]] = {}
-        for entry in reader.entries(path, deep):
-            if not wanted(entry.path):
+def scan(view: View, top: str, deep: bool, wanted: Wanted, *, prune: bool = True) -> Iterator[tuple[str, bytes]]:
+    """Yield the path and status of the wanted entries at `top` and, if `deep`, below it.
+
+    With `prune`, nothing below a directory is wanted unless that is.
+    """
+    is_wanted = True
+    for path, status in view.walk(top, lambda _path: deep and (is_wanted or not prune)):
+        if is_wanted := wanted(path):
+            yield path, status
+
+
+def read(
+    fs: Filesystem,
+    reads: Iterable[tuple[str, bool]],
+    wanted: Wanted,
+    *,
+    prune: bool = False,
+    is_needed: Callable[[str, bytes], bool] = lambda _path, _status: True,
+) -> Iterator[Entry]:
+    """Yield the wanted entries at each path and, for a deep read, below it. A missing path yields nothing.
+
+    With a view, `prune` is as for `scan`, and `is_needed` can drop an entry by its status before it is opened.
+    """
+    archives, links = ArchiveReader(fs), HardLinks()
+    with fs.engine.views.keeping():
+        for top, deep in reads:
+            if (view := fs.view_of(top)) is None:
+                yield from archives.read(top, deep, wanted)
                 continue
-            if entry.info.islnk() and not wanted(entry.info.linkname):
-                orphans.setdefault(entry.info.linkname, []).append(entry)
-            else:
-                yield entry
-        for first, *others in orphans.values():
-            for entry in _read_path(fs, first.path, deep=False):
-                yield entry
-                for other in others:
-                    other.become_link_to(first.path)
-                    yield other
+            scanned = scan(view, top, deep, wanted, prune=prune)
+            found = (
+                (path, status, links.of(path, status, top))
+                for path, status in scanned
+                if is_needed(path, status) and not is_socket(status)
+            )
+            at_rest = fs.container.run_state == STOPPED and fs.holder(top).kind != BIND
+            while batch := list(islice(found, _BATCH)):
+                yield from (entry for entry, _status in with_content(fs, view, batch, at_rest=at_rest))
 
 
-class _Reader:
-    """Answers the reads below a small directory from the one request that reads the directory itself."""
-
-    def __init__(self, fs: Filesystem) -> None:
-        self._fs = fs
-        # The last small directory, its complete archive, and the paths in that.
-        self._directory = ""
-        self._archive = b""
-        self._paths: set[str] = set()
-
-    def entries(self, path: str, deep: bool) -> Iterator[Entry]:
-        if path in self._paths:
-            every = _parse(self._fs, io.BytesIO(self._archive), self._directory)
-            return (each for each in every if each.path == path or (deep and paths.is_below(each.path, path)))
-        if deep or as_listed(path) != path:
-            return _read_path(self._fs, path, deep)
-        return self._read_ahead(path)
-
-    def _read_ahead(self, path: str) -> Iterator[Entry]:
-        """Yield the entry at `path`. If it is a small directory, first keep the archive of all that is in it."""
-        if (reply := self._fs.read(path, _SHALLOW_BUFFER)) is None:
-            return
-        with metered.reader(reply, _SHALLOW_BUFFER, self._fs.engine.meter) as stream:
-            recorder = _Recorder(stream)
-            entries = _parse(self._fs, io.BufferedReader(recorder), path)
-            if (first := next(entries, None)) is None:
-                return
-            if first.info.isdir() and (below := _paths_if_small(entries, recorder)):
-                self._directory, self._archive, self._paths = path, bytes(recorder.recorded), below
-            yield first
+def peek(fs: Filesystem, path: str) -> Iterator[Entry]:
+    """Yield the entry at one path, in the quickest way. It may lack the metadata that only a view shows."""
+    with fs.engine.views.keeping():
+        if fs.view_of(path, if_cheap=True):
+            yield from read(fs, [(path, False)], lambda _path: True)
+        else:
+            yield from ArchiveReader(fs).read(path, False, lambda _path: True)
 
 
-class _Recorder(io.RawIOBase):
-    """A stream that keeps a copy of its start, up to just past the size of a small directory."""
-
-    def __init__(self, source: io.BufferedReader) -> None:
-        self._source = source
-        self.recorded = bytearray()
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        size = self._source.readinto1(buffer)
-        if len(self.recorded) <= _SMALL_DIRECTORY_BYTES:
-            self.recorded += buffer[:size]
-        return size
+def has_content(status: bytes, link: Link | None) -> bool:
+    """Return whether a tar holds content for this entry."""
+    return is_file(status) and not (link and link.is_in_tar)
 
 
-def _paths_if_small(entries: Iterator[Entry], recorder: _Recorder) -> set[str]:
-    """Read a directory's archive to its end, and return its paths. Return none if it cannot answer other reads."""
-    found = set()
-    try:
-        for entry in entries:
-            # A hard link has no content here, and a read of that name alone would have.
-            if entry.info.islnk() or len(recorder.recorded) + entry.info.size > _SMALL_DIRECTORY_BYTES:
-                return set()
-            found.add(entry.path)
-    except Failure as failure:
-        # The file that changed while it was read may be none of those that are wanted.
-        if failure.reason != CUT_SHORT:
-            raise
-        return set()
-    return found if len(recorder.recorded) <= _SMALL_DIRECTORY_BYTES else set()
+def with_content(fs: Filesystem, view: View, found: Sequence[Found], *, at_rest: bool) -> Iterator[tuple[Entry, bytes]]:
+    """Yield each entry and its status, which for a file is that at its opening. A file that has gone is left out."""
+    files = view.open(path for path, status, link in found if has_content(status, link))
+    for path, status, link in found:
+        if not has_content(status, link):
+            yield entry_of(fs, path, Status.of(status), link), status
+        elif opened := next(files):
+            yield opened_entry(fs, path, opened, link, at_rest=at_rest), opened[0]
 
 
 def names_in_root(fs: Filesystem) -> list[str]:
-    """Return the paths directly in `/`, or at least those that the container wrote.
-
-    If the host cannot list them, this reads the entire container.
-    """
-    with HostView(fs) as view, suppress(OSError):
-        return view.paths_in("/")
-    return [entry.path for entry in _read_path(fs, "/", deep=True) if paths.parent(entry.path) == "/"]
-
-
-def _read_through_root(fs: Filesystem, path: str, deep: bool) -> Iterator[Entry]:
-    """Yield the entries of a path directly in `/` by reading the archive of `/`.
-
-    Docker spells a name that is not UTF-8 correctly only in the archive of a directory above it.
-    """
-    has_begun = False
-    for entry in _read_path(fs, "/", deep=True):
-        if entry.path == path or (deep and paths.is_below(entry.path, path)):
-            has_begun = True
-            yield entry
-        elif has_begun:
-            return
-
-
-def _read_path(fs: Filesystem, path: str, deep: bool) -> Iterator[Entry]:
-    if paths.parent(path) == "/" and as_listed(path) != path:
-        yield from _read_through_root(fs, path, deep)
-        return
-    buffer_size = _DEEP_BUFFER if deep else _SHALLOW_BUFFER
-    archive = fs.read(path, buffer_size)
-    if archive is None:
-        return
-    with metered.reader(archive, buffer_size, fs.engine.meter) as stream:
-        for entry in _parse(fs, stream, path):
-            yield entry
-            if not deep:
-                return
-
-
-def _parse(fs: Filesystem, archive: IO[bytes], path: str) -> Iterator[Entry]:
-    """Yield the entries of the engine's archive of `path`, with their owners as the container sees them."""
-    for entry in read_entries(archive, paths.parent(path), path):
-        if fs.remapping:
-            entry.info.uid, entry.info.gid = fs.remapping.inside(entry.info.uid, entry.info.gid)
-        yield entry
+    """Return the paths directly in `/`. Without a view, this reads the entire container."""
+    with fs.engine.views.keeping():
+        if view := fs.view_of("/"):
+            return [path for path, _status in view.children("/")]
+    return [entry.path for entry in ArchiveReader(fs).read("/", True, lambda path: paths.parent(path) == "/")]

@@ -14,11 +14,11 @@ from ...engine.client import Engine
 from ...engine.connection import INVALID_ENTRY
 from ...engine.files.filesystem import Filesystem, Mount
 from ...engine.files.opening import open_filesystem
+from ...engine.view.client import View
+from ..tar.holes import write_with_holes
 from ..tar.index import Index
 from ..tar.item import ACCESS_ACL, DEFAULT_ACL, Item
 from ..tar.tarstream import END_OF_ARCHIVE, Entry, in_large_blocks
-from .host_metadata import HostMetadata
-from .host_view import HostView
 from .reading import Wanted, read
 
 # The kernel's encoding of an ACL with no entries. Setting it removes the one that is there.
@@ -99,13 +99,12 @@ def image_reader(fs: Filesystem, image_id: str) -> Iterator[Filesystem]:
     discard_image_reader(engine, fs.container.id)
 
 
-def with_host_metadata(fs: Filesystem, entries: Iterable[Entry]) -> Iterator[Entry]:
-    """Yield a container's entries, completed with the metadata that the host shows."""
-    with HostView(fs) as view:
-        metadata = HostMetadata(view)
-        for entry in entries:
-            metadata.complete(entry)
-            yield entry
+def fill_with_holes(view: View, entry: Entry) -> None:
+    """Write an entry's content into the empty file that is at its path, and leave its runs of zeros as holes."""
+    with view.writing(entry.path, entry.mtime_ns) as descriptor, open(descriptor, "wb", closefd=False) as file:
+        for block in entry.blocks:
+            write_with_holes(file, block)
+        file.truncate()
 
 
 @contextmanager
@@ -128,5 +127,5 @@ def from_image(fs: Filesystem, reads: list[tuple[str, bool]], wanted: Wanted) ->
     """Yield a tar and an index of files of the container's image."""
     with ExitStack() as kept:
         with image_reader(fs, fs.container.image_id) as image:
-            found = kept.enter_context(spooled(with_host_metadata(image, read(image, reads, wanted))))
+            found = kept.enter_context(spooled(read(image, reads, wanted)))
         yield found

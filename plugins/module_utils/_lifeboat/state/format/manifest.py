@@ -15,7 +15,9 @@ from . import gaps
 from .gaps import Gaps
 from .scope import Scope
 
-FORMAT = 2
+FORMAT = 3
+# In format 2, which release 1.0.0 writes, each part has one tar.
+READABLE_FORMATS = (2, FORMAT)
 REGULAR, TRANSACTION, SAFETY = "regular", "transaction", "safety"
 COLD, LIVE, KILLED = "cold", "live", "killed"
 # At the top of a good backup's manifest, so that a status need not read the rest.
@@ -43,7 +45,7 @@ class Identity:
 
 @dataclass
 class Part:
-    """One tar file of a backup: the complete tree at `root` or, with no root, changes to the image's files."""
+    """One part of a backup: the complete tree at `root` or, with no root, changes to the image's files."""
 
     name: str
     root: str | None
@@ -59,10 +61,17 @@ class Part:
     bytes: int = 0
     # Changes only: directories in which the part holds every name that is not UTF-8.
     odd_folders: list[str] = field(default_factory=list)
+    # The number of entries in each of its tars, if it has more than one.
+    split: list[int] = field(default_factory=list)
 
     @property
     def top(self) -> str:
         return self.root or "/"
+
+    @property
+    def all_reads(self) -> list[tuple[str, bool]]:
+        """Return the reads that find its entries, whether it is a tree or changes."""
+        return [(self.root, True)] if self.root else self.reads
 
     @property
     def unreported_aspects(self) -> tuple[str, ...]:
@@ -74,8 +83,13 @@ class Part:
         return aspects if self.storage == LAYER else (*aspects, gaps.SOCKETS)
 
     @property
-    def tar_file(self) -> str:
-        return f"{self.name}.tar"
+    def tar_files(self) -> list[str]:
+        """Return the names of its tars, in order.
+
+        They sort in that order in any locale, and the manual's loop over `layer.tar tree-*.tar` finds them all.
+        """
+        stem = "tree-0" if self.name == "layer" else self.name
+        return [f"{self.name}.tar", *(f"{stem}.x{number:07}.tar" for number in range(1, len(self.split)))]
 
     @property
     def index_file(self) -> str:
@@ -112,6 +126,8 @@ class Manifest:
     by_repair: bool = False
     # False if the task that made it failed, because it is not of one moment.
     accepted: bool = True
+    # How long the container was paused for it.
+    paused_seconds: float = 0
 
     def to_json(self, *, is_good: bool = False) -> bytes:
         """Serialize the manifest, or raise if it exceeds a limit."""

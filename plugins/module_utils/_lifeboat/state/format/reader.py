@@ -7,9 +7,10 @@ import json
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -23,16 +24,17 @@ from ..tar.index import Index
 from ..tar.item import FILE, Item
 from ..tar.tarstream import BLOCK_SIZE, Entry, read_entries
 from .backup_summary import BackupSummary
-from .manifest import FORMAT, GOOD_DIGEST, Identity, Manifest, Part, check_size
+from .manifest import FORMAT, GOOD_DIGEST, READABLE_FORMATS, Identity, Manifest, Part, check_size
 from .sink import SUMS_FILE
 from .validation import PartValidator, check_manifest
 
 MANIFEST_FILE, SETTINGS_FILE, HOLD_FILE = "manifest.json", "container.json", "HOLD"
 ID_PATTERN = re.compile(r"([0-9]{8}T[0-9]{12})Z-(regular|transaction|safety)")
-_MAX_SUMS_BYTES = 1 << 20
+_MAX_SUMS_BYTES = 128 * limits.TARS
 _MAX_HOLD_BYTES = 4096
 _HEAD_BYTES = 16 << 10
-# The checksums of large files, keyed by the stat fields that any change to a file would alter.
+_CACHED_FROM_BYTES = 256 << 10
+# The checksums of large files, by inode, size and time. Backups share tars, so the ctime changes with each new link.
 _checksum_cache: dict[tuple[int, ...], str] = {}
 
 
@@ -44,6 +46,12 @@ class ManifestHeader:
     created: str
     # None if only the full manifest can tell whether it is good.
     good_digest: str | None
+
+
+def mark_as_damaged(file: Path) -> None:
+    """Change a file's time, which is what keeps later backups from linking to it unread."""
+    with suppress(OSError):
+        os.utime(file, follow_symlinks=False)
 
 
 class Backup:
@@ -90,28 +98,31 @@ class Backup:
             return file.read(size)
 
     @cached_property
-    def _sums(self) -> dict[str, str]:
+    def sums(self) -> dict[str, str]:
+        """Return the checksum that each file should have."""
         text = self._small_file(SUMS_FILE, _MAX_SUMS_BYTES).decode(errors="replace")
         rows = (row.partition("  ") for row in text.splitlines())
         return {name: checksum for checksum, _separator, name in rows}
 
-    def _check_sum(self, name: str, content: bytes | None = None) -> None:
-        if name not in self._sums:
+    def check_sum(self, name: str, content: bytes | None = None) -> None:
+        """Raise unless a file, or the `content` that was read from it, matches its checksum."""
+        if name not in self.sums:
             raise self._corrupt(SUMS_FILE, f"has no line for {name}")
         found = self._sum_of_file(name) if content is None else hashlib.sha256(content).hexdigest()
-        if found != self._sums[name]:
+        if found != self.sums[name]:
+            mark_as_damaged(self.directory / name)
             raise self._corrupt(name, f"does not match its checksum in {SUMS_FILE}")
 
     def _sum_of_file(self, name: str) -> str:
         with self._open(name) as file:
             status = os.fstat(file.fileno())
             checksum = hashlib.sha256()
-            key = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+            key = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
             if key in _checksum_cache:
                 return _checksum_cache[key]
             while block := file.read(BLOCK_SIZE):
                 checksum.update(block)
-        if status.st_size > BLOCK_SIZE:
+        if status.st_size > _CACHED_FROM_BYTES:
             _checksum_cache[key] = checksum.hexdigest()
         return checksum.hexdigest()
 
@@ -129,7 +140,7 @@ class Backup:
 
     def _json_object(self, name: str) -> dict[str, Any]:
         text = self._small_file(name, limits.MANIFEST_BYTES)
-        self._check_sum(name, text)
+        self.check_sum(name, text)
         check_size(text, str(self.directory / name))
         if not isinstance(data := typed.parse(text), dict):
             raise ValueError("it is not an object")
@@ -146,8 +157,8 @@ class Backup:
                 )
             if not typed.is_int(data.get("format")):
                 raise ValueError("it has no format number")
-            if data["format"] != FORMAT:
-                message = f"backup {self.id} has format {data['format']}, and this release reads format {FORMAT}"
+            if data["format"] not in READABLE_FORMATS:
+                message = f"backup {self.id} has format {data['format']}, and this release reads 2 to {FORMAT}"
                 raise Failure(Code.FORMAT_UNSUPPORTED, message)
             manifest = Manifest.from_json(data)
             check_manifest(manifest)
@@ -216,36 +227,28 @@ class Backup:
         """Raise unless every file matches its checksum. A large file is hashed once a process, unless it changes."""
         for part in self.manifest.parts:
             self.verify_part(part, with_tar=with_tars)
-        self._check_sum(SETTINGS_FILE, self._small_file(SETTINGS_FILE, limits.MANIFEST_BYTES))
+        self.check_sum(SETTINGS_FILE, self._small_file(SETTINGS_FILE, limits.MANIFEST_BYTES))
 
     def verify_part(self, part: Part, *, with_tar: bool = True) -> None:
-        """Raise unless the part's index and, with `with_tar`, its tar match their checksums."""
+        """Raise unless the part's index and, with `with_tar`, its tars match their checksums."""
         self._check_index_size()
-        if with_tar:
-            self._check_sum(part.tar_file)
-        self._check_sum(part.index_file)
+        for name in part.tar_files if with_tar else ():
+            self.check_sum(name)
+        self.check_sum(part.index_file)
 
     def verify_deep(self) -> None:
         """Verify the checksums, and that every tar holds exactly what its index says.
 
         The second check finds a forgery, whose checksums are valid.
         """
-        with self.verifying_in_background():
-            for part in self.manifest.parts:
-                for _entry in self.entries(part, check_content=True):
-                    pass
-
-    @contextmanager
-    def verifying_in_background(self) -> Iterator[None]:
-        """Verify the checksums in the background while the block does work that can be discarded.
-
-        If both fail, the damage is reported, since it is the likely cause of the other failure.
-        """
         with Background() as background:
             background.do(self.verify)
             try:
-                yield
+                for part in self.manifest.parts:
+                    for _entry in self.entries(part, check_content=True):
+                        pass
             finally:
+                # If both fail, the damage is reported, since it is the likely cause of the other failure.
                 background.catch_up()
 
     def _check_index_size(self) -> None:
@@ -282,17 +285,36 @@ class Backup:
         validator.close()
         return index
 
-    def entries(self, part: Part, *, check_content: bool = False) -> Iterator[Entry]:
-        """Yield a part's entries, each checked against the index. `check_content` consumes their content."""
-        items = iter(self.index(part).values())
-        with self._parsing(part.tar_file), self._open(part.tar_file) as file:
-            for entry in read_entries(file, "/", str(self.directory / part.tar_file), Code.BACKUP_CORRUPT):
+    def entries(
+        self, part: Part, chosen: Collection[str] | None = None, *, check_content: bool = False
+    ) -> Iterator[Entry]:
+        """Yield a part's entries, or the chosen ones, each checked against the index.
+
+        `check_content` consumes their content. A tar that holds none of the chosen files is not opened.
+        """
+        index = self.index(part)
+        remaining = iter(index)
+        for name, count in zip(part.tar_files, part.split or [part.entries]):
+            held = list(islice(remaining, count))
+            if chosen is None:
+                yield from self._tar_entries(name, map(index.__getitem__, held), check_content)
+                continue
+            items = [index[path] for path in held if path in chosen]
+            if any(item.type == FILE for item in items):
+                in_tar = self._tar_entries(name, map(index.__getitem__, held), check_content)
+                yield from (entry for entry in in_tar if entry.path in chosen)
+            else:
+                yield from map(Entry.of, items)
+
+    def _tar_entries(self, name: str, items: Iterator[Item], check_content: bool) -> Iterator[Entry]:
+        with self._parsing(name), self._open(name) as file:
+            for entry in read_entries(file, "/", str(self.directory / name), Code.BACKUP_CORRUPT):
                 item = next(items, None)
                 if item is None or not _describes(item, entry, check_content):
-                    raise self._corrupt(part.tar_file, f"holds {entry.path}, which its index does not describe")
+                    raise self._corrupt(name, f"holds {entry.path}, which its index does not describe")
                 yield entry
         if missing := next(items, None):
-            raise self._corrupt(part.tar_file, f"lacks {missing.path}")
+            raise self._corrupt(name, f"lacks {missing.path}")
 
     def describe(self) -> dict[str, Any]:
         """Return the backup as a module reports it. An unreadable one has only its ID, kind, path and hold."""
@@ -320,6 +342,7 @@ def summary(manifest: Manifest) -> dict[str, Any]:
         "files": sum(part.entries for part in manifest.parts),
         "bytes": sum(part.bytes for part in manifest.parts),
         "consistency": manifest.consistency,
+        "paused_seconds": manifest.paused_seconds,
         **BackupSummary.of(manifest.id, manifest).reliability(),
         "paths": list(manifest.scope.paths),
         "outside_changes": manifest.outside,

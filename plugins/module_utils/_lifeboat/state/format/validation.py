@@ -1,6 +1,6 @@
 """Validate that a backup, which may come from anywhere, can write only inside the paths that it declares.
 
-Each check raises ValueError. Backups are also validated as they are written, so none is made that would be refused.
+Each check raises ValueError. A backup is also validated before it is published, so none is made that would be refused.
 """
 
 from __future__ import annotations
@@ -24,6 +24,8 @@ def check_manifest(manifest: Manifest) -> None:
         raise limits.exceeded("the backup", limits.PARTS, "parts")
     if any(part.entries < 0 or part.bytes < 0 for part in parts):
         raise ValueError("a part has a negative size")
+    if any(part.split and (min(part.split) < 1 or sum(part.split) != part.entries) for part in parts):
+        raise ValueError("a part's tars do not add up to its entries")
     limits.check_entries(sum(part.entries for part in parts), "the backup")
     _check_scope(scope)
     if any(skipped.keys() != {"path", "reason"} for skipped in manifest.skipped):
@@ -82,7 +84,7 @@ class PartValidator:
         self._part = part
         self._scope = scope
         # The type of each entry so far, by path.
-        self.types: dict[str, str] = {}
+        self._types: dict[str, str] = {}
         trees = [other.root for other in parts if other.root and other is not part]
         trees = [root for root in trees if paths.is_below(root, part.top)]
         self._beside_trees = outside_of(trees)
@@ -100,35 +102,23 @@ class PartValidator:
         path = item.path
         directory = paths.parent(path)
         limits.check_path(path)
-        if path in self.types:
+        if path in self._types:
             raise ValueError(f"it lists {path} twice")
         # The part itself must create the parent of each entry, so that none is written through a link.
-        has_parent = path == part.root or self.types.get(directory) == DIRECTORY or directory == part.top == "/"
+        has_parent = path == part.root or self._types.get(directory) == DIRECTORY or directory == part.top == "/"
         if not has_parent or not self._is_declared(item):
             raise ValueError(f"it lists {path}, which is not properly inside {part.top}")
         if len(path) - len(directory) > 64 and len(paths.as_bytes(path.rpartition("/")[2])) > 255:
             raise ValueError(f"it lists {path}, whose name is too long")
-        if item.first_name and self.types.get(item.first_name, DIRECTORY) == DIRECTORY:
+        if item.first_name and self._types.get(item.first_name, DIRECTORY) == DIRECTORY:
             raise ValueError(f"it lists {path} as a hard link to something other than an earlier entry")
-        if item.linked_to and (item.type, self.types.get(item.linked_to)) != (FILE, FILE):
+        if item.linked_to and (item.type, self._types.get(item.linked_to)) != (FILE, FILE):
             raise ValueError(f"it lists {path} as linked, which only two files can be")
-        self.types[path] = item.type
-
-    def may_hold(self, path: str) -> bool:
-        """Return whether `path` is neither excluded nor inside another part's tree."""
-        return not self._scope.is_excluded(path) and self._beside_trees(path)
-
-    def declare(self, path: str) -> None:
-        """Make `path` one that the part reads, and no longer one that it deletes."""
-        if not (self._part.root or path in self._reads or paths.parent(path) in self._read_recursively):
-            self._reads[path] = False
-            self._part.reads.append((path, False))
-        if path in self._part.deleted:
-            self._part.deleted.remove(path)
+        self._types[path] = item.type
 
     def _is_declared(self, item: Item) -> bool:
         path = item.path
-        if not self.may_hold(path):
+        if self._scope.is_excluded(path) or not self._beside_trees(path):
             return False
         if item.type != DIRECTORY and path in self._above_trees:
             return False
@@ -144,8 +134,8 @@ class PartValidator:
 
     def close(self) -> None:
         """Run the checks that need all the entries."""
-        if self._part.root and self._part.root not in self.types:
+        if self._part.root and self._part.root not in self._types:
             raise ValueError(f"it lacks {self._part.root}")
         for path in self._part.deleted:
-            if path in self.types:
+            if path in self._types:
                 raise ValueError(f"it lists {path}, which the manifest says is deleted")

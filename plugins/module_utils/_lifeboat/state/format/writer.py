@@ -1,154 +1,110 @@
-"""Write entries as the parts of a backup: a tar and an index for each, and one digest of them all."""
+"""Make the parts of a backup out of their segments: the counts, the digest, and the files in its directory."""
 
 from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Container, Iterator
-from contextlib import contextmanager
+import re
+from collections.abc import Mapping, Sequence
 
 from ...core import limits
-from ...core.errors import Failure
-from ..files.host_metadata import HostMetadata
+from ...core.errors import Code, Failure
 from ..sqlite import databases
-from ..tar.item import Item
-from ..tar.tarstream import END_OF_ARCHIVE, Entry
-from .manifest import Part
+from ..tar.item import Item, without_times
+from .manifest import Manifest, Part
+from .reader import Backup
 from .scope import Scope
-from .sink import OpenSink, Sink
-from .validation import PartValidator
+from .segments import Segment
+from .sink import ChecksummedDirectory
+
+# The segments of each part, by its name.
+Segments = Mapping[str, Sequence[Segment]]
+# The lines that may belong to a database without being one.
+_SIDE_FILE_OR_LINK = re.compile(rb'-(?:wal|journal|shm)"|"hardlink"|"linked_to"')
 
 
-class Packer:
-    """Write the parts of one backup, and keep the totals that span them: the digest and the limits."""
+class Totals:
+    """The digest of a state, and its databases. Add its parts in their order.
 
-    def __init__(self, scope: Scope, parts: list[Part], open_sink: OpenSink) -> None:
-        self.scope = scope
-        self.parts = parts
-        self._open_sink = open_sink
-        self.state = hashlib.sha256()
-        self.zeros = self._entries = self._index_bytes = 0
+    The digest omits times and scratch files, so it changes only with the state.
+    """
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self._state = hashlib.sha256()
+        self._entries = self._index_bytes = 0
+        # Each database, and the size of its logs.
+        self.logs: dict[str, int] = {}
 
     @property
     def digest(self) -> str:
-        """Return the digest of the state. It omits times and scratch files, so it changes only with the state."""
-        return f"sha256:{self.state.hexdigest()}"
+        return f"sha256:{self._state.hexdigest()}"
 
-    @contextmanager
-    def part(self, part: Part, metadata: HostMetadata | None = None) -> Iterator[PartWriter]:
-        """Yield a writer for one part. Raise ValueError for anything that a restore would refuse."""
-        with self._open_sink(part.tar_file) as tar, self._open_sink(part.index_file) as index:
-            writer = PartWriter(self, part, metadata, tar, index)
-            writer.begin()
-            yield writer
-            writer.close()
-
-    def count(self, line: bytes, entry: Entry) -> None:
-        """Add an entry and its index line to the totals, and raise if a limit is exceeded."""
-        self._entries += 1
-        self._index_bytes += len(line)
-        self.zeros += entry.zeros
+    def add(self, part: Part, segments: Sequence[Segment]) -> None:
+        """Fill in a part's counts and add it. Raise if a limit is exceeded."""
+        part.entries = sum(segment.entries for segment in segments)
+        part.bytes = sum(segment.bytes for segment in segments)
+        part.split = [segment.entries for segment in segments] if len(segments) > 1 else []
+        self._entries += part.entries
         limits.check_entries(self._entries)
-        if len(line) > limits.HEADER_BYTES:
-            raise limits.exceeded(f"the description of {entry.path}", limits.HEADER_BYTES, "bytes")
+        deletions = [path for path in (*part.deleted, *part.odd_folders) if self._counts(part, path)]
+        self._state.update(json.dumps([part.root, part.restored, deletions]).encode())
+        logs = {path: 0 for segment in segments for path in segment.databases}
+        # The databases come last, which keeps the digest that release 1.0.0 gives to the same state.
+        last: dict[str, bytes] = {}
+        for segment in segments:
+            lines = segment.read_lines()
+            self._index_bytes += len(lines)
+            if part.restored and not segment.databases and not (logs and _SIDE_FILE_OR_LINK.search(lines)):
+                self._state.update(without_times(lines))
+                continue
+            for line in lines.splitlines(keepends=True):
+                self._add_line(part, line, logs, last)
+        for path in sorted(last):
+            self._state.update(last[path])
+        self.logs.update(logs)
         if self._index_bytes > limits.INDEX_BYTES:
             raise limits.exceeded("the list of the state's entries", limits.INDEX_BYTES, "bytes")
 
+    def _counts(self, part: Part, path: str) -> bool:
+        return part.restored or not self._scope.is_scratch(path)
 
-class PartWriter:
-    """Write the tar and the index of one part."""
-
-    def __init__(self, packer: Packer, part: Part, metadata: HostMetadata | None, tar: Sink, index: Sink) -> None:
-        self._packer = packer
-        self._part = part
-        self._metadata = metadata
-        self._tar = tar
-        self._index = index
-        self._validator = PartValidator(part, packer.scope, packer.parts)
-        self.types = self._validator.types
-        self.with_holes: list[str] = []
-        # Each database, and the size of its logs.
-        self.logs: dict[str, int] = {}
-        # The databases that are still to come.
-        self.awaited: Container[str] = ()
-        self._linked: dict[str, tuple[object, ...]] = {}
-        self._deferred_states: dict[str, bytes] = {}
-
-    def begin(self) -> None:
-        """Reset the part's counts, and add its root and deletions to the digest."""
-        part = self._part
-        part.entries = part.bytes = 0
-        deletions = [*filter(self._affects_digest, [*part.deleted, *part.odd_folders])]
-        self._packer.state.update(json.dumps([part.root, part.restored, deletions]).encode())
-
-    def may_add(self, path: str) -> bool:
-        """Return whether `path` belongs in this part and is not in it yet."""
-        return path not in self.types and self._validator.may_hold(path)
-
-    def declare(self, path: str) -> None:
-        """Allow a file that has appeared since the container's changes were listed."""
-        self._validator.declare(path)
-
-    def add(self, entry: Entry, *, may_be_truncated: bool = False) -> None:
-        """Write an entry. With `may_be_truncated`, a failure to read it leaves nothing of it in the tar."""
-        is_database = entry.info.isreg() and databases.is_database(databases.head_of(entry))
-        if self._metadata:
-            self._metadata.complete(entry)
-        if may_be_truncated:
-            self._tar.mark()
+    def _add_line(self, part: Part, line: bytes, logs: dict[str, int], last: dict[str, bytes]) -> None:
         try:
-            for piece in entry.packed(lambda path: path[1:], hashing=True):
-                self._tar.write(piece)
-        except Failure:
-            if may_be_truncated:
-                self._tar.rewind()
-            raise
-        item = entry.item()
-        if self._metadata and item.path in self._metadata.with_links:
-            item = self._drop_link_if_different(item)
-        if self._metadata and entry.zeros and item.path in self._metadata.with_holes:
-            self.with_holes.append(item.path)
-        self._validator.add(item)
-        line, state = item.lines()
-        self._index.write(line)
-        self._packer.count(line, entry)
-        self._part.entries += 1
-        self._part.bytes += item.size
-        self._digest(item, state, is_database)
-
-    def close(self) -> None:
-        """End the tar, finish the validation, and add the databases to the digest."""
-        self._tar.write(END_OF_ARCHIVE)
-        self._validator.close()
-        for path in sorted(filter(self._affects_digest, self._deferred_states)):
-            self._packer.state.update(self._deferred_states[path])
-
-    def _affects_digest(self, path: str) -> bool:
-        return self._part.restored or not self._packer.scope.is_scratch(path)
-
-    def _digest(self, item: Item, state: bytes, is_database: bool) -> None:
-        """Add an entry to the digest, or defer it until `close` if it belongs to a database.
-
-        A live backup holds the databases last, and must still have the same digest as a cold one.
-        """
+            item = Item.from_line(line)
+        except ValueError as error:
+            raise Failure(Code.BACKUP_INCOMPLETE, f"an entry of {part.top} could not be restored: {error}") from error
         database, suffix = databases.split_side_file(item.path)
-        if is_database:
-            self.logs[item.path] = 0
-        elif suffix == databases.WAL_INDEX and (database in self.logs or database in self.awaited):
-            # Readers change it too, and SQLite rebuilds it from the log.
+        if item.path in logs or item.first_name in logs:
+            is_of_database = True
+        elif is_of_database := database in logs:
+            if suffix == databases.WAL_INDEX:
+                # Readers change it too, and SQLite rebuilds it from the log.
+                return
+            logs[database] += item.size
+        if not self._counts(part, item.path):
             return
-        elif suffix and database in self.logs:
-            self.logs[database] += item.size
-        elif item.first_name not in self.logs:
-            if self._affects_digest(item.path):
-                self._packer.state.update(state)
-            return
-        self._deferred_states[item.path] = state
+        if is_of_database:
+            last[item.path] = without_times(line)
+        else:
+            self._state.update(without_times(line))
 
-    def _drop_link_if_different(self, item: Item) -> Item:
-        """Return the item, without `linked_to` if it differs from the file that it is linked to.
 
-        Two names of a live file are read at different moments. If they differ, no restore could make them one file.
-        """
-        self._linked[item.path] = values = (item.mode, item.uid, item.gid, item.size, item.sha256, item.all_xattrs)
-        return item if self._linked.get(item.linked_to) == values else item._replace(linked_to="")
+def write_parts(files: ChecksummedDirectory, manifest: Manifest, segments: Segments) -> Backup:
+    """Put each part's tars and index into a directory, and return the backup that they will make.
+
+    Raise ValueError for anything that a restore would refuse.
+    """
+    for part in manifest.parts:
+        for name, segment in zip(part.tar_files, segments[part.name]):
+            if segment.file is None:
+                raise AssertionError("a dry run makes no backup")
+            files.adopt(name, segment.file, segment.checksum)
+        files.add(part.index_file, (segment.read_lines() for segment in segments[part.name]))
+    draft = Backup(files.directory, unwritten=manifest)
+    try:
+        for part in manifest.parts:
+            draft.index(part)
+    except Failure as failure:
+        raise failure.__cause__ if isinstance(failure.__cause__, ValueError) else failure from None
+    return draft

@@ -20,6 +20,7 @@ from ...core.text import some_of
 from ...host import account
 from ..format.backup_summary import BackupSummary
 from ..format.reader import ID_PATTERN, Backup
+from ..format.reuse import REUSE_FILE
 from ..store.shrink import HELD_FOR_SHRINK
 from ..tar.holes import write_with_holes
 from ..tar.tarstream import read_entries
@@ -60,7 +61,7 @@ class RemoteBackup:
         hidden = ("identity", "is_good", "selection", "accepted", "has_damaged_database")
         shown = {name: value for name, value in vars(self.facts).items() if name not in hidden}
         unknown = dict.fromkeys(
-            ("path", "paths", "outside_changes", "skipped", "databases", "not_carried", "not_checked")
+            ("path", "paths", "paused_seconds", "outside_changes", "skipped", "databases", "not_carried", "not_checked")
         )
         shown.update(self.facts.reliability())
         return {**shown, **unknown, "kind": self.facts.kind, "held": "held in restic" if self.is_held else None}
@@ -123,7 +124,9 @@ class ResticBackups:
         try:
             # --force skips the search for a parent snapshot, which fails if any snapshot is damaged.
             # It would find none anyway, since each backup has its own path.
-            self._restic.run("backup", "--quiet", "--force", *arguments, ".", cwd=backup.directory)
+            self._restic.run(
+                "backup", "--quiet", "--force", f"--exclude=*{REUSE_FILE}*", *arguments, ".", cwd=backup.directory
+            )
             if not backup.directory.exists():
                 raise Failure(Code.BACKUP_NOT_FOUND, f"backup {backup.id} was removed while it was being sent")
         except Failure as failure:
@@ -166,7 +169,7 @@ class ResticBackups:
             make_private_directory(directory)
             with self._restic.output("dump", "--no-lock", remote.snapshots[0], "/") as tar:
                 for count, entry in enumerate(read_entries(tar, "/", subject, Code.BACKUP_CORRUPT)):
-                    if not (entry.info.isreg() and _FILE_NAME.fullmatch(entry.path)) or count > 3 * limits.PARTS:
+                    if not (entry.info.isreg() and _FILE_NAME.fullmatch(entry.path)) or count > 2 * limits.TARS:
                         raise Failure(Code.BACKUP_CORRUPT, f"{subject} holds {entry.path}, which no backup does")
                     with synced_file(directory / entry.path[1:]) as file:
                         for block in entry.blocks:

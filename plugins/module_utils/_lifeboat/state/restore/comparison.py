@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from ...engine.files.filesystem import Filesystem
-from ..files.host_metadata import HostMetadata
-from ..files.host_view import HostView
+from ...engine.view.status import has_rare_fields, is_socket
+from ..files.reading import Wanted, read
 from ..tar.index import Index
 from ..tar.item import ACCESS_ACL, DEFAULT_ACL, DIRECTORY, Item
 from ..tar.tarstream import Entry
 
+# Stands for the checksum of a file that need not be read, since its size tells enough.
+_NOT_READ = "-"
+
 
 class Comparison:
-    """The differences between an index and the entries that are passed to `scan`."""
+    """The differences between an index and the entries that `scan` finds."""
 
     def __init__(self, index: Index) -> None:
         self._index = index
@@ -23,24 +26,39 @@ class Comparison:
         # Directories with extended attributes that the backup lacks. Writing a directory again does not remove them.
         self.with_extra_xattrs: list[str] = []
         self.sockets: list[str] = []
-        self.saw_all = False
         self.has_acls = False
         # These record only the exceptions, since most of a large tree is usually unchanged.
         self._stale: set[str] = set()
         self._occupied: dict[str, int] = {}
 
-    def scan(self, fs: Filesystem, entries: Iterable[Entry]) -> None:
-        """Compare a container's entries with the index. This consumes their content."""
-        with HostView(fs) as view:
-            metadata = HostMetadata(view)
-            for entry in entries:
-                metadata.complete(entry)
-                item = entry.item()
-                self._compare(item)
-                if item.path in self._stale or entry.zeros or item.path not in self._index:
-                    self._occupied[item.path] = item.size - entry.zeros
-        self.sockets = metadata.sockets
-        self.saw_all = metadata.saw_all
+    def scan(self, fs: Filesystem, reads: Iterable[tuple[str, bool]], wanted: Wanted, *, prune: bool = False) -> None:
+        """Compare a container's entries with the index. The arguments are those of `read`.
+
+        A file that this call has found to match before, and that has the same status, is not read again.
+        """
+        matches, packed = fs.engine.views.matches, self._index.packed
+
+        def is_needed(path: str, status: bytes) -> bool:
+            if hash((status, packed(path))) in matches:
+                self.found[path] = False
+                return False
+            if is_socket(status):
+                self.sockets.append(path)
+            return True
+
+        for entry in read(fs, reads, wanted, prune=prune, is_needed=is_needed):
+            item = self._item_of(entry)
+            self._compare(item)
+            if item.path in self._stale or entry.zeros or item.path not in self._index:
+                self._occupied[item.path] = item.size - entry.zeros
+            elif entry.reliable_status and not has_rare_fields(entry.reliable_status) and packed(item.path):
+                matches.add(hash((entry.reliable_status, packed(item.path))))
+
+    def _item_of(self, entry: Entry) -> Item:
+        saved = self._index.get(entry.path)
+        if entry.seen and not entry.is_sparse and (saved is None or saved.size != entry.info.size):
+            entry.sha256 = _NOT_READ
+        return entry.item()
 
     def _compare(self, item: Item) -> None:
         self.found[item.path] = item.type == DIRECTORY

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from ...engine.files.filesystem import Filesystem
 from ..capture.plan import plan_capture
-from ..files import writing
 from ..format.scope import Scope
 from ..tar.index import Index
 from ..tar.tarstream import Entry
@@ -25,10 +24,10 @@ def carry(original: Filesystem, replacement: Filesystem, scope: Scope) -> None:
     part = plan.changes_among(Scope(excludes=scope.excludes).is_excluded)
     index = Index()
 
-    def entries() -> Iterator[Entry]:
-        return writing.with_host_metadata(original, plan.entries(part))
+    def entries(chosen: Collection[str]) -> Iterator[Entry]:
+        return (entry for entry in plan.entries(part) if entry.path in chosen)
 
-    for entry in entries():
+    for entry in plan.entries(part):
         index.add(entry.item())
     if index or part.deleted:
         source = Source(part, index, entries, Scope(), lambda: original.container, original.container.image_id, [])

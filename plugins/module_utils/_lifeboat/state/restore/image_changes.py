@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from ...core import paths
 from ...core.errors import Code, Failure
+from ...core.paths import MANGLED, as_listed
 from ...engine.files.filesystem import ADDED, Filesystem
 from ..capture.plan import plan_capture
 from ..files import writing
-from ..files.host_metadata import has_gained_xattrs
-from ..files.host_view import HostView
-from ..files.reading import MANGLED, as_listed, mangled_parent_of, outside_of, read
+from ..files.reading import mangled_parent_of, outside_of
 from ..format.manifest import Part
 from ..format.scope import Scope
 from ..tar.index import Index
-from ..tar.item import DIRECTORY
+from ..tar.item import ACCESS_ACL, DEFAULT_ACL, DIRECTORY
 from ..tar.tarstream import read_entries
 from .comparison import Comparison
 
@@ -48,8 +47,11 @@ class ImageFileChanges:
     @property
     def with_extra_xattrs(self) -> list[str]:
         """Return the image's directories that have gained extended attributes, which a write keeps."""
-        with HostView(self._fs) as view:
-            return [path for path, deep in self._to_copy.items() if not deep and has_gained_xattrs(view, path)]
+        fs = self._fs
+        with fs.engine.views.keeping():
+            view = fs.view_of("/")
+            directories = (path for path, deep in self._to_copy.items() if not deep)
+            return [path for path in directories if view and view.gained_xattrs(path) - {ACCESS_ACL, DEFAULT_ACL}]
 
     def keeps_directory(self, path: str) -> bool:
         """Return whether reverting leaves the contents of the directory at `path` alone."""
@@ -82,7 +84,7 @@ class ImageFileChanges:
             self._mangled_parents = set()
             return
         now = Comparison(Index())
-        now.scan(self._fs, plan.entries(layer))
+        now.scan(self._fs, layer.reads, plan.wanted(layer), prune=True)
         present = now.found
         self._clears_acls = now.has_acls
         self._unread = [path for path in plan.expected(layer) if path not in present and not mangled_parent_of(path)]
@@ -129,9 +131,7 @@ class ImageFileChanges:
             ready = (writing.as_saved(each, shipped[each.path], clear_acls=self._clears_acls) for each in entries)
             writing.upload(fs, fs.holder("/"), ready)
         found = Comparison(shipped)
-        found.scan(
-            fs, read(fs, [each for each in reads if each[0] in shipped or each[0] in self._mangled_parents], wanted)
-        )
+        found.scan(fs, [each for each in reads if each[0] in shipped or each[0] in self._mangled_parents], wanted)
         self._reverted |= shipped.keys() - {*found.lacking, *found.differing}
         self._mangled_reverted |= self._mangled_parents - set(
             map(mangled_parent_of, [*found.lacking, *found.differing])

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from ...core import paths
 from ...core.errors import Code, Failure
 from ...engine.files.filesystem import VOLUME, Filesystem
-from ..files.reading import read
+from ..files.reading import peek
 from ..format.manifest import Part
 from ..tar.index import Index
 from ..tar.item import DIRECTORY, SYMLINK, Item
@@ -73,7 +73,7 @@ def _traversed(fs: Filesystem, destination: str) -> Iterator[str]:
         step = posixpath.normpath(posixpath.join(here, names.pop(0)))
         if step != "/" and (stat := fs.stat(step)) and stat.link_target:
             # A stat of a link gives only the end of the chain. Its archive gives the next step.
-            for link in read(fs, [(step, False)], lambda _path: True):
+            for link in peek(fs, step):
                 names = link.info.linkname.split("/") + names
                 here = "/" if link.info.linkname.startswith("/") else here
             links += 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ...core import paths
 from ...engine.files.filesystem import VOLUME, Filesystem
 from ..files import writing
-from ..files.reading import outside_of, read
+from ..files.reading import outside_of
 from ..tar.index import Index
 from ..tar.item import DIRECTORY
 from ..tar.tarstream import read_entries
@@ -50,7 +50,7 @@ class NewVolumes:
             return self._is_ours(path) and path not in self._index
 
         found = Comparison(self._shipped)
-        found.scan(self._fs, read(self._fs, self._reads, wanted))
+        found.scan(self._fs, self._reads, wanted)
         return [path for path in found.found if path not in staying and path not in self._shipped]
 
     def fill(self) -> None:

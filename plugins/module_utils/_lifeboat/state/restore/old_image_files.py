@@ -64,7 +64,7 @@ def apply_owners_and_modes(fs: Filesystem, source: Source, inherited: dict[str, 
         return path in source.index and fs.can_write(path)
 
     def altered() -> Iterator[Entry]:
-        for entry in writing.with_host_metadata(fs, read(fs, source.part.reads, wanted)):
+        for entry in read(fs, source.part.reads, wanted):
             path = entry.path
             # The engine follows a link that has taken the place of a directory.
             if paths.parent(path) not in directories:
@@ -85,7 +85,7 @@ def apply_owners_and_modes(fs: Filesystem, source: Source, inherited: dict[str, 
             fs, fs.holder("/"), (writing.as_saved(each, index[each.path], clear_acls=False) for each in entries)
         )
     found = Comparison(index)
-    found.scan(fs, read(fs, source.part.reads, index.__contains__))
+    found.scan(fs, source.part.reads, index.__contains__)
     if wrong := [*found.lacking, *found.differing]:
         raise Failure(Code.RESTORE_MISMATCH, f"after the restore, the owner or mode is wrong on {some_of(wrong)}")
 

@@ -12,7 +12,7 @@ from ...engine.files.filesystem import BIND, DELETED, LAYER, Filesystem
 from ..capture.capture import BYTES_PER_ENTRY
 from ..capture.plan import list_changes
 from ..files import writing
-from ..files.reading import mangled_parent_of, outside_of, read
+from ..files.reading import mangled_parent_of, outside_of, peek
 from ..format.manifest import Part
 from ..format.reader import Backup
 from ..format.runtime_files import runtime_files_in
@@ -25,8 +25,8 @@ from .image_changes import ImageFileChanges
 from .new_volumes import NewVolumes, find_new_volumes
 from .source import Source
 
-# Each deletion is a request of its own, which takes about as long as writing this much. When there are many,
-# entire directories are cleared and filled again.
+# Each deletion through the engine is a request of its own, which takes about as long as writing this much. When there
+# are many that no view can make, entire directories are cleared and filled again.
 _FEW_DELETIONS = 8
 _BYTES_PER_DELETION = 4 << 20
 
@@ -93,7 +93,9 @@ class Restoration:
         self._clears_acls = any(DEFAULT_ACL in item.all_xattrs for item in self._index.special())
         mount_checks.check_mounts(self.fs, self.part, self._index)
         self._paths_to_mounts = mount_checks.paths_to_mounts(self.fs) - {"/"}
-        self._compare()
+        with self.fs.engine.views.keeping():
+            self._has_view = self.fs.view_of(self.part.top) is not None
+            self._compare()
 
     @property
     def differences(self) -> list[str]:
@@ -107,9 +109,11 @@ class Restoration:
 
     @property
     def growth(self) -> int:
-        """Return the bytes that `apply` adds to the engine's disk. The engine fills in every hole."""
+        """Return the bytes that `apply` adds to the engine's disk."""
         written = self._to_write()
         added = sum(self._index[path].size for path in written) + BYTES_PER_ENTRY * len(self.lacking)
+        if self._has_view:
+            added -= sum(item.holes for item in self._index.special() if item.path in written and item.can_keep_holes)
         return max(0, added - self._comparison.bytes_freed(written))
 
     @property
@@ -185,6 +189,9 @@ class Restoration:
             return set()
         return {item.path for item in self._index.special() if mount_checks.leaves_its_mount(self.fs, item)}
 
+    def _may_keep_holes(self, item: Item) -> bool:
+        return item.can_keep_holes and not item.linked_to and self.fs.holder(item.path).path != item.path
+
     def _write_saved(self) -> None:
         written = self._comparison.to_write()
         mount = self.fs.holder(self.part.top)
@@ -194,12 +201,28 @@ class Restoration:
             else:
                 # They differ only in their times, or `check_writable` would have refused.
                 written -= outward
-        if written:
-            saved = (entry for entry in self._source.entries() if entry.path in written)
-            writing.upload(self.fs, mount, map(self._as_saved, saved))
+        if not written:
+            return
+        sparse = {item.path for item in self._index.special() if self._may_keep_holes(item) and item.path in written}
+        with self.fs.engine.views.keeping():
+            # The engine would fill the holes, so it makes such a file empty, and a view then writes the content.
+            view = self.fs.view_of(self.part.top, writable=True) if sparse else None
+            emptied = sparse if view else set()
+            writing.upload(self.fs, mount, (self._as_saved(each, emptied) for each in self._source.entries(written)))
+            if view:
+                for entry in self._source.entries(sparse):
+                    writing.fill_with_holes(view, entry)
 
-    def _as_saved(self, entry: Entry) -> Entry:
+    def _as_saved(self, entry: Entry, emptied: set[str]) -> Entry:
+        if entry.path in emptied:
+            entry.info.size, entry.blocks = 0, ()
         return writing.as_saved(entry, self._index[entry.path], clear_acls=self._clears_acls)
+
+    def _remove_directly(self) -> None:
+        """Delete what a view can of a large surplus, and leave the rest in `surplus`."""
+        if len(self.surplus) > _FEW_DELETIONS:
+            saved = [path for path in self.surplus if path in self._index]
+            self.surplus = saved + self.fs.remove_directly(path for path in self.surplus if path not in self._index)
 
     def _has_more_to_write(self) -> bool:
         return False
@@ -233,9 +256,9 @@ class _Tree(Restoration):
             return is_ours(path)
 
         comparison = Comparison(self._index)
-        comparison.scan(self.fs, read(self.fs, [(top, True)], wanted))
+        comparison.scan(self.fs, [(top, True)], wanted, prune=True)
         self._record(comparison)
-        self._sockets = [path for path in comparison.sockets if wanted(path)]
+        self._sockets = comparison.sockets
         self._check_spared(above_excluded)
         self._protected |= above_excluded
         if not self.fs.can_write("/"):
@@ -273,7 +296,7 @@ class _Tree(Restoration):
         """
         if self.fs.holder(self.part.top).kind == BIND:
             return []
-        if self._comparison.saw_all or not self.fs.container.has_run or self.fs.holder(self.part.top).kind != LAYER:
+        if self._has_view or not self.fs.container.has_run or self.fs.holder(self.part.top).kind != LAYER:
             return self._sockets
         listed = (path for path, kind in list_changes(self.fs).items() if kind != DELETED)
         unseen = (
@@ -285,6 +308,7 @@ class _Tree(Restoration):
         return [path for path in ours if (stat := self.fs.stat(path)) and stat.is_socket]
 
     def _write(self) -> None:
+        self._remove_directly()
         if to_clear := self._paths_to_clear():
             for directory in to_clear:
                 self.fs.remove(directory)
@@ -315,11 +339,11 @@ class _HostFile(_Tree):
         source = self.fs.holder(self.part.top).source
         item = self._index[self.part.top]
         with host_io(f"write {source}"), open(source, "r+b") as file:
-            for entry in self._source.entries():
+            for entry in self._source.entries({item.path}):
                 file.writelines(entry.blocks)
             file.truncate()
             file.flush()
-            (now,) = (entry.info for entry in read(self.fs, [(item.path, False)], lambda _path: True))
+            (now,) = (entry.info for entry in peek(self.fs, item.path))
             if (now.uid, now.gid, now.mode) != (item.uid, item.gid, item.mode):
                 os.fchown(file.fileno(), item.uid, item.gid)
                 os.fchmod(file.fileno(), item.mode)
@@ -357,7 +381,7 @@ class _Changes(Restoration):
                 return False
             return is_ours(path)
 
-        comparison.scan(self.fs, read(self.fs, reads(), wanted))
+        comparison.scan(self.fs, reads(), wanted)
         self._record(comparison)
         self._protected = above_excluded | paths.ancestors_of_all(mount.path for mount in self.fs.mounts)
         surplus = [path for path in comparison.found if path not in self._index and path not in self._protected]
@@ -411,6 +435,7 @@ class _Changes(Restoration):
         return bool(self._image_changes and self._image_changes.altered)
 
     def _write(self) -> None:
+        self._remove_directly()
         sockets = self._image_changes.sockets() if self._image_changes else []
         for path in paths.topmost([*self.surplus, *sockets]):
             self.fs.remove(path)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -21,7 +21,8 @@ class Source:
 
     part: Part
     index: Index
-    entries: Callable[[], Iterator[Entry]]
+    # Yields the entries at these paths.
+    entries: Callable[[Collection[str]], Iterator[Entry]]
     scope: Scope
     # The container that the files were in, and its image.
     container: Callable[[], Container]

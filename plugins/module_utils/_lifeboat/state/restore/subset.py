@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,14 +12,13 @@ from ...core import paths
 from ...core.errors import Code, Failure, host_io
 from ...core.io.durable import make_private_directory
 from ...engine.files.filesystem import Filesystem
-from ..files.host_metadata import HostMetadata
-from ..files.host_view import HostView
 from ..files.reading import outside_of, read
 from ..format.manifest import Manifest, Part
 from ..format.reader import MANIFEST_FILE, SETTINGS_FILE, Backup
 from ..format.scope import Scope
+from ..format.segments import SegmentWriter, split
 from ..format.sink import ChecksummedDirectory
-from ..format.writer import Packer
+from ..format.writer import Totals, write_parts
 from ..sqlite import databases
 from ..tar.tarstream import Entry
 from . import mount_checks
@@ -32,28 +31,27 @@ def write(directory: Path, manifest: Manifest, contents: list[Iterable[Entry]], 
     with host_io(f"write {directory}"):
         make_private_directory(directory)
         files = ChecksummedDirectory(directory)
-        packer = Packer(manifest.scope, manifest.parts, files.open)
+        writer, totals, written = SegmentWriter(directory), Totals(manifest.scope), {}
+        for part, entries in zip(manifest.parts, contents):
+            groups = split(entries, lambda entry: (entry.path, entry.info.size))
+            written[part.name] = list(map(writer.write, groups)) or [writer.write(())]
+            totals.add(part, written[part.name])
         try:
-            for part, entries in zip(manifest.parts, contents):
-                with packer.part(part) as writer:
-                    for entry in entries:
-                        writer.add(entry)
+            write_parts(files, manifest, written)
         except ValueError as error:
             raise Failure(Code.RESTORE_CONFLICT, f"what was chosen cannot be restored: {error}") from error
-        files.add(SETTINGS_FILE, json.dumps(settings).encode())
-        files.add(MANIFEST_FILE, replace(manifest, digest=packer.digest).to_json())
+        files.add(SETTINGS_FILE, [json.dumps(settings).encode()])
+        files.add(MANIFEST_FILE, [replace(manifest, digest=totals.digest).to_json()])
         files.seal()
     return Backup(directory)
 
 
 def found_in(fs: Filesystem, path: str) -> Entry | None:
     """Return the container's current entry at `path`, or None. Its content is in memory unless too large to edit."""
-    with HostView(fs) as view:
-        entries = read(fs, [(path, False)], lambda _path: True)
-        if entry := next(entries, None):
-            HostMetadata(view).complete(entry)
-            entry.blocks = list(entry.blocks) if entry.info.size <= MAX_EDITED_BYTES else []
-        return entry
+    entries = read(fs, [(path, False)], lambda _path: True)
+    if entry := next(entries, None):
+        entry.blocks = list(entry.blocks) if entry.info.size <= MAX_EDITED_BYTES else []
+    return entry
 
 
 def content_of(entry: Entry | None) -> bytes | None:
@@ -75,12 +73,9 @@ def with_content(model: Entry, path: str, content: bytes) -> Entry:
 def saved_entry(backup: Backup, path: str) -> Entry | None:
     """Return the backup's entry at `path`, or None. Its content is in memory unless too large to edit."""
     for part in backup.manifest.parts:
-        if path not in backup.index(part):
-            continue
-        for entry in backup.entries(part):
-            if entry.path == path:
-                content_of(entry)
-                return entry
+        for entry in backup.entries(part, {path}):
+            content_of(entry)
+            return entry
     return None
 
 
@@ -113,11 +108,8 @@ def of_paths(backup: Backup, chosen: list[str], fs: Filesystem, parent: Path) ->
 
 def _is_database(backup: Backup, path: str) -> bool:
     for part in backup.manifest.parts:
-        if path not in backup.index(part):
-            continue
-        for entry in backup.entries(part):
-            if entry.path == path:
-                return databases.is_database(databases.head_of(entry))
+        for entry in backup.entries(part, {path}):
+            return databases.is_database(databases.head_of(entry))
     return False
 
 
@@ -183,12 +175,12 @@ def _entries(backup: Backup, part: Part, scope: Scope, edits: dict[str, Entry]) 
     def stays(path: str) -> bool:
         return not scope.is_excluded(path) and path not in edits
 
-    for entry in _with_index_metadata(backup, part):
+    for entry in _with_index_metadata(backup, part, {path for path in index if stays(path) or path in edits}):
         if entry.path in edits:
             yield edits[entry.path]
-        elif stays(entry.path) and entry.info.islnk() and not stays(entry.info.linkname):
+        elif entry.info.islnk() and not stays(entry.info.linkname):
             orphans.setdefault(entry.info.linkname, []).append(entry.path)
-        elif stays(entry.path):
+        else:
             yield entry if not entry.linked_to or stays(entry.linked_to) else replace(entry, linked_to="")
     yield from (edits[path] for path in sorted(edits.keys() - index.keys()))
     if orphans:
@@ -197,9 +189,7 @@ def _entries(backup: Backup, part: Part, scope: Scope, edits: dict[str, Entry]) 
 
 def _relinked(backup: Backup, part: Part, orphans: dict[str, list[str]]) -> Iterator[Entry]:
     """Yield each orphaned file's content under the first name that stays, and its other names as links to that."""
-    for entry in _with_index_metadata(backup, part):
-        if entry.path not in orphans:
-            continue
+    for entry in _with_index_metadata(backup, part, orphans):
         first, *others = orphans[entry.path]
         yield replace(entry, path=first, linked_to="")
         for other in others:
@@ -208,9 +198,11 @@ def _relinked(backup: Backup, part: Part, orphans: dict[str, list[str]]) -> Iter
             yield link
 
 
-def _with_index_metadata(backup: Backup, part: Part) -> Iterator[Entry]:
-    """Yield a part's entries, completed with the metadata that only the index has."""
-    for entry, item in zip(backup.entries(part), backup.index(part).values()):
+def _with_index_metadata(backup: Backup, part: Part, chosen: Collection[str]) -> Iterator[Entry]:
+    """Yield the chosen entries of a part, completed with the metadata that only the index has."""
+    for entry in backup.entries(part, chosen):
+        item = backup.index(part)[entry.path]
+        entry.is_sparse = bool(item.holes)
         entry.xattrs = item.xattrs
         entry.seen = item.seen
         entry.seen_xattrs = item.seen_xattrs

@@ -22,7 +22,7 @@ WAL, JOURNAL, WAL_INDEX = "-wal", "-journal", "-shm"
 SIDE_FILES = (WAL, JOURNAL, WAL_INDEX)
 JOURNAL_MAGIC = bytes.fromhex("d9d505f920a163d7")
 # Why a copy is known to be consistent, or UNPROVEN.
-AT_REST, QUIET, BY_LOG, LOCKED, UNPROVEN = "at-rest", "quiet", "by-log", "locked", "unproven"
+AT_REST, QUIET, UNPROVEN = "at-rest", "quiet", "unproven"
 OK, DAMAGED, UNCHECKED = "ok", "damaged", "unchecked"
 # The file name of a copy, in a directory of its own.
 COPY = "database"
@@ -54,10 +54,6 @@ def head_of(entry: Entry) -> bytes:
 
 def is_database(head: bytes) -> bool:
     return head.startswith(_MAGIC)
-
-
-def uses_wal(head: bytes) -> bool:
-    return head[18:19] == b"\2"
 
 
 def split_side_file(path: str) -> tuple[str, str]:

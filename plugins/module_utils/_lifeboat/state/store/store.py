@@ -21,11 +21,15 @@ from ...core.text import printable
 from ...engine.container import Container
 from ...host.account import nearest_existing
 from ..capture.capture import Capture, capture_state
+from ..capture.one_moment import Patience
 from ..capture.plan import CapturePlan
 from ..format.backup_summary import BackupSummary
 from ..format.manifest import COLD, KILLED, LIVE, REGULAR, SAFETY, UNKNOWN, Identity, Manifest
 from ..format.reader import HOLD_FILE, ID_PATTERN, MANIFEST_FILE, SETTINGS_FILE, Backup, ManifestHeader
-from ..format.sink import ChecksummedDirectory
+from ..format.reuse import REUSE_FILE, EarlierSegments, record_segments
+from ..format.segments import SegmentWriter
+from ..format.sink import ChecksummedDirectory, link_or_copy
+from ..format.writer import write_parts
 from ..sqlite.databases import UNPROVEN
 from . import lineage, shrink, verification
 
@@ -33,6 +37,8 @@ LATEST = "latest"
 EXPORT_NAME = re.compile(r"[0-9]{8}T[0-9]{12}Z-export")
 STAMP = "%Y%m%dT%H%M%S%f"
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
+# A new backup shares tars with this many of the newest, which may each be of other paths.
+_MAX_EARLIER = 10
 
 
 def check_label(label: str) -> None:
@@ -56,12 +62,12 @@ class BackupContext:
     follows_our_stop: bool = False
 
 
-def _link_or_copy(source: str, target: str) -> None:
-    try:
-        os.link(source, target)
-    except OSError:
-        with open(source, "rb") as original, synced_file(Path(target)) as file:
-            shutil.copyfileobj(original, file)
+@dataclass(frozen=True)
+class Draft:
+    """A copy that has been made, and is not a backup yet."""
+
+    manifest: Manifest
+    capture: Capture
 
 
 class BackupDirectory:
@@ -105,8 +111,9 @@ class Store(BackupDirectory):
         super().__init__(root, identity.name)
         self._identity = identity
         self._partial = self.directory / f".partial-{identity.key}"
-        # Holds the source of a restore, if that is not one of the store's backups unchanged.
+        # Holds the source of a restore, if that is not one of the store's backups unchanged, and any head start.
         self.staged = self.directory / f".staged-{identity.key}"
+        self._head_start = self.staged / "head-start"
 
     @cached_property
     def lineage(self) -> list[Identity]:
@@ -174,23 +181,54 @@ class Store(BackupDirectory):
             message = f"cannot remove the partial backup {self._partial}: {error}"
             raise Failure(Code.BACKUP_CLEANUP_FAILED, message) from error
 
-    def draft(self, plan: CapturePlan, settings: Container, occasion: BackupContext) -> Manifest:
-        """Write and verify a backup under a temporary name. Follow it with `publish` or `remove_leftovers`."""
+    def earlier_segments(self) -> EarlierSegments:
+        """Return the segments that a new backup can share. They are recognised by content, whoever saved them."""
+        return EarlierSegments([Backup(self._head_start), *self.all()[:_MAX_EARLIER]])
+
+    def dry_run(self, plan: CapturePlan) -> Capture:
+        """Read what a backup would have to, and write nothing."""
+        with host_io(f"read the backups in {self.directory}"):
+            return capture_state(plan, SegmentWriter(None), self.earlier_segments(), None)
+
+    def draft(self, plan: CapturePlan, occasion: BackupContext, patience: Patience) -> Draft:
+        """Copy the state into a temporary directory. Follow it with `seal` or `remove_leftovers`."""
         self.remove_leftovers()
         with host_io(f"write a backup in {self.directory}"):
             make_private_directory(self._partial)
             self.directory.chmod(0o700)
+            capture = capture_state(plan, SegmentWriter(self._partial), self.earlier_segments(), patience)
+        return Draft(self.describe(capture, occasion), capture)
+
+    def seal(self, draft: Draft, settings: Container) -> None:
+        """Make a verified backup of a draft. Follow it with `publish` or `keep_as_head_start`."""
+        manifest, segments = draft.manifest, draft.capture.segments
+        with host_io(f"write a backup in {self.directory}"):
             files = ChecksummedDirectory(self._partial)
-            manifest = self.describe(capture_state(plan, files.open, self._partial / "spool"), occasion)
-            if occasion.kind == REGULAR:
-                # The other kinds are made in the middle of a repair, whose outage this would lengthen.
-                verification.check_those_at_rest(Backup(self._partial, unwritten=manifest))
-            files.add(SETTINGS_FILE, json.dumps(settings.raw, indent=1).encode())
-            files.add(MANIFEST_FILE, manifest.to_json(is_good=not BackupSummary.of(manifest.id, manifest).flaw))
+            try:
+                written = write_parts(files, manifest, segments)
+            except ValueError as error:
+                raise Failure(Code.BACKUP_INCOMPLETE, f"the copy could not be restored: {error}") from error
+            for superseded in self._partial.glob(".*"):
+                superseded.unlink()
+            # The other kinds are made in the middle of a repair, whose outage a check would lengthen.
+            known = self.earlier_segments().verdicts
+            verdicts = verification.check_databases(written, known, only_known=manifest.kind != REGULAR)
+            with synced_file(self._partial / REUSE_FILE) as file:
+                file.write(record_segments(self._partial, manifest, segments, verdicts))
+            files.add(SETTINGS_FILE, [json.dumps(settings.raw, indent=1).encode()])
+            files.add(MANIFEST_FILE, [manifest.to_json(is_good=not BackupSummary.of(manifest.id, manifest).flaw)])
             files.seal()
         # The tars were read back as they were written.
         Backup(self._partial).verify(with_tars=False)
-        return manifest
+
+    def keep_as_head_start(self) -> Backup:
+        """Stage the sealed draft for the next backup to share. It is listed nowhere, and goes with `clear_staged`."""
+        with host_io(f"stage a copy in {self.directory}"):
+            make_private_directory(self.staged)
+            if os.path.lexists(self._head_start):
+                shutil.rmtree(self._head_start)
+            self._partial.rename(self._head_start)
+        return Backup(self._head_start)
 
     def describe(self, capture: Capture, occasion: BackupContext) -> Manifest:
         """Return the manifest for a capture, with a new ID."""
@@ -221,6 +259,7 @@ class Store(BackupDirectory):
             health=occasion.health_of(plan.fs.container),
             by_repair=occasion.by_repair,
             accepted=not is_rejected,
+            paused_seconds=round(capture.paused_seconds, 3),
         )
         manifest.shrunk_from = None if kind == SAFETY else self._shrunk_from(manifest)
         return manifest
@@ -275,7 +314,7 @@ class Store(BackupDirectory):
             if self.staged in backup.directory.parents:
                 backup.directory.rename(self.staged / backup.id)
             else:
-                shutil.copytree(backup.directory, self.staged / backup.id, symlinks=True, copy_function=_link_or_copy)
+                shutil.copytree(backup.directory, self.staged / backup.id, symlinks=True, copy_function=link_or_copy)
                 sync_directory(self.staged / backup.id)
             sync_directory(self.staged)
         return Backup(self.staged / backup.id)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 import shutil
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,7 +13,8 @@ from ...core.text import some_of
 from ..format.manifest import Part
 from ..format.reader import Backup
 from ..sqlite import databases
-from ..sqlite.databases import AT_REST, COPY, DAMAGED, JOURNAL, WAL
+from ..sqlite.databases import COPY, DAMAGED, JOURNAL, WAL
+from ..tar.index import Index
 from .tempdir import temporary_directory
 
 
@@ -31,20 +34,29 @@ def verify(backup: Backup, store: Path) -> dict[str, str]:
     return verdicts
 
 
-def check_those_at_rest(draft: Backup) -> None:
-    """Check the databases that were copied at rest, and record each verdict in the draft's manifest.
+def check_databases(draft: Backup, known: Mapping[str, str], *, only_known: bool) -> dict[str, str]:
+    """Record the verdict on each of a draft's databases in its manifest, and return those by a hash of its files.
 
-    A live copy was already checked when it was made.
+    One whose verdict is `known` by that hash is not checked again.
     """
-    pending = {each.path: each for each in draft.manifest.databases or () if each.copy == AT_REST}
-    if not pending:
-        return
+    verdicts = {}
     for part in draft.manifest.parts:
-        # If there is no space for a check, the backup is still wanted.
-        with suppress(Failure), temporary_directory(draft.directory) as scratch:
-            if found := pending.keys() & draft.index(part).keys():
-                for path, verdict in _check(draft, part, found, scratch).items():
-                    pending[path].check = verdict
+        index = draft.index(part)
+        held = {each.path: each for each in draft.manifest.databases or () if each.path in index}
+        keys = {path: _hash_of_files(index, path) for path in held}
+        found = {path: known[key] for path, key in keys.items() if key in known}
+        if (unknown := held.keys() - found.keys()) and not only_known:
+            # If there is no space for a check, the backup is still wanted.
+            with suppress(Failure), temporary_directory(draft.directory) as scratch:
+                found.update(_check(draft, part, unknown, scratch))
+        for path, verdict in found.items():
+            held[path].check = verdicts[keys[path]] = verdict
+    return verdicts
+
+
+def _hash_of_files(index: Index, database: str) -> str:
+    files = (index.get(database + suffix) for suffix in ("", WAL, JOURNAL))
+    return hashlib.sha256(ascii([item and item.sha256 for item in files]).encode()).hexdigest()
 
 
 def _check(backup: Backup, part: Part, found: set[str], scratch: Path) -> dict[str, str]:
@@ -56,7 +68,7 @@ def _check(backup: Backup, part: Part, found: set[str], scratch: Path) -> dict[s
     verdicts = {}
     pending = {path: {path + suffix for suffix in ("", WAL, JOURNAL)} & index.keys() for path in found}
     directories = {path: scratch / str(number) for number, path in enumerate(found)}
-    for entry in backup.entries(part):
+    for entry in backup.entries(part, set().union(*pending.values())):
         for path in {entry.path, databases.split_side_file(entry.path)[0]} & found:
             if entry.path in pending[path]:
                 directories[path].mkdir(exist_ok=True)

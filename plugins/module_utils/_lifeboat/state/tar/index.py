@@ -8,7 +8,7 @@ from collections.abc import Container, Iterator, Mapping
 
 from .item import FILE, NO_XATTRS, Item
 
-# Mode, uid, gid, size, checksum, time, and whether the host showed it: everything that most files have.
+# Mode, uid, gid, size, checksum, time, and whether a view showed it: everything that most files have.
 _FILE = struct.Struct("=HIIq32sq?")
 
 
@@ -34,6 +34,11 @@ class Index(Mapping[str, Item]):
             return row
         mode, uid, gid, size, checksum, mtime_ns, seen = _FILE.unpack(row)
         return Item(path, FILE, mode, uid, gid, size, checksum.hex(), "", (), NO_XATTRS, mtime_ns, seen)
+
+    def packed(self, path: str) -> bytes | None:
+        """Return a bare file's item in a form that is cheap to compare, or None for any other path."""
+        row = self._rows.get(path)
+        return row if isinstance(row, bytes) else None
 
     def __contains__(self, path: object) -> bool:
         return path in self._rows

@@ -14,6 +14,7 @@ from ...core.parsing import typed
 # These values are stored in the index.
 FILE, DIRECTORY, SYMLINK, HARDLINK, FIFO = "file", "folder", "symlink", "hardlink", "fifo"
 CHARACTER_DEVICE, BLOCK_DEVICE = "character-device", "block-device"
+CAPABILITY = "security.capability"
 ACCESS_ACL, DEFAULT_ACL = "system.posix_acl_access", "system.posix_acl_default"
 NO_XATTRS: Mapping[str, str] = MappingProxyType({})
 
@@ -31,7 +32,8 @@ _REQUIRED = {
     CHARACTER_DEVICE: _COMMON_KEYS | {"device"},
     BLOCK_DEVICE: _COMMON_KEYS | {"device"},
 }
-_OPTIONAL = frozenset(("xattrs", "mtime_ns", "seen", "seen_xattrs", "linked_to"))
+_OPTIONAL = frozenset(("xattrs", "mtime_ns", "seen", "seen_xattrs", "linked_to", "holes"))
+_NOT_IN_DIGEST = re.compile(rb',"mtime_ns":-?\d+(?:,"seen":true)?(?:,"holes":\d+)?}\n')
 _SHA256 = re.compile("[0-9a-f]{64}")
 
 # The fast paths: the JSON encoder's output for a bare file, and a line of one with valid values and no escapes.
@@ -40,6 +42,11 @@ _BARE_LINE = re.compile(
     rb'\{"gid":(0|[1-9]\d{0,8}),"mode":(0|[1-9]\d{0,3}),"path":"(/[ !#-\[\]-~]+)","sha256":"([0-9a-f]{64})",'
     rb'"size":(0|[1-9]\d{0,17}),"type":"file","uid":(0|[1-9]\d{0,8}),"mtime_ns":(0|[1-9]\d{0,18})(,"seen":true)?\}\n'
 )
+
+
+def without_times(lines: bytes) -> bytes:
+    """Return lines that `Item.line` made, less the keys that are not part of the digest."""
+    return _NOT_IN_DIGEST.sub(b"}\n", lines)
 
 
 def can_carry(xattr: str) -> bool:
@@ -61,11 +68,13 @@ class Item(NamedTuple):
     device: tuple[int, ...] = ()
     xattrs: Mapping[str, str] = NO_XATTRS
     mtime_ns: int = 0
-    # Whether the host showed the entry. Only then are the next two, and the fraction of a second, known.
+    # Whether a direct view showed the entry. Only then are the next three, and the fraction of a second, known.
     seen: bool = False
     seen_xattrs: Mapping[str, str] = NO_XATTRS
-    # An earlier file of the part, of which this is a hard link that the engine's archive did not show as one.
+    # An earlier file of the part, of which this is a hard link that the engine's archive would not show as one.
     linked_to: str = ""
+    # For a sparse file, how many of its bytes need no disk space.
+    holes: int = 0
 
     @property
     def all_xattrs(self) -> Mapping[str, str]:
@@ -78,16 +87,24 @@ class Item(NamedTuple):
 
     @property
     def is_bare_file(self) -> bool:
-        """Return whether this is a file with no attributes or links. Most are, so they get fast paths."""
-        return self.type == FILE and not (self.xattrs or self.seen_xattrs or self.linked_to)
+        """Return whether this is a file with no attributes, links or holes. Most are, so they get fast paths."""
+        return self.type == FILE and not (self.xattrs or self.seen_xattrs or self.linked_to or self.holes)
+
+    @property
+    def can_keep_holes(self) -> bool:
+        """Return whether it is sparse and can be filled once it exists. A write would clear any privileges."""
+        return bool(self.holes) and not (self.mode & 0o6000 or CAPABILITY in self.xattrs)
 
     def matches(self, other: Item) -> bool:
         """Return whether both are equal, ignoring times and whatever is unknown for either."""
         if self[:9] != other[:9]:
             return False
+        if self.type == HARDLINK:
+            return True
         if self.seen and other.seen:
             return (self.all_xattrs, self.linked_to) == (other.all_xattrs, other.linked_to)
-        return self.xattrs == other.xattrs
+        fuller, other = (self, other) if self.seen else (other, self)
+        return fuller.xattrs.items() <= other.xattrs.items() <= fuller.all_xattrs.items()
 
     def has_same_mtime(self, other: Item) -> bool:
         """Return whether the modification times are equal, to the precision that is known for both."""
@@ -102,15 +119,16 @@ class Item(NamedTuple):
                 record[key] = value
         return record
 
-    def lines(self) -> tuple[bytes, bytes]:
-        """Return the line for the index, and the line for the digest, which omits the time and `seen`."""
+    def line(self) -> bytes:
+        """Return the line for the index. It ends with the keys that the digest omits."""
         if self.is_bare_file:
             values = self.gid, self.mode, _ENCODE(self.path), self.sha256, self.size, self.uid
             state = (_BARE_FILE % values).encode()
         else:
             state = _ENCODE(self._state()).encode()
         seen = b',"seen":true' if self.seen else b""
-        return b'%s,"mtime_ns":%d%s}\n' % (state[:-1], self.mtime_ns, seen), state + b"\n"
+        holes = b',"holes":%d' % self.holes if self.holes else b""
+        return b'%s,"mtime_ns":%d%s%s}\n' % (state[:-1], self.mtime_ns, seen, holes)
 
     @classmethod
     def from_line(cls, line: bytes) -> Item:
@@ -164,4 +182,5 @@ _IS_VALID = {
     "seen": lambda value: isinstance(value, bool),
     "seen_xattrs": _are_xattrs,
     "linked_to": _is_target,
+    "holes": _number(0, 2**63 - 1),
 }

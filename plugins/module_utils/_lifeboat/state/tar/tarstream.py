@@ -31,6 +31,7 @@ _TYPES = {
     tarfile.CHRTYPE: item.CHARACTER_DEVICE,
     tarfile.BLKTYPE: item.BLOCK_DEVICE,
 }
+_TAR_TYPES = {kind: tar_type for tar_type, kind in _TYPES.items()}
 
 
 @dataclass
@@ -46,13 +47,32 @@ class Entry:
     nanoseconds: int
     # Keyed by their names in the file system, without the PAX prefix.
     xattrs: Mapping[str, str]
-    # What the host showed, as in Item.
+    # What a view showed, as in Item.
     seen: bool = False
     seen_xattrs: Mapping[str, str] | None = None
     linked_to: str = ""
     # Once the content is read: its checksum, and how much of it can be left as holes.
     sha256: str = ""
     zeros: int = 0
+    is_sparse: bool = False
+    # Where the content begins in the tar that it is read from.
+    offset: int = 0
+    # Its status in a view, if any change to the content will change that.
+    reliable_status: bytes = b""
+
+    @classmethod
+    def of(cls, saved: Item) -> Entry:
+        """Return the entry for an item that has no content."""
+        info = tarfile.TarInfo()
+        info.type = _TAR_TYPES[saved.type]
+        info.mode, info.uid, info.gid, info.linkname = saved.mode, saved.uid, saved.gid, saved.target
+        info.mtime, nanoseconds = divmod(saved.mtime_ns, 10**9)
+        info.devmajor, info.devminor = saved.device or (0, 0)
+        return cls(saved.path, info, (), nanoseconds, saved.all_xattrs)
+
+    @property
+    def mtime_ns(self) -> int:
+        return int(self.info.mtime) * 10**9 + self.nanoseconds
 
     def content(self) -> Iterator[bytes]:
         """Yield the content, and set `sha256` and `zeros` from it."""
@@ -106,10 +126,11 @@ class Entry:
             info.linkname if kind in (item.SYMLINK, item.HARDLINK) else "",
             (info.devmajor, info.devminor) if kind in (item.CHARACTER_DEVICE, item.BLOCK_DEVICE) else (),
             self.xattrs,
-            int(info.mtime) * 10**9 + self.nanoseconds,
+            self.mtime_ns,
             self.seen,
             self.seen_xattrs or NO_XATTRS,
             self.linked_to,
+            self.zeros if self.is_sparse else 0,
         )
 
     def become_link_to(self, path: str) -> None:
@@ -186,7 +207,7 @@ class _TarReader:
             end = self._position + info.size
             # Interned, because the index and the engine's list of changes hold the same paths.
             path = sys.intern(info.name if info.name.startswith("/") else above + info.name)
-            yield Entry(path, info, self.blocks_until(end), nanoseconds, xattrs)
+            yield Entry(path, info, self.blocks_until(end), nanoseconds, xattrs, offset=self._position)
             padded_end = end + -end % RECORD
             if self._position != padded_end:
                 self.skip_to(padded_end)
@@ -194,6 +215,13 @@ class _TarReader:
 
 def _xattrs_in(extended: Mapping[str, str]) -> Mapping[str, str]:
     return {key[len(_XATTR) :]: text for key, text in extended.items() if key.startswith(_XATTR)} or NO_XATTRS
+
+
+def blocks_at(descriptor: int, start: int, size: int) -> Iterator[bytes]:
+    """Yield `size` bytes of an open file. If it has shrunk, zeros take the place of what is missing."""
+    for done in range(0, size, BLOCK_SIZE):
+        wanted = min(BLOCK_SIZE, size - done)
+        yield os.pread(descriptor, wanted, start + done).ljust(wanted, b"\0")
 
 
 def read_entries(

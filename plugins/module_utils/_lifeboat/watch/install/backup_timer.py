@@ -12,6 +12,7 @@ from ...backups.retention_rules import RequestedRetention
 from ...backups.sources import Sources
 from ...core.call_result import CallResult
 from ...core.errors import Code, Failure
+from ...core.parsing import times
 from ...core.text import some_of
 from ...host import account, commands
 from ...sandbox.options import Options, check_name
@@ -103,6 +104,13 @@ def settings_for(targets: list[Target], environment: dict[str, Any], python: str
     return WatchSettings({ENVIRONMENT: environment, TAKEN_OFF: []}, _sorted_targets(targets), python, "")
 
 
+def seconds_between_checks(target: Target) -> int | None:
+    """Return how often a sandbox's backups are verified and drilled, or None for never."""
+    # A timer that release 1.0.0 installed has no such key.
+    every = target.get("check_every", "7d")
+    return None if every == "never" else times.span(every, "lifeboat_backup_check_every")
+
+
 def _sorted_targets(targets: list[Target]) -> list[Target]:
     return sorted(targets, key=lambda target: (target["name"] or "", target.get("gateway") or ""))
 
@@ -121,6 +129,7 @@ def _validate(settings: WatchSettings, schedule: str, jitter: int) -> None:
     settings.check_environment("lifeboat_backup_environment")
     for target in settings.targets:
         RequestedRetention.checked(target)
+        seconds_between_checks(target)
         options = Options.from_params(target)
         name = "any" if target["name"] is None else check_name(target["name"])
         if options.restic:
