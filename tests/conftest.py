@@ -1,3 +1,4 @@
+import math
 import os
 import shutil
 
@@ -11,7 +12,7 @@ pytest_plugins = ["support.fixtures", "support.sweeps", "support.crash.stage", "
 from support import collection  # noqa: E402
 from support.containers.images import build_image  # noqa: E402
 from support.containers.plain import Box  # noqa: E402
-from support.containers.proxy import Proxy  # noqa: E402
+from support.containers.proxy import HELPER, Proxy, refuse  # noqa: E402
 from support.hosts.accounts import temporary_user  # noqa: E402
 from support.openshell.scripted import Scripted  # noqa: E402
 
@@ -60,6 +61,13 @@ def proxy(client, lifeboat):
     lifeboat.options["docker_host"] = proxy.url
     yield proxy
     proxy.close()
+
+
+@pytest.fixture
+def archive_only(lifeboat, proxy):
+    """Leave `lifeboat` no direct view of any files: it cannot read the engine's, and the engine starts no helper."""
+    lifeboat.preload = ["support.preloads.no_sys_admin"]
+    proxy.on(f"POST /containers/create.*{HELPER}", refuse("forbidden by a plugin", 403), times=math.inf)
 
 
 @pytest.fixture

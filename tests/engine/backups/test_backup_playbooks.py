@@ -2,13 +2,14 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
-from support.collection import forget
+from support.collection import forget, journal_folders
 from support.containers.plain import Box, shell
 from support.hosts.watched import verify, workstation
 from support.scenes import AT_ONCE, MEMORY, MEMORY_FILE, lose_agent, remember, succeeded
-from support.storage.backups import SANDBOX, Repository, listed, remember_and_save
+from support.storage.backups import SANDBOX, Repository, listed, remember_and_save, rot
 from support.waiting import wait_until
 
 TIMER, SERVICE = "lifeboat-backup.timer", "lifeboat-backup.service"
@@ -165,6 +166,16 @@ def test_the_timer_backs_up_by_itself_until_it_is_removed(lifeboat, box, store, 
         station.manager.systemctl("start", SERVICE)
         assert repository.backup_ids() == listed(lifeboat, name=box.name), station.log
         assert station.log.count("send-backup") == 2
+        assert station.log.count("has passed a drill") == 1
+
+        # The next check is not due, unless the record of the last one is gone.
+        (saved,) = listed(lifeboat, "path", name=box.name)
+        rot(Path(saved, "tree-1.tar"))
+        (journal_folders(box.name)[0] / "last-check.json").unlink()
+        station.manager.systemctl("start", SERVICE, check=False)
+        assert station.finish(SERVICE) != 0, station.log
+        assert f"damaged: {Path(saved).name}" in station.log
+        assert listed(lifeboat, "verified", name=box.name, verify=True) == [True]
 
         box.remove()
         station.manager.systemctl("start", SERVICE, check=False)

@@ -75,6 +75,38 @@ def test_a_drill_fails_if_the_restore_would_and_leaves_nothing(lifeboat, box, pr
     lifeboat.fails("backup-corrupt", "sandbox_drill")
 
 
+def test_a_drill_starts_the_workload_with_nothing_shared(lifeboat, box, proxy, tmp_path):
+    (shared := tmp_path / "shared").mkdir()
+    workload = "echo started >> /shared/log; test -f /sandbox/a.md -a $MODE = agent && exec nemoclaw-start"
+    flags = f"--volume={shared}:/shared", "--env=MODE=agent", "--cap-add=NET_ADMIN", "--publish=127.0.0.1::18789"
+    docker("create", f"--name={box.name}", *flags, box.image, "sh", "-c", workload)
+    broken = lifeboat.ok("sandbox_backup")["backup"]["id"]
+    (tmp_path / "a.md").touch()
+    docker("cp", tmp_path / "a.md", f"{box.name}:/sandbox")
+    lifeboat.ok("sandbox_backup")
+    seen, health = [], {"http": {"port": 18789, "path": "/health"}, "settle": 0}
+    proxy.on("DELETE /containers/", lambda call: (seen.append(inspect(call.line.split("/")[2][:64])), call.relay()))
+
+    assert lifeboat.ok("sandbox_drill", start=True, health=health)["drill"]["healthy_by"] == "health.http"
+
+    (used,) = seen
+    host = used["HostConfig"]
+    assert (host["NetworkMode"], host["CapAdd"], host["PortBindings"], used["Mounts"]) == ("none", None, None, [])
+    assert list(shared.iterdir()) == []
+    assert "exited" in lifeboat.fails("agent-unhealthy", "sandbox_drill", backup_id=broken, start=True)["msg"]
+    proxy.on("POST /containers/.*/start", kill_after)
+    lifeboat.fails("transaction-abandoned", "sandbox_drill", start=True)
+    assert drills_of(box.image) == []
+
+
+def test_a_drill_starts_a_sandboxs_agent_without_its_gateway(nemo, running):
+    nemo.ok("sandbox_backup")
+    before = settled(running.containers()[0])
+    drill = nemo.ok("sandbox_drill", start=True, health={"settle": 0})["drill"]
+    assert drill["healthy_by"] == "the agent's health endpoint"
+    assert settled(*running.containers()) == before
+
+
 def files_in(export):
     with tarfile.open(export) as tar:
         return {each.name.partition("/")[2]: tar.extractfile(each).read().decode() for each in tar if each.isreg()}

@@ -1,14 +1,112 @@
-"""A live backup says so if files were rewritten or removed while it was made, and only then."""
+"""A live backup is of one moment, by a pause if need be. If it cannot be, it says so."""
 
 import math
 
 import pytest
+from support.collection import journal_folders
 from support.containers.plain import docker, inspect
-from support.containers.proxy import refuse
-from support.containers.redis import SERVER, ask, writing
+from support.containers.proxy import kill_after, refuse
+from support.containers.trees import inside
+from support.storage.backups import listed, saved_files
 from support.waiting import wait_until
 
 READING = r"GET .*/archive\?path=/data$"
+NO_PAUSE = {"max_pause": 0, "timeout": 1}
+# The second file never runs ahead of the first, and falls behind by one at most.
+RESTLESS = "cd /data; n=0; while :; do n=$((n + 1)); echo $n > next; mv next a; cp a next; mv next z; done"
+
+
+def verdict(lifeboat, **options):
+    backup = (result := lifeboat.attempt("sandbox_backup", **options))["backup"]
+    assert result.code == ("backup-incomplete" if backup["consistency"] == "unproven" else None)
+    return backup["consistency"], backup["not_carried"].get("one_moment", [])
+
+
+@pytest.fixture
+def data(box):
+    box.run("--volume=/data")
+    box.sh("cd /data; echo first > log; echo 9 > counter; for n in $(seq 0 20); do echo job > job$n; done")
+
+
+@pytest.fixture
+def restless(box, data):
+    """Keep two files changing, with one between them that takes a while to read."""
+    box.sh("head -c 6000000 /dev/urandom > /data/m")
+    docker("exec", "--detach", box.name, "sh", "-c", "while :; do dd if=/dev/urandom of=/data/m count=9 conv=notrunc; done")
+    docker("exec", "--detach", box.name, "sh", "-c", RESTLESS)
+    box.wait_for("/data/z")
+
+
+def status(box):
+    return inspect(box.name)["State"]["Status"]
+
+
+@pytest.mark.usefixtures("restless")
+def test_a_container_that_never_rests_is_paused_for_the_last_pass(lifeboat, box):
+    backup = lifeboat.ok("sandbox_backup")["backup"]
+    assert backup["consistency"] == "live"
+    assert 0 < backup["paused_seconds"] < 10
+    assert status(box) == "running"
+    files = saved_files(backup)
+    assert int(files["data/a"]) - int(files["data/z"]) in (0, 1)
+
+
+@pytest.mark.usefixtures("restless")
+@pytest.mark.parametrize("obstacle", ["forbidden", "refused"])
+def test_without_a_pause_such_a_copy_fails_and_names_the_files(lifeboat, box, proxy, obstacle):
+    proxy.on("POST .*/pause", refuse("pause is not supported on this cgroup"), times=math.inf)
+    consistency, named = verdict(lifeboat, **NO_PAUSE if obstacle == "forbidden" else {})
+    assert consistency == "unproven"
+    assert named
+    assert set(named) <= {"/data/a", "/data/m", "/data/next", "/data/z"}
+    assert any("/pause" in line for line in proxy.requests) == (obstacle == "refused")
+    assert listed(lifeboat, "verified", verify=True) == [True]
+
+
+@pytest.mark.usefixtures("restless")
+def test_a_pause_ends_after_max_pause_even_if_the_backup_hangs(lifeboat, box, proxy):
+    def hang_until_it_continues(call):
+        call.perform()
+        assert status(box) == "paused"
+        wait_until(lambda: status(box) == "running", "the pause to end")
+        seen.append("running")
+        call.deliver()
+
+    seen = []
+    proxy.on("POST .*/pause", hang_until_it_continues)
+    assert verdict(lifeboat, max_pause=2)[0] == "unproven"
+    assert seen == ["running"]
+
+
+@pytest.mark.usefixtures("restless")
+def test_a_kill_leaves_no_container_paused(lifeboat, box, proxy):
+    proxy.on("POST .*/pause", kill_after)
+    lifeboat.fails("transaction-abandoned", "sandbox_backup")
+    assert status(box) == "running"
+
+    # If its watchdog is killed too, the journal tells the next run.
+    docker("pause", box.name)
+    assert "settle" in lifeboat.ok("sandbox_backup").verbs
+    assert status(box) == "running"
+    (directory,) = journal_folders(box.name)
+    assert '"quiesced": null' in (directory / "journal.json").read_text()
+
+
+def test_a_container_that_someone_has_paused_stays_paused(lifeboat, box, data):
+    docker("pause", box.name)
+    assert verdict(lifeboat) == ("live", [])
+    assert status(box) == "paused"
+
+
+@pytest.mark.usefixtures("data")
+def test_growth_and_runtime_files_need_no_pause(lifeboat, box):
+    churn = "cd /data; while :; do echo more >> log; n=$((n + 1)); echo $n | tee app.pid /tmp/0 > /run/state; done"
+    docker("exec", "--detach", box.name, "sh", "-c", churn)
+    box.wait_for("/run/state")
+    backup = lifeboat.ok("sandbox_backup")["backup"]
+    assert (backup["consistency"], backup["paused_seconds"]) == ("live", 0)
+    first, *others = saved_files(backup)["data/log"].splitlines()
+    assert (first, set(others)) == (b"first", {b"more"})
 
 
 def before_each_reading(proxy, box, script, times=math.inf):
@@ -19,80 +117,54 @@ def before_each_reading(proxy, box, script, times=math.inf):
     proxy.on(READING, act, times=times)
 
 
-def verdict(lifeboat):
-    backup = (result := lifeboat.attempt("sandbox_backup"))["backup"]
-    assert result.code == ("backup-incomplete" if backup["consistency"] == "unproven" else None)
-    return backup["consistency"], backup["not_carried"].get("one_moment", [])
-
-
-@pytest.fixture
-def data(box):
-    box.run("--volume=/data")
-    box.sh("cd /data; echo first > log; echo 9 > counter; for n in 0 1 2 3 4; do echo job > job$n; done")
-
-
-@pytest.mark.usefixtures("data")
+@pytest.mark.usefixtures("data", "archive_only")
 @pytest.mark.parametrize(
     ("script", "named"),
     [
-        ("echo $n > counter; touch -d 2020-01-01 counter", "/data/counter"),
+        ("echo $((n % 9)) > counter; touch -d 2020-01-01 counter", "/data/counter"),
         ("seq $n $((n * 2 + 5)) > counter", "/data/counter"),
-        ("rm job$n", "/data/job3"),
+        ("rm job$n", "/data/job"),
         ("echo $n > /etc/motd", "/etc/motd"),
     ],
     ids=["with its size and time", "and longer", "removed", "in the writable layer"],
 )
 @pytest.mark.sweep
-def test_a_file_that_is_rewritten_during_each_copy_is_named(lifeboat, box, proxy, script, named):
+def test_with_no_view_a_file_that_is_rewritten_during_each_pass_is_named(lifeboat, box, proxy, script, named):
     before_each_reading(proxy, box, script)
-    assert verdict(lifeboat) == ("unproven", [named])
+    consistency, (found,) = verdict(lifeboat, **NO_PAUSE)
+    assert (consistency, found.rstrip("0123456789")) == ("unproven", named)
 
 
-@pytest.mark.usefixtures("data")
-def test_growth_and_runtime_files_do_not_count(lifeboat, box, proxy):
-    before_each_reading(proxy, box, "echo more >> log; echo new > new$n; echo $n | tee app.pid /tmp/0 > /run/state")
-    assert verdict(lifeboat) == ("live", [])
+@pytest.mark.usefixtures("data", "archive_only")
+def test_with_no_view_growth_and_one_rewrite_are_no_obstacle(lifeboat, box, proxy):
+    before_each_reading(proxy, box, "echo more >> log; echo new > new$n; test $n -gt 2 || echo $n > counter")
+    backup = lifeboat.ok("sandbox_backup", **NO_PAUSE)["backup"]
+    assert (backup["consistency"], saved_files(backup)["data/counter"]) == ("live", b"2\n")
 
 
-@pytest.mark.usefixtures("data")
-def test_a_copy_that_met_one_rewrite_is_made_again(lifeboat, box, proxy):
-    before_each_reading(proxy, box, "echo $n > counter", times=2)
-    assert verdict(lifeboat) == ("live", [])
-    assert not lifeboat.ok("sandbox_restore", container_id=box.id, check=True)["changed"]
+@pytest.mark.usefixtures("data", "archive_only")
+def test_with_no_view_a_reading_that_a_change_cuts_short_is_repeated(lifeboat, box, proxy, client):
+    box.sh("head -c 100000 /dev/urandom > /data/a")
+    # As the engine sends it when a file shrinks under its hands.
+    reply = b"HTTP/1.1 200 OK\r\nContent-Length: 2048\r\n\r\n" + b"".join(client.get_archive(box.id, "/data")[0])[:2048]
+    cut = proxy.on(READING, lambda call: call.client.sendall(reply), times=3)
+    files = saved_files(lifeboat.ok("sandbox_backup")["backup"])
+    assert len(cut.hits) == 3
+    assert (files["data/a"], files["data/log"]) == (inside(box.name, "/data/a").read_bytes(), b"first\n")
 
 
-def test_redis_is_saved_while_its_log_grows_and_not_while_it_rewrites_it(lifeboat, box, proxy, redis_image):
-    box.run("--publish=127.0.0.1::6379", "--volume=/data", "--stop-timeout=1", image=redis_image, command=SERVER)
-    port = int(inspect(box.name)["NetworkSettings"]["Ports"]["6379/tcp"][0]["HostPort"])
-    wait_until(lambda: ask(port, "SADD written first") == ":1", "Redis to answer")
-
-    def rewrite(call):
-        before = box.sh("ls /data/appendonlydir/*base*")
-        wait_until(lambda: ask(port, "BGREWRITEAOF").startswith("+"), "a rewrite to begin")
-        wait_until(lambda: before not in box.sh("ls /data/appendonlydir/*"), "the rewrite to end")
-        call.relay()
-
-    with writing(port) as acknowledged:
-        wait_until(lambda: acknowledged, "a write")
-        promised, sound = len(acknowledged), lifeboat.ok("sandbox_backup")["backup"]
-        proxy.on(READING, rewrite, times=math.inf)
-        consistency, named = verdict(lifeboat)
-    assert sound["consistency"] == "live"
-    assert consistency == "unproven"
-    assert "/data/appendonlydir/appendonly.aof.manifest" in named
-    proxy.rules.clear()
-    answers = {"command": ["redis-cli", "ping"], "settle": 0}
-    lifeboat.ok("sandbox_restore", container_id=box.id, backup_id=sound["id"], health=answers)
-    assert promised < int(docker("exec", box.name, "redis-cli", "scard", "written")) <= len(acknowledged)
-
-
-def test_directories_that_come_and_go_in_tmp_fail_no_backup(lifeboat, box, proxy):
+def test_directories_that_come_and_go_in_tmp_fail_no_backup(lifeboat, box):
     churn = "trap 'exit 0' TERM; while :; do mkdir -p /tmp/a/b/c /tmp/a/d/e /tmp/f/g; rm -r /tmp/a /tmp/f; done"
     box.run(command=("sh", "-c", churn))
-    # The engine's own words when it loses that race, which it does only now and then.
-    proxy.on(
-        "GET .*/changes", refuse("open /var/lib/docker/overlay2/x/merged/tmp/a: no such file or directory"), times=3
-    )
     for run in range(3):
         box.sh(f"echo {run} > /sandbox/a.md")
-        assert lifeboat.ok("sandbox_backup")["backup"]["consistency"] == "live"
+        assert verdict(lifeboat) == ("live", [])
+    assert set(listed(lifeboat, "verified", verify=True)) == {True}
+
+
+@pytest.mark.usefixtures("data", "archive_only")
+def test_with_no_view_the_list_of_changes_is_asked_for_again_if_a_directory_vanishes(lifeboat, proxy):
+    # The engine's own words when it loses that race.
+    lost = proxy.on("GET .*/changes", refuse("open /var/lib/docker/x/merged/tmp/a: no such file or directory"), times=3)
+    assert verdict(lifeboat) == ("live", [])
+    assert len(lost.hits) == 3

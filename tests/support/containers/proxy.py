@@ -16,6 +16,8 @@ import time
 from dataclasses import dataclass, field
 from urllib.parse import unquote
 
+HELPER = "lifeboat-helper-"
+
 
 class Call:
     """One request. A fault is a function of one of these."""
@@ -162,7 +164,8 @@ class Proxy:
 
     @property
     def changes(self):
-        return [line for line in self.requests if not line.startswith(("GET", "HEAD")) and "/exec" not in line]
+        """Return the requests that change something for longer than a helper container lives."""
+        return [line for line in self.requests if not re.match(f"GET|HEAD|.*(/exec|{HELPER})", line)]
 
     def _handle(self, client, _address, _server):
         received = b""

@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import subprocess
+import tarfile
 from datetime import datetime
 from pathlib import Path
 
@@ -27,6 +28,23 @@ def restore(lifeboat, box, **options):
 def remember_and_save(lifeboat, box, text, **options):
     box.sh(f"echo {text} > /sandbox/a.md")
     return lifeboat.ok("sandbox_backup", **SANDBOX, **options)["backup"]
+
+
+def saved_files(backup):
+    """Return the content of each regular file in a backup, by its name in the tars."""
+    found = {}
+    for file in Path(backup["path"]).glob("*.tar"):
+        with tarfile.open(file) as tar:
+            found.update({member.name: tar.extractfile(member).read() for member in tar if member.isreg()})
+    return found
+
+
+def rot(file):
+    """Flip a bit as a disk would, without a trace in the file's size or time."""
+    before, content = file.stat(), bytearray(file.read_bytes())
+    content[len(content) // 2] ^= 1
+    file.write_bytes(content)
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
 def rewrite_manifest(directory, **fields):

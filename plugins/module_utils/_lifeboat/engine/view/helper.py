@@ -81,10 +81,9 @@ def _start(engine: Engine, name: str, container_id: str, mounts: Sequence[dict[s
                 listener.listen()
                 body = _settings(container_id, [bind(address, _SOCKET), *mounts])
                 with translated("start a helper container"):
-                    request = engine.connection.request
-                    helper_id = request("POST", "/containers/create", params={"name": name}, json=body).json()["Id"]
-                    request("POST", f"/containers/{helper_id}/start")
-                return _accept(engine, listener, helper_id)
+                    engine.connection.request("POST", "/containers/create", params={"name": name}, json=body)
+                    engine.connection.request("POST", f"/containers/{name}/start")
+                return _accept(engine, listener, name)
         finally:
             shutil.rmtree(directory)
 
@@ -116,10 +115,10 @@ def _settings(container_id: str, mounts: list[dict[str, Any]]) -> dict[str, Any]
     }
 
 
-def _accept(engine: Engine, listener: socket.socket, helper_id: str) -> socket.socket:
+def _accept(engine: Engine, listener: socket.socket, name: str) -> socket.socket:
     deadline = time.monotonic() + engine.connection.stall_timeout
     while not select.select([listener], [], [], 0.2)[0]:
-        helper = engine.inspect(helper_id)
+        helper = engine.named(name)
         if helper is None or helper.status != "running" or time.monotonic() > deadline:
             raise Failure(Code.ENGINE_REFUSED, "the helper container could not run this host's Python")
     channel = listener.accept()[0]
@@ -133,7 +132,7 @@ def _remove(engine: Engine, name: str) -> None:
     if helper is None or (helper.has_run and wait_until(lambda: not engine.inspect(helper.id), _SECONDS_TO_APPEAR)):
         return
     with suppress(Failure), translated("remove the helper container"):
-        engine.connection.request("DELETE", f"/containers/{helper.id}?force=1")
+        engine.connection.request("DELETE", f"/containers/{name}?force=1")
     wait_until(lambda: not engine.inspect(helper.id), engine.connection.stall_timeout)
 
 
