@@ -12,12 +12,18 @@ import docker
 from ansible.release import __version__ as ansible_version
 from support.fixtures import image_tags
 
-from benchmarks import copies, fleets, growth, healthy, keepalive, revive
+from benchmarks import copies, fleets, growth, healthy, keepalive, large_state, revive, workloads
 from benchmarks.bench import Bench
 from benchmarks.figures import HEADING
 
 CASES = {
-    "backup": copies.backup,
+    "backup": large_state.backups,
+    "volume-outage": large_state.recreate_on_a_volume,
+    "layer-outage": large_state.recreate_in_the_layer,
+    "one-file-outage": large_state.restore_one_file,
+    "restore-outage": large_state.restore_everything,
+    "cold-outage": large_state.cold_backup,
+    "pause": large_state.pause,
     "restore": copies.restore,
     "recreate": copies.recreate,
     "small-recreate": copies.small_recreate,
@@ -50,6 +56,7 @@ def main():
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {', '.join(CASES)}; by default all")
     parser.add_argument("--rounds", type=int, help="samples of each contender; by default 1 to 9, by the case")
+    parser.add_argument("--gibibytes", type=int, default=10, help="the size of the large state; by default 10")
     arguments = parser.parse_args()
     for name in set(arguments.cases) - CASES.keys():
         parser.error(f"there is no case {name}; there are {', '.join(CASES)}")
@@ -59,7 +66,7 @@ def main():
     print(f"{machine(client)}\n\n{HEADING}", flush=True)
     # Not /tmp, which may be memory.
     with tempfile.TemporaryDirectory(prefix="lifeboat-bench-", dir="/var/tmp") as directory, image_tags(client) as tag:
-        bench = Bench(client, Path(directory), tag, arguments.rounds)
+        bench = Bench(client, Path(directory), tag, arguments.rounds, workloads.large_state(arguments.gibibytes))
         for name in arguments.cases or CASES:
             for row in CASES[name](bench):
                 print(row, flush=True)

@@ -41,15 +41,10 @@ def recreate_in_one_call(bench, box, shape, **how):
     return figures
 
 
-def backup(bench):
-    def by_hand():
-        figures = bench.script('docker cp "$1:/sandbox" - > state.tar; sync state.tar', box.name)
-        (bench.directory / "state.tar").unlink()
-        return figures
-
-    with workload(bench, GIBIBYTE) as box:
-        ours, theirs = bench.in_turns(5, lambda: back_up(bench, box, GIBIBYTE), by_hand)
-    yield compared("Backup of 1 GiB", ours["total"], theirs["total"], 1.2)
+def by_docker_cp(bench, box):
+    figures = bench.script('docker cp "$1:/sandbox" - > state.tar; sync state.tar', box.name)
+    (bench.directory / "state.tar").unlink()
+    return figures
 
 
 def restore(bench):
@@ -57,7 +52,7 @@ def restore(bench):
         script = 'sha256sum state.tar; docker cp - "$1:/" < state.tar; docker cp "$1:/sandbox" - > /dev/null'
         return bench.script(script, box.make_empty())
 
-    with workload(bench, GIBIBYTE) as box:
+    with bench.as_a_user(), workload(bench, GIBIBYTE) as box:
         back_up(bench, box, GIBIBYTE)
         bench.script('docker cp "$1:/sandbox" - > state.tar', box.name)
         ours, theirs = bench.in_turns(5, lambda: restore_into_empty(bench, box, GIBIBYTE), by_hand)
@@ -73,7 +68,7 @@ def _beside(bench, work, shape, by_hand, most):
         box.check_holds(shape)
         return figures
 
-    with workload(bench, shape) as box:
+    with bench.as_a_user(), workload(bench, shape) as box:
         ours, theirs = bench.in_turns(5, lambda: recreate_in_one_call(bench, box, shape), baseline)
     yield compared(work, ours["total"], theirs["total"], most)
     yield compared("Its outage", ours["outage"], theirs["outage"])

@@ -13,11 +13,11 @@ def shown(samples, unit="s"):
     return f"{middle:.{digits}f} {unit}{spread}"
 
 
-def compared(work, ours, baseline, most=None):
+def compared(work, ours, baseline, most=None, unit="s"):
     """Return a row whose target is a ratio of at most `most`."""
     ratio = statistics.median(ours) / statistics.median(baseline)
     judged = f"{most:g} | {_verdict(ratio <= most)}" if most else " | "
-    return f"| {work} | {shown(ours)} | {shown(baseline)} | {ratio:.2f} | {judged} |"
+    return f"| {work} | {shown(ours, unit)} | {shown(baseline, unit)} | {ratio:.2f} | {judged} |"
 
 
 def at_most_longer(work, ours, baseline, seconds):
@@ -28,9 +28,9 @@ def at_most_longer(work, ours, baseline, seconds):
     )
 
 
-def capped(work, megabytes, under):
-    """Return a row whose target is a limit on memory."""
-    return f"| {work} | {shown(megabytes, 'MB')} | | | {under} MB | {_verdict(max(megabytes) < under)} |"
+def capped(work, samples, under, unit="MB"):
+    """Return a row whose target is a limit on every sample."""
+    return f"| {work} | {shown(samples, unit)} | | | {under} {unit} | {_verdict(max(samples) < under)} |"
 
 
 def alone(work, samples):

@@ -9,7 +9,7 @@ _MODULES = ("Recreate", "Backup", "Restore")
 
 def _all_three(bench, shape):
     """Measure backup, restore and recreate of all that a container wrote, which takes more memory than `paths`."""
-    with workload(bench, shape) as box:
+    with bench.as_a_user(), workload(bench, shape) as box:
         recreate, backup = (
             work(bench, box, shape, measure_memory=True, paths=None) for work in (recreate_in_one_call, back_up)
         )

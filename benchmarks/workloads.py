@@ -44,6 +44,10 @@ class Shape(NamedTuple):
         yield bytes(1024)
 
 
+def large_state(gibibytes):
+    return Shape(20_000, 40, ((gibibytes << 30) - Shape(20_000).bytes) // 40 // 512 * 512)
+
+
 GIBIBYTE = Shape(20_000, 4)
 TEN_MIB = Shape(200, 4, 2360 << 10)
 
@@ -73,8 +77,9 @@ class Workload(Box):
 
 
 @contextlib.contextmanager
-def workload(bench, shape):
+def workload(bench, shape, *flags):
     box = Workload(bench.image)
+    box.flags += flags
     try:
         bench.client.put_archive(box.run(*box.flags, command=()), "/sandbox", shape.tar())
         wait_until(lambda: answers(box.port), "the agent")

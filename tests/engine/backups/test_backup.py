@@ -97,6 +97,7 @@ def test_backups_outlive_their_container_and_engine(lifeboat, old):
     assert lifeboat.ok("sandbox_backup", state="absent", backup_id=backup["id"])["changed"]
 
 
+@pytest.mark.usefixtures("archive_only")
 def test_after_a_killed_backup_the_last_complete_one_is_restored(lifeboat, box, old, proxy, store):
     def kill_halfway(call):
         call.relay(most=6 << 20)
@@ -104,10 +105,9 @@ def test_after_a_killed_backup_the_last_complete_one_is_restored(lifeboat, box, 
 
     whole = lifeboat.ok("sandbox_backup", **SANDBOX)["backup"]["id"]
     box.sh("echo newer > /sandbox/a.md; head -c 12000000 /dev/urandom > /sandbox/big")
-    # The first reading is only compared with the second.
-    proxy.on(READING, kill_halfway, skip=1)
+    proxy.on(READING, kill_halfway)
     lifeboat.fails("transaction-abandoned", "sandbox_backup", **SANDBOX)
-    assert [file.stat().st_size > 1 << 20 for file in store.glob("*/.partial*/tree-1.tar")] == [True]
+    assert any(store.glob("*/.partial*/*"))
     assert listed(lifeboat) == [whole]
 
     restored = lifeboat.ok("sandbox_restore", container_id=old, backup_id="latest", health=AT_ONCE)
@@ -141,6 +141,7 @@ def test_the_backup_of_an_open_transaction_cannot_be_removed(lifeboat, old):
     lifeboat.fails("backup-in-use", "sandbox_backup", state="absent", backup_id=backup_id)
 
 
+@pytest.mark.usefixtures("archive_only")
 def test_a_backup_is_retried_from_the_start_if_the_engine_is_unreachable(lifeboat, box, proxy, store):
     leftovers = []
 
@@ -157,6 +158,7 @@ def test_a_backup_is_retried_from_the_start_if_the_engine_is_unreachable(lifeboa
     assert listed(lifeboat, "verified", verify=True) == [True]
 
 
+@pytest.mark.usefixtures("archive_only")
 def test_an_unreachable_engine_gets_five_retries_two_seconds_apart(lifeboat, box, old, proxy, store):
     before = box.outline()
     rule = proxy.on(READING, hang_up, times=math.inf)
@@ -166,6 +168,7 @@ def test_an_unreachable_engine_gets_five_retries_two_seconds_apart(lifeboat, box
     assert box.outline() == before
 
 
+@pytest.mark.usefixtures("archive_only")
 @pytest.mark.parametrize(
     ("request_line", "fault"),
     [("GET /version", hang_up), (READING, lambda call: (call.relay(most=700), time.sleep(60)))],
@@ -177,6 +180,7 @@ def test_an_engine_that_comes_back_gets_its_backup(lifeboat, proxy, request_line
     assert rule.hits
 
 
+@pytest.mark.usefixtures("archive_only")
 def test_a_partial_copy_that_cannot_be_removed_ends_the_retries(lifeboat, proxy, store, tmp_path):
     def make_unremovable(_call):
         (partial,) = store.glob("*/.partial*")
@@ -189,6 +193,7 @@ def test_a_partial_copy_that_cannot_be_removed_ends_the_retries(lifeboat, proxy,
     assert later.hits == []
 
 
+@pytest.mark.usefixtures("archive_only")
 @pytest.mark.parametrize(
     ("fault", "code"),
     [
@@ -211,6 +216,7 @@ def test_a_backup_that_does_not_read_back_as_written_is_not_kept(lifeboat, box, 
     assert os.listdir(store / box.name) == []
 
 
+@pytest.mark.usefixtures("archive_only")
 @pytest.mark.parametrize(
     ("besides", "is_one_request"),
     [("true", True), ("head -c 300000 /dev/zero > large", False), ("ln one same", False)],

@@ -5,18 +5,13 @@ import shutil
 import pytest
 from support.containers import postgres
 from support.containers.images import build_image, program_files
+from support.containers.ledger import LEDGER, TRANSFER
 from support.containers.plain import docker, inspect
 from support.containers.redis import SERVER
 from support.hosts.unprivileged import become
 from support.waiting import wait_until
 
 BACKUPS = [1, pytest.param(50, marks=pytest.mark.full_size)]
-# Each commit moves money between far pages, so a copy of two moments has the wrong total.
-LEDGER = """CREATE TABLE accounts (money, filler); CREATE TABLE commits (token);
-WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 400)
-INSERT INTO accounts SELECT 0, randomblob(3000) FROM n;"""
-TRANSFER = """BEGIN; UPDATE accounts SET money = money + 1 WHERE rowid = 1;
-UPDATE accounts SET money = money - 1 WHERE rowid = 400; INSERT INTO commits VALUES (randomblob(500)); COMMIT;"""
 IS_WHOLE = "SELECT max(money) = n AND sum(money) = 0 AND n >= {} FROM accounts, (SELECT count(*) AS n FROM commits);"
 
 

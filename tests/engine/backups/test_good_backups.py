@@ -263,9 +263,11 @@ def test_the_timers_rules_outlive_the_file_beside_the_journal(lifeboat, workload
     assert len(listed(lifeboat)) == 10
 
 
+@pytest.mark.usefixtures("archive_only")
 def test_an_inconsistent_copy_fails_and_displaces_nothing_unless_it_is_accepted(lifeboat, workload, proxy):
     good = remember_and_save(lifeboat, workload, "memory", keep=1)["id"]
     numbers = itertools.count()
+    options = {"keep": 1, "max_pause": 0, "timeout": 1, **SANDBOX}
 
     def rewrite(call):
         workload.sh(f"echo {next(numbers)} > /sandbox/table")
@@ -275,14 +277,14 @@ def test_an_inconsistent_copy_fails_and_displaces_nothing_unless_it_is_accepted(
     proxy.on(r"GET .*/archive\?path=/sandbox$", rewrite, times=math.inf)
 
     for _night in range(2):
-        result = lifeboat.fails("backup-incomplete", "sandbox_backup", keep=1, label="nightly", **SANDBOX)
+        result = lifeboat.fails("backup-incomplete", "sandbox_backup", label="nightly", **options)
 
     assert result["error"]["reason"] == "unproven"
     assert "/sandbox/table" in result["msg"]
     assert listed(lifeboat) == [result["backup"]["id"], good]
     assert listed(lifeboat, "label") == [None, None]
     assert restore(lifeboat, workload, check=True)["backup"]["id"] == good
-    accepted = lifeboat.ok("sandbox_backup", keep=1, allow_unproven=True, **SANDBOX)["backup"]["id"]
+    accepted = lifeboat.ok("sandbox_backup", allow_unproven=True, **options)["backup"]["id"]
     assert listed(lifeboat) == [accepted, good]
     assert listed(lifeboat, backup_id="latest") == [accepted]
 

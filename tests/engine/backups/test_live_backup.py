@@ -4,25 +4,18 @@ import contextlib
 import math
 import shutil
 import sqlite3
-import subprocess
-import tarfile
 from pathlib import Path
 
 import pytest
 from support.containers.images import build_image, program_files
+from support.containers.ledger import LEDGER, TRANSFER
 from support.containers.plain import docker, inspect
 from support.hosts.unprivileged import become
 from support.openshell import steps
 from support.scenes import AT_ONCE, MEMORY, recalled, remember
-from support.storage.backups import SANDBOX, listed
+from support.storage.backups import SANDBOX, listed, saved_files
 
 MODES = ("wal", "delete", "truncate", "persist")
-# Each commit moves money between far pages, so a copy of two moments has the wrong total.
-LEDGER = """CREATE TABLE accounts (money, filler); CREATE TABLE commits (token);
-WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 400)
-INSERT INTO accounts SELECT 0, randomblob(3000) FROM n;"""
-TRANSFER = """BEGIN; UPDATE accounts SET money = money + 1 WHERE rowid = 1;
-UPDATE accounts SET money = money - 1 WHERE rowid = 400; INSERT INTO commits VALUES (randomblob(500)); COMMIT;"""
 WORKLOAD = f"""#!/bin/sh
 trap 'exit 0' TERM
 cd /sandbox
@@ -41,11 +34,10 @@ wait
 
 def commits_in(backup, path, directory):
     """Return the commits in the saved database. Fail unless it is intact and consistent."""
-    with tarfile.open(Path(backup["path"], "tree-1.tar")) as tar:
-        directory.mkdir()
-        for member in tar:
-            if member.name.startswith(path[1:]) and member.isreg():
-                (directory / Path(member.name).name).write_bytes(tar.extractfile(member).read())
+    directory.mkdir()
+    for name, content in saved_files(backup).items():
+        if name.startswith(path[1:]):
+            (directory / Path(name).name).write_bytes(content)
     with contextlib.closing(sqlite3.connect(directory / Path(path).name)) as database:
         assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
         (count,) = database.execute("SELECT count(*) FROM commits").fetchone()
@@ -63,16 +55,10 @@ def test_a_live_backup_holds_consistent_databases_while_files_churn(
     started = inspect(box.name)["State"]
     for run in range(backups):
         acknowledged = {mode: int(box.sh(f"grep -c '^[0-9]' /tmp/{mode}")) for mode in MODES}
-        result = lifeboat.ok("sandbox_backup", outside_changes="ignore", allow_unproven=True, **SANDBOX)
-        found = {database["path"]: database for database in result["backup"]["databases"]}
+        backup = lifeboat.ok("sandbox_backup", outside_changes="ignore", **SANDBOX)["backup"]
+        assert [database["copy"] for database in backup["databases"]] == ["quiet"] * len(MODES)
         for mode in MODES:
-            if found[path := f"/sandbox/{mode}.db"]["copy"] == "unproven":
-                # Only a user who cannot reach the container's files from the host has no lock to take.
-                assert result["backup"]["consistency"] == "unproven"
-                assert path in result.warned
-                assert not Path(f"/proc/{started['Pid']}/root/app").exists()
-            else:
-                assert commits_in(result["backup"], path, tmp_path / f"{run}-{mode}") >= acknowledged[mode]
+            assert commits_in(backup, f"/sandbox/{mode}.db", tmp_path / f"{run}-{mode}") >= acknowledged[mode]
     assert inspect(box.name)["State"] == started
     assert box.sh("pidof sqlite3 | wc -w") == str(len(MODES)), "a writer was locked out"
 
@@ -81,15 +67,14 @@ class Ledger:
     """A database in a directory of the host, which is the container's state, and whose writer is the test."""
 
     def __init__(self, directory, mode):
-        self.directory, self.mount, self.commits = directory, f"--volume={directory}:/data", 0
+        self.directory, self.mount = directory, f"--volume={directory}:/data"
         directory.mkdir()
         self.connection = sqlite3.connect(directory / "a.db", check_same_thread=False, isolation_level=None)
         self.connection.executescript(f"PRAGMA synchronous=OFF; PRAGMA journal_mode={mode}; {LEDGER}")
 
-    def write_before_each_reading(self, proxy, then=""):
+    def write_before_each_reading(self, proxy):
         def write(call):
-            self.connection.executescript(TRANSFER + then)
-            self.commits += 1
+            self.connection.executescript(TRANSFER)
             call.relay()
 
         proxy.on(r"GET .*/archive\?path=/data", write, times=math.inf)
@@ -111,7 +96,8 @@ def unprivileged(lifeboat, proxy, account):
 
 
 def save(lifeboat, **options):
-    return lifeboat.ok("sandbox_backup", paths=["/data"], outside_changes="ignore", allow_unproven=True, **options)
+    options = {"paths": ["/data"], "outside_changes": "ignore", "allow_unproven": True, "timeout": 2, **options}
+    return lifeboat.ok("sandbox_backup", **options)
 
 
 def how(result):
@@ -119,42 +105,20 @@ def how(result):
     return result["backup"]["consistency"], database["copy"], database["check"]
 
 
+@pytest.mark.usefixtures("archive_only")
 @pytest.mark.parametrize("ledger", ["wal"], indirect=True)
-def test_a_log_that_only_grows_needs_no_lock(unprivileged, box, proxy, ledger, tmp_path):
+def test_a_log_that_only_grows_is_no_obstacle(lifeboat, box, proxy, ledger, tmp_path):
     box.run(ledger.mount)
     ledger.write_before_each_reading(proxy)
-    assert how(result := save(unprivileged)) == ("live", "by-log", "ok")
-    assert commits_in(result["backup"], "/data/a.db", tmp_path / "out") > 1
+    assert how(result := save(lifeboat)) == ("live", "quiet", "ok")
+    assert commits_in(result["backup"], "/data/a.db", tmp_path / "out") >= 1
 
 
-@pytest.mark.usefixtures("account")
-@pytest.mark.parametrize(
-    ("ledger", "then"), [("delete", ""), ("wal", "PRAGMA wal_checkpoint(TRUNCATE);")], indirect=["ledger"]
-)
-def test_root_copies_a_busy_database_under_a_read_lock(lifeboat, box, proxy, ledger, then, tmp_path):
-    box.run(ledger.mount)
-    ledger.write_before_each_reading(proxy, then)
-    assert how(result := save(lifeboat)) == ("live", "locked", "ok")
-    assert commits_in(result["backup"], "/data/a.db", tmp_path / "out") == ledger.commits
-    assert not any("/exec" in request for request in proxy.requests)
-
-
-def test_another_user_takes_the_lock_with_the_containers_python(
-    unprivileged, box, proxy, ledger, client, image_tag, tmp_path
-):
-    python = "/usr/bin/python3"
-    library = subprocess.check_output([python, "-c", "import os; print(os.__file__[:-6])"], text=True).strip()
-    image = build_image(client, image_tag("python"), files=program_files(python, python))
-    box.run(ledger.mount, f"--volume={library}:{library}:ro", image=image)
-    ledger.write_before_each_reading(proxy)
-    assert how(result := save(unprivileged)) == ("live", "locked", "ok")
-    assert commits_in(result["backup"], "/data/a.db", tmp_path / "out") == ledger.commits
-
-
-def test_a_backup_says_so_if_it_cannot_lock_a_database(unprivileged, box, proxy, ledger):
+@pytest.mark.usefixtures("archive_only")
+def test_a_backup_says_so_if_a_writer_on_the_host_never_rests(lifeboat, box, proxy, ledger):
     box.run(ledger.mount)
     ledger.write_before_each_reading(proxy)
-    result = save(unprivileged)
+    result = save(lifeboat)
     assert how(result)[:2] == ("unproven", "unproven")
     assert "/data/a.db" in result.warned
 
@@ -176,7 +140,7 @@ def test_a_half_written_transaction_with_no_journal_file_is_not_reported_as_cons
     assert commits_in(result["backup"], "/data/a.db", tmp_path / "out") == 1
 
 
-def test_an_idle_database_needs_no_lock_whatever_else_the_host_has_locked(unprivileged, box, ledger):
+def test_an_idle_database_is_consistent_whatever_else_the_host_has_locked(unprivileged, box, ledger):
     box.run("--volume=/data")
     docker("cp", ledger.directory / "a.db", f"{box.name}:/data")
     ledger.connection.execute("BEGIN EXCLUSIVE")

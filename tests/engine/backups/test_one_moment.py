@@ -29,10 +29,9 @@ def data(box):
 
 
 @pytest.fixture
-def restless(box, data):
-    """Keep two files changing, with one between them that takes a while to read."""
-    box.sh("head -c 6000000 /dev/urandom > /data/m")
-    docker("exec", "--detach", box.name, "sh", "-c", "while :; do dd if=/dev/urandom of=/data/m count=9 conv=notrunc; done")
+def restless(lifeboat, box, data):
+    box.sh("echo > /data/m")
+    lifeboat.preload = ["support.preloads.never_at_rest", box.name, "/data/m"]
     docker("exec", "--detach", box.name, "sh", "-c", RESTLESS)
     box.wait_for("/data/z")
 

@@ -287,4 +287,4 @@ def test_the_documented_commands_fetch_a_backup_with_restic_alone(lifeboat, box,
     (commands,) = documented_commands("formats.md", "In restic")
     env = {**repository.env, "name": box.name, "id": backup["id"]}
     subprocess.run(["sh", "-ec", commands], cwd=tmp_path, env=env, check=True)
-    subprocess.run(["diff", "--recursive", backup["path"], tmp_path / backup["id"]], check=True)
+    subprocess.run(["diff", "-r", "--exclude=reuse.json", backup["path"], tmp_path / backup["id"]], check=True)

@@ -58,10 +58,12 @@ def test_a_sparse_file_streams_both_ways_and_takes_no_room_in_the_store(lifeboat
         assert lifeboat.ok("sandbox_backup", check=True, **SANDBOX)["changed"]
         backup = there_and_back(lifeboat, box, "rm /sandbox/sparse", memory=250)
         assert on_disk(backup) < MIB
-        assert backup["not_carried"] == {"holes": ["/sandbox/sparse"]}
+        assert backup["not_carried"] == {}
     assert box.sh("stat -c %s /sandbox/sparse; tail -c 4 /sandbox/sparse").split() == [str(size * MIB + 4), "end"]
+    assert inside(box.name, "/sandbox/sparse").stat().st_blocks * 512 < MIB
 
 
+@pytest.mark.usefixtures("archive_only")
 def test_a_restore_needs_room_for_the_holes_that_the_engine_fills(lifeboat, box, proxy, tmp_path):
     box.run()
     box.sh("truncate -s 40M /sandbox/sparse")
@@ -166,6 +168,7 @@ def test_check_mode_refuses_a_tree_that_a_real_run_would(request, lifeboat, box,
     assert listed(lifeboat) == []
 
 
+@pytest.mark.usefixtures("archive_only")
 def test_check_mode_lists_what_it_could_not_check(lifeboat, box):
     old = box.run("--volume", "/sandbox")
     unchecked = lifeboat.ok("sandbox_recreate", container_id=old, check=True, **SANDBOX)["gaps"]["not_checked"]

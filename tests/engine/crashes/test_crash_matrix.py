@@ -28,11 +28,14 @@ MATRIX = [
     ("openshell", "restore-after-kill", f"(?!kill){IN_RESTORE}", REQUESTS),
     # These repeat acts of the scenarios above, at which others have interfered already.
     ("plain", "restart backup cold-backup chosen-restore", OWN, ""),
+    ("plain", "busy-backup", OWN, ""),
     ("openshell", "cold-backup", "kill", REQUESTS),
     # On this gateway Error is final, so the rollback of a failed replacement revives too.
     ("final", "revive", "kill|error|lost-reply|full-disk|second-run|gateway", ""),
     ("final", "rollback", "kill-(before|after)", "DATABASE|record-before|^(POST|DELETE|sandbox)"),
     # These worlds cost more, and add acts of their own.
+    ("large", "recreate", "kill|error|lost-reply|full-disk", f"{REQUESTS}|^rename|^link"),
+    ("large", "backup restore", "kill|error", "helper|^rename STORE|^link"),
     ("networked", "recreate", f"{OWN}|engine", "^POST /networks"),
     ("nemoclaw", "recreate", "kill|error|lost-reply", "NEMOCLAW|^forward"),
     ("nemoclaw", "undo-after-kill", "kill-before", "NEMOCLAW"),

@@ -23,7 +23,7 @@ def test_a_stored_file_capability_is_restored(lifeboat, box, store):
     assert os.getxattr(inside(box.name, "/sandbox/ping"), "security.capability") == CAPABILITY
 
 
-@pytest.mark.parametrize("number", [1, 3])
+@pytest.mark.parametrize("number", [1, 4])
 def test_a_backup_of_an_unsupported_format_is_refused(lifeboat, box, store, number):
     forgery.write(store / box.name / forgery.ID, [], format=number)
     lifeboat.fails("format-unsupported", "sandbox_restore", container_id=box.run(), backup_id=forgery.ID)

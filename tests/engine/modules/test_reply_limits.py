@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import socketserver
 import threading
 
@@ -14,6 +15,9 @@ MIB = 1 << 20
 
 def capped(lifeboat, memory=512 * MIB, seconds=10):
     lifeboat.python = ["prlimit", f"--as={memory}", f"--cpu={seconds}", PYTHON]
+    if lifeboat.preload and not os.geteuid():
+        # A new interpreter runs no preload. This does what that of `archive_only` would.
+        lifeboat.python[:0] = ["setpriv", "--bounding-set=-sys_admin"]
     # Each thread's own heap would reserve address space that it never uses.
     lifeboat.env["MALLOC_ARENA_MAX"] = "1"
     return lifeboat
@@ -30,6 +34,7 @@ def flood(status, block):
     return lambda call: pour(call.client, f"HTTP/1.1 {status} X\r\nConnection: close\r\n\r\n[".encode(), block)
 
 
+@pytest.mark.usefixtures("archive_only")
 @pytest.mark.sweep(share=2)
 @pytest.mark.parametrize(
     ("request_", "status"),
@@ -43,6 +48,7 @@ def test_an_endless_reply_of_the_engine_hits_the_limit(lifeboat, box, proxy, req
     assert "Nothing was changed" not in result["error"]["hint"]
 
 
+@pytest.mark.usefixtures("archive_only")
 @pytest.mark.sweep
 @pytest.mark.parametrize(
     ("path", "memory", "named"), [("/a", 512, "entries"), ("/a" * 2000, 1400, "bytes")], ids=["many", "long"]
@@ -53,6 +59,7 @@ def test_an_endless_list_of_changes_hits_the_limit(lifeboat, box, proxy, path, m
     assert named in capped(lifeboat, memory * MIB, 30).fails("limit-exceeded", "sandbox_backup")["msg"]
 
 
+@pytest.mark.usefixtures("archive_only")
 def test_millions_of_changes_that_are_excluded_are_no_obstacle(lifeboat, box, proxy):
     box.run()
     rows = ",".join(f'{{"Path":"/tmp/cache/{number}","Kind":1}}' for number in range(3_000_000))

@@ -12,7 +12,9 @@ from support.storage.backups import SANDBOX, restore, saved_files
 
 MIB = 1 << 20
 STOP = r"POST /containers/\w+/stop"
-LAST_WRITES = "cd /sandbox; echo last > a.md; rm -r gone; mkdir new; echo last > new/b.md; rm /etc/lock; chmod 700 .openclaw"
+LAST_WRITES = (
+    "cd /sandbox; echo last > a.md; rm -r gone; mkdir new; echo last > new/b.md; rm /etc/lock; chmod 700 .openclaw"
+)
 
 
 @pytest.fixture
@@ -45,7 +47,9 @@ def large_tars(directory):
 
 @pytest.mark.parametrize("scope", [{}, {**SANDBOX, "outside_changes": "carry"}], ids=["whole", "paths"])
 @pytest.mark.parametrize("is_upgrade", [False, pytest.param(True, marks=pytest.mark.sweep)], ids=["same", "upgrade"])
-def test_a_replacement_is_filled_before_the_stop(lifeboat, box, old, proxy, store, client, image_tag, scope, is_upgrade):
+def test_a_replacement_is_filled_before_the_stop(
+    lifeboat, box, old, proxy, store, client, image_tag, scope, is_upgrade
+):
     image = build_image(client, image_tag("upgrade"), files={"/opt/new": ""}) if is_upgrade else None
     seen = at_the_stop(proxy, store, box)
     result = lifeboat.ok("sandbox_recreate", container_id=old, image=image, health=AT_ONCE, **scope)

@@ -133,7 +133,9 @@ def test_the_run_state_survives_commit_and_rollback(step, box, old, verb, status
     ],
     ids=["backup", "create", "park", "restore", "restore-that-only-claims-success", "start"],
 )
-def test_a_failed_step_gives_the_original_back(step, box, proxy, request_line, fault, code):
+def test_a_failed_step_gives_the_original_back(request, step, box, proxy, request_line, fault, code):
+    if request_line == SAVING:
+        request.getfixturevalue("archive_only")
     before = box.outline()
     proxy.on(request_line, fault)
     result = step(fails=code)

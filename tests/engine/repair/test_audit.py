@@ -72,6 +72,7 @@ def test_a_killed_run_shows_and_a_torn_line_costs_only_itself(lifeboat, box, pro
     assert found["repairs"] == {"succeeded": 1, "failed": 1}
 
 
+@pytest.mark.usefixtures("archive_only")
 def test_a_killed_backup_shows_that_it_began_and_an_unchanged_one_leaves_no_line(lifeboat, box, proxy):
     box.run()
     proxy.on(r"GET .*/archive\?path=/sandbox$", kill_before)

@@ -49,12 +49,14 @@ def test_a_recreate_and_a_restore_are_exact(user, box):
 
     assert not result.get("warnings")
     assert result["gaps"] == {"skipped": [], "not_carried": {}, "not_checked": {}}
-    assert not differences(before, snapshot(top := inside(box.name, "/sandbox")))
+    top = inside(box.name, "/sandbox")
+    assert not differences(before, snapshot(top))
     assert (top / "one/a").stat().st_nlink == 3
     assert (top / "sparse").stat().st_blocks * 512 < MIB
     box.sh("cd /sandbox; rm sparse private")
     restore(user, box)
-    assert not differences(before, snapshot(top := inside(box.name, "/sandbox")))
+    top = inside(box.name, "/sandbox")
+    assert not differences(before, snapshot(top))
     assert (top / "sparse").stat().st_blocks * 512 < MIB
     assert helpers_of(old) + helpers_of(box.id) == []
 
@@ -149,7 +151,9 @@ def test_an_overlay_with_moved_directories_and_copied_metadata_reads_as_the_kern
     assert "trusted.overlay.metacopy" in os.listxattr(tmp_path / "upper/c/two")
     with contextlib.chdir(tmp_path):
         layers = server.Tree([b"upper", b"lower"], "trusted.overlay.")
-        listed = {path: [name for name, _status in layers.children(path)] for path in (b"", b"c", b"c/moved", b"renamed")}
+        listed = {
+            path: [name for name, _status in layers.children(path)] for path in (b"", b"c", b"c/moved", b"renamed")
+        }
         contents = [os.read(file, 9) for file in layers.open([b"c/moved/one", b"c/three", b"c/two"], os.O_RDONLY)[1]]
         names, kinds = layers.changes()
         layers.release()

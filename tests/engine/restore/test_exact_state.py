@@ -28,16 +28,16 @@ def recreate(lifeboat, box, **options):
     return lifeboat.ok("sandbox_recreate", container_id=box.id, health=AT_ONCE, **options)
 
 
-def round_trip(lifeboat, box, flags, paths, is_root, first, second):
-    # Without a look at the host's side, a hard link between separately changed places is split.
-    unknown = [] if is_root else ["nanoseconds", *(() if paths or flags else ["first_name"])]
+def round_trip(lifeboat, box, flags, paths, has_view, first, second):
+    # Without a view, a hard link between separately changed places is split.
+    unknown = [] if has_view else ["nanoseconds", *(() if paths or flags else ["first_name"])]
     box.run(*flags)
-    trees.apply(inside(box.name, "/sandbox"), first, hidden=is_root)
+    trees.apply(inside(box.name, "/sandbox"), first, hidden=has_view)
     saved = snapshot(inside(box.name, "/sandbox"))
     backup = lifeboat.ok("sandbox_backup", paths=paths)["backup"]
     assert backup["not_carried"] == {}
-    assert bool(backup["not_checked"]) == (not is_root)
-    trees.apply(inside(box.name, "/sandbox"), second, hidden=is_root)
+    assert bool(backup["not_checked"]) == (not has_view)
+    trees.apply(inside(box.name, "/sandbox"), second, hidden=has_view)
     box.sh("echo > /sandbox/later")
     warned = restore(lifeboat, box).warned
     restored = snapshot(inside(box.name, "/sandbox"))
@@ -50,12 +50,14 @@ def round_trip(lifeboat, box, flags, paths, is_root, first, second):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("user", ["root", "unprivileged"])
+@pytest.mark.parametrize("user", ["root", "unprivileged", "with-no-view"])
 @pytest.mark.parametrize("paths", [None, ["/sandbox"]], ids=["all-it-wrote", "declared-paths"])
 @pytest.mark.parametrize("flags", [[], ["-v", "/sandbox"]], ids=["layer", "volume"])
 def test_generated_trees_survive_a_restore_over_another_and_a_recreate(request, lifeboat, box, flags, paths, user):
-    if user != "root":
+    if user == "unprivileged":
         unprivileged.become(lifeboat, request.getfixturevalue("account"))
+    elif user == "with-no-view":
+        request.getfixturevalue("archive_only")
     examples = int(os.environ.get("LIFEBOAT_TREES", 12 if request.config.option.everything else 2))
 
     @seed(f"{request.config.option.seed} {request.node.name}")
@@ -74,7 +76,7 @@ def test_generated_trees_survive_a_restore_over_another_and_a_recreate(request, 
             own = Box(f"{box.name}-{os.urandom(2).hex()}", box.image)
             lifeboat.options["name"] = own.name
             try:
-                round_trip(lifeboat, own, flags, paths, user == "root", first, second)
+                round_trip(lifeboat, own, flags, paths, user != "with-no-view", first, second)
             finally:
                 own.remove()
                 forget(own.name)
@@ -123,6 +125,8 @@ def test_what_cannot_be_carried_is_named(lifeboat, box):
     box.run("--volume", "/sandbox/volume")
     top = inside(box.name, "/sandbox")
     box.sh("mkdir /srv; ln /sandbox/b /srv/b; truncate -s 1M /sandbox/sparse; head -c 1000000 /dev/zero > /srv/zeros")
+    # Writing to it after the engine has made it would clear this bit.
+    box.sh("chmod u+s /sandbox/sparse")
     os.setxattr(top / "SHIPPED.md", "user.empty", b"")
     os.setxattr(top / "a", "trusted.mark", b"1")
     bind_socket(top / "volume", "app.sock")
@@ -142,26 +146,17 @@ def test_what_cannot_be_carried_is_named(lifeboat, box):
     assert box.sh("ls /sandbox/volume; stat -c %b /sandbox/sparse") == "0"
 
 
-def test_checks_that_a_user_cannot_make_are_listed_without_a_warning(lifeboat, box, account):
-    unprivileged.become(lifeboat, account)
+@pytest.mark.usefixtures("archive_only")
+def test_checks_that_cannot_be_made_without_a_view_are_listed(lifeboat, box):
     box.run("--volume", "/data")
     box.sh("rm /sandbox/a/n$(printf '\\377')")
     docker("kill", box.name)
     result = recreate(lifeboat, box)
     unchecked = {**{aspect: ["/", "/data"] for aspect in UNSEEN}, "sockets": ["/data"], "same_size_edits": ["/"]}
     assert result["gaps"]["not_checked"] == unchecked
-    assert result.get("warnings") is None
+    assert "forbidden by a plugin" in result.warned
     docker("start", box.name)
     assert sorted(os.listdir(inside(box.name, "/sandbox/a"))) == ["b", "n\udcfe"]
-
-
-def test_a_user_sees_into_a_container_that_runs_as_that_user(lifeboat, box, account):
-    unprivileged.become(lifeboat, account)
-    box.run("--user", f"{account.uid}:{account.gid}")
-    os.setxattr(inside(box.name, "/sandbox/b"), "user.empty", b"")
-    backup = lifeboat.ok("sandbox_backup", **SANDBOX)["backup"]
-    assert backup["not_carried"] == {"xattrs": ["/sandbox/b"]}
-    assert backup["not_checked"] == {"same_size_edits": ["/"]}
 
 
 def test_a_relative_link_out_of_a_volume_is_restored_or_refused_before_the_stop(lifeboat, box):
@@ -197,14 +192,15 @@ def test_what_was_on_a_volume_is_restored_where_there_is_none(lifeboat, box):
     assert box.sh("cat /sandbox/data/f") == "kept"
 
 
+@pytest.mark.usefixtures("archive_only")
 def test_two_names_of_a_file_that_changes_between_their_reads_can_be_restored(lifeboat, box, proxy):
     box.run()
     box.sh("echo one > /aa; ln /aa /bb")
-    proxy.on(r"GET .*archive\?path=/bb", lambda call: (box.sh("echo two >> /aa"), call.relay()), skip=1)
+    proxy.on(r"GET .*archive\?path=/bb", lambda call: (box.sh("echo two >> /aa"), call.relay()))
     lifeboat.ok("sandbox_backup")
     box.sh("rm /aa /bb")
     restore(lifeboat, box)
-    assert box.sh("cat /aa /bb").split() == ["one", "one", "two"]
+    assert box.sh("cat /aa /bb").split() == ["one", "two"] * 2
 
 
 def test_a_mount_point_that_a_read_only_container_has_gained_is_no_obstacle(lifeboat, box, tmp_path):
@@ -230,13 +226,12 @@ def test_a_volume_that_cannot_be_put_back_does_not_keep_the_original_down(lifebo
     assert box.outline()[:3] == ([old], old, "running")
 
 
-def test_a_busy_volume_that_this_user_cannot_read_does_not_refuse_a_recreate(lifeboat, box, proxy, account, client):
+@pytest.mark.usefixtures("archive_only")
+def test_a_busy_volume_that_no_view_shows_does_not_refuse_a_recreate(lifeboat, box, proxy, client):
     old = box.run("--volume=/v")
     box.sh("head -c 100000 /dev/urandom > /v/wal")
-    unprivileged.become(lifeboat, account)
-    proxy.hand_over(account.uid)
     # As the engine sends it when a file shrinks under its hands.
     reply = b"HTTP/1.1 200 OK\r\nContent-Length: 2048\r\n\r\n" + b"".join(client.get_archive(old, "/v")[0])[:2048]
     cut = proxy.on(r"GET .*archive\?path=/v", lambda call: call.client.sendall(reply))
-    lifeboat.ok("sandbox_recreate", container_id=old, check=True, docker_host=proxy.url)
+    lifeboat.ok("sandbox_recreate", container_id=old, check=True)
     assert cut.hits

@@ -31,7 +31,7 @@ def build_postgres_image(client, tag):
     # initdb looks for a time zone there.
     files["/usr/share/zoneinfo/.keep"] = ""
     variables = f"ENV PATH={home}/bin:/usr/bin PGHOST=/tmp PGDATABASE=postgres"
-    changes = [variables, f"USER {SANDBOX_UID}", 'CMD ["/start"]', "STOPSIGNAL SIGINT"]
+    changes = [variables, f"USER {SANDBOX_UID}", 'CMD ["/start"]']
     return build_image(client, tag, files=files, changes=changes)
 
 
@@ -41,7 +41,7 @@ def ask(container, query):
 
 def start_under_load(box, image, scale):
     """Start a server whose data is on a volume, with two clients that write and one that checkpoints each second."""
-    box.run("--volume=/sandbox", image=image, command=())
+    box.run("--volume=/sandbox", "--stop-signal=INT", image=image, command=())
     wait_until(lambda: ask(box.name, "SELECT 1") == "1", "PostgreSQL to answer", seconds=120)
     shell(box.name, f"pgbench --initialize --quiet --scale={scale}", user="")
     docker("exec", "--detach", box.name, "pgbench", "--client=2", "--rate=200", "--time=7200", "--no-vacuum")

@@ -65,6 +65,8 @@ def _play(world, watch, scenario, fault_name, point):
     if not watch.struck:
         raise NotReached(f"{result}\n{[point.name for point in watch.points]}")
     watch.thereafter = None
+    if not world.meddled:
+        wait_until(lambda: not world.is_held_up(), "the pause and the helpers to end without another run")
     # A sandbox in Error was down already, and is not revived without its backup.
     if fault_name == "full-disk" and point.target == STORE and scenario != "revive":
         _check_is_as_it_was(world, result)
@@ -96,6 +98,8 @@ def _judge(world, watch, scenario, first, *, must_be_done):
             assert not last.get("failed")
             assert not (must_be_done and last["changed"]), "the first run left work undone"
             _check_is_whole(world, states, is_restored=scenario.endswith("restore") and not first.get("failed"))
+            if scenario == "busy-backup":
+                assert world.run_in(world.old, f"rm /busy; ! test -e {scenarios.FROZEN}") == 0, "it is still frozen"
             world.is_sound, world.last_state = not world.renamed, states[0]
     except AssertionError as error:
         acts = [point.name for point in watch.points if point.target != STORE]

@@ -3,6 +3,7 @@
 import os
 import re
 
+from support.containers.proxy import HELPER
 from support.crash.acts import ENGINE, STORE
 from support.crash.tap import GATEWAY_DATABASE, LOGBOOK
 
@@ -61,6 +62,8 @@ class Invariants:
             if not act.paths[-1].startswith(world.foreign_directories):
                 self.disk.note(act)
                 self._check_publishing(act)
+        elif helper := re.search(rf"{HELPER}[\w-]+", act.line):
+            world.helper_names.add(helper[0])
         elif not act.line.startswith("forward ") and world.is_reachable:
             self._check_journalled(act)
             self._check_full_id(act)

@@ -6,6 +6,9 @@ from typing import NamedTuple
 from support.crash import faults
 from support.openshell.steps import break_into_error
 
+# It exists from a busy backup's first command to its second.
+FROZEN = "/tmp/frozen"
+
 
 class Call(NamedTuple):
     module: str
@@ -41,6 +44,15 @@ def backup(world, watch):
     watch.lifeboat.ok("sandbox_backup", **world.scope)
     world.move_on()
     return Call("sandbox_backup", {"keep": 1})
+
+
+def busy_backup(world, watch):
+    """Back up between two commands, with a writer that only a pause stops."""
+    call = backup(world, watch)
+    assert world.run_in(world.old, "echo > /busy") == 0
+    watch.lifeboat.preload.append(["support.preloads.never_at_rest", world.old, "/busy"])
+    commands = {"before_backup": ["touch", FROZEN], "after_backup": ["rm", "-f", FROZEN]}
+    return call._replace(options={**call.options, **commands})
 
 
 def cold_backup(world, watch):
@@ -85,6 +97,7 @@ SCENARIOS = {
     "revive": revive,
     "restart": restart,
     "backup": backup,
+    "busy-backup": busy_backup,
     "cold-backup": cold_backup,
     "chosen-restore": chosen_restore,
 }

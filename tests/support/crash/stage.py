@@ -15,7 +15,7 @@ from support.crash import case
 from support.crash.openshell_worlds import NemoClawWorld, OpenShellWorld
 from support.crash.points import Point
 from support.crash.watch import Watch
-from support.crash.worlds import PlainWorld
+from support.crash.worlds import LargeWorld, PlainWorld
 from support.fixtures import image_tags
 from support.openshell.gateways import FINAL, HEALING, open_gateway
 
@@ -50,7 +50,9 @@ class Stage:
     def _open(self, kind, engine):
         client, directory = engine.client if engine else self._client, Path(tempfile.mkdtemp(dir=self._directory))
         arguments = client, f"lb-{os.urandom(4).hex()}", directory, self._cleanup.enter_context(image_tags(client))
-        if kind in ("plain", "networked"):
+        if kind == "large":
+            world = LargeWorld(*arguments)
+        elif kind in ("plain", "networked"):
             world = PlainWorld(*arguments, networks=2 if kind == "networked" else 0)
         else:
             gateway = self._cleanup.enter_context(

@@ -41,7 +41,7 @@ class Watch:
         self.queue = threading.Lock()
         self.lifeboat = world.new_lifeboat()
         self.lifeboat.options["docker_host"] = self._proxy.url
-        self.lifeboat.preload = ["support.crash.tap", address, *map(str, [JOURNALS, *world.directories])]
+        self._tap = ["support.crash.tap", address, *map(str, [JOURNALS, *world.directories])]
         if real := self.lifeboat.options.get("openshell"):
             words = {"real": real, "python": sys.executable, "address": address}
             words["relay"] = Path(__file__).with_name("relay.py")
@@ -53,6 +53,7 @@ class Watch:
     def reset(self):
         # What a fault leaves to be done once its run has ended.
         self.afterwards = []
+        self.lifeboat.preload = ["support.preloads.several", self._tap, *self.world.preloads]
         self.invariants, self._mishaps = Invariants(self.world), []
         self.arm()
 

@@ -21,7 +21,8 @@ echo scribble > /sandbox/scribble; ! test -d /sandbox/db || echo migrated > /san
 """
 _FIRST_STATE = """
 cd /sandbox; rm -rf notes scribble late-* SHIPPED.md; mkdir notes; echo {token} > notes/a.md; chmod 640 notes/a.md
-ln -s a.md notes/link; head -c 9000 /dev/urandom > notes/blob; ! test -d /sandbox/db || echo {token} > /sandbox/db/data
+ln -s a.md notes/link; head -c {blob_bytes} /dev/urandom > notes/blob
+! test -d /sandbox/db || echo {token} > /sandbox/db/data
 """
 _LATER_STATE = """
 cd /sandbox; echo {token} > notes/a.md; rm notes/link; echo {token} > notes/new.md; echo {token} > SHIPPED.md
@@ -31,7 +32,8 @@ cd /sandbox; echo {token} > notes/a.md; rm notes/link; echo {token} > notes/new.
 
 class World:
     gateway, scope = None, {}
-    foreign_directories = ()
+    foreign_directories = preloads = ()
+    blob_bytes = 9000
     home = str(collection.JOURNALS)
 
     def __init__(self, client, name, directory):
@@ -40,6 +42,7 @@ class World:
         self.store.parent.mkdir()
         self.is_reachable, self.is_sound = True, False
         self.old = self.engine = self.last_state = None
+        self.helper_names = set()
 
     def prepare(self):
         """Reset to one healthy container with a known state, and neither journal nor backup."""
@@ -49,6 +52,7 @@ class World:
             self.last_state = None
         self.is_sound = self.meddled = self.disk_is_failing = False
         self.removed = self.renamed = None
+        self.helper_names = set()
         collection.forget(self.name)
         shutil.rmtree(self.store, ignore_errors=True)
         (self.old,) = self.containers()
@@ -65,7 +69,7 @@ class World:
         self.whole_states.append(self.before)
 
     def _write_state(self, script):
-        assert self.run_in(self.old, script.format(token=os.urandom(8).hex())) == 0
+        assert self.run_in(self.old, script.format(token=os.urandom(8).hex(), blob_bytes=self.blob_bytes)) == 0
         return self.state(self.old)
 
     def run_in(self, container, script):
@@ -84,7 +88,12 @@ class World:
         return [row["Id"] for row in self._summaries() if row["State"] == "running"]
 
     def helpers(self):
-        return [row["Id"] for row in self.client.containers(all=True, filters={"name": self.old[:12]})]
+        names = [self.old[:12], *self.helper_names]
+        return [row["Id"] for row in self.client.containers(all=True, filters={"name": names})]
+
+    def is_held_up(self):
+        """Return whether a container is paused, or a helper with a view of one exists."""
+        return any(map(self.inspect, self.helper_names)) or any(row["State"] == "paused" for row in self._summaries())
 
     def inspect(self, container):
         with contextlib.suppress(docker.errors.NotFound):
@@ -114,7 +123,8 @@ class World:
         return [json.loads(file.read_text()) for file in files if file.exists()]
 
     def has_open_work(self):
-        return any(journal.get(work) for journal in self.journal() for work in ("transaction", "outage", "rebuild"))
+        kinds = "transaction", "outage", "rebuild", "quiesced"
+        return any(journal.get(work) for journal in self.journal() for work in kinds)
 
     def journal_names_a_copy(self):
         copies = {"transaction": "backup_id", "outage": "safety_id", "rebuild": "backup_id"}
@@ -197,3 +207,10 @@ class PlainWorld(World):
             self.client.remove_volume(f"{self.name}-db")
         for network in self._networks:
             self.client.remove_network(network)
+
+
+class LargeWorld(PlainWorld):
+    """A state that is copied before the stop and split into several tars, for a user who needs helper containers."""
+
+    blob_bytes = 17 << 20
+    preloads = (("support.preloads.no_sys_admin",),)

@@ -10,6 +10,7 @@ import shutil
 import signal
 import socket
 import socketserver
+import stat
 import subprocess
 import sys
 import tempfile
@@ -53,15 +54,19 @@ class Account:
 
 
 @contextlib.contextmanager
-def temporary_user():
-    """Yield an Account. Afterwards the user, its processes and its home are gone."""
+def temporary_user(*, in_engines_group=False):
+    """Yield an Account. Afterwards the user, its processes and its home are gone.
+
+    It reaches the engine through a relay or, with `in_engines_group` and only under `become`, directly.
+    """
     if os.geteuid() != 0:
         pytest.skip("creating a second Unix user needs root")
     # Not in TMPDIR or pytest's directories, which another user may be unable to enter.
     with tempfile.TemporaryDirectory(prefix="lifeboat-user-", dir="/var/tmp") as made:
         directory = Path(made)
         directory.chmod(0o755)
-        with _user(directory / "home") as user, _relay(directory / "engine", user) as docker_host:
+        reach = _join_engines_group if in_engines_group else _relay
+        with _user(directory / "home") as user, reach(directory / "engine", user) as docker_host:
             python = str(directory / "venv/bin/python")
             account = Account(user.pw_name, user.pw_uid, user.pw_gid, directory / "home", python, docker_host)
             _make_python(directory / "venv", account)
@@ -118,15 +123,30 @@ def _kill_processes(uid):
     return found
 
 
+def _engines_socket():
+    endpoint = os.environ.get("DOCKER_HOST") or "unix:///var/run/docker.sock"
+    assert endpoint.startswith("unix://"), f"DOCKER_HOST must name a Unix socket, not {endpoint}"
+    return Path(endpoint.removeprefix("unix://"))
+
+
+@contextlib.contextmanager
+def _join_engines_group(link, user):
+    found = _engines_socket()
+    _administer("usermod", "--append", "--groups", found.stat().st_gid, user.pw_name)
+    if not found.parent.stat().st_mode & stat.S_IXOTH:
+        link.hardlink_to(found)
+        found = link
+    yield f"unix://{found}"
+
+
 @contextlib.contextmanager
 def _relay(directory, user):
     """Serve a socket for this user alone, so that the engine's socket and directory keep their permissions."""
-    endpoint = os.environ.get("DOCKER_HOST") or "unix:///var/run/docker.sock"
-    assert endpoint.startswith("unix://"), f"DOCKER_HOST must name a Unix socket, not {endpoint}"
+    endpoint = str(_engines_socket())
 
     def handle(client, _address, _server):
         with socket.socket(socket.AF_UNIX) as engine:
-            engine.connect(endpoint.removeprefix("unix://"))
+            engine.connect(endpoint)
             upload = threading.Thread(target=_pump, args=(client, engine), daemon=True)
             upload.start()
             _pump(engine, client)

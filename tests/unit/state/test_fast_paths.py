@@ -1,12 +1,10 @@
 """The fast paths for ordinary files give the same results as the general code."""
 
-import hashlib
 import json
 import tarfile
 
-from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.state.format.sink import ChecksummedDirectory
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.state.tar.index import Index
-from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.state.tar.item import Item
+from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.state.tar.item import Item, without_times
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.state.tar.tarheader import write_header
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -35,32 +33,10 @@ def test_a_header_is_the_one_that_tarfile_writes(name, uid, gid, size, mtime, ex
 @given(NAMES, IDS, IDS, around(0, 10**18), around(0, 2**63) | st.just(-5), st.booleans())
 def test_a_file_survives_a_round_trip_through_its_line_and_the_index(name, uid, gid, size, mtime, seen):
     item = Item(f"/top/{name}", "file", 0o7777, uid, gid, size, "0a" * 32, mtime_ns=mtime, seen=seen)
-    line, state = item.lines()
+    state = without_times(line := item.line())
     record = {key: getattr(item, key) for key in ("path", "type", "mode", "uid", "gid", "size", "sha256")}
     # The digests of earlier releases depend on exactly these bytes.
     assert state.decode() == json.dumps(record, sort_keys=True, separators=(",", ":")) + "\n"
     index = Index()
     index.add(Item.from_line(line))
     assert dict(index) == {item.path: item}
-
-
-PIECES = st.builds(bytes.__mul__, st.sampled_from([b"\0", b"x"]), st.sampled_from([1, 700, 70_000, 1 << 20]))
-
-
-@settings(seeded, max_examples=40)
-@given(st.lists(st.tuples(st.lists(PIECES, max_size=4), st.booleans()), max_size=5))
-def test_a_rewind_removes_its_bytes_from_the_file_and_the_checksum(tmp_path_factory, entries):
-    directory = tmp_path_factory.mktemp("sink")
-    files = ChecksummedDirectory(directory)
-    with files.open("part") as sink:
-        for pieces, is_rewound in entries:
-            sink.mark()
-            for piece in pieces:
-                sink.write(piece)
-            if is_rewound:
-                sink.rewind()
-    files.seal()
-    kept = b"".join(piece for pieces, is_rewound in entries if not is_rewound for piece in pieces)
-    assert hashlib.sha256((directory / "part").read_bytes()).digest() == hashlib.sha256(kept).digest()
-    assert (directory / "SHA256SUMS").read_text() == f"{hashlib.sha256(kept).hexdigest()}  part\n"
-    (directory / "part").unlink()

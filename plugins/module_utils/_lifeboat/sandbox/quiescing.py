@@ -40,16 +40,23 @@ def while_paused(sandbox: Sandbox, container_id: str, work: Callable[[], None]) 
     command = sandbox.journal.quiesced.command if sandbox.journal.quiesced else None
     error: BaseException | None = None
     has_lasted = False
+
+    def unpause_anew() -> None:
+        engine.on_another_connection().unpause(container_id)
+
     with _journalled(sandbox, Quiesced(container_id, is_paused=True, command=command)):
         began = time.monotonic()
-        with watchdog(lambda: engine.on_another_connection().unpause(container_id), limit):
+        with watchdog(unpause_anew, limit):
             try:
                 if _pause(sandbox, container_id):
                     work()
                     has_lasted = engine.get(container_id).status == "paused" and time.monotonic() - began < limit
             except BaseException as raised:
                 error = raised
-            engine.unpause(container_id)
+            try:
+                engine.unpause(container_id)
+            except Failure:
+                unpause_anew()
             seconds = min(time.monotonic() - began, limit)
     if error:
         raise error

@@ -30,12 +30,12 @@ def read_file(path: Path, limit: int) -> bytes:
     Raises OSError, also for a pipe or a device in the file's place, which could block a reader forever.
     """
     with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
-        if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+        status = os.fstat(file.fileno())
+        if not stat.S_ISREG(status.st_mode):
             raise OSError(errno.EINVAL, "Not a regular file", str(path))
-        content = file.read(limit + 1)
-    if len(content) > limit:
-        raise limit_exceeded(str(path), limit)
-    return content
+        if status.st_size > limit:
+            raise limit_exceeded(str(path), limit)
+        return file.read()
 
 
 def limit_exceeded(subject: str, limit: int, unit: str = "bytes") -> Failure:

@@ -103,14 +103,24 @@ class DockerFilesystem(Filesystem):
 
     @cached_property
     def _may_read_engines_files(self) -> bool:
-        """Tell whether this process sees the engine's directories as the engine does."""
         granted = int(processes.status(os.getpid()).get("CapEff", "0"), 16)
         is_rootless = "name=rootless" in (self.engine.info.get("SecurityOptions") or ())
-        is_here = os.path.isdir(f"{self.engine.root}/containers/{self.container.id}")
-        return granted & _SERVER_CAPABILITIES == _SERVER_CAPABILITIES and is_here and not is_rootless
+        return granted & _SERVER_CAPABILITIES == _SERVER_CAPABILITIES and not is_rootless
+
+    @cached_property
+    def _engines_own_root(self) -> str:
+        return f"/proc/{self._connection.server_pid()}/root"
+
+    def _sees_as_the_engine_does(self, mount: Mount) -> bool:
+        """Tell whether a mount's files are at the same path for this process, which may have other mounts."""
+        path = f"{self.engine.root}/containers/{self.container.id}" if mount.kind == LAYER else mount.source
+        try:
+            return not mount.is_on_demand and os.path.samefile(path, self._engines_own_root + path)
+        except OSError:
+            return False
 
     def _needs_helper(self, shown: list[Mount]) -> bool:
-        return not self._may_read_engines_files or any(mount.is_on_demand for mount in shown)
+        return not (self._may_read_engines_files and all(map(self._sees_as_the_engine_does, shown)))
 
     def _connect(self, shown: list[Mount], cleanup: ExitStack, *, writable: bool) -> View | None:
         uses_helper = self._needs_helper(shown)

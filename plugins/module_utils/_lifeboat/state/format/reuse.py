@@ -16,7 +16,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...core import limits
 from ...core.errors import Code, Failure, host_io
 from ...core.io import bounded
 from ...core.io.durable import replace_file
@@ -29,6 +28,8 @@ from .writer import Segments
 
 REUSE_FILE = "reuse.json"
 _FORMAT = 1
+# Enough for over 100,000 tars.
+_MAX_BYTES = 64 << 20
 # A tar is read again before it is linked if this long has passed, so that damage is found even if nobody verifies.
 _TRUSTED_SECONDS = 7 * 86400
 
@@ -73,7 +74,7 @@ class _Cache:
     def read(cls, backup: Backup) -> _Cache:
         """Load the file. It begins with its own checksum, and is ignored if that is wrong."""
         with suppress(OSError, ValueError, LookupError, TypeError, Failure):
-            head, _newline, text = bounded.read_file(backup.directory / REUSE_FILE, limits.INDEX_BYTES).partition(b"\n")
+            head, _newline, text = bounded.read_file(backup.directory / REUSE_FILE, _MAX_BYTES).partition(b"\n")
             if typed.parse(head) == _head_of(text):
                 data = typed.parse(text)
                 return cls(backup, [_Record(*record) for record in data["tars"]], dict(data["verdicts"]))
