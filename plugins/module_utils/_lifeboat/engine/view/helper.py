@@ -6,7 +6,6 @@ socket closes, as it does if this process is killed, and the engine then removes
 
 from __future__ import annotations
 
-import inspect
 import os
 import secrets
 import select
@@ -17,7 +16,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from ...core import paths
 from ...core.errors import Code, Failure, host_io
@@ -26,6 +25,9 @@ from ...host.watchdog import watchdog
 from ..client import HELPER_LABEL, Engine
 from ..connection import translated
 from . import server
+
+if TYPE_CHECKING:
+    from importlib.abc import InspectLoader
 
 _SOCKET = "/lifeboat/socket"
 _SYSTEM_PATHS = ("/usr", "/lib", "/lib64", "/etc/ld.so.cache")
@@ -92,8 +94,10 @@ def _settings(container_id: str, mounts: list[dict[str, Any]]) -> dict[str, Any]
     python = os.path.realpath(sys.executable)
     programs = paths.topmost([*filter(os.path.exists, _SYSTEM_PATHS), os.path.realpath(sys.base_prefix), python])
     is_writable = not all(mount["ReadOnly"] for mount in mounts)
+    # Under Ansible the server has no file, so its source comes from whatever has imported it.
+    source = cast("InspectLoader", server.__loader__).get_source(server.__name__)
     return {
-        "Entrypoint": [python, "-I", "-S", "-B", "-c", inspect.getsource(server), _SOCKET],
+        "Entrypoint": [python, "-I", "-S", "-B", "-c", source, _SOCKET],
         "Labels": {HELPER_LABEL: container_id},
         "NetworkDisabled": True,
         "HostConfig": {
