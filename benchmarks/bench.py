@@ -77,10 +77,11 @@ class Bench:
     def tasks(self, *tasks, env=None, measure_memory=False, warm_up=False):
         """Run the tasks in an `ansible-playbook` of their own, and return the last one's result and the figures.
 
-        With `warm_up` they run twice, and only the second time is measured.
+        With `warm_up` they run twice, and only the second time is measured. It can hold keywords for the first.
         """
         if warm_up:
-            tasks = (*({**task, "name": "warm-up"} for task in tasks), *tasks)
+            keywords = warm_up if isinstance(warm_up, dict) else {}
+            tasks = (*({**task, "name": "warm-up", **keywords} for task in tasks), *tasks)
         play, timed, peak = self.directory / "play.yml", self.directory / "timed.json", self.store.with_name("peak")
         variables = self._account.variables if self._account else {"ansible_python_interpreter": sys.executable}
         if measure_memory:

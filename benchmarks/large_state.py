@@ -33,17 +33,19 @@ def backups(bench):
     repository = bench.directory / "restic"
     env = {"RESTIC_REPOSITORY": str(repository), "RESTIC_PASSWORD": "bench", "RESTIC_CACHE_DIR": f"{repository}/cache"}
 
-    def ours(change):
+    def ours(change, is_later_task):
         change(box)
-        result, figures = bench.module("sandbox_backup", name=box.name, paths=["/sandbox"], keep=100)
+        backup = {"name": box.name, "paths": ["/sandbox"], "keep": 100}
+        # Check mode has Ansible pack the module, and saves nothing.
+        result, figures = bench.module("sandbox_backup", warm_up=is_later_task and {"check_mode": True}, **backup)
         assert result["changed"] == (change is _change_ten_files), result
-        sizes.append(_megabytes(bench.store))
+        sizes.extend([_megabytes(bench.store)] * result["changed"])
         return figures
 
-    def by_restic(change):
+    def by_restic(change, is_later_task):
         change(box)
         seconds = bench.run(["restic", "backup", inspect(box.name)["Mounts"][0]["Source"]], env)["total"]
-        return {"total": seconds + bench.ping(warm_up=False)["total"]}
+        return {"total": seconds + bench.ping(warm_up=is_later_task)["total"]}
 
     with bench.as_a_user(), workload(bench, bench.large, *_VOLUME) as box:
         theirs, first = bench.in_turns(
@@ -52,12 +54,13 @@ def backups(bench):
         yield compared(f"First backup of {_large(bench)}", first["total"], theirs["total"], 1.2)
         sizes = [_megabytes(bench.store)]
         bench.run(["restic", "init"], env)
-        by_restic(id)
+        by_restic(id, False)
         for what, change in (("nothing", id), ("ten small files", _change_ten_files)):
-            del sizes[1:]
-            mine, theirs = bench.in_turns(5, partial(ours, change), partial(by_restic, change), at_least=5)
-            yield compared(f"Backup with {what} changed", mine["total"], theirs["total"], 1.0)
-        yield compared(f"Disk for {len(sizes)} backups, beside the first", sizes[-1:], sizes[:1], 1.05, "MB")
+            for is_later_task, work in ((False, f"Backup with {what} changed"), (True, "The same, as a later task")):
+                contenders = (partial(each, change, is_later_task) for each in (ours, by_restic))
+                mine, theirs = bench.in_turns(5, *contenders, at_least=2)
+                yield compared(work, mine["total"], theirs["total"], None if is_later_task else 1.0)
+        yield compared("Disk for seven backups, beside the first", [sizes[6]], [sizes[0]], 1.05, "MB")
     shutil.rmtree(repository)
 
 

@@ -5,7 +5,7 @@ breaking_changes:
   - sandbox_restore - a saved bind mount that differs from the backup fails the restore before the stop. Name it in ``paths`` or
     ``only`` to have it put back, or in ``excludes`` to leave it alone. One that the backup's own ``paths`` named is now put
     back, where it was left alone with a warning. To keep that, name it in the restore's ``excludes``.
-  - A live backup reads the state twice, and is ``unproven`` if files were rewritten or removed meanwhile. It names them under
+  - A live backup that finds no moment at which its files rest is ``unproven``. It names them under
     ``not_carried.one_moment``. Leave them out with ``excludes``, or use ``consistency=cold``.
   - A recreate copies what ``excludes`` matches into the replacement. To be rid of such files, delete them in the container.
   - A recreate by ``sandbox_recover`` carries the changes outside ``paths`` too. To drop them, set ``outside_changes=ignore``.

@@ -1,9 +1,11 @@
 """The modules work under Mitogen, which runs them in one long-lived interpreter and does not use Ansible's zip."""
 
 import json
+import os
 from pathlib import Path
 
 import ansible_mitogen
+from support.collection import PYTHON
 from support.containers.plain import docker, inspect, shell
 from support.scenes import AT_ONCE
 
@@ -30,13 +32,19 @@ def test_backup_recover_and_restore_work_under_mitogen(lifeboat, box, tmp_path):
     play = {"hosts": "all", "gather_facts": False, "strategy": "mitogen_linear", "tasks": tasks}
     play["module_defaults"] = {"group/lifeboat.recovery.sandbox": "{{ lifeboat_options }}"}
     playbook = tmp_path / "play.yml"
-    playbook.write_text(json.dumps([play]))
     lifeboat.env["ANSIBLE_STRATEGY_PLUGINS"] = str(STRATEGIES)
     # From 2.19 on, Ansible deprecates every strategy that is not its own.
     lifeboat.env["ANSIBLE_DEPRECATION_WARNINGS"] = "0"
 
+    # Root without SYS_ADMIN needs a helper container, whose program is the source of an imported module.
+    (python := tmp_path / "python").write_text(f'#!/bin/sh\nexec setpriv --bounding-set=-sys_admin {PYTHON} "$@"\n')
+    python.chmod(0o755)
+    play["vars"] = {} if os.geteuid() else {"ansible_python_interpreter": str(python)}
+    playbook.write_text(json.dumps([play]))
+
     done = lifeboat.playbook(playbook)
 
     assert done.returncode == 0, done.stdout
+    assert "direct view" not in done.stdout
     assert inspect(container)["State"]["Running"]
     assert docker("exec", container, "cat", "/sandbox/note") == "saved"
