@@ -9,12 +9,23 @@ pytest.register_assert_rewrite(
 )
 pytest_plugins = ["support.fixtures", "support.sweeps", "support.crash.stage", "support.containers.redis"]
 
-from support import collection  # noqa: E402
-from support.containers.images import build_image  # noqa: E402
+from support import collection, unpacked  # noqa: E402
+from support.containers.images import build_image, live_binaries  # noqa: E402
 from support.containers.plain import Box  # noqa: E402
 from support.containers.proxy import HELPER, Proxy, refuse  # noqa: E402
 from support.hosts.accounts import temporary_user  # noqa: E402
 from support.openshell.scripted import Scripted  # noqa: E402
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "packed: Ansible packs the modules as it does for users")
+
+
+@pytest.fixture(autouse=True)
+def _unpacked_modules(request, monkeypatch):
+    """Have playbooks run the modules from the checkout, unless packing matters or another user could not read it."""
+    if not (request.node.get_closest_marker("packed") or "account" in request.fixturenames or live_binaries()):
+        monkeypatch.setenv("ANSIBLE_COLLECTIONS_PATH", str(unpacked.collections_path()))
 
 
 @pytest.fixture

@@ -108,9 +108,9 @@ class Lifeboat:
         return {**{name: str(path) for name, path in shared.items()}, **env, **private}
 
 
-def cache_variable():
-    """Return the variable that turns on support/module_caches.py, for processes that do not inherit ours."""
-    return {name: value for name, value in os.environ.items() if name == "LIFEBOAT_TEST_CACHE"}
+def gc_variable():
+    """Return the variable by which `./dev` has Python collect garbage less often, for processes that inherit none."""
+    return {name: value for name, value in os.environ.items() if name == "LIFEBOAT_TEST_RARE_GC"}
 
 
 def for_gateway(gateway, store) -> Lifeboat:

@@ -17,7 +17,7 @@ class Controller:
             "HOME": str(directory),
             "ANSIBLE_HOME": str(directory / "ansible"),
             "ANSIBLE_REMOTE_TMP": str(directory / "remote"),
-            "ANSIBLE_COLLECTIONS_PATH": str(COLLECTIONS),
+            "ANSIBLE_COLLECTIONS_PATH": os.environ.get("ANSIBLE_COLLECTIONS_PATH", str(COLLECTIONS)),
             "ANSIBLE_NOCOLOR": "1",
             "ANSIBLE_SHOW_CUSTOM_STATS": "1",
         }

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 import ansible_mitogen
+import pytest
 from support.collection import PYTHON
 from support.containers.plain import docker, inspect, shell
 from support.scenes import AT_ONCE
@@ -12,6 +13,7 @@ from support.scenes import AT_ONCE
 STRATEGIES = Path(ansible_mitogen.__file__).parent / "plugins/strategy"
 
 
+@pytest.mark.packed
 def test_backup_recover_and_restore_work_under_mitogen(lifeboat, box, tmp_path):
     container = box.run()
     shell(container, "echo saved > /sandbox/note")

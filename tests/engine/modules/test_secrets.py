@@ -69,6 +69,7 @@ def task(module, fails=None, **options):
     return {f"lifeboat.recovery.{module}": options, **expectation}
 
 
+@pytest.mark.packed
 def test_every_leak_detector_finds_a_real_leak(listen, lifeboat, box, tmp_path):
     ears, old = listen(lifeboat), box.run()
     # A health command must be journalled and run, and Ansible's own modules show what they are given.
@@ -85,6 +86,7 @@ def test_every_leak_detector_finds_a_real_leak(listen, lifeboat, box, tmp_path):
     }
 
 
+@pytest.mark.packed
 def test_no_module_leaks_a_secret(listen, lifeboat, box, tmp_path):
     ears = listen(lifeboat)
     old, check = run_with_secrets(box, ears.secret), {"health": "{{ check }}"}

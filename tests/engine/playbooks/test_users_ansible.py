@@ -58,6 +58,7 @@ def test_an_undefined_variable_in_the_host_pattern_fails_the_playbook(play, cont
     assert "[desk]" not in done.stdout
 
 
+@pytest.mark.packed
 def test_escaped_braces_and_a_bare_date_reach_the_module(play, controller):
     controller.env["ANSIBLE_INJECT_INVOCATION"] = "1"
     variables = """
@@ -92,6 +93,7 @@ def test_an_offline_host_does_not_end_the_timers_play_under_any_errors_fatal(pla
     assert [each["outcome"] for each in controller.written()["hosts"]] == ["offline"]
 
 
+@pytest.mark.packed
 def test_a_bare_date_in_a_variable_of_the_restore_is_accepted(play, controller):
     variables = "lifeboat_names: [notes]\nlifeboat_options: {docker_host: NOWHERE}\nlifeboat_before: 2026-01-01"
     play("restore", variables, "-e", "lifeboat_create=true", status=2)

@@ -19,8 +19,8 @@ SECRET = "open/sesame@word"
 
 
 @pytest.fixture
-def repository(tmp_path):
-    return Repository(tmp_path / "repository")
+def repository(request, tmp_path):
+    return Repository(tmp_path / "repository", packed=request.node.get_closest_marker("packed"))
 
 
 @pytest.fixture
@@ -51,6 +51,7 @@ BREAKAGES = {
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("breakage", BREAKAGES)
+@pytest.mark.packed
 def test_a_broken_commit_does_not_stop_the_healing(station, box, repository, breakage):
     broken = repository.commit(*BREAKAGES[breakage])
     station.install(lifeboat_watch_repository=repository.url, lifeboat_watch_backoff={})
@@ -64,6 +65,7 @@ def test_a_broken_commit_does_not_stop_the_healing(station, box, repository, bre
     assert not (station.directory / "copies" / broken).exists()
 
 
+@pytest.mark.packed
 def test_a_pinned_tag_holds_and_a_commit_that_fails_late_gives_way_to_the_one_before(station, box, repository):
     repository.git("tag", "--annotate", "--message=A release", "release")
     late = repository.commit(*BREAKAGES["fails in a repair"])

@@ -6,7 +6,7 @@ import pwd
 import shutil
 import subprocess
 
-from support.collection import cache_variable
+from support.collection import gc_variable
 from support.waiting import free_port, is_listening, wait_until
 
 SSH_ARGS = "-F /dev/null -o UserKnownHostsFile=/dev/null -o StrictHostKeyChecking=no"
@@ -28,9 +28,7 @@ def prepare_sshd(directory, address, env):
         "KexAlgorithms": "curve25519-sha256",
         "UsePAM": "yes" if os.geteuid() == 0 else "no",
         "Subsystem": "sftp internal-sftp",
-        "SetEnv": " ".join(
-            f"{name}={value}" for name, value in {"LIFEBOAT_TEST": "1", **cache_variable(), **env}.items()
-        ),
+        "SetEnv": " ".join(f"{name}={value}" for name, value in {"LIFEBOAT_TEST": "1", **gc_variable(), **env}.items()),
     }
     (directory / "sshd_config").write_text("".join(f"{name} {value}\n" for name, value in settings.items()))
     if os.geteuid() == 0:

@@ -9,9 +9,10 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from support.collection import CHECKOUT, cache_variable
+from support.collection import CHECKOUT, gc_variable
 from support.hosts.systemd import user_manager
 from support.scenes import succeeded
+from support.unpacked import unpack_modules
 from support.waiting import wait_until
 
 HEAL, BOOT, SHUTDOWN = "lifeboat-heal.service", "lifeboat-boot.service", "lifeboat-shutdown.service"
@@ -20,12 +21,14 @@ HEAL, BOOT, SHUTDOWN = "lifeboat-heal.service", "lifeboat-boot.service", "lifebo
 class Repository:
     """A git repository whose first commit is the collection as it is in the working tree."""
 
-    def __init__(self, directory):
+    def __init__(self, directory, *, packed=True):
         self.directory, self.url = Path(directory), Path(directory).as_uri()
         for part in ("meta", "playbooks", "plugins", "roles"):
             shutil.copytree(CHECKOUT / part, self.directory / part, ignore=shutil.ignore_patterns("__pycache__"))
         for file in ("galaxy.yml", "local.yml"):
             shutil.copy(CHECKOUT / file, self.directory)
+        if not packed:
+            unpack_modules(self.directory)
         self.git("init", "--initial-branch=stable")
         self.first = self.commit()
 
@@ -108,7 +111,7 @@ class Workstation:
 @contextlib.contextmanager
 def workstation(directory, lifeboat, home="home"):
     (directory / home).mkdir()
-    env = {"HOME": str(directory / home), **cache_variable()}
+    env = {"HOME": str(directory / home), **gc_variable()}
     with user_manager(directory / "systemd", env) as manager:
         yield Workstation(manager, directory / home, lifeboat)
 
