@@ -108,6 +108,14 @@ class Lifeboat:
         return {**{name: str(path) for name, path in shared.items()}, **env, **private}
 
 
+def copy_collection(directory):
+    """Copy what runs of the collection, as it is in the working tree."""
+    for part in ("meta", "playbooks", "plugins", "roles"):
+        shutil.copytree(CHECKOUT / part, directory / part, ignore=shutil.ignore_patterns("__pycache__"))
+    for file in ("galaxy.yml", "local.yml"):
+        shutil.copy(CHECKOUT / file, directory)
+
+
 def gc_variable():
     """Return the variable by which `./dev` has Python collect garbage less often, for processes that inherit none."""
     return {name: value for name, value in os.environ.items() if name == "LIFEBOAT_TEST_RARE_GC"}

@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 import ansible
-from support.collection import CHECKOUT, COLLECTIONS
+from support.collection import CHECKOUT, COLLECTIONS, copy_collection
 from support.launcher import PLUGINS
 
 _CALLER = '''#!/usr/bin/python
@@ -24,28 +24,32 @@ runpy.run_module({module!r}, run_name="__main__")
 '''
 
 
+# Ansible's importer keeps no bytecode, and each task's worker imports anew.
+_IMPORTER = """from importlib.machinery import SourceFileLoader
+
+__file__ = {file!r}
+exec(SourceFileLoader(__name__, __file__).get_code(__name__))
+"""
+
+
 @functools.cache
 def collections_path():
     """Return a directory for ANSIBLE_COLLECTIONS_PATH, which lasts as long as this process."""
-    top = Path(tempfile.mkdtemp(prefix="lifeboat-unpacked-", dir=CHECKOUT / ".ansible"))
+    top = Path(tempfile.mkdtemp(prefix="lifeboat-unpacked-", dir="/var/tmp"))
     atexit.register(shutil.rmtree, top)
     # A target's Python gets nothing else of ours, so one that lacks the Docker SDK still does.
     (libraries := top / "libraries").mkdir()
     (libraries / "ansible").symlink_to(Path(ansible.__file__).parent)
     (libraries / "ansible_collections").symlink_to(COLLECTIONS / "ansible_collections")
-    copy = top / "ansible_collections/lifeboat/recovery"
-    (modules := copy / "plugins/modules").mkdir(parents=True)
-    for part in (*map(CHECKOUT.joinpath, ("galaxy.yml", "meta", "playbooks", "roles")), *CHECKOUT.glob("plugins/*")):
-        if part.name != "modules":
-            (copy / part.relative_to(CHECKOUT)).symlink_to(part)
-    for file in CHECKOUT.glob("plugins/modules/*.py"):
-        (modules / file.name).write_text(
-            _CALLER.format(libraries=str(libraries), module=f"{PLUGINS}.modules.{file.stem}")
-        )
+    copy_collection(copy := top / "ansible_collections/lifeboat/recovery")
+    unpack(copy, libraries)
     return top
 
 
-def unpack_modules(copy):
-    """Replace the modules in a copy of the collection likewise."""
-    modules = collections_path() / "ansible_collections/lifeboat/recovery/plugins/modules"
-    shutil.copytree(modules, copy / "plugins/modules", dirs_exist_ok=True)
+def unpack(copy, libraries=None):
+    """Make a copy of the collection call the checkout's modules, and the checkout's code for the controller."""
+    libraries = str(libraries or collections_path() / "libraries")
+    for file in copy.glob("plugins/modules/*.py"):
+        file.write_text(_CALLER.format(libraries=libraries, module=f"{PLUGINS}.modules.{file.stem}"))
+    for file in copy.glob("plugins/plugin_utils/**/*.py"):
+        file.write_text(_IMPORTER.format(file=str(CHECKOUT / file.relative_to(copy))))

@@ -5,14 +5,13 @@ import json
 import os
 import re
 import shlex
-import shutil
 import subprocess
 from pathlib import Path
 
-from support.collection import CHECKOUT, gc_variable
+from support.collection import CHECKOUT, copy_collection, gc_variable
 from support.hosts.systemd import user_manager
 from support.scenes import succeeded
-from support.unpacked import unpack_modules
+from support.unpacked import unpack
 from support.waiting import wait_until
 
 HEAL, BOOT, SHUTDOWN = "lifeboat-heal.service", "lifeboat-boot.service", "lifeboat-shutdown.service"
@@ -23,12 +22,9 @@ class Repository:
 
     def __init__(self, directory, *, packed=True):
         self.directory, self.url = Path(directory), Path(directory).as_uri()
-        for part in ("meta", "playbooks", "plugins", "roles"):
-            shutil.copytree(CHECKOUT / part, self.directory / part, ignore=shutil.ignore_patterns("__pycache__"))
-        for file in ("galaxy.yml", "local.yml"):
-            shutil.copy(CHECKOUT / file, self.directory)
+        copy_collection(self.directory)
         if not packed:
-            unpack_modules(self.directory)
+            unpack(self.directory)
         self.git("init", "--initial-branch=stable")
         self.first = self.commit()
 
