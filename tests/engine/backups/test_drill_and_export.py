@@ -91,7 +91,12 @@ def test_a_drill_starts_the_workload_with_nothing_shared(lifeboat, box, proxy, t
 
     (used,) = seen
     host = used["HostConfig"]
-    assert (host["NetworkMode"], host["CapAdd"], host["PortBindings"], used["Mounts"]) == ("none", None, None, [])
+    assert (host["NetworkMode"], host["CapAdd"], host["PortBindings"] or None, used["Mounts"]) == (
+        "none",
+        None,
+        None,
+        [],
+    )
     assert list(shared.iterdir()) == []
     assert "exited" in lifeboat.fails("agent-unhealthy", "sandbox_drill", backup_id=broken, start=True)["msg"]
     proxy.on("POST /containers/.*/start", kill_after)

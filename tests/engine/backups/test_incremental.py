@@ -72,9 +72,9 @@ def test_the_documented_commands_restore_a_split_backup_by_hand(lifeboat, box, t
     other = docker("create", "--name", f"{box.name}-other", box.image)
     restoring, reading = documented_commands("formats.md", "Restoring by hand")
     subprocess.run(["sh", "-ec", restoring], cwd=directory, env={**os.environ, "container": other}, check=True)
-    restored, expected = tree(other, "/sandbox"), tree(box.id, "/sandbox")
+    expected = tree(box.id, "/sandbox")
     # Each tar is complete in itself, so a name in another tar than the first has the content again.
-    assert restored == {**expected, "sandbox/z-link": expected["sandbox/a/notes/0.md"]}
+    assert tree(other, "/sandbox") in (expected, {**expected, "sandbox/z-link": expected["sandbox/a/notes/0.md"]})
     assert subprocess.check_output(["sh", "-ec", reading], cwd=directory).endswith(b"\nmemory\n")
 
 

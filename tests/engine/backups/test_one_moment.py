@@ -142,6 +142,20 @@ def test_with_no_view_growth_and_one_rewrite_are_no_obstacle(lifeboat, box, prox
 
 
 @pytest.mark.usefixtures("data", "archive_only")
+def test_a_log_is_never_saved_without_a_new_file_that_it_names(lifeboat, box, proxy):
+    def write_the_file_behind_the_reader(call):
+        call.perform()
+        box.sh("echo blob > /data/blob")
+        call.deliver()
+
+    # As a pass sees it that has gone by the place of `blob` before both are written.
+    before_each_reading(proxy, box, "true", times=1)
+    proxy.on(READING, lambda call: (box.sh("echo blob >> /data/log"), write_the_file_behind_the_reader(call)))
+    files = saved_files(lifeboat.ok("sandbox_backup")["backup"])
+    assert (files["data/log"], files.get("data/blob")) == (b"first\nblob\n", b"blob\n")
+
+
+@pytest.mark.usefixtures("data", "archive_only")
 def test_with_no_view_a_reading_that_a_change_cuts_short_is_repeated(lifeboat, box, proxy, client):
     box.sh("head -c 100000 /dev/urandom > /data/a")
     # As the engine sends it when a file shrinks under its hands.

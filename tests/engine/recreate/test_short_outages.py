@@ -9,6 +9,7 @@ from support.containers.proxy import refuse
 from support.containers.trees import inside
 from support.scenes import AT_ONCE
 from support.storage.backups import SANDBOX, restore, saved_files
+from support.storage.disks import small_disk
 
 MIB = 1 << 20
 STOP = r"POST /containers/\w+/stop"
@@ -61,7 +62,36 @@ def test_a_replacement_is_filled_before_the_stop(
     assert inspect(box.name)["HostConfig"]["RestartPolicy"]["Name"] == "always"
 
 
-def test_if_that_fails_the_original_is_never_stopped(lifeboat, box, old, proxy, store):
+def test_what_the_early_fill_wrote_does_not_outlive_the_original(lifeboat, box, old, proxy, client, image_tag):
+    box.sh("ln -s /etc /link")
+    proxy.on(STOP, lambda call: (box.sh("rm /link; mkdir /link"), call.relay()))
+    upgrade = build_image(client, image_tag("upgrade"), files={"/opt/new": ""})
+    lifeboat.ok("sandbox_recreate", container_id=old, image=upgrade, health=AT_ONCE)
+    assert box.sh("stat -c %F /link") == "directory"
+
+    os.setxattr(directory := inside(box.name, "/sandbox"), "user.in-use", b"1")
+    proxy.on(STOP, lambda call: (os.removexattr(directory, "user.in-use"), call.relay()))
+    lifeboat.ok("sandbox_recreate", container_id=box.id, health=AT_ONCE)
+    assert os.listxattr(inside(box.name, "/sandbox")) == []
+
+
+def test_a_state_path_below_new_directories_is_filled_early_too(lifeboat, box, old):
+    box.sh("mkdir -p /new/data; mv /sandbox/large /new/data; chown 5:6 /new; chmod 710 /new")
+    before = tree(old, "/new")
+    lifeboat.ok("sandbox_recreate", container_id=old, health=AT_ONCE, paths=["/new/data"])
+    assert tree(box.id, "/new") == before
+
+
+def test_a_store_with_room_for_one_copy_is_enough_if_all_changes_at_the_stop(lifeboat, box, proxy, store):
+    large, last = inside(box.run(f"--volume={box.name}:/sandbox"), "/sandbox/large"), os.urandom(24 * MIB)
+    large.write_bytes(os.urandom(len(last)))
+    proxy.on(STOP, lambda call: (large.write_bytes(last), call.relay()))
+    with small_disk(store, 45):
+        backup = lifeboat.ok("sandbox_backup", consistency="cold", health=AT_ONCE)["backup"]
+        assert saved_files(backup)["sandbox/large"] == last
+
+
+def test_if_the_early_fill_fails_the_original_is_never_stopped(lifeboat, box, old, proxy, store):
     before, started = box.outline(), inspect(old)["State"]["StartedAt"]
     proxy.on("PUT /containers/", refuse("no space left on device"))
     lifeboat.fails("no-space", "sandbox_recreate", container_id=old)

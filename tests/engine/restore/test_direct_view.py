@@ -2,7 +2,9 @@
 
 import contextlib
 import os
+import re
 import subprocess
+from pathlib import Path
 
 import pytest
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.engine.view import server
@@ -68,10 +70,11 @@ def test_the_helper_gets_only_this_containers_directories_and_cannot_write(user,
     proxy.on("POST .*helper.*/start", lambda call: (seen.append(inspect(call.line.split("/")[2])), call.relay()))
     user.ok("sandbox_backup")
     (helper,), saved = seen, inspect(old)
-    layers = saved["GraphDriver"]["Data"]
+    mounted = Path(f"/proc/{saved['State']['Pid']}/mountinfo").read_text()
+    layers = ":".join(re.findall(r"(?:upper|lower)dir=([^,\s]+)", mounted)[:2]).split(":")
     (volume,) = (mount["Source"] for mount in saved["Mounts"] if mount["Type"] == "volume")
     given = {mount["Source"] for mount in helper["Mounts"] if mount["Destination"].removeprefix("/lifeboat/").isdigit()}
-    assert given == {volume, layers["UpperDir"], *layers["LowerDir"].split(":")}
+    assert given == {volume, *map(os.path.realpath, layers)}
     assert not any(mount["RW"] for mount in helper["Mounts"])
     host = helper["HostConfig"]
     assert (host["NetworkMode"], host["ReadonlyRootfs"], host["Privileged"]) == ("none", True, False)

@@ -16,7 +16,7 @@ from ..state.store.store import BackupContext, Store
 # Less than this is copied in about the time that a second copy adds.
 WORTHWHILE_BYTES = 16 << 20
 # The backup that follows reports these itself, if they last.
-_LEFT_TO_THE_BACKUP = (Code.BACKUP_INCOMPLETE, Code.BACKUP_CORRUPT, Code.STATE_PATH_INVALID)
+_LEFT_TO_THE_BACKUP = (Code.BACKUP_INCOMPLETE, Code.BACKUP_CORRUPT, Code.STATE_PATH_INVALID, Code.NO_SPACE)
 
 
 def take(sandbox: Sandbox, store: Store, container_id: str, scope: Scope) -> Backup | None:

@@ -85,10 +85,15 @@ def save(
                 if failure.code in WHILE_UNREACHABLE.codes:
                     raise Failure(cleanup.code, f"{failure.message}; not tried again: {cleanup.message}") from failure
                 sandbox.warn(cleanup.message)
+            # No room is reserved for a head start, so what has changed since may not fit beside it.
+            if failure.code is Code.NO_SPACE and store.drop_head_start():
+                return attempt()
             raise
 
     with sandbox.showing("save"):
         manifest, same = retry(attempt, WHILE_UNREACHABLE)
+    with sandbox.warn_on_failure("tidy the store"):
+        store.drop_head_start()
     if occasion.kind != SAFETY:
         bind_mounts.remember(sandbox, container_id)
     if same:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ..backups import head_start
-from ..engine.files.filesystem import LAYER
+from ..engine.files.filesystem import LAYER, Filesystem
 from ..engine.replacement import check_defaults_are_known, plan_replacement
 from ..sandbox.journal import Transaction
 from ..sandbox.sandbox import Sandbox
@@ -13,11 +13,28 @@ from ..state.capture.capture import BYTES_PER_ENTRY
 from ..state.format.manifest import Part
 from ..state.format.reader import Backup
 from ..state.restore.restore import Restoration
+from ..state.tar.item import DIRECTORY
 
 
 def _parts_to_fill(early: Backup) -> list[Part]:
-    """Return the parts that a later restore makes exact. It would not delete what has since gone from `outside`."""
-    return [part for part in early.manifest.parts if part.restored and part.storage == LAYER and part.name != "outside"]
+    """Return the parts that a later restore makes exact.
+
+    It would undo nothing in `outside` or `parents`, and take no attribute off a directory in `layer`.
+    """
+
+    def can_be_updated(part: Part) -> bool:
+        if part.root or part.name != "layer":
+            return bool(part.root)
+        directories = (item for item in early.index(part).special() if item.type == DIRECTORY)
+        return not any(name.startswith("user.") for item in directories for name in item.all_xattrs)
+
+    return [part for part in early.manifest.parts if part.restored and part.storage == LAYER and can_be_updated(part)]
+
+
+def _empty_volumes(files: Filesystem) -> list[str]:
+    """Return the volumes that are empty now, and that the engine would fill from the image for a new container."""
+    views = ((mount, files.view_of(mount.path)) for mount in files.mounts if mount.volume)
+    return [mount.volume for mount, view in views if view and not view.children(mount.path)]
 
 
 def fill(sandbox: Sandbox, tx: Transaction, early: Backup) -> None:
@@ -32,7 +49,7 @@ def fill(sandbox: Sandbox, tx: Transaction, early: Backup) -> None:
     engine = sandbox.engine
     old = engine.get(tx.old_id)
     check_defaults_are_known(engine, old, tx.edits.image_id)
-    tx.edits = replace(tx.edits, empty_volumes=early.empty_volumes)
+    tx.edits = replace(tx.edits, empty_volumes=_empty_volumes(sandbox.files(old)))
     tx.is_filled_early = True
     sandbox.save_journal()
     found = engine.named(tx.staging_name)

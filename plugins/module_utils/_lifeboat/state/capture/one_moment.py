@@ -45,11 +45,11 @@ def reach_one_moment(copy: StateCopy, patience: Patience, *, has_other_writers: 
         return Outcome()
     if patience.seconds is None:
         return Outcome(frozenset(copy.catch_up().rewritten))
-    if patience.pause is None:
-        return Outcome(_wait_for_rest(copy, patience.seconds, passes=3))
     # One file that grows is of one moment at any length. Of two, either may refer to what the other's copy lacks.
     if not _wait_for_rest(copy, _SECONDS_BEFORE_A_PAUSE, passes=2, max_grown=1):
         return Outcome()
+    if patience.pause is None:
+        return Outcome(_wait_for_rest(copy, patience.seconds, passes=3))
     paused = 0.0
     for _attempt in range(_MAX_PAUSES):
         restless: set[str] = set()
@@ -76,7 +76,8 @@ class _Passes:
     def __init__(self, copy: StateCopy, max_grown: float) -> None:
         self._copy = copy
         self._max_grown = max_grown
-        self.had_only_growth = False
+        # What grew in the last pass, if nothing else changed in it.
+        self.only_growth: set[str] = set()
 
     def ends_with(self, changes: Changes) -> bool:
         """Return whether the copy is of one moment after the pass that found these changes.
@@ -86,11 +87,13 @@ class _Passes:
         """
         if not changes.rewritten:
             changes.rewritten = self._copy.half_written()
-        is_only_growth = not changes.rewritten and len(changes.grown) <= self._max_grown
-        if is_only_growth and (self.had_only_growth or not changes.grown):
+        grown = set(changes.grown)
+        follows_growth = self.only_growth and len(grown | self.only_growth) <= self._max_grown
+        if not changes.rewritten and (follows_growth or not grown):
             self._copy.forget_growth(changes)
             return True
-        self.had_only_growth = is_only_growth
+        is_first = not (changes.rewritten or self.only_growth) and len(grown) <= self._max_grown
+        self.only_growth = grown if is_first else set()
         return False
 
 
@@ -105,7 +108,7 @@ def _wait_for_rest(copy: StateCopy, seconds: float, *, passes: int, max_grown: f
     for number in count(1):
         if judge.ends_with(changes := copy.catch_up()):
             break
-        if judge.had_only_growth:
+        if judge.only_growth:
             continue
         unproven = changes.rewritten or set(changes.grown)
         if _rests_briefly(copy, changes, max_grown, min(_SECONDS_IN_BUSY_DIRECTORIES, deadline - time.monotonic())):
@@ -129,5 +132,5 @@ def _rests_briefly(copy: StateCopy, changes: Changes, max_grown: float, seconds:
         if judge.ends_with(changes := copy.catch_up_in(busy)):
             if not (changes := copy.catch_up(held_still=busy)):
                 return True
-            judge.had_only_growth = False
+            judge.only_growth = set()
     return False

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from ...core import paths
 from ...core.errors import Code, Failure, host_io
 from ...core.text import some_of
-from ...engine.files.filesystem import BIND, DELETED, LAYER, Filesystem
+from ...engine.files.filesystem import ADDED, BIND, DELETED, LAYER, Filesystem
 from ..capture.capture import BYTES_PER_ENTRY
 from ..capture.plan import list_changes
 from ..files import writing
@@ -412,7 +412,8 @@ class _Changes(Restoration):
         """
         if self.fs.container.image_id != self._source.image_id:
             for path, _deep in self.part.reads:
-                if self._is_saved_directory(path) and (stat := self.fs.stat(path)) and stat.link_target:
+                is_link = self._is_saved_directory(path) and (stat := self.fs.stat(path)) and stat.link_target
+                if is_link and list_changes(self.fs).get(paths.as_listed(path)) != ADDED:
                     raise Failure(
                         Code.RESTORE_CONFLICT, f"{path} is a directory in the backup and a symlink in the image"
                     )

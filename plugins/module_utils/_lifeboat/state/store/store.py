@@ -222,13 +222,19 @@ class Store(BackupDirectory):
         Backup(self._partial).verify(with_tars=False)
 
     def keep_as_head_start(self) -> Backup:
-        """Stage the sealed draft for the next backup to share. It is listed nowhere, and goes with `clear_staged`."""
+        """Stage the sealed draft for the next backup to share. It is listed nowhere."""
+        self.drop_head_start()
         with host_io(f"stage a copy in {self.directory}"):
             make_private_directory(self.staged)
-            if os.path.lexists(self._head_start):
-                shutil.rmtree(self._head_start)
             self._partial.rename(self._head_start)
         return Backup(self._head_start)
+
+    def drop_head_start(self) -> bool:
+        """Remove a head start, and return whether there was one."""
+        if exists := os.path.lexists(self._head_start):
+            with host_io(f"remove {self._head_start}"):
+                shutil.rmtree(self._head_start)
+        return exists
 
     def describe(self, capture: Capture, occasion: BackupContext) -> Manifest:
         """Return the manifest for a capture, with a new ID."""
