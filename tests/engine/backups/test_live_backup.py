@@ -87,14 +87,6 @@ def ledger(request, tmp_path):
     made.connection.close()
 
 
-@pytest.fixture
-def unprivileged(lifeboat, proxy, account):
-    become(lifeboat, account)
-    proxy.hand_over(account.uid)
-    lifeboat.options["docker_host"] = proxy.url
-    return lifeboat
-
-
 def save(lifeboat, **options):
     options = {"paths": ["/data"], "outside_changes": "ignore", "allow_unproven": True, "timeout": 2, **options}
     return lifeboat.ok("sandbox_backup", **options)
@@ -140,11 +132,12 @@ def test_a_half_written_transaction_with_no_journal_file_is_not_reported_as_cons
     assert commits_in(result["backup"], "/data/a.db", tmp_path / "out") == 1
 
 
-def test_an_idle_database_is_consistent_whatever_else_the_host_has_locked(unprivileged, box, ledger):
+def test_an_idle_database_is_consistent_whatever_else_the_host_has_locked(lifeboat, box, ledger, account):
+    become(lifeboat, account)
     box.run("--volume=/data")
     docker("cp", ledger.directory / "a.db", f"{box.name}:/data")
     ledger.connection.execute("BEGIN EXCLUSIVE")
-    assert how(save(unprivileged)) == ("live", "quiet", "ok")
+    assert how(save(lifeboat)) == ("live", "quiet", "ok")
 
 
 @pytest.mark.parametrize("ledger", ["wal"], indirect=True)

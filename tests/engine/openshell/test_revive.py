@@ -45,7 +45,8 @@ def started_at(container):
 
 
 def end_main_process(sandbox, signal):
-    shell(container := sandbox.containers()[0], f"kill -{signal} $(pidof nemoclaw-start)")
+    # Detached, since the command can die with the container before it has exited.
+    docker("exec", "--detach", container := sandbox.containers()[0], "killall", f"-{signal}", "nemoclaw-start")
     steps.reach(sandbox, "Error")
     wait_until(lambda: not inspect(container)["State"]["Running"], "the container to exit")
 

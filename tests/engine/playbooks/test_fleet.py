@@ -107,6 +107,7 @@ def test_a_lost_host_counts_against_the_failure_budget(fleet, name, proxy, budge
     assert outcomes(report) == {"canary": "repaired", "lost": "needs_operator", "last": last}
 
 
+@pytest.mark.packed
 def test_two_owners_on_one_host_are_each_served_as_themselves(fleet, name):
     host = fleet.add("shared")
     with temporary_user() as one, temporary_user() as other:

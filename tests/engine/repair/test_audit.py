@@ -145,6 +145,7 @@ def test_the_last_backup_is_this_sandboxs_newest_and_only_the_top_of_its_manifes
     assert look(lifeboat)["last_backup"] == {"id": backup["id"], "created": backup["created"]}
 
 
+@pytest.mark.usefixtures("archive_only")
 def test_status_shows_the_step_and_its_bytes_while_the_engine_has_the_container_locked(lifeboat, box, proxy, tmp_path):
     old, seen = box.run(), []
     box.sh("head -c 24000000 /dev/urandom > /sandbox/large")
@@ -176,6 +177,7 @@ def test_status_shows_the_step_and_its_bytes_while_the_engine_has_the_container_
     assert look(lifeboat)["progress"] is None
 
 
+@pytest.mark.usefixtures("archive_only")
 def test_a_sandbox_that_is_being_backed_up_is_still_diagnosed(lifeboat, box, proxy):
     box.run()
     onlooker, seen = Lifeboat(**{**lifeboat.options, "docker_host": None}), []
