@@ -87,10 +87,14 @@ def _after_a_backup(bench, module, **options):
     def measure(box, _shape):
         saved = bench.module("sandbox_backup", name=box.name, paths=["/sandbox"])[0]["backup"]["id"]
         box.sh(f"echo {next(numbers)} > /sandbox/notes/0/7.md")
-        target = {"container_id": box.id, "backup_id": saved} if module == "sandbox_restore" else {}
-        return with_outage(
+        # Without `force`, a backup that was restored before is not restored again.
+        target = {"container_id": box.id, "backup_id": saved, "force": True} if module == "sandbox_restore" else {}
+        started = inspect(box.name)["State"]["StartedAt"]
+        figures = with_outage(
             box.port, lambda: bench.module(module, name=box.name, health=box.health, **target, **options)[1]
         )
+        assert inspect(box.name)["State"]["StartedAt"] != started
+        return figures
 
     return measure
 

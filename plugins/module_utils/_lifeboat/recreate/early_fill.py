@@ -37,7 +37,13 @@ def _empty_volumes(files: Filesystem) -> list[str]:
     return [mount.volume for mount, view in views if view and not view.children(mount.path)]
 
 
-def fill(sandbox: Sandbox, tx: Transaction, early: Backup) -> None:
+def copy_ahead(sandbox: Sandbox, tx: Transaction) -> None:
+    """Take a head start of the running original, and fill the replacement from it."""
+    if early := head_start.take(sandbox, sandbox.store(tx.store), tx.old_id, tx.scope):
+        _fill(sandbox, tx, early)
+
+
+def _fill(sandbox: Sandbox, tx: Transaction, early: Backup) -> None:
     """Create the replacement under its staging name and restore a head start into it, if that shortens the outage.
 
     OpenShell must not see a second container while the sandbox is Ready, so this is only for plain ones.

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from ..backups import head_start, saving, space, stop_guard
+from ..backups import saving, space, stop_guard
 from ..core.errors import Code, Failure
 from ..core.retry import retry
 from ..core.text import some_of
@@ -121,8 +121,7 @@ def advance(sandbox: Sandbox, tx: Transaction, target: str, *, check_inference: 
 def _prepare(sandbox: Sandbox, tx: Transaction) -> None:
     """Copy what can be while the original runs, stop it, and reset what has drifted from what Shields want."""
     sandbox.container(tx.old_id)
-    if early := head_start.take(sandbox, sandbox.store(tx.store), tx.old_id, tx.scope):
-        early_fill.fill(sandbox, tx, early)
+    early_fill.copy_ahead(sandbox, tx)
     run_state.stop_for_work(sandbox, tx.old_id)
     shield_access.restore_access(sandbox, tx.old_id)
 

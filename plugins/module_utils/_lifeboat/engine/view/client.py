@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import re
 import socket
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -127,7 +128,9 @@ class View:
     def changes(self) -> dict[str, int]:
         """Return how an overlay's writable layer differs from its image, as the engines spell it."""
         names, kinds = self._ask("/", "changes", is_slow=True)[0]
-        return dict(zip(map(sys.intern, paths.as_listed(paths.as_text(names)).split("\0")), kinds))
+        # One at a time, since a list of them would be a second copy of every path.
+        listed = (paths.as_listed(paths.as_text(name[0])) for name in re.finditer(rb"[^\0]+", names))
+        return dict(zip(map(sys.intern, listed), kinds))
 
     def gained_xattrs(self, path: str) -> set[str]:
         """Return the names of the extended attributes that an entry has and the image's lacks."""

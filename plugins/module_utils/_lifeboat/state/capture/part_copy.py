@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from itertools import filterfalse
 
 from ...core import paths
 from ...engine.files.filesystem import CHANGED
@@ -68,7 +69,7 @@ class PartCopy(ABC):
         changes.rewritten.update(filter(matters, set(self.part.deleted) ^ set(part.deleted)))
         self.plan, self.part = plan, part
         statuses = self._look_again(changes, matters)
-        for path in self.statuses.keys() - statuses.keys():
+        for path in filterfalse(statuses.__contains__, self.statuses):
             self._note(changes, matters, path, None)
         self.statuses = statuses
 

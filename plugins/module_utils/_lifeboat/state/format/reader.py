@@ -7,7 +7,7 @@ import json
 import os
 import re
 import stat
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -264,26 +264,28 @@ class Backup:
     def index(self, part: Part) -> Index:
         """Return a part's validated index, which is cached."""
         if part.name not in self._indexes:
-            self._check_index_size()
-            with self._parsing(part.index_file), self._open(part.index_file) as file:
-                self._indexes[part.name] = self._read_index(part, file)
+            index = Index()
+            self.validate_index(part, index.add)
+            self._indexes[part.name] = index
         return self._indexes[part.name]
 
-    def _read_index(self, part: Part, file: BinaryIO) -> Index:
-        index = Index()
-        validator = PartValidator(part, self.manifest.scope, self.manifest.parts)
-        while line := file.readline(limits.HEADER_BYTES + 1):
-            if len(line) > limits.HEADER_BYTES:
-                raise limits.exceeded("a line", limits.HEADER_BYTES, "bytes")
-            item = Item.from_line(line)
-            validator.add(item)
-            index.add(item)
-            if len(index) > part.entries:
-                break
-        if (len(index), index.size) != (part.entries, part.bytes):
-            raise ValueError("its entries are not as many, or as large, as the manifest says")
-        validator.close()
-        return index
+    def validate_index(self, part: Part, take: Callable[[Item], object] = id) -> None:
+        """Raise unless a part's index is valid. `take` gets each item, none of which is kept here."""
+        self._check_index_size()
+        with self._parsing(part.index_file), self._open(part.index_file) as file:
+            validator = PartValidator(part, self.manifest.scope, self.manifest.parts)
+            entries = size = 0
+            while entries <= part.entries and (line := file.readline(limits.HEADER_BYTES + 1)):
+                if len(line) > limits.HEADER_BYTES:
+                    raise limits.exceeded("a line", limits.HEADER_BYTES, "bytes")
+                item = Item.from_line(line)
+                validator.add(item)
+                take(item)
+                entries += 1
+                size += item.size
+            if (entries, size) != (part.entries, part.bytes):
+                raise ValueError("its entries are not as many, or as large, as the manifest says")
+            validator.close()
 
     def entries(
         self, part: Part, chosen: Collection[str] | None = None, *, check_content: bool = False

@@ -6,6 +6,7 @@ Each check raises ValueError. A backup is also validated before it is published,
 from __future__ import annotations
 
 import re
+import sys
 
 from ...core import limits, paths
 from ...core.errors import Code, Failure
@@ -114,7 +115,7 @@ class PartValidator:
             raise ValueError(f"it lists {path} as a hard link to something other than an earlier entry")
         if item.linked_to and (item.type, self._types.get(item.linked_to)) != (FILE, FILE):
             raise ValueError(f"it lists {path} as linked, which only two files can be")
-        self._types[path] = item.type
+        self._types[sys.intern(path)] = sys.intern(item.type)
 
     def _is_declared(self, item: Item) -> bool:
         path = item.path

@@ -104,7 +104,7 @@ def write_parts(files: ChecksummedDirectory, manifest: Manifest, segments: Segme
     draft = Backup(files.directory, unwritten=manifest)
     try:
         for part in manifest.parts:
-            draft.index(part)
+            draft.validate_index(part)
     except Failure as failure:
         raise failure.__cause__ if isinstance(failure.__cause__, ValueError) else failure from None
     return draft

@@ -40,7 +40,7 @@ def check_databases(draft: Backup, known: Mapping[str, str], *, only_known: bool
     One whose verdict is `known` by that hash is not checked again.
     """
     verdicts = {}
-    for part in draft.manifest.parts:
+    for part in draft.manifest.parts if draft.manifest.databases else ():
         index = draft.index(part)
         held = {each.path: each for each in draft.manifest.databases or () if each.path in index}
         keys = {path: _hash_of_files(index, path) for path in held}
