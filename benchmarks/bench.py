@@ -87,6 +87,8 @@ class Bench:
         if measure_memory:
             variables["ansible_python_interpreter"] = _measuring_memory(variables["ansible_python_interpreter"], peak)
         heading = {"hosts": "all", "gather_facts": False, "vars": variables}
+        if self._account:
+            heading["environment"] = {"DOCKER_HOST": self._account.docker_host}
         play.write_text(json.dumps([{**heading, "tasks": tasks}], default=str))
         clock = {"ANSIBLE_CALLBACK_PLUGINS": str(_HERE / "callbacks"), "STOPWATCH_FILE": str(timed)}
         self.run(["ansible-playbook", "-i", "localhost,", "-c", "local", play], {**clock, **(env or {})})
@@ -95,8 +97,6 @@ class Bench:
 
     def module(self, module, *, env=None, measure_memory=False, warm_up=False, **options):
         options = {"store": self.store, "nemoclaw_dir": self.store.with_name("no-nemoclaw"), **options}
-        if self._account:
-            options["docker_host"] = self._account.docker_host
         return self.tasks(
             {f"lifeboat.recovery.{module}": options}, env=env, measure_memory=measure_memory, warm_up=warm_up
         )

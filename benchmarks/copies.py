@@ -64,7 +64,8 @@ def _beside(bench, work, shape, by_hand, most):
     def baseline():
         figures = with_outage(box.port, lambda: by_hand(box))
         bench.client.rename(f"{box.name}-new", box.name)
-        (bench.directory / "state.tar").unlink()
+        for directory in {bench.directory, bench.store.parent}:
+            (directory / "state.tar").unlink(missing_ok=True)
         box.check_holds(shape)
         return figures
 
@@ -85,7 +86,7 @@ def small_recreate(bench):
     def by_tasks(box):
         new, module = f"{box.name}-new", "community.docker.docker_container"
         settings = {"name": new, "image": box.image, "published_ports": [f"127.0.0.1:{box.port}:{AGENT_PORT}"]}
-        tar = shlex.quote(str(bench.directory / "state.tar"))
+        tar = shlex.quote(str(bench.store.with_name("state.tar")))
         return bench.tasks(
             {module: {"name": box.name, "state": "stopped"}},
             {"ansible.builtin.shell": f"docker cp {box.name}:/sandbox - > {tar}"},
