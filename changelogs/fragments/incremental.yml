@@ -9,7 +9,6 @@ minor_changes:
   - sandbox_backup - add ``before_backup``, ``after_backup`` and ``max_pause``, and return ``paused_seconds``.
   - sandbox_drill - add ``start`` and ``health``, to run the workload on the restored copy.
   - The backup timer verifies the store and drills the newest backup once a week. See ``lifeboat_backup_check_every``.
-  - A recreate of an OpenShell sandbox waits for the gateway once, and not twice.
 breaking_changes:
   - Backups are written in format 3, which release 1.0.0 cannot read. Upgrade every host that is to restore them, and run
     the playbooks ``backup`` and ``watch`` again where a timer or a watch is installed.

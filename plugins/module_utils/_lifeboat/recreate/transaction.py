@@ -287,9 +287,7 @@ def _reach_final_state(sandbox: Sandbox, tx: Transaction, new_id: str) -> None:
     elif sandbox.owner.is_up(sandbox.engine.get(new_id)):
         probes.confirm(sandbox, new_id, tx.health)
     else:
-        # OpenShell ignores the earlier exit of a lone container, except in the first milliseconds of a start.
-        if support.needs_rebuild_to_undo(sandbox):
-            sandbox.owner.wait_for_gateway_poll()
+        sandbox.owner.wait_for_gateway_poll()
         run_state.start(sandbox, new_id)
         probes.prove(sandbox, new_id, tx.health)
     stop = sandbox.journal.stop
