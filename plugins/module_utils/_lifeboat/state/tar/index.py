@@ -13,11 +13,10 @@ _FILE = struct.Struct("=HIIq32sq?")
 
 
 class Index(Mapping[str, Item]):
-    """A mapping from path to Item that packs ordinary files into bytes. `size` is the sum of the entries' sizes."""
+    """A mapping from path to Item that packs ordinary files into bytes."""
 
     def __init__(self) -> None:
         self._rows: dict[str, Item | bytes] = {}
-        self.size = 0
 
     def add(self, item: Item) -> None:
         """Add an item, packed if it is a bare file whose numbers fit."""
@@ -27,7 +26,6 @@ class Index(Mapping[str, Item]):
             checksum = bytes.fromhex(item.sha256)
             row = _FILE.pack(item.mode, item.uid, item.gid, item.size, checksum, item.mtime_ns, item.seen)
         self._rows[sys.intern(item.path)] = row
-        self.size += item.size
 
     def __getitem__(self, path: str) -> Item:
         if isinstance(row := self._rows[path], Item):
@@ -53,7 +51,6 @@ class Index(Mapping[str, Item]):
         """Return a copy that lacks the paths in `left_out`."""
         index = Index()
         index._rows = {path: row for path, row in self._rows.items() if path not in left_out}
-        index.size = self.size - sum(self[path].size for path in self._rows if path in left_out)
         return index
 
     def special(self) -> Iterator[Item]:
