@@ -40,7 +40,9 @@ def observed(box):
     found["Mounts"] = {mount["Destination"]: mount for mount in found["Mounts"]}
     # The host name that the first container got from its ID stays, and the engine makes an alias of it.
     if re.fullmatch("[0-9a-f]{12}", first := found["Config"]["Hostname"]):
-        found["Config"]["Hostname"] = f"generated for {first[:11]}"
+        # With the host's UTS namespace the engine accepts none, and the workload never sees it.
+        is_unused = found["HostConfig"]["UTSMode"] == "host"
+        found["Config"]["Hostname"] = "unused" if is_unused else f"generated for {first[:11]}"
         for network in found["NetworkSettings"]["Networks"].values():
             for key in network.keys() & {"Aliases", "DNSNames"}:
                 network[key] = [name for name in network[key] or [] if name not in (first, found["Id"][:12])]
