@@ -23,7 +23,7 @@ def _parts_to_fill(early: Backup) -> list[Part]:
     """
 
     def can_be_updated(part: Part) -> bool:
-        if part.root or part.name != "layer":
+        if part.name != "layer":
             return bool(part.root)
         directories = (item for item in early.index(part).special() if item.type == DIRECTORY)
         return not any(name.startswith("user.") for item in directories for name in item.all_xattrs)

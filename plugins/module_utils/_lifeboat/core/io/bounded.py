@@ -33,9 +33,13 @@ def read_file(path: Path, limit: int) -> bytes:
         status = os.fstat(file.fileno())
         if not stat.S_ISREG(status.st_mode):
             raise OSError(errno.EINVAL, "Not a regular file", str(path))
-        if status.st_size > limit:
-            raise limit_exceeded(str(path), limit)
-        return file.read()
+        # A read allocates all that it asks for, so the limit is asked for only if the file has more than it said.
+        content = file.read(min(status.st_size, limit) + 1)
+        if len(content) > status.st_size:
+            content += file.read(limit + 1 - len(content))
+    if len(content) > limit:
+        raise limit_exceeded(str(path), limit)
+    return content
 
 
 def limit_exceeded(subject: str, limit: int, unit: str = "bytes") -> Failure:
