@@ -35,6 +35,7 @@ CASES = {
     "keepalive": keepalive.recovery,
     "settle": keepalive.settle_window,
     "revive": revive.from_error,
+    "openshell-outage": revive.by_size,
     "bytes": growth.more_bytes,
     "files": growth.more_files,
 }

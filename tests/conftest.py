@@ -7,7 +7,13 @@ import pytest
 pytest.register_assert_rewrite(
     "support.collection", "support.containers.plain", "support.scenes", "support.storage.backups", "support.crash.case"
 )
-pytest_plugins = ["support.fixtures", "support.sweeps", "support.crash.stage", "support.containers.redis"]
+pytest_plugins = [
+    "support.privileges",
+    "support.fixtures",
+    "support.sweeps",
+    "support.crash.stage",
+    "support.containers.redis",
+]
 
 from support import collection, unpacked  # noqa: E402
 from support.containers.images import build_image, live_binaries  # noqa: E402

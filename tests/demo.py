@@ -60,7 +60,7 @@ def demonstrate(gateway, tags, name, directory):
     sandbox_image(gateway.client, tags[1], files={"/etc/motd": "A newer image.\n"})
     play(lifeboat, "recreate", lifeboat_names=name, lifeboat_image=tags[1])
     is_recreated = has_kept(sandbox, state) and sandbox.containers() != [first]
-    say('For your own hosts, README.md goes on from "Your own hosts".')
+    say('For your own hosts, README.md goes on from "Install".')
     return is_revived and changed == 0 and is_recreated
 
 

@@ -16,6 +16,9 @@ breaking_changes:
     ``tar -xOf tree-1.tar FILE``, use ``cat tree-1*.tar | tar -xOif - FILE``.
   - Backups share files by hard links. Copy a store with ``cp -a`` or ``rsync -aHS``, or the copy takes each backup's full size.
   - A plain container whose files never rest is paused for the last pass of a live backup. To forbid that, set ``max_pause`` to 0.
+  - Where the engine allows no direct view of the files, as on Docker Desktop, a recreate that could lose an ACL and so
+    widen access is refused with ``acl-unknown``. Any file that is not private counts. A restore
+    that could widen access from a backup that could not see ACLs is refused too. If the files have no ACLs, set ``allow_acl_loss``.
   - A SQLite database is no longer locked for a backup, and its ``copy`` is ``quiet`` where it was ``by-log`` or ``locked``.
     Test for ``unproven`` instead.
   - For a user who is not root, reading files starts a short-lived container named ``lifeboat-helper-*``, also in check mode.

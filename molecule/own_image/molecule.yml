@@ -5,4 +5,4 @@ ansible:
     create: ../shared/create.yml
     destroy: ../shared/destroy.yml
 scenario:
-  test_sequence: [destroy, create, converge, verify, destroy]
+  test_sequence: [create, converge, verify, destroy]

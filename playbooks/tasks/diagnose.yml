@@ -2,11 +2,12 @@
 - name: Diagnose the sandboxes
   lifeboat.recovery._triage:
     goal: "{{ __lifeboat_goal }}"
-    consistency: "{{ __lifeboat_wanted[__lifeboat_subject.position].backup.consistency | default(omit) }}"
-    create: "{{ __lifeboat_goal == 'restore' and __lifeboat_wanted[__lifeboat_subject.position].restore.create | default(false) }}"
-    force: "{{ lifeboat_force | default(false, true) }}"
+    # Until the pull, nobody knows whether a tag has moved.
+    force: >-
+      {{ true if lifeboat_pull | default(false, true) | bool and __lifeboat_stage is undefined else lifeboat_force | default(false, true) }}
+    since: "{{ lifeboat_since | default('', true) | string or omit }}"
   module_defaults:
-    lifeboat.recovery._triage: "{{ __lifeboat_wanted[__lifeboat_subject.position].sandbox_info }}"
+    lifeboat.recovery._triage: "{{ __lifeboat_wanted[__lifeboat_subject.position].triage }}"
   become: "{{ true if __lifeboat_subject.user else omit }}"
   become_user: "{{ __lifeboat_subject.user or omit }}"
   # An empty loop would hide whether a `when` on the import excludes the host.

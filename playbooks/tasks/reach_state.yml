@@ -12,7 +12,10 @@
     lifeboat.recovery.sandbox: "{{ __lifeboat_options | combine(__lifeboat_call.address, __lifeboat_limits_after_halt) }}"
   become: "{{ true if __lifeboat_call.subject.user else omit }}"
   become_user: "{{ __lifeboat_call.subject.user or omit }}"
-  loop: "{{ __lifeboat_diagnosis.results | lifeboat.recovery._each_sandbox }}"
+  # Labels choose in the order of dependencies, and a stop goes the other way.
+  loop: >-
+    {{ (__lifeboat_diagnosis.results | lifeboat.recovery._each_sandbox)
+       [::-1 if __lifeboat_goal == 'stop' and __lifeboat_chosen is not skipped else 1] }}
   loop_control:
     loop_var: __lifeboat_call
     label: "{{ __lifeboat_call.label }}"

@@ -1,8 +1,11 @@
 ---
 # This tells a host that has fallen asleep since the diagnosis from one that is lost during the work.
 - name: Check that the host is still reachable
-  ansible.builtin.ping:
-    data: "{{ __lifeboat_state.id }}"
+  # A module would have to be packed, sent and compiled first.
+  ansible.builtin.raw: echo {{ __lifeboat_state.id }}
+  become: false
+  check_mode: false
+  changed_when: false
   # A halt takes hosts out of a stage that has begun.
   when: inventory_hostname in __lifeboat_state.stages[__lifeboat_stage]
   register: __lifeboat_awake

@@ -12,3 +12,5 @@ __lifeboat_may_match_none: >-
      or (__lifeboat_pattern != 'all' and __lifeboat_pattern | string in groups | list + groups.all) }}
 __lifeboat_if_none_matched: >-
   {{ [] if __lifeboat_may_match_none | bool else ['localhost', 'all'] if ansible_limit is defined else ['localhost'] }}
+# The named sandboxes that only other hosts have.
+__lifeboat_absent: "{{ __lifeboat_state.absent[inventory_hostname] | default([]) }}"

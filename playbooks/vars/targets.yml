@@ -14,5 +14,8 @@ __lifeboat_wanted: >-
        allow_rebuild=lifeboat_allow_rebuild | default(none),
        image=lifeboat_image | default(none) if __lifeboat_goal == 'recreate' else none,
        backup_variables=dict(for_restore | zip(query('ansible.builtin.vars', *for_restore))),
-       may_take_all=__lifeboat_goal not in ['stop', 'recreate', 'restore'] or lifeboat_all | default(false, true) | bool) }}
+       labels=lifeboat_container_labels if 'lifeboat_container_labels' in given else none,
+       project=lifeboat_compose_project if 'lifeboat_compose_project' in given else none,
+       chosen=none if __lifeboat_is_choosing is defined else __lifeboat_chosen | default({}),
+       may_take_all=__lifeboat_goal not in ['stop', 'recreate', 'rollback', 'restore', 'move'] or lifeboat_all | default(false, true) | bool) }}
 __lifeboat_restore_variables: ^lifeboat_(backup_id|label|before|only|restore_scope|source_host|source_name|allow_other_identity|create)$

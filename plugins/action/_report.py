@@ -12,7 +12,7 @@ from ansible.errors import AnsibleActionFail
 from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
 
-from ..plugin_utils._invocation import repeated_options
+from ..plugin_utils._invocation import invocation_of
 from ..plugin_utils._report import artifacts, collecting, files, table
 from ..plugin_utils._report.advice import Invocation
 from ..plugin_utils._report.merging import merge
@@ -40,7 +40,7 @@ class ActionModule(ActionBase):  # type: ignore[misc]
             report = merge(_reports(arguments, task_vars or {}))
         except ReportError as error:
             raise AnsibleActionFail(mark_unsafe(plain(str(error)))) from None
-        invocation = Invocation(repeated_options(), arguments["run"])
+        invocation = invocation_of(arguments["run"])
         lines = [*table.lines(report, invocation), *_save(report, arguments, invocation)]
         stats = {"data": artifacts.of(report), "per_host": False, "aggregate": False}
         result = mark_unsafe({"lines": lines, "summary": report["summary"], "ansible_stats": stats})

@@ -8,13 +8,18 @@ from __future__ import annotations
 import secrets
 from dataclasses import asdict
 from datetime import datetime, timezone
+from pathlib import Path
 from typing import Any
 
-from ansible.errors import AnsibleActionFail
+from ansible.errors import AnsibleActionFail, AnsibleError
 from ansible.module_utils.parsing.convert_bool import boolean
 from ansible.plugins.action import ActionBase
+from ansible.utils.display import Display
 
-from ..plugin_utils._fleet import check_variables, schedule
+from ..module_utils._lifeboat.core.errors import Failure
+from ..module_utils._lifeboat.core.parsing import times
+from ..module_utils._lifeboat.monitoring import alerts, report_alerts
+from ..plugin_utils._fleet import backup_faults, check_variables, exclusions, schedule
 from ..plugin_utils._fleet.entries import Host
 from ..plugin_utils._fleet.variables import read_host, run_of, unwrapped
 from ..plugin_utils._invocation import is_local
@@ -60,7 +65,8 @@ class ActionModule(ActionBase):  # type: ignore[misc]
         return dict(mark_unsafe(self._summarize(state, is_finished=arguments["step"] == "finish")))
 
     def _hosts(self, state: State, names: list[str]) -> list[Host]:
-        return [read_host(run_of(state), name, self._variables["hostvars"][name]) for name in names]
+        ages, variables = state["max_backup_seconds"], self._variables["hostvars"]
+        return [read_host(run_of(state), name, variables[name], ages.get(name)) for name in names]
 
     def _setting(self, name: str, host: str | None = None) -> Any:
         """Return a host's own value of a variable, or else the play's."""
@@ -78,7 +84,16 @@ class ActionModule(ActionBase):  # type: ignore[misc]
             started=_now(), halted=None, audience=unwrapped(audience), hosts=names, batch=1, passed=0, failed=[]
         )
         state["is_local"] = is_local() and len(self._variables["groups"]["all"]) <= 1
+        ages = {name: backup_faults.seconds_of(self._setting("lifeboat_max_backup_age", name)) for name in names}
+        state.update(max_backup_seconds=ages, since=self._since(), absent={}, not_to_undo={})
         hosts = self._hosts(state, names)
+        if absent := exclusions.absent_names(hosts):
+            hosts = self._hosts(state := {**state, "absent": absent}, names)
+        if goal == "rollback":
+            earlier = exclusions.earlier_upgrades(
+                hosts, is_forced=boolean(self._setting("lifeboat_force"), strict=False)
+            )
+            hosts = self._hosts(state := {**state, "not_to_undo": earlier}, names)
         queue = [] if goal == "status" else schedule.order_hosts(hosts)
         only_saves = goal == "backup" and all(
             host.sandboxes[key]["plan"] == [goal] for host in queue for key in host.due
@@ -94,6 +109,36 @@ class ActionModule(ActionBase):  # type: ignore[misc]
         online = (host.name for host in hosts if not host.is_offline and not state["check_mode"])
         state["measured"] = [name for name in online if self._setting("lifeboat_metrics_dir", name)]
         return {**state, "stages": schedule.stages(rules, 0, state["waiting"], state["stations"])}
+
+    def _since(self) -> str | None:
+        given = self._setting("lifeboat_since")
+        try:
+            return times.moment(str(given), "lifeboat_since").strftime(times.FORM) if given else None
+        except Failure as failure:
+            raise ValueError(failure.message) from None
+
+    def _alert(self, report: dict[str, Any], state: State, *, is_well: bool) -> None:
+        """Send the alerts and the ping of a finished run. What goes wrong with them is a warning."""
+        default = "~/.local/state/lifeboat/reports"
+        directory = Path(self._setting("lifeboat_report_dir") or default).expanduser().absolute()
+        unlimited = [name for name, seconds in state["max_backup_seconds"].items() if seconds is None]
+        faults: list[str] = []
+        by_urls: dict[tuple[str, ...], list[dict[str, Any]]] = {}
+        for host in report["hosts"]:
+            try:
+                urls = alerts.urls_of(self._setting("lifeboat_notify", host["name"]))
+                by_urls.setdefault(tuple(urls), []).append(host)
+            except (AnsibleError, Failure):
+                faults.append("no alert was sent: lifeboat_notify is undefined, or is not a URL or a list of URLs")
+        for notify, hosts in by_urls.items():
+            observations = report_alerts.observations_of({**report, "hosts": hosts}, state["required"], unlimited)
+            faults += alerts.send(directory, notify, observations)
+        try:
+            faults += alerts.ping(self._setting("lifeboat_ping_url"), "lifeboat_ping_url") if is_well else []
+        except AnsibleError:
+            faults.append("no ping was sent: lifeboat_ping_url is undefined")
+        for fault in dict.fromkeys(faults):
+            Display().warning(fault)
 
     def _is_required(self, host: str, goal: str) -> bool:
         """Return whether the playbook fails if this host is offline."""
@@ -136,16 +181,18 @@ class ActionModule(ActionBase):  # type: ignore[misc]
             written = self._variables["hostvars"][host.name].get("__lifeboat_metrics") or {}
             if written.get("msg"):
                 host.notes.append(f"its metrics were not written: {written['msg']}")
-        failing = {
-            host.name: host.outcome for host in hosts if host.fails(run.goal, require_online=host.name in required)
-        }
+        failing = [host.name for host in hosts if host.fails(run.goal, require_online=host.name in required)]
         # If every host of the last play failed, Ansible would end the user's playbook for the others too.
         survivor = [name for name in self._variables["ansible_play_hosts"] if name not in failing][:1]
-        run_entry = {key: state[key] for key in ("id", "playbook", "check_mode", "started", "halted")}
+        run_entry = {key: state[key] for key in ("id", "playbook", "check_mode", "started", "halted", "since")}
         run_entry["finished"] = _now() if is_finished else None
+        report = build([run_entry], [host.entry(run) for host in hosts])
+        if is_finished and not state["check_mode"]:
+            has_seen_one = any(host.sandboxes for host in hosts)
+            self._alert(report, state, is_well=has_seen_one and not (failing or report["summary"]["needs_operator"]))
         return {
-            "report": build([run_entry], [host.entry(run) for host in hosts]),
-            "failing": failing,
+            "report": report,
+            "failing": {host["name"]: host["outcome"] for host in report["hosts"] if host["name"] in failing},
             "judged": [*failing, *survivor] if failing else [],
             "by_host": {host.name: host.results for host in hosts},
         }

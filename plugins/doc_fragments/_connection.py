@@ -42,6 +42,12 @@ options:
         also C(restart_command), C(extra_paths) and C(check_inference).
       - What it leaves out comes from the installed NemoClaw's manifest, or from a built-in one.
     type: raw
+  allow_acl_loss:
+    description:
+      - Recreate or restore a container from a copy that lacks ACLs, since it had no direct view of the files.
+      - Otherwise that is refused with V(acl-unknown), if the loss of an ACL could widen access to a file.
+    type: bool
+    default: false
   check_gpu:
     description:
       - Refuse to stop a sandbox, with V(gpu-unavailable), while the host could not give it its GPU back.
@@ -73,9 +79,19 @@ options:
         type: int
         default: 15
   workspace:
-    description: The OpenShell workspace.
+    description:
+      - The OpenShell workspace. By default sandboxes are found in all of them.
+      - A name that several workspaces have means the one in V(default).
     type: str
-    default: default
+  deployment_dirs:
+    description:
+      - The state directories of NemoClaw v1 deployments, as given to C(nemoclaw apply --state-dir).
+      - After these, C(.nemoclaw), C(.local/deployment) and C(state) are tried, in the home and two levels below it.
+    type: list
+    elements: path
+  deployment_environment_file:
+    description: A file on the target with a C(NAME=value) line for each credential that C(nemoclaw apply) needs.
+    type: path
   openshell:
     description:
       - The path of the OpenShell CLI.

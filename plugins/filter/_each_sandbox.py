@@ -39,7 +39,7 @@ def each_sandbox(diagnoses: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]
     for diagnosis in diagnoses:
         subject = diagnosis["__lifeboat_subject"]
         for sandbox in (sandbox for sandbox in diagnosis.get("sandboxes", ()) if sandbox["due"]):
-            address = {key: sandbox[key] for key in ("name", "gateway") if subject["name"] is None}
+            address = {key: sandbox[key] for key in ("name", "gateway", "workspace") if subject["name"] is None}
             label = f"{sandbox['name']} of {subject['user']}" if subject["user"] else sandbox["name"]
             known = {"sandbox": {"name": sandbox["name"], "user": sandbox["user"]}, "found": sandbox["container_id"]}
             calls.append({"label": label, "subject": subject, "address": address, **known})

@@ -41,6 +41,17 @@ options:
       - The variables that label or choose a backup, such as C(lifeboat_backup_id), by their names.
       - A sandbox's own options override them.
     type: dict
+  labels:
+    description: The value of C(lifeboat_container_labels), or null.
+    type: raw
+  project:
+    description: The value of C(lifeboat_compose_project), or null.
+    type: raw
+  chosen:
+    description:
+      - What a loop of M(lifeboat.recovery._choose) has registered, if labels or a lost host choose the sandboxes.
+      - Without it, the result is the entries and one more target that has the C(labels), and the options to C(choose).
+    type: dict
   may_take_all:
     description: Whether naming no sandbox may mean all of them.
     type: bool
@@ -80,12 +91,15 @@ _OWN_OPTIONS = {
     "sandbox_forward": (),
     # Those two modules again, outside a transaction.
     "backup": ("container_id", "label", *SAVING.keys() - {"scope"}, *STATE, *HEALTH),
+    "backups": (*HEALTH,),
     "restore": (
         *("container_id", "only", "source_name", "allow_other_identity", "create"),
         *(*_PATH_OPTIONS, *CHOICE, *HEALTH),
     ),
 }
 _SHARED = ("name", *CONNECTION)
+# The options of a backup or a restore that a playbook's diagnosis needs too.
+_DECIDING_WORK = {"consistency", "create"}
 # One `scope` for all three would let a request for small backups make a recreate drop state.
 _SCOPES = {"backup_scope": "backup", "restore_scope": "restore", "recreate_scope": "sandbox_recreate"}
 _KNOWN = {"user", *_SHARED, *_SCOPES, *(option for options in _OWN_OPTIONS.values() for option in options)}
@@ -192,6 +206,9 @@ def targets(
     allow_rebuild: Any = None,
     image: Any = None,
     backup_variables: Any = None,
+    labels: Any = None,
+    project: Any = None,
+    chosen: Any = None,
     may_take_all: bool = True,
 ) -> list[dict[str, Any]]:
     """Return a target for each chosen sandbox or, if none is named, for each user.
@@ -207,19 +224,63 @@ def targets(
     defaults = _defaults(allow_rebuild, image, _defined(backup_variables) or {})
     owners = _as_list(users or [], "lifeboat_users") or [None]
     shared = _as_options(options or {}, "lifeboat_options", _KNOWN - {"name", "user", "container_id"})
-    if sandboxes is None and names is None:
-        if not may_take_all:
-            raise AnsibleFilterError(
-                "Name the sandboxes in lifeboat_names or lifeboat_sandboxes, or set lifeboat_all to true."
-            )
-        entries = [{"user": owner} for owner in owners]
-    else:
-        entries = _chosen(_entries_of(sandboxes or []), names)
+    wanted_labels = _labels(labels, project) if names is None else []
+    # With entries and `allow_other_identity`, it only says whose backups those sandboxes get.
+    given = [defaults, shared, *_entries_of(sandboxes)] if "source_host" in defaults and sandboxes is not None else []
+    has_own_choice = names is not None or may_take_all or any(each.get("allow_other_identity") for each in given)
+    is_lost_host = "source_host" in defaults and not (has_own_choice or wanted_labels)
+    if is_lost_host:
+        defaults.update(create=True, allow_other_identity=True)
+    is_to_choose = (wanted_labels or is_lost_host) and chosen is None
+    if (wanted_labels or is_lost_host) and chosen is not None:
+        names = [name for call in chosen.get("results", ()) for name in call.get("names", ())]
+    entries = [*_entries_of(sandboxes or []), {}] if is_to_choose else _taken(sandboxes, names, owners, may_take_all)
     for entry in entries:
         if "user" not in entry and len(owners) > 1:
-            raise AnsibleFilterError(f"there are several lifeboat_users, so give {entry['name']} its `user`")
-    merged = ({"user": owners[0], **defaults, **shared, **entry, **prohibitions} for entry in entries)
-    return [_target(position, entry) for position, entry in enumerate(merged)]
+            remedy = f"give {entry['name']} its `user`" if entry else "choose one with -e lifeboat_users=NAME"
+            raise AnsibleFilterError(f"there are several lifeboat_users, so {remedy}")
+    merged = [{"user": owners[0], **defaults, **shared, **entry, **prohibitions} for entry in entries]
+    found = [_target(position, entry) for position, entry in enumerate(merged)]
+    if is_to_choose:
+        found[-1].update(mark_unsafe_before_2_19({"labels": wanted_labels, "choose": _choice(merged, wanted_labels)}))
+    return found
+
+
+def _labels(labels: Any, project: Any) -> list[str]:
+    """Return the labels that choose containers, each as KEY or KEY=VALUE."""
+    if isinstance(_defined(labels), Mapping):
+        # YAML reads a bare `true` as a boolean.
+        values = {key: str(value).lower() if isinstance(value, bool) else value for key, value in labels.items()}
+        labels = [str(key) if value is None else f"{key}={value}" for key, value in values.items()]
+    found = [str(label) for label in _as_list([] if labels is None else labels, "lifeboat_container_labels")]
+    if _defined(project) is not None and str(project).strip():
+        found.append(f"com.docker.compose.project={str(project).strip()}")
+    # An empty value would otherwise mean every OpenShell sandbox.
+    if not found and (labels is not None or project is not None):
+        raise AnsibleFilterError("lifeboat_container_labels or lifeboat_compose_project is set, and is empty")
+    return found
+
+
+def _taken(sandboxes: Any, names: Any, owners: list[Any], may_take_all: bool) -> list[dict[str, Any]]:
+    """Return the chosen entries or, if none is named, one without a name for each owner."""
+    if sandboxes is not None or names is not None:
+        return _chosen(_entries_of(sandboxes or []), names)
+    if not may_take_all:
+        raise AnsibleFilterError(
+            "Name the sandboxes in lifeboat_names or lifeboat_sandboxes, or set lifeboat_all to true."
+        )
+    return [{"user": owner} for owner in owners]
+
+
+def _choice(entries: list[dict[str, Any]], labels: list[str]) -> dict[str, Any]:
+    """Return the options of the module `_choose`. The last entry is the one without a name."""
+    unnamed = entries[-1]
+    options = {key: value for key, value in unnamed.items() if key in CONNECTION}
+    if labels:
+        return {**options, "container_labels": labels}
+    paths = {str(entry.get("name", "*")): entry.get("paths", []) for entry in entries}
+    before = {"before": str(unnamed["before"])} if unnamed.get("before") else {}
+    return {**options, **before, "source_host": unnamed["source_host"], "paths_by_name": paths}
 
 
 def _chosen(entries: list[dict[str, Any]], names: Any) -> list[dict[str, Any]]:
@@ -240,6 +301,7 @@ def _target(position: int, entry: dict[str, Any]) -> dict[str, Any]:
     target = {"user": user, "subject": {"position": position, "name": name, "user": user, "label": label}}
     for module, own in _OWN_OPTIONS.items():
         target[module] = {key: value for key, value in entry.items() if key in _SHARED or key in own}
+    target["triage"] = {**target["sandbox_info"], **{key: entry[key] for key in entry.keys() & _DECIDING_WORK}}
     for key in _SCOPES.keys() & entry.keys():
         target[_SCOPES[key]]["scope"] = entry[key]
     # Unlike the module, the playbook `start` recreates by default.

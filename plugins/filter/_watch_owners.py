@@ -49,16 +49,22 @@ def watch_owners(
     targets: list[Entry], everyone: list[Entry], shared: Entry, module: str = "sandbox_recover"
 ) -> list[Entry]:
     """Group the targets by user, and return each user's variables."""
+    # With labels, an entry only gives options to a container of the user whose labels they are.
+    if choosing := [target["user"] for target in targets if "labels" in target]:
+        targets = [target for target in targets if target["user"] in choosing]
     # The connecting user is an owner only by default, or through a sandbox that names no other.
     users = [entry["user"] for entry in everyone if entry["user"] or not targets]
     users = list(dict.fromkeys([*users, *(target["user"] for target in targets)]))
     owners = []
     for user in users:
         own = [target[module] for target in targets if target["user"] == user]
-        is_discovery = bool(own) and "name" not in own[0]
+        named = [options for options in own if "name" in options]
+        unnamed = next((options for options in own if "name" not in options), None)
+        labels = next((target["labels"] for target in targets if target["user"] == user and "labels" in target), None)
         chosen = {
-            "lifeboat_sandboxes": None if is_discovery else own,
-            "lifeboat_options": own[0] if is_discovery else {},
+            "lifeboat_sandboxes": named if named or unnamed is None else None,
+            "lifeboat_options": unnamed or {},
+            **({"lifeboat_container_labels": labels} if labels else {}),
         }
         own_metrics = {"lifeboat_metrics_file": f"lifeboat-{user}.prom"} if user and len(users) > 1 else {}
         owners.append({"user": user, "variables": {**shared, **chosen, **own_metrics}})

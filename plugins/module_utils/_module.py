@@ -19,6 +19,7 @@ from ._lifeboat.core.known_secrets import quoted
 from ._lifeboat.core.text import REDACTED, may_hold_credential, printable, redact
 from ._lifeboat.engine.connection import require_sdk
 from ._lifeboat.host.account import unset_inherited_home
+from ._lifeboat.host.machine import require_linux
 from ._lifeboat.host.worker import run_detached
 from ._lifeboat.sandbox.options import Options
 from ._specs import CONNECTION, Spec
@@ -27,7 +28,21 @@ Operation = Callable[[Options, CallResult, dict[str, Any]], None]
 
 # Later tasks and people act on these, so they must stay exact even if they look like a token.
 _NEVER_REDACTED = frozenset(
-    {"name", "sandbox", "gateway", "user", "label", "id", "transaction_id", "path", "store", "commands"}
+    {
+        "name",
+        "sandbox",
+        "gateway",
+        "user",
+        "label",
+        "id",
+        "transaction_id",
+        "path",
+        "store",
+        "commands",
+        "names",
+        "copy",
+        "file",
+    }
 )
 
 
@@ -90,6 +105,7 @@ def run_module(
     spec: Spec,
     *,
     read_only: bool = False,
+    needs_sdk: bool = True,
     writes_anyway: Callable[[dict[str, Any]], bool] = lambda _params: False,
     **rules: Any,
 ) -> None:
@@ -105,7 +121,8 @@ def run_module(
 
     def work() -> dict[str, Any]:
         try:
-            require_sdk()
+            if needs_sdk:
+                require_sdk()
             unset_inherited_home()
             operation(Options.from_params(module.params), report, module.params)
         except Exception as error:
@@ -116,6 +133,10 @@ def run_module(
             _bytecode.save_cache()
         return _result(report, None)
 
+    try:
+        require_linux()
+    except Failure as failure:
+        module.fail_json(msg=failure.message, error=failure.describe(), changed=False, actions=[])
     try:
         result = work() if read_only or module.check_mode else run_detached(work)
     except Failure as failure:

@@ -17,7 +17,9 @@ _RULES: Spec = {
 CONNECTION: Spec = {
     "docker_host": {"type": "str"},
     "gateway": {"type": "str"},
-    "workspace": {"type": "str", "default": "default"},
+    "workspace": {"type": "str"},
+    "deployment_dirs": {"type": "list", "elements": "path"},
+    "deployment_environment_file": {"type": "path"},
     "openshell": {"type": "path"},
     "nemoclaw_dir": {"type": "path"},
     "store": {"type": "path"},
@@ -26,6 +28,7 @@ CONNECTION: Spec = {
     "gateway_service": {"type": "str"},
     "gateway_database": {"type": "path"},
     "allow_revive": {"type": "bool", "default": True},
+    "allow_acl_loss": {"type": "bool", "default": False},
     "profile": {"type": "raw"},
     "check_gpu": {"type": "bool", "default": True},
     "restic": {

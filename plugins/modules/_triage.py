@@ -18,7 +18,7 @@ options:
   goal:
     description: The playbook.
     type: str
-    choices: [status, recover, start, stop, recreate, backup, restore]
+    choices: [status, recover, start, stop, recreate, rollback, backup, restore]
     default: status
   force:
     description: Whether a recreate is due although the sandbox is up to date.
@@ -28,7 +28,7 @@ options:
     description: As for M(lifeboat.recovery.sandbox_backup).
     type: str
   create:
-    description: As for M(lifeboat.recovery.sandbox_restore). A sandbox that does not exist is then not an error.
+    description: As for M(lifeboat.recovery.sandbox_restore). For that goal, a missing sandbox is then no error.
     type: bool
     default: false
   name:
@@ -38,6 +38,9 @@ options:
     description: As for M(lifeboat.recovery.sandbox_info).
     type: str
   image:
+    description: As for M(lifeboat.recovery.sandbox_info).
+    type: str
+  since:
     description: As for M(lifeboat.recovery.sandbox_info).
     type: str
   allow_recreate:
@@ -91,10 +94,10 @@ error:
 
 from ansible_collections.lifeboat.recovery.plugins.module_utils._module import run_module
 
-from ..module_utils._lifeboat.operations import triage
+from ..module_utils._lifeboat.operations.playbook_steps import triage
 from ..module_utils._specs import BACKOFF, HEALTH
 
-_GOALS = ["status", "recover", "start", "stop", "recreate", "backup", "restore"]
+_GOALS = ["status", "recover", "start", "stop", "recreate", "rollback", "backup", "restore"]
 
 
 def main() -> None:
@@ -108,6 +111,7 @@ def main() -> None:
             "name": {"type": "str"},
             "container_id": {"type": "str"},
             "image": {"type": "str"},
+            "since": {"type": "str"},
             "allow_recreate": {"type": "bool", "default": True},
             "allow_rebuild": {"type": "bool", "default": False},
             **HEALTH,

@@ -89,6 +89,7 @@ _TARGET = {
     **HEALTH,
     **BACKOFF,
     **{name: {"type": "str"} for name in ("name", "container_id")},
+    "container_labels": {"type": "list", "elements": "str"},
     **{name: {"type": "bool"} for name in ("allow_recreate", "allow_rebuild")},
 }
 _HEALED_TARGET = {
@@ -107,8 +108,10 @@ def _with_defaults(spec: Spec, entry: dict[str, Any]) -> dict[str, Any]:
 
 
 def _entries(variables: dict[str, Any]) -> list[dict[str, Any]]:
-    """Return the options of each named sandbox, or the shared options if none is named."""
+    """Return the options of each named sandbox, or the shared options if none is named. Labels narrow both."""
     named = variables["lifeboat_sandboxes"]
+    if labels := variables.get("lifeboat_container_labels"):
+        return [{**entry, "container_labels": labels} for entry in (*(named or ()), variables["lifeboat_options"])]
     return [variables["lifeboat_options"]] if named is None else list(named)
 
 
@@ -135,7 +138,7 @@ def _set_backup_timer(changes: FileChanges, variables: dict[str, Any], program: 
         "check_start": {"type": "bool"},
     }
     targets = [_with_defaults(spec, {**entry, **checks}) for entry in entries]
-    settings = backup_timer.settings_for(targets, variables["environment"], sys.executable)
+    settings = backup_timer.settings_for(targets, variables, sys.executable)
     if is_wanted:
         backup_timer.install(changes, settings, program, str(variables["schedule"]), int(variables["jitter"]))
     else:
@@ -149,7 +152,9 @@ def _take_step(params: dict[str, Any], report: CallResult) -> None:
     changes = FileChanges(report, params["owner"] or account.user_name())
     if params["step"] == "check":
         if is_wanted:
-            requirements.check(_settings(variables).ansible_dir, with_git=bool(variables["lifeboat_watch_repository"]))
+            settings = _settings(variables)
+            requirements.check(settings.ansible_dir, with_git=bool(variables["lifeboat_watch_repository"]))
+            user_units.check_units_reach_engines(settings)
         has_system_side = user_units.has_login_manager() and (is_wanted or system_unit.unit_file(os.geteuid()).exists())
         report.results.update(owner=account.user_name(), has_system_side=has_system_side)
     elif params["step"] == "backup":

@@ -191,6 +191,13 @@ backup:
         - V(cold) if nothing ran on the state, and V(killed) if that is because the container was killed.
         - V(live) if something ran and the copy is of one point in time, and V(unproven) if that could not be shown.
       type: str
+    attached:
+      description:
+        - What it holds beside the files. C(sandbox.json) says how to create an OpenShell sandbox again.
+        - C(deployment.tar) and C(gateway.tar) are NemoClaw v1's state directory and its gateway's data.
+      type: list
+      elements: str
+      version_added: 1.1.0
     paused_seconds:
       description: For how long the container was paused for it.
       type: float

@@ -10,13 +10,17 @@ short_description: Find sandboxes and diagnose each layer
 version_added: 1.0.0
 author: The lifeboat.recovery authors (!UNKNOWN)
 description:
-  - Looks at the engine, gateway, phase, container, Shields, agent, exec, forwards and inference route of each sandbox,
-    and tells what M(lifeboat.recovery.sandbox_recover) would try first.
+  - Looks at the engine, gateway, phase, container, supervisor, Shields, agent, exec, forwards and inference route of
+    each sandbox, and tells what M(lifeboat.recovery.sandbox_recover) would try first.
   - It writes nothing, and an unhealthy sandbox is not a failure.
 options:
   image:
     description: The image that RV(sandboxes[].up_to_date) is judged against. By default the container's own.
     type: str
+  since:
+    description: Return RV(sandboxes[].incidents) since this time, such as V(24h) or V(2026-12-22T18:00+01:00).
+    type: str
+    version_added: 1.1.0
   allow_recreate:
     description: The option of M(lifeboat.recovery.sandbox_recover) that RV(sandboxes[].plan) assumes.
     type: bool
@@ -67,6 +71,12 @@ sandboxes:
     gateway:
       description: Its OpenShell gateway.
       type: str
+    workspace:
+      description: Its OpenShell workspace.
+      type: str
+    deployment:
+      description: The state directory of its NemoClaw v1 deployment.
+      type: str
     kind:
       description: V(openshell) or V(plain).
       type: str
@@ -83,7 +93,7 @@ sandboxes:
       description:
         - What is unusual but not a fault, each with C(msg) and a C(code) of V(unregistered), V(record-missing),
           V(container-missing), V(agent-unknown), V(manifest-unread), V(shields-timer-lost), V(gpu-unavailable),
-          V(state-shrunk) or V(backup-not-good).
+          V(state-shrunk), V(backup-not-good), V(backup-failing), V(upload-failing) or V(drill-failing).
       type: list
       elements: dict
     recreate:
@@ -117,7 +127,7 @@ sandboxes:
     plan:
       description:
         - The repairs to try, out of V(start-gateway), V(settle), V(restore-shields-access), V(start), V(save),
-          V(revive), V(recover-agent), V(restart), V(recreate), V(rebuild) and V(start-forward).
+          V(revive), V(recover-agent), V(restart), V(apply), V(recreate), V(rebuild) and V(start-forward).
       type: list
       elements: str
     may_pass:
@@ -138,6 +148,25 @@ sandboxes:
     last_backup:
       description: The C(id) of its newest good backup in the store, and when it was C(created).
       type: dict
+    backups:
+      description:
+        - When a good backup was last C(saved), and when one was last C(checked) to hold the current state.
+        - When a backup was last C(sent) to restic, and when one was last C(drilled). Each is null for never.
+      type: dict
+      version_added: 1.1.0
+    incidents:
+      description:
+        - With O(since), each time that it was broken or worked on, oldest first, with when that C(began) and C(ended).
+        - The fault is in C(code) and C(msg), what was done in C(actions), and why that failed in C(failure).
+        - C(down_seconds) is exact unless C(down_bound) is V(at least) or V(at most).
+      type: list
+      elements: dict
+      version_added: 1.1.0
+    log:
+      description: If its container has crashed, the last 10 lines of its log, redacted.
+      type: list
+      elements: str
+      version_added: 1.1.0
     progress:
       description:
         - While another run works on it, the C(step) reached, C(since) when, and the C(bytes) moved in that step.
@@ -201,9 +230,15 @@ host:
     findings:
       description:
         - What was seen and is not among the sandboxes, each with C(msg) and a C(code) of V(onboarding-unfinished),
-          V(container-missing), V(gateway-unknown) or V(rehearsal).
+          V(container-missing), V(gateway-unknown), V(deployment-unknown), V(rehearsal), V(backup-timer-failing) or
+          V(backup-timer-stopped).
       type: list
       elements: dict
+    containers:
+      description: If there is no sandbox to look at, the C(name) and the Compose C(project) of each plain container.
+      type: list
+      elements: dict
+      version_added: 1.1.0
     problems:
       description: Faults that may have hidden sandboxes, in the form of RV(error).
       type: list
@@ -234,6 +269,7 @@ def main() -> None:
             "name": {"type": "str"},
             "container_id": {"type": "str"},
             "image": {"type": "str"},
+            "since": {"type": "str"},
             "allow_recreate": {"type": "bool", "default": True},
             "allow_rebuild": {"type": "bool", "default": False},
             **HEALTH,

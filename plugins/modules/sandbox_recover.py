@@ -62,6 +62,9 @@ sandboxes:
     gateway:
       description: Its OpenShell gateway.
       type: str
+    workspace:
+      description: Its OpenShell workspace.
+      type: str
     outcome:
       description:
         - V(healthy), V(repaired), V(planned) in check mode, V(stopped) on purpose, V(deferred) because another run

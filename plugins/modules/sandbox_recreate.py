@@ -42,6 +42,13 @@ options:
       - Another image for the replacement. It must be on the engine already, and its defaults replace the old image's.
       - By default the exact image that the original has, even if its tag has moved.
     type: str
+  undo_upgrade:
+    description:
+      - Give the replacement the image and the state of the newest backup from before the image last changed.
+      - The transaction's backup is held, since it alone has what was written since. A second call changes nothing.
+    type: bool
+    default: false
+    version_added: 1.1.0
   scope:
     description:
       - V(declared) gives the replacement only what the agent's manifest declares, leaves what its image owns, and
@@ -130,6 +137,26 @@ transaction:
     backup_id:
       description: Its backup, once it is saved.
       type: str
+    old_image:
+      description: The original's image, by the name that it was given.
+      type: str
+      version_added: 1.1.0
+    old_image_id:
+      description: The ID of that image.
+      type: str
+      version_added: 1.1.0
+    new_image:
+      description: The replacement's image, likewise.
+      type: str
+      version_added: 1.1.0
+    new_image_id:
+      description: The ID of that image.
+      type: str
+      version_added: 1.1.0
+    rewound_to:
+      description: With O(undo_upgrade), the backup that the replacement gets.
+      type: str
+      version_added: 1.1.0
     run_state:
       description: How the sandbox is left at the end, which is V(running), V(paused) or V(stopped).
       type: str
@@ -180,6 +207,7 @@ def main() -> None:
             },
             "transaction_id": {"type": "str"},
             "image": {"type": "str"},
+            "undo_upgrade": {"type": "bool", "default": False},
             "scope": {"type": "str", "choices": ["all", "declared"], "default": "all"},
             "keep_backup": {"type": "bool", "default": True},
             "lease": {"type": "int", "default": 900},

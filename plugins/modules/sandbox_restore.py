@@ -60,10 +60,12 @@ options:
     type: str
   create:
     description:
-      - If there is no container of that name, create a plain one with the settings in the backup, fill it and start it.
-      - With V(latest), it gets the image that last ran, if a recreate has changed that since the backup.
+      - If there is no container of that name, create one with the settings in the backup, fill it and start it.
+      - An OpenShell sandbox is created through its gateway, which must have the same providers. One that NemoClaw has
+        tied to its ID, or that NemoClaw v1 deployed, is refused.
+      - With V(latest), a plain container gets the image that last ran, if a recreate has changed that since.
       - The settings can grant privileges and mount the host's files, so use it only with a backup that you trust.
-      - It needs Docker, and the image, the networks and the sources of bind mounts.
+      - It needs the image. A plain container also needs Docker, the networks and the sources of bind mounts.
     type: bool
     default: false
   force:

@@ -3,26 +3,34 @@
 from __future__ import annotations
 
 import json
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import yaml
 from ansible import constants, context
 from ansible.parsing.splitter import parse_kv, split_args
 
 from ..module_utils._lifeboat.core.text import redact
+from ..module_utils._lifeboat.watch.watch_paths import LAUNCHER_VARIABLE
+from ._report.advice import Invocation
 from ._report.artifacts import PREFIX
 
-# Prefixes of variables. The first three can hold a credential. The others say what to report on.
+# Prefixes of variables. The first seven can hold a credential. The others say what to report on.
 _NOT_REPEATED = (
     "lifeboat_sandboxes",
     "lifeboat_options",
     "lifeboat_watch_",
+    "lifeboat_notify",
+    "lifeboat_ping_url",
+    "lifeboat_backup_ping_url",
+    "lifeboat_backup_environment",
+    "lifeboat_since",
     "lifeboat_reports",
     "lifeboat_collect",
     PREFIX,
 )
-# It is gone after the run, and holds the back-off that a manual run should bypass.
+# It is gone after the run. A watch that 1.0.0 installed passes it without naming its launcher.
 _WATCH_VARIABLES_FILE = "/lifeboat/watch/run/variables.json"
 _SIMPLE = re.compile(r"[\w.,:/@%~+-]*")
 
@@ -42,8 +50,19 @@ def truncated_variable() -> str | None:
     return None
 
 
-def repeated_options() -> list[str]:
-    """Return the options that a suggested command has to repeat to reach the same hosts in the same way."""
+def invocation_of(run: str | None) -> Invocation:
+    """Return what a suggested command has to repeat to reach the same hosts in the same way."""
+    if launcher := os.environ.get(LAUNCHER_VARIABLE):
+        # It gives the inventory and the first variables itself.
+        return Invocation(_repeated_variables(context.CLIARGS["extra_vars"][1:]), run, launcher)
+    return Invocation(_repeated_options(), run)
+
+
+def _repeated_variables(arguments: Iterable[object]) -> list[str]:
+    return [word for argument in arguments for setting in _settings(str(argument)) for word in ("-e", setting)]
+
+
+def _repeated_options() -> list[str]:
     given = context.CLIARGS
     inventory = list(given.get("inventory") or ())
     pairs = [("-i", source) for source in inventory if inventory != list(constants.DEFAULT_HOST_LIST)]
@@ -60,9 +79,9 @@ def repeated_options() -> list[str]:
             pairs.append((flag, given[key]))
     pairs += [("--vault-password-file", file) for file in given.get("vault_password_files") or ()]
     pairs += [("--vault-id", identity) for identity in given.get("vault_ids") or ()]
-    pairs += [("-e", setting) for argument in given.get("extra_vars") or () for setting in _settings(str(argument))]
+    words = [*(str(word) for pair in pairs for word in pair), *_repeated_variables(given.get("extra_vars") or ())]
     prompts = {"-b": "become", "-K": "become_ask_pass", "-k": "ask_pass", "--ask-vault-pass": "ask_vault_pass"}
-    return [*(str(word) for pair in pairs for word in pair), *(flag for flag, key in prompts.items() if given.get(key))]
+    return [*words, *(flag for flag, key in prompts.items() if given.get(key))]
 
 
 def _settings(argument: str) -> Iterator[str]:

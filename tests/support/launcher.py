@@ -1,52 +1,62 @@
 """Starts each module call as a fork of one process that has done the imports, which are most of a call's cost."""
 
 import atexit
+import fcntl
 import functools
 import gc
 import importlib
 import json
+import marshal
 import os
 import runpy
+import select
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 from pathlib import Path
 
-from support import quick_clock
+from support import launcher_client, quick_clock
 
 PLUGINS = "ansible_collections.lifeboat.recovery.plugins"
-_ONE_REQUEST_AT_A_TIME = threading.Lock()
+_ONE_START_AT_A_TIME = threading.Lock()
 
 
 @functools.cache
-def _server(python, collections):
-    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+def _started(python, collections):
     path = os.pathsep.join([collections, os.path.dirname(os.path.dirname(__file__))])
-    with theirs:
-        server = subprocess.Popen([python, "-m", __name__], stdin=theirs, env={**os.environ, "PYTHONPATH": path})
-    atexit.register(lambda: (ours.close(), server.wait()))
-    return ours
+    directory = tempfile.TemporaryDirectory(prefix="lifeboat-launcher-")
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
+        listener.bind(address := f"{directory.name}/socket")
+        listener.listen()
+        command, env = [python, "-m", __name__, str(listener.fileno())], {**os.environ, "PYTHONPATH": path}
+        server = subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[listener.fileno()], env=env)
+    atexit.register(lambda: (server.communicate(), directory.cleanup()))
+    return address
+
+
+def address_of(python, collections):
+    """Return the socket of the launcher for that Python, which is started if need be."""
+    with _ONE_START_AT_A_TIME:
+        return _started(python, collections)
 
 
 def run(python, module, request, env, preload=None):
     """Run a module, and return its stdout and stderr. `preload` is a module to `install` first, and its arguments."""
-    (stdin, feed), (out, stdout) = os.pipe(), os.pipe()
-    stderr = os.memfd_create("stderr")
-    with _ONE_REQUEST_AT_A_TIME:
-        order = json.dumps([module, env, preload]).encode()
-        socket.send_fds(_server(python, env["PYTHONPATH"]), [order], [stdin, stdout, stderr])
-    os.close(stdin)
-    os.close(stdout)
-    with open(feed, "wb") as pipe:
-        pipe.write(request)
-    with open(out, "rb") as output, open(stderr, "rb") as errors:
-        return output.read(), os.pread(errors.fileno(), 1 << 20, 0)
+    (out, stdout), stderr = os.pipe(), os.memfd_create("stderr")
+    address = address_of(python, env["PYTHONPATH"])
+    # Through JSON, so that a preload's arguments are plain values.
+    preload = json.loads(json.dumps(preload))
+    with launcher_client.start(address, module, request, env, [stdout, stderr], preload):
+        os.close(stdout)
+        with open(out, "rb") as output, open(stderr, "rb") as errors:
+            return output.read(), os.pread(errors.fileno(), 1 << 20, 0)
 
 
 def _serve():
-    """Fork for each request. Return only in a fork, with its request."""
+    """Fork for each request. Return only in a fork, with the connection to its caller."""
     importlib.import_module(f"{PLUGINS}.module_utils._module")
     package = importlib.import_module(f"{PLUGINS}.module_utils._lifeboat")
     (top,) = map(Path, package.__path__)
@@ -56,23 +66,28 @@ def _serve():
             importlib.import_module(".".join([package.__name__, *parts]))
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    orders = socket.socket(fileno=0)
-    while True:
-        order, streams, _, _ = socket.recv_fds(orders, 1 << 20, 3)
-        if not order:
-            sys.exit()
-        is_fork = os.fork() == 0
-        for number, stream in enumerate(streams):
-            if is_fork:
-                os.dup2(stream, number)
-            os.close(stream)
-        if is_fork:
-            orders.detach()
-            return json.loads(order)
+    with socket.socket(fileno=int(sys.argv.pop())) as listener:
+        while sys.stdin not in select.select([sys.stdin, listener], [], [])[0]:
+            caller = listener.accept()[0]
+            if os.fork() == 0:
+                return caller
+            caller.close()
+    sys.exit()
 
 
-def _become(module, env, preload):
+def _become(caller):
+    order, streams, _, _ = socket.recv_fds(caller, 1 << 20, 3)
+    module, env, directory, mask, preload = marshal.loads(order)
+    for number, stream in enumerate(streams):
+        os.dup2(stream, number)
+        os.close(stream)
+    # A caller that is killed takes the module with it.
+    fcntl.fcntl(caller, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(caller, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(caller, fcntl.F_SETFL, os.O_ASYNC)
     os.setsid()
+    os.chdir(directory)
+    os.umask(mask)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
     signal.alarm(900)
@@ -83,11 +98,12 @@ def _become(module, env, preload):
         importlib.import_module(preload[0]).install(*preload[1:])
     try:
         runpy.run_module(f"{PLUGINS}.modules.{module}", run_name="__main__")
-    except SystemExit:
+    except SystemExit as end:
         sys.stdout.flush()
+        caller.send(bytes([end.code or 0]))
         # An orderly end would copy every page of the fork.
         os._exit(0)
 
 
 if __name__ == "__main__":
-    _become(*_serve())
+    _become(_serve())

@@ -9,14 +9,19 @@ import random
 import subprocess
 
 import pytest
+from support.privileges import belongs_to_this_run
 
 # The slowest tests start first, so that no worker is left to finish one alone.
-_ORDER = ("engine/crashes", "engine/playbooks", "engine/watch", "engine/openshell", "engine/backups", "engine", "")
+_ORDER = (
+    *("engine/crashes", "engine/hosts", "engine/playbooks", "engine/watch", "engine/two_containers", "engine/podman"),
+    *("engine/openshell", "engine/modules", "engine/backups", "engine", ""),
+)
 
 
 def pytest_addoption(parser):
     parser.addoption("--everything", action="store_true", help="run every case of every sweep, and the full sizes")
     parser.addoption("--seed", type=int, help="chooses the cases of each sweep (default: from the commit's hash)")
+    parser.addoption("--times", type=int, default=10, help="how often the machine tier repeats each event")
 
 
 def pytest_configure(config):
@@ -89,11 +94,10 @@ COLLECTED = pytest.StashKey[list]()
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     config.stash[COLLECTED] = list(items)
-    if not config.option.everything:
-        selected = default_selection(items, config.option.seed)
-        config.hook.pytest_deselected(items=list(set(items) - set(selected)))
-        items[:] = selected
-    items.sort(key=_rank)
+    sampled = items if config.option.everything else default_selection(items, config.option.seed)
+    selected = list(filter(belongs_to_this_run, sampled))
+    config.hook.pytest_deselected(items=list(set(items) - set(selected)))
+    items[:] = sorted(selected, key=_rank)
 
 
 def pytest_sessionstart(session):

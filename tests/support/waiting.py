@@ -7,9 +7,9 @@ import subprocess
 import time
 
 # Below the kernel's ephemeral range, so that no outgoing connection takes a port between its choice and its use,
-# and in a block for each parallel worker, so that workers do not choose the same one.
+# and in a block for each parallel worker of each user, so that workers do not choose the same one.
 _BLOCK = 500
-_FIRST = 20000 + int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 24 * _BLOCK
+_FIRST = 20000 + (int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) * 2 + bool(os.getuid())) % 24 * _BLOCK
 _CANDIDATES = (_FIRST + step % _BLOCK for step in itertools.count(int.from_bytes(os.urandom(2), "big")))
 
 

@@ -10,7 +10,13 @@ from .markup import code, page_of, paragraphs, table
 from .sources import COLLECTION, COMMON, Doc, Subject, fragment, subjects
 
 _COMMON_PAGE = "common_options.md"
-_HEADINGS = {"module": "Modules", "filter": "Filters", "inventory": "Inventory", "role": "Roles"}
+_HEADINGS = {
+    "callback": "Callback",
+    "module": "Modules",
+    "filter": "Filters",
+    "inventory": "Inventory",
+    "role": "Roles",
+}
 
 
 def _flattened(entries: Doc, prefix: str = "") -> Iterator[tuple[str, Doc]]:
@@ -75,6 +81,8 @@ def _page(subject: Subject) -> Iterator[str]:
     if subject.examples:
         yield "## Examples"
         yield f"```yaml\n{subject.examples}\n```"
+    if not doc["options"]:
+        return
     yield "## Variables" if subject.kind == "role" else "## Options"
     if "positional" in doc:
         yield f"`_input` is the value before the pipe. The order is {code(doc['positional'])}."

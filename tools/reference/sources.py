@@ -12,7 +12,7 @@ import yaml
 ROOT = Path(__file__).resolve().parents[2]
 COLLECTION = "lifeboat.recovery"
 COMMON = f"{COLLECTION}._connection"
-_DIRECTORIES = {"module": "modules", "filter": "filter", "inventory": "inventory"}
+_DIRECTORIES = {"module": "modules", "filter": "filter", "inventory": "inventory", "callback": "callback"}
 
 Doc = dict[str, Any]
 

@@ -16,6 +16,7 @@ _ROLES = Path(__file__).parents[3] / "roles"
 _PLAYBOOK_VARIABLES = (
     *("hosts", "platform", "require_online", "notes", "metrics_dir", "metrics_file", "collect", "collect_dir"),
     *("backup_id", "before", "only", "restore_scope", "source_host", "source_name", "allow_other_identity", "create"),
+    *("max_backup_age", "since", "ping_url", "action", "path", "fetch_dir", "target_host"),
     *("results", "backups", "last", "report_summary"),
 )
 _SCOPES = "`backup_scope`, `restore_scope` and `recreate_scope`"

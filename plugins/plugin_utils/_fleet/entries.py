@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...module_utils._lifeboat.monitoring.report_alerts import OVERDUE
+from ...module_utils._lifeboat.sandbox.audit import BACKUP_ACTIONS
 from .._report.model import NEEDING_OPERATOR, outcome_of_parts
 from .._report.schema import salvage_optional_fields
+from . import backup_faults
 from .results import Error, Result, calls_of, error, error_of, unreachable
 
 _RETRY_LATER = ("sandbox-busy", "shields-timer-running", "backing-off", "gpu-busy")
 # A failure after nothing but these has done no harm that another host could share.
-_HARMLESS = ("save", "remove-backup", "send-backup", "forget-backup", "hold-backup", "create-repository")
-_DIAGNOSED = ("gateway", "kind", "agent", "container_id", "healthy", "error")
+_HARMLESS = BACKUP_ACTIONS
+_DIAGNOSED = ("gateway", "workspace", "kind", "agent", "container_id", "healthy", "error")
 
-# The position of a sandbox's target and, where the target names none, the sandbox's name and gateway.
-Key = tuple[int, "str | None", "str | None"]
+# The position of a sandbox's target and, where the target names none, the sandbox's name, gateway and workspace.
+Key = tuple[int, "str | None", "str | None", "str | None"]
 
 
 @dataclass
@@ -29,6 +32,9 @@ class Run:
     halted: str | None = None
     # Whether its one host ran it for itself, with no inventory to give it a name.
     is_local: bool = False
+    # By host, the named sandboxes that only other hosts have, and those whose upgrade is not the one to undo.
+    absent: Mapping[str, list[str]] = field(default_factory=dict)
+    not_to_undo: Mapping[str, list[str]] = field(default_factory=dict)
 
 
 @dataclass
@@ -46,7 +52,11 @@ class Host:
     partial: bool = False
     users: list[str] = field(default_factory=list)
     problems: list[Error] = field(default_factory=list)
+    # Faults of a backup timer. The report has them among the problems, and they fail no playbook.
+    timer_faults: list[Error] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    # If it has no sandbox, the plain containers that could be named.
+    containers: list[dict[str, Any]] = field(default_factory=list)
     sandboxes: dict[Key, dict[str, Any]] = field(default_factory=dict)
     # The sandboxes with something due, and those that this run has worked on.
     due: set[Key] = field(default_factory=set)
@@ -60,8 +70,8 @@ class Host:
     answered_after_turn: bool = False
 
     @property
-    def outcome(self) -> str:
-        return outcome_of_parts({"problems": self.problems, "sandboxes": self.sandboxes.values()})
+    def _backup_faults(self) -> list[Error]:
+        return [fault for each in self.sandboxes.values() if each["backups"] for fault in each["backups"]["faults"]]
 
     @property
     def _changed_sandboxes(self) -> Iterator[dict[str, Any]]:
@@ -98,7 +108,7 @@ class Host:
         if (self.is_offline and require_online) or self.undiagnosed or self.has_unexpected_failure or self.is_lost:
             return True
         if goal == "status":
-            return False
+            return any(fault["code"] in OVERDUE for fault in self._backup_faults)
         if goal in ("backup", "restore"):
             return bool(self.failed_calls or self.due - self.tried or self.problems) and not self.is_offline
         # `stop` and `recreate` repair nothing, so a fault that was only seen does not fail them.
@@ -108,28 +118,37 @@ class Host:
 
     def entry(self, run: Run) -> dict[str, Any]:
         """Return the host's entry in the report."""
-        keys = ("name", "hostname", "platform", "gpu", "batch", "users", "partial", "problems", "notes", "outcome")
-        sandboxes = [
-            {
-                **{key: value for key, value in sandbox.items() if key not in ("gaps", "as_seen")},
-                "actions": [{key: action[key] for key in ("action", "detail")} for action in sandbox["actions"]],
-            }
-            for sandbox in self.sandboxes.values()
-        ]
+        keys = ("name", "hostname", "platform", "gpu", "batch", "users", "partial", "notes")
+        # A sandbox's own fault tells why the timer's run failed.
+        is_explained = any(fault["code"] not in OVERDUE for fault in self._backup_faults)
+        of_timer = (each for each in self.timer_faults if not (is_explained and each["code"] == "backup-timer-failing"))
+        parts = {"problems": [*self.problems, *of_timer], "sandboxes": list(map(_as_reported, self.sandboxes.values()))}
         return {
             **{key: getattr(self, key) for key in keys},
+            **parts,
+            "outcome": outcome_of_parts(parts),
+            "containers": None if self.sandboxes else self.containers or None,
             "run": run.id,
             "self_named": run.is_local,
-            "sandboxes": sandboxes,
         }
 
     @property
     def results(self) -> list[dict[str, Any]]:
         """Return the sandboxes in the form that `sandbox_recover` returns."""
-        keys = ("name", "gateway", "outcome", "container_id", "actions", "gaps", "seconds", "error")
+        keys = ("name", "gateway", "workspace", "outcome", "container_id", "actions", "gaps", "seconds", "error")
         return [
             {**{key: each[key] for key in keys}, "seconds": each["seconds"] or 0.0} for each in self.sandboxes.values()
         ]
+
+
+def _as_reported(sandbox: dict[str, Any]) -> dict[str, Any]:
+    """Return a sandbox's entry in the report. One that is fine needs an operator if its backups do not work."""
+    entry = {key: value for key, value in sandbox.items() if key not in ("gaps", "as_seen", "upgrade", "image_id")}
+    entry["actions"] = [{key: action[key] for key in ("action", "detail")} for action in sandbox["actions"]]
+    faults = sandbox["backups"]["faults"] if sandbox["backups"] else []
+    if faults and sandbox["outcome"] in ("healthy", "stopped", "repaired"):
+        entry.update(outcome="needs_operator", error=faults[0])
+    return entry
 
 
 def _misses_goal(sandbox: Result, goal: str) -> bool:
@@ -142,8 +161,8 @@ def _misses_goal(sandbox: Result, goal: str) -> bool:
 def key_of(subject: Result, found: Result) -> Key:
     """Return the key that identifies a sandbox across the calls of a run."""
     if subject["name"] is not None:
-        return subject["position"], None, None
-    return subject["position"], found["name"], found.get("gateway")
+        return subject["position"], None, None, None
+    return subject["position"], found["name"], found.get("gateway"), found.get("workspace")
 
 
 def outcome_of(fault: Error) -> str:
@@ -154,26 +173,29 @@ def outcome_of(fault: Error) -> str:
 def mark_offline(host: Host, why: str) -> Host:
     """Mark the host, and its sandboxes that have work due, as offline. Return the host."""
     host.is_offline = True
-    host.problems = [error("host-offline", why.rpartition("ssh: ")[2].strip() or why, "Run again when it is awake.")]
+    host.problems = [error("host-offline", why.rpartition("ssh: ")[2].strip() or why, "Run again when it is back.")]
     for key in host.due:
         host.sandboxes[key]["outcome"] = "offline"
     return host
 
 
-def diagnosed_host(name: str, diagnosis: Result) -> Host:
-    """Return a host as the registered result of `_triage` describes it."""
+def diagnosed_host(name: str, diagnosis: Result, choice: Result | None = None, absent: Collection[str] = ()) -> Host:
+    """Return a host as the registered results of `_triage` and `_choose` describe it, less the `absent` names."""
     host = Host(name)
-    calls = calls_of(diagnosis)
-    if why := unreachable(calls):
+    calls, choosing = calls_of(diagnosis), calls_of(choice)
+    if why := unreachable([*choosing, *calls]):
         return mark_offline(host, why)
-    if not calls:
-        host.partial = True
+    _add_choice(host, choosing, has_diagnosis=bool(calls))
+    host.partial = not calls
+    if not (calls or choosing):
         host.notes.append("no sandbox was chosen on it, so it was not contacted")
     for call in calls:
         subject = call.get("__lifeboat_subject")
         host.partial |= bool(subject and subject["name"] is not None)
         if not call.get("failed"):
             _add_findings(host, call)
+        elif subject and subject["name"] in absent:
+            continue
         elif subject and subject["name"] is not None:
             key = key_of(subject, {})
             fault = error_of(call)
@@ -181,8 +203,17 @@ def diagnosed_host(name: str, diagnosis: Result) -> Host:
             host.undiagnosed.add(key)
         else:
             host.problems.append({**error_of(call), "user": subject and subject["user"]})
-            host.undiagnosed.add((-1, None, None))
+            host.undiagnosed.add((-1, None, None, None))
     return host
+
+
+def _add_choice(host: Host, calls: list[Result], *, has_diagnosis: bool) -> None:
+    """Add the notes and failures of `_choose`. A wrong variable fails the diagnosis too, and is reported there."""
+    for call in calls:
+        host.notes += call.get("notes", ())
+        if call.get("failed") and not has_diagnosis:
+            host.problems += call.get("lacking") or [error_of(call)]
+            host.undiagnosed.add((-1, None, None, None))
 
 
 def _add_findings(host: Host, call: Result) -> None:
@@ -196,6 +227,9 @@ def _add_findings(host: Host, call: Result) -> None:
         host.users.append(facts["user"])
     problems = ({**problem, "user": facts["user"]} for problem in facts["problems"])
     host.problems += [problem for problem in problems if problem not in host.problems]
+    of_timer = ({**fault, "user": facts["user"]} for fault in backup_faults.among(facts.get("findings", ())))
+    host.timer_faults += [fault for fault in of_timer if fault not in host.timer_faults]
+    host.containers = list(facts.get("containers", ()))
     host.notes += [note for note in (*notes_of(facts), *damage) if note not in host.notes]
     for found in call["sandboxes"]:
         key = key_of(call["__lifeboat_subject"], found)
@@ -205,8 +239,9 @@ def _add_findings(host: Host, call: Result) -> None:
 
 
 def notes_of(found: Result) -> list[str]:
-    """Return the findings of a sandbox or host as lines of text."""
-    return [f"{finding['msg']} [{finding['code']}]" for finding in found.get("findings", ())]
+    """Return the findings of a sandbox or host as lines of text, except the faults of backups."""
+    findings = (each for each in found.get("findings", ()) if each["code"] not in backup_faults.HINTS)
+    return [f"{finding['msg']} [{finding['code']}]" for finding in findings]
 
 
 def _outcome_seen(found: Result, plan: list[str], needs_nothing: bool) -> str:
@@ -225,7 +260,10 @@ def sandbox_entry(found: Result) -> dict[str, Any]:
     repairs = list(found.get("plan") or ())
     fault = None if is_fine else found.get("error")
     valid, damage = salvage_optional_fields(found)
+    if valid["backups"]:
+        valid["backups"]["faults"] = backup_faults.among(found.get("findings", []))
     return {
+        **{key: found.get(key) for key in ("upgrade", "image_id")},
         **{key: found.get(key) for key in ("name", "user", *_DIAGNOSED)},
         **valid,
         "error": fault,

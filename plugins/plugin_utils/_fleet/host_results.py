@@ -13,26 +13,51 @@ from .results import Result, calls_of, error, error_of, unreachable
 SandboxResult = tuple[Key, dict[str, Any]]
 
 _UNEXPECTED = ("task-failed", "host-unprepared", "internal-error")
-_KEEP_RUN_STATE = ("recreate", "restore")
+_KEEP_RUN_STATE = ("recreate", "rollback", "restore")
 _RUN_AGAIN = "Run `ansible-playbook lifeboat.recovery.{}`."
 
 
-def host_after_turn(run: Run, name: str, diagnosis: Result, awake: Result, turn: Result) -> Host:
+def host_after_turn(run: Run, name: str, choice: Result, diagnosis: Result, awake: Result, turn: Result) -> Host:
     """Return a host with its diagnosis and the results of its turn, if it had one.
 
     `awake` and `turn` may be left over from an earlier playbook of the same process, and count only with this run's ID.
     """
-    host = diagnosed_host(name, diagnosis)
+    host = diagnosed_host(name, diagnosis, choice, run.absent.get(name, ()))
+    _leave_earlier_upgrades(host, run)
     if turn.get("run") == run.id:
         host.batch = int(turn["batch"])
         if why := unreachable([awake, *calls_of(turn["before"])]):
             return mark_offline(host, why)
         _add_turn(host, run, turn)
-    elif awake.get("ping") == run.id:
+        _leave_earlier_upgrades(host, run)
+    elif run.id in awake.get("stdout", ""):
         _mark_lost(host, "its turn began and did not end")
     elif run.halted:
         defer_remaining(host, "the rollout halted", f"Fix what halted it. {_RUN_AGAIN.format(run.goal)}")
     return host
+
+
+def _leave_earlier_upgrades(host: Host, run: Run) -> None:
+    """In a rollback, say why a sandbox that has no upgrade to undo is left as it is."""
+    for key, sandbox in host.sandboxes.items() if run.goal == "rollback" else ():
+        if key in host.tried or key in host.undiagnosed:
+            continue
+        if sandbox["name"] in run.not_to_undo.get(host.name, ()):
+            host.due.discard(key)
+            sandbox.update(sandbox["as_seen"])
+            note = "it is left as it is, since its last upgrade was an earlier one; to undo that, choose it alone"
+        elif not sandbox["image_id"]:
+            host.undiagnosed.add(key)
+            note = "nothing was undone, since its container could not be looked at"
+        elif sandbox["upgrade"] and not sandbox["upgrade"]["is_undone"]:
+            continue
+        else:
+            note = (
+                "its last upgrade failed, or has been undone already"
+                if sandbox["upgrade"]
+                else "it has no upgrade to undo"
+            )
+        sandbox["notes"] += [] if note in sandbox["notes"] else [note]
 
 
 def _mark_lost(host: Host, why: str) -> None:
@@ -47,10 +72,15 @@ def _mark_lost(host: Host, why: str) -> None:
 
 def _add_turn(host: Host, run: Run, turn: Result) -> None:
     """Update the host from the calls of its turn, and from the diagnosis that followed them."""
-    after = diagnosed_host(host.name, turn["after"])
+    after = diagnosed_host(host.name, turn["after"], absent=run.absent.get(host.name, ()))
     were_down = {key for key in host.sandboxes if _is_down(host, key)}
     fresh = after.sandboxes.keys() - after.undiagnosed
-    host.sandboxes.update({key: after.sandboxes[key] for key in fresh})
+    for key in fresh:
+        # The log of the crash that this turn has repaired.
+        log = after.sandboxes[key]["log"] or host.sandboxes.get(key, {}).get("log")
+        host.sandboxes[key] = {**after.sandboxes[key], "log": log}
+    if fresh:
+        host.timer_faults = after.timer_faults
     host.answered_after_turn = not after.is_offline
     calls = calls_of(turn["calls"])
     failure = turn["failure"]
@@ -177,13 +207,23 @@ def _success(run: Run, actions: list[Any]) -> str:
 
 
 def _results_of_calls(run: Run, calls: list[Result]) -> Iterator[SandboxResult]:
-    """Yield each sandbox's result from the calls of a start, stop, backup or restore."""
+    """Yield each sandbox's result from the calls of a start, stop, backup, restore or rollback."""
     for call in calls:
         if (item := call.get("__lifeboat_call")) and not call.get("unreachable"):
             actions = list(call.get("actions", ()))
             fault = error_of(call) if call.get("failed") else None
             subject = {**item["subject"], **item["address"]}
-            yield key_of(item["subject"], item["address"]), _facts(subject, actions, _success(run, actions), fault)
+            facts = {**_facts(subject, actions, _success(run, actions), fault), **_images([call])}
+            yield key_of(item["subject"], item["address"]), facts
+
+
+def _images(calls: list[Result]) -> dict[str, Any]:
+    """Return the key of an entry that says from which image to which a transaction went, if they differ."""
+    tx: Result = next(
+        (call["transaction"] for call in reversed(calls) if call.get("transaction") and call.get("actions")), {}
+    )
+    keys = ("old_image", "old_image_id", "new_image", "new_image_id", "rewound_to")
+    return {"images": {key: tx[key] for key in keys}} if tx.get("old_image_id") != tx.get("new_image_id") else {}
 
 
 def _results_of_recreate(run: Run, records: list[Result], failure: Result) -> Iterator[SandboxResult]:
@@ -205,4 +245,7 @@ def _results_of_recreate(run: Run, records: list[Result], failure: Result) -> It
         is_undone = any(action["action"] == "roll-back" for action in actions)
         left_out = (each for step in steps for each in step.get("left_out") or ())
         facts["left_out"] = [each for each in left_out if (each["reason"] == "not-put-back") == is_undone]
-        yield key_of(record["subject"], record["sandbox"]), {**facts, "seconds": round(float(record["seconds"]), 2)}
+        yield (
+            key_of(record["subject"], record["sandbox"]),
+            {**facts, **_images(steps), "seconds": round(float(record["seconds"]), 2)},
+        )

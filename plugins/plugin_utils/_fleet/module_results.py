@@ -50,4 +50,8 @@ def _sandbox(found: Result) -> Entry:
     if "outcome" in found:
         return dict(found)
     derived = sandbox_entry(found)
-    return {**found, **salvage_optional_fields(found)[0], "outcome": derived["outcome"], "notes": derived["notes"]}
+    return {
+        **found,
+        **salvage_optional_fields(found)[0],
+        **{key: derived[key] for key in ("outcome", "notes", "backups")},
+    }

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...module_utils._lifeboat.core.errors import CONTAINER_LOG, RECOVER, STATUS, Code, NextRun
+from ...module_utils._lifeboat.monitoring.report_alerts import FAILING
 from ...module_utils._specs import BACKOFF, CONNECTION, HEALTH, STATE
 from .schema import Entry
 
@@ -21,6 +22,8 @@ _NEXT_RUNS = {
     "report-missing": NextRun("watch"),
     "report-stale": NextRun("watch"),
     "report-unreadable": STATUS,
+    "backup-missing": NextRun("backup"),
+    "backup-too-old": NextRun("backup"),
 }
 # The next step for these is a command on the host. For the first set, running the playbook again comes after it.
 _FIX_ON_HOST = {code.public_name for code in (Code.SHIELDS_TIMER_RUNNING, Code.IMAGE_MISSING, Code.BACKUP_INCOMPLETE)}
@@ -33,13 +36,13 @@ _INVESTIGATE_ON_HOST = {
         *(Code.SHIELDS_AUTO_RESTORE_REQUIRED, Code.SHIELDS_ACCESS_FAILED, Code.AGENT_UNHEALTHY, Code.AGENT_REFUSED),
         *(Code.FORWARD_STATE_UNAVAILABLE, Code.FORWARD_FAILED, Code.INFERENCE_UNAVAILABLE),
     )
-}
+} | set(FAILING)
 _WRONG_USER = {
     code.public_name for code in (Code.PERMISSION_DENIED, Code.ENGINE_PERMISSION_DENIED, Code.OPENSHELL_MISSING)
 }
-_REPEATABLE = ("recover", "recreate", "start", "stop", "backup", "restore")
+_REPEATABLE = ("recover", "recreate", "rollback", "start", "stop", "backup", "restore")
 # The variables that say which sandboxes one run chose, and what it was allowed to do to them.
-_OF_ONE_RUN = re.compile(r'(\{")?lifeboat_(names|all|image|force|allow_rebuild)\b')
+_OF_ONE_RUN = re.compile(r'(\{")?lifeboat_(names|all|image|force|allow_rebuild|container_labels|compose_project)\b')
 # Ansible evaluates what follows -e, so nothing else may go there.
 _WORD = re.compile(r"\w[\w.@-]*", re.ASCII)
 _NEXT_RUN = re.compile(r"\w+( lifeboat_\w+=[\w.-]+)*", re.ASCII)
@@ -64,6 +67,17 @@ class Invocation:
 
     options: Sequence[str] = ()
     run: str | None = None
+    # The watch's script, if that has started the run. The host may have no collection where Ansible looks.
+    launcher: str | None = None
+
+    def command(self, playbook: str, hosts: Sequence[str], options: Sequence[str]) -> str:
+        if self.launcher and playbook == "backup":
+            # The watch does not have the options of backups.
+            return ""
+        if self.launcher:
+            return shlex.join(["sh", self.launcher, "play", playbook, *options])
+        limit = ["--limit", ",".join(hosts)] if any(hosts) else []
+        return shlex.join(["ansible-playbook", f"lifeboat.recovery.{playbook}", *limit, *options])
 
     def adapted(self, playbook: str, run: Entry, *, names_sandbox: bool) -> tuple[str, tuple[str, ...]]:
         """Return the playbook and options for a finding of `run`.
@@ -72,17 +86,14 @@ class Invocation:
         """
         if run["id"] == self.run:
             return playbook, tuple(self.options)
-        is_guess = playbook in ("recreate", "restore") or (playbook in ("start", "stop") and not names_sandbox)
+        is_guess = playbook in ("recreate", "rollback", "restore") or (
+            playbook in ("start", "stop") and not names_sandbox
+        )
         dropped = {index for index, word in enumerate(self.options) if _OF_ONE_RUN.match(word)}
         return "status" if is_guess else playbook, tuple(_without_settings(self.options, dropped))
 
 
 NO_OPTIONS = Invocation()
-
-
-def playbook_command(playbook: str, hosts: Sequence[str], options: Sequence[str]) -> str:
-    limit = ["--limit", ",".join(hosts)] if any(hosts) else []
-    return shlex.join(["ansible-playbook", f"lifeboat.recovery.{playbook}", *limit, *options])
 
 
 def playbook_of(run: Entry, otherwise: str = "status") -> str:
@@ -102,7 +113,7 @@ def advise(host: Entry, sandbox: Entry | None, error: Entry | None, run: Entry, 
         chosen = _choosing(host, sandbox) if sandbox and next_run.playbook not in ("host", "watch") else []
         playbook, options = invocation.adapted(next_run.playbook, run, names_sandbox=bool(chosen))
         settings = [word for variable in next_run.variables for word in ("-e", variable)]
-        return playbook_command(playbook, [host["name"]], _last_wins([*options, *chosen, *settings]))
+        return invocation.command(playbook, [host["name"]], _last_wins([*options, *chosen, *settings]))
 
     if sandbox and sandbox["outcome"] == "planned" and (sandbox["plan"] != ["save"] or not error):
         return Advice(command=command(NextRun(planner_of(run))))

@@ -112,7 +112,8 @@ def _updated(old: Entry, new: Entry) -> Entry:
 
 def _are_same(one: Entry, other: Entry) -> bool:
     """Return whether two entries are of one sandbox. A call that failed may know a sandbox by its name alone."""
-    return all(None in (one[key], other[key]) or one[key] == other[key] for key in ("name", "user", "gateway"))
+    keys = ("name", "user", "gateway", "workspace")
+    return all(None in (one[key], other[key]) or one[key] == other[key] for key in keys)
 
 
 def _users(host: Entry) -> set[str]:

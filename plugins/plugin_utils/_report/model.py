@@ -34,6 +34,11 @@ def outcome_of_parts(host: Mapping[str, Any]) -> str:
     return worst([*map(outcome_of_problem, host["problems"]), *(sandbox["outcome"] for sandbox in host["sandboxes"])])
 
 
+def is_unchecked(host: Mapping[str, Any]) -> bool:
+    """Return whether a host had nothing to look at. Its outcome is `healthy`, which people must not be told."""
+    return bool(host["outcome"] == "healthy" and not (host["sandboxes"] or host["problems"]))
+
+
 def new_run(playbook: str) -> Entry:
     """Return the entry of a run that starts and finishes now."""
     now = datetime.now(timezone.utc).isoformat(timespec="seconds")

@@ -21,7 +21,7 @@ function filter() {
   const outcomes = tiles.filter(isPressed).map((tile) => tile.value);
   for (const { element, text } of rows) {
     element.hidden = !(
-      (outcomes.length === 0 || outcomes.includes(element.dataset.hostOutcome)) &&
+      (outcomes.length === 0 || outcomes.includes(element.dataset.tile)) &&
       [platform, agent].every((menu) => menu.value === "" || menu.value === element.dataset[menu.id]) &&
       words.every((word) => text.includes(word))
     );

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import hashlib
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,10 @@ from markupsafe import Markup
 
 from . import wording
 from .advice import NO_OPTIONS, Invocation
+from .incidents import timeline_of
 from .merging import time_of
-from .rows import rows
+from .model import NEEDING_OPERATOR
+from .rows import Row, rows
 from .schema import OUTCOMES, Entry, parse_time
 
 _LABELS = {
@@ -22,6 +25,28 @@ _LABELS = {
     "rolled_back": "Rolled back",
     **{outcome: outcome.capitalize() for outcome in OUTCOMES if "_" not in outcome},
 }
+# Each tile counts the rows of these outcomes. The first two are what the headline counts hosts by.
+_TILES = {
+    "needs_operator": ("Need an operator", NEEDING_OPERATOR),
+    "planned": ("Work waiting", ("planned", "deferred")),
+    **{outcome: (_LABELS[outcome], (outcome,)) for outcome in ("offline", "repaired", "stopped", "healthy")},
+    "unchecked": ("Nothing to check", ()),
+}
+
+
+def _tile_of(row: Row) -> str:
+    return (
+        "unchecked"
+        if row.is_unchecked
+        else next(tile for tile, (_label, outcomes) in _TILES.items() if row.outcome in outcomes)
+    )
+
+
+def _tiles(all_rows: list[Row]) -> Iterator[tuple[str, str, int, int]]:
+    """Yield each tile's name and label, and how many rows and hosts it stands for."""
+    for tile, (label, _outcomes) in _TILES.items():
+        hosts = [row.host["name"] for row in all_rows if _tile_of(row) == tile]
+        yield tile, label, len(hosts), len(set(hosts))
 
 
 def render(report: Entry, invocation: Invocation = NO_OPTIONS) -> str:
@@ -30,7 +55,7 @@ def render(report: Entry, invocation: Invocation = NO_OPTIONS) -> str:
         autoescape=True, undefined=StrictUndefined, finalize=_shown, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters.update(
-        when=wording.when, progress=wording.progress, counted=wording.counted, age=_age, prose=_prose
+        when=wording.when, progress=wording.progress, counted=wording.counted, age=_age, prose=_prose, tile=_tile_of
     )
     style = _asset("page.css")
     script = _asset("page.js")
@@ -39,6 +64,8 @@ def render(report: Entry, invocation: Invocation = NO_OPTIONS) -> str:
         report=report,
         rows=all_rows,
         first_row={row.host["name"]: index for index, row in reversed(list(enumerate(all_rows)))},
+        tiles=list(_tiles(all_rows)),
+        past=timeline_of(report, all_rows),
         verdict=wording.verdict(report),
         labels=_LABELS,
         rank={outcome: rank for rank, outcome in enumerate(OUTCOMES)},
@@ -74,7 +101,4 @@ def _prose(text: str) -> Markup:
 def _age(time: str, run: Entry) -> tuple[int, str]:
     """Return how old something was at the time of a run, in seconds and in words."""
     seconds = max(0, int((time_of(run) - parse_time(time)).total_seconds()))
-    for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
-        if seconds >= length:
-            return seconds, f"{wording.counted(seconds // length, unit)} old"
-    return seconds, "new"
+    return seconds, f"{wording.duration(seconds)} ago"

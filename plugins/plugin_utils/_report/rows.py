@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+from ...module_utils._lifeboat.core.text import some_of
 from . import wording
 from .advice import NO_OPTIONS, Advice, Invocation, advise, has_repair, planner_of
+from .merging import time_of
 from .model import outcome_of_problem, worst
 from .schema import OUTCOMES, Entry, parse_time
 
@@ -61,6 +63,56 @@ class Row:
         return next((str(action["detail"] or "") for action in actions if action["action"] == "restore"), "")
 
     @property
+    def is_unchecked(self) -> bool:
+        return self.sandbox is None and self.error is None and self.outcome == "healthy"
+
+    @property
+    def backup_ages(self) -> dict[str, float | None]:
+        """Return how many seconds before the run it was last checked, saved, sent and drilled, if that is known."""
+        if not (backups := self.sandbox and self.sandbox.get("backups")):
+            return {}
+        times = {key: backups[key] and parse_time(backups[key]) for key in ("checked", "saved", "sent", "drilled")}
+        return {
+            key: max(0.0, (time_of(self.run) - time).total_seconds()) if time else None for key, time in times.items()
+        }
+
+    @property
+    def backups(self) -> dict[str, str]:
+        return {
+            key: "never" if age is None else f"{wording.duration(age)} ago" for key, age in self.backup_ages.items()
+        }
+
+    @property
+    def other_backup_faults(self) -> list[Entry]:
+        """Return the faults of its backups, except the one that is the row's own error."""
+        faults = ((self.sandbox or {}).get("backups") or {}).get("faults", ())
+        is_told = self.error is not None and self.run["playbook"] == "backup" and self.error not in faults
+        return [] if is_told else [fault for fault in faults if fault != self.error]
+
+    @property
+    def images(self) -> str:
+        """Return from which image to which the run took it, or tried to."""
+        if not (images := self.sandbox and self.sandbox.get("images")):
+            return ""
+        old, new = (wording.image(images[f"{age}_image"], images[f"{age}_image_id"]) for age in ("old", "new"))
+        data = f", with the data of backup {images['rewound_to']}" if images["rewound_to"] else ""
+        return f"from {old} to {new}{data}"
+
+    @property
+    def log(self) -> list[str]:
+        """Return the end of the log of the replacement that failed, or else of the container that crashed."""
+        return list((self.error or {}).get("log") or (self.sandbox or {}).get("log") or ())
+
+    @property
+    def could_be_named(self) -> str:
+        """Return the plain containers of a host that had nothing to look at."""
+        found = self.host.get("containers", ()) if self.is_unchecked else ()
+        names = [
+            f"{each['name']} (Compose project {each['project']})" if each["project"] else each["name"] for each in found
+        ]
+        return some_of(names, 20)
+
+    @property
     def planner(self) -> str:
         """Return the name of the playbook that would carry out the plan."""
         return planner_of(self.run).capitalize()
@@ -70,7 +122,7 @@ def rows(report: Entry, invocation: Invocation = NO_OPTIONS) -> list[Row]:
     """Return the rows of a report, the worst outcome first."""
     runs = {run["id"]: run for run in report["runs"]}
     found = [row for host in report["hosts"] for row in _with_notes(list(_rows_of(host, runs, invocation)))]
-    return sorted(found, key=lambda row: OUTCOMES.index(row.outcome))
+    return sorted(found, key=lambda row: (OUTCOMES.index(row.outcome), row.is_unchecked))
 
 
 def _rows_of(host: Entry, runs: dict[str, Entry], invocation: Invocation) -> Iterator[Row]:
@@ -102,11 +154,13 @@ def _with_notes(of_host: list[Row]) -> list[Row]:
 
 
 def _label(host: Entry, sandbox: Entry) -> str:
-    """Return a sandbox's name, with its user and gateway where those tell it from others."""
+    """Return a sandbox's name, with its user, gateway and workspace where those tell it from others."""
     has_others = any(other["user"] != sandbox["user"] for other in host["sandboxes"])
     same_named = [
         other for other in host["sandboxes"] if (other["name"], other["user"]) == (sandbox["name"], sandbox["user"])
     ]
     owner = f" of {sandbox['user']}" if has_others and sandbox["user"] else ""
     gateway = f" on {sandbox['gateway']}" if len(same_named) > 1 and sandbox["gateway"] else ""
-    return f"{sandbox['name']}{owner}{gateway}"
+    beside = [other for other in same_named if other["gateway"] == sandbox["gateway"]]
+    workspace = f" in {sandbox['workspace']}" if len(beside) > 1 and sandbox["workspace"] else ""
+    return f"{sandbox['name']}{owner}{gateway}{workspace}"

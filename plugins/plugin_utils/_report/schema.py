@@ -103,7 +103,7 @@ def _record(extras: Mapping[str, Check] | None = None, /, **fields: Check) -> Ca
 
 _TEXT, _TEXTS, _NUMBER, _TIME = _maybe(_text), _list(_text), _maybe(_number), _maybe(check_time)
 _error = _record(
-    {"commands": _TEXTS, "reason": _text, "cause": _text, "user": _text, "run": _text},
+    {"commands": _TEXTS, "log": _TEXTS, "reason": _text, "cause": _text, "user": _text, "run": _text},
     code=_text,
     layer=_TEXT,
     msg=_text,
@@ -116,11 +116,33 @@ _OPTIONAL_FIELDS = {
     "repairs": _maybe(_record(succeeded=_number, failed=_number)),
     "last_backup": _maybe(_record(id=_text, created=check_time)),
 }
+# The same, for keys that release 1.0.0 does not write.
+_OPTIONAL_EXTRAS = {
+    "backups": _maybe(_record(checked=_TIME, saved=_TIME, sent=_TIME, drilled=_TIME, faults=_list(_error))),
+    "log": _maybe(_TEXTS),
+    "incidents": _maybe(
+        _list(
+            _record(
+                began=check_time,
+                ended=_TIME,
+                code=_TEXT,
+                msg=_TEXT,
+                down_seconds=_NUMBER,
+                down_bound=_TEXT,
+                actions=_TEXTS,
+                failure=_TEXT,
+            )
+        )
+    ),
+}
+_images = _record(old_image=_TEXT, old_image_id=_text, new_image=_TEXT, new_image_id=_text, rewound_to=_TEXT)
 _gpu = _maybe(_record(devices=_list(_record(name=_TEXT)), driver=_TEXT, cdi=_maybe(_record(state=_TEXT))))
 _sandbox = _record(
+    {**_OPTIONAL_EXTRAS, "images": _images},
     name=_text,
     user=_TEXT,
     gateway=_TEXT,
+    workspace=_TEXT,
     kind=_TEXT,
     agent=_TEXT,
     container_id=_TEXT,
@@ -136,6 +158,7 @@ _sandbox = _record(
     **_OPTIONAL_FIELDS,
 )
 check_host = _record(
+    {"containers": _list(_record(name=_text, project=_TEXT))},
     name=_text,
     hostname=_TEXT,
     run=_TEXT,
@@ -152,15 +175,23 @@ check_host = _record(
 )
 check_hosts = _list(check_host)
 check_runs = _list(
-    _record(id=_text, playbook=_TEXT, check_mode=_maybe(_flag), started=check_time, finished=_TIME, halted=_TEXT)
+    _record(
+        {"since": check_time},
+        id=_text,
+        playbook=_TEXT,
+        check_mode=_maybe(_flag),
+        started=check_time,
+        finished=_TIME,
+        halted=_TEXT,
+    )
 )
 
 
 def salvage_optional_fields(
-    found: Mapping[str, Any], keys: Sequence[str] = tuple(_OPTIONAL_FIELDS)
+    found: Mapping[str, Any], keys: Sequence[str] = (*_OPTIONAL_FIELDS, *_OPTIONAL_EXTRAS)
 ) -> tuple[Entry, list[str]]:
     """Return the optional fields, each emptied if it is invalid, and a note for each that was."""
-    checks = {**_OPTIONAL_FIELDS, "gpu": _gpu}
+    checks = {**_OPTIONAL_FIELDS, **_OPTIONAL_EXTRAS, "gpu": _gpu}
     fields = {}
     notes = []
     for key in keys:

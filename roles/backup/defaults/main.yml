@@ -1,6 +1,8 @@
 ---
 lifeboat_sandboxes: null
 lifeboat_names: null
+lifeboat_container_labels: null
+lifeboat_compose_project: null
 lifeboat_users: []
 lifeboat_options: {}
 lifeboat_allow_revive: true
@@ -10,3 +12,5 @@ lifeboat_backup_jitter: 900
 lifeboat_backup_check_every: 7d
 lifeboat_backup_check_start: false
 lifeboat_backup_environment: {}
+lifeboat_notify: []
+lifeboat_backup_ping_url: ""

@@ -17,6 +17,16 @@ argument_specs:
         description:
           - Names, as a list or separated by commas. If O(lifeboat_sandboxes) is set too, this chooses among them.
         type: raw
+      lifeboat_container_labels:
+        version_added: 1.1.0
+        description:
+          - Choose the plain containers that have all of these labels, each V(KEY) or V(KEY=VALUE).
+          - O(lifeboat_sandboxes) then only gives options. O(lifeboat_names) overrides this.
+        type: raw
+      lifeboat_compose_project:
+        version_added: 1.1.0
+        description: Likewise, choose the containers of this Compose project.
+        type: raw
       lifeboat_users:
         description: The owners of the sandboxes, whom the role becomes. By default the connecting user.
         type: list
@@ -57,3 +67,13 @@ argument_specs:
       lifeboat_backup_environment:
         description: Environment variables for the timer, such as E(DOCKER_HOST). Its runs get nothing from a login shell.
         type: dict
+      lifeboat_notify:
+        version_added: 1.1.0
+        description: A URL of Apprise's, or a list, to alert when the timer's runs begin or cease to fail. The host needs the Python package apprise.
+        type: raw
+        default: []
+      lifeboat_backup_ping_url:
+        version_added: 1.1.0
+        description: The URL of a dead man's switch, which is fetched after each run of the timer that succeeds.
+        type: str
+        default: ""

@@ -12,6 +12,8 @@
     loop_var: __lifeboat_index
     label: "{{ __lifeboat_owner.user or 'the connecting user' }}"
   vars:
+    # The timer chooses by label at each of its runs.
+    __lifeboat_is_for_timer: true
     __lifeboat_owner: "{{ __lifeboat_timer_owners[__lifeboat_index] }}"
 
 - name: Back up now

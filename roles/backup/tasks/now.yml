@@ -1,4 +1,11 @@
 ---
+- name: Choose by label
+  ansible.builtin.include_role:
+    name: lifeboat.recovery.choose
+  vars:
+    __lifeboat_to_choose: "{{ __lifeboat_to_save }}"
+  when: lifeboat_container_labels is not none or lifeboat_compose_project is not none
+
 - name: Find the sandboxes
   lifeboat.recovery._triage:
     goal: backup

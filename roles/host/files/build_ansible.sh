@@ -13,6 +13,8 @@ done
 "$1" -m venv --clear /opt/lifeboat/ansible
 # With the SDK, since modules may run under Ansible's own Python.
 /opt/lifeboat/ansible/bin/python -m pip install --quiet --no-input --no-cache-dir 'ansible-core>=2.16' jmespath 'docker>=7.1'
+sync -f /opt/lifeboat
 for program in $programs; do
   ln -sfn "/opt/lifeboat/ansible/bin/$program" "/usr/local/bin/$program"
 done
+sync /usr/local/bin

@@ -19,6 +19,7 @@ has() {
   for program in sudo git; do ! command -v "$program" >/dev/null || echo "$program"; done
   ! command -v setfacl >/dev/null || echo acl
   ! /usr/bin/python3 -IBc 'import ensurepip' || echo venv
+  ! /usr/bin/python3 -IBc 'import importlib.util, sys; sys.exit(not importlib.util.find_spec("apprise"))' || echo apprise
   if restic version | grep -Eq '^restic (0\.(1[4-9]|[2-9][0-9])|[1-9][0-9]*)\.'; then echo restic; fi
   if [ "$1" = pull ] && ansible_version | grep -Eq '\[core (2\.(1[6-9]|[2-9][0-9])|[3-9])\.'; then echo ansible; fi
 }

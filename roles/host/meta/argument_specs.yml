@@ -24,3 +24,8 @@ argument_specs:
           - A host that lacks it is refused unless it runs Debian 12, Ubuntu 24.04 or a later release of either.
         type: bool
         default: false
+      lifeboat_host_apprise:
+        version_added: 1.1.0
+        description: Whether to install Apprise, with which the watch and the backup timer send alerts.
+        type: bool
+        default: false

@@ -24,6 +24,9 @@
       {%- elif __lifeboat_host_needs_restic and 'restic' not in __lifeboat_host_offers -%}
       {{ __lifeboat_host.name }} is not known to package restic 0.14 or later. Install it yourself, or set
       lifeboat_host_restic to false.
+      {%- elif __lifeboat_host_needs_apprise and 'apprise' not in __lifeboat_host_offers -%}
+      {{ __lifeboat_host.name }} is not known to package Apprise. Install it with pip for the Python that Ansible uses, or
+      set lifeboat_host_apprise to false.
       {%- endif %}
 
 # These come before Ansible chooses its interpreter, since they can bring it a newer one.

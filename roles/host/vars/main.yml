@@ -1,8 +1,8 @@
 ---
-# The first release that is supported, that can run ansible-core 2.16, and that packages a new enough SDK, Ansible or restic.
+# The first release that is supported, that can run ansible-core 2.16, and that packages a new enough SDK, Ansible or restic, or Apprise.
 __lifeboat_host_minimum_releases:
-  debian: {supported: "11", pull: "12", sdk: "12", ansible: "13", restic: "12"}
-  ubuntu: {supported: "22.04", pull: "22.04", sdk: "22.04", ansible: "24.04", restic: "24.04"}
+  debian: {supported: "11", pull: "12", sdk: "12", ansible: "13", restic: "12", apprise: "12"}
+  ubuntu: {supported: "22.04", pull: "22.04", sdk: "22.04", ansible: "24.04", restic: "24.04", apprise: "24.04"}
   el: {supported: "8", pull: "8", ansible: "10"}
   derivative: {supported: "0", pull: "0"}
 __lifeboat_host_offers: >-
@@ -24,11 +24,13 @@ __lifeboat_host_venv_packages: "{{ [] if __lifeboat_host_is_el or 'venv' in __li
 __lifeboat_host_needs_ansible: "{{ lifeboat_host_pull | bool and 'ansible' not in __lifeboat_host_has }}"
 __lifeboat_host_builds_ansible: "{{ __lifeboat_host_needs_ansible and 'ansible' not in __lifeboat_host_offers }}"
 __lifeboat_host_needs_restic: "{{ lifeboat_host_restic | bool and 'restic' not in __lifeboat_host_has }}"
+__lifeboat_host_needs_apprise: "{{ lifeboat_host_apprise | bool and 'apprise' not in __lifeboat_host_has }}"
 __lifeboat_host_basics: >-
   {{ ([__lifeboat_host_python, 'acl']
       + (['sudo'] if ansible_become_method | default('sudo') is search('sudo$') else [])
       + (['git', 'ca-certificates'] if lifeboat_host_pull | bool and 'git' not in __lifeboat_host_has else [])
       + (['restic'] if __lifeboat_host_needs_restic else [])
+      + (['apprise'] if __lifeboat_host_needs_apprise else [])
       + ([__lifeboat_host_ansible_python] + __lifeboat_host_venv_packages if __lifeboat_host_builds_ansible
          else ['ansible-core', 'python3-jmespath'] if __lifeboat_host_needs_ansible else []))
      | unique | reject('in', __lifeboat_host_has) | list }}

@@ -16,6 +16,16 @@ argument_specs:
         description:
           - Names, as a list or separated by commas. If O(lifeboat_sandboxes) is set too, this chooses among them.
         type: raw
+      lifeboat_container_labels:
+        version_added: 1.1.0
+        description:
+          - Choose the plain containers that have all of these labels, each V(KEY) or V(KEY=VALUE).
+          - O(lifeboat_sandboxes) then only gives options. O(lifeboat_names) overrides this.
+        type: raw
+      lifeboat_compose_project:
+        version_added: 1.1.0
+        description: Likewise, choose the containers of this Compose project.
+        type: raw
       lifeboat_users:
         description: The owners of the sandboxes, whom the role becomes. By default the connecting user.
         type: list

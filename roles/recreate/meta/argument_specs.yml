@@ -17,6 +17,16 @@ argument_specs:
         description:
           - Names, as a list or separated by commas. If O(lifeboat_sandboxes) is set too, this chooses among them.
         type: raw
+      lifeboat_container_labels:
+        version_added: 1.1.0
+        description:
+          - Choose the plain containers that have all of these labels, each V(KEY) or V(KEY=VALUE).
+          - O(lifeboat_sandboxes) then only gives options. O(lifeboat_names) overrides this.
+        type: raw
+      lifeboat_compose_project:
+        version_added: 1.1.0
+        description: Likewise, choose the containers of this Compose project.
+        type: raw
       lifeboat_users:
         description: The owners of the sandboxes, whom the role becomes. By default the connecting user.
         type: list
@@ -58,5 +68,10 @@ argument_specs:
           - Needed on OpenShell 0.0.111 to 0.0.116 only where no revive is possible. A failed replacement is then undone
             by deleting the sandbox and creating it again, and the transaction is one task, with no room for
             O(lifeboat_before_commit).
+        type: bool
+        default: false
+      lifeboat_pull:
+        version_added: 1.1.0
+        description: Whether to pull the new image first, as the sandbox's owner. Nothing is stopped if that fails.
         type: bool
         default: false

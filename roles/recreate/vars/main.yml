@@ -3,14 +3,16 @@
 __lifeboat_recreate_targets: >-
   {{ lifeboat_sandboxes | lifeboat.recovery._targets(
        lifeboat_names, lifeboat_users, lifeboat_options, lifeboat_allow_revive,
-       allow_rebuild=lifeboat_allow_rebuild, image=lifeboat_image) }}
+       allow_rebuild=lifeboat_allow_rebuild, image=lifeboat_image,
+       labels=lifeboat_container_labels, project=lifeboat_compose_project,
+       chosen=none if __lifeboat_is_choosing is defined else __lifeboat_chosen | default({})) }}
 
 # These are evaluated inside the loop over sandboxes.
 # ansible_check_mode knows only of --check, and not of the check_mode keyword.
 __lifeboat_checking: "{{ __lifeboat_pair.0.host.check_mode }}"
 __lifeboat_address: >-
   {{ {'name': lifeboat_sandbox.name}
-     | combine({'gateway': lifeboat_sandbox.gateway} if lifeboat_sandbox.gateway else {}) }}
+     | combine({'gateway': lifeboat_sandbox.gateway, 'workspace': lifeboat_sandbox.workspace} if lifeboat_sandbox.gateway else {}) }}
 __lifeboat_recreate: >-
   {{ __lifeboat_target.sandbox_recreate | combine(__lifeboat_address, {'container_id': lifeboat_sandbox.container_id}) }}
 __lifeboat_in_one_call: "{{ lifeboat_sandbox.recreate == 'in-one-call' }}"

@@ -6,3 +6,5 @@
   ansible.builtin.debug:
     msg: "{{ __lifeboat_reported.lines }}"
   run_once: true
+  vars:
+    __lifeboat_shown_as: table

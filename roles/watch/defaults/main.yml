@@ -1,6 +1,8 @@
 ---
 lifeboat_sandboxes: null
 lifeboat_names: null
+lifeboat_container_labels: null
+lifeboat_compose_project: null
 lifeboat_users: []
 lifeboat_options: {}
 lifeboat_allow_revive: true
@@ -18,3 +20,5 @@ lifeboat_watch_stop_timeout: 120
 lifeboat_watch_system: auto
 lifeboat_watch_environment: {}
 lifeboat_watch_ansible_dir: ""
+lifeboat_notify: []
+lifeboat_watch_ping_url: ""

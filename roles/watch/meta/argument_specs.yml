@@ -7,7 +7,8 @@ argument_specs:
       - For each owner, it installs units that heal at boot and on a timer, restart forwards, and stop sandboxes through
         OpenShell before a shutdown.
       - With neither O(lifeboat_sandboxes) nor O(lifeboat_names), it takes every OpenShell sandbox of each user.
-      - It also hands C(lifeboat_platform), C(lifeboat_metrics_dir) and C(lifeboat_metrics_file) to the units' runs.
+      - It also hands C(lifeboat_platform), C(lifeboat_max_backup_age), C(lifeboat_metrics_dir) and
+        C(lifeboat_metrics_file) to the units' runs.
       - The host needs systemd, ansible-core 2.16 or later, the Docker SDK and, with a repository, git.
     options:
       lifeboat_sandboxes:
@@ -18,6 +19,16 @@ argument_specs:
       lifeboat_names:
         description:
           - Names, as a list or separated by commas. If O(lifeboat_sandboxes) is set too, this chooses among them.
+        type: raw
+      lifeboat_container_labels:
+        version_added: 1.1.0
+        description:
+          - Choose the plain containers that have all of these labels, each V(KEY) or V(KEY=VALUE).
+          - O(lifeboat_sandboxes) then only gives options. O(lifeboat_names) overrides this.
+        type: raw
+      lifeboat_compose_project:
+        version_added: 1.1.0
+        description: Likewise, choose the containers of this Compose project.
         type: raw
       lifeboat_users:
         description: The owners of the sandboxes, whom the role becomes. By default the connecting user.
@@ -91,5 +102,15 @@ argument_specs:
         default: {}
       lifeboat_watch_ansible_dir:
         description: The host's directory of C(ansible-pull), if that is not on the owner's path.
+        type: str
+        default: ""
+      lifeboat_notify:
+        version_added: 1.1.0
+        description: A URL of Apprise's, or a list, to alert when an outcome changes. The host needs the Python package apprise.
+        type: raw
+        default: []
+      lifeboat_watch_ping_url:
+        version_added: 1.1.0
+        description: The URL of a dead man's switch, which is fetched after each run after which nothing needs an operator.
         type: str
         default: ""

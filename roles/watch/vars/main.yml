@@ -6,6 +6,9 @@ __lifeboat_watch_shared:
   lifeboat_platform: "{{ lifeboat_platform | default('') }}"
   lifeboat_metrics_dir: "{{ lifeboat_metrics_dir | default('') }}"
   lifeboat_metrics_file: "{{ lifeboat_metrics_file | default('') }}"
+  lifeboat_max_backup_age: "{{ lifeboat_max_backup_age | default('') }}"
+  lifeboat_notify: "{{ lifeboat_notify }}"
+  lifeboat_watch_ping_url: "{{ lifeboat_watch_ping_url }}"
   lifeboat_watch_repository: "{{ lifeboat_watch_repository or '' }}"
   lifeboat_watch_ref: "{{ lifeboat_watch_ref | string }}"
   lifeboat_watch_interval: "{{ lifeboat_watch_interval }}"
@@ -20,7 +23,8 @@ __lifeboat_watch_shared:
 __lifeboat_watch_owners: >-
   {{ lifeboat_sandboxes | lifeboat.recovery._targets(
        lifeboat_names, lifeboat_users, lifeboat_options, lifeboat_allow_revive,
-       allow_recreate=lifeboat_allow_recreate | bool, allow_rebuild=lifeboat_allow_rebuild)
+       allow_recreate=lifeboat_allow_recreate | bool, allow_rebuild=lifeboat_allow_rebuild,
+       labels=lifeboat_container_labels, project=lifeboat_compose_project)
      | lifeboat.recovery._watch_owners(none | lifeboat.recovery._targets(none, lifeboat_users), __lifeboat_watch_shared) }}
 
 # Tasks loop over positions: Ansible prints a loop's items, and a variable can hold a credential.

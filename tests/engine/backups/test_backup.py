@@ -162,7 +162,7 @@ def test_a_backup_is_retried_from_the_start_if_the_engine_is_unreachable(lifeboa
 def test_an_unreachable_engine_gets_five_retries_two_seconds_apart(lifeboat, box, old, proxy, store):
     before = box.outline()
     rule = proxy.on(READING, hang_up, times=math.inf)
-    lifeboat.fails("engine-unreachable", "sandbox_recreate", container_id=old, **SANDBOX)
+    lifeboat.fails("engine-unreachable", "sandbox_recreate", container_id=old, allow_acl_loss=True, **SANDBOX)
     assert [later - earlier >= 2 for earlier, later in zip(rule.hits, rule.hits[1:])] == [True] * 5
     assert list((store / box.name).iterdir()) == []
     assert box.outline() == before
@@ -232,6 +232,7 @@ def test_the_changes_in_a_small_directory_of_the_image_take_one_request(
     requests = [line for line in proxy.requests if line.startswith("GET") and "archive?path=/etc" in line]
     assert (len(requests) == 1) == is_one_request, requests
 
+    lifeboat.options["allow_acl_loss"] = True
     new = lifeboat.ok("sandbox_recreate", container_id=old, health={"settle": 0})["transaction"]["new_id"]
     for name in ("etc/one", "etc/new/two", "etc/new-three"):
         assert tree(new, "/etc")[name] == before[name]

@@ -8,8 +8,10 @@ import pytest
 from support.collection import forget, journal_folders
 from support.containers.plain import Box, shell
 from support.hosts.watched import verify, workstation
+from support.receiver import receiving
 from support.scenes import AT_ONCE, MEMORY, MEMORY_FILE, lose_agent, remember, succeeded
-from support.storage.backups import SANDBOX, Repository, listed, remember_and_save, rot
+from support.storage.backups import SANDBOX, listed, remember_and_save, rot
+from support.storage.quick_restic import quick_repository
 from support.waiting import wait_until
 
 TIMER, SERVICE = "lifeboat-backup.timer", "lifeboat-backup.service"
@@ -110,6 +112,7 @@ def test_a_sandbox_that_needs_a_repair_is_saved_and_not_repaired(nemo, sandbox, 
     assert "lifeboat.recovery.recover" in run.stdout
 
 
+@pytest.mark.needs_root(or_a_login=True)
 def test_sandboxes_are_put_on_the_timer_and_taken_off_by_name(lifeboat, box, store, tmp_path):
     boxes = [Box(f"{box.name}-{letter}", box.image) for letter in "abcd"]
     names = [each.name for each in boxes]
@@ -133,18 +136,32 @@ def test_sandboxes_are_put_on_the_timer_and_taken_off_by_name(lifeboat, box, sto
             schedule("yearly", names[3:])
             assert saved_by_a_run() == names
             schedule("never", names[:1])
+            # An entry of the inventory is not among the containers of a project.
+            project = {"lifeboat_compose_project": "other", "lifeboat_sandboxes": [{"name": names[1]}]}
+            succeeded(lifeboat.playbook(tmp_path / "own.yml", lifeboat_backup_schedule="never", **project))
             assert saved_by_a_run() == names[1:]
         finally:
             for name in names:
                 forget(name)
 
 
-def test_the_timer_backs_up_by_itself_until_it_is_removed(lifeboat, box, store, tmp_path):
+@pytest.mark.needs_root(or_a_login=True)
+def test_the_timer_backs_up_by_itself_until_it_is_removed_and_alerts(lifeboat, box, store, tmp_path):
     box.run()
-    repository = Repository(tmp_path)
-    with workstation(tmp_path, lifeboat) as station:
+    repository = quick_repository(tmp_path)
+    with workstation(tmp_path, lifeboat) as station, receiving() as receiver:
+        lifeboat.env["XDG_CONFIG_HOME"] = str(station.manager.units.parents[1])
+
+        def findings():
+            found = lifeboat.ok("sandbox_info", name=box.name, health=AT_ONCE)
+            return [each["code"] for part in (found["host"], *found["sandboxes"]) for each in part["findings"]]
+
         variables = {
-            "lifeboat_sandboxes": [{"name": box.name, "restic": repository.option, "keep": 1, **SANDBOX}],
+            "lifeboat_notify": receiver.url,
+            "lifeboat_backup_ping_url": receiver.ping_url,
+            "lifeboat_sandboxes": [
+                {"name": box.name, "restic": {**repository.option, "init": False}, "keep": 1, **SANDBOX}
+            ],
             "lifeboat_backup_environment": station.variables["lifeboat_watch_environment"],
             "lifeboat_backup_jitter": 0,
         }
@@ -167,6 +184,24 @@ def test_the_timer_backs_up_by_itself_until_it_is_removed(lifeboat, box, store, 
         assert repository.backup_ids() == listed(lifeboat, name=box.name), station.log
         assert station.log.count("send-backup") == 2
         assert station.log.count("has passed a drill") == 1
+
+        assert (receiver.take(), findings()) == ([], ["backup-timer-stopped"])
+
+        pings, unmounted = receiver.pings, repository.directory.rename(tmp_path / "unmounted")
+        for _run in range(2):
+            station.manager.systemctl("start", SERVICE, check=False)
+        (alert,) = receiver.take()
+        assert ("[restic-failed]" in alert["message"], receiver.pings) == (True, pings)
+        succeeded(schedule("yearly"))
+        assert findings() == ["backup-timer-failing", "upload-failing"]
+        unmounted.rename(repository.directory)
+        station.manager.systemctl("start", SERVICE)
+        assert ([alert["type"] for alert in receiver.take()], receiver.pings, findings()) == (
+            ["success"],
+            pings + 1,
+            [],
+        )
+        assert receiver.secret not in station.log + "".join(unit.read_text() for unit in station.units)
 
         # The next check is not due, unless the record of the last one is gone.
         (saved,) = listed(lifeboat, "path", name=box.name)

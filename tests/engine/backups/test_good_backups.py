@@ -225,6 +225,8 @@ def test_a_container_is_made_again_from_the_image_that_last_ran(lifeboat, worklo
 
 
 def test_a_container_that_cannot_join_one_of_its_networks_is_not_made(lifeboat, box, proxy, client):
+    if client.api_version >= "1.44":
+        pytest.skip("this engine creates a container on all its networks at once")
     box.run("--network=bridge")
     network = client.create_network(f"{box.name}-second")["Id"]
     docker("network", "connect", network, box.name)

@@ -16,6 +16,8 @@ from support.containers.trees import inside
 from support.preloads import shifted_clock
 from support.storage.backups import SANDBOX, documented_commands, listed, restore, rot, saved_files
 
+pytestmark = pytest.mark.needs_root
+
 MIB = 1 << 20
 # A backup reads a file that is younger than this again, whatever its status says.
 SECONDS_TO_SETTLE = 2.1

@@ -40,6 +40,7 @@ def status(box):
     return inspect(box.name)["State"]["Status"]
 
 
+@pytest.mark.needs_root
 @pytest.mark.usefixtures("restless")
 def test_a_container_that_never_rests_is_paused_for_the_last_pass(lifeboat, box):
     backup = lifeboat.ok("sandbox_backup")["backup"]
@@ -50,6 +51,7 @@ def test_a_container_that_never_rests_is_paused_for_the_last_pass(lifeboat, box)
     assert int(files["data/a"]) - int(files["data/z"]) in (0, 1)
 
 
+@pytest.mark.needs_root
 @pytest.mark.usefixtures("restless")
 @pytest.mark.parametrize("obstacle", ["forbidden", "refused"])
 def test_without_a_pause_such_a_copy_fails_and_names_the_files(lifeboat, box, proxy, obstacle):
@@ -62,6 +64,7 @@ def test_without_a_pause_such_a_copy_fails_and_names_the_files(lifeboat, box, pr
     assert listed(lifeboat, "verified", verify=True) == [True]
 
 
+@pytest.mark.needs_root
 @pytest.mark.usefixtures("restless")
 def test_a_pause_ends_after_max_pause_even_if_the_backup_hangs(lifeboat, box, proxy):
     def hang_until_it_continues(call):
@@ -77,6 +80,7 @@ def test_a_pause_ends_after_max_pause_even_if_the_backup_hangs(lifeboat, box, pr
     assert seen == ["running"]
 
 
+@pytest.mark.needs_root
 @pytest.mark.usefixtures("restless")
 def test_a_kill_leaves_no_container_paused(lifeboat, box, proxy):
     proxy.on("POST .*/pause", kill_after)
@@ -108,6 +112,17 @@ def test_growth_and_runtime_files_need_no_pause(lifeboat, box):
     assert (first, set(others)) == (b"first", {b"more"})
 
 
+@pytest.mark.usefixtures("data")
+def test_files_that_grow_together_are_saved_at_the_lengths_of_one_moment_with_no_pause(lifeboat, box):
+    # They are far apart in a pass, and the first is never behind the last.
+    box.sh("cd /data; mkdir a m z; cd m; seq 3000 | xargs touch")
+    docker("exec", "--detach", box.name, "sh", "-c", "cd /data; while :; do echo >> a/log; echo >> z/log; done")
+    box.wait_for("/data/z/log")
+    for _run in range(3):
+        files = saved_files(lifeboat.ok("sandbox_backup", max_pause=0, timeout=30)["backup"])
+        assert len(files["data/a/log"]) - len(files["data/z/log"]) in (0, 1)
+
+
 def before_each_reading(proxy, box, script, times=math.inf):
     def act(call):
         box.sh(f"cd /data; n=$(ls /tmp | wc -l); touch /tmp/$n; {script}")
@@ -136,9 +151,16 @@ def test_with_no_view_a_file_that_is_rewritten_during_each_pass_is_named(lifeboa
 
 @pytest.mark.usefixtures("data", "archive_only")
 def test_with_no_view_growth_and_one_rewrite_are_no_obstacle(lifeboat, box, proxy):
-    before_each_reading(proxy, box, "echo more >> log; echo new > new$n; test $n -gt 2 || echo $n > counter")
+    before_each_reading(proxy, box, "echo more >> log; test $n -gt 2 || echo $n > counter")
     backup = lifeboat.ok("sandbox_backup", **NO_PAUSE)["backup"]
     assert (backup["consistency"], saved_files(backup)["data/counter"]) == ("live", b"2\n")
+
+
+@pytest.mark.usefixtures("data", "archive_only")
+def test_with_no_view_and_no_pause_a_log_and_the_new_files_that_it_names_are_unproven(lifeboat, box, proxy):
+    before_each_reading(proxy, box, "echo > blob$n; echo blob$n >> log")
+    consistency, named = verdict(lifeboat, **NO_PAUSE)
+    assert (consistency, [path.rstrip("0123456789") for path in named]) == ("unproven", ["/data/blob", "/data/log"])
 
 
 @pytest.mark.usefixtures("data", "archive_only")
@@ -155,6 +177,7 @@ def test_a_log_is_never_saved_without_a_new_file_that_it_names(lifeboat, box, pr
     assert (files["data/log"], files.get("data/blob")) == (b"first\nblob\n", b"blob\n")
 
 
+@pytest.mark.needs_root
 @pytest.mark.usefixtures("data", "archive_only")
 def test_with_no_view_a_reading_that_a_change_cuts_short_is_repeated(lifeboat, box, proxy, client):
     box.sh("head -c 100000 /dev/urandom > /data/a")

@@ -34,13 +34,13 @@ def script(file, text):
 
 
 def there_and_back(lifeboat, box, store, repository):
-    box.sh("head -c 3000000 /dev/urandom > /sandbox/blob; ln -s a.md /sandbox/link; chmod 4750 /sandbox/blob")
+    box.sh("head -c 9000000 /dev/urandom > /sandbox/blob; ln -s a.md /sandbox/link; chmod 4750 /sandbox/blob")
     first = remember_and_save(lifeboat, box, "a-private-thought")
     state = tree(box.name, "/sandbox")
     assert not lifeboat.ok("sandbox_backup", **SANDBOX)["changed"]
     second = remember_and_save(lifeboat, box, "a-second-thought")
     assert b"thought" not in repository.content()
-    assert len(repository.content()) < 5_900_000
+    assert len(repository.content()) < 17_000_000
     shutil.rmtree(store)
 
     found = lifeboat.ok("sandbox_backup_info", verify=True)["backups"]

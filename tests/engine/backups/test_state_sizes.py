@@ -37,6 +37,7 @@ def test_a_large_file_streams_both_ways(lifeboat, box, size):
     assert box.sh("md5sum < /sandbox/big") == checksum
 
 
+@pytest.mark.needs_root
 @pytest.mark.parametrize("count", [1000, pytest.param(150_000, marks=pytest.mark.full_size)])
 def test_many_small_files_stream_both_ways(lifeboat, box, count):
     box.run()
@@ -50,6 +51,7 @@ def test_many_small_files_stream_both_ways(lifeboat, box, count):
     assert all(text == f"{name}\n" for name, text in found)
 
 
+@pytest.mark.needs_root
 @pytest.mark.parametrize("size", [64, pytest.param(10 << 10, marks=pytest.mark.full_size)])
 def test_a_sparse_file_streams_both_ways_and_takes_no_room_in_the_store(lifeboat, box, store, size):
     box.run("--volume", "/sandbox")
@@ -63,6 +65,7 @@ def test_a_sparse_file_streams_both_ways_and_takes_no_room_in_the_store(lifeboat
     assert inside(box.name, "/sandbox/sparse").stat().st_blocks * 512 < MIB
 
 
+@pytest.mark.needs_root
 @pytest.mark.usefixtures("archive_only")
 def test_a_restore_needs_room_for_the_holes_that_the_engine_fills(lifeboat, box, proxy, tmp_path):
     box.run()
@@ -79,6 +82,7 @@ def test_a_restore_needs_room_for_the_holes_that_the_engine_fills(lifeboat, box,
     assert proxy.changes == []
 
 
+@pytest.mark.needs_root
 def test_a_host_directory_that_is_too_large_for_the_store_is_refused_by_name(lifeboat, box, store, tmp_path):
     (media := tmp_path / "media").mkdir()
     (media / "film").write_bytes(os.urandom(8 * MIB))
@@ -99,6 +103,7 @@ def test_a_user_who_cannot_read_a_volume_still_has_its_size_judged(lifeboat, box
         assert not lifeboat.fails("no-space", "sandbox_recreate", container_id=old, store=store)["changed"]
 
 
+@pytest.mark.needs_root
 def test_a_full_store_keeps_the_sandbox_and_the_good_backup_and_can_be_pruned(lifeboat, box, store, proxy):
     old = box.run("--restart", "always")
     with small_disk(store, 20):
@@ -124,6 +129,7 @@ def test_a_full_store_keeps_the_sandbox_and_the_good_backup_and_can_be_pruned(li
     assert box.outline() == before
 
 
+@pytest.mark.needs_root
 def test_a_full_store_is_not_pruned_down_to_a_damaged_backup(lifeboat, box, store):
     box.run()
     with small_disk(store, 20):
@@ -147,6 +153,7 @@ def burrow(top, name, depth):
     os.close(directory)
 
 
+@pytest.mark.needs_root
 @pytest.mark.sweep
 @pytest.mark.parametrize("user", ["root", "unprivileged"])
 @pytest.mark.parametrize("flags", [[], ["-v", "/sandbox"]], ids=["layer", "volume"])
@@ -176,6 +183,7 @@ def test_check_mode_lists_what_it_could_not_check(lifeboat, box):
     assert unchecked["sockets"] == ["/sandbox"]
 
 
+@pytest.mark.needs_root
 @pytest.mark.parametrize("limit", [2000, pytest.param(2_000_000, marks=pytest.mark.full_size)])
 def test_a_volume_with_too_many_entries_is_refused_before_the_stop(lifeboat, box, limit):
     old = box.run("--volume", "/sandbox")

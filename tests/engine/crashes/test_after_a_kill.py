@@ -88,6 +88,7 @@ def own_engine(monkeypatch):
         yield engine
 
 
+@pytest.mark.needs_root
 @pytest.mark.parametrize("state", ["staged", "proven"])
 @pytest.mark.sweep
 def test_a_parked_original_stays_down_through_a_restart_of_the_engine(own_engine, lifeboat, name, state):

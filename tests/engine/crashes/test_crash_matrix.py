@@ -7,6 +7,8 @@ import pytest
 from support.crash import case
 from support.crash.faults import FAULTS, kind_of
 
+pytestmark = pytest.mark.needs_root
+
 OWN = "kill|error|lost-reply|stall|full-disk"
 # There is no replacement in a restore, and an undo's first request removes it. A plain commit's removes the original.
 IN_RESTORE, IN_UNDO, IN_COMMIT = "(?!.*-new-)", "(?!.*-new-after)", "(?!.*-old-after)"
@@ -69,7 +71,9 @@ CASES = [
 
 
 @pytest.mark.parametrize(("kind", "scenario", "fault", "acts"), CASES)
-def test_the_next_run_recovers_from_a_fault_at_any_step(stage, request, kind, scenario, fault, acts):
+def test_the_next_run_recovers_from_a_fault_at_any_step(stage, client, request, kind, scenario, fault, acts):
+    if kind == "networked" and client.api_version >= "1.44":
+        pytest.skip("this engine creates a container on all its networks at once")
     options, played, failures = request.config.option, 0, []
     points = [point for point in stage.points(kind, scenario) if FAULTS[fault].at(point)]
     points = [point for point in points if re.search(acts, point.name) and re.search(options.point, point.name)]

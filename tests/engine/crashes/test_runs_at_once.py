@@ -57,6 +57,7 @@ MIXES = [*itertools.product(RECREATES, [*RECREATES, restart, restore, recover, b
 MIXES += [(other, first) for first in RECREATES for other in (restart, restore)]
 
 
+@pytest.mark.needs_root
 @pytest.mark.parametrize("runs", MIXES, ids=lambda runs: "-".join(run.__name__ for run in runs))
 @pytest.mark.parametrize(
     "kind", [pytest.param(kind, marks=pytest.mark.sweep(covers=[kind])) for kind in ("plain", "openshell")]

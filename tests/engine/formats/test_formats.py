@@ -14,6 +14,7 @@ from support.storage.release_samples import Sample
 CAPABILITY = bytes.fromhex("0100000200200000") + bytes(12)
 
 
+@pytest.mark.needs_root
 def test_a_stored_file_capability_is_restored(lifeboat, box, store):
     ping = forgery.entry("/sandbox/ping", xattrs={"security.capability": CAPABILITY.decode()})
     forgery.write(store / box.name / forgery.ID, [forgery.tree("/sandbox", ping)])

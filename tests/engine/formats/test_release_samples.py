@@ -14,7 +14,7 @@ import pytest
 from ansible_collections.lifeboat.recovery.plugins.filter._watch_program import watch_program
 from support import collection
 from support.containers.images import build_image
-from support.containers.plain import IDLE, docker, inspect, shell
+from support.containers.plain import IDLE, NO_SECCOMP, docker, inspect, shell
 from support.containers.trees import inside
 from support.controller import Controller, messages
 from support.documents.reports import SCHEMA
@@ -106,6 +106,7 @@ def test_the_store_is_listed_and_each_backup_restores(lifeboat, box, store, samp
         assert words(box) == [word, word], backup_id
 
 
+@pytest.mark.needs_root
 def test_a_backup_restores_exactly_on_another_engine(lifeboat, box, store, sample, client, image_tag):
     sample.install(store)
     image = build_image(client, image_tag("odd"), files={"/sandbox/n\udcff": "deleted in the sample"})
@@ -261,7 +262,8 @@ def test_an_interrupted_rebuild_is_finished(deleted, agent_image, store, sample,
     assert held["id"] == job["backup_id"]
     assert "deleted for a rebuild" in held["held"]
     assert earlier["held"] is None
-    substitute_in_backup(Path(held["path"]), {held["image_id"]: agent_image, **port})
+    as_the_stand_in_has_it = {'"apparmor=unconfined"': f'"apparmor=unconfined", "{NO_SECCOMP}"'}
+    substitute_in_backup(Path(held["path"]), {held["image_id"]: agent_image, **port, **as_the_stand_in_has_it})
 
     assert "settle" in nemo.ok("sandbox_recover", health=AT_ONCE).verbs
 

@@ -16,6 +16,7 @@ from support.containers.plain import docker, shell
 from support.hosts.accounts import temporary_user
 from support.hosts.systemd import user_manager
 from support.openshell import steps
+from support.privileges import require_root
 from support.scenes import AT_ONCE, MEMORY, MEMORY_FILE, layer, only, remember, script_helper, succeeded
 from support.waiting import holder, is_listening, wait_until
 
@@ -128,6 +129,7 @@ def test_a_lost_sandbox_names_its_newest_backup_and_that_can_be_restored(nemo, s
     assert shell(new, f"cat {MEMORY_FILE}") == MEMORY
 
 
+@pytest.mark.needs_root(or_a_login=True)
 def test_a_gateway_that_is_down_is_started_first(new_gateway, agent_image, name, store, tmp_path):
     gateway = new_gateway()
     sandbox = gateway.create_sandbox(name, agent_image, started=True)
@@ -158,6 +160,7 @@ def test_a_gateway_that_is_down_is_started_first(new_gateway, agent_image, name,
         assert manager.systemctl("is-active", "openshell-gateway", check=False) == "inactive"
 
 
+@pytest.mark.needs_root(or_a_login=True)
 def test_a_gateways_unit_is_known_by_the_port_wherever_that_is_set(tmp_path, monkeypatch):
     def ports_with(*lines, flags=""):
         manager.install("openshell-gateway.service", "\n".join(["[Service]", f"ExecStart=/bin/true {flags}", *lines]))
@@ -232,9 +235,9 @@ def test_discovery_works_under_become_and_leaves_no_files_owned_by_root(account,
     assert [path for path in account.home.rglob("*") if path.lstat().st_uid != account.uid] == []
 
 
+@pytest.mark.needs_root
 def test_root_leaves_nothing_of_its_own_in_a_users_nemoclaw_directory(nemo, sandbox, gateway, tmp_path):
-    if os.geteuid():
-        pytest.skip("only root can work in another user's folder")
+    require_root("working in another user's folder")
     shutil.copytree(gateway.nemoclaw_dir, theirs := tmp_path / "theirs", ignore=shutil.ignore_patterns("state"))
     subprocess.run(["chown", "-R", "4321:4321", theirs], check=True)
     nemo.ok("sandbox", state="stopped", nemoclaw_dir=theirs)

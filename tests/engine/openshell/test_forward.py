@@ -120,6 +120,7 @@ def test_the_forward_has_the_shape_that_the_installed_nemoclaw_accepts(nemo, san
     assert not nemo.ok("sandbox_recover")["changed"]
 
 
+@pytest.mark.needs_root(or_a_login=True)
 @pytest.mark.parametrize("shape", ["ssh", "service"])
 @pytest.mark.sweep
 def test_a_forward_outlives_the_oneshot_unit_that_started_it(nemo, sandbox, tmp_path, shape):

@@ -289,6 +289,7 @@ def test_with_no_earlier_run_the_installed_nemoclaw_tells_how_its_stop_looks(err
     start(nemo, forwarding={"shape": "service"})
     docker("stop", running.containers()[0])
     steps.reach(running, "Error")
+    wait_until(lambda: not is_listening(running.port), "the forward to end with its sandbox")
     assert not only(nemo.ok("sandbox_info"))["stopped"]
     install_nemoclaw(gateway.nemoclaw_dir, {})
     assert only(nemo.ok("sandbox_info"))["stopped"]

@@ -106,6 +106,7 @@ def test_a_copy_that_cannot_be_told_from_the_database_gets_its_row_back(nemo, br
     assert stored_row(copy, broken.id)["payload"] == payload
 
 
+@pytest.mark.needs_root(or_a_login=True)
 def test_the_database_is_found_by_the_gateways_process_its_unit_and_nemoclaws_registry(
     nemo, broken, aimed_at, tmp_path
 ):

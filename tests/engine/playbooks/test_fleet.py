@@ -8,6 +8,8 @@ from support.hosts.accounts import temporary_user
 from support.hosts.fleet import KEEPALIVE, STATION, by_name, codes, open_fleet, outcomes, remembers
 from support.waiting import wait_until
 
+pytestmark = pytest.mark.needs_root
+
 START = r"POST /containers/\w+/start"
 
 

@@ -2,15 +2,14 @@
 
 import json
 import re
-import shlex
 import subprocess
 from datetime import datetime, timedelta, timezone
 
 import pytest
 import yaml
 from support.collection import PYTHON
-from support.containers.images import build_image
 from support.containers.plain import docker, inspect, shell
+from support.containers.versions import build_version
 from support.documents import manual
 from support.hosts.watched import Repository
 from support.scenes import AT_ONCE, MEMORY, MEMORY_FILE, remember
@@ -62,23 +61,17 @@ def test_the_readme_installs_the_collection_and_repairs_a_host(lifeboat, box, tm
     docker("kill", box.name)
     reader = Reader(Repository(tmp_path / "clone").directory, lifeboat)
     reader.env["ANSIBLE_COLLECTIONS_PATH"] = str(tmp_path / "installed")
-    # The second would install packages on this machine. tests/engine/playbooks/test_host.py has that playbook.
-    install, _host, status, recover = manual.commands(manual.section("README.md", "Your own hosts"))
-    reader.type(install)
-    assert "Recover would try: start." in reader.type(status)
-    assert "repaired (start)" in reader.type(recover)
+    # `host` would install packages on this machine, and has tests of its own. The tutorial has the other two.
+    callback, _host, _status, recover, _backup = manual.commands(manual.section("README.md", "Use it"))
+    reader.follow("README.md", "Install")
+    assert "repaired (start)" in reader.type(f"{callback}\n{recover}")
     assert inspect(box.name)["State"]["Running"]
 
 
 @pytest.fixture
 def notes(client, image_tag, lifeboat, box, tmp_path):
     """Run a container on notes:1.0. Version 2.0 converts its index, and 1.0 cannot start on that."""
-    starts = {"1.0": "! grep -qs converted /srv/notes/index", "2.0": "echo converted >> /srv/notes/index"}
-    images = {}
-    for version, start in starts.items():
-        script = f"#!/bin/sh\nmkdir -p /srv/notes; {start} || exit 1\ntrap 'exit 0' TERM; sleep 3600 & wait\n"
-        images[f"notes:{version}"] = tag = image_tag("notes")
-        build_image(client, tag, files={"/usr/local/bin/nemoclaw-start": (script, 0o755)})
+    images = {f"notes:{version}": build_version(client, image_tag("notes"), version) for version in ("1.0", "2.0")}
     box.run(image=images["notes:1.0"], command=())
     box.sh("mkdir -p /srv/notes; echo first > /srv/notes/index")
     return Reader(tmp_path, lifeboat, images, paths=["/srv/notes"], health={"settle": 1})
@@ -88,14 +81,7 @@ def version_and_index(box):
     return inspect(box.name)["Config"]["Image"], box.sh("cat /srv/notes/index").split()
 
 
-def test_an_image_is_upgraded_and_then_taken_back_with_its_state(notes, box):
-    notes.follow("docs/upgrading.md", "To a new image")
-    assert version_and_index(box) == (notes.words["notes:2.0"], ["first", "converted"])
-    notes.follow("docs/upgrading.md", "Going back")
-    assert version_and_index(box) == (notes.words["notes:1.0"], ["first"])
-
-
-def test_a_custom_check_vetoes_or_allows_an_upgrade(notes, box):
+def test_a_custom_check_vetoes_or_allows_an_upgrade_which_is_then_undone(notes, box):
     where = "docs/upgrading.md", "With a check of your own"
     (check,) = manual.examples(manual.section(*where), "yaml")
     (notes.directory / "smoke-test.yml").write_text(check.replace("/srv/notes/index", "/srv/notes/absent"))
@@ -104,6 +90,8 @@ def test_a_custom_check_vetoes_or_allows_an_upgrade(notes, box):
     (notes.directory / "smoke-test.yml").write_text(check)
     notes.follow(*where)
     assert version_and_index(box) == (notes.words["notes:2.0"], ["first", "converted"])
+    notes.follow("docs/upgrading.md", "Going back")
+    assert version_and_index(box) == (notes.words["notes:1.0"], ["first"])
 
 
 def test_an_earlier_days_memory_comes_back_and_nothing_else(nemo, running, tmp_path):
@@ -124,7 +112,6 @@ def test_an_earlier_days_memory_comes_back_and_nothing_else(nemo, running, tmp_p
     assert tuesday["id"] in done
     assert shell(container, f"cat {MEMORY_FILE} /sandbox/later.md") == f"{MEMORY}\nlater"
 
-    reader.words["name=helpdesk"] = shlex.quote(f"name={running.name} store={nemo.options['store']}")
     (listed,) = reader.follow("docs/restoring.md", "Choosing a backup")
     assert listed.index(wednesday["id"]) < listed.index(tuesday["id"])
 

@@ -94,17 +94,20 @@ def test_the_command_that_a_report_suggests_for_a_host_without_python_would_inst
     assert "Would install python3" in controller.run(*suggested_playbook(found), "--check").stdout
 
 
-def test_restic_is_planned_where_a_new_enough_one_is_packaged_and_missing(bare_hosts, name):
+def test_restic_and_apprise_are_planned_where_new_enough_ones_are_packaged_and_missing(bare_hosts, name):
     hosts = bare_hosts(["debian12", "debian13", "ubuntu22", "el9"])
     for release, version in {"debian13": "0.18.0", "ubuntu22": "0.12.1", "el9": "0.14.0"}.items():
         install(f"{name}-{release}", "/usr/bin/restic", f"echo restic {version} compiled with go")
-    run = Lifeboat().playbook("host", "--check", lifeboat_host_restic=True, **hosts)
+    run = Lifeboat().playbook("host", "--check", lifeboat_host_restic=True, lifeboat_host_apprise=True, **hosts)
     planned = re.findall(r'changed: \[(\w+)\] => {\s+"msg": "Would install .*restic', run.stdout)
     assert planned == ["debian12"], run.stdout
-    assert re.findall(r"fatal: \[(\w+)\]", run.stdout) == ["ubuntu22"], run.stdout
+    assert sorted(re.findall(r"fatal: \[(\w+)\]", run.stdout)) == ["el9", "ubuntu22"], run.stdout
+    assert len(re.findall(r'changed: \[debian1[23]\] => {\s+"msg": "Would install .*apprise', run.stdout)) == 2
+    assert "is not known to package Apprise" in run.stdout
     assert "is not known to package restic 0.14 or later" in run.stdout
 
 
+@pytest.mark.needs_root
 def test_the_role_and_the_modules_find_a_private_sdk_from_a_python_that_has_none(
     lifeboat, proxy, box, tmp_path, request
 ):

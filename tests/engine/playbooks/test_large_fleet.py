@@ -13,6 +13,8 @@ from support.hosts.fleet import SPARK, STATION, by_name, codes, open_fleet, outc
 from support.openshell.steps import forward
 from support.scenes import MEMORY, lose_agent, recalled, remember
 
+pytestmark = pytest.mark.needs_root
+
 # Each host's sandbox, its condition, and the outcome that it must have.
 HOSTS = {
     "design-01": ("moodboard", "healthy", "healthy"),

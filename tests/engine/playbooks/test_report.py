@@ -1,11 +1,13 @@
 import json
 from datetime import datetime, timezone
 
+import pytest
 from support.controller import Controller
 from support.documents.reports import at, error, host, report, sandbox
 from support.hosts.accounts import temporary_user
 
 
+@pytest.mark.needs_root
 def test_each_owners_report_is_collected_from_that_owners_home(tmp_path):
     controller = Controller(tmp_path)
     with temporary_user() as first, temporary_user() as second:

@@ -5,6 +5,7 @@ import json
 import pytest
 from support.collection import journal_folders
 from support.containers.plain import docker
+from support.containers.proxy import HELPER
 from support.scenes import AT_ONCE, only, succeeded
 
 
@@ -21,7 +22,7 @@ def test_a_short_upper_case_id_drives_a_recreate_and_its_repeat_by_the_full_id(l
     assert again["transaction"] == first["transaction"]
     assert box.all() == [new]
     assert first["transaction"]["old_id"] == old
-    assert [line for line in proxy.requests if old[:12] in line and old not in line] == []
+    assert [line for line in proxy.requests if old[:12] in line and old not in line and HELPER not in line] == []
 
 
 def test_an_id_prefix_of_an_unrelated_container_is_refused(lifeboat, box, proxy):

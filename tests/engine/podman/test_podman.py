@@ -19,6 +19,8 @@ from support.containers.create_options import EXAMPLES, Example, Surroundings, o
 from support.containers.images import build_image
 from support.containers.plain import IDLE
 
+pytestmark = pytest.mark.needs_root(or_a_login=True)
+
 HEALTH = {"command": ["true"], "settle": 0}
 WEDGED = {"command": ["test", "!", "-e", "/run/app.lock"], "settle": 0}
 GENERATED = r"""

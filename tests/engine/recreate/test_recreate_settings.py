@@ -1,6 +1,7 @@
 """What a recreate does to a plain container's settings, and what it refuses before the stop."""
 
 import json
+import os
 
 import pytest
 from support.containers.images import build_image
@@ -29,7 +30,10 @@ def test_chosen_mac_addresses_stay_and_the_others_are_generated_again(lifeboat, 
     docker("network", "connect", f"{box.name}-generated", old)
     lifeboat.ok("sandbox_recreate", container_id=old, state="staged", transaction_id="mine")
     asked_for = inspect(box.name)["NetworkSettings"]["Networks"][f"{box.name}-generated"]
-    assert not any([asked_for["MacAddress"], asked_for["IPAddress"], asked_for["IPAMConfig"]])
+    assert not any([asked_for["IPAddress"], asked_for["IPAMConfig"]])
+    # From Docker 28 on, only root can tell a generated address from a chosen one, and others keep it.
+    is_known = client.api_version < "1.48" or os.geteuid() == 0
+    assert bool(asked_for["MacAddress"]) != is_known
     lifeboat.ok("sandbox_recreate", container_id=old, transaction_id="mine", health=AT_ONCE)
     recreate(lifeboat, box)
     assert {*chosen.values()} < {*box.sh("cat /sys/class/net/*/address").split()}

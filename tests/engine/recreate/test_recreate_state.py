@@ -188,7 +188,7 @@ def test_later_changes_beside_a_link_to_a_mount_are_undone(lifeboat, box, tmp_pa
 def test_excluded_files_are_in_no_backup_and_reach_the_replacement(lifeboat, box, paths):
     box.run()
     box.sh("cd /sandbox; mkdir cache; echo big > cache/blob; ln cache/blob kept; ln kept twin; echo x > a.tmp")
-    box.sh("mkdir -m 750 /srv; echo upload > /srv/b.tmp; chown 7:8 /srv/b.tmp; rm /sandbox/SHIPPED.md")
+    box.sh("umask 22; mkdir -m 750 /srv; echo upload > /srv/b.tmp; chown 7:8 /srv/b.tmp; rm /sandbox/SHIPPED.md")
     recreate(lifeboat, box, paths=paths, excludes=["/sandbox/cache", "*.tmp", "SHIPPED.md"])
     found = box.sh("cd /sandbox; ls; cat kept cache/blob /srv/b.tmp; stat -c %h twin; stat -c %u:%a /srv /srv/b.tmp")
     assert found.split() == ["a.tmp", "cache", "kept", "twin", "big", "big", "upload", "2", "0:750", "7:644"]

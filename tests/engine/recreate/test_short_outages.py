@@ -11,6 +11,8 @@ from support.scenes import AT_ONCE
 from support.storage.backups import SANDBOX, restore, saved_files
 from support.storage.disks import small_disk
 
+pytestmark = pytest.mark.needs_root
+
 MIB = 1 << 20
 STOP = r"POST /containers/\w+/stop"
 LAST_WRITES = (

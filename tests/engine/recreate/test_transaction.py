@@ -138,7 +138,8 @@ def test_a_failed_step_gives_the_original_back(request, step, box, proxy, reques
         request.getfixturevalue("archive_only")
     before = box.outline()
     proxy.on(request_line, fault)
-    result = step(fails=code)
+    # The search for unseen ACLs would meet the fault before the stop.
+    result = step(fails=code, allow_acl_loss=True)
     assert result["changed"] is True
     assert result.verbs[-1] == "roll-back"
     assert result["transaction"]["state"] == "rolled_back"
@@ -197,7 +198,7 @@ def test_rollback_saves_what_the_replacement_wrote_and_puts_volumes_back(lifeboa
 
 
 @pytest.mark.parametrize("flags", [[], ["--tty"]], ids=["pipes", "terminal"])
-def test_a_failed_replacements_log_is_kept_private_and_out_of_the_result(lifeboat, box, flags):
+def test_a_failed_replacements_log_is_kept_private_and_only_its_end_is_in_the_result(lifeboat, box, flags):
     old = box.run(*flags, command=FAILS_AT_ITS_SECOND_START)
     box.wait_for("/sandbox/ran")
 
@@ -210,7 +211,7 @@ def test_a_failed_replacements_log_is_kept_private_and_out_of_the_result(lifeboa
     assert "2000" in lines
     assert log.stat().st_mode & 0o777 == 0o600
     assert f"`less {log}`" in result["error"]["hint"]
-    assert "no-such-table" not in json.dumps(result)
+    assert result["error"]["log"] == lines[-10:]
 
 
 def test_a_log_that_cannot_be_read_does_not_block_the_rollback(lifeboat, box):

@@ -12,6 +12,8 @@ from support.collection import journal_folders
 from support.crash.faults import kill_after, kill_before
 from support.crash.invariants import Invariants
 
+pytestmark = pytest.mark.needs_root
+
 FORWARDS = ["prepared", "staged", "proven", "committed"]
 goals = st.sampled_from([*FORWARDS, "rolled_back"])
 kills = st.tuples(st.sampled_from([kill_before, kill_after]), st.integers(0, 24))

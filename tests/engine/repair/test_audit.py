@@ -98,6 +98,7 @@ def test_a_full_trail_makes_room_and_the_history_spans_both_files(lifeboat, box)
     assert actions(look(lifeboat)) == ["save", "finished"] * 10
 
 
+@pytest.mark.needs_root
 def test_a_full_disk_does_not_fail_a_repair(lifeboat, box):
     docker("kill", box.run())
     lifeboat.ok("sandbox_backup")

@@ -100,6 +100,7 @@ def test_a_swarm_task_is_neither_stopped_nor_started(lifeboat, box):
     assert not lifeboat.fails("container-managed", "sandbox_recover")["changed"]
 
 
+@pytest.mark.needs_root(or_a_login=True)
 def test_a_container_that_a_service_unit_runs_is_not_stopped(lifeboat, box, tmp_path):
     container, client = docker("create", "--name", box.name, box.image, *IDLE), shutil.which("docker")
     unit = f"[Service]\nExecStart={client} start --attach {box.name}\nExecStopPost={client} rm --force {box.name}\n"

@@ -49,6 +49,7 @@ def upgrade_driver(station):
     station.edit("/proc/driver/nvidia/version", "610.43.02", "610.57.04")
 
 
+@pytest.mark.needs_root
 def test_a_station_is_known_with_its_gpus_and_a_sandbox_at_risk_is_named(lifeboat, running_box, station):
     found = lifeboat.ok("sandbox_info", name=running_box.name)
     host, gpu = found["host"], found["host"]["gpu"]
@@ -67,6 +68,7 @@ def test_a_station_is_known_with_its_gpus_and_a_sandbox_at_risk_is_named(lifeboa
     assert [finding["code"] for finding in only(found)["findings"]] == ["gpu-unavailable"]
 
 
+@pytest.mark.needs_root
 def test_a_hung_nvidia_smi_is_waited_for_once_and_is_a_fault(lifeboat, running_box, station):
     station.answer("exec sleep 600")
     found = lifeboat.ok("sandbox_info", name=running_box.name, timeout=1)
@@ -75,6 +77,7 @@ def test_a_hung_nvidia_smi_is_waited_for_once_and_is_a_fault(lifeboat, running_b
     assert "did not answer" in only(found)["findings"][0]["msg"]
 
 
+@pytest.mark.needs_root
 def test_nothing_stops_a_sandbox_that_would_not_get_its_gpu_back(lifeboat, box, station, proxy):
     old = box.run()
     lifeboat.ok("sandbox_backup")
@@ -102,6 +105,7 @@ def test_nothing_stops_a_sandbox_that_would_not_get_its_gpu_back(lifeboat, box, 
     assert lifeboat.ok("sandbox", state="started", check=True).verbs == ["start"]
 
 
+@pytest.mark.needs_root
 def test_a_repair_does_not_recreate_a_stopped_sandbox_that_would_not_get_its_gpu(lifeboat, box, station):
     # It exits at once, so the start fixes nothing and the next step is a recreate.
     old = box.run("--restart=no", command=["false"])
@@ -137,6 +141,7 @@ def lose_second_gpu(station):
     station.answer()
 
 
+@pytest.mark.needs_root
 @pytest.mark.sweep(share=6)
 @pytest.mark.parametrize(
     ("settings", "mishap", "reason"),
@@ -167,6 +172,28 @@ def test_each_way_to_ask_for_a_gpu_is_checked_for_what_it_needs(
     assert lifeboat.attempt("sandbox", **restart).get("error", {}).get("reason") == reason
 
 
+@pytest.mark.needs_root
+def test_from_docker_29_2_the_gpus_flag_depends_on_the_cdi_file_unless_the_engine_falls_back(
+    lifeboat, running_box, station
+):
+    def refusal(version="29.6.1"):
+        station.engine["ServerVersion"] = version
+        return lifeboat.attempt("sandbox", name=running_box.name, state="restarted", check=True).get("error", {})
+
+    station.settings = gpus(-1)
+    assert refusal() == {}
+    upgrade_driver(station)
+    assert (refusal("29.1.5"), refusal()["reason"]) == ({}, "cdi-stale")
+    remove("/dev/nvidia-uvm")(station)
+    assert refusal() == {}
+    remove("/etc/cdi/nvidia.yaml")(station)
+    assert refusal() == {}
+    remove("/usr/bin/nvidia-container-runtime-hook")(station)
+    station.write("/etc/systemd/system/nvidia-cdi-refresh.service", "")
+    assert refusal()["commands"] == ["sudo systemctl restart nvidia-cdi-refresh.service"]
+
+
+@pytest.mark.needs_root
 def test_a_busy_gpu_defers_a_planned_recreate_and_never_a_repair(lifeboat, box, station, proxy):
     old = box.run()
 
@@ -188,6 +215,7 @@ def test_a_busy_gpu_defers_a_planned_recreate_and_never_a_repair(lifeboat, box, 
     assert lifeboat.ok("sandbox_recover", health=sick, timeout=1).verbs == ["restart"]
 
 
+@pytest.mark.needs_root
 @pytest.mark.sweep
 @pytest.mark.parametrize(("flags", "outcome"), [([], "repaired"), (["--check"], "planned")])
 def test_the_playbook_defers_a_busy_gpu_and_goes_on(lifeboat, box, plain_image, station, tmp_path, flags, outcome):

@@ -94,6 +94,7 @@ def test_the_suggested_status_shows_the_other_run_that_has_the_sandbox(lifeboat,
     assert "under way: prepared" in operator.table
 
 
+@pytest.mark.needs_root(or_a_login=True)
 def test_the_suggested_watch_makes_a_host_without_a_report_give_one(lifeboat, box, tmp_path):
     box.run()
     with workstation(tmp_path, lifeboat) as station:

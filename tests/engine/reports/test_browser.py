@@ -4,7 +4,7 @@ import re
 import pytest
 from ansible_collections.lifeboat.recovery.plugins.plugin_utils._report.files import write
 from support.documents.browser import ENTER, TAB, chromium
-from support.documents.reports import fleet, hostile_report
+from support.documents.reports import at, fleet, host, hostile_report, report, sandbox
 
 FIRST_ROW = "tbody tr:not([hidden])"
 
@@ -41,7 +41,7 @@ def test_the_page_filters_and_its_map_leads_to_a_row_that_was_filtered_out(brows
     browser.open(page)
     browser.click("button.needs_operator")
     browser.click("button.offline")
-    assert hosts(browser) == ["ws-3", "ws-11", "ws-5", "ws-30"]
+    assert hosts(browser) == ["ws-3", "ws-11", "ws-7", "ws-5", "ws-30"]
     browser.click("#search")
     browser.press("NGINX ann")
     assert hosts(browser) == ["ws-11"]
@@ -57,13 +57,47 @@ def test_the_page_filters_and_its_map_leads_to_a_row_that_was_filtered_out(brows
 def test_the_keyboard_alone_filters_sorts_and_opens(browser, page):
     browser.open(page)
     browser.press(TAB + ENTER)
-    assert hosts(browser) == ["ws-3", "ws-11"]
-    # Past seven outcomes, four filters and the first heading.
-    browser.press(TAB * 13 + ENTER * 2)
-    assert hosts(browser) == ["ws-11", "ws-3"]
+    assert hosts(browser) == ["ws-3", "ws-11", "ws-7"]
+    # Past five tiles, four filters and the first heading.
+    browser.press(TAB * 11 + ENTER * 2)
+    assert hosts(browser) == ["ws-11", "ws-7", "ws-3"]
     assert "the gateway answers" not in text(browser, FIRST_ROW)
     browser.press(TAB * 5 + ENTER)
     assert re.search(r"forward\s+failed.*08:06:00 failed sandbox_recover", text(browser, FIRST_ROW), re.DOTALL)
+
+
+def test_the_tiles_agree_with_the_headline_and_the_rows(browser, tmp_path):
+    mixed = host(
+        "a", sandbox("rolled_back"), sandbox("needs_operator", "b"), sandbox(name="c"), sandbox("deferred", "d")
+    )
+    browser.open(write(report(mixed, host("e", sandbox("rolled_back")), host("empty")), tmp_path)[1])
+    assert text(browser, "h1").startswith("2 of 3 hosts need an operator")
+    assert text(browser, "button.needs_operator").split() == ["3", "Need", "an", "operator", "on", "2", "hosts"]
+    for tile, rows in {"needs_operator": 3, "planned": 1, "healthy": 1, "unchecked": 1}.items():
+        browser.click(f"button.{tile}")
+        assert int(text(browser, f"button.{tile} b")) == len(hosts(browser)) == rows
+        browser.click("[type=reset]")
+
+
+def test_the_timeline_puts_each_incident_at_its_time(browser, tmp_path):
+    crash = {
+        "began": at(-719),
+        "ended": at(-359),
+        "code": "x",
+        "msg": "it exited",
+        "down_seconds": 21600,
+        "actions": ["start"],
+    }
+    browser.open(write(report(host("a", sandbox(incidents=[crash])), since=at(-1439)), tmp_path)[1])
+    line, bar = (
+        browser.value(f"document.querySelector('#past {part}').getBoundingClientRect().toJSON()")
+        for part in ("svg", "rect")
+    )
+    assert [(bar[edge] - line["left"]) / line["width"] for edge in ("left", "right")] == pytest.approx(
+        [0.5, 0.75], abs=0.01
+    )
+    assert "Done: start Down: 6 hours" in text(browser, "#past")
+    assert browser.log("browser") == []
 
 
 def test_the_page_is_readable_without_javascript(browser, page):

@@ -8,13 +8,15 @@ from pathlib import Path
 
 import pytest
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.engine.view import server
+from support.collection import Lifeboat
 from support.containers import trees
 from support.containers.images import build_image
 from support.containers.plain import docker, inspect
 from support.containers.proxy import kill_after
 from support.containers.trees import ACCESS_ACL, ACL, differences, inside, snapshot
 from support.hosts.unprivileged import become
-from support.scenes import AT_ONCE
+from support.privileges import require_root
+from support.scenes import AT_ONCE, WEDGED
 from support.storage.backups import SANDBOX, restore, saved_files
 from support.waiting import wait_until
 
@@ -85,7 +87,7 @@ def test_the_helper_gets_only_this_containers_directories_and_cannot_write(user,
 @pytest.mark.parametrize("act", ["create", "start"])
 def test_a_kill_leaves_no_helper(user, box, proxy, act):
     old = box.run()
-    proxy.on(f"POST /containers/(.*/)?{act}", kill_after)
+    proxy.on(f"POST (?=.*helper)/containers/(.*/)?{act}", kill_after)
     user.fails("transaction-abandoned", "sandbox_backup")
     wait_until(lambda: not helpers_of(old), "the helper to go")
 
@@ -111,6 +113,7 @@ def test_a_replaced_directory_hides_the_images_files_in_every_layer(user, box, i
     assert not differences(before, snapshot(inside(box.name, "/sandbox")))
 
 
+@pytest.mark.needs_root
 def test_requests_do_not_grow_with_the_directories_that_changed(request, lifeboat, box, proxy, client, image_tag):
     def requests_with(count):
         files = {f"/opt/{number // 50}/{number}/a.py": "" for number in range(count)}
@@ -134,7 +137,7 @@ def test_requests_do_not_grow_with_the_directories_that_changed(request, lifeboa
 def test_without_a_view_a_recreate_says_what_it_could_not_see(lifeboat, box):
     box.run("--volume=/data")
     box.sh("echo memory > /sandbox/a.md")
-    result = recreate(lifeboat, box)
+    result = recreate(lifeboat, box, allow_acl_loss=True)
     unseen = {aspect: ["/", "/data"] for aspect in ("xattrs", "subsecond_times", "holes", "hard_links")}
     assert result["gaps"]["not_checked"] == {**unseen, "sockets": ["/data"], "same_size_edits": ["/"]}
     assert "ACLs" in result.warned
@@ -142,9 +145,77 @@ def test_without_a_view_a_recreate_says_what_it_could_not_see(lifeboat, box):
     assert box.sh("cat /sandbox/a.md") == "memory"
 
 
+@pytest.mark.needs_root
+@pytest.mark.usefixtures("archive_only")
+def test_without_a_view_a_recreate_that_could_give_a_group_more_access_is_refused(lifeboat, box, proxy):
+    def add_acl(path):
+        box.sh(f"echo secret > {path}; chmod 600 {path}")
+        os.setxattr(inside(box.name, path), ACCESS_ACL, ACL)
+
+    old = box.run("--volume=/data")
+    box.sh("chmod 700 /sandbox")
+    add_acl("/data/shared")
+    add_acl("/sandbox/private")
+    for check in (True, False):
+        said = lifeboat.fails("acl-unknown", "sandbox_recreate", container_id=old, check=check)["msg"]
+        assert said.endswith("widen access to /sandbox/private")
+    assert not any("/stop" in line for line in proxy.requests)
+
+    box.sh("rm /sandbox/private")
+    proxy.on("POST .*/stop", lambda call: (add_acl("/sandbox/late"), call.relay()))
+    assert lifeboat.fails("acl-unknown", "sandbox_recreate", container_id=old)["transaction"]["state"] == "rolled_back"
+    assert os.getxattr(inside(box.name, "/sandbox/late"), ACCESS_ACL) == ACL
+
+    assert "ACLs" in recreate(lifeboat, box, allow_acl_loss=True).warned
+    assert box.id != old
+
+
+@pytest.mark.usefixtures("archive_only")
+def test_without_a_view_no_recreate_risks_an_acl_that_only_denies(lifeboat, box):
+    old = box.run()
+    box.sh("echo memory > /sandbox/a.md; touch /etc/wedged")
+    assert "/sandbox/a.md" in lifeboat.fails("acl-unknown", "sandbox_recreate", container_id=old)["msg"]
+    options = {"health": WEDGED, "timeout": 1, **SANDBOX}
+    lifeboat.fails("acl-unknown", "sandbox_recover", **options)
+    assert box.id == old
+    lifeboat.ok("sandbox_recover", allow_acl_loss=True, **options)
+    assert (box.id != old, box.sh("cat /sandbox/a.md")) == (True, "memory")
+
+
+@pytest.mark.needs_root
+@pytest.mark.usefixtures("archive_only")
+def test_a_restore_does_not_drop_an_acl_that_its_backup_could_not_see(lifeboat, box):
+    box.run("--volume=/data")
+    box.sh("echo saved | tee /data/private /data/team /data/untouched; chmod 600 /data/*; chmod 640 /data/[tu]*")
+    os.setxattr(private := inside(box.name, "/data/private"), ACCESS_ACL, ACL)
+    wanted = {"container_id": box.id, "backup_id": lifeboat.ok("sandbox_backup")["backup"]["id"], "health": AT_ONCE}
+    box.sh("echo later | tee /data/private /data/team")
+    assert lifeboat.fails("acl-unknown", "sandbox_restore", **wanted)["msg"].endswith("to /data/private, /data/team")
+
+    with_a_view = Lifeboat(**{**lifeboat.options, "docker_host": None})
+    assert with_a_view.fails("acl-unknown", "sandbox_restore", **wanted)["msg"].endswith("access to /data/private")
+    assert os.getxattr(private, ACCESS_ACL) == ACL
+    with_a_view.ok("sandbox_restore", allow_acl_loss=True, **wanted)
+    assert box.sh("cat /data/private /data/team") == "saved\nsaved"
+
+
+@pytest.mark.usefixtures("archive_only")
+def test_a_file_that_is_gone_does_not_come_back_with_the_mode_of_an_acl_that_was_not_saved(lifeboat, box):
+    box.run()
+    box.sh("echo saved | tee /sandbox/team /sandbox/public; chmod 640 /sandbox/team")
+    lifeboat.ok("sandbox_backup")
+    box.sh("rm /sandbox/team /sandbox/public")
+    lifeboat.options["health"] = AT_ONCE
+    assert lifeboat.fails("acl-unknown", "sandbox_restore", container_id=box.id)["msg"].endswith("to /sandbox/team")
+    box.remove()
+    assert not lifeboat.fails("acl-unknown", "sandbox_restore", create=True)["changed"]
+    lifeboat.ok("sandbox_restore", create=True, allow_acl_loss=True)
+    assert box.sh("cat /sandbox/team") == "saved"
+
+
+@pytest.mark.needs_root
 def test_an_overlay_with_moved_directories_and_copied_metadata_reads_as_the_kernel_shows_it(tmp_path):
-    if os.geteuid() != 0:
-        pytest.skip("mounting an overlay needs root")
+    require_root("mounting an overlay")
     script = """
         mkdir -p lower/a/b lower/c upper work merged; echo one > lower/a/b/one; echo two > lower/c/two; echo 3 > lower/3
         mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work,metacopy=on,redirect_dir=on overlay merged

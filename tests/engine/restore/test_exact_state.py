@@ -1,6 +1,7 @@
 """Generated trees go through the engine and come back exactly. What cannot is named in the result."""
 
 import os
+import re
 import socket
 
 import pytest
@@ -45,10 +46,11 @@ def round_trip(lifeboat, box, flags, paths, has_view, first, second):
     for path, facts in saved.items():
         had, has = facts["xattrs"].items(), restored[path]["xattrs"].items()
         assert had <= has if "attributes added since" in warned else had == has, path
-    recreate(lifeboat, box, paths=paths)
+    recreate(lifeboat, box, paths=paths, allow_acl_loss=bool(unknown))
     assert not differences(restored, snapshot(inside(box.name, "/sandbox")), unknown)
 
 
+@pytest.mark.needs_root
 @pytest.mark.sweep
 @pytest.mark.parametrize("user", ["root", "unprivileged", "with-no-view"])
 @pytest.mark.parametrize("paths", [None, ["/sandbox"]], ids=["all-it-wrote", "declared-paths"])
@@ -84,6 +86,7 @@ def test_generated_trees_survive_a_restore_over_another_and_a_recreate(request, 
     holds()
 
 
+@pytest.mark.needs_root
 def test_what_the_archive_and_the_list_of_changes_miss_is_carried(lifeboat, box):
     box.run()
     top = inside(box.name, "/sandbox")
@@ -121,6 +124,7 @@ def bind_socket(directory, name):
     os.close(descriptor)
 
 
+@pytest.mark.needs_root
 def test_what_cannot_be_carried_is_named(lifeboat, box):
     box.run("--volume", "/sandbox/volume")
     top = inside(box.name, "/sandbox")
@@ -146,12 +150,13 @@ def test_what_cannot_be_carried_is_named(lifeboat, box):
     assert box.sh("ls /sandbox/volume; stat -c %b /sandbox/sparse") == "0"
 
 
+@pytest.mark.needs_root
 @pytest.mark.usefixtures("archive_only")
 def test_checks_that_cannot_be_made_without_a_view_are_listed(lifeboat, box):
     box.run("--volume", "/data")
     box.sh("rm /sandbox/a/n$(printf '\\377')")
     docker("kill", box.name)
-    result = recreate(lifeboat, box)
+    result = recreate(lifeboat, box, allow_acl_loss=True)
     unchecked = {**{aspect: ["/", "/data"] for aspect in UNSEEN}, "sockets": ["/data"], "same_size_edits": ["/"]}
     assert result["gaps"]["not_checked"] == unchecked
     assert "forbidden by a plugin" in result.warned
@@ -159,13 +164,21 @@ def test_checks_that_cannot_be_made_without_a_view_are_listed(lifeboat, box):
     assert sorted(os.listdir(inside(box.name, "/sandbox/a"))) == ["b", "n\udcfe"]
 
 
-def test_a_relative_link_out_of_a_volume_is_restored_or_refused_before_the_stop(lifeboat, box):
+def makes_links_out_of_volumes(client):
+    return tuple(map(int, re.findall(r"\d+", client.version()["Version"])[:3])) >= (29, 7, 2)
+
+
+def test_a_relative_link_out_of_a_volume_is_restored_or_refused_before_the_stop(lifeboat, box, client):
     box.run("--read-only", "--volume", "/sandbox")
     box.sh("ln -s ../etc/motd /sandbox/motd")
     lifeboat.ok("sandbox_backup", **SANDBOX)
     box.sh("for i in $(seq 12); do : > /sandbox/a/junk$i; done")
     restore(lifeboat, box)
     assert box.sh("cd /sandbox; ls a | grep -c junk || true; readlink motd; rm motd").split() == ["0", "../etc/motd"]
+    if makes_links_out_of_volumes(client):
+        restore(lifeboat, box, force=True)
+        assert box.sh("readlink /sandbox/motd") == "../etc/motd"
+        return
     refused = lifeboat.fails("restore-conflict", "sandbox_restore", container_id=box.id, force=True)
     assert "/sandbox/motd" in refused["msg"]
     assert refused["changed"] is False
@@ -217,6 +230,8 @@ def test_a_mount_point_that_a_read_only_container_has_gained_is_no_obstacle(life
 
 
 def test_a_volume_that_cannot_be_put_back_does_not_keep_the_original_down(lifeboat, box, client, image_tag):
+    if makes_links_out_of_volumes(client):
+        pytest.skip("this engine can put that volume back")
     old = box.run("--read-only", "--volume=/v")
     box.sh("ln -s ../bin/sh /v/link")
     upgrade = build_image(client, image_tag("upgrade"))

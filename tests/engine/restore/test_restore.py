@@ -158,6 +158,7 @@ def test_half_a_restore_never_runs_and_the_next_run_finishes_it(lifeboat, box, b
 def test_an_agent_that_polls_never_sees_half_a_restore(lifeboat, box, tmp_path):
     (host := tmp_path / "host").mkdir()
     poll = "trap 'exit 0' TERM; while :; do echo $(cat /sandbox/cron/*) >> /host/seen; sleep 0.02; done"
+    (host / "seen").touch()
     box.run("--volume", f"{host}:/host", command=("sh", "-c", poll))
     jobs = "cd /sandbox; mkdir -p cron; rm -f cron/*; for i in $(seq {}); do echo {} > cron/$i; done"
     box.sh(jobs.format(20, "old"))

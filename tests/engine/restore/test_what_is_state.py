@@ -8,7 +8,6 @@ import pytest
 from support.containers.images import build_image
 from support.containers.plain import IDLE, docker, tree
 from support.containers.private_engine import PrivateEngine
-from support.hosts.unprivileged import become
 from support.scenes import AT_ONCE
 from support.storage.backups import restore
 
@@ -103,10 +102,9 @@ def test_data_under_a_generated_host_name_is_found_again(lifeboat, box):
     assert box.sh("cat /sandbox/node@$(hostname)/messages") == "queued"
 
 
-@pytest.mark.parametrize("is_root", [True, False], ids=["root", "group-docker"])
-def test_names_that_the_engine_mishandles_make_the_round_trip(lifeboat, box, request, is_root):
-    if not is_root:
-        become(lifeboat, request.getfixturevalue("account"))
+@pytest.mark.parametrize("_user", [pytest.param("root", marks=pytest.mark.needs_root), "ordinary"])
+@pytest.mark.sweep
+def test_names_that_the_engine_mishandles_make_the_round_trip(lifeboat, box, _user):
     box.run("--volume=/data")
     box.sh(
         r"cd /; echo 1 > $(printf 'a\377'); mkdir $(printf 'a\376'); echo 2 > $(printf 'a\376')/f; echo 3 > data/BZh9"
@@ -154,6 +152,7 @@ def own_engine(lifeboat, *flags, setup):
         yield lambda *arguments: docker("--host", engine.url, *arguments)
 
 
+@pytest.mark.needs_root
 def test_under_remapped_users_the_owners_are_those_that_the_container_sees(lifeboat, name):
     ranges = 'echo daemon:200000:65536 > "$0/ids"; mount --bind "$0/ids" /etc/subuid; mount --bind "$0/ids" /etc/subgid'
     with own_engine(lifeboat, "--userns-remap=daemon", setup=ranges) as cli:
@@ -167,6 +166,7 @@ def test_under_remapped_users_the_owners_are_those_that_the_container_sees(lifeb
         assert owners.split() == ["7:8", "7:8", "0:0"]
 
 
+@pytest.mark.needs_root
 def test_a_restored_volume_is_on_its_disk_when_the_restore_returns(lifeboat, name, tmp_path):
     """The module cannot open the volume's directory, like a user who is only in group docker."""
     if not shutil.which("losetup", path="/usr/sbin:/sbin") or subprocess.run(["losetup", "--find"]).returncode:

@@ -12,7 +12,10 @@ from pathlib import Path
 import pytest
 from support.containers.plain import docker, inspect
 from support.hosts.watched import HEAL, Repository, workstation
+from support.receiver import receiving
 from support.scenes import succeeded
+
+pytestmark = pytest.mark.needs_root(or_a_login=True)
 
 PACKAGE = "plugins/module_utils/_lifeboat"
 SECRET = "open/sesame@word"
@@ -194,9 +197,14 @@ def test_a_sandbox_that_fails_after_every_repair_is_given_up_on(station, box):
     assert inspect(box.name)["State"]["Status"] == "exited"
 
 
-def test_by_default_the_second_repair_waits(station, box):
-    station.install(lifeboat_watch_backoff={})
-    heals(station, box)
+def test_by_default_the_second_repair_waits_and_the_first_is_alerted_on(station, box):
+    with receiving() as receiver:
+        station.install(
+            lifeboat_watch_backoff={}, lifeboat_notify=receiver.url, lifeboat_watch_ping_url=receiver.ping_url
+        )
+        heals(station, box)
+        assert (["was repaired" in alert["title"] for alert in receiver.take()], receiver.pings) == ([True], 1)
+    # The service is now down, which must not fail the run.
     docker("kill", box.name)
 
     (found,) = station.heal()["sandboxes"]

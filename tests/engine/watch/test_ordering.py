@@ -12,6 +12,8 @@ from support.hosts.systemd import user_manager
 from support.hosts.watched import verify
 from support.waiting import wait_until
 
+pytestmark = pytest.mark.needs_root(or_a_login=True)
+
 GATEWAY = "openshell-gateway.service"
 SECONDS = {"lifeboat_watch_interval": 86400, "lifeboat_watch_jitter": 0, "lifeboat_watch_stop_timeout": 120}
 # A backup is the real program, around work that never ends and that takes a moment to tidy up.

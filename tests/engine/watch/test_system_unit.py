@@ -9,6 +9,8 @@ import pytest
 from support.collection import Lifeboat
 from support.hosts.namespaces import Namespaces
 
+pytestmark = pytest.mark.needs_root
+
 UID = pwd.getpwnam("nobody").pw_uid
 UNIT = f"lifeboat-shutdown-{UID}.service"
 MANAGER = """#!/bin/sh

@@ -38,6 +38,7 @@ def own_engine(gateway, monkeypatch):
     engine.close()
 
 
+@pytest.mark.needs_root
 def test_after_a_reboot_the_boot_unit_starts_what_was_stopped_and_revives_what_is_in_error(
     own_engine, name, store, tmp_path
 ):
@@ -84,6 +85,7 @@ def test_after_a_reboot_the_boot_unit_starts_what_was_stopped_and_revives_what_i
             assert steps.phase(unwatched) == "Error"
 
 
+@pytest.mark.needs_root(or_a_login=True)
 def test_the_timer_starts_what_the_boot_unit_could_not(station, running):
     station.manager.install(f"{BOOT}.d/fail.conf", "[Service]\nExecStart=\nExecStart=false\n")
     station.install()
@@ -100,6 +102,7 @@ def test_the_timer_starts_what_the_boot_unit_could_not(station, running):
     assert steps.fetch(running.port, "/health")[0] == 200
 
 
+@pytest.mark.needs_root(or_a_login=True)
 @pytest.mark.sweep
 @pytest.mark.parametrize("by", ["the module", "openshell"])
 def test_a_deliberate_stop_after_the_shutdown_units_stop_is_respected(station, running, by):
@@ -118,6 +121,7 @@ def test_a_deliberate_stop_after_the_shutdown_units_stop_is_respected(station, r
     assert steps.phase(running) == "Stopped"
 
 
+@pytest.mark.needs_root(or_a_login=True)
 def test_a_sandbox_whose_journal_is_unreadable_is_stopped_all_the_same(station, running):
     station.lifeboat.ok("sandbox_forward", name=running.name)
     station.install()
@@ -129,6 +133,7 @@ def test_a_sandbox_whose_journal_is_unreadable_is_stopped_all_the_same(station, 
     assert "until you run the playbook `start`" in station.log
 
 
+@pytest.mark.needs_root(or_a_login=True)
 def test_a_forward_that_dies_comes_back_in_a_unit_of_its_own_and_one_that_was_stopped_does_not(station, running):
     lifeboat, (by_hand, by_module, extra) = station.lifeboat, sorted(free_port() for _ in range(3))
     serve_too(running, by_hand, by_module, extra)
@@ -164,6 +169,7 @@ def test_a_forward_that_dies_comes_back_in_a_unit_of_its_own_and_one_that_was_st
     assert (collection.journal_folders(running.name)[0] / "journal.json").exists()
 
 
+@pytest.mark.needs_root(or_a_login=True)
 def test_no_forward_is_started_inside_a_transaction(station, running, agent_image, error_heals):
     lifeboat, pin = station.lifeboat, {"name": running.name, "container_id": running.containers()[0]}
     other = running.gateway.create_sandbox(f"{running.name}-too", agent_image, started=True)
@@ -179,6 +185,7 @@ def test_no_forward_is_started_inside_a_transaction(station, running, agent_imag
         running.gateway.delete_sandbox(other.name)
 
 
+@pytest.mark.needs_root(or_a_login=True)
 def test_check_mode_and_a_second_run_change_nothing(lifeboat, tmp_path):
     with workstation(tmp_path, lifeboat) as station:
         planned = station.play("--check", "--diff")
@@ -192,6 +199,7 @@ def test_check_mode_and_a_second_run_change_nothing(lifeboat, tmp_path):
         assert [succeeded(station.play(lifeboat_watch_state="absent"))["changed"] for _ in range(2)] == [1, 0]
 
 
+@pytest.mark.needs_root(or_a_login=True)
 def test_odd_text_stays_text_in_the_units_and_in_their_runs(lifeboat, box, tmp_path):
     odd = "{{ 7*7 }} <script> =cmd() %h $HOME \"q\" 'a' \\n \x1b[31m é"
     box.run("--env", f"ODD={odd}")
@@ -212,6 +220,7 @@ def test_odd_text_stays_text_in_the_units_and_in_their_runs(lifeboat, box, tmp_p
         verify(station.manager, system_unit, scope="--system")
 
 
+@pytest.mark.needs_root(or_a_login=True)
 @pytest.mark.sweep
 @pytest.mark.parametrize(
     ("variables", "complaint"),

@@ -16,6 +16,8 @@ from support.waiting import wait_until
 
 # Unlike a bare `sleep` as PID 1, this ends at once on SIGTERM.
 IDLE = ("sh", "-c", "trap 'exit 0' TERM; while :; do sleep 3600 & wait; done")
+# Compiling the default filter is a quarter of the cost of a start, and a part of each exec.
+NO_SECCOMP = "seccomp=unconfined"
 _NETWORK_FLAGS = ("--net", "--publish", "-p", "--expose", "--link", "--dns", "--mac-address", "--add-host", "--pod")
 
 
@@ -76,6 +78,8 @@ class Box:
         """Start the container, and return its ID. It gets a network only if a flag is about one: that is costly."""
         if not any(str(flag).startswith(_NETWORK_FLAGS) for flag in flags):
             flags = (*self.default_network, *flags)
+        if not any(str(flag).startswith("--security-opt") for flag in flags):
+            flags = (f"--security-opt={NO_SECCOMP}", *flags)
         return docker("run", "--detach", "--name", self.name, *flags, image or self.image, *command)
 
     @property

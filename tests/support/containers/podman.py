@@ -49,7 +49,11 @@ class Podman:
     @contextlib.contextmanager
     def serving(self):
         # Root's bridges, firewall rules and mounts would otherwise be the machine's.
-        apart = ["unshare", "--net", "--mount", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
+        # Shared, as under systemd: a container with mapped users is cleaned up from a mount namespace of its own.
+        setup = "ip link set lo up && mount --make-rshared /"
+        # At each `info` it asks the package manager for the versions of its helpers, which is slow.
+        setup += ' && { mount --bind /bin/false /usr/bin/dpkg-query; exec "$@"; }'
+        apart = ["unshare", "--net", "--mount", "--propagation=private", "sh", "-c", setup, "-"]
         command = [*([] if self.is_rootless else apart), self._program, "system", "service", "--time=0", self.url]
         with (log := self.directory / "log").open("w") as output:
             service = subprocess.Popen(

@@ -6,16 +6,18 @@ import subprocess
 import tempfile
 
 import docker
-import pytest
+from support.privileges import require_root
 from support.waiting import wait_until
+
+# It has a `runc` that is crun, which refuses a mix of cgroup v1 and v2.
+_WITH_CRUN = os.path.dirname(__file__)
 
 
 class PrivateEngine:
     def __init__(self, *flags, setup="true"):
         """Start the engine. `setup` is a shell command for its mount namespace, with its directory as $0."""
         self._flags, self._setup = flags, setup
-        if os.geteuid() != 0:
-            pytest.skip("an engine of the test's own needs root")
+        require_root("an engine of the test's own")
         self._dockerd = shutil.which("dockerd", path=f"{os.environ['PATH']}:/usr/sbin")
         assert self._dockerd, "these tests need dockerd"
         self._directory = tempfile.mkdtemp(prefix="lifeboat-engine.", dir="/var/tmp")
@@ -42,13 +44,13 @@ class PrivateEngine:
             "--propagation=private",
             "sh",
             "-ec",
-            f'{self._setup}; exec "$@"',
+            f'{self._setup}; umount /sys/fs/cgroup/unified 2>/dev/null || :; exec "$@"',
             directory,
         ]
         with open(f"{directory}/log", "ab") as log:
             self._daemon = subprocess.Popen(
                 [*within, self._dockerd, *flags, *self._flags],
-                env={**os.environ, "GOGC": "400", "PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin"},
+                env={**os.environ, "GOGC": "400", "PATH": f"{_WITH_CRUN}:{os.environ['PATH']}:/usr/sbin:/sbin"},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

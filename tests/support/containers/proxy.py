@@ -96,8 +96,11 @@ class Call:
 
     def answer(self, status, message="", **fields):
         """Reply in the engine's place."""
+        self.answer_with({"message": message, **fields}, status)
+
+    def answer_with(self, content, status=200):
         self._whole_body()
-        body = json.dumps({"message": message, **fields}).encode()
+        body = json.dumps(content).encode()
         head = f"HTTP/1.1 {status} X\r\nContent-Type: application/json\r\nContent-Length: {len(body)}\r\n"
         self.client.sendall(f"{head}Connection: close\r\n\r\n".encode() + body)
 
@@ -153,7 +156,10 @@ class Proxy:
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
 
     def on(self, pattern, fault, *, skip=0, times=1):
-        """Add a fault for the requests that match `pattern`, in lines like "POST /containers/ID/start"."""
+        """Add a fault for the requests that match `pattern`, in lines like "POST /containers/ID/start".
+
+        The requests about the collection's helper container match only an empty pattern, or one that says "helper".
+        """
         self.rules.append(Rule(pattern, fault, skip, times))
         return self.rules[-1]
 
@@ -181,7 +187,8 @@ class Proxy:
 
     def _fault_for(self, line):
         for rule in self.rules:
-            if re.search(rule.pattern, line) and len(rule.hits) < rule.times:
+            is_meant = HELPER not in line or "helper" in rule.pattern or not rule.pattern
+            if is_meant and re.search(rule.pattern, line) and len(rule.hits) < rule.times:
                 rule.skip -= 1
                 if rule.skip < 0:
                     rule.hits.append(time.monotonic())

@@ -8,9 +8,9 @@ import struct
 from pathlib import Path
 from typing import NamedTuple
 
-import pytest
 from hypothesis import strategies as st
 from support.containers.plain import inspect
+from support.privileges import require_root
 
 ACCESS_ACL, DEFAULT_ACL = "system.posix_acl_access", "system.posix_acl_default"
 # The owner, user 1234, the group, the mask and others, in the kernel's encoding.
@@ -59,8 +59,7 @@ CHANGES = st.lists(
 
 def inside(container, path):
     """Return the host's path to a container's file. Absolute symlinks below it lead to the host: follow none."""
-    if os.geteuid() != 0:
-        pytest.skip("looking at a container's files through /proc needs root")
+    require_root("looking at a container's files through /proc")
     return Path(f"/proc/{inspect(container)['State']['Pid']}/root{path}")
 
 

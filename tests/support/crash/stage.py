@@ -41,7 +41,8 @@ class Stage:
     @contextlib.contextmanager
     def world(self, kind, *, own_engine=False):
         if own_engine and not self._engine:
-            self._engine = self._cleanup.enter_context(contextlib.closing(PrivateEngine()))
+            # Behind a proxy, the layers of the containerd store cannot be found in an engine's own mount namespace.
+            self._engine = self._cleanup.enter_context(contextlib.closing(PrivateEngine("--storage-driver=overlay2")))
         with mock.patch.dict(os.environ, {"DOCKER_HOST": self._engine.url} if own_engine else {}):
             if (kind, own_engine) not in self._worlds:
                 self._worlds[kind, own_engine] = self._open(kind, self._engine if own_engine else None)

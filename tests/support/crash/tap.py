@@ -12,7 +12,8 @@ import sqlite3
 
 # No run relies on these, or fails without them, so a fault at one of their writes would tell nothing new.
 LOGBOOK = re.compile(
-    r"/(audit(\.1)?\.jsonl|progress\.json|repairs\.json|\.repairs\.json\.draft|rolled-back\.log|failed-recreate)$"
+    r"/((audit|incidents)(\.1)?\.jsonl|last-(backup|upload|drill)\.json"
+    r"|progress\.json|repairs\.json|\.repairs\.json\.draft|rolled-back\.log|failed-recreate)$"
 )
 GATEWAY_DATABASE = "DATABASE"
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT

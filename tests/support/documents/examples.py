@@ -34,14 +34,18 @@ def real_names():
     """Return every word that begins with lifeboat_ in the code, and each metric."""
     files = [*CHECKOUT.glob("plugins/**/*.py"), *CHECKOUT.glob("roles/**/*.yml"), *CHECKOUT.glob("playbooks/**/*.yml")]
     text = "".join(without_examples(file.read_text()) for file in files)
-    text += lifeboat_metrics(reports.fleet(1)["hosts"][0])
+    text += lifeboat_metrics(reports.host("ws", reports.sandbox(backups={}, repairs={"succeeded": 0, "failed": 0})))
     return set(re.findall(r"\blifeboat_\w+", text))
 
 
 @functools.cache
 def real_parts():
     """Return the names that may follow the collection's name."""
-    patterns = ("plugins/modules/*.py", "plugins/filter/*.py", "plugins/inventory/*.py", "playbooks/*.yml", "roles/*")
+    patterns = (
+        *(f"plugins/{kind}/*.py" for kind in ("modules", "filter", "inventory", "callback")),
+        "playbooks/*.yml",
+        "roles/*",
+    )
     return {"sandbox", *(path.stem for pattern in patterns for path in CHECKOUT.glob(pattern))}
 
 
@@ -52,7 +56,7 @@ def spec_of(name):
     with mock.patch.object(module, "run_module") as run_module:
         module.main()
     (_operation, own), rules = run_module.call_args
-    return {**CONNECTION, **own}, {key: rule for key, rule in rules.items() if key != "read_only"}
+    return {**CONNECTION, **own}, {key: rule for key, rule in rules.items() if key not in ("read_only", "needs_sdk")}
 
 
 @functools.cache

@@ -18,7 +18,7 @@ import threading
 from dataclasses import dataclass
 from pathlib import Path
 
-import pytest
+from support.privileges import require_root
 from support.waiting import wait_until
 
 _SDK = ("docker", "requests", "urllib3", "idna", "certifi", "charset_normalizer")
@@ -59,14 +59,13 @@ def temporary_user(*, in_engines_group=False):
 
     It reaches the engine through a relay or, with `in_engines_group` and only under `become`, directly.
     """
-    if os.geteuid() != 0:
-        pytest.skip("creating a second Unix user needs root")
+    require_root("creating a second Unix user")
     # Not in TMPDIR or pytest's directories, which another user may be unable to enter.
     with tempfile.TemporaryDirectory(prefix="lifeboat-user-", dir="/var/tmp") as made:
         directory = Path(made)
         directory.chmod(0o755)
         reach = _join_engines_group if in_engines_group else _relay
-        with _user(directory / "home") as user, reach(directory / "engine", user) as docker_host:
+        with new_user(directory / "home") as user, reach(directory / "engine", user) as docker_host:
             python = str(directory / "venv/bin/python")
             account = Account(user.pw_name, user.pw_uid, user.pw_gid, directory / "home", python, docker_host)
             _make_python(directory / "venv", account)
@@ -81,7 +80,7 @@ def _administer(program, *args):
 
 
 @contextlib.contextmanager
-def _user(home):
+def new_user(home):
     # The next free id would be one that containers use too, and their processes would be taken for this user's.
     taken = {user.pw_uid for user in pwd.getpwall()} | {group.gr_gid for group in grp.getgrall()}
     candidates = random.SystemRandom().sample(range(40000, 60000), 100)
@@ -123,7 +122,7 @@ def _kill_processes(uid):
     return found
 
 
-def _engines_socket():
+def engines_socket():
     endpoint = os.environ.get("DOCKER_HOST") or "unix:///var/run/docker.sock"
     assert endpoint.startswith("unix://"), f"DOCKER_HOST must name a Unix socket, not {endpoint}"
     return Path(endpoint.removeprefix("unix://"))
@@ -131,7 +130,7 @@ def _engines_socket():
 
 @contextlib.contextmanager
 def _join_engines_group(link, user):
-    found = _engines_socket()
+    found = engines_socket()
     _administer("usermod", "--append", "--groups", found.stat().st_gid, user.pw_name)
     if not found.parent.stat().st_mode & stat.S_IXOTH:
         link.hardlink_to(found)
@@ -142,7 +141,7 @@ def _join_engines_group(link, user):
 @contextlib.contextmanager
 def _relay(directory, user):
     """Serve a socket for this user alone, so that the engine's socket and directory keep their permissions."""
-    endpoint = str(_engines_socket())
+    endpoint = str(engines_socket())
 
     def handle(client, _address, _server):
         with socket.socket(socket.AF_UNIX) as engine:

@@ -6,9 +6,9 @@ import stat
 import sys
 from pathlib import Path
 
-import pytest
 import yaml
 from support.preloads import machine_mounts
+from support.privileges import require_root
 
 SAMPLES = Path(__file__).parents[2] / "samples/machines"
 # It answers whichever fields are asked for, in that order, and refuses one that it does not have.
@@ -27,8 +27,7 @@ awk -F '\\t' -v asked="${{1#*=}}" '
 
 class Machine:
     def __init__(self, sample, directory):
-        if os.geteuid() != 0:
-            pytest.skip("device nodes and mount namespaces need root")
+        require_root("device nodes and mount namespaces")
         described = yaml.safe_load((SAMPLES / f"{sample}.yml").read_text())
         self.root, self._log = directory / "root", directory / "nvidia-smi.log"
         self._tables = {name: directory / f"{name}.tsv" for name in ("gpus", "processes")}

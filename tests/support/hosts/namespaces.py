@@ -7,7 +7,7 @@ import signal
 import subprocess
 from pathlib import Path
 
-import pytest
+from support.privileges import require_root
 from support.waiting import wait_until
 
 _PATH = f"{os.environ['PATH']}:/usr/sbin:/sbin"
@@ -17,8 +17,7 @@ class Namespaces:
     """A network, mounts and a host name of its own."""
 
     def __init__(self):
-        if os.geteuid() != 0:
-            pytest.skip("namespaces of a test's own need root")
+        require_root("namespaces of a test's own")
         command = ["unshare", "--net", "--uts", "--mount", "--propagation=slave", "sh", "-c", "echo; exec cat"]
         self._holder = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         assert self._holder.stdout.readline(), "these tests need to make namespaces"

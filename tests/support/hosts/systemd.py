@@ -177,14 +177,14 @@ def _own_cgroup(name):
                 cgroup.mkdir()
             except OSError as error:
                 raise AssertionError(f"a systemd user manager needs a cgroup of its own: {error}") from None
-            stack.callback(_remove_cgroup, cgroup)
+            stack.callback(remove_cgroup, cgroup)
             cgroups.append(cgroup)
         assert cgroups, "a systemd user manager needs cgroup2 or name=systemd mounted under /sys/fs/cgroup"
         namespace = ["unshare", "--mount", "--propagation", "private"]
         yield [*namespace, "sh", "-ec", _LAUNCH, "sh", *cgroups, "--", *controllers, "--"]
 
 
-def _remove_cgroup(top):
+def remove_cgroup(top):
     def is_gone():
         for cgroup, _, _ in os.walk(top, topdown=False):
             with contextlib.suppress(OSError):

@@ -18,6 +18,13 @@ def install(uid, gid):
     adapter = importlib.import_module(f"{PLUGINS}.module_utils._module")
     for late in ("_strptime", "encodings.idna", "netrc"):
         importlib.import_module(late)
+    # From 2.19, Ansible loads its encoder only when it writes the result.
+    encoders = importlib.import_module("ansible.module_utils.common.json")
+    if hasattr(encoders, "get_module_encoder"):
+        encoders.get_module_encoder("legacy", encoders.Direction.MODULE_TO_CONTROLLER)
+    server = importlib.import_module(f"{PLUGINS}.module_utils._lifeboat.engine.view.server")
+    source = server.__loader__.get_source(server.__name__)
+    server.__loader__.get_source = lambda _name: source
     require_sdk = adapter.require_sdk
 
     def as_the_user():

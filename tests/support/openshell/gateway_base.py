@@ -94,7 +94,8 @@ class Gateway:
         self.name = f"nemoclaw-{self.port}"
         # Both the label that separates this gateway's containers and the name of their network.
         self.namespace = f"lifeboat-test-{os.urandom(4).hex()}"
-        self.env = {"XDG_CONFIG_HOME": str(self.directory / "config"), "XDG_STATE_HOME": str(self.directory / "state")}
+        self.state_home = self.directory / "state"
+        self.env = {"XDG_CONFIG_HOME": str(self.directory / "config"), "XDG_STATE_HOME": str(self.state_home)}
         self.nemoclaw_dir = self.directory / "nemoclaw"
         self._config = self.directory / "config" / "openshell"
         self._rows = {}
@@ -248,7 +249,7 @@ class Gateway:
         return [row["Id"] for row in self.client.containers(all=True, filters={"label": labels})]
 
     def token_path(self, sandbox_id) -> Path:
-        return self.directory / "state/openshell/docker-sandbox-tokens" / self.namespace / sandbox_id / "sandbox.jwt"
+        return self.state_home / "openshell/docker-sandbox-tokens" / self.namespace / sandbox_id / "sandbox.jwt"
 
     def start(self):
         raise NotImplementedError

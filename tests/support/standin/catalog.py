@@ -34,19 +34,19 @@ _UNITS = {"": 1, "K": 10**3, "M": 10**6, "G": 10**9, "Ki": 2**10, "Mi": 2**20, "
 class Catalog:
     def __init__(self, gateway, records, driver):
         self._gateway = gateway
-        self._records = records
+        self.records = records
         self._driver = driver
 
     def create(self, name, labels, providers, policy, resources, **container):
         """Create a sandbox, and return the providers that were left out."""
         missing = self._missing(providers)
         providers = [provider for provider in dict.fromkeys(providers) if provider not in missing]
-        policy = _parse_policy(policy)
+        policy = parse_policy(policy)
         host_config = self._host_config(resources)
         if len(name) > 19:
             raise Refusal(f"name exceeds maximum length ({len(name)} > 19)", INVALID)
-        with self._records.changed:
-            if self._records.find(name):
+        with self.records.changed:
+            if self.records.find(name):
                 raise Refusal(
                     f"sandbox '{name}' already exists\n\nhint: delete it first with: openshell sandbox delete <name>\n"
                     "      or use a different name"
@@ -54,24 +54,24 @@ class Catalog:
             sandbox_id = str(uuid.uuid4())
             digest = hashlib.sha256(write_token(self._gateway, sandbox_id)).hexdigest()
             record = Record(sandbox_id, name, digest, labels, policy, providers, variables=container["variables"])
-            self._records.add(record)
+            self.records.add(record)
         self._provision(record, host_config=host_config, **container)
         return missing
 
     def delete(self, name):
-        record = self._records.require(name)
+        record = self.records.require(name)
         self._driver.delete(record, self._gateway.record_lingers)
         shutil.rmtree(self._gateway.token_path(record.id).parent, ignore_errors=True)
 
     def describe(self, name):
-        record = self._records.require(name)
+        record = self.records.require(name)
         return {**record.row(), "policy_source": "sandbox", "revision": 1, "policy": self._effective(record)}
 
     def policy_text(self, name):
-        return yaml.safe_dump(self._effective(self._records.require(name)))
+        return yaml.safe_dump(self._effective(self.records.require(name)))
 
     def policy(self, name, base):
-        record = self._records.require(name)
+        record = self.records.require(name)
         policy = record.policy if base else self._effective(record)
         report = {"scope": "sandbox", "sandbox": name, "status": "effective", "policy_source": "sandbox"}
         return {
@@ -84,26 +84,26 @@ class Catalog:
         }
 
     def attached_providers(self, name):
-        return [self._records.providers[provider] for provider in self._records.require(name).providers]
+        return [self.records.providers[provider] for provider in self.records.require(name).providers]
 
     def providers(self):
-        return list(self._records.providers.values())
+        return list(self.records.providers.values())
 
     def create_provider(self, name, kind, keys):
-        if name in self._records.providers:
+        if name in self.records.providers:
             raise Refusal("provider already exists", EXISTS)
         row = {"id": str(uuid.uuid4()), "name": name, "type": kind, "credential_keys": keys}
-        self._records.providers[name] = {**row, "workspace": "default", "resource_version": 1}
+        self.records.providers[name] = {**row, "workspace": "default", "resource_version": 1}
 
     def delete_provider(self, name):
-        if users := ", ".join(record.name for record in self._records.all() if name in record.providers):
+        if users := ", ".join(record.name for record in self.records.all() if name in record.providers):
             raise Refusal(f"provider '{name}' is attached to sandbox(es): {users}", WRONG_STATE)
-        return self._records.providers.pop(name, None) is not None
+        return self.records.providers.pop(name, None) is not None
 
     def settings(self, name):
-        record = self._records.require(name)
+        record = self.records.require(name)
         settings = {key: {"scope": "unset", "value": "<unset>"} for key in _SETTINGS}
-        for scope, values in (("sandbox", record.settings), ("global", self._records.settings)):
+        for scope, values in (("sandbox", record.settings), ("global", self.records.settings)):
             settings.update({key: {"scope": scope, "value": value} for key, value in values.items()})
         report = {"sandbox": name, "workspace": "default", "policy_source": "sandbox", "config_revision": 1}
         return {**report, "policy_hash": _hash(record.policy), "settings": settings}
@@ -111,19 +111,19 @@ class Catalog:
     def set_setting(self, name, key, value):
         if key not in _SETTINGS:
             raise Refusal(f"unknown setting key '{key}'. Allowed keys: {', '.join(_SETTINGS)}")
-        settings = self._records.require(name).settings if name else self._records.settings
+        settings = self.records.require(name).settings if name else self.records.settings
         settings[key] = value
         return len(settings)
 
     def expose(self, name, service, port):
-        self._records.require(name).services[service] = port
+        self.records.require(name).services[service] = port
 
     def services(self, name):
-        record = self._records.find(name)
+        record = self.records.find(name)
         return record.services if record else {}
 
     def _missing(self, providers):
-        missing = [name for name in providers if name not in self._records.providers]
+        missing = [name for name in providers if name not in self.records.providers]
         for name in missing:
             if name not in _PROVIDER_TYPES:
                 raise Refusal(
@@ -134,8 +134,8 @@ class Catalog:
 
     def _effective(self, record):
         """Return the policy in force, which can hold rules that `sandbox create` does not accept."""
-        names = [f"_provider_{name}" for name in record.providers if self._records.providers[name]["type"] != "generic"]
-        if not names or self._records.settings.get("providers_v2_enabled") != "true":
+        names = [f"_provider_{name}" for name in record.providers if self.records.providers[name]["type"] != "generic"]
+        if not names or self.records.settings.get("providers_v2_enabled") != "true":
             return record.policy
         rules = {**record.policy.get("network_policies", {}), **{name: {"name": name} for name in names}}
         return {**record.policy, "network_policies": rules}
@@ -145,9 +145,9 @@ class Catalog:
             self._gateway.client.start(create_container(self._gateway, record.name, record.id, **container))
         except docker.errors.ImageNotFound:
             problem = f"docker image '{container['image']}' is not present locally and image_pull_policy=Never"
-            self._records.set_phase(record, "Error", f"ImagePullFailed: {problem}")
+            self.records.set_phase(record, "Error", f"ImagePullFailed: {problem}")
         except ENGINE_ERRORS as error:
-            self._records.set_phase(record, "Error", f"ContainerCreateFailed: {error}")
+            self.records.set_phase(record, "Error", f"ContainerCreateFailed: {error}")
 
     def _host_config(self, resources):
         settings = json.loads(resources["driver-config-json"] or "{}").get("docker", {})
@@ -176,7 +176,7 @@ class Catalog:
         return {"Type": type, "Source": source, "Target": target, "ReadOnly": read_only}
 
 
-def _parse_policy(text):
+def parse_policy(text):
     if text is None:
         return _DEFAULT_POLICY
     try:

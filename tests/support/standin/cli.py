@@ -10,11 +10,11 @@ from support.standin.wire import Failure, UsageError
 
 _ALIASES = {"-g": "--gateway", "-o": "--output", "-n": "--name", "-d": "--background", "-V": "--version"}
 _CREATE_SWITCHES = {"--detach", "--tty", "--no-tty", "--no-auto-providers", "--no-credential-warnings"}
-_CREATE_OPTIONS = {"--name", "--from", "--policy", "--provider", "--label", "--env", "--cpu", "--memory"}
-_CREATE_OPTIONS |= {"--gpu", "--driver-config-json", *_CREATE_SWITCHES}
+CREATE_OPTIONS = {"--name", "--from", "--policy", "--provider", "--label", "--env", "--cpu", "--memory"}
+CREATE_OPTIONS |= {"--gpu", "--driver-config-json", *_CREATE_SWITCHES}
 _SWITCHES = {"--background", "--version", "--policy-only", "--base", "--full", "--json", "--names", "--global", "--yes"}
-_SWITCHES |= _CREATE_SWITCHES
-_REPEATABLE = {"--provider", "--label", "--env", "--credential"}
+_SWITCHES |= {*_CREATE_SWITCHES, "--no-login-shell"}
+_REPEATABLE = {"--provider", "--label", "--env", "--credential", "--env-from", "--annotation"}
 _GLOBAL = {"--gateway", "--gateway-endpoint", "--workspace"}
 
 
@@ -29,6 +29,8 @@ class Invocation:
 
     @property
     def port(self):
+        if endpoint := self.options.get("--gateway-endpoint"):
+            return int(endpoint.rpartition(":")[2])
         if not self.gateway:
             raise Failure("No active gateway.\nSet one with: openshell gateway select <name>")
         try:
@@ -109,30 +111,30 @@ def _list(cli):
     cli.print_json(cli.ask("list", limit=limit, offset=offset)["rows"])
 
 
-def _lifecycle_seconds():
+def lifecycle_seconds():
     text = os.environ.get("OPENSHELL_LIFECYCLE_TIMEOUT", "")
     return int(text) if text.isdigit() else 300
 
 
 def _stop(cli, name):
     forwards.stop_all(cli, name)
-    cli.ask("stop", name=name, seconds=_lifecycle_seconds())
+    cli.ask("stop", name=name, seconds=lifecycle_seconds())
     print(f"{TICK} Stopped sandbox {name}")
 
 
 def _start(cli, name):
-    cli.ask("start", name=name, seconds=_lifecycle_seconds())
+    cli.ask("start", name=name, seconds=lifecycle_seconds())
     print(f"{TICK} Started sandbox {name}")
 
 
-def _exec(cli):
+def run_inside(cli, **more):
     seconds = cli.options.get("--timeout", "0")
     if not seconds.isdigit() or not cli.remote_command:
         raise UsageError("exec takes a command and a timeout in whole seconds")
     request = {"name": cli.require("--name"), "command": cli.remote_command, "seconds": int(seconds)}
     # The real one also reads to the end first, so a caller that leaves its input open hangs.
     stdin = "" if sys.stdin.isatty() else sys.stdin.buffer.read().decode("latin-1")
-    replies = wire.send(cli.port, "exec", workspace=cli.workspace, stdin=stdin, **request).makefile("rb")
+    replies = wire.send(cli.port, "exec", workspace=cli.workspace, stdin=stdin, **request, **more).makefile("rb")
     while "status" not in (reply := wire.receive(replies)):
         stream = (sys.stdout if reply["descriptor"] == 1 else sys.stderr).buffer
         stream.write(reply["data"].encode("latin-1"))
@@ -158,11 +160,11 @@ def _forward(cli, spec, name):
 
 
 # The words of each command: its function, how many operands it can take, and its options.
-_COMMANDS = {
+COMMANDS = {
     ("status",): (_status, {0}, {"--output"}),
     ("sandbox", "list"): (_list, {0}, {"--output", "--limit", "--offset"}),
     ("gateway", "list"): (_gateways, {0}, {"--output"}),
-    ("sandbox", "create"): (inventory.create, {0}, _CREATE_OPTIONS),
+    ("sandbox", "create"): (inventory.create, {0}, CREATE_OPTIONS),
     ("sandbox", "delete"): (inventory.delete, {1}, set()),
     ("sandbox", "get"): (inventory.get, {1}, {"--output", "--policy-only"}),
     ("sandbox", "provider", "list"): (inventory.attached_providers, {1}, set()),
@@ -176,7 +178,7 @@ _COMMANDS = {
     ("service", "list"): (inventory.services, {1}, {"--offset"}),
     ("sandbox", "stop"): (_stop, {1}, set()),
     ("sandbox", "start"): (_start, {1}, set()),
-    ("sandbox", "exec"): (_exec, {0}, {"--name", "--no-tty", "--timeout"}),
+    ("sandbox", "exec"): (run_inside, {0}, {"--name", "--no-tty", "--timeout"}),
     ("forward", "start"): (_forward, {2}, {"--background"}),
     ("forward", "service"): (service.forward, {1}, {"--target-port", "--target-host", "--local"}),
     ("forward", "list"): (forwards.show, {0}, set()),
@@ -184,16 +186,16 @@ _COMMANDS = {
 }
 
 
-def _dispatch(cli):
+def _dispatch(cli, commands):
     if "--version" in cli.options:
         with open(os.path.join(cli.home, "version")) as file:
             print(f"openshell {file.read()}")
         return 0
-    length = 3 if tuple(cli.words[:3]) in _COMMANDS else 2
+    length = 3 if tuple(cli.words[:3]) in commands else 2
     words, operands = tuple(cli.words[:length]), cli.words[length:]
-    if words not in _COMMANDS:
+    if words not in commands:
         raise UsageError(f"unrecognized subcommand '{''.join(words[-1:])}'")
-    function, counts, options = _COMMANDS[words]
+    function, counts, options = commands[words]
     if unexpected := cli.options.keys() - options - _GLOBAL:
         raise UsageError(f"unexpected argument '{min(unexpected)}' found")
     if len(operands) not in counts:
@@ -201,11 +203,11 @@ def _dispatch(cli):
     return function(cli, *operands)
 
 
-def main(arguments):
+def main(arguments, commands=COMMANDS):
     sys.stdout.reconfigure(encoding="utf-8")
     sys.stderr.reconfigure(encoding="utf-8")
     try:
-        return _dispatch(Invocation(sys.argv[0], arguments))
+        return _dispatch(Invocation(sys.argv[0], arguments), commands)
     except UsageError as error:
         print(f"error: {error}\n\nFor more information, try '--help'.", file=sys.stderr)
         return 2

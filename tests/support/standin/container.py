@@ -6,6 +6,7 @@ import os
 import time
 
 from support.containers.clones import command_variable
+from support.containers.plain import NO_SECCOMP
 
 SUPERVISOR = "/opt/openshell/bin/openshell-sandbox"
 _TOKEN = "/etc/openshell/auth/sandbox.jwt"
@@ -81,7 +82,7 @@ def create_container(gateway, name, sandbox_id, *, image, command, tty, variable
             "NetworkMode": gateway.namespace,
             "PidsLimit": 2048,
             "RestartPolicy": {"Name": "" if gateway.error_is_final else "unless-stopped"},
-            "SecurityOpt": ["apparmor=unconfined"],
+            "SecurityOpt": ["apparmor=unconfined", NO_SECCOMP],
         },
         "NetworkingConfig": {"EndpointsConfig": {gateway.namespace: {}}},
     }

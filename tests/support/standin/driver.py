@@ -14,7 +14,7 @@ from support.standin.sessions import ENGINE_ERRORS, Sessions
 
 POLL_SECONDS = 2
 RECONCILE_SECONDS = 60
-_DRIVERS = weakref.WeakSet()
+DRIVERS = weakref.WeakSet()
 
 
 class Snapshot(NamedTuple):
@@ -25,7 +25,7 @@ class Snapshot(NamedTuple):
 
 def poll_all():
     """Make every running gateway of this process poll now, and return when they have."""
-    for driver in list(_DRIVERS):
+    for driver in list(DRIVERS):
         with contextlib.suppress(*ENGINE_ERRORS):
             driver.poll()
 
@@ -46,7 +46,7 @@ class Driver:
         for sandbox_id, snapshot in self._polled.items():
             self._apply(sandbox_id, snapshot)
         self._loops = [self._repeat(POLL_SECONDS, self.poll), self._repeat(RECONCILE_SECONDS, self.reconcile)]
-        _DRIVERS.add(self)
+        DRIVERS.add(self)
 
     def close(self, clean=False):
         """Shut down. A clean shutdown stops containers and keeps the phases, so that the next start resumes them."""

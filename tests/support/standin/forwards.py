@@ -68,7 +68,7 @@ def start(cli, spec, name):
 
 
 def show(cli):
-    forwards = _tracked(cli)
+    forwards = tracked(cli)
     if not forwards:
         print("No active forwards.", file=sys.stderr)
         return
@@ -80,7 +80,7 @@ def show(cli):
 
 
 def stop(cli, port, name=None):
-    found = next((each for each in _tracked(cli) if each.port == int(port) and name in (None, each.name)), None)
+    found = next((each for each in tracked(cli) if each.port == int(port) and name in (None, each.name)), None)
     if found and found.end():
         _report_stopped(found)
     else:
@@ -89,7 +89,7 @@ def stop(cli, port, name=None):
 
 
 def stop_all(cli, name):
-    for forward in _tracked(cli):
+    for forward in tracked(cli):
         if forward.name == name and forward.end():
             _report_stopped(forward)
 
@@ -102,7 +102,7 @@ def _directory(cli):
     return os.path.join(cli.config, "forwards")
 
 
-def _tracked(cli):
+def tracked(cli):
     found = []
     with contextlib.suppress(FileNotFoundError):
         for file in os.listdir(_directory(cli)):
@@ -115,7 +115,7 @@ def _check_port(cli, bind, port):
     try:
         socket.create_server((bind, port)).close()
     except OSError:
-        for forward in _tracked(cli):
+        for forward in tracked(cli):
             if forward.port == port and forward.is_alive():
                 raise Failure(
                     f"Port {port} is already forwarded to sandbox '{forward.name}'.\n"

@@ -7,19 +7,36 @@ import threading
 from pathlib import Path
 
 from support.openshell.gateway_base import HEALING, Gateway, ServerCommand, error_is_final_in
+from support.standin import resident
+from support.standin.catalog import Catalog
 from support.standin.driver import Driver
 from support.standin.process import Switch
 from support.standin.records import Records
-from support.standin.server import Server
+from support.standin.server import Request, Server
 
 _SOURCES = Path(__file__).resolve().parent
 _LAUNCHER = """\
-#!{python} -SI
-import sys
+import os, sys
 sys.path.append({tests!r})
 from support.standin.{module} import main
-sys.exit(main(sys.argv[1:]))
+status = main(sys.argv[1:])
+sys.stdout.flush()
+# An orderly end would be a fifth of the cost.
+os._exit(status or 0)
 """
+
+
+def install_program(path, module):
+    """Write a program that runs the `main` of one of the stand-in's modules."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    python = Path(sys.executable).resolve()
+    head = f"#!{python} -SI\n"
+    if path.name == "openshell":
+        (named_python := path.parent / ".python/openshell").parent.mkdir()
+        named_python.symlink_to(python)
+        head = resident.preamble(module, python, named_python)
+    path.write_text(head + _LAUNCHER.format(tests=str(_SOURCES.parents[1]), module=module))
+    path.chmod(0o755)
 
 
 class StandInGateway(Gateway):
@@ -62,7 +79,10 @@ class StandInGateway(Gateway):
             if self._server:
                 raise OSError("Address already in use (os error 98)")
             self._driver = Driver(self.client, self._records, self.namespace)
-            self._server = Server(self, self._records, self._driver)
+            self._server = Server(self, self._driver, Request)
+
+    def catalog_of(self, workspace):
+        return Catalog(self, self._records, self._driver) if workspace == "default" else None
 
     def close(self):
         super().close()
@@ -74,14 +94,10 @@ class StandInGateway(Gateway):
         return self._server.socket
 
     def _install(self):
-        python = Path(sys.executable).resolve()
         programs = {"cli": "bin/openshell", "process": "bin/openshell-gateway", "tunnel": "libexec/tunnel"}
         for module, place in programs.items():
-            path = self.directory / place
-            path.parent.mkdir(exist_ok=True)
-            path.write_text(_LAUNCHER.format(python=python, tests=str(_SOURCES.parents[1]), module=module))
-            path.chmod(0o755)
-        (self.directory / "libexec" / "ssh").symlink_to(python)
+            install_program(self.directory / place, module)
+        (self.directory / "libexec" / "ssh").symlink_to(Path(sys.executable).resolve())
         script = (_SOURCES / "openshell-sandbox").read_text()
         if self.error_is_final:
             script = script.replace("has_main_process=false", "has_main_process=true")

@@ -29,7 +29,7 @@ def create(cli):
         variables=variables,
         labels=cli.pairs("--label"),
         providers=cli.options.get("--provider", []),
-        policy=_read_policy(cli.options.get("--policy") or os.environ.get("OPENSHELL_SANDBOX_POLICY")),
+        policy=read_policy(cli.options.get("--policy") or os.environ.get("OPENSHELL_SANDBOX_POLICY")),
         resources={key: cli.options.get(f"--{key}") for key in ("cpu", "memory", "gpu", "driver-config-json")},
     )["value"]
     for provider in skipped:
@@ -52,7 +52,7 @@ def _image(source):
     return f"ghcr.io/nvidia/openshell-community/sandboxes/{source}:latest"
 
 
-def _read_policy(path):
+def read_policy(path):
     if not path:
         return None
     try:

@@ -10,7 +10,6 @@ import time
 import uuid
 
 from docker.utils.socket import STDOUT, frames_iter
-from support.standin.catalog import Catalog
 from support.standin.container import SUPERVISOR
 from support.standin.driver import poll_all
 from support.standin.records import NOT_FOUND, UNAVAILABLE, WRONG_STATE, Refusal
@@ -23,12 +22,10 @@ class Server(socketserver.ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 64
 
-    def __init__(self, gateway, records, driver):
-        super().__init__(("127.0.0.1", gateway.port), _Request)
+    def __init__(self, gateway, driver, request_class):
+        super().__init__(("127.0.0.1", gateway.port), request_class)
         self.gateway = gateway
-        self.records = records
         self.driver = driver
-        self.catalog = Catalog(gateway, records, driver)
         self.tunnels = {}
         self.connections = set()
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
@@ -40,11 +37,12 @@ class Server(socketserver.ThreadingTCPServer):
             _hang_up(connection)
 
 
-class _Request(socketserver.StreamRequestHandler):
+class Request(socketserver.StreamRequestHandler):
     disable_nagle_algorithm = True
+    # The program in a sandbox that reaches its workload, and the user that runs it.
+    helper, helper_user = SUPERVISOR, "0"
 
     def handle(self):
-        self.records = self.server.records
         self.server.connections.add(self.connection)
         try:
             # A port check sends no JSON, and a caller may be killed at any moment.
@@ -55,12 +53,13 @@ class _Request(socketserver.StreamRequestHandler):
 
     def _answer(self, call, workspace="default", **arguments):
         try:
-            if workspace != "default":
+            if (catalog := self.server.gateway.catalog_of(workspace)) is None:
                 raise Refusal(f"workspace '{workspace}' not found", NOT_FOUND)
+            self.records = catalog.records
             if hasattr(self, f"do_{call}"):
                 getattr(self, f"do_{call}")(**arguments)
             else:
-                self._reply(value=getattr(self.server.catalog, call)(**arguments))
+                self._reply(value=getattr(catalog, call)(**arguments))
         except Refusal as refusal:
             self._reply(error=str(refusal))
 
@@ -172,7 +171,8 @@ class _Request(socketserver.StreamRequestHandler):
         """Run the supervisor's helper in the session's container; gives the exec's ID and its socket."""
         client = self.server.gateway.client
         try:
-            exec_id = client.exec_create(session.container_id, [SUPERVISOR, *arguments], stdin=True, user="0")["Id"]
+            command = [self.helper, *arguments]
+            exec_id = client.exec_create(session.container_id, command, stdin=True, user=self.helper_user)["Id"]
             stream = client.exec_start(exec_id, socket=True)
         except ENGINE_ERRORS as error:
             raise Refusal("supervisor relay failed: supervisor session disconnected", UNAVAILABLE) from error

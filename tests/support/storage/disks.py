@@ -1,16 +1,14 @@
 """Small file systems that really fill up."""
 
 import contextlib
-import os
 import subprocess
 
-import pytest
+from support.privileges import require_root
 
 
 @contextlib.contextmanager
 def small_disk(directory, mebibytes, owner=0):
-    if os.geteuid() != 0:
-        pytest.skip("mounting a small file system needs root")
+    require_root("mounting a small file system")
     directory.mkdir()
     subprocess.run(
         ["mount", "-t", "tmpfs", "-o", f"size={mebibytes}m,mode=700,uid={owner}", "tmpfs", directory], check=True

@@ -5,7 +5,6 @@ import fcntl
 import hashlib
 import json
 import math
-import os
 import re
 import shutil
 import tempfile
@@ -21,7 +20,10 @@ THEIR_FOLDER, THEIR_ENGINE = "/srv/lifeboat-sample", "/var/lib/docker"
 @contextlib.contextmanager
 def reserved(name):
     """Keep other tests from a sample's name, which is part of its backups and so cannot be a random one."""
-    with open(Path(tempfile.gettempdir(), f"lifeboat-test-{os.getuid()}-{name}.lock"), "w") as lock:
+    # One file for all users, since they share the engine.
+    with contextlib.suppress(FileExistsError):
+        (file := Path(tempfile.gettempdir(), f"lifeboat-test-{name}.lock")).touch(0o644, exist_ok=False)
+    with open(file) as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         forget(name)
         try:

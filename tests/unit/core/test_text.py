@@ -119,6 +119,7 @@ def test_any_bytes_become_one_valid_line(raw):
             "gateway-unreachable",
         ),
         ('Error:   \x1b[31m\u00d7\x1b[0m message: "relay channel\n  \x1b[31m│\x1b[0m dropped"\n', "sandbox-not-ready"),
+        ("Error:   \u00d7 sandbox must be Ready, Completed,\n  │ Suspended, Error, or in an", "sandbox-not-ready"),
         ("Error:   \u00d7 sandbox not found\n", "openshell-failed"),
         ("", "openshell-failed"),
     ],

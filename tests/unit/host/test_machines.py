@@ -53,6 +53,7 @@ def test_the_platform_is_identified_from_the_model_name(tmp_path, model, platfor
     assert found.model == (model or None)
 
 
+@pytest.mark.needs_root
 @pytest.mark.parametrize(
     ("sample", "platform", "devices", "driver", "busy"),
     [
@@ -78,17 +79,27 @@ def test_each_platform_and_its_gpus_are_detected(build, sample, platform, device
     assert gpu["cdi"]["state"] == ("ok" if sample == "station" else "absent")
 
 
+@pytest.mark.needs_root
+@pytest.mark.parametrize("sample", ["station", "spark"])
+def test_another_makers_machine_is_known_by_its_gpu(build, sample):
+    (built := build(sample)).write("/sys/class/dmi/id/product_name", "Acme 9000\n")
+    assert machine.identify(built.root).platform == sample
+
+
+@pytest.mark.needs_root
 def test_no_program_is_run_on_a_host_with_no_gpu(build):
     laptop = build("laptop")
     assert described(laptop) is None
     assert laptop.questions == []
 
 
+@pytest.mark.needs_root
 def test_wsl_without_nvidias_driver_has_no_gpu(build):
     ((wsl := build("wsl")) / wsl.program).unlink()
     assert described(wsl) is None
 
 
+@pytest.mark.needs_root
 def test_a_jetson_of_another_maker_needs_neither_its_name_nor_nvidia_smi(build):
     ((jetson := build("jetson")) / jetson.program).unlink()
     jetson.write("/sys/firmware/devicetree/base/model", "Acme Edge Box\0")
@@ -101,6 +112,7 @@ def test_a_jetson_of_another_maker_needs_neither_its_name_nor_nvidia_smi(build):
     assert gpu["busy"] is True
 
 
+@pytest.mark.needs_root
 def test_without_a_driver_the_cards_are_still_counted(build):
     ((station := build("station")) / "proc/driver/nvidia/version").unlink()
     station.answer('echo "NVIDIA-SMI has failed because it couldn\'t communicate with the NVIDIA driver."; exit 9')
@@ -110,6 +122,7 @@ def test_without_a_driver_the_cards_are_still_counted(build):
     assert gpu["fault"] == "the NVIDIA driver is not loaded"
 
 
+@pytest.mark.needs_root
 @pytest.mark.parametrize(
     ("output", "status", "fault"),
     [
@@ -135,6 +148,7 @@ def test_errors_of_nvidia_smi_are_reported(build, output, status, fault):
         assert found is None
 
 
+@pytest.mark.needs_root
 def test_a_gpu_that_reports_no_load_is_busy_while_a_process_computes_on_it(build):
     (station := build("station")).gpus[1]["utilization.gpu"] = "[N/A]"
     station.answer()
@@ -143,11 +157,17 @@ def test_a_gpu_that_reports_no_load_is_busy_while_a_process_computes_on_it(build
     assert described(station)["busy"]
 
 
+def repeat_below_a_good_file(station):
+    for copy in ("/etc/cdi/copy.yaml", "/var/run/cdi/nvidia.yaml"):
+        station.write(copy, (station / SPEC).read_text())
+
+
 def swap_the_gpu(station):
     station.gpus[1]["uuid"] = "GPU-00000000-0000-0000-0000-000000000000"
     station.answer()
 
 
+@pytest.mark.needs_root
 @pytest.mark.parametrize(
     ("change", "detail"),
     [
@@ -156,6 +176,8 @@ def swap_the_gpu(station):
         (lambda it: (it / "usr/bin/nvidia-cdi-hook").unlink(), "nvidia-cdi-hook is gone"),
         (lambda it: (it / "dev/nvidia1").unlink(), "/dev/nvidia1 is gone"),
         (lambda it: it.make_node("/dev/nvidia-uvm", 509, 0), "510:0, and that is now 509:0"),
+        (lambda it: (it / "dev/nvidia-uvm").unlink(), "/dev/nvidia-uvm is gone"),
+        (repeat_below_a_good_file, "neither counts"),
         (swap_the_gpu, f"no {GB300}"),
         (lambda it: it.write("/etc/cdi/copy.yaml", (it / SPEC).read_text()), "neither counts"),
         (lambda it: it.edit(SPEC, "devices:", "devices: ["), "malformed"),
@@ -169,6 +191,14 @@ def test_a_stale_or_malformed_cdi_file_is_detected(build, change, detail):
     assert detail in found["detail"]
 
 
+@pytest.mark.needs_root
+def test_a_node_with_its_type_and_numbers_need_not_be_on_the_host(build):
+    ((station := build("station")) / "dev/nvidia-uvm").unlink()
+    station.edit(SPEC, "path: /dev/nvidia-uvm\n", "path: /dev/nvidia-uvm\n    type: c\n")
+    assert described(station)["cdi"]["state"] == "ok"
+
+
+@pytest.mark.needs_root
 def test_a_fresh_cdi_file_overrides_a_stale_one_and_other_vendors_are_ignored(build):
     station = build("station")
     station.write("/var/run/cdi/nvidia.json", json.dumps(yaml.safe_load((station / SPEC).read_text())))
@@ -181,6 +211,7 @@ def test_a_fresh_cdi_file_overrides_a_stale_one_and_other_vendors_are_ignored(bu
     }
 
 
+@pytest.mark.needs_root
 def test_an_unreadable_cdi_file_gives_the_state_unknown(build, monkeypatch):
     monkeypatch.setattr(cdi.yaml_text, "is_available", lambda: False)
     found = described(build("station"))["cdi"]

@@ -25,3 +25,8 @@ def test_the_connecting_user_is_an_owner_only_if_no_other_is_named():
     assert variables_by_owner(users=["alice"], options={"timeout": 5}) == {"alice": discovering}
     assert list(variables_by_owner([{"name": "a", "user": "alice"}])) == ["alice"]
     assert list(variables_by_owner([])) == [None]
+
+
+def test_with_labels_another_users_entry_is_not_chosen():
+    chosen = targets([{"name": "helpdesk", "user": "alice"}], project="shop")
+    assert [owner["user"] for owner in watch_owners(chosen, targets(None), {})] == [None]

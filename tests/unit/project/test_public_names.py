@@ -120,7 +120,9 @@ def test_every_public_name_of_the_first_release_still_exists():
     recorded = json.loads(RECORDED.read_text())
     assert recorded.keys() == current.keys()
     assert all(recorded.values())
-    assert [f"{kind}: {name}" for kind, names in recorded.items() for name in names if name not in current[kind]] == []
+    lost = [f"{kind}: {name}" for kind, names in recorded.items() for name in names if name not in current[kind]]
+    # The one deliberate change, which the changelog names: by default every workspace is searched.
+    assert [name for name in lost if not name.endswith(': workspace defaults to "default"')] == []
 
 
 if __name__ == "__main__":

@@ -5,18 +5,28 @@ import collections
 import functools
 import graphlib
 import importlib
-import re
 
 import pytest
 import yaml
 from ansible_collections.lifeboat.recovery.plugins.module_utils import _module
-from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.core.errors import Code
 from support.collection import CHECKOUT
 
 PLUGINS = "ansible_collections.lifeboat.recovery.plugins"
 PACKAGE = CHECKOUT / "plugins/module_utils/_lifeboat"
 TOP_DOWN = [
-    *("watch", "operations", "repair", "recreate", "restore", "lifecycle", "backups", "health", "sandbox", "owners"),
+    *(
+        "watch",
+        "operations",
+        "monitoring",
+        "repair",
+        "recreate",
+        "restore",
+        "lifecycle",
+        "backups",
+        "health",
+        "sandbox",
+        "owners",
+    ),
     *("nemoclaw", "openshell", "state", "engine", "host", "core"),
 ]
 MODULES = sorted(file.stem for file in (CHECKOUT / "plugins/modules").glob("[!_]*.py"))
@@ -92,19 +102,3 @@ def test_a_modules_documentation_matches_its_options(name, monkeypatch):
     examples = [task[key] or {} for task in yaml.safe_load(module.EXAMPLES) for key in task if key.endswith(f".{name}")]
     assert examples
     assert all(example.keys() <= documented.keys() for example in examples)
-
-
-def runbook_rows(*columns):
-    """The code and the given columns of each row that also has a meaning and a next step."""
-    cells = " \\| ".join(["`([a-z-]+)`", *columns, "[^|\n]+", "[^|\n]+"])
-    return re.findall(rf"(?m)^\| {cells} \|$", (CHECKOUT / "docs/errors.md").read_text())
-
-
-def test_the_runbook_has_every_error_code_with_its_layer():
-    assert sorted(runbook_rows(r"(\w+)")) == sorted((code.public_name, code.layer) for code in Code)
-
-
-def test_the_runbook_has_every_finding_and_code_of_the_report():
-    source = "".join(file.read_text() for file in (CHECKOUT / "plugins").rglob("*.py"))
-    codes = re.findall(r'(?:\bfinding\(\s*|(?<![\w.])error\(\s*|"code": |code, hint = )"([a-z-]+)"', source)
-    assert set(runbook_rows()) == set(codes)

@@ -26,6 +26,7 @@ PLAIN = Workload(recreate_can_fix_agent=True, recreate=Recreate.AVAILABLE)
 WITH_HELPER = Workload(has_helper=True, can_restart_agent=True)
 RESTARTS_ITSELF = Workload(can_restart_agent=True, failure_can_be_final=True)
 KEEPALIVE = replace(WITH_HELPER, is_keepalive=True, needs_start_command=True, recreate=Recreate.AVAILABLE)
+DEPLOYED = Workload(is_deployed=True, failure_can_be_final=True)
 
 
 def situation(condition, workload=PLAIN, fault=None, **facts):
@@ -62,6 +63,10 @@ PLANS = {
     "paused keepalive": (sandbox("SUSPENDED", KEEPALIVE), "start start-forward"),
     "Error": (sandbox("NEEDS_REVIVE", RESTARTS_ITSELF), "revive start-forward"),
     "keepalive in Error": (sandbox("NEEDS_REVIVE", KEEPALIVE), "revive recreate start-forward"),
+    "deployed agent down": (situation("RUNNING", DEPLOYED, ABSENT), "save apply"),
+    "deployed sandbox down": (situation("STOPPED", DEPLOYED), "start save apply"),
+    "deployed agent's server hangs": (situation("RUNNING", DEPLOYED, SICK), "restart save apply"),
+    "deployed agent of unknown health": (situation("RUNNING", DEPLOYED, UNKNOWN), ""),
     "dead end": (sandbox("DEAD_END", WITH_HELPER), "save"),
     "dead end, rebuild allowed": (sandbox("DEAD_END", WITH_HELPER, may_rebuild=True), "save rebuild start-forward"),
     "Shields drifted": (situation("RUNNING", WITH_HELPER, shields_have_drifted=True), "restore-shields-access"),
@@ -125,6 +130,11 @@ RUNS = {
         [SICK, ABSENT],
         "WAIT_FOR_BOOT RESTART_AGENT RECREATE",
     ),
+    "an apply is never repeated": (
+        situation("RUNNING", DEPLOYED, ABSENT),
+        [ABSENT, SICK],
+        "WAIT_FOR_BOOT APPLY GIVE_UP",
+    ),
     "a rebuilt keepalive": (sandbox("DEAD_END", KEEPALIVE, may_rebuild=True), [ABSENT], "REBUILD RECREATE"),
 }
 
@@ -138,7 +148,7 @@ def test_the_steps_if_the_agent_stays_broken(given, faults, steps):
 def test_every_repair_ends_repeats_no_step_and_does_only_what_is_allowed():
     workloads = [
         with_recreate(workload, availability.name)
-        for workload in (PLAIN, WITH_HELPER, RESTARTS_ITSELF, KEEPALIVE)
+        for workload in (PLAIN, WITH_HELPER, RESTARTS_ITSELF, KEEPALIVE, DEPLOYED)
         for availability in Recreate
     ]
     outcomes = list(itertools.product([None, SICK, ABSENT, UNKNOWN], repeat=3))

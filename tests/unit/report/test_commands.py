@@ -1,11 +1,9 @@
 """The options that a suggested command repeats."""
 
-from pathlib import Path
-
 import pytest
 from ansible import context
-from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.watch.watch_paths import WatchPaths
-from ansible_collections.lifeboat.recovery.plugins.plugin_utils._invocation import repeated_options
+from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.watch.watch_paths import LAUNCHER_VARIABLE
+from ansible_collections.lifeboat.recovery.plugins.plugin_utils._invocation import invocation_of
 from ansible_collections.lifeboat.recovery.plugins.plugin_utils._report import table
 from ansible_collections.lifeboat.recovery.plugins.plugin_utils._report.advice import Invocation
 from ansible_collections.lifeboat.recovery.plugins.plugin_utils._report.merging import merge
@@ -18,13 +16,24 @@ from support.documents.reports import OFFLINE, host, report, sandbox
         "lifeboat_watch_repository=https://u:hunter2@git.example/r",
         '{"lifeboat_watch_environment": {"A": "hunter2"}}',
         "lifeboat_notes=https://u:hunter2@git.example/r",
-        f"@{WatchPaths(Path('/data/lifeboat/watch')).scratch}/variables.json",
+        "@/data/lifeboat/watch/run/variables.json",
     ],
     ids=["repository", "environment", "secret", "file of a unit"],
 )
 def test_secrets_and_the_watchs_variables_file_are_not_repeated(monkeypatch, setting):
     monkeypatch.setattr(context, "CLIARGS", {"extra_vars": ["@variables.json", setting, "lifeboat_force=true"]})
-    assert repeated_options() == ["-e", "@variables.json", "-e", "lifeboat_force=true"]
+    assert invocation_of(None).options == ["-e", "@variables.json", "-e", "lifeboat_force=true"]
+
+
+def test_a_units_report_suggests_its_script_and_not_its_inventory_or_variables(monkeypatch):
+    given = {"inventory": ["desk,"], "connection": "local", "extra_vars": ["@variables.json", "lifeboat_force=true"]}
+    monkeypatch.setattr(context, "CLIARGS", given)
+    monkeypatch.setenv(LAUNCHER_VARIABLE, "/home/a b/lifeboat-watch")
+    planned = report(host("desk", sandbox("planned", plan=["start"])), playbook="status")
+    lines = table.lines(planned, invocation_of(planned["runs"][0]["id"]))
+    assert [line.partition("next: ")[2] for line in lines if "next: " in line] == [
+        "sh '/home/a b/lifeboat-watch' play recover -e lifeboat_force=true -e lifeboat_names=helpdesk"
+    ]
 
 
 def test_a_row_of_another_run_does_not_get_this_runs_image():

@@ -57,6 +57,7 @@ def test_metrics_give_health_repairs_and_times():
         'lifeboat_run_timestamp_seconds{source="s"}': 1772442000,
         'lifeboat_host_outcome{source="s",outcome="rolled_back"}': 1,
         'lifeboat_host_problems{source="s"}': 0,
+        'lifeboat_host_sandboxes{source="s"}': 3,
         f"lifeboat_sandbox_healthy{{{helpdesk}}}": 1,
         f"lifeboat_sandbox_healthy{{{new}}}": 0,
         f'lifeboat_sandbox_outcome{{{helpdesk},outcome="repaired"}}': 1,

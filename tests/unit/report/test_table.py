@@ -26,7 +26,7 @@ def test_problems_come_first_and_each_row_says_what_happened():
     ]
     assert summary(report(*hosts, halted="the canary ws6 failed")) == [
         "1 of 7 hosts needs an operator. Hosts: 1 needs_operator, 1 deferred, 1 planned, 1 repaired, 1 stopped, "
-        "2 healthy.",
+        "1 healthy, 1 with nothing to check.",
         "The rollout halted: the canary ws6 failed",
         "HOST  SANDBOX          OUTCOME",
         "ws6   -                needs_operator: no engine [engine-unreachable]",
@@ -42,9 +42,9 @@ def test_problems_come_first_and_each_row_says_what_happened():
         "ws3   helpdesk         repaired (stop, save) in 12.3 s",
         "ws9   helpdesk of bo   stopped on purpose",
         "ws9   helpdesk of ann  healthy",
-        "ws7   -                No sandboxes.",
-        "    note: half onboarded",
         "ws10  helpdesk         healthy",
+        "ws7   -                Nothing to check.",
+        "    note: half onboarded",
     ]
 
 

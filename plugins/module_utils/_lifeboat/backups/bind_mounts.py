@@ -69,7 +69,12 @@ def writable_mounts(sandbox: Sandbox, files: Filesystem, backup: Backup, only: S
 
 def check_unnamed_mounts_unchanged(sandbox: Sandbox, files: Filesystem, backup: Backup) -> None:
     """Refuse unless each bind mount that will not be written is as it was saved, or is to be left alone."""
-    for part in _parts_on_host(files, backup):
+    check_unchanged(sandbox, files, backup, _parts_on_host(files, backup))
+
+
+def check_unchanged(sandbox: Sandbox, files: Filesystem, backup: Backup, on_host: list[Part]) -> None:
+    """Refuse likewise for the given parts."""
+    for part in on_host:
         if files.can_write(part.top) or _is_excluded(sandbox, part):
             continue
         if differences := Restoration.of(files, backup, part).differences:

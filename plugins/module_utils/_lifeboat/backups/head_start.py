@@ -34,7 +34,7 @@ def take(sandbox: Sandbox, store: Store, container_id: str, scope: Scope) -> Bac
         if estimate_size(plan, store.earlier_segments()).total < WORTHWHILE_BYTES:
             return None
         with sandbox.showing("save"):
-            store.seal(store.draft(plan, BackupContext(SAFETY), Patience(None)), files.container)
+            store.seal(store.draft(plan, BackupContext(SAFETY), Patience(None)), files.container, {})
         return store.keep_as_head_start()
     except Failure as failure:
         with sandbox.warn_on_failure("tidy the store"):

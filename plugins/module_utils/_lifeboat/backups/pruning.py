@@ -36,8 +36,16 @@ def prune(
     if not surplus:
         return
     is_intact = cache(lambda summary: summary is verified or reuse.seems_intact(own[summary.id]))
-    needed = retention.last_good(newest_first, is_intact, sandbox.journal.failed_states)
+    needed = {
+        *retention.last_good(newest_first, is_intact, sandbox.journal.failed_states),
+        *_before_upgrade(newest_first),
+    }
     for summary in surplus:
         is_needed = summary is verified or summary.id in needed or summary.id in sandbox.journal.backups_in_use
         if not is_needed and sandbox.record_action("remove-backup", summary.id):
             store.remove(own[summary.id])
+
+
+def _before_upgrade(newest_first: list[BackupSummary]) -> list[str]:
+    """Return the ID of the last backup from before the image changed, if there is one. A rollback needs it."""
+    return [each.id for each in newest_first if each.image_id != newest_first[0].image_id and each.accepted][:1]

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 
-from ..core.errors import Code, Failure
+from ..core.errors import UNKNOWN_ANSWER, Code, Failure
 from ..core.retry import Policy, retry
 from ..core.text import some_of
 from ..engine.container import Container
@@ -27,7 +27,7 @@ from ..state.restore.restore import Restoration
 from ..state.sqlite.databases import DAMAGED, UNPROVEN
 from ..state.store.shrink import shrunk_paths
 from ..state.store.store import BackupContext, Draft, Store
-from . import bind_mounts, holds, pruning, retention_rules
+from . import attachments, bind_mounts, holds, pruning, retention_rules
 
 # Integrity, permission and space failures do not get better by trying again.
 WHILE_UNREACHABLE = Policy(first_pause=2.0, longest_pause=2.0, retries=5, codes=frozenset({Code.ENGINE_UNREACHABLE}))
@@ -64,6 +64,7 @@ def save(
     occasion = replace(occasion, transaction_id=transaction_id, follows_our_stop=sandbox.journal.has_open_work)
 
     patience = _patience(sandbox, container_id)
+    attached = retry(partial(attachments.gather, sandbox, store, container_id, occasion.kind), WHILE_UNREACHABLE)
 
     def attempt() -> tuple[Manifest, Backup | None]:
         """Make a sealed draft, or return the backup that makes it unnecessary."""
@@ -74,9 +75,10 @@ def save(
                 plan = plan_capture(sandbox.files(container_id), scope, lenient=occasion.kind == SAFETY)
             settings = _with_own_restart_policy(sandbox, plan.fs.container)
             draft = store.draft(plan, occasion, patience)
+            attached.record_in(draft.manifest)
             if unless_same_as and holds_state(unless_same_as, draft, settings, as_cold=as_cold, may_write=True):
                 return draft.manifest, unless_same_as
-            store.seal(draft, settings)
+            store.seal(draft, settings, attached.files)
             return draft.manifest, None
         except Failure as failure:
             try:
@@ -152,6 +154,8 @@ def holds_state(backup: Backup, draft: Draft, container: Container, *, as_cold: 
         return False
     if (saved.digest, saved.scope.selection[1:]) != (manifest.digest, manifest.scope.selection[1:]):
         return False
+    if saved.attached != manifest.attached:
+        return False
     if not reuse.seems_intact(backup, draft.capture.all_segments, may_write=may_write):
         return False
     # A container that is made again from the backup must have the current settings.
@@ -187,14 +191,17 @@ def save_quietly_if_changed(sandbox: Sandbox, container_id: str, scope: Scope) -
     _save_if_changed(sandbox, container_id, scope, None)
 
 
-def save_before_risk(sandbox: Sandbox, container_id: str, scope: Scope, why: str, *, announce: bool = False) -> None:
+def save_before_risk(
+    sandbox: Sandbox, container_id: str, scope: Scope, why: str, *, announce: bool = False
+) -> Backup | None:
     """Save the state, if it changed, before a step that could lose it. `announce` warns of where it is."""
     if sandbox.report.check_mode:
         sandbox.record_action("save", why)
-        return
+        return None
     backup = _save_if_changed(sandbox, container_id, scope, why)
     if announce:
         sandbox.warn(f"its state is saved in {backup.directory}")
+    return backup
 
 
 def restore_writable_layer(files: Filesystem, backup: Backup) -> None:
@@ -209,7 +216,8 @@ def run_and_save_if_not_ready(sandbox: Sandbox, container_id: str, work: Callabl
     try:
         work()
     except Failure as failure:
-        if failure.code in (Code.SANDBOX_NOT_READY, Code.SANDBOX_RECORD_MISSING, Code.REBUILD_REQUIRED):
+        is_not_ready = failure.code in (Code.SANDBOX_NOT_READY, Code.SANDBOX_RECORD_MISSING, Code.REBUILD_REQUIRED)
+        if is_not_ready or failure.reason == UNKNOWN_ANSWER:
             with sandbox.warn_on_failure("save the state"):
                 why = "the sandbox does not become Ready"
                 save_before_risk(sandbox, container_id, sandbox.scope, why, announce=True)

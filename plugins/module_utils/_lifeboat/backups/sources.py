@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,26 @@ def query_of(params: dict[str, Any], *, or_other: bool) -> BackupQuery:
     return BackupQuery(params["backup_id"], moment, params["source_host"], or_other)
 
 
+def _restic_backups(options: Options, report: CallResult, name: str | None) -> ResticBackups:
+    if options.restic is None:
+        raise AssertionError("restic is not set")
+    timeouts = {"timeout": options.timeout, "stall_timeout": options.stall_timeout}
+    return ResticBackups(open_restic(options.restic, may_cache=not report.check_mode, **timeouts), name)
+
+
+def remotes_by_name(options: Options, report: CallResult, name: str | None = None) -> dict[str, list[RemoteBackup]]:
+    """Return the backups in restic of one name, or of all, newest first."""
+    in_restic = _restic_backups(options, report, name and check_name(name))
+    found: dict[str, list[RemoteBackup]] = {}
+    for remote in in_restic.all_if_repository_exists() or ():
+        # Anyone who has the password can write tags.
+        with suppress(Failure):
+            found.setdefault(check_name(remote.name), []).append(remote)
+    if warning := in_restic.listing_warning:
+        report.warn("restic", warning)
+    return found
+
+
 class Sources:
     """The store and the restic repository, searched as one."""
 
@@ -42,11 +63,7 @@ class Sources:
 
     @cached_property
     def restic_backups(self) -> ResticBackups:
-        options = self._options
-        if options.restic is None:
-            raise AssertionError("restic is not set")
-        timeouts = {"timeout": options.timeout, "stall_timeout": options.stall_timeout}
-        return ResticBackups(open_restic(options.restic, may_cache=not self._report.check_mode, **timeouts), self._name)
+        return _restic_backups(self._options, self._report, self._name)
 
     def remotes(self) -> list[RemoteBackup]:
         """Return the backups in restic, or none if restic is not set or has no repository."""

@@ -25,8 +25,13 @@ STATUS, RECOVER, RECREATE = NextRun("status"), NextRun("recover"), NextRun("recr
 RECOVER_WITH_REBUILD = NextRun("recover", ("lifeboat_allow_rebuild=true",))
 # A report puts the container's ID in the place of these words.
 CONTAINER_LOG = "`docker logs` for the container"
+UNKNOWN_ANSWER = "unknown-answer"
+# The reason of `sandbox-not-found` on a host that has no record or backup of that name.
+NEVER_SEEN = "never-seen"
 _STATUS = "Run `ansible-playbook lifeboat.recovery.status`"
 _RECOVER = "`ansible-playbook lifeboat.recovery.recover -e lifeboat_names=NAME`"
+_REBUILD = "`ansible-playbook lifeboat.recovery.recover -e lifeboat_allow_rebuild=true -e lifeboat_names=NAME`"
+_RECREATE = "`ansible-playbook lifeboat.recovery.recreate -e lifeboat_names=NAME`"
 _GET_RESTIC = "`ansible-playbook lifeboat.recovery.host -e lifeboat_host_restic=true`"
 
 
@@ -53,7 +58,7 @@ class Code(Enum):
 
     ENGINE_UNREACHABLE = "engine", "Start Docker (`systemctl start docker`), or set `docker_host`."
     ENGINE_PERMISSION_DENIED = "engine", "Run as a user who may use the engine's socket (group `docker`)."
-    ENGINE_REFUSED = "engine", "Read the engine's log: `journalctl -u docker`."
+    ENGINE_REFUSED = "engine", "Read the engine's log. Docker's is in `journalctl -u docker`."
 
     OPENSHELL_MISSING = "gateway", "Run as the sandbox's owner, or set `openshell` to the path of the CLI."
     OPENSHELL_VERSION_UNSUPPORTED = "gateway", "Rebuild it with upstream's tools, then restore its backup."
@@ -63,11 +68,13 @@ class Code(Enum):
     REGISTRY_INVALID = "gateway", "Correct NemoClaw's registry, or finish `nemoclaw onboard`."
     SANDBOX_NOT_READY = "phase", f"Run `openshell sandbox list`, and read {CONTAINER_LOG}."
     REVIVE_REFUSED = "phase", "Set `gateway_database` to the SQLite file of this gateway, then run again."
-    REBUILD_REQUIRED = "phase", "Run `ansible-playbook lifeboat.recovery.recover -e lifeboat_allow_rebuild=true`."
+    REBUILD_REQUIRED = "phase", f"Run {_REBUILD}."
     REBUILD_REFUSED = "phase", "Nothing was deleted. Fix what the message names, then run again."
     REBUILD_FAILED = "phase", "Fix the cause and run the recover playbook, which goes on from the backup."
 
     NEMOCLAW_CONTAINED = "nemoclaw", "End every `nemoclaw` process for this sandbox, then run `error.commands`."
+    APPLY_REFUSED = "nemoclaw", "Nothing was applied. Fix what the message names, then run again."
+    APPLY_FAILED = "nemoclaw", "Run `nemoclaw plan` before any apply: the next one may replace the sandbox."
     SHIELDS_AUTO_RESTORE_REQUIRED = "shields", "Run `nemoclaw NAME shields up`, then start it again."
     SHIELDS_TIMER_RUNNING = "shields", "Run `nemoclaw NAME shields up`, or wait for the timer, then run again."
     SHIELDS_ACCESS_FAILED = "shields", "Run `nemoclaw NAME shields down`, start it, then `nemoclaw NAME shields up`."
@@ -89,7 +96,7 @@ class Code(Enum):
     AGENT_UNHEALTHY = "agent", f"Read {CONTAINER_LOG}. If the agent is only slow, raise `timeout`."
     AGENT_REFUSED = "agent", "Retrying will not help. Run `nemoclaw NAME status` and follow its advice."
     AGENT_HEALTH_UNKNOWN = "agent", "Run again. If it persists, set `health` to a check that this image can answer."
-    KEEPALIVE_WOULD_LOSE_AGENT = "agent", "Run `ansible-playbook lifeboat.recovery.recreate` for it first."
+    KEEPALIVE_WOULD_LOSE_AGENT = "agent", f"Run {_RECREATE} first."
 
     PORT_OWNERSHIP_CONFLICT = "forward", "Stop the program that holds the port, then run again."
     FORWARD_STATE_UNAVAILABLE = "forward", "Run `openshell forward list`."
@@ -100,6 +107,7 @@ class Code(Enum):
 
     STATE_PATH_INVALID = "state", "Correct `paths`, or leave the path out with `excludes`."
     OUTSIDE_CHANGES_REFUSED = "state", "Add them to `paths` or `excludes`, or choose another `outside_changes`."
+    ACL_UNKNOWN = "state", "Note any ACLs that `getfacl` shows on those files, then run again with `allow_acl_loss`."
     BACKUP_INCOMPLETE = "state", "Read the engine's log (`journalctl -u docker`), then run again."
     BACKUP_COMMAND_FAILED = "state", "Run that command in the sandbox to see why. If it is only slow, raise `timeout`."
     BACKUP_CLEANUP_FAILED = "state", "Remove the directory that the message names, then run again."
@@ -113,7 +121,7 @@ class Code(Enum):
     RESTIC_FAILED = "state", "Run `restic snapshots` as the sandbox's owner, with the same repository and password."
     BACKUP_IN_USE = "state", "Run `ansible-playbook lifeboat.recovery.recover` to finish the transaction first."
     STORE_UNSAFE = "state", "Look at the path that the message names, and move it out of the store."
-    RESTORE_CONFLICT = "state", "Change the container's mounts or image, or narrow `paths`."
+    RESTORE_CONFLICT = "state", "Change the container's mounts or image, or restore less with `only`."
     RESTORE_MISMATCH = "state", "Check the engine's disk and log, then run again."
 
     FORMAT_UNSUPPORTED = "transaction", "Upgrade lifeboat.recovery to the release that wrote the file."
@@ -197,6 +205,8 @@ class Failure(Exception):
         self.commands = list(commands)
         # Whether the transaction that this ended was rolled back.
         self.undone = False
+        # The end of the log of a replacement that failed.
+        self.log: list[str] = []
         super().__init__(self.message)
 
     @classmethod
@@ -237,7 +247,13 @@ class Failure(Exception):
             run = self.next_run
             described["next_run"] = [run.playbook, *run.variables] if run else []
         extras = {"reason": self.reason, "commands": self.commands, "cause": self.cause and self.cause.code.public_name}
-        return {**described, **{key: value for key, value in extras.items() if value}}
+        return {**described, **{key: value for key, value in {**extras, "log": self.log}.items() if value}}
+
+
+def unknown_answer(message: str, code: Code = Code.OPENSHELL_FAILED) -> Failure:
+    """Return the failure for an answer of a shape that is not known. A repair then saves the state, and stops."""
+    hint = "Nothing is done on a guess. Look at it with upstream's own tools, and upgrade lifeboat.recovery."
+    return Failure(code, message, hint=hint, reason=UNKNOWN_ANSWER)
 
 
 _CODE_BY_ERRNO = {

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import os
+import re
 import signal
 import time
 from collections.abc import Iterator
@@ -10,11 +12,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from ..core.errors import Code, Failure
+from ..core.errors import Code, Failure, Transient
 from ..core.io.metered import Meter
-from ..core.retry import attempts, wait_until
+from ..core.retry import Policy, attempts, retry, wait_until
 from ..host import processes
-from .connection import Connection, translated
+from .connection import NO_SUCH_FILE, NOT_A_DIRECTORY, Connection, translated
 from .container import PAUSED, STOPPED, Container
 from .exec_stream import both_streams, read_output
 from .view.client import OpenViews
@@ -29,6 +31,7 @@ TIMED_OUT = "command-timed-out"
 DEFAULT_STOP_SECONDS = 10
 # Marks the containers that `view.helper` starts.
 HELPER_LABEL = "lifeboat.helper"
+_WHILE_FILES_VANISH = Policy(0.01, 0.1, retries=100, seconds=120, kinds=frozenset({Transient.VANISHED}))
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,19 @@ class Engine:
     @property
     def api_version(self) -> tuple[int, ...]:
         return tuple(int(part) for part in self.connection.api.api_version.split("."))
+
+    @property
+    def release(self) -> tuple[int, ...]:
+        return tuple(map(int, re.findall("[0-9]+", self.version)[:3]))
+
+    @property
+    def knows_age_of_volumes(self) -> bool:
+        """Return whether a volume's `CreatedAt` is true. Before Docker 23, it is the ctime of its top directory."""
+        return self.release >= (23,)
+
+    @property
+    def serves_gpus_by_cdi(self) -> bool:
+        return self.release >= (29, 2) and bool(self.info.get("CDISpecDirs"))
 
     def on_another_connection(self) -> Engine:
         """Return a client for the same engine with a connection of its own, for another thread."""
@@ -138,10 +154,14 @@ class Engine:
             return dict(self.connection.api.inspect_image(reference))  # type: ignore[no-untyped-call]
         return None
 
-    def has_network(self, name: str) -> bool:
+    def network(self, name: str) -> dict[str, Any] | None:
+        """Return a network's inspect reply, or None if it does not exist."""
         with self.connection.unless_missing(f"inspect network {name}"):
-            return bool(self.connection.api.inspect_network(name))
-        return False
+            return dict(self.connection.api.inspect_network(name))
+        return None
+
+    def has_network(self, name: str) -> bool:
+        return self.network(name) is not None
 
     def client_command(self, *arguments: str) -> list[str]:
         """Return the command line with which a person runs `docker ARGUMENTS` against this engine."""
@@ -150,6 +170,10 @@ class Engine:
     def containers_requiring(self, container_id: str) -> set[str]:
         """Return the names of the containers that keep this one from being removed, as Podman's `--requires` does."""
         return set()
+
+    def gpus_of_any_vendor(self, container_id: str) -> list[str]:
+        """Return the GPUs that the engine looks up at each start in the CDI files of whichever vendor it finds."""
+        return []
 
     def cdi_devices(self, container_id: str) -> list[str]:
         """Return the CDI devices of a container that its inspect reply does not show."""
@@ -163,15 +187,45 @@ class Engine:
         with translated(f"inspect volume {name}"):
             return self.connection.api.inspect_volume(name).get("Options") or {}
 
+    def volume(self, name: str) -> dict[str, Any] | None:
+        """Return a volume's inspect reply, or None if it does not exist."""
+        with self.connection.unless_missing(f"inspect volume {name}"):
+            return dict(self.connection.api.inspect_volume(name))
+        return None
+
+    def create_volume(self, name: str, labels: dict[str, str]) -> None:
+        """Create a local volume, unless it exists."""
+        if self.volume(name) is None:
+            with translated(f"create volume {name}"):
+                self.connection.api.create_volume(name, labels=labels)
+
+    def remove_volume(self, name: str) -> None:
+        with self.connection.unless_missing(f"remove volume {name}"):
+            self.connection.api.remove_volume(name)
+
     def volume_users(self, name: str) -> dict[str, str]:
         """Return the ID and status of each container that mounts a volume."""
         return {summary["Id"]: summary["State"] for summary in self.summaries(volume=[name])}
 
+    def after_a_walk(self, path: str, doing: str) -> bytes:
+        """Fetch a reply for which the engine walks a container's files. Retry if one vanishes during the walk."""
+
+        def fetch() -> bytes:
+            try:
+                with translated(doing):
+                    return self.connection.request("GET", path, seconds=SILENT_WORK_SECONDS).content
+            except Failure as failure:
+                if failure.code is Code.ENGINE_REFUSED and failure.reason in (NO_SUCH_FILE, NOT_A_DIRECTORY):
+                    failure.transient = Transient.VANISHED
+                raise
+
+        return retry(fetch, _WHILE_FILES_VANISH)
+
     def layer_bytes(self, container_id: str) -> int:
         """Return the size of a container's writable layer."""
-        with translated(f"measure container {container_id}"):
-            path = f"/containers/{container_id}/json?size=1"
-            return int(self.connection.request("GET", path, seconds=SILENT_WORK_SECONDS).json().get("SizeRw") or 0)
+        with translated(doing := f"measure container {container_id}"):
+            reply = self.after_a_walk(f"/containers/{container_id}/json?size=1", doing)
+            return int(json.loads(reply).get("SizeRw") or 0)
 
     def log(self, container: Container, last_lines: int) -> bytes:
         """Return the last lines of a container's stdout and stderr."""
@@ -259,6 +313,9 @@ class Engine:
             may_extend = timeout > DEFAULT_STOP_SECONDS and not self._has_own_stop_timeout(container)
             if may_extend and _handles_stop_signal(container):
                 grace = params["t"] = int(timeout)
+            elif self.release >= (29, 7) and not self._has_own_stop_timeout(container):
+                # The daemon has a default of its own, which it does not show.
+                grace = -1
             seconds = grace + self.connection.stall_timeout if grace > 0 else SILENT_WORK_SECONDS
             self.connection.request("POST", f"/containers/{container.id}/{verb}", params=params, seconds=seconds)
 

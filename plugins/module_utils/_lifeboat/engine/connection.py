@@ -66,7 +66,7 @@ def _context_endpoint() -> str | None:
 
 
 NAME_IN_USE, NAME_TOO_LONG, INVALID_ENTRY = "name-in-use", "file-name-too-long", "invalid-entry-name"
-NO_SUCH_FILE, NOT_A_DIRECTORY = "no-such-file", "not-a-directory"
+NO_SUCH_FILE, NOT_A_DIRECTORY, FILE_EXISTS = "no-such-file", "not-a-directory", "file-exists"
 # Values of `Failure.reason`. The engine has no error codes, so its wording is matched here and nowhere else.
 _REASONS = {
     "already in use": NAME_IN_USE,
@@ -74,6 +74,7 @@ _REASONS = {
     "invalid entry name": INVALID_ENTRY,
     "not a directory": NOT_A_DIRECTORY,
     "no such file or directory": NO_SUCH_FILE,
+    "file exists": FILE_EXISTS,
 }
 
 
@@ -147,6 +148,18 @@ def _allow_streamed_uploads() -> None:
         socket_class.request_chunked = request_chunked
 
 
+def _allow_newer_requests() -> None:
+    """Patch the adapter of SDK 7.0 and older, which lacks the method that requests 2.32 and later connect through."""
+
+    def connect(self: Any, request: Any, verify: Any, proxies: Any = None, cert: Any = None) -> Any:
+        return self.get_connection(request.url, proxies)
+
+    adapter: Any = importlib.import_module("docker.transport.unixconn").UnixHTTPAdapter
+    name = "get_connection_with_tls_context"
+    if getattr(adapter, name, None) is getattr(requests.adapters.HTTPAdapter, name, NotImplemented):
+        setattr(adapter, name, connect)
+
+
 def _client(endpoint: str, timeout: int, api_version: str) -> docker.APIClient:
     class Client(docker.APIClient):
         def send(self, request: Any, **options: Any) -> requests.Response:
@@ -183,6 +196,7 @@ class Connection:
     def api(self) -> docker.APIClient:
         """Return the SDK's client. Unless the API version was given, the first use asks the engine for it."""
         _allow_streamed_uploads()
+        _allow_newer_requests()
         with translated(f"reach the engine at {self.endpoint}"):
             api = _client(self.endpoint, int(self.stall_timeout), self._api_version)
         api.trust_env = False

@@ -117,6 +117,10 @@ class Container:
         return _RUN_STATES.get(self.status, STOPPED)
 
     @property
+    def is_in_containerd_store(self) -> bool:
+        return bool(self.raw.get("Driver") == "overlayfs")
+
+    @property
     def started_at(self) -> str:
         return str(self.raw["State"]["StartedAt"])
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from .client import Engine
@@ -10,7 +11,7 @@ from .container import RUNNING, Container
 COMPOSE_PROJECT, COMPOSE_SERVICE, _DEPENDS_ON, _ONE_OFF = (
     f"com.docker.compose.{key}" for key in ("project", "service", "depends_on", "oneoff")
 )
-_NAMESPACES = ("NetworkMode", "PidMode", "IpcMode")
+NAMESPACE_KEYS = ("NetworkMode", "PidMode", "IpcMode")
 
 
 def required_by(engine: Engine, container: Container) -> list[Container]:
@@ -28,9 +29,39 @@ def required_by(engine: Engine, container: Container) -> list[Container]:
         if condition != "service_completed_successfully":
             wanted = [f"{COMPOSE_PROJECT}={container.labels.get(COMPOSE_PROJECT)}", f"{COMPOSE_SERVICE}={service}"]
             listed = engine.summaries(label=wanted)
-            references += [each["Id"] for each in listed if each["Labels"].get(_ONE_OFF) != "True"]
+            references += [each["Id"] for each in listed if not is_one_off(each["Labels"])]
     found = {each.id: each for each in map(engine.inspect, references) if each}
     return [each for each in found.values() if each.id != container.id]
+
+
+def references_in(host_config: dict[str, Any]) -> set[str]:
+    """Return the names or IDs of the containers whose namespaces, volumes or links these settings use."""
+    modes = (str(host_config.get(key)) for key in (*NAMESPACE_KEYS, "UTSMode", "UsernsMode"))
+    joined = {mode.removeprefix("container:") for mode in modes if mode.startswith("container:")}
+    borrowed = [*(host_config.get("VolumesFrom") or []), *(host_config.get("Links") or [])]
+    return joined | {reference.partition(":")[0].lstrip("/") for reference in borrowed}
+
+
+def required_among(container: Container, others: Mapping[str, Container]) -> list[str]:
+    """Return the names of those among `others` that must come before a container. This asks no engine."""
+    aliases = (link.partition(":")[0] for place in container.networks.values() for link in place.get("Links") or ())
+    references = {*references_in(container.host_config), *aliases}
+    services = compose_dependencies(container.labels)
+
+    def is_required(name: str, other: Container) -> bool:
+        is_in_project = other.labels.get(COMPOSE_PROJECT) == container.labels.get(COMPOSE_PROJECT)
+        return (
+            name in references
+            or other.id in references
+            or (is_in_project and other.labels.get(COMPOSE_SERVICE) in services)
+        )
+
+    return [name for name, other in sorted(others.items()) if other is not container and is_required(name, other)]
+
+
+def is_one_off(labels: Mapping[str, str]) -> bool:
+    """Return whether `docker compose run` made the container, which is then none of the project's services."""
+    return labels.get(_ONE_OFF) == "True"
 
 
 def dead_namespace_owner(engine: Engine, container: Container) -> Container | None:
@@ -40,7 +71,7 @@ def dead_namespace_owner(engine: Engine, container: Container) -> Container | No
 
 
 def joined_namespaces(host_config: dict[str, Any]) -> dict[str, str]:
-    modes = {key: str(host_config.get(key)) for key in _NAMESPACES}
+    modes = {key: str(host_config.get(key)) for key in NAMESPACE_KEYS}
     return {key: mode.removeprefix("container:") for key, mode in modes.items() if mode.startswith("container:")}
 
 

@@ -24,6 +24,8 @@ class GpuRequest:
     needs_engine_cdi: bool = False
     # Whether it uses `--gpus`, which needs NVIDIA's container toolkit.
     needs_toolkit: bool = False
+    # The CDI devices that `--gpus` stands for, on an engine that tries those first.
+    cdi_for_gpus: list[str] = field(default_factory=list)
     runtime: str | None = None
     nodes: list[str] = field(default_factory=list)
 
@@ -70,4 +72,11 @@ def _add_device_request(request: GpuRequest, asked: dict[str, Any]) -> None:
     elif driver.startswith("nvidia") or (not driver and capabilities & {"gpu", "nvidia"}):
         request.needs_toolkit = True
         request.add(names or [ALL])
-        request.at_least = max(request.at_least, asked.get("Count") or 0)
+        count = asked.get("Count") or 0
+        request.at_least = max(request.at_least, count)
+        wanted = names or ([ALL] if count < 0 else map(str, range(count)))
+        as_cdi = [name if "=" in name else f"{cdi.VENDOR}gpu={name}" for name in wanted]
+        if driver == "nvidia.cdi":
+            request.cdi_devices += as_cdi
+        elif driver != "nvidia.runtime-hook":
+            request.cdi_for_gpus += as_cdi

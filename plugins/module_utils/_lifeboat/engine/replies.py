@@ -12,7 +12,7 @@ from ..core.known_secrets import conceal
 from ..core.parsing import typed
 
 # They say where things are, and an error without them would name nothing.
-_PUBLIC_VARIABLES = ("PATH", "HOME", "TERM", "LANG")
+_PUBLIC_VARIABLES = ("PATH", "HOME", "HOSTNAME", "TERM", "LANG")
 
 
 def read_within_limit(path: str, blocks: Iterable[bytes]) -> list[bytes]:

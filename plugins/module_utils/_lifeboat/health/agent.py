@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import partial
 
 from ..core.errors import Code, Failure
 from ..core.retry import attempts
 from ..engine.container import Container
 from ..nemoclaw import checks, control
 from ..nemoclaw.profiles import Profile
+from ..nemoclaw.v1 import agent_check
 from ..sandbox.sandbox import Sandbox
 
 # An agent that asks for credentials is alive.
@@ -48,6 +50,13 @@ def ask(sandbox: Sandbox, container: Container, profile: Profile) -> None:
             )
 
 
+def ask_fabric(sandbox: Sandbox, container_id: str) -> None:
+    """Raise unless the agent of a NemoClaw v1 sandbox runs."""
+    if deployment := sandbox.nemoclaw.deployment:
+        run = partial(sandbox.owner.run, container_id)
+        agent_check.check(deployment.directory, sandbox.name, sandbox.identity.sandbox_id, run)
+
+
 def await_readiness(sandbox: Sandbox, container_id: str) -> Failure | None:
     """Wait for an agent that has just started to report ready. Return the failure if it never does.
 
@@ -75,6 +84,8 @@ def health_check_name(sandbox: Sandbox, container: Container) -> str:
     """Return the name of the check that decides the sandbox's health."""
     if sandbox.health.command or sandbox.health.http:
         return "health.command" if sandbox.health.command else "health.http"
+    if sandbox.nemoclaw.deployment:
+        return "`fabric-agent-ctl check`"
     if sandbox.nemoclaw.agent:
         return "NemoClaw's control helper" if has_helper(sandbox, container.id) else "the agent's health endpoint"
     return "the container's health check" if container.engine_health else "the container's status"

@@ -35,7 +35,7 @@ def assess(sandbox: Sandbox, earlier: Container) -> str:
         if fault := probes.probe(sandbox, container, sandbox.health):
             return UNKNOWN if fault.code is Code.AGENT_HEALTH_UNKNOWN else UNHEALTHY
         has_own_check = sandbox.health.command or sandbox.health.http
-        is_checked = has_own_check or container.engine_health or sandbox.nemoclaw.agent
+        is_checked = has_own_check or container.engine_health or sandbox.nemoclaw.agent or sandbox.nemoclaw.deployment
     except Failure:
         return UNKNOWN
     return HEALTHY if is_checked else _health_without_check(sandbox, container)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import time
 
-from ..core.errors import Code, Failure, Transient
+from ..core.errors import UNKNOWN_ANSWER, Code, Failure, Transient, unknown_answer
 from ..core.retry import Policy, attempts, retry
 from ..engine import dependencies, healthcheck
 from ..engine.client import TIMED_OUT, Output
 from ..engine.container import STOPPED, Container
 from ..nemoclaw import control, profiles
-from ..owners.base import PROBE_SECONDS
+from ..owners.base import MAIN_PROCESS_ENDED, PROBE_SECONDS
 from ..sandbox.options import Health
 from ..sandbox.sandbox import Sandbox
 from . import agent
@@ -38,6 +38,8 @@ def probe(sandbox: Sandbox, container: Container, health: Health) -> Failure | N
             raise
         if failure.reason == TIMED_OUT and not sandbox.owner.traits.has_relay:
             return Failure(Code.AGENT_UNHEALTHY, "its health check gave no answer in time", reason="silent")
+        if failure.reason == UNKNOWN_ANSWER and failure.code not in _AGENT_CODES:
+            return unknown_answer(failure.message, Code.AGENT_HEALTH_UNKNOWN)
         return failure if failure.code in _AGENT_CODES else Failure(Code.AGENT_HEALTH_UNKNOWN, failure.message)
     return None
 
@@ -49,6 +51,7 @@ def _run_check(sandbox: Sandbox, container: Container, health: Health) -> None:
     seconds = health.timeout or PROBE_SECONDS
     if health.lacks_credential:
         health = _health_from_options(sandbox)
+    sandbox.owner.check_main_process()
     is_shared = sandbox.owner.traits.is_shared_with_others
     if is_shared and (stopped_peer := dependencies.dead_namespace_owner(sandbox.engine, container)):
         problem = f"it shares a namespace with {stopped_peer.name}, which has stopped since this container started"
@@ -61,12 +64,14 @@ def _run_check(sandbox: Sandbox, container: Container, health: Health) -> None:
             problem = f"port {health.http['port']} " + (
                 f"answered with status {answer}" if answer else "did not answer"
             )
+    elif sandbox.nemoclaw.deployment:
+        agent.ask_fabric(sandbox, container.id)
     elif sandbox.nemoclaw.agent:
         agent.ask(sandbox, container, sandbox.nemoclaw.agent)
     else:
         problem = _healthcheck_problem(sandbox, container)
-    if problem and agent.has_helper(sandbox, container.id):
-        # The helper can tell why, and the cause chooses the repair.
+    if problem and (agent.has_helper(sandbox, container.id) or sandbox.nemoclaw.deployment):
+        # They can tell why, and the cause chooses the repair.
         supervisor = probe(sandbox, container, Health())
         if supervisor and supervisor.code in (Code.AGENT_SUPERVISOR_ABSENT, Code.AGENT_REFUSED):
             raise supervisor
@@ -164,7 +169,10 @@ def may_be_transient(fault: Failure) -> bool:
 
 
 def _waiting_is_useless(sandbox: Sandbox, container: Container, fault: Failure) -> bool:
-    agent_is_lost = fault.code is Code.AGENT_SUPERVISOR_ABSENT and sandbox.nemoclaw.loses_agent_at_stop(container)
+    if fault.reason in (UNKNOWN_ANSWER, MAIN_PROCESS_ENDED):
+        return True
+    starts_no_agent = sandbox.nemoclaw.loses_agent_at_stop(container) or sandbox.nemoclaw.deployment is not None
+    agent_is_lost = fault.code is Code.AGENT_SUPERVISOR_ABSENT and starts_no_agent
     is_refused_for_good = fault.code is Code.AGENT_REFUSED and not may_be_transient(fault)
     return agent_is_lost or is_refused_for_good or container.run_state == STOPPED
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -35,13 +36,25 @@ class Verdict:
     file: Path | None = None
 
 
+@dataclass(frozen=True)
+class _Node:
+    path: str
+    major: int | None
+    minor: int
+    has_type: bool
+
+    @property
+    def must_exist(self) -> bool:
+        """Return whether the engine looks at the host's node, as it does unless it has both type and numbers."""
+        return not (self.has_type and self.major)
+
+
 @dataclass
 class _Edits:
     """The host's files and device nodes that a `containerEdits` section needs."""
 
     files: list[str] = field(default_factory=list)
-    # The path on the host, and the numbers if the file gives them.
-    nodes: list[tuple[str, int | None, int]] = field(default_factory=list)
+    nodes: list[_Node] = field(default_factory=list)
 
     def add(self, edits: Any) -> _Edits:
         edits = edits or {}
@@ -50,7 +63,7 @@ class _Edits:
         self.files += [source for source in sources if source.startswith("/")]
         for node in edits.get("deviceNodes") or ():
             path = typed.load(str, node.get("hostPath") or node["path"], "a node")
-            self.nodes.append((path, node.get("major") or None, node.get("minor") or 0))
+            self.nodes.append(_Node(path, node.get("major") or None, node.get("minor") or 0, bool(node.get("type"))))
         return self
 
 
@@ -67,15 +80,16 @@ class _Index:
     devices: dict[str, list[_Definition]] = field(default_factory=dict)
     unreadable: list[str] = field(default_factory=list)
     malformed: list[str] = field(default_factory=list)
+    rejected: Collection[Path] = ()
 
     def add_directory(self, directory: Path) -> None:
-        """Read a directory's files. Its definitions override those of the directories that were added before."""
+        """Read a directory's files. They override earlier directories, unless one of those has the device twice."""
         devices: dict[str, list[_Definition]] = {}
         for file in self._list(directory):
             if file.suffix in (".json", ".yaml"):
                 for name, definition in self._read(file):
                     devices.setdefault(name, []).append(definition)
-        self.devices.update(devices)
+        self.devices.update({name: each for name, each in devices.items() if len(self.devices.get(name, ())) < 2})
 
     def _list(self, directory: Path) -> list[Path]:
         try:
@@ -94,11 +108,18 @@ class _Index:
             return []
         if VENDOR.encode() not in text:
             return []
+        if file in self.rejected:
+            self.malformed.append(f"the engine has rejected {file}, as `docker info` shows")
+            return []
         if file.suffix == ".yaml" and not yaml_text.is_available():
             self.unreadable.append(f"{file} cannot be read without PyYAML, which lifeboat.recovery.host installs")
             return []
         with suppress(ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
-            spec = typed.parse(text) if file.suffix == ".json" else yaml_text.parse(text, str(file), limited=False)
+            if file.suffix == ".json":
+                # The CDI library ignores what follows the first value.
+                spec: Any = json.JSONDecoder().raw_decode(text.decode("utf-8-sig").lstrip())[0]
+            else:
+                spec = yaml_text.parse(text, str(file), limited=False)
             shared = _Edits().add(spec.get("containerEdits"))
             return [
                 (f"{spec['kind']}={each['name']}", _Definition(file, (shared, _Edits().add(each["containerEdits"]))))
@@ -112,13 +133,15 @@ class _Index:
 class Specs:
     """NVIDIA's CDI files in some directories. They are read once, at the first use."""
 
-    def __init__(self, root: Path, directories: Sequence[str]) -> None:
+    def __init__(self, root: Path, directories: Sequence[str], rejected: Collection[str] = ()) -> None:
+        """Name the files to read. Those in `rejected`, which the engine cannot load, count as malformed."""
         self._root = root
         self._directories = directories
+        self._rejected = {root / file.lstrip("/") for file in rejected}
 
     @cached_property
     def _index(self) -> _Index:
-        index = _Index()
+        index = _Index(rejected=self._rejected)
         for directory in self._directories:
             index.add_directory(self._root / directory.lstrip("/"))
         return index
@@ -147,6 +170,16 @@ class Specs:
                 return Verdict(STALE, f"{first.file} is stale: {flaw}", first.file)
         return Verdict(OK)
 
+    def may_be_resolved(self, names: Sequence[str]) -> bool:
+        """Return whether the engine may accept these devices. It checks no library, so a start can still fail."""
+        if self._index.unreadable:
+            return True
+        definitions = [self._index.devices.get(name, []) for name in names]
+        if any(len(each) != 1 for each in definitions):
+            return False
+        nodes = (node for each in definitions for edits in each[0].edits for node in edits.nodes)
+        return not any(node.must_exist and is_missing(self._root / node.path.lstrip("/")) for node in nodes)
+
     def _flaws(self, name: str, definition: _Definition, gpus: Gpus | None) -> Iterator[str]:
         """Yield each way in which a definition no longer matches the host."""
         uuid = name.partition("=")[2]
@@ -158,19 +191,18 @@ class Specs:
                     yield f"it is for driver {library[1]}, and {gpus.module} is loaded"
                 if is_missing(self._root / file.lstrip("/")):
                     yield f"{file} is gone"
-            for path, major, minor in edits.nodes:
-                yield from self._flaws_of_node(path, major, minor)
+            for node in edits.nodes:
+                yield from self._flaws_of_node(node)
 
-    def _flaws_of_node(self, path: str, major: int | None, minor: int) -> Iterator[str]:
-        node = self._root / path.lstrip("/")
-        # Given the numbers, the runtime makes the node without checking the host's.
-        if major is None and is_missing(node):
-            yield f"{path} is gone"
+    def _flaws_of_node(self, node: _Node) -> Iterator[str]:
+        file = self._root / node.path.lstrip("/")
+        if node.must_exist and is_missing(file):
+            yield f"{node.path} is gone"
         with suppress(OSError, ValueError):
-            number = node.stat().st_rdev
+            number = file.stat().st_rdev
             now = os.major(number), os.minor(number)
-            if major is not None and now != (major, minor):
-                yield f"it has {path} as device {major}:{minor}, and that is now {now[0]}:{now[1]}"
+            if node.major is not None and now != (node.major, node.minor):
+                yield f"it has {node.path} as device {node.major}:{node.minor}, and that is now {now[0]}:{now[1]}"
 
 
 def is_missing(path: Path) -> bool:

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from . import nvidia_smi
-from .machine import JETSON, LINUX, WSL, Machine, text_of
+from .machine import JETSON, LINUX, NVIDIA, WSL, Machine, text_of
 from .nvidia_smi import Answer, Device
 
 # A desktop on its own keeps a GPU at a few percent.
 BUSY_PERCENT = 20
-_NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
+_DISPLAY_CLASS = "0x03"
 _TEGRA_LOADS = ("sys/devices/platform/gpu.0/load", "sys/devices/gpu.0/load")
 
 
@@ -90,7 +90,7 @@ def _cards(root: Path) -> tuple[Device, ...]:
     """Return the NVIDIA display devices on the PCI bus."""
     found = []
     for slot in sorted(root.glob("sys/bus/pci/devices/*")):
-        if text_of(slot / "vendor") == _NVIDIA and text_of(slot / "class").startswith(_DISPLAY_CLASS):
+        if text_of(slot / "vendor") == NVIDIA and text_of(slot / "class").startswith(_DISPLAY_CLASS):
             found.append(Device(f"NVIDIA device {text_of(slot / 'device')} at {slot.name}"))
     return tuple(found)
 

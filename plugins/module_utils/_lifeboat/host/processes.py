@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import signal
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -73,9 +74,9 @@ def is_in_container(pid: int, container_id: str) -> bool:
 
 def service_of(pid: int) -> str | None:
     """Return the systemd service that a process belongs to."""
-    groups = _read(pid, "cgroup").splitlines()
-    # The unified hierarchy comes last, and is systemd's own only if there is no named one.
-    own = next((group for group in groups if ":name=systemd:" in group), groups[-1] if groups else "")
+    groups = dict(line.split(":", 2)[1:] for line in _read(pid, "cgroup").splitlines())
+    # A systemd that does not use the unified hierarchy leaves every process at its root.
+    own = groups.get("", "").rstrip("/") or groups.get("name=systemd", "")
     return own.rpartition("/")[2] if own.endswith(".service") else None
 
 
@@ -109,6 +110,13 @@ def start_ticks(pid: int) -> str | None:
     """Return a process's start time, which tells it from a later one with its ID. None if it is dead or a zombie."""
     fields = _read(pid, "stat").rpartition(")")[2].split()
     return fields[19] if fields and fields[0] != "Z" else None
+
+
+def start_time(pid: int) -> float | None:
+    """Return when a process started, as a Unix time, or None if it cannot be seen."""
+    if (ticks := start_ticks(pid)) is None:
+        return None
+    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + int(ticks) / os.sysconf("SC_CLK_TCK")
 
 
 def open_files(pid: int) -> set[str]:

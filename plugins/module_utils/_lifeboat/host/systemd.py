@@ -10,10 +10,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..core.errors import Code, Failure
+from ..core.io.durable import sync_directory
 from ..core.known_secrets import quoted
 from . import account, commands, processes
 
 _CALL_SECONDS = 15.0
+_LINGER_DIRECTORY = Path("/var/lib/systemd/linger")
 
 
 def _run(*argv: str, seconds: float = _CALL_SECONDS) -> subprocess.CompletedProcess[str] | None:
@@ -88,12 +90,23 @@ def lingers(user: str) -> bool:
     """
     marked = re.sub(rb"""[\\"']""", rb"\\\g<0>", os.fsencode(user))
     name = "".join(chr(byte) if byte < 127 else f"\\{byte:03o}" for byte in marked)
-    return Path("/var/lib/systemd/linger", name).exists()
+    return (_LINGER_DIRECTORY / name).exists()
 
 
 def enable_linger(user: str) -> bool:
     """Enable lingering for a user, and return whether that worked."""
     done = _run("loginctl", "--no-ask-password", "enable-linger", "--", user)
+    # logind does not sync its mark.
+    with suppress(OSError):
+        sync_directory(_LINGER_DIRECTORY)
+        sync_directory(_LINGER_DIRECTORY.parent)
+    return done is not None and done.returncode == 0
+
+
+def succeeds_in_a_unit(*argv: str) -> bool:
+    """Run a brief command as the user's manager runs a unit, and return whether it succeeded."""
+    words = (word.replace("$", "$$") for word in argv)
+    done = _run("systemd-run", "--user", "--quiet", "--collect", "--service-type=oneshot", "--", *words)
     return done is not None and done.returncode == 0
 
 

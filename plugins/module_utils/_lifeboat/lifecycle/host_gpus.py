@@ -5,6 +5,7 @@ A running container keeps its GPU through a broken driver or toolkit, and would 
 
 from __future__ import annotations
 
+import re
 import shlex
 import shutil
 from collections.abc import Iterator
@@ -22,8 +23,11 @@ from ..host.gpu import Gpus
 from ..host.machine import Machine
 from ..sandbox.sandbox import Sandbox
 
-_TOOLKIT = ("nvidia-container-runtime-hook", "nvidia-cdi-hook")
+_TOOLKIT = _LEGACY_HOOK, _CDI_HOOK = "nvidia-container-runtime-hook", "nvidia-cdi-hook"
+_REFRESH_UNIT = "nvidia-cdi-refresh.service"
 _AMD_TOOLKIT = "amd-container-runtime"
+# Docker says this from API 1.50 on.
+_REJECTED_FILE = re.compile(r"spec file (/.*?): failed to load CDI Spec")
 
 
 class HostGpus:
@@ -45,7 +49,8 @@ class HostGpus:
     def specs(self, engine_info: dict[str, Any]) -> cdi.Specs:
         directories = tuple(engine_info.get("CDISpecDirs") or cdi.DEFAULT_DIRECTORIES)
         if directories not in self._specs:
-            self._specs[directories] = cdi.Specs(self.machine.root, directories)
+            rejected = _REJECTED_FILE.findall("\n".join(engine_info.get("Warnings") or ()))
+            self._specs[directories] = cdi.Specs(self.machine.root, directories, rejected)
         return self._specs[directories]
 
     def describe(self, engine_info: dict[str, Any]) -> dict[str, Any] | None:
@@ -56,9 +61,17 @@ class HostGpus:
         verdict = specs.check(self.gpus)
         return {**self.gpus.describe(), "cdi": {"state": verdict.state, "detail": verdict.detail, "files": specs.files}}
 
+    def request_of(self, engine: Engine, container: Container) -> GpuRequest:
+        """Return what a container asks of NVIDIA's GPUs."""
+        request = gpu_request.of(container)
+        request.add_cdi(engine.cdi_devices(container.id))
+        if (names := engine.gpus_of_any_vendor(container.id)) and self.gpus:
+            request.add_cdi([f"{cdi.VENDOR}gpu={name}" for name in names])
+        return request
+
     def obstacle(self, sandbox: Sandbox, container: Container) -> Failure | None:
         """Return what would keep the container from its GPU at its next start, if anything."""
-        request = _request(sandbox.engine, container)
+        request = self.request_of(sandbox.engine, container)
         if not request or (request.needs_toolkit and _is_installed(_AMD_TOOLKIT) and self.gpus is None):
             return None
         when = "if it were started" if container.run_state == STOPPED else "back after a stop"
@@ -81,21 +94,27 @@ class HostGpus:
             if cdi.is_missing(self.machine.root / node.lstrip("/")):
                 yield "gpu-missing", f"{node} is gone", []
         yield from (("runtime-missing", why, []) for why in _missing_runtimes(engine, request))
-        if request.cdi_devices:
-            verdict = self.specs(engine.info).check(self.gpus, request.cdi_devices)
+        if devices := [*request.cdi_devices, *self._cdi_devices_for_gpus(engine, request)]:
+            verdict = self.specs(engine.info).check(self.gpus, devices)
             if verdict.state == cdi.UNKNOWN:
                 sandbox.warn(f"could not check that it can be given its GPU again: {verdict.detail}")
             elif verdict.state != cdi.OK:
-                output = f"--output={verdict.file or '/etc/cdi/nvidia.yaml'}"
-                generate = [shlex.join(["sudo", "nvidia-ctk", "cdi", "generate", output])]
                 would_fix = verdict.file or verdict.state == cdi.ABSENT
-                yield f"cdi-{verdict.state}", str(verdict.detail), generate if would_fix else []
+                yield f"cdi-{verdict.state}", str(verdict.detail), [self._generate(verdict.file)] if would_fix else []
 
+    def _cdi_devices_for_gpus(self, engine: Engine, request: GpuRequest) -> list[str]:
+        """Return the CDI devices through which the engine would serve `--gpus`, if it would."""
+        if not (engine.serves_gpus_by_cdi and request.cdi_for_gpus and _is_installed(_CDI_HOOK)):
+            return []
+        falls_back = _is_installed(_LEGACY_HOOK) and not self.specs(engine.info).may_be_resolved(request.cdi_for_gpus)
+        return [] if falls_back else request.cdi_for_gpus
 
-def _request(engine: Engine, container: Container) -> GpuRequest:
-    request = gpu_request.of(container)
-    request.add_cdi(engine.cdi_devices(container.id))
-    return request
+    def _generate(self, file: Path | None) -> str:
+        """Return the command that writes a CDI file anew. The toolkit's service would not keep one in /etc fresh."""
+        has_service = any((self._root / top / "systemd/system" / _REFRESH_UNIT).exists() for top in ("etc", "usr/lib"))
+        if has_service and (file is None or file.parent.match("run/cdi")):
+            return f"sudo systemctl restart {_REFRESH_UNIT}"
+        return shlex.join(["sudo", "nvidia-ctk", "cdi", "generate", f"--output={file or '/etc/cdi/nvidia.yaml'}"])
 
 
 def _brings_own_toolkit(engine: Engine) -> bool:
@@ -150,11 +169,9 @@ def check_before_start(sandbox: Sandbox, container: Container) -> None:
 
 def check_idle(sandbox: Sandbox, container: Container) -> None:
     """Raise if the container's GPU is busy. One that does not run has nothing on its GPU to lose."""
-    request = _request(sandbox.engine, container)
-    if container.run_state == STOPPED or not request.gpus:
-        return
-    gpus = HostGpus(sandbox.options.timeout).gpus
-    if not gpus:
+    host = HostGpus(sandbox.options.timeout)
+    request = host.request_of(sandbox.engine, container)
+    if container.run_state == STOPPED or not request.gpus or not (gpus := host.gpus):
         return
     named = [gpus.find(name) for name in request.gpus]
     work = gpus.busy_reason([device for device in named if device] if all(named) else gpus.devices)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 
-from ..backups import head_start, space
+from ..backups import head_start, saving, space
 from ..core.errors import Code, Failure
 from ..engine.container import RUNNING, Container
 from ..sandbox import locking
@@ -17,6 +18,16 @@ from . import host_gpus, preflight, revive, run_state, shield_access
 
 Work = Callable[[], None]
 Undo = Callable[[Failure], None]
+
+
+def start(sandbox: Sandbox, container: Container) -> None:
+    """Start the container, and save its state if it does not become Ready."""
+    owner = sandbox.owner
+    work = partial(owner.start, container.id)
+    if owner.capabilities.start_can_stop and not owner.looks_stopped_on_purpose(container):
+        before = PriorState(RUNNING, container.restart_policy, {})
+        work = partial(begin, sandbox, InPlaceOperation(container.id, before, str(sandbox.options.store), written=True))
+    saving.run_and_save_if_not_ready(sandbox, container.id, work)
 
 
 def restart(sandbox: Sandbox, container: Container) -> None:
@@ -138,6 +149,11 @@ def _start_again(sandbox: Sandbox, operation: InPlaceOperation) -> None:
     except Failure as obstacle:
         if not run_state.must_retry_start(sandbox, operation.container_id, obstacle):
             # It will not start. That is for a repair to fix, and no reason to keep the journal open.
+            _end(sandbox)
+        elif obstacle.code is Code.SANDBOX_NOT_READY and sandbox.owner.capabilities.start_can_stop:
+            # Its gateway may refuse for good, and an open journal would block every backup.
+            container = sandbox.engine.get(operation.container_id)
+            run_state.record_stop(sandbox, container, operation.before.forwards, resume=True)
             _end(sandbox)
         raise
     _end(sandbox)

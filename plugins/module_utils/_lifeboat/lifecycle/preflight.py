@@ -11,6 +11,7 @@ from ..core.text import some_of
 from ..engine import mac_addresses, replacement
 from ..engine.clone import Edits
 from ..engine.container import Container
+from ..engine.dependencies import references_in
 from ..engine.files.filesystem import Filesystem
 from ..nemoclaw.start_command import environment_edits, ownership_edits
 from ..sandbox.sandbox import Sandbox
@@ -45,18 +46,10 @@ def check_restartable(sandbox: Sandbox, container: Container) -> Filesystem:
     return check_startable(sandbox, container)
 
 
-def _needed_containers(host_config: dict[str, Any]) -> set[str]:
-    """Return the names or IDs of the containers whose namespaces, volumes or links these settings use."""
-    modes = (str(host_config.get(key)) for key in ("NetworkMode", "PidMode", "IpcMode", "UTSMode", "UsernsMode"))
-    joined = {mode.removeprefix("container:") for mode in modes if mode.startswith("container:")}
-    borrowed = [*(host_config.get("VolumesFrom") or []), *(host_config.get("Links") or [])]
-    return joined | {reference.partition(":")[0].lstrip("/") for reference in borrowed}
-
-
 def check_replaceable(sandbox: Sandbox, container: Container) -> None:
     """Raise if the container's settings cannot be copied, or if other containers depend on it."""
     replacement.check_settings_can_be_copied(sandbox.engine, container)
-    for reference in _needed_containers(container.host_config):
+    for reference in references_in(container.host_config):
         if sandbox.engine.inspect(reference) is None:
             raise Failure(Code.DEPENDENCY_MISSING, f"{container.name} uses container {reference}, which is gone")
 
@@ -64,9 +57,7 @@ def check_replaceable(sandbox: Sandbox, container: Container) -> None:
         may_be_id = container.id.startswith(reference) and sandbox.engine.named(reference) is None
         return reference == container.name or may_be_id
 
-    linked = {
-        name for name, other in _all_host_configs(sandbox) if any(map(refers_to_container, _needed_containers(other)))
-    }
+    linked = {name for name, other in _all_host_configs(sandbox) if any(map(refers_to_container, references_in(other)))}
     if dependents := sorted(linked | sandbox.engine.containers_requiring(container.id)):
         message = (
             f"replacing {container.name} would break the containers that share its namespaces or volumes or link to it"

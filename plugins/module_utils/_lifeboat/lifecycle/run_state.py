@@ -7,6 +7,7 @@ from ..core.errors import Code, Failure
 from ..engine import history
 from ..engine.container import NO_RESTART, PAUSED, RUNNING, STOPPED, Container
 from ..health import probes
+from ..nemoclaw.v1.deployment import DO_NOT_APPLY
 from ..openshell.forwards.forwarder import SSH
 from ..sandbox.journal import PriorState, Stop
 from ..sandbox.options import Health
@@ -26,7 +27,7 @@ def prior_state(sandbox: Sandbox, container: Container) -> PriorState:
 
 def desired_run_state(sandbox: Sandbox, container: Container) -> str:
     """Return the run state that the sandbox is to have again after a stop of ours."""
-    if revive.is_needed(sandbox) and is_stopped_on_purpose(sandbox, container):
+    if has_completed(sandbox) or (revive.is_needed(sandbox) and is_stopped_on_purpose(sandbox, container)):
         return STOPPED
     return RUNNING if _has_crashed(sandbox, container) else sandbox.owner.run_state(container)
 
@@ -131,11 +132,20 @@ def is_stopped_on_purpose(sandbox: Sandbox, container: Container) -> bool:
     if has_stop_record(sandbox, container) or sandbox.owner.looks_stopped_on_purpose(container):
         return True
     if not sandbox.owner.traits.exit_status_is_meaningful:
-        return revive.has_finished(sandbox, container) or _was_stopped_by_nemoclaw(sandbox, container)
+        has_finished = has_completed(sandbox) or revive.has_finished(sandbox, container)
+        return has_finished or _was_stopped_by_nemoclaw(sandbox, container)
     if _has_finished(sandbox, container):
         return True
     # Back-off is set where nobody watches. A person who asks for a repair wants the container running.
     return bool(sandbox.options.backoff and _was_stopped_despite_policy(sandbox, container))
+
+
+def has_completed(sandbox: Sandbox) -> bool:
+    """Return whether its owner says that it ran to its end, and nothing says that it is meant to keep running."""
+    nemoclaw, health = sandbox.nemoclaw, sandbox.health
+    if not sandbox.owner.has_completed():
+        return False
+    return not (nemoclaw.deployment or nemoclaw.entry or nemoclaw.profile or health.command or health.http)
 
 
 def _was_stopped_despite_policy(sandbox: Sandbox, container: Container) -> bool:
@@ -212,13 +222,20 @@ def would_lose_agent(sandbox: Sandbox, container: Container) -> bool:
     """
     if not sandbox.nemoclaw.loses_agent_at_stop(container) or container.run_state == STOPPED:
         return False
+    return _may_have_agent(sandbox, container)
+
+
+def _may_have_agent(sandbox: Sandbox, container: Container) -> bool:
     fault = probes.probe(sandbox, container, Health())
     return fault is None or fault.code is not Code.AGENT_SUPERVISOR_ABSENT
 
 
 def backup_before_losing_agent(sandbox: Sandbox, container: Container, scope: Scope) -> None:
     """Warn and take a backup if the coming stop would lose the agent."""
-    if would_lose_agent(sandbox, container):
+    if sandbox.nemoclaw.deployment:
+        sandbox.warn(f"NemoClaw v1 takes a stopped sandbox for one that has failed. {DO_NOT_APPLY}")
+        saving.save_before_risk(sandbox, container.id, scope, "a live backup, before it is stopped")
+    elif would_lose_agent(sandbox, container):
         sandbox.warn("its agent runs beside a keepalive, so after this stop only a recreate can bring the agent back")
         saving.save_before_risk(sandbox, container.id, scope, "a live backup, before its agent is stopped")
 
@@ -228,6 +245,11 @@ def check_survives_restart(sandbox: Sandbox, container: Container) -> None:
     shield_access.check_stop_can_be_undone(sandbox, container)
     if sandbox.owner.traits.is_shared_with_others:
         dependents.check_dependents_can_follow(sandbox, container)
+    if sandbox.nemoclaw.deployment and sandbox.owner.is_up(container) and _may_have_agent(sandbox, container):
+        commands = sandbox.nemoclaw.commands(sandbox.engine)
+        # A plan writes into the state directory.
+        if not sandbox.report.check_mode:
+            commands.check_plan()
     if would_lose_agent(sandbox, container):
         message = f"the agent of {sandbox.name} runs beside a keepalive, and would not come back after a stop"
         raise Failure(Code.KEEPALIVE_WOULD_LOSE_AGENT, message)

@@ -9,7 +9,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, Any
 
-from ..core.errors import Code, Failure, Transient, host_io
+from ..core.errors import Code, Failure, Transient, host_io, unknown_answer
+from ..core.io.memory_file import memory_file
 from ..core.parsing import typed
 from ..core.text import without_colour
 from ..engine.client import Output
@@ -51,8 +52,7 @@ class Cli:
     ) -> Output:
         """Run the CLI and return its output, whatever its exit status. Raise if it times out or cannot be run."""
         subject = f"`openshell {' '.join(arguments[:2])}`"
-        with host_io("run openshell"), open(os.memfd_create("stdin"), "w+b", buffering=0) as stdin_file:
-            os.pwrite(stdin_file.fileno(), stdin.encode(), 0)
+        with host_io("run openshell"), memory_file(stdin.encode()) as stdin_file:
             options = {**_popen_options(env), **({"stdin": stdin_file} if stdin else {})}
             try:
                 return Output(*commands.run(self.command(*arguments), subject, seconds, **options))
@@ -83,7 +83,7 @@ class Cli:
         try:
             return typed.parse(self.run_checked(doing, *arguments, "-o", "json").encode())
         except ValueError as error:
-            raise Failure(Code.OPENSHELL_FAILED, f"cannot {doing}: openshell did not answer in JSON") from error
+            raise unknown_answer(f"cannot {doing}: openshell did not answer in JSON") from error
 
 
 def _popen_options(env: Mapping[str, str] | None) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import json
 import math
 import time
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -15,14 +16,36 @@ from ..core.io import bounded
 from ..core.parsing import typed
 from ..engine.container import Container
 
-ID_LABEL, NAME_LABEL, WORKSPACE_LABEL = (f"openshell.ai/sandbox-{key}" for key in ("id", "name", "workspace"))
+ID_LABEL, NAME_LABEL = "openshell.ai/sandbox-id", "openshell.ai/sandbox-name"
+WORKSPACE_LABEL, NAMESPACE_LABEL = "openshell.ai/sandbox-workspace", "openshell.ai/sandbox-namespace"
 PODMAN_LABEL = "openshell.managed"
-_ROLE_LABEL = "openshell.ai/isolation-role"
+ROLE_LABEL = "openshell.ai/isolation-role"
+HOME = "/sandbox"
 
 _COMMAND, _MAIN_PROCESS = "OPENSHELL_SANDBOX_COMMAND", "OPENSHELL_MAIN_PROCESS_SPEC"
+_USER_VARIABLES = "OPENSHELL_USER_ENVIRONMENT"
 _TOKEN_MOUNT = "/etc/openshell/auth/sandbox.jwt"
 # A token must outlast the work, because the last start logs in with it too.
 _TOKEN_MARGIN_SECONDS = 600
+
+
+@dataclass(frozen=True, repr=False)
+class Launch:
+    """What a sandbox runs. It has no repr, because any of it may be a secret."""
+
+    # Empty for the default shell.
+    command: list[str]
+    tty: bool
+    # The user's own. None if they cannot be read.
+    variables: dict[str, str] | None
+
+    @property
+    def only_idles(self) -> bool:
+        return self.command in ([], ["sleep", "infinity"], ["/bin/bash", "-l"])
+
+
+def workspace_of(labels: dict[str, str]) -> str:
+    return labels.get(WORKSPACE_LABEL) or "default"
 
 
 def is_managed(labels: dict[str, str]) -> bool:
@@ -35,7 +58,7 @@ def holds_workload(labels: dict[str, str]) -> bool:
 
     From 0.1.0 on, the supervisor and short-lived helpers have containers of their own, with the same labels.
     """
-    return labels.get(_ROLE_LABEL, "sandbox") == "sandbox"
+    return labels.get(ROLE_LABEL, "sandbox") == "sandbox"
 
 
 def port_of(endpoint: str) -> int | None:
@@ -49,14 +72,25 @@ def gateway_port(container: Container) -> int | None:
     return next(map(port_of, container.env_values("OPENSHELL_ENDPOINT")), None)
 
 
-def main_process(container: Container) -> list[str] | None:
-    """Return the command of the sandbox's main process, which is recorded from 0.0.111 on, or None."""
+def launch_of(container: Container) -> Launch | None:
+    """Return what the supervisor in this container is told to run, which is recorded from 0.0.111 on, or None."""
+    # In a container of its own, only Podman's supervisor is given the variables.
+    has_variables = ROLE_LABEL not in container.labels or PODMAN_LABEL in container.labels
     for text in container.env_values(_MAIN_PROCESS):
         with suppress(ValueError, KeyError, TypeError):
             encoded = text.removeprefix("base64url:")
             spec = typed.parse(text.encode() if encoded == text else base64.urlsafe_b64decode(encoded + "=="))
-            return typed.load(list[str], spec["command"], "command")
+            given = next(iter(container.env_values(_USER_VARIABLES)), "{}")
+            variables = typed.parse(given.encode()) if has_variables else None
+            return typed.load(
+                Launch, {"command": spec["command"], "tty": bool(spec.get("tty")), "variables": variables}, "it"
+            )
     return None
+
+
+def main_process(container: Container) -> list[str] | None:
+    """Return the command of the sandbox's main process, where that is recorded, or None."""
+    return launch.command if (launch := launch_of(container)) else None
 
 
 def command_of(container: Container) -> list[str]:
@@ -66,8 +100,8 @@ def command_of(container: Container) -> list[str]:
 
 def is_keepalive(container: Container) -> bool:
     """Return whether the container's command only idles, so that anything else in it was started afterwards."""
-    if main := main_process(container):
-        return main in (["sleep", "infinity"], ["/bin/bash", "-l"])
+    if launch := launch_of(container):
+        return launch.only_idles
     return container.env_values(_COMMAND) == ["sleep infinity"]
 
 

@@ -16,7 +16,8 @@ _GATEWAY_DOWN = (
     *("No active gateway", "No gateway configured", "Unknown gateway"),
 )
 _NOT_READY = (
-    *("is not ready (phase:", "is no longer ready (phase:", "sandbox is not ready", "sandbox must be Ready to stop"),
+    *("is not ready (phase:", "is no longer ready (phase:", "sandbox is not ready", "sandbox must be Ready"),
+    *("operation is still pending", "timeout cleanup"),
     *("supervisor session not connected", "supervisor session disconnected"),
     *("relay channel dropped", "relay channel timed out", "relay open timed out"),
     *('message: "No such file or directory (os error 2)"', 'message: "Connection refused (os error 111)"'),

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-from ..core.errors import Code, Failure
+from ..core.errors import Code, Failure, unknown_answer
 from ..core.io import bounded
 from ..core.known_secrets import quoted
 from ..core.memo import Recent, cached_property
@@ -58,8 +58,9 @@ class Registration:
 class Installation:
     """The user's `openshell` CLI. Nothing here contacts a gateway."""
 
-    def __init__(self, given: str | None, workspace: str) -> None:
-        self._given, self._workspace = given, workspace
+    def __init__(self, given: str | None, workspace: str, unregistered: Registration | None = None) -> None:
+        """Keep the CLI's path. `unregistered` is a gateway that the CLI does not know, and reaches by its endpoint."""
+        self._given, self._workspace, self._unregistered = given, workspace, unregistered
         self.recent = Recent(_CACHE_SECONDS)
 
     @cached_property
@@ -73,6 +74,8 @@ class Installation:
     @cached_property
     def registrations(self) -> dict[str, Registration]:
         """Return the gateways that the CLI knows, by name."""
+        if self._unregistered:
+            return {self._unregistered.name: self._unregistered}
         listed = Cli(self.executable).json("list gateways", "gateway", "list")
         try:
             rows = _rows(listed["gateways"] if isinstance(listed, dict) else listed)
@@ -85,7 +88,10 @@ class Installation:
             raise _unknown_format("list gateways") from error
 
     def gateway(self, name: str) -> Gateway:
-        return Gateway(self, name, Cli(self.executable, name, self._workspace if self.version.has_workspaces else None))
+        workspace = self._workspace if self.version.has_workspaces else None
+        if self._unregistered and self._unregistered.name == name:
+            return Gateway(self, name, Cli(self.executable, None, workspace, self._unregistered.endpoint))
+        return Gateway(self, name, Cli(self.executable, name, workspace))
 
 
 @dataclass
@@ -122,7 +128,7 @@ class Gateway:
 
     def _query_version(self) -> Version:
         """Ask the gateway for its version, and raise unless it is connected."""
-        cli = Cli(self.cli.executable, self.name)
+        cli = replace(self.cli, workspace=None)
         doing = f"reach gateway {self.name}"
         if self.installation.version.has_json_status:
             status = cli.json(doing, "status")
@@ -194,4 +200,4 @@ def _text(row: dict[str, Any], key: str) -> str:
 
 
 def _unknown_format(doing: str) -> Failure:
-    return Failure(Code.OPENSHELL_FAILED, f"cannot {doing}: the answer has an unknown format")
+    return unknown_answer(f"cannot {doing}: the answer has an unknown format")

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from ..core.clock import CLOCK
-from ..core.errors import RECOVER, Code, Failure
+from ..core.errors import RECOVER, Code, Failure, unknown_answer
 from ..core.retry import Policy, attempts, retry
 from ..engine.client import Engine
 from ..engine.container import RUNNING, STOPPED, Container
@@ -24,7 +24,7 @@ ONE_POLL_SECONDS = 2.5
 _UNTIL_REACHABLE = Policy(0.5, 2.0, codes=frozenset({Code.GATEWAY_UNREACHABLE}))
 _WHILE_NOT_READY = Policy(0.5, 2.0, retries=3, codes=frozenset({Code.SANDBOX_NOT_READY, Code.GATEWAY_UNREACHABLE}))
 # The CLI's own wait cannot see that the container has died, so it is kept short and the waiting is done here.
-_SHORT_WAIT = {"OPENSHELL_LIFECYCLE_TIMEOUT": "2"}
+SHORT_WAIT = {"OPENSHELL_LIFECYCLE_TIMEOUT": "2"}
 
 
 class Phases:
@@ -54,6 +54,10 @@ class Phases:
             message = f"gateway {self._gateway.name} has no record of sandbox {self._name} with ID {self._sandbox_id}"
             raise Failure(Code.SANDBOX_RECORD_MISSING, message)
         return record.phase
+
+    def describe(self, phase: str) -> str:
+        """Describe a phase other than Ready, with its cause if the gateway gives one."""
+        return f"phase {phase}"
 
     def start_blocker(self, phase: str) -> Failure | None:
         """Return the failure to report if no start can leave this phase, or else None."""
@@ -101,7 +105,7 @@ class Phases:
                 self._stop_through_gateway()
 
     def _start_through_gateway(self, container_id: str) -> None:
-        output = self._gateway.cli.run("sandbox", "start", self._name, env=_SHORT_WAIT)
+        output = self._gateway.cli.run("sandbox", "start", self._name, env=SHORT_WAIT)
         if output.status and self._engine.get(container_id).run_state != RUNNING:
             failure = error_of(output, f"start sandbox {self._name}")
             if failure.code is Code.OPENSHELL_FAILED:
@@ -179,44 +183,32 @@ class _FinalErrorPhases(Phases):
                 raise
 
 
-class _LaterPhases(Phases):
-    """From 0.0.117 on there are more phases, and a stop and a start may leave Error."""
+class _UnknownPhases(Phases):
+    """From 0.0.117 on, a sandbox that has one container is of no release that is known. Only the gateway may act."""
 
-    stopped_phases = ("Stopped", "Suspended")
-    startable = (*Phases.startable, "Completed")
-    stoppable = (*Phases.stoppable, "Suspending", "Suspended", "Completed", "Error")
+    def can_stop(self) -> bool:
+        return True
 
     def start(self, container_id: str) -> None:
-        phase = self._usable_phase()
-        if phase == "Suspended":
-            # A start would discard the memory that the suspension kept.
-            self._gateway.cli.run_checked(f"resume sandbox {self._name}", "sandbox", "resume", self._name)
-        elif phase == "Error":
-            self._leave_error(container_id)
-        elif phase in self.startable:
-            super().start(container_id)
-            return
-        elif self._engine.get(container_id).status == "paused":
-            # The engine only unpauses. For anything else, only the gateway can give the workload its supervisor.
-            self._engine.start(container_id)
-        self._wait_until_ready(container_id)
+        self._check_phase_is_among("Ready", *self.startable)
+        super().start(container_id)
 
-    def _leave_error(self, container_id: str) -> None:
-        # Some releases start from some kinds of Error directly, and some only after a stop.
-        with suppress(Failure):
-            self._stop_through_gateway()
-        try:
-            self._start_through_gateway(container_id)
-        finally:
-            if self.current() == "Error":
-                message = f"OpenShell {self._gateway.version.text} would not take sandbox {self._name} out of Error"
-                hint = "Delete it and create it again; then run `sandbox_restore` with `allow_other_identity: true`."
-                raise Failure(Code.REBUILD_REQUIRED, message, hint=hint)
+    def stop(self, good_id: str) -> None:
+        self._check_phase_is_among(*self.stoppable)
+        super().stop(good_id)
+
+    def _check_phase_is_among(self, *known: str) -> None:
+        if (phase := self._usable_phase()) not in known:
+            version = self._gateway.version.text
+            message = (
+                f"no way out of the phase {phase} is known for a sandbox with one container on OpenShell {version}"
+            )
+            raise unknown_answer(message, Code.OPENSHELL_VERSION_UNSUPPORTED)
 
 
 PHASES_BY_GENERATION: dict[Generation, type[Phases]] = {
     Generation.ENGINE_DRIVEN: _EngineDrivenPhases,
     Generation.ERROR_RECOVERS: Phases,
     Generation.ERROR_IS_FINAL: _FinalErrorPhases,
-    Generation.LATER: _LaterPhases,
+    Generation.LATER: _UnknownPhases,
 }

@@ -1,32 +1,23 @@
-"""Read what is needed to create a sandbox again on 0.0.111 and later, and create or delete one."""
+"""Read what a gateway knows of a sandbox: its policy, providers, labels, settings and services."""
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from ..core.errors import Code, Failure, host_io
-from ..core.io.durable import replace_file
+from ..core.errors import Code, Failure
 from ..core.parsing import typed
-from ..core.paths import is_within
-from ..core.retry import wait_until
 from ..core.text import redact
-from ..engine.container import Container
 from .cli import Cli
-from .containers import main_process
 from .gateway import Gateway
 
-_DELETION_SECONDS = 30
 # `service list` returns one page of this size by default, and does not say that there are more.
 _SERVICES_PER_PAGE, _MAX_SERVICES = 100, 10_000
-# The gateway adds these to every sandbox, from its current configuration.
-_GATEWAY_MOUNTS = ("/etc/openshell", "/opt/openshell")
-_WORKLOAD_VARIABLES = ("OPENSHELL_MAIN_PROCESS_SPEC", "OPENSHELL_USER_ENVIRONMENT", "OPENSHELL_OCI_IMAGE_USER")
-_GATEWAY_SETTINGS = ("RestartPolicy", "NetworkMode", "ExtraHosts")
-_SELINUX_LABELS = {"z": "shared", "Z": "private"}
+# It marks a sandbox that a rebuild has made.
+REBUILD_LABEL = "lifeboat.rebuild"
+UNNAMED_SERVICE = "-"
+_GATEWAYS_ANNOTATIONS = "internal.openshell.ai/"
 
 
 @dataclass
@@ -37,8 +28,28 @@ class Recipe:
     providers: list[str]
     labels: dict[str, str]
     settings: dict[str, str]
-    # The port of each service by its name, which is "-" for the unnamed one.
+    # The port of each service by its name.
     services: dict[str, str]
+    # The rest exists from 0.1 on. The services are those whose mode is not the default.
+    authorization_modes: dict[str, str] = field(default_factory=dict)
+    annotations: dict[str, str] = field(default_factory=dict)
+    restarts: str = "never"
+
+    def without_credentials(self, warn: Callable[[str], None] = lambda _message: None) -> Recipe:
+        """Return a copy without the values that look like credentials. OpenShell takes these only as arguments."""
+
+        def harmless(kind: str, table: dict[str, str]) -> dict[str, str]:
+            secret = [key for key, value in table.items() if redact(value) != value]
+            for key in secret:
+                warn(f"a rebuild leaves out the {kind} {key}, whose value looks like a credential")
+            return {key: value for key, value in table.items() if key not in secret}
+
+        return replace(
+            self,
+            labels=harmless("label", self.labels),
+            settings=harmless("setting", self.settings),
+            annotations=harmless("annotation", self.annotations),
+        )
 
 
 def _refused(message: str) -> Failure:
@@ -66,18 +77,40 @@ def _services(cli: Cli, name: str) -> list[list[str]]:
     raise _refused(f"{name} exposes {_MAX_SERVICES:,} services or more")
 
 
-def read_recipe(gateway: Gateway, name: str, warn: Callable[[str], None] = lambda _message: None) -> Recipe:
-    """Read a sandbox's recipe from the gateway, without the labels and settings that look like credentials."""
-    recipe = _query_recipe(gateway, name)
-    for kind, table in (("label", recipe.labels), ("setting", recipe.settings)):
-        # OpenShell takes these only on its command line.
-        for key in [key for key, value in table.items() if redact(value) != value]:
-            warn(f"a rebuild leaves out the {kind} {key}, whose value looks like a credential")
-            del table[key]
-    return recipe
+def _pages(cli: Cli, key: str, *arguments: str) -> list[Any]:
+    """Return every item of a list that OpenShell 0.1 pages by token."""
+    items: list[Any] = []
+    token: list[str] = []
+    for _page in range(_MAX_SERVICES // _SERVICES_PER_PAGE):
+        page = cli.json(f"list {key}", *arguments, *token)
+        items += typed.load(list[dict[str, Any]], page[key], key)
+        if not page.get("next_page_token"):
+            return items
+        token = [f"--page-token={page['next_page_token']}"]
+    raise _refused(f"the list of {key} has too many pages")
 
 
-def _query_recipe(gateway: Gateway, name: str) -> Recipe:
+def _lists_from_tables(cli: Cli, name: str) -> dict[str, Any]:
+    providers = _parse_table(cli.run_checked("list providers", "sandbox", "provider", "list", name), "NAME")
+    services = {row[1]: row[2].rpartition(":")[2] for row in _services(cli, name)}
+    return {"providers": [row[0] for row in providers], "services": services}
+
+
+def _lists_from_json(cli: Cli, name: str, record: dict[str, Any]) -> dict[str, Any]:
+    services = {each["service"] or UNNAMED_SERVICE: each for each in _pages(cli, "services", "service", "list", name)}
+    modes = {service: each.get("authorization_mode") or "strip" for service, each in services.items()}
+    annotations = (record.get("annotations") or {}).items()
+    return {
+        "providers": [each["name"] for each in _pages(cli, "providers", "sandbox", "provider", "list", name)],
+        "services": {service: str(each["target_port"]) for service, each in services.items()},
+        "authorization_modes": {service: mode for service, mode in modes.items() if mode != "strip"},
+        "annotations": {key: value for key, value in annotations if not key.startswith(_GATEWAYS_ANNOTATIONS)},
+        "restarts": record.get("restart_policy") or "never",
+    }
+
+
+def read_recipe(gateway: Gateway, name: str) -> Recipe:
+    """Read a sandbox's recipe from the gateway."""
     cli = gateway.cli
     try:
         # The effective policy also holds the providers' rules, which `sandbox create` does not take.
@@ -87,141 +120,16 @@ def _query_recipe(gateway: Gateway, name: str) -> Recipe:
         settings = typed.parse(cli.run_checked("read the settings", "settings", "get", name, "--json").encode())[
             "settings"
         ]
-        services = _services(cli, name)
-        providers = _parse_table(cli.run_checked("list providers", "sandbox", "provider", "list", name), "NAME")
-        labels = cli.json("read the labels", "sandbox", "get", name)["labels"]
+        record = cli.json("read the labels", "sandbox", "get", name)
+        labels = {} if record["labels"] is None else record["labels"]
+        is_json = gateway.installation.version.may_be_0_1
         recipe = Recipe(
             policy=policy["policy"],
-            providers=[row[0] for row in providers],
-            labels={} if labels is None else labels,
+            labels={key: value for key, value in labels.items() if key != REBUILD_LABEL},
             settings={key: str(given["value"]) for key, given in settings.items() if given["scope"] == "sandbox"},
-            services={row[1]: row[2].rpartition(":")[2] for row in services},
+            **_lists_from_json(cli, name, record) if is_json else _lists_from_tables(cli, name),
         )
         # It goes into the journal, which must be able to read it back.
         return typed.load(Recipe, asdict(recipe), "it")
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise _refused(f"OpenShell describes {name} in an unknown format ({error!r})") from error
-
-
-def arguments_of(container: Container, command: list[str]) -> list[str]:
-    """Return the arguments of `sandbox create` that reproduce a container.
-
-    Its own command and variables are left out, because they may hold secrets.
-    """
-    host = container.host_config
-    if main_process(container) is None:
-        raise _refused(f"the command of container {container.id} cannot be read")
-    flags = [f"--from={container.image_id}"]
-    if host.get("NanoCpus"):
-        flags.append(f"--cpu={host['NanoCpus'] // 10**6}m")
-    if host.get("Memory"):
-        flags.append(f"--memory={host['Memory']}")
-    requests = (request for request in host.get("DeviceRequests") or () if request.get("Driver") == "cdi")
-    gpus = [device for request in requests for device in request["DeviceIDs"]]
-    if gpus:
-        flags.append(f"--gpu={len(gpus)}")
-    driver = {key: value for key, value in {"mounts": _mounts(container), "cdi_devices": gpus}.items() if value}
-    if driver:
-        flags.append(f"--driver-config-json={json.dumps({'docker': driver})}")
-    return [*flags, "--no-tty", "--detach", "--", *command]
-
-
-def workload_variables(old: Container, new: Container) -> dict[str, str | None]:
-    """Return the variables to set for a clone of `new` to run as `old` did. A value of None removes one."""
-
-    def variables_of(container: Container) -> dict[str, str]:
-        entries = (entry.partition("=") for entry in container.config.get("Env") or ())
-        return {
-            name: value
-            for name, _separator, value in entries
-            if name in _WORKLOAD_VARIABLES or not name.startswith("OPENSHELL_")
-        }
-
-    return {**dict.fromkeys(variables_of(new)), **variables_of(old)}
-
-
-def _user_mounts(container: Container) -> list[dict[str, Any]]:
-    own = (m for m in container.mounts if not any(is_within(m["Destination"], top) for top in _GATEWAY_MOUNTS))
-    return sorted(own, key=lambda mount: mount["Destination"])
-
-
-def _mounts(container: Container) -> list[dict[str, Any]]:
-    """Return the user's mounts in the format of the driver's configuration.
-
-    An anonymous volume is named too, or the new sandbox would get an empty one.
-    """
-    declared = {mount["Target"]: mount for mount in container.host_config.get("Mounts") or ()}
-    mounts = []
-    for mount in _user_mounts(container):
-        wanted = {"type": mount["Type"], "target": mount["Destination"]}
-        requested = declared.get(mount["Destination"], {})
-        if mount["Type"] == "tmpfs":
-            tmpfs = requested.get("TmpfsOptions") or {}
-            options = ["=".join(option) for option in tmpfs.get("Options") or ()]
-            extras = {"size_bytes": tmpfs.get("SizeBytes"), "mode": tmpfs.get("Mode"), "options": options}
-        else:
-            wanted.update(source=mount.get("Name") or mount["Source"], read_only=not mount["RW"])
-            modes = mount.get("Mode", "").split(",") if mount["Type"] == "bind" else []
-            label = next((name for mode, name in _SELINUX_LABELS.items() if mode in modes), None)
-            extras = {"subpath": (requested.get("VolumeOptions") or {}).get("Subpath"), "selinux_label": label}
-        mounts.append({**wanted, **{key: value for key, value in extras.items() if value}})
-    return mounts
-
-
-def create(gateway: Gateway, name: str, recipe: Recipe, arguments: list[str], directory: Path, seconds: float) -> None:
-    """Create a sandbox from a recipe. A failure can leave a record in Error behind."""
-    policy = directory / "policy.json"
-    with host_io("write the policy"):
-        replace_file(policy, json.dumps(recipe.policy).encode())
-    flags = [f"--name={name}", f"--policy={policy}", "--no-auto-providers"]
-    flags += [f"--provider={provider}" for provider in recipe.providers]
-    flags += [f"--label={key}={value}" for key, value in recipe.labels.items()]
-    try:
-        wait = {"OPENSHELL_PROVISION_TIMEOUT": f"{seconds:.0f}"}
-        gateway.cli.run_checked(
-            f"create sandbox {name}", "sandbox", "create", *flags, *arguments, seconds=seconds + 30, env=wait
-        )
-    finally:
-        policy.unlink(missing_ok=True)
-
-
-def apply_settings_and_services(gateway: Gateway, name: str, recipe: Recipe) -> None:
-    """Apply the settings and expose the services, for which `sandbox create` has no flags."""
-    for key, value in recipe.settings.items():
-        gateway.cli.run_checked(f"set {key}", "settings", "set", name, f"--key={key}", f"--value={value}")
-    for service, port in recipe.services.items():
-        gateway.cli.run_checked(
-            f"expose port {port}", "service", "expose", name, port, *([] if service == "-" else [service])
-        )
-
-
-def delete(gateway: Gateway, name: str) -> None:
-    """Delete a sandbox, and wait for its record to go. It succeeds if there is none.
-
-    The record outlasts the call briefly. Until it is gone the name is taken, and another deletion may find nothing.
-    """
-
-    def phase() -> str | None:
-        record = gateway.records().get(name)
-        return record.phase if record else None
-
-    try:
-        gateway.cli.run_checked(f"delete sandbox {name}", "sandbox", "delete", name, seconds=3600)
-    except Failure:
-        if phase() is not None:
-            raise
-    wait_until(lambda: phase() != "Deleting", _DELETION_SECONDS)
-
-
-def differences(old: Container, new: Container) -> list[str]:
-    """Return the names of the user's settings that differ between two containers, apart from command and variables."""
-
-    def user_settings(container: Container) -> dict[str, Any]:
-        host, config = container.host_config, container.config
-        found = {key: host[key] for key in host.keys() - {"Binds", "Mounts", *_GATEWAY_SETTINGS}}
-        found.update({key: config.get(key) for key in ("Entrypoint", "Cmd", "User")}, Image=container.image_id)
-        found.update({f"mount {mount['target']}": mount for mount in _mounts(container)})
-        return {key: value for key, value in found.items() if value}
-
-    before, after = user_settings(old), user_settings(new)
-    return sorted(key for key in {*before, *after} if before.get(key) != after.get(key))

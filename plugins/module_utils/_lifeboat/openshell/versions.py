@@ -1,4 +1,4 @@
-"""Tell releases of OpenShell apart by behaviour. docs/compatibility.md says which differences were measured."""
+"""Tell releases of OpenShell apart by behaviour. docs/openshell-versions.md has the measured differences."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class Generation(Enum):
     ERROR_RECOVERS = (0, 0, 105)
     # Nothing leaves the phase Error.
     ERROR_IS_FINAL = (0, 0, 111)
-    # Two containers from 0.1.0 on. Some releases leave Error by a stop and a start, so that is tried.
+    # Two containers from 0.1.0 on.
     LATER = (0, 0, 117)
 
 
@@ -52,6 +52,11 @@ class Version:
     def may_be_0_1(self) -> bool:
         """Return whether it may be 0.1 or later, which pages lists by token and can list forwards in JSON."""
         return self.numbers >= (0, 1, 0)
+
+    @property
+    def can_stop_from_error(self) -> bool:
+        """Return whether a release of 0.1 may take a stop in Error. From 0.1.4 on, its answer decides."""
+        return self.numbers >= (0, 1, 4)
 
     @property
     def came_with_forward_service(self) -> bool:

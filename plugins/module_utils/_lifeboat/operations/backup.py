@@ -3,37 +3,42 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from ..backups import failed_states, pruning, restore_hint, retention_rules, saving, space
+from ..backups import attachments, failed_states, pruning, restore_hint, retention_rules, saving, space
 from ..backups.restic_upload import ResticUpload
 from ..backups.retention_rules import EffectiveRetention, RequestedRetention
 from ..core.call_result import CallResult
 from ..core.errors import Code, Failure
 from ..core.retry import retry
 from ..engine.container import RUNNING, STOPPED, Container
-from ..health import backup_health, probes
-from ..lifecycle import in_place, run_state
+from ..health import backup_health
+from ..lifecycle import deployed_agent, in_place, run_state
 from ..recreate import transaction
 from ..repair import interrupted
 from ..restore import source_backup
-from ..sandbox import locking, quiescing
-from ..sandbox.discovery import SandboxFinder
+from ..sandbox import backup_records, locking, quiescing
+from ..sandbox.discovery.finder import SandboxFinder
 from ..sandbox.journal import SAVED
 from ..sandbox.options import Options
 from ..sandbox.sandbox import Sandbox
 from ..state.capture.plan import CapturePlan, plan_capture
 from ..state.format.backup_summary import BackupSummary
+from ..state.format.gaps import DEPLOYMENT
 from ..state.format.manifest import COLD, HEALTHY, REGULAR, TRANSACTION, UNHEALTHY, Manifest
 from ..state.format.reader import Backup, summary
 from ..state.format.scope import Scope
+from ..state.restic.repository import RemoteBackup
 from ..state.store.store import LATEST, BackupContext, Draft, check_label
 from .transaction_steps import holding_transaction, require_open_transaction
 
 
-def run(options: Options, report: CallResult, params: dict[str, Any], *, discovered: bool = False) -> None:
+def run(
+    options: Options, report: CallResult, params: dict[str, Any], *, discovered: bool = False, by_timer: bool = False
+) -> None:
     """Make or remove a backup of a sandbox."""
     finder = SandboxFinder(options, report)
     requested = RequestedRetention.checked(params)
@@ -51,9 +56,18 @@ def run(options: Options, report: CallResult, params: dict[str, Any], *, discove
         elif sandbox.options.transaction_id:
             _save_for_transaction(sandbox)
         else:
-            _BackupTask(sandbox, params).run(requested)
+            _BackupTask(sandbox, params, by_timer=by_timer).run(requested)
     finally:
         _report_diff(sandbox, before)
+
+
+def remove(options: Options, report: CallResult, name: str, backup_id: str) -> None:
+    """Remove one backup from the store and from restic."""
+    own = CallResult(check_mode=report.check_mode, results={"backup": None})
+    try:
+        _remove(SandboxFinder(options, own).sandbox(name), backup_id)
+    finally:
+        report.absorb(own)
 
 
 def _report_diff(sandbox: Sandbox, before: list[str]) -> None:
@@ -103,8 +117,9 @@ class _Request:
 class _BackupTask:
     """Make one backup outside a transaction, send it to restic, and apply retention."""
 
-    def __init__(self, sandbox: Sandbox, params: dict[str, Any]) -> None:
+    def __init__(self, sandbox: Sandbox, params: dict[str, Any], *, by_timer: bool) -> None:
         self._sandbox = sandbox
+        self._by_timer = by_timer
         self._store = sandbox.store()
         self._label = params["label"]
         self._wants_cold = params["consistency"] == COLD
@@ -118,8 +133,40 @@ class _BackupTask:
             )
 
     def run(self, requested: RequestedRetention) -> None:
-        """Save and send the backup, and then raise if it is not known to be consistent."""
-        self._save_and_send(requested)
+        """Save and send the backup, record how that went, and then raise if it is not known to be consistent."""
+        sandbox = self._sandbox
+        with self._noting_failure(backup_records.UPLOAD):
+            sending = ResticUpload(sandbox) if sandbox.options.restic else None
+            is_label_new = self._label and not self._store.find(self._label)
+            labelled_in_restic = sending.find_by_label(self._label) if sending and is_label_new else None
+        with self._noting_failure(backup_records.BACKUP):
+            rules, verified = self._save_locked(requested, labelled_in_restic, is_to_send=sending is not None)
+        incomplete = self._incompleteness()
+        if not sandbox.report.check_mode:
+            self._record_backup(verified, incomplete)
+        if sending:
+            with self._noting_failure(backup_records.UPLOAD):
+                self._send(sending, rules, verified)
+        if incomplete:
+            raise incomplete
+
+    def _noting_failure(self, record: str) -> AbstractContextManager[None]:
+        file = None if self._sandbox.report.check_mode else self._sandbox.directory / record
+        return backup_records.noting_failure(file, by_timer=self._by_timer)
+
+    def _record_backup(self, verified: BackupSummary | None, incomplete: Failure | None) -> None:
+        directory = self._sandbox.directory
+        if incomplete:
+            backup_records.note_failure(directory / backup_records.BACKUP, incomplete, by_timer=self._by_timer)
+        elif verified:
+            backup_records.note_success(directory / backup_records.BACKUP, verified)
+        # Whoever could not reach restic has stopped using it. A backup by hand says nothing of the timer's.
+        upload = directory / backup_records.UPLOAD
+        if not self._sandbox.options.restic and (self._by_timer or not backup_records.read(upload).by_timer):
+            backup_records.clear_failure(upload)
+
+    def _incompleteness(self) -> Failure | None:
+        """Return why the backup, though it is kept, must fail the task."""
         if rejected := self._rejected:
             message = (
                 f"no copy of one moment could be taken, because of {saving.unproven_files(rejected)}; "
@@ -129,13 +176,18 @@ class _BackupTask:
                 "Set `consistency: cold`, raise `max_pause` for a plain container, or leave those files out with "
                 "`excludes`. If the workload can start from such a copy, set `allow_unproven: true`."
             )
-            raise Failure(Code.BACKUP_INCOMPLETE, message, hint=hint, reason="unproven")
+            return Failure(Code.BACKUP_INCOMPLETE, message, hint=hint, reason="unproven")
+        if lacking := (self._sandbox.report.results["backup"].get("not_carried") or {}).get(DEPLOYMENT):
+            message = f"its files are saved, but the backup lacks {' and '.join(lacking)}, which NemoClaw v1 needs"
+            hint = "A warning has the cause. If the state directory was not found, name it in `deployment_dirs`."
+            return Failure(Code.BACKUP_INCOMPLETE, message, hint=hint, reason=DEPLOYMENT)
+        return None
 
-    def _save_and_send(self, requested: RequestedRetention) -> None:
+    def _save_locked(
+        self, requested: RequestedRetention, labelled_in_restic: RemoteBackup | None, *, is_to_send: bool
+    ) -> tuple[EffectiveRetention, BackupSummary | None]:
+        """Save the state, and return the rules of retention and the backup that this call has verified."""
         sandbox = self._sandbox
-        sending = ResticUpload(sandbox) if sandbox.options.restic else None
-        is_label_new = self._label and not self._store.find(self._label)
-        labelled_in_restic = sending.find_by_label(self._label) if sending and is_label_new else None
         # A live backup changes nothing that NemoClaw guards, and must work while NemoClaw's gate files block changes.
         with locking.locked(sandbox, with_nemoclaw=self._wants_cold):
             container = self._container_to_save()
@@ -145,10 +197,9 @@ class _BackupTask:
                 verified = None
             else:
                 verified = self._find_or_save(container, rules)
-            if not sending:
+            if not is_to_send:
                 pruning.prune(sandbox, self._store, rules.store, verified=verified)
-                return
-        self._send(sending, rules, verified)
+        return rules, verified
 
     def _container_to_save(self) -> Container:
         """Return the container to save. Raise if an earlier run left work that this call cannot finish."""
@@ -190,6 +241,8 @@ class _BackupTask:
             remote = sending.run(rules.restic, None if result["id"] else verified).get(result["id"])
             result["snapshot"] = remote and remote.snapshots[0]
             store_rules = rules.store
+            if remote and verified and not sandbox.report.check_mode:
+                backup_records.note_success(sandbox.directory / backup_records.UPLOAD, remote.facts)
         finally:
             with sandbox.warn_on_failure("apply retention"), locking.locked(sandbox, with_nemoclaw=False):
                 pruning.prune(sandbox, self._store, store_rules, verified=verified)
@@ -249,6 +302,7 @@ class _BackupTask:
         sandbox = self._sandbox
         capture = self._store.dry_run(plan)
         manifest = self._store.describe(capture, request.occasion)
+        attachments.gather(sandbox, self._store, request.container.id, REGULAR).record_in(manifest)
         # Raises now if the manifest could not be written.
         manifest.to_json()
         previous = request.previous
@@ -296,7 +350,7 @@ class _BackupTask:
         in_place.while_stopped(sandbox, container, scope, lambda: made.append(write()))
         if runs_again:
             try:
-                probes.prove(sandbox, container.id, sandbox.health)
+                deployed_agent.start_and_prove(sandbox, container.id)
             except Failure as failure:
                 if failure.code is Code.AGENT_UNHEALTHY:
                     failed_states.mark_failed(sandbox, [made[0].manifest.digest])

@@ -21,7 +21,7 @@ def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
     results = report.results
     results["nemoclaw_snapshots"] = list(snapshots.listed(options.nemoclaw_dir, params["name"]))
     # If restic cannot be asked, the failed result still lists the local backups.
-    results["backups"] = [_describe(sources, each, verify=False) for each in catalog.listed(sources.local_backups, [])]
+    results["backups"] = [describe(sources, each, verify=False) for each in catalog.listed(sources.local_backups, [])]
     backups = catalog.listed(sources.local_backups, sources.remotes())
     if params["backup_id"]:
         sources.local_backups.check_reference(params["backup_id"])
@@ -36,10 +36,10 @@ def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
             backups = []
     elif params["source_host"]:
         backups = [each for each in backups if each.is_readable and each.facts.host == params["source_host"]]
-    results["backups"] = [_describe(sources, each, verify=params["verify"]) for each in backups]
+    results["backups"] = [describe(sources, each, verify=params["verify"]) for each in backups]
 
 
-def _describe(sources: Sources, entry: CatalogEntry, *, verify: bool) -> dict[str, Any]:
+def describe(sources: Sources, entry: CatalogEntry, *, verify: bool) -> dict[str, Any]:
     """Describe one backup. With `verify`, check each of its copies and report a failure in the description."""
     described = entry.describe()
     store = sources.local_backups.root

@@ -6,6 +6,7 @@ import hashlib
 import os
 import time
 from contextlib import nullcontext
+from pathlib import Path
 from typing import Any
 
 from ..backups import space
@@ -18,8 +19,11 @@ from ..engine.connection import Connection, find_endpoint
 from ..host import account, lock
 from ..openshell.containers import NAME_LABEL, is_managed
 from ..restore import drill, new_container
+from ..sandbox import backup_records
+from ..sandbox.journal import directory_of
 from ..sandbox.options import Options
 from ..state.store import verification
+from ..state.store.catalog import CatalogEntry
 from ..state.store.tempdir import temporary_directory
 
 
@@ -30,7 +34,6 @@ def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
     """
     sources = Sources(options, report, params["name"])
     results = report.results
-    began = time.monotonic()
     results.update(backup=None, drill=None)
     chosen = sources.choose(query_of(params, or_other=True), None, needs_restic=params["from_restic"])
     if params["from_restic"]:
@@ -38,6 +41,26 @@ def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
             raise Failure(Code.BACKUP_NOT_FOUND, f"restic does not have backup {chosen.id}")
         chosen.local = None
     results["backup"] = chosen.describe()
+    record = None if params["image"] else record_for(sources, chosen, report)
+    with backup_records.noting_failure(record):
+        results["drill"] = _drill(options, report, params, sources, chosen)
+    if record:
+        backup_records.note_success(record, chosen.facts)
+
+
+def record_for(sources: Sources, chosen: CatalogEntry, report: CallResult) -> Path | None:
+    """Return the file that records a check of this backup, if it holds the newest state of a sandbox of this host."""
+    newest = sources.local_backups.newest_of_any()
+    if report.check_mode or not (newest and newest.is_readable and chosen.is_readable and chosen.is_of(None)):
+        return None
+    is_current = newest.facts.digest == chosen.facts.digest
+    return directory_of(chosen.facts.identity) / backup_records.DRILL if is_current else None
+
+
+def _drill(
+    options: Options, report: CallResult, params: dict[str, Any], sources: Sources, chosen: CatalogEntry
+) -> dict[str, Any]:
+    began = time.monotonic()
     key = hashlib.sha256(f"{os.geteuid()} {params['name']}".encode()).hexdigest()[:16]
     one_at_a_time = lock.hold(
         account.state_directory() / "drills" / f"{params['name']}.lock", f"a drill of {params['name']}"
@@ -61,8 +84,13 @@ def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
                 healthy_by = drill.prove(sandbox, container) if workload else None
     checked = [{"path": path, "check": verdict} for path, verdict in verdicts.items()]
     seconds = round(time.monotonic() - began, 2)
-    results["drill"] = {"compared": compared, "databases": checked, "image_id": image_id, "seconds": seconds}
-    results["drill"]["healthy_by"] = healthy_by
+    return {
+        "compared": compared,
+        "databases": checked,
+        "image_id": image_id,
+        "seconds": seconds,
+        "healthy_by": healthy_by,
+    }
 
 
 def _check_not_a_sandbox_image(engine: Engine, image_id: str) -> None:

@@ -10,7 +10,7 @@ from ..lifecycle import forwarding
 from ..openshell.forwards.forwarder import Forwarder
 from ..repair import interrupted
 from ..sandbox import locking
-from ..sandbox.discovery import SandboxFinder
+from ..sandbox.discovery.finder import SandboxFinder
 from ..sandbox.options import Options, check_bind, check_port
 from ..sandbox.sandbox import Sandbox
 

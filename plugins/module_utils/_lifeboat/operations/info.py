@@ -10,21 +10,33 @@ from functools import partial
 from typing import Any
 
 from ..core.call_result import CallResult
-from ..core.errors import Code, Failure
-from ..core.parsing.times import is_time
+from ..core.errors import NEVER_SEEN, Code, Failure
+from ..core.parsing.times import is_time, moment
 from ..engine.connection import find_endpoint
 from ..engine.container import STOPPED, Container
+from ..engine.dependencies import COMPOSE_PROJECT
+from ..health import crash_log
 from ..host import account
 from ..lifecycle.forwarding import agent_ports
 from ..lifecycle.host_gpus import HostGpus
 from ..lifecycle.shield_access import start_would_break_seal
+from ..monitoring import backup_status, timeline
 from ..nemoclaw.package import find_package
 from ..recreate import support
+from ..recreate.upgrades import history
 from ..repair.backoff import RepairBackoff
 from ..repair.diagnosis import Diagnosis, diagnose
 from ..sandbox import audit, locking, progress, repair_counts
-from ..sandbox.discovery import SandboxFinder
-from ..sandbox.inventory import disagreements, finding, list_sandboxes, run_parallel, sources_of
+from ..sandbox.discovery.finder import SandboxFinder
+from ..sandbox.discovery.inventory import (
+    disagreements,
+    finding,
+    list_sandboxes,
+    plain_names,
+    run_parallel,
+    sources_of,
+    workspace_in_results,
+)
 from ..sandbox.options import Options
 from ..sandbox.progress import Progress
 from ..sandbox.sandbox import Sandbox
@@ -35,7 +47,7 @@ from ..state.store.store import Store
 _CALLERS_MISTAKES = (Code.SANDBOX_NOT_FOUND, Code.INVALID_INPUT, Code.CONTAINER_IDENTITY_CHANGED)
 _KEYS_THAT_DEFAULT_TO_NONE = (
     *("kind", "agent", "profile", "container_id", "image_id", "up_to_date", "recreate", "ports", "transaction"),
-    *("sources", "repairs", "last_backup", "progress"),
+    *("sources", "repairs", "last_backup", "progress", "deployment", "backups", "incidents"),
 )
 NoRepairCallback = Callable[[Sandbox, Diagnosis], None]
 
@@ -52,6 +64,8 @@ def run(
 
     `on_no_repair_needed` is called, from several threads, for each sandbox that is healthy or stopped on purpose.
     """
+    if params["since"]:
+        moment(params["since"], "since")
     finder = SandboxFinder(options, report)
     found = list_sandboxes(finder, params["name"])
     results = report.results
@@ -71,7 +85,8 @@ def run(
         "store": str(options.store),
         "check_mode": report.check_mode,
         "problems": [problem.describe() for problem in found.problems],
-        "findings": found.findings,
+        "findings": [*found.findings, *backup_status.of_timer()],
+        "containers": [] if found.targets or found.problems else _containers_to_name(finder),
         "nemoclaw": package and str(package.root),
         "docker_host": None,
         "openshell": None,
@@ -80,6 +95,16 @@ def run(
         results["host"]["docker_host"] = find_endpoint(options.docker_host)
     with suppress(Failure):
         results["host"]["openshell"] = finder.openshell.executable
+
+
+def _containers_to_name(finder: SandboxFinder) -> list[dict[str, str | None]]:
+    """Return the plain containers, for a user who has named none and has no OpenShell sandbox."""
+    with suppress(Failure):
+        return [
+            {"name": name, "project": labels.get(COMPOSE_PROJECT)}
+            for name, labels in plain_names(finder.engine).items()
+        ]
+    return []
 
 
 def _engine_info(finder: SandboxFinder) -> dict[str, Any]:
@@ -127,14 +152,15 @@ def _describe(
 ) -> dict[str, Any]:
     """Return one item of `sandboxes`. A fault becomes part of it, unless it is a mistake of the caller's."""
     result: dict[str, Any] = {"name": name, "user": account.user_name(), "gateway": gateway, "findings": []}
-    result.update(dict.fromkeys(_KEYS_THAT_DEFAULT_TO_NONE), history=[])
-    inspection = _Inspection(result)
+    result.update(dict.fromkeys(_KEYS_THAT_DEFAULT_TO_NONE), history=[], log=[])
+    inspection, sandbox = _Inspection(result), None
     try:
         busy = _busy_sandbox(finder, name, gateway, may_wait)
         sandbox, other_run = busy or (finder.sandbox(name, gateway, discovered=params["name"] is None), None)
         _add_records(inspection, sandbox)
         _add_diagnosis(inspection, finder, sandbox, other_run)
         _add_workload(inspection, sandbox, params["image"], host_gpus)
+        _add_past(inspection, sandbox, params)
         if on_no_repair_needed and (inspection.diagnosis.healthy or inspection.diagnosis.stopped_on_purpose):
             on_no_repair_needed(sandbox, inspection.diagnosis)
     except Exception as error:
@@ -143,11 +169,14 @@ def _describe(
     diagnosis = inspection.diagnosis
     fault = diagnosis.fault and diagnosis.fault.for_sandbox(name)
     if fault and _is_callers_mistake(fault, params):
+        if fault.code is Code.SANDBOX_NOT_FOUND and sandbox and _was_never_here(sandbox):
+            fault.reason = NEVER_SEEN
         raise fault
     if not inspection.is_only_in_engine:
         _add_sources(result, finder, fault)
     return {
         **result,
+        "workspace": workspace_in_results(finder, sandbox),
         "healthy": diagnosis.healthy,
         "stopped": diagnosis.stopped_on_purpose,
         "layers": diagnosis.layers,
@@ -165,7 +194,32 @@ def _add_records(inspection: _Inspection, sandbox: Sandbox) -> None:
     try:
         sandbox.load_journal()
     finally:
-        result["last_backup"], result["findings"] = _last_good_backup(sandbox)
+        good, result["findings"] = _last_good_backup(sandbox)
+        result["last_backup"] = good and {key: good[key] for key in ("id", "created")}
+        result["backups"], failing = backup_status.of_sandbox(sandbox.directory, good)
+        result["findings"] += failing
+
+
+def _add_past(inspection: _Inspection, sandbox: Sandbox, params: dict[str, Any]) -> None:
+    """Add the end of the log of a container that has crashed and, if they are asked for, its incidents and upgrade."""
+    result, diagnosis = inspection.result, inspection.diagnosis
+    container = diagnosis.container
+    if container and crash_log.has_crashed(container) and not diagnosis.stopped_on_purpose:
+        result["log"] = crash_log.end_of(sandbox.engine, container)
+    if params["since"]:
+        is_busy = diagnosis.fault is not None and diagnosis.fault.code is Code.SANDBOX_BUSY
+        start = moment(params["since"], "since")
+        result["incidents"] = timeline.since(sandbox.directory, start, diagnosis, is_busy=is_busy)
+    if container and params.get("goal") == "rollback" and (upgrade := history.last(sandbox, container)):
+        result["upgrade"] = upgrade.describe()
+
+
+def _was_never_here(sandbox: Sandbox) -> bool:
+    """Return whether this host has no trace of a sandbox of that name, as opposed to one that has been lost."""
+    has_records = any(
+        each.name.rpartition("-")[0] == sandbox.name for each in sandbox.directory.parent.glob(f"{sandbox.name}-*")
+    )
+    return not (has_records or sandbox.store().all())
 
 
 def _add_diagnosis(
@@ -202,6 +256,8 @@ def _add_workload(inspection: _Inspection, sandbox: Sandbox, image: str | None, 
         result.update(container_id=container.id, image_id=container.image_id)
         result["up_to_date"] = _is_up_to_date(sandbox, container, image)
     result.update(_agent(sandbox))
+    with suppress(Failure):
+        result["deployment"] = sandbox.nemoclaw.deployment and str(sandbox.nemoclaw.deployment.directory.path)
     result["findings"] += _agent_findings(sandbox) + _gpu_findings(sandbox, container, host_gpus)
     result["recreate"] = support.mode(sandbox)
 
@@ -249,7 +305,8 @@ def _last_good_backup(sandbox: Sandbox) -> tuple[dict[str, str] | None, list[dic
                 continue
             flaw = None if is_plainly_good else _flaw_of(sandbox, store, backup)
             if not flaw:
-                last_good = {"id": backup.id, "created": headline.created}
+                digest = headline.good_digest or backup.facts.digest
+                last_good = {"id": backup.id, "created": headline.created, "digest": digest}
                 break
             if backup.facts.was_asked_for:
                 flaws.append(f"backup {backup.id} {flaw}")
@@ -265,7 +322,7 @@ def _flaw_of(sandbox: Sandbox, store: Store, backup: Backup) -> str | None:
     return store.flaw_of(backup) or ("holds a state on which a repair has failed" if has_failed else None)
 
 
-def _progress(sandbox: Sandbox, current: Progress | None, history: list[dict[str, str]]) -> dict[str, Any] | None:
+def _progress(sandbox: Sandbox, current: Progress | None, events: list[dict[str, str]]) -> dict[str, Any] | None:
     """Describe the step that another run, or a leased transaction, has reached."""
     if current:
         return current.describe()
@@ -273,7 +330,7 @@ def _progress(sandbox: Sandbox, current: Progress | None, history: list[dict[str
         current = progress.read(sandbox.directory)
         return current.describe() if current else {"step": progress.CHECK, "since": None, "bytes": 0}
     if (tx := sandbox.journal.transaction) and tx.is_leased:
-        return {"step": tx.state, "since": history[-1]["time"] if history else None, "bytes": 0}
+        return {"step": tx.state, "since": events[-1]["time"] if events else None, "bytes": 0}
     return None
 
 

@@ -8,12 +8,11 @@ from typing import Any
 from ..core.call_result import CallResult
 from ..core.errors import Failure
 from ..engine.container import STOPPED, Container
-from ..health import probes
-from ..lifecycle import forwarding, host_gpus, in_place, preflight, run_state, shield_access
+from ..lifecycle import deployed_agent, forwarding, host_gpus, in_place, preflight, run_state, shield_access
 from ..recreate import terminal_error
 from ..repair import gateway_service, interrupted, runner
 from ..sandbox import locking
-from ..sandbox.discovery import SandboxFinder
+from ..sandbox.discovery.finder import SandboxFinder
 from ..sandbox.options import Options
 from ..sandbox.sandbox import Sandbox
 
@@ -75,7 +74,7 @@ def _restart(sandbox: Sandbox, container: Container) -> None:
     try:
         in_place.restart(sandbox, container)
         if not sandbox.report.check_mode:
-            probes.prove(sandbox, container.id, sandbox.health)
+            deployed_agent.start_and_prove(sandbox, container.id)
         forwarding.finish_startup(sandbox, container.id, binds, all_down=sandbox.report.check_mode)
     except Failure as failure:
         if not terminal_error.is_left_in_error(sandbox):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -13,8 +13,8 @@ from ..core.errors import Code, Failure
 from ..repair import failed_recreate, runner
 from ..repair.backoff import RepairBackoff
 from ..sandbox import locking
-from ..sandbox.discovery import SandboxFinder
-from ..sandbox.inventory import list_sandboxes, run_parallel
+from ..sandbox.discovery.finder import SandboxFinder
+from ..sandbox.discovery.inventory import list_sandboxes, run_parallel, workspace_in_results
 from ..sandbox.journal import ROLLED_BACK
 from ..sandbox.options import Options
 
@@ -45,7 +45,8 @@ def _recover(
     sandbox, failure, container_id = None, None, None
     try:
         sandbox = finder.sandbox(name, gateway, discovered=discovered)
-        with locking.locked(sandbox, with_nemoclaw=False):
+        deployment = sandbox.nemoclaw.deployment
+        with deployment.repair_turn if deployment else nullcontext(), locking.locked(sandbox, with_nemoclaw=False):
             backoff = RepairBackoff.load(sandbox)
             with backoff.counting():
                 stays_stopped = runner.repair(sandbox, wake=False, backoff=backoff)
@@ -59,6 +60,7 @@ def _recover(
     return {
         "name": name,
         "gateway": sandbox.gateway_name if sandbox else gateway,
+        "workspace": workspace_in_results(finder, sandbox),
         "outcome": outcome,
         "container_id": container_id,
         "actions": finder.report.actions,

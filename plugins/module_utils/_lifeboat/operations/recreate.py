@@ -8,9 +8,10 @@ from ..core.call_result import CallResult
 from ..core.errors import Code, Failure
 from ..lifecycle import host_gpus
 from ..recreate import rollback, support, terminal_error, transaction
+from ..recreate.upgrades import history
 from ..repair import interrupted
 from ..sandbox import locking
-from ..sandbox.discovery import SandboxFinder
+from ..sandbox.discovery.finder import SandboxFinder
 from ..sandbox.journal import COMMITTED, ROLLED_BACK, Transaction
 from ..sandbox.options import Options, at_least
 from ..sandbox.sandbox import Sandbox
@@ -20,6 +21,8 @@ from .transaction_steps import find_ending, holding_transaction, report_omission
 def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
     """Begin or continue a recreate transaction, and take it to the requested state."""
     at_least(1, params, "lease")
+    if params["undo_upgrade"] and (params["image"] or options.only_declared):
+        raise Failure(Code.INVALID_INPUT, "`undo_upgrade` goes with neither `image` nor `scope: declared`")
     sandbox = SandboxFinder(options, report).sandbox(params["name"])
     report.results["transaction"] = None
     try:
@@ -40,7 +43,8 @@ def _reach_state(sandbox: Sandbox, target: str, params: dict[str, Any]) -> None:
                 return
             if not interrupted.resume(sandbox) or _has_ended(sandbox, target):
                 return
-            tx = _begin(sandbox, target, params)
+            if (tx := _begin(sandbox, target, params)) is None:
+                return
         _check_request(sandbox, tx, params)
         tx.lease_seconds = params["lease"]
         tx.keep_backup = tx.keep_backup and params["keep_backup"]
@@ -52,15 +56,23 @@ def _reach_state(sandbox: Sandbox, target: str, params: dict[str, Any]) -> None:
                 transaction.advance(sandbox, tx, target)
 
 
-def _begin(sandbox: Sandbox, target: str, params: dict[str, Any]) -> Transaction:
+def _begin(sandbox: Sandbox, target: str, params: dict[str, Any]) -> Transaction | None:
+    """Begin a transaction. Return None if it was to undo an upgrade that has failed, or has been undone already."""
     old = sandbox.container(sandbox.options.pin)
+    image, rewind_to = params["image"], None
+    if params["undo_upgrade"]:
+        if (rewind_to := history.require_last(sandbox, old).backup) is None:
+            return None
+        image = history.image_of(sandbox, rewind_to)
     if target != COMMITTED and sandbox.options.allow_rebuild and support.needs_rebuild_to_undo(sandbox):
         message = "where only a rebuild can undo a recreate, it must be one call with `state: committed`"
         raise Failure(Code.INVALID_INPUT, message)
     if not params["allow_busy_gpu"]:
         host_gpus.check_idle(sandbox, old)
     with terminal_error.saving_at_dead_end(sandbox):
-        return transaction.begin(sandbox, old, image=params["image"], needs_approval=params["needs_approval"])
+        return transaction.begin(
+            sandbox, old, image=image, needs_approval=params["needs_approval"], rewind_to=rewind_to
+        )
 
 
 def _own_transaction(sandbox: Sandbox, target: str) -> Transaction | None:
@@ -113,5 +125,7 @@ def _check_request(sandbox: Sandbox, tx: Transaction, params: dict[str, Any]) ->
         raise Failure(Code.CONTAINER_IDENTITY_CHANGED, message, hint="Pin the original container at every step.")
     if tx.ending and (tx.ending == ROLLED_BACK) != (target == ROLLED_BACK):
         raise _ended_otherwise(tx.id, tx.ending, target)
+    if params["undo_upgrade"] and not tx.rewinds_to and target != ROLLED_BACK:
+        raise Failure(Code.INVALID_INPUT, f"transaction {tx.id} is open, and did not begin with `undo_upgrade`")
     if params["image"] and params["image"] not in (tx.edits.image_name, tx.edits.image_id):
         raise Failure(Code.INVALID_INPUT, f"transaction {tx.id} began with image {tx.edits.image_name}")

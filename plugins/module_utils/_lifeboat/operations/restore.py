@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -13,17 +14,26 @@ from ..core import paths
 from ..core.call_result import CallResult
 from ..core.errors import Code, Failure
 from ..engine.container import RUNNING, STOPPED, Container
-from ..health import backup_health, probes
-from ..lifecycle import forwarding, in_place, revive, run_state
+from ..health import backup_health
+from ..lifecycle import deployed_agent, forwarding, in_place, revive, run_state
 from ..nemoclaw.migrate.carry_over import NOTHING_DECLARED
-from ..recreate import terminal_error, transaction
-from ..repair import interrupted
-from ..restore import backup_choice, existing_container, new_container, repeat_detection, source_backup
+from ..openshell.containers import is_managed
+from ..recreate import from_backup, terminal_error, transaction
+from ..repair import gateway_service, interrupted
+from ..restore import (
+    backup_choice,
+    existing_container,
+    new_container,
+    other_host,
+    repeat_detection,
+    source_backup,
+    unsaved_acls,
+)
 from ..restore.backup_choice import BackupChoice
 from ..restore.existing_container import InPlaceRestore
 from ..restore.source_backup import ALL, AUTO, DECLARED
 from ..sandbox import locking
-from ..sandbox.discovery import SandboxFinder
+from ..sandbox.discovery.finder import SandboxFinder
 from ..sandbox.journal import RESTORED
 from ..sandbox.options import Options
 from ..sandbox.sandbox import Sandbox
@@ -53,7 +63,7 @@ def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
                 raise Failure(Code.INVALID_INPUT, f"`{conflicting[0]}` does not go with `transaction_id`")
             _fill_replacement(sandbox, params["backup_id"])
         elif interrupted.resume(sandbox):
-            _choose_and_restore(sandbox, params)
+            _choose_and_restore(finder, options, sandbox, params)
 
 
 def _fill_replacement(sandbox: Sandbox, reference: str) -> None:
@@ -84,15 +94,18 @@ def _checked_only(params: dict[str, Any]) -> list[str]:
     return paths.topmost(map(paths.tidy, params["only"] or ()))
 
 
-def _choose_and_restore(sandbox: Sandbox, params: dict[str, Any]) -> None:
+def _choose_and_restore(finder: SandboxFinder, asked: Options, sandbox: Sandbox, params: dict[str, Any]) -> None:
     only = _checked_only(params)
     sources = Sources(sandbox.options, sandbox.report, backup_choice.source_name(sandbox, params))
     store = sandbox.store()
     is_new = params["create"] and not sandbox.options.pin and not sandbox.owner.containers()
     container = None if is_new else sandbox.container(sandbox.options.pin)
-    choice = backup_choice.choose(sandbox, sources, params, container)
+    lineage = [*store.lineage, *(from_backup.gone_identities(sandbox, asked) if is_new else ())]
+    if container and params["allow_other_identity"] and not params["source_name"] and not params["source_host"]:
+        lineage += backup_choice.replaced_namesake(sandbox)
+    choice = backup_choice.choose(sandbox, sources, params, container, lineage)
     sandbox.report.results["passed_over"] = choice.skipped_ids
-    backup_choice.check_identity(sandbox, choice.source, params)
+    backup_choice.check_identity(sandbox, choice.source, params, lineage)
     sandbox.report.results.update(backup=choice.source.describe(), container_id=container and container.id)
     if store.has_leftovers() and sandbox.record_action("remove-backup", "the leftovers of an interrupted backup"):
         store.remove_leftovers()
@@ -100,7 +113,7 @@ def _choose_and_restore(sandbox: Sandbox, params: dict[str, Any]) -> None:
     if container:
         restore.into_existing(container, force=params["force"], may_create=params["create"])
     else:
-        restore.into_new_container()
+        restore.into_new_container(partial(from_backup.gone_sandbox, finder, asked, sandbox.name))
 
 
 class _Restore:
@@ -113,6 +126,7 @@ class _Restore:
         self._choice = choice
         self._only = only
         self._scope = scope
+        self._may_lack_acl: list[str] = []
 
     def into_existing(self, container: Container, *, force: bool, may_create: bool) -> None:
         """Restore into a container that exists, unless the same restore was made before."""
@@ -134,10 +148,19 @@ class _Restore:
                 "To restore it again, set `force: true`, or lifeboat_force in the playbook"
             )
 
-    def into_new_container(self) -> None:
-        """Create a container from the settings in the backup, fill it, and start it."""
+    def into_new_container(self, gone_sandbox: Callable[[Backup], Sandbox]) -> None:
+        """Create a container or an OpenShell sandbox from the settings in the backup, fill it, and start it."""
+        source = self._choice.source
+        if self._only or self._scope == DECLARED or not isinstance(source, CatalogEntry):
+            raise Failure(Code.INVALID_INPUT, f"{self._sandbox.name} does not exist, and `create` needs a whole backup")
         with self._staging_directory() as directory:
-            self._create(directory)
+            backup = self._open(source, directory)
+            unsaved_acls.check(self._sandbox, self._may_lack_acl)
+            variant = repeat_detection.variant_of(self._sandbox, backup.container, self._only, self._scope).hash
+            if backup.manifest.identity.sandbox_id or is_managed(backup.container.labels):
+                self._create_sandbox(gone_sandbox(backup), backup, variant)
+            else:
+                self._create(backup, variant, directory)
 
     @contextmanager
     def _staging_directory(self) -> Iterator[Path]:
@@ -159,6 +182,7 @@ class _Restore:
         with self._sandbox.showing("fetch"):
             backup = self._sources.open(source, directory / "source")
         backup.verify_deep()
+        self._may_lack_acl = unsaved_acls.doubtful_paths(backup)
         if backup.manifest.shrunk_from:
             self._sandbox.warn(f"backup {backup.id} holds far less than the earlier {backup.manifest.shrunk_from}")
         described = backup.describe()
@@ -257,7 +281,9 @@ class _Restore:
     def _write(self, container: Container, backup: Backup, variant: str | None, *, everything: bool) -> bool:
         """Put the backup into the container, and return whether anything had to be written."""
         restore = InPlaceRestore(self._sandbox, container, backup, variant)
-        self._results["changes"] = restore.compare(only=self._only, everything=everything)
+        self._results["changes"] = restore.compare(
+            only=self._only, everything=everything, may_lack_acl=self._may_lack_acl
+        )
         try:
             return restore.run()
         finally:
@@ -301,15 +327,23 @@ class _Restore:
             newest_anywhere = max(filter(None, (newest, self._choice.newest_id)), default=None)
             last_run.record(sandbox, container, newest_anywhere, backup.id)
 
-    def _create(self, directory: Path) -> None:
-        source = self._choice.source
-        if self._only or self._scope == DECLARED or not isinstance(source, CatalogEntry):
-            raise Failure(Code.INVALID_INPUT, f"{self._sandbox.name} does not exist, and `create` needs a whole backup")
-        backup = self._open(source, directory)
+    def _create_sandbox(self, sandbox: Sandbox, backup: Backup, variant: str) -> None:
+        with locking.locked(sandbox, may_be_new=True):
+            if not gateway_service.ensure(sandbox):
+                return
+            from_backup.create(sandbox, backup, existing_container.restore_key(backup.id, variant))
+            saving.warn_of_losses(sandbox, backup.manifest)
+            if not sandbox.report.check_mode:
+                new_id = self._results["container_id"] = sandbox.container().id
+                self._sandbox = sandbox
+                self._prove(new_id)
+                forwarding.finish_startup(sandbox, new_id, {}, all_down=False, check_inference=False)
+
+    def _create(self, backup: Backup, variant_hash: str, directory: Path) -> None:
         # A staged backup is removed when its restore ends.
         original = backup.container
-        variant_hash = repeat_detection.variant_of(self._sandbox, original, self._only, self._scope).hash
         backup, variant = self._stage(backup, variant_hash, directory)
+        self._leave_shared_volumes(backup)
         new_id = new_container.create(self._sandbox, backup, self._choice.ran_since)
         if new_id:
             self._write(self._sandbox.engine.get(new_id), backup, variant, everything=True)
@@ -320,6 +354,15 @@ class _Restore:
             self._record(self._sandbox.engine.get(new_id), backup)
             self._sandbox.save_journal()
         self._start(new_id)
+
+    def _leave_shared_volumes(self, backup: Backup) -> None:
+        """Keep the restore from writing the volumes that have come back with another container, which uses them now."""
+        shared = other_host.volumes_restored_for_others(self._sandbox, backup)
+        for part in backup.manifest.parts:
+            if part.restored and part.volume in shared:
+                part.restored = False
+                self._sandbox.report.left_out.append({"path": part.top, "reason": "shared-volume"})
+                self._sandbox.warn(f"the volume {part.volume} stays as it was restored for another container")
 
     def _start(self, container_id: str | None) -> None:
         if self._sandbox.record_action("start", f"container {container_id or 'that is created'}") and container_id:
@@ -334,7 +377,7 @@ class _Restore:
         source = self._choice.source
         digests = [source.facts.digest] if isinstance(source, CatalogEntry) and not self._only else []
         try:
-            probes.prove(sandbox, container_id, sandbox.health)
+            deployed_agent.start_and_prove(sandbox, container_id)
         except Failure as failure:
             if failure.code is Code.AGENT_UNHEALTHY:
                 failed_states.mark_failed(sandbox, digests)

@@ -11,10 +11,12 @@ from typing import ClassVar
 from ..core.errors import Failure
 from ..engine.client import Engine, Output
 from ..engine.container import Container
+from ..openshell.containers import Launch
 from ..openshell.forwards.forwarder import Forwarder
 from ..openshell.gateway import Gateway
 
 PROBE_SECONDS = 15.0
+MAIN_PROCESS_ENDED = "main-process-ended"
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,6 @@ class Traits:
 
     # The `kind` that results show.
     label: str
-    default_paths: tuple[str, ...]
     # Paths whose changes are saved, and are not state.
     scratch: tuple[str, ...]
     # Settings that the owner sets whatever the image says.
@@ -38,6 +39,8 @@ class Traits:
     is_shared_with_others: bool
     binds_are_state: bool
     recreate_can_fix_agent: bool
+    # The owner's own paths in the container, which are never saved or written.
+    off_limits: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,8 @@ class Capabilities:
     error_is_final: bool = False
     # A workload that exits can leave a sandbox that no start brings back.
     failure_can_be_final: bool = False
+    # A start may need a stop first, which would look deliberate if the run ended there.
+    start_can_stop: bool = False
 
 
 class Owner(ABC):
@@ -66,6 +71,37 @@ class Owner(ABC):
     @abstractmethod
     def capabilities(self) -> Capabilities:
         """Return what this owner can do. Raises if its gateway cannot be asked."""
+
+    def default_paths(self) -> tuple[str, ...]:
+        """Return where the state is, or () if it is all that the container wrote. This needs no gateway."""
+        return ()
+
+    def launch(self, container: Container) -> Launch | None:
+        """Return what the owner runs in the container, if that is not the container's own command and can be read."""
+        return None
+
+    def is_keepalive(self, container: Container) -> bool:
+        """Return whether the sandbox's command only idles, so that anything else in it was started afterwards."""
+        return False
+
+    def describe_phase(self, phase: str) -> str:
+        """Describe a phase other than Ready, with its cause if the owner gives one."""
+        return f"phase {phase}"
+
+    def describe_supervisor(self) -> str | None:
+        """Describe the supervisor if it has a container of its own, and raise if that does not run."""
+        return None
+
+    def check_main_process(self) -> None:  # noqa: B027
+        """Raise if the main process does not run although the container does."""
+
+    def has_completed(self) -> bool:
+        """Return whether the owner's record says that the main process has ended with status 0."""
+        return False
+
+    def start_keeps_processes(self) -> bool:
+        """Return whether a start lets the processes of a running or paused container go on."""
+        return True
 
     @abstractmethod
     def gateway(self) -> Gateway | None:

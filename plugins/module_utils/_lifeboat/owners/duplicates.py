@@ -54,7 +54,7 @@ def explain(owner: Owner, containers: list[Container], directory: Path) -> Failu
 def _manual_copy(owner: Owner, container_id: str, directory: Path) -> list[str]:
     """Return the command that copies the default state path into a new private file."""
     script = 'umask 077 && set -C && mkdir -p "${0%/*}" && "$@" > "$0"'
-    copy = owner.engine.client_command("cp", f"{container_id}:{next(iter(owner.traits.default_paths), '/')}", "-")
+    copy = owner.engine.client_command("cp", f"{container_id}:{next(iter(owner.default_paths()), '/')}", "-")
     return ["sh", "-c", script, str(directory / f"by-hand-{container_id[:12]}.tar"), *copy]
 
 

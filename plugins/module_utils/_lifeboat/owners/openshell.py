@@ -39,7 +39,6 @@ class OpenShellOwner(Owner):
 
     traits = Traits(
         label="openshell",
-        default_paths=("/sandbox",),
         scratch=("/tmp", "/run", "/var/run", "/var/log/openshell*", "/etc/openshell-tls", "/.openshell"),
         chosen_settings=("User", "WorkingDir", "Entrypoint", "Cmd", "PATH", "HOME", "TERM"),
         has_phases=True,
@@ -50,6 +49,7 @@ class OpenShellOwner(Owner):
         binds_are_state=False,
         recreate_can_fix_agent=False,
     )
+    _exec_flags: tuple[str, ...] = ()
 
     def __init__(self, engine: Engine, name: str, timeout: float, sandbox_id: str, find_gateway: Callable[[], Gateway]):
         super().__init__(engine, name, timeout)
@@ -78,6 +78,18 @@ class OpenShellOwner(Owner):
     def _has_podman_driver(self) -> bool:
         listed = self.engine.summaries(label=[f"{containers.ID_LABEL}={self.sandbox_id}"])
         return any(containers.PODMAN_LABEL in summary["Labels"] for summary in listed)
+
+    def default_paths(self) -> tuple[str, ...]:
+        return (containers.HOME,)
+
+    def launch(self, container: Container) -> containers.Launch | None:
+        return containers.launch_of(container)
+
+    def is_keepalive(self, container: Container) -> bool:
+        return containers.is_keepalive(container)
+
+    def describe_phase(self, phase: str) -> str:
+        return self._phases.describe(phase)
 
     def gateway(self) -> Gateway:
         return self._gateway
@@ -170,7 +182,8 @@ class OpenShellOwner(Owner):
     ) -> Output:
         """Run a command through `openshell sandbox exec`, checking the pin before and after."""
         self.check_pin(container_id)
-        words = ("sandbox", "exec", "-n", self.name, "--no-tty", "--timeout", f"{max(1, seconds):.0f}", "--", *argv)
+        flags = ("--no-tty", *self._exec_flags, "--timeout", f"{max(1, seconds):.0f}")
+        words = ("sandbox", "exec", "-n", self.name, *flags, "--", *argv)
         for _attempt in attempts(policy):
             output = self._gateway.cli.run(*words, seconds=seconds + 15, stdin=stdin)
             if (output.status, output.stderr.strip()) != (1, ""):

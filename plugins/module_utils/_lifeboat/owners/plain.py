@@ -20,7 +20,6 @@ class PlainOwner(Owner):
 
     traits = Traits(
         label="plain",
-        default_paths=(),
         scratch=("/tmp", "/run"),
         chosen_settings=(),
         has_phases=False,

@@ -50,7 +50,7 @@ def _fill(sandbox: Sandbox, tx: Transaction, early: Backup) -> None:
     """
     parts = _parts_to_fill(early)
     is_large = sum(part.bytes + BYTES_PER_ENTRY * part.entries for part in parts) >= head_start.WORTHWHILE_BYTES
-    if not is_large or sandbox.owner.traits.has_phases or tx.only_declared:
+    if not is_large or sandbox.owner.traits.has_phases or tx.only_declared or tx.rewinds_to:
         return
     engine = sandbox.engine
     old = engine.get(tx.old_id)

@@ -11,6 +11,7 @@ from ..sandbox import secret_health_path
 from ..sandbox.journal import COMMITTED, LastRun, Transaction
 from ..sandbox.sandbox import Sandbox
 from ..state.format.manifest import UNHEALTHY, Manifest
+from .upgrades import rewind
 
 
 def end(sandbox: Sandbox, tx: Transaction, state: str, *, hold_because: str | None = None) -> None:
@@ -23,6 +24,8 @@ def end(sandbox: Sandbox, tx: Transaction, state: str, *, hold_because: str | No
             hold_because = f"it is the only copy of changes outside the state paths ({some_of(manifest.outside)})"
         if tx.only_declared:
             hold_because = source_backup.ONLY_COPY_OF_UNDECLARED
+    if tx.rewinds_to and state == COMMITTED:
+        hold_because = rewind.HELD_BECAUSE
     if backup and hold_because:
         saving.hold(sandbox, store, backup, hold_because)
     if backup and backup.is_readable:
@@ -46,7 +49,7 @@ def end(sandbox: Sandbox, tx: Transaction, state: str, *, hold_because: str | No
 def _note_outcome(sandbox: Sandbox, tx: Transaction, state: str, saved: Manifest) -> None:
     """Record what runs after a commit, or that an unhealthy state has failed in a new container too."""
     if state == COMMITTED and tx.new_id:
-        sandbox.journal.last_run = LastRun(tx.new_id, tx.edits.image_id, tx.edits.image_name, saved.id)
+        sandbox.journal.last_run = LastRun(tx.new_id, tx.edits.image_id, tx.edits.image_name, saved.id, tx.rewinds_to)
         sandbox.journal.failed_states = [each for each in sandbox.journal.failed_states if each != saved.digest]
     elif tx.replacement_started and saved.health == UNHEALTHY:
         failed_states.mark_failed(sandbox, [saved.digest])

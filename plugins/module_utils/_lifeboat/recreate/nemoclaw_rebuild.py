@@ -53,7 +53,7 @@ def run(sandbox: Sandbox, entry: RegistryEntry, old: Container, forwards: dict[s
     store = sandbox.store()
     host_gpus.check_available(sandbox, old)
     space.check(sandbox, store, plan_capture(sandbox.files(old.id), scope), for_recreate=True)
-    recipe = recipes.read_recipe(gateway, sandbox.name)
+    recipe = recipes.read_recipe(gateway, sandbox.name).without_credentials()
     sandbox.report.diff(sandbox.name, {"sandbox": sandbox.identity.sandbox_id}, {"sandbox": "a new one"})
     if not sandbox.record_action("rebuild", "stop it, back it up, run `nemoclaw rebuild`, and compare its files"):
         return

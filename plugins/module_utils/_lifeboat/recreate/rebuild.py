@@ -8,26 +8,26 @@ from __future__ import annotations
 
 import secrets
 from dataclasses import replace
+from typing import Any
 
-from ..backups import holds, saving
+from ..backups import attachments, holds, saving
 from ..core.errors import Code, Failure
-from ..core.text import some_of
-from ..engine.clone import Clone, Edits
 from ..engine.container import STOPPED, Container
-from ..lifecycle import in_place, preflight, shield_access
-from ..nemoclaw.start_command import ownership_edits
-from ..openshell import recipe as recipes
-from ..openshell.containers import main_process
+from ..lifecycle import in_place, preflight
+from ..lifecycle.run_state import record_stop
+from ..openshell import creation
+from ..openshell.definition import Definition
 from ..openshell.recipe import Recipe
 from ..sandbox import locking
 from ..sandbox.journal import InPlaceOperation, PriorState, Rebuild
 from ..sandbox.sandbox import Sandbox
-from ..state.format.manifest import SAFETY, TRANSACTION
+from ..state.format.manifest import TRANSACTION
 from ..state.format.reader import Backup
 from ..state.format.scope import Scope
 from ..state.store import lineage
-from . import rebuild_preflight
+from . import rebuild_preflight, unseen_acls
 from .rebuild_preflight import gateway_of, owner_of
+from .successor import fill, put_in_service, save_writes
 
 
 def run(sandbox: Sandbox, old: Container, forwards: dict[str, str], run_state: str) -> None:
@@ -55,8 +55,8 @@ def resume(sandbox: Sandbox, job: Rebuild) -> None:
         _finish(sandbox, job)
 
 
-def begin(sandbox: Sandbox, old: Container, recipe: Recipe, after: PriorState, *, by_nemoclaw: bool = False) -> Rebuild:
-    """Journal a new rebuild, and return it."""
+def begin(sandbox: Sandbox, old: Container, recipe: Recipe, after: PriorState, **fields: Any) -> Rebuild:
+    """Journal a new rebuild, with these further fields, and return it."""
     sandbox.journal.rebuild = Rebuild(
         id=secrets.token_hex(6),
         name=sandbox.name,
@@ -68,7 +68,7 @@ def begin(sandbox: Sandbox, old: Container, recipe: Recipe, after: PriorState, *
         after=after,
         recipe=recipe,
         store=str(sandbox.options.store),
-        by_nemoclaw=by_nemoclaw,
+        **fields,
     )
     sandbox.save_journal()
     return sandbox.journal.rebuild
@@ -89,9 +89,15 @@ def old_sandbox_exists(sandbox: Sandbox, job: Rebuild) -> bool:
 
 
 def _abandon(sandbox: Sandbox, job: Rebuild) -> None:
-    """Start the old container again if it was running, and end the rebuild."""
-    if job.was_running and sandbox.engine.inspect(job.old_id):
-        sandbox.engine.start(job.old_id)
+    """End the rebuild. Start the old container again if it was running and can do so alone."""
+    old = sandbox.engine.inspect(job.old_id)
+    if old and sandbox.owner.capabilities.start_can_stop:
+        record = gateway_of(sandbox).records().get(job.name)
+        if job.after.run_state != STOPPED and not (record and record.phase == "Ready"):
+            # Or the next repair would take our stop for a deliberate one.
+            record_stop(sandbox, old, job.after.forwards, resume=True)
+    elif old and job.was_running:
+        sandbox.engine.start(old.id)
     end(sandbox)
 
 
@@ -100,6 +106,7 @@ def _save_and_delete(sandbox: Sandbox, job: Rebuild) -> None:
     sandbox.owner.stop(job.old_id)
     saved_run = sandbox.container(job.old_id).started_at
     backup = saving.save(sandbox, store, job.old_id, scope_to_save(sandbox), TRANSACTION)
+    unseen_acls.check_saved(sandbox, backup)
     saving.hold(sandbox, store, backup, holds.DELETED_FOR_REBUILD)
     job.backup_id = backup.id
     sandbox.save_journal()
@@ -109,7 +116,7 @@ def _save_and_delete(sandbox: Sandbox, job: Rebuild) -> None:
     if (old.run_state, old.started_at) != (STOPPED, saved_run):
         message = f"someone started container {old.id}, so the backup may lack its last writes"
         raise Failure(Code.ORIGINAL_RAN_SINCE_SAVE, message)
-    recipes.delete(gateway_of(sandbox), job.name)
+    creation.delete(gateway_of(sandbox), job.name)
 
 
 def _finish(sandbox: Sandbox, job: Rebuild) -> None:
@@ -119,21 +126,24 @@ def _finish(sandbox: Sandbox, job: Rebuild) -> None:
         backup.verify()
         successor = _reuse_successor(sandbox, job, backup) or _create(sandbox, job, backup)
         if job.restored_id is None:
-            job.restored_id, job.container_name = _stage(successor, job, backup)
+            job.restored_id, job.container_name = fill(successor, job, backup)
             sandbox.save_journal()
-        new = _swap(successor, job)
+        new = put_in_service(successor, job)
     except Exception as error:
         failure = Failure.of(error)
-        message = f"{job.name} was deleted for a rebuild, and then: {failure.message}"
+        so_far = "is being created from its backup" if job.restore_key else "was deleted for a rebuild"
+        message = f"{job.name} {so_far}, and then: {failure.message}"
         next_step = Code.REBUILD_FAILED.hint if sandbox.journal.rebuild else failure.hint
         hint = f"Its state is safe in {backup.directory}. {next_step}"
         next_run = Code.REBUILD_FAILED.next_run if sandbox.journal.rebuild else failure.next_run
         raise Failure(Code.REBUILD_FAILED, message, hint=hint, next_run=next_run, cause=failure) from error
     # From here on it is an ordinary restart whose start is pending, in the journal of the new sandbox.
     pending_start = InPlaceOperation(new.id, job.after, job.store, written=True)
+    sandbox.journal.restores += [[job.restore_key, new.id]] if job.restore_key else []
     transfer_to_successor(sandbox, successor, pending_start)
     in_place.finish(sandbox, pending_start)
-    holds.release_earlier_rebuilds(sandbox, sandbox.store(job.store), backup)
+    if not job.restore_key:
+        holds.release_earlier_rebuilds(sandbox, sandbox.store(job.store), backup)
 
 
 def transfer_to_successor(sandbox: Sandbox, successor: Sandbox, pending_start: InPlaceOperation | None = None) -> None:
@@ -163,14 +173,6 @@ def all_forwards(sandbox: Sandbox, working: dict[str, str]) -> dict[str, str]:
     return {port: bind for port, bind in known.items() if int(port) not in sandbox.journal.stopped_forwards}
 
 
-def _idle_command(job: Rebuild) -> list[str]:
-    """Return the command of the new sandbox until it is restored.
-
-    OpenShell cannot create a sandbox without starting it, and no agent may run on empty state.
-    """
-    return ["env", f"LIFEBOAT_REBUILD={job.id}", *rebuild_preflight.IDLE]
-
-
 def _reuse_successor(sandbox: Sandbox, job: Rebuild, backup: Backup) -> Sandbox | None:
     """Stop and return the sandbox that an earlier run created, if it is still usable. Otherwise delete it."""
     gateway = gateway_of(sandbox)
@@ -184,7 +186,7 @@ def _reuse_successor(sandbox: Sandbox, job: Rebuild, backup: Backup) -> Sandbox 
             successor.owner.halt(containers[0].id)
             successor.owner.prepare_container_swap(containers[-1].id)
         for container in containers:
-            _save_successor_writes(successor, container, job, backup)
+            save_writes(successor, container, job, backup)
         is_usable = bool(containers) and successor.owner.start_blocker() is None
         if is_usable and any(container.id == job.restored_id for container in containers):
             return successor
@@ -193,16 +195,24 @@ def _reuse_successor(sandbox: Sandbox, job: Rebuild, backup: Backup) -> Sandbox 
             sandbox.engine.remove(clone.id)
         if is_usable and job.restored_id is None:
             return successor
-    recipes.delete(gateway, job.name)
+    creation.delete(gateway, job.name)
     return None
 
 
+def create_volumes(sandbox: Sandbox, job: Rebuild, saved: Definition) -> None:
+    for name in job.new_volumes:
+        sandbox.engine.create_volume(name, saved.volumes.get(name, {}))
+
+
 def _create(sandbox: Sandbox, job: Rebuild, backup: Backup) -> Sandbox:
-    """Create the new sandbox with the idle command, and stop it."""
+    """Create the new sandbox so that it does nothing yet, and stop it."""
     job.new_sandbox_id = job.restored_id = None
     sandbox.save_journal()
-    arguments = recipes.arguments_of(backup.container, _idle_command(job))
-    recipes.create(gateway_of(sandbox), job.name, job.recipe, arguments, sandbox.directory, sandbox.options.timeout)
+    gateway, saved = gateway_of(sandbox), attachments.definition_in(backup)
+    if saved:
+        create_volumes(sandbox, job, saved)
+    order = creation.order_for(gateway, backup.container, saved.launch if saved else None, job.id)
+    creation.create(gateway, job.name, job.recipe, order, sandbox.directory, sandbox.options.timeout)
     successor = _adopt(sandbox, job)
     successor.owner.stop(successor.container().id)
     return successor
@@ -214,7 +224,8 @@ def _adopt(sandbox: Sandbox, job: Rebuild) -> Sandbox:
     A sandbox of that name that someone else created is never touched, and ends the rebuild.
     """
     owner = owner_of(sandbox, job.name)
-    if owner.sandbox_id != job.new_sandbox_id and _idle_command(job) not in map(main_process, owner.containers()):
+    is_known = owner.sandbox_id == job.new_sandbox_id
+    if not (is_known or creation.was_made_for(owner.gateway(), job.name, owner.containers(), job.id)):
         end(sandbox)
         hint = (
             f"To put it in, run `sandbox_restore` with `backup_id: {job.backup_id}` and `allow_other_identity: true`."
@@ -223,52 +234,3 @@ def _adopt(sandbox: Sandbox, job: Rebuild) -> Sandbox:
     job.new_sandbox_id = owner.sandbox_id
     sandbox.save_journal()
     return locking.lock_successor(sandbox, replace(sandbox.identity, sandbox_id=owner.sandbox_id), owner)
-
-
-def _save_successor_writes(successor: Sandbox, container: Container, job: Rebuild, backup: Backup) -> None:
-    """Save what a container of the new sandbox wrote. After an interrupted run it may have been in use for long."""
-    if container.has_run:
-        store = successor.store(job.store)
-        earlier = next((each for each in store.own() if each.manifest.identity == successor.identity), backup)
-        written = saving.save(successor, store, container.id, backup.manifest.scope, SAFETY, unless_same_as=earlier)
-        if written is not earlier:
-            saving.hold(successor, store, written, "it is what the new sandbox held before its state was put back")
-
-
-def _stage(successor: Sandbox, job: Rebuild, backup: Backup) -> tuple[str, str]:
-    """Clone the idle container with the old one's command and variables, and fill it before its first start.
-
-    Return the clone's ID and the name that it is to take.
-    """
-    engine = successor.engine
-    old = backup.container
-    idle = successor.container()
-    recipes.apply_settings_and_services(gateway_of(successor), job.name, job.recipe)
-    variables = recipes.workload_variables(old, idle)
-    if shield_access.is_locked(successor):
-        variables.update(ownership_edits(job.name, old))
-    edits = Edits(idle.image_id, idle.config["Image"], variables, empty_volumes=backup.empty_volumes)
-    image = (engine.image(idle.image_id) or {}).get("Config") or {}
-    clone = Clone(idle, edits, image, image)
-    new_id = engine.create(f"{idle.name}-lifeboat-{job.id}-new", clone.create_body())
-    if differences := clone.differences(engine.get(new_id)):
-        raise Failure(Code.SETTINGS_DIFFER, f"the new container differs in {some_of(differences, 12)}")
-    rebuild_preflight.check_same_settings(owner_of(successor, job.name), old, job.recipe)
-    saving.restore_writable_layer(successor.files(new_id), backup)
-    shield_access.restore_access(successor, new_id)
-    if engine.get(new_id).has_run:
-        raise Failure(Code.REPLACEMENT_STARTED_EARLY, "someone started the new sandbox in the middle of the restore")
-    return new_id, idle.name
-
-
-def _swap(successor: Sandbox, job: Rebuild) -> Container:
-    """Remove the idle container, and give the restored one its name."""
-    engine = successor.engine
-    new_id = str(job.restored_id)
-    for idle in successor.owner.containers():
-        if idle.id != new_id:
-            successor.owner.prepare_removal(new_id)
-            engine.remove(idle.id)
-    engine.rename(new_id, str(job.container_name))
-    successor.owner.wait_for_gateway_poll()
-    return successor.container(new_id)

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from ..backups import space
+from ..backups import attachments, space
 from ..core.errors import Code, Failure
 from ..core.text import some_of
 from ..engine.container import Container
 from ..lifecycle import host_gpus, preflight, shield_access
+from ..openshell import creation
 from ..openshell import recipe as recipes
+from ..openshell.containers import Launch
 from ..openshell.gateway import Gateway
 from ..openshell.recipe import Recipe
+from ..owners import two_containers
 from ..owners.openshell import OpenShellOwner
 from ..sandbox.sandbox import Sandbox
 from ..state.capture.plan import plan_capture
-
-IDLE = ["sleep", "infinity"]
+from . import unseen_acls
 
 
 def gateway_of(sandbox: Sandbox) -> Gateway:
@@ -29,26 +31,29 @@ def owner_of(sandbox: Sandbox, name: str) -> OpenShellOwner:
     gateway = gateway_of(sandbox)
     if (record := gateway.records().get(name)) is None:
         raise Failure(Code.SANDBOX_RECORD_MISSING, f"gateway {gateway.name} does not list the new sandbox {name}")
-    return OpenShellOwner(sandbox.engine, name, sandbox.options.timeout, record.id, lambda: gateway)
+    return two_containers.owner_of(sandbox.engine, name, sandbox.options.timeout, record.id, lambda: gateway)
 
 
 def check_prerequisites(sandbox: Sandbox, old: Container) -> Recipe:
     """Raise if a rebuild would fail, and return the recipe for the new sandbox."""
     shield_access.check_no_timer(sandbox)
     shield_access.drifted_directories(sandbox, old.id)
-    preflight.plan_edits(sandbox, old, None)
-    preflight.check_replaceable(sandbox, old)
+    if sandbox.owner.capabilities.can_recreate:
+        preflight.plan_edits(sandbox, old, None)
+        preflight.check_replaceable(sandbox, old)
     host_gpus.check_available(sandbox, old)
     plan = plan_capture(sandbox.files(old.id), preflight.scope_for_replacing(sandbox))
     space.check(sandbox, sandbox.store(), plan, for_recreate=True)
-    recipe = recipes.read_recipe(gateway_of(sandbox), sandbox.name, sandbox.warn)
-    arguments = recipes.arguments_of(old, IDLE)
+    unseen_acls.check_before_stop(sandbox, plan)
+    current = attachments.current_definition(sandbox, old.id)
+    recipe = current.recipe.without_credentials(sandbox.warn)
+    creation.order_for(gateway_of(sandbox), old, current.launch, "check")
     if sandbox.record_action("rehearse", "create an idle sandbox with the same settings, compare it, and delete it"):
-        _rehearse(sandbox, old, recipe, arguments)
+        rehearse(sandbox, old, recipe, current.launch)
     return recipe
 
 
-def _rehearse(sandbox: Sandbox, old: Container, recipe: Recipe, arguments: list[str]) -> None:
+def rehearse(sandbox: Sandbox, old: Container, recipe: Recipe, launch: Launch | None) -> None:
     """Create an idle sandbox from the recipe, compare it with the old one, and delete it.
 
     Only the gateway can say whether it would accept the image, policy, providers, mounts and GPU today.
@@ -59,12 +64,13 @@ def _rehearse(sandbox: Sandbox, old: Container, recipe: Recipe, arguments: list[
 
     def delete_rehearsal() -> None:
         if name in gateway.records():
-            recipes.delete(gateway, name)
+            creation.delete(gateway, name)
 
     try:
         delete_rehearsal()
-        recipes.create(gateway, name, recipe, arguments, sandbox.directory, sandbox.options.timeout)
-        recipes.apply_settings_and_services(gateway, name, recipe)
+        order = creation.order_for(gateway, old, launch, "rehearsal")
+        creation.create(gateway, name, recipe, order, sandbox.directory, sandbox.options.timeout)
+        creation.apply_settings_and_services(gateway, name, recipe)
         check_same_settings(owner_of(sandbox, name), old, recipe)
     except Failure as failure:
         raise Failure(Code.REBUILD_REFUSED, f"a rehearsal of the rebuild failed: {failure.message}") from failure
@@ -75,12 +81,15 @@ def _rehearse(sandbox: Sandbox, old: Container, recipe: Recipe, arguments: list[
 
 def check_same_settings(owner: OpenShellOwner, old: Container, recipe: Recipe) -> None:
     """Raise if the owner's sandbox differs from the recipe or from the old container."""
-    found = recipes.read_recipe(owner.gateway(), owner.name)
+    found = recipes.read_recipe(owner.gateway(), owner.name).without_credentials()
     # A policy is not compared: the gateway adds to it at a first start.
-    differing = [key for key in ("labels", "settings", "services") if getattr(found, key) != getattr(recipe, key)]
+    compared = ("labels", "settings", "services", "authorization_modes", "annotations", "restarts")
+    differing = [key for key in compared if getattr(found, key) != getattr(recipe, key)]
     if set(found.providers) != set(recipe.providers):
         differing.append("providers")
     if containers := owner.containers():
-        differing += recipes.differences(old, containers[0])
+        differing += creation.differences(old, containers[0])
+    if not (owner.capabilities.can_recreate or owner.capabilities.can_rebuild):
+        differing.append("the kind of its containers")
     if differing:
         raise Failure(Code.SETTINGS_DIFFER, f"the new sandbox differs from the old in {some_of(differing, 12)}")

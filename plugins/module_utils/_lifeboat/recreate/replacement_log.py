@@ -18,7 +18,7 @@ _MAX_BYTES = 1 << 20
 def keep(sandbox: Sandbox, replacement: Container) -> Path | None:
     """Write the end of the replacement's log to a private file, and return that file, or None.
 
-    A log can hold credentials, so it never goes into a result.
+    A log can hold credentials, so a result gets only its last lines, redacted.
     """
     file = sandbox.directory / _FILE
     with sandbox.warn_on_failure("keep the replacement's log"), host_io(f"write {file}"):

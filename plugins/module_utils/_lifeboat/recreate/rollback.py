@@ -11,8 +11,9 @@ from ..core.retry import wait_until
 from ..core.text import some_of
 from ..engine.connection import NAME_IN_USE
 from ..engine.container import PAUSED, STOPPED, Container
+from ..health import crash_log
 from ..lifecycle import revive, run_state
-from ..sandbox.journal import BEGUN, ROLLED_BACK, SAVED, Transaction
+from ..sandbox.journal import BEGUN, RESTORED, ROLLED_BACK, SAVED, STAGED, Transaction
 from ..sandbox.sandbox import Sandbox
 from ..state.files.writing import discard_image_reader
 from . import ending, replacement_log, replacement_writes
@@ -60,7 +61,7 @@ def _undo(sandbox: Sandbox, tx: Transaction, cause: Failure | None) -> None:
     _set_other_containers_aside(sandbox, tx)
     if new:
         _discard(sandbox, tx, new, cause)
-    if tx.replacement_started:
+    if tx.replacement_started or (tx.rewinds_to and tx.state in (STAGED, RESTORED)):
         replacement_writes.put_back_volumes(sandbox, tx)
     if new or engine.get(tx.old_id).name != tx.container_name:
         sandbox.owner.prepare_container_swap(tx.old_id)
@@ -98,6 +99,7 @@ def _discard(sandbox: Sandbox, tx: Transaction, new: Container, cause: Failure |
         log = replacement_log.keep(sandbox, new) if new.has_run else None
         if log and cause:
             replacement_log.point_to(log, cause)
+            cause.log = crash_log.end_of(sandbox.engine, new)
         replacement_writes.save_replacement_writes(sandbox, tx, new.id)
     sandbox.owner.prepare_container_swap(tx.old_id)
     # Those steps take a while, in which someone may have started it again.

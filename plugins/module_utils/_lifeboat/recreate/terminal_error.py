@@ -6,17 +6,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from ..backups import saving, space
+from ..core.clock import CLOCK
 from ..core.errors import CONTAINER_LOG, RECOVER_WITH_REBUILD, Code, Failure
-from ..engine.container import RUNNING, Container
+from ..engine.container import RUNNING, STOPPED, Container
 from ..lifecycle import revive
 from ..nemoclaw.registry import RegistryEntry
+from ..nemoclaw.v1.deployment import DO_NOT_APPLY
 from ..openshell.database.sqlite_file import BUSY
+from ..openshell.phases import ONE_POLL_SECONDS
+from ..openshell.two_containers.lifecycle import START_FAILED
 from ..sandbox import repair_counts
 from ..sandbox.journal import Transaction
 from ..sandbox.sandbox import Sandbox
 from . import nemoclaw_rebuild, rebuild, rebuild_preflight
 
 _REVIVE_FAILED = "revive-failed"
+_POLLS_TO_SEE_AN_EXIT = 3
 _FIND_THE_CAUSE = f"Read {CONTAINER_LOG}. If its files are at fault, restore a backup from before the damage."
 
 
@@ -27,9 +32,22 @@ def find(sandbox: Sandbox, container: Container) -> Failure | None:
         message = f"{sandbox.name} fell back into the phase Error after a revive, and {container.describe_run()}"
         hint = f"{_FIND_THE_CAUSE} {Code.REBUILD_REQUIRED.hint.replace('Run', 'Or run')}"
         fault = Failure(Code.REBUILD_REQUIRED, message, hint=hint, next_run=RECOVER_WITH_REBUILD, reason=_REVIVE_FAILED)
+    if fault and sandbox.nemoclaw.deployment:
+        return _with_deployments_advice(fault)
     if fault and fault.code is Code.REBUILD_REQUIRED and (entry := _tied_entry(sandbox)):
         return _with_nemoclaws_advice(sandbox, entry, container, fault)
     return fault
+
+
+def _with_deployments_advice(fault: Failure) -> Failure:
+    """Return the fault with advice for NemoClaw v1, which disowns a sandbox that anything else has created."""
+    hint = f"{fault.hint} {DO_NOT_APPLY}"
+    if fault.code in (Code.REBUILD_REQUIRED, Code.SANDBOX_RECORD_MISSING):
+        hint = (
+            f"Read {CONTAINER_LOG}. Do not create it again yourself. If nothing else helps, `nemoclaw apply` replaces "
+            "it and deletes its files; then restore its backup with `allow_other_identity`."
+        )
+    return Failure(fault.code, fault.message, hint=hint, reason=fault.reason)
 
 
 def _tied_entry(sandbox: Sandbox) -> RegistryEntry | None:
@@ -60,7 +78,7 @@ def _with_nemoclaws_advice(sandbox: Sandbox, entry: RegistryEntry, container: Co
 
 def may_rebuild(sandbox: Sandbox, container: Container, dead_end: Failure) -> bool:
     """Return whether the options, the fault and the owner allow a rebuild now."""
-    if not sandbox.options.allow_rebuild:
+    if not sandbox.options.allow_rebuild or sandbox.nemoclaw.deployment:
         return False
     # A temporary lock, or a mistyped path, is no reason to delete a sandbox.
     may_be_fixable = dead_end.reason == BUSY or sandbox.options.gateway_database
@@ -68,7 +86,7 @@ def may_rebuild(sandbox: Sandbox, container: Container, dead_end: Failure) -> bo
     if not (dead_end.code is Code.REBUILD_REQUIRED or cannot_revive):
         return False
     # An agent can fail one boot from load alone, so an unattended run leaves the first failure to the next revive.
-    is_unattended_revive = dead_end.reason == _REVIVE_FAILED and sandbox.options.backoff
+    is_unattended_revive = dead_end.reason in (_REVIVE_FAILED, START_FAILED) and sandbox.options.backoff
     if is_unattended_revive and repair_counts.read(sandbox.directory).in_a_row < 2:
         return False
     if entry := _tied_entry(sandbox):
@@ -95,10 +113,21 @@ def run_rebuild(sandbox: Sandbox, container: Container, dead_end: Failure, forwa
 
 
 def is_left_in_error(sandbox: Sandbox) -> bool:
-    """Return whether failed work has ended in Error. A failure to find out must not hide that of the work."""
+    """Return whether failed work has ended in an Error that no start leaves. A failure to find out counts as no."""
     with suppress(Failure):
-        return not sandbox.journal.has_open_work and revive.is_needed(sandbox)
+        if not sandbox.journal.has_open_work and _settled_phase(sandbox) == "Error":
+            return sandbox.owner.start_blocker() is not None
     return False
+
+
+def _settled_phase(sandbox: Sandbox) -> str | None:
+    """Return the phase, once the gateway has seen that the container has exited, if it has."""
+    for _poll in range(_POLLS_TO_SEE_AN_EXIT):
+        phase = sandbox.owner.phase()
+        if phase != "Ready" or any(each.run_state != STOPPED for each in sandbox.owner.containers()):
+            return phase
+        CLOCK.sleep(ONE_POLL_SECONDS)
+    return sandbox.owner.phase()
 
 
 @contextmanager

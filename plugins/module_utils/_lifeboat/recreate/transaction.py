@@ -27,7 +27,8 @@ from ..state.format import reuse
 from ..state.format.manifest import SAFETY, TRANSACTION, UNHEALTHY
 from ..state.format.reader import Backup
 from ..state.restore import excluded
-from . import early_fill, ending, rollback, support, terminal_error
+from . import early_fill, ending, rollback, support, terminal_error, unseen_acls
+from .upgrades import rewind
 
 
 def begin(
@@ -39,8 +40,12 @@ def begin(
     run_state_after: str | None = None,
     forwards: dict[str, str] | None = None,
     carries_all: bool = False,
+    rewind_to: Backup | None = None,
 ) -> Transaction:
-    """Raise for every problem that can be foreseen, then journal the transaction. Nothing is stopped yet."""
+    """Raise for every problem that can be foreseen, then journal the transaction. Nothing is stopped yet.
+
+    With `rewind_to`, the replacement gets that backup's state, and not the original's.
+    """
     support.check_supported(sandbox, old, sandbox.check_owner())
     shield_access.check_no_timer(sandbox)
     edits = preflight.plan_edits(sandbox, old, image)
@@ -57,7 +62,10 @@ def begin(
     scope = preflight.scope_for_replacing(sandbox, is_repair=carries_all)
     plan = plan_capture(files, scope)
     space.check(sandbox, sandbox.store(), plan, for_recreate=True)
+    if rewind_to:
+        rewind.check_before_stop(sandbox, sandbox.files(old), rewind_to, scope)
     saving.report_expected_gaps(sandbox, plan)
+    unseen_acls.check_before_stop(sandbox, plan)
     if support.needs_rebuild_to_undo(sandbox):
         terminal_error.check_rebuild_can_undo(sandbox, old)
     usable_gpus = gpu_access.gpu_evidence(sandbox, old)
@@ -87,6 +95,8 @@ def begin(
         gpus=usable_gpus,
         old_health=UNHEALTHY if is_repair else backup_health.assess(sandbox, old),
         only_declared=sandbox.options.only_declared,
+        old_image_name=old.config.get("Image"),
+        rewinds_to=rewind_to.id if rewind_to else None,
     )
     sandbox.save_journal()
     return sandbox.journal.transaction
@@ -132,6 +142,7 @@ def _save(sandbox: Sandbox, tx: Transaction) -> None:
     tx.saved_run = old.started_at
     _check_original_has_not_run(sandbox, tx)
     tx.backup_id = saving.save(sandbox, sandbox.store(tx.store), tx.old_id, tx.scope, TRANSACTION).id
+    unseen_acls.check_saved(sandbox, backup_of(sandbox, tx))
 
 
 def _stage(sandbox: Sandbox, tx: Transaction) -> None:
@@ -172,7 +183,10 @@ def _restore(sandbox: Sandbox, tx: Transaction) -> None:
         backup.verify()
         backup = source_backup.carried_over(sandbox, backup, files, store.staged)
     try:
-        saving.restore_writable_layer(files, backup)
+        if tx.rewinds_to:
+            rewind.fill(sandbox, files, sandbox.store(tx.store).get(tx.rewinds_to), tx.scope, tx.old_id)
+        else:
+            saving.restore_writable_layer(files, backup)
     except Failure:
         # If there is damage, that is the likely cause.
         backup.verify()
@@ -274,6 +288,10 @@ def _after_commit(sandbox: Sandbox, tx: Transaction, check_inference: bool) -> N
             dependents.restart_dependents(sandbox, new_id)
         stop_guard.release(sandbox, tx.old_id)
         ending.end(sandbox, tx, COMMITTED)
+        if tx.rewinds_to:
+            # Otherwise `latest` would mean the state that has just been given up.
+            with sandbox.warn_on_failure("save the state that it has now"):
+                saving.save_quietly_if_changed(sandbox, new_id, sandbox.scope)
     if tx.run_state_after == RUNNING:
         forwarding.finish_startup(
             sandbox, new_id, tx.before.forwards, all_down=sandbox.report.check_mode, check_inference=check_inference

@@ -8,11 +8,11 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..core.errors import RECOVER, Code, Failure, Transient
+from ..core.errors import RECOVER, UNKNOWN_ANSWER, Code, Failure, Transient
 from ..engine.container import STOPPED, Container
 from ..health import agent, probes
 from ..lifecycle import forwarding, run_state, shield_access
-from ..openshell.containers import is_keepalive
+from ..nemoclaw.v1.deployment import DO_NOT_APPLY
 from ..openshell.forwards.forwarder import Forward
 from ..owners import duplicates
 from ..recreate import support, terminal_error
@@ -95,6 +95,9 @@ def diagnose(sandbox: Sandbox, *, use_cached_listings: bool = False) -> Diagnosi
     found.add_passed("engine", f"{endpoint}, version {engine.version}", endpoint=endpoint, version=engine.version)
     with found.catching(), sandbox.owner.cached_listings() if use_cached_listings else nullcontext():
         _check_layers(sandbox, found)
+    if found.container and found.fault and found.fault.reason == UNKNOWN_ANSWER:
+        found.dead_end, found.may_be_transient = found.fault, False
+        found.situation = Situation(Condition.DEAD_END)
     found.plan = planner.plan(found.situation) if found.situation else []
     if found.plan and found.container and sandbox.owner.traits.is_shared_with_others and not found.stopped_on_purpose:
         _check_nobody_else_is_in_charge(sandbox, found.container, found)
@@ -111,7 +114,8 @@ def observe_workload(sandbox: Sandbox, container: Container, *, has_just_run: bo
     may_need_recreate = needs_start_command or traits.recreate_can_fix_agent
     exited_with_zero = has_just_run and traits.exit_status_is_meaningful and container.has_exited_successfully
     return Workload(
-        is_keepalive=is_keepalive(container),
+        is_keepalive=sandbox.owner.is_keepalive(container),
+        is_deployed=sandbox.nemoclaw.deployment is not None,
         needs_start_command=needs_start_command,
         has_helper=agent.has_helper(sandbox, container.id),
         can_restart_agent=agent.can_be_restarted(sandbox, container.id),
@@ -145,6 +149,7 @@ def _check_layers(sandbox: Sandbox, found: Diagnosis) -> None:
     _check_nemoclaw(sandbox, found)
     is_ready = _check_phase(sandbox, container, found)
     is_running = _check_container(container, found)
+    is_ready = _check_supervisor(sandbox, found) and is_ready
     has_drifted = _check_shields(sandbox, container, found)
     # Until they have been checked, the forwards are taken to be down.
     has_forwards = bool(forwarding.agent_ports(sandbox))
@@ -167,7 +172,8 @@ def _when_down(sandbox: Sandbox, container: Container, found: Diagnosis, situati
     if found.needs_revive:
         condition = Condition.NEEDS_REVIVE
     else:
-        condition = Condition.SUSPENDED if container.status in ("running", "paused") else Condition.STOPPED
+        has_processes = container.status in ("running", "paused") and sandbox.owner.start_keeps_processes()
+        condition = Condition.SUSPENDED if has_processes else Condition.STOPPED
     breaks_seal = (
         container.run_state == STOPPED
         and shield_access.start_would_break_seal(sandbox, container)
@@ -197,7 +203,7 @@ def _check_gateway(sandbox: Sandbox, found: Diagnosis) -> bool:
             found.situation = Situation(Condition.GATEWAY_STOPPED)
         elif fault.code is Code.GATEWAY_UNREACHABLE and service is None:
             gateway_service.with_no_service_hint(sandbox, fault)
-        found.add_failed(fault, gateway=sandbox.gateway_name, service=service and service.unit)
+        found.add_failed(fault, gateway=sandbox.gateway_name, service=service and service.name)
         return False
     if gateway := sandbox.owner.gateway():
         found.add_passed("gateway", str(description), gateway=gateway.name, version=gateway.version.text)
@@ -229,9 +235,13 @@ def _check_phase(sandbox: Sandbox, container: Container, found: Diagnosis) -> bo
     if phase != "Ready":
         found.dead_end = terminal_error.find(sandbox, container)
         found.needs_revive = phase == "Error" and sandbox.owner.capabilities.error_is_final and not found.dead_end
-        fault = found.dead_end or Failure(Code.SANDBOX_NOT_READY, f"the sandbox is in phase {phase}")
+        fault = found.dead_end or Failure(
+            Code.SANDBOX_NOT_READY, f"the sandbox is in {sandbox.owner.describe_phase(phase)}"
+        )
         if found.needs_revive:
             fault.advise(Code.CONTAINER_NOT_RUNNING.hint, RECOVER)
+        elif sandbox.nemoclaw.deployment and not found.dead_end:
+            fault.advise(f"{Code.CONTAINER_NOT_RUNNING.hint} {DO_NOT_APPLY}", RECOVER)
     found.add("phase", fault, phase, phase=phase)
     return fault is None
 
@@ -242,6 +252,14 @@ def _check_container(container: Container, found: Diagnosis) -> bool:
     fault = None if is_running else Failure(Code.CONTAINER_NOT_RUNNING, container.describe_run())
     found.add("container", fault, container.describe_run(), **evidence, out_of_memory=bool(state.get("OOMKilled")))
     return is_running
+
+
+def _check_supervisor(sandbox: Sandbox, found: Diagnosis) -> bool:
+    with found.catching("supervisor"):
+        if detail := sandbox.owner.describe_supervisor():
+            found.add_passed("supervisor", detail)
+        return True
+    return False
 
 
 def _check_shields(sandbox: Sandbox, container: Container, found: Diagnosis) -> bool:
@@ -262,7 +280,7 @@ def _check_shields(sandbox: Sandbox, container: Container, found: Diagnosis) -> 
 def _check_agent(sandbox: Sandbox, container: Container, found: Diagnosis) -> Failure | None:
     fault = found.agent_fault = probes.probe(sandbox, container, sandbox.health)
     asked = agent.health_check_name(sandbox, container)
-    found.add("agent", fault, f"healthy by {asked}", asked=asked, keepalive=is_keepalive(container))
+    found.add("agent", fault, f"healthy by {asked}", asked=asked, keepalive=sandbox.owner.is_keepalive(container))
     found.may_be_transient = fault is not None and probes.may_be_transient(fault)
     return fault
 

@@ -2,30 +2,54 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 
-from ..core.errors import Code, Failure
+from ..core.errors import UNKNOWN_ANSWER, Code, Failure
 from ..core.retry import Policy, retry
 from ..host import sockets, systemd
-from ..openshell.service import Service, find_service
+from ..openshell.service import find_service
 from ..sandbox.sandbox import Sandbox
 
 START_GATEWAY = "start-gateway"
 _UNTIL_REACHABLE = Policy(0.2, 2.0, codes=frozenset({Code.GATEWAY_UNREACHABLE}))
 
 
-def service_of(sandbox: Sandbox) -> Service | None:
-    """Return the systemd user service of the sandbox's gateway, or None if there is none to start.
+@dataclass(frozen=True)
+class GatewayService:
+    """The systemd user unit or the container that runs a gateway."""
 
-    That includes a stopped service whose port something else holds, since it could not start.
+    kind: str
+    name: str
+    is_running: bool
+    start: Callable[[], None]
+    log_command: str
+
+
+def service_of(sandbox: Sandbox) -> GatewayService | None:
+    """Return what runs the sandbox's gateway, or None if there is nothing to start.
+
+    That includes a stopped unit whose port something else holds, since it could not start.
     """
     with suppress(Failure):
+        deployment, engine = sandbox.nemoclaw.deployment, sandbox.engine
+        if deployment and (found := deployment.gateway_container(engine)):
+            start = partial(engine.start, found.id)
+            return GatewayService(
+                "container", found.name, found.status == "running", start, f"docker logs {found.name}"
+            )
         gateway = sandbox.owner.gateway()
         registration = gateway.registration if gateway else None
         if registration and registration.is_local and registration.port:
             service = find_service(registration.port, sandbox.options.gateway_service)
             if service and (service.is_running or not sockets.listeners(registration.port)):
-                return service
+                unit = service.unit
+                start = partial(systemd.start_unit, unit, sandbox.options.timeout, Code.GATEWAY_UNREACHABLE)
+                return GatewayService(
+                    "systemd user unit", unit, service.is_running, start, f"journalctl --user -u {unit}"
+                )
     return None
 
 
@@ -48,6 +72,9 @@ def ensure(sandbox: Sandbox) -> bool:
     try:
         return gateway is None or bool(gateway.version)
     except Failure as fault:
+        if fault.reason == UNKNOWN_ANSWER:
+            # The diagnosis finds this again, and the state is then saved.
+            return True
         if gateway is None or fault.code is not Code.GATEWAY_UNREACHABLE:
             raise
         service = service_of(sandbox)
@@ -58,13 +85,13 @@ def ensure(sandbox: Sandbox) -> bool:
     # A service that already runs may only be slow, as after a boot.
     if not service.is_running:
         sandbox.report.diff(sandbox.name, {"gateway": "down"}, {"gateway": "running"})
-        if not sandbox.record_action(START_GATEWAY, f"systemd user unit {service.unit}"):
+        if not sandbox.record_action(START_GATEWAY, f"{service.kind} {service.name}"):
             sandbox.warn("what follows the start of the gateway cannot be checked")
             return False
-        systemd.start_unit(service.unit, sandbox.options.timeout, Code.GATEWAY_UNREACHABLE)
+        service.start()
     try:
         retry(lambda: gateway.version, _UNTIL_REACHABLE, seconds=sandbox.options.timeout)
     except Failure as fault:
-        fault.hint = f"Read `journalctl --user -u {service.unit}`."
+        fault.hint = f"Read `{service.log_command}`."
         raise
     return True

@@ -24,6 +24,7 @@ class Step(Enum):
     # These fix an agent in its container.
     RESTART_AGENT = auto()
     RESTART = auto()
+    APPLY = auto()
     # These end a repair that works.
     RECREATE = auto()
     START_FORWARDS = auto()
@@ -35,7 +36,15 @@ class Step(Enum):
     GIVE_UP = auto()
 
 
-_INTERMEDIATE = (Step.REBUILD, Step.REVIVE, Step.START, Step.WAIT_FOR_BOOT, Step.RESTART_AGENT, Step.RESTART)
+_INTERMEDIATE = (
+    Step.REBUILD,
+    Step.REVIVE,
+    Step.START,
+    Step.WAIT_FOR_BOOT,
+    Step.RESTART_AGENT,
+    Step.RESTART,
+    Step.APPLY,
+)
 
 
 class Condition(Enum):
@@ -68,6 +77,8 @@ class Workload:
     is_keepalive: bool = False
     # It is a keepalive, and a recreate can give it a command that starts its agent.
     needs_start_command: bool = False
+    # Only `nemoclaw apply` starts its agent.
+    is_deployed: bool = False
     has_helper: bool = False
     can_restart_agent: bool = False
     failure_can_be_final: bool = False
@@ -138,6 +149,8 @@ def _first_step(situation: Situation) -> Step:
 def _fix_in_place(situation: Situation) -> Step | None:
     """Return the next way to fix the agent that keeps its container. Timeouts and refusals have none."""
     workload, done = situation.workload, situation.done
+    if workload.is_deployed and (situation.agent_fault is Code.AGENT_SUPERVISOR_ABSENT or Step.APPLY in done):
+        return None if Step.APPLY in done else Step.APPLY
     if Step.RESTART in done:
         return None
     if situation.agent_fault is Code.AGENT_UNHEALTHY:
@@ -164,6 +177,8 @@ def expected_after(situation: Situation, step: Step) -> Situation:
     """Return the situation after a step that goes well."""
     if step is Step.WAIT_FOR_BOOT:
         fault = situation.agent_fault
+    elif situation.workload.is_deployed and step is not Step.APPLY:
+        fault = Code.AGENT_SUPERVISOR_ABSENT
     elif step in (Step.START, Step.REVIVE, Step.REBUILD) and situation.condition is not Condition.SUSPENDED:
         # A keepalive comes up without its agent.
         fault = Code.AGENT_SUPERVISOR_ABSENT if situation.workload.needs_start_command else None
@@ -192,6 +207,7 @@ def _actions(situation: Situation, step: Step) -> list[str]:
         Step.WAIT_FOR_BOOT: shields,
         Step.RESTART_AGENT: [*save_first, "recover-agent"],
         Step.RESTART: ["restart"],
+        Step.APPLY: ["save", "apply"],
         Step.RECREATE: ["recreate", *forwards],
         Step.START_FORWARDS: forwards,
         Step.SAVE_AND_GIVE_UP: ["save"],

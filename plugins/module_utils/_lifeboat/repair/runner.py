@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..core.errors import Code, Failure
+from ..core.errors import UNKNOWN_ANSWER, Code, Failure
 from ..engine import dependencies
 from ..engine.container import Container
-from ..lifecycle import forwarding, run_state
+from ..lifecycle import forwarding
 from ..openshell.containers import is_managed
 from ..owners.plain import PlainOwner
 from ..recreate import terminal_error
 from ..sandbox import locking
 from ..sandbox.sandbox import Sandbox
 from ..state.format.manifest import Identity
-from . import failed_recreate, gateway_service, interrupted, planner
+from . import bookkeeping, failed_recreate, gateway_service, interrupted, planner
 from .backoff import RepairBackoff
 from .diagnosis import Diagnosis, diagnose, observe_workload
 from .planner import Condition, Situation, Step
@@ -28,14 +28,14 @@ def repair(sandbox: Sandbox, *, wake: bool, backoff: RepairBackoff | None = None
     """
     locking.remove_leftovers(sandbox)
     if backoff and backoff.is_active and not sandbox.journal.has_open_work:
-        backoff.check(diagnose(sandbox))
+        backoff.check(_diagnose_and_record(sandbox))
     if not gateway_service.ensure(sandbox):
         return False
     found = None
     if not sandbox.journal.has_open_work:
-        found = diagnose(sandbox, use_cached_listings=not sandbox.report.actions)
+        found = _diagnose_and_record(sandbox, use_cached_listings=not sandbox.report.actions)
         if found.healthy or (found.stopped_on_purpose and not wake):
-            record_no_repair_needed(sandbox, found)
+            bookkeeping.record_no_repair_needed(sandbox, found)
             return not found.healthy
         if found.blocker:
             raise found.blocker
@@ -44,26 +44,27 @@ def repair(sandbox: Sandbox, *, wake: bool, backoff: RepairBackoff | None = None
     if found is None or sandbox.nemoclaw.entry:
         if not interrupted.resume(sandbox):
             return False
-        found = diagnose(sandbox)
+        found = _diagnose_and_record(sandbox)
     if found.stopped_on_purpose and not wake:
         return True
     if backoff:
         backoff.check(found)
     if found.container and found.plan and _start_dependencies(sandbox, found.container, {sandbox.name}):
         found = diagnose(sandbox)
-    if _fix(sandbox, found, {}) is Step.LEAVE_FINISHED:
+    last_step = _fix(sandbox, found, {})
+    bookkeeping.end_incident(sandbox)
+    if last_step is Step.LEAVE_FINISHED:
         return True
+    bookkeeping.remember_gateway(sandbox, found)
     failed_recreate.forget(sandbox)
     return False
 
 
-def record_no_repair_needed(sandbox: Sandbox, found: Diagnosis) -> None:
-    """Record what later runs must know of a sandbox that is healthy or stopped on purpose."""
-    forwarding.remember(sandbox, found.forwards)
-    if found.healthy:
-        failed_recreate.forget(sandbox)
-    elif found.container:
-        run_state.remember_if_finished(sandbox, found.container)
+def _diagnose_and_record(sandbox: Sandbox, *, use_cached_listings: bool = False) -> Diagnosis:
+    found = diagnose(sandbox, use_cached_listings=use_cached_listings)
+    if sandbox.activity_log and found.fault and not found.stopped_on_purpose:
+        sandbox.activity_log.begin_incident(found.fault, found.container)
+    return found
 
 
 def continue_from_error(sandbox: Sandbox, failure: Failure, forwards: dict[str, str]) -> Step | None:
@@ -92,6 +93,8 @@ def _fix(sandbox: Sandbox, found: Diagnosis, forwards: dict[str, str]) -> Step |
     try:
         return _take_steps(work, situation)
     except Failure as failure:
+        if failure.reason == UNKNOWN_ANSWER and not found.dead_end:
+            terminal_error.save_state(sandbox, container)
         if found.dead_end or not _has_fallen_into_error(sandbox, container, found, failure):
             raise
         return continue_from_error(sandbox, failure, work.forwards)

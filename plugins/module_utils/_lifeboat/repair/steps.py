@@ -11,7 +11,7 @@ from ..core.clock import CLOCK
 from ..core.errors import Code, Failure
 from ..engine.container import RUNNING, STOPPED, Container
 from ..health import agent, probes
-from ..lifecycle import dependents, forwarding, host_gpus, in_place, preflight, run_state, shield_access
+from ..lifecycle import dependents, deployed_agent, forwarding, host_gpus, in_place, preflight, run_state, shield_access
 from ..recreate import terminal_error, transaction
 from ..sandbox.journal import COMMITTED, RESTORED
 from ..sandbox.sandbox import Sandbox
@@ -44,6 +44,7 @@ class Repair:
             Step.WAIT_FOR_BOOT: self._wait_for_boot,
             Step.RESTART_AGENT: self._restart_agent,
             Step.RESTART: self._restart,
+            Step.APPLY: self._apply,
             Step.RECREATE: self._recreate,
             Step.START_FORWARDS: lambda: self._start_forwards(situation),
             Step.LEAVE_FINISHED: self._leave_finished,
@@ -93,7 +94,7 @@ class Repair:
             shield_access.restore_access(sandbox, container.id)
         sandbox.report.diff(sandbox.name, {"state": container.status}, {"state": RUNNING})
         if sandbox.record_action("start", f"container {container.id}"):
-            saving.run_and_save_if_not_ready(sandbox, container.id, lambda: sandbox.owner.start(container.id))
+            in_place.start(sandbox, container)
             shield_access.restore_access(sandbox, container.id)
             stop_guard.release(sandbox, container.id)
             dependents.restart_dependents(sandbox, container.id)
@@ -119,6 +120,10 @@ class Repair:
 
     def _restart(self) -> None:
         in_place.restart(self.sandbox, self.sandbox.engine.get(self.container.id))
+        self._prove()
+
+    def _apply(self) -> None:
+        deployed_agent.start(self.sandbox, wakes_others=self._found.stopped_on_purpose)
         self._prove()
 
     def _start_forwards(self, situation: Situation) -> None:

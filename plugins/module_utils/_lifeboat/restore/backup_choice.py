@@ -10,8 +10,10 @@ from ..backups.sources import Sources, query_of
 from ..core.errors import Code, Failure
 from ..engine.container import Container
 from ..nemoclaw.migrate import snapshot_import, snapshots
+from ..sandbox.discovery.workspaces import saved_workspaces
 from ..sandbox.journal import LastRun
 from ..sandbox.sandbox import Sandbox
+from ..state.format.manifest import Identity
 from ..state.store import shrink
 from ..state.store.catalog import CatalogEntry
 from ..state.store.store import LATEST
@@ -45,22 +47,34 @@ def source_name(sandbox: Sandbox, params: dict[str, Any]) -> str:
     return str(params["source_name"] or sandbox.name)
 
 
-def choose(sandbox: Sandbox, sources: Sources, params: dict[str, Any], container: Container | None) -> BackupChoice:
+def choose(
+    sandbox: Sandbox, sources: Sources, params: dict[str, Any], container: Container | None, lineage: list[Identity]
+) -> BackupChoice:
     """Return the backup that the module's parameters select. `container` is None if one is to be created."""
     name = source_name(sandbox, params)
     query = query_of(params, or_other=params["allow_other_identity"] or name != sandbox.name)
     if snapshots.is_id(query.reference):
         return BackupChoice(snapshots.get(sandbox.options.nemoclaw_dir, name, query.reference))
-    candidates = sources.candidates(query, sandbox.store().lineage)
+    candidates = sources.candidates(query, lineage)
     if query.reference != LATEST:
         return BackupChoice(next(candidates))
     return _choose_latest(sandbox, sources, list(candidates), container, has_time_limit=params["before"] is not None)
 
 
-def check_identity(sandbox: Sandbox, source: RestoreSource, params: dict[str, Any]) -> None:
+def replaced_namesake(sandbox: Sandbox) -> list[Identity]:
+    """Return the sandbox that last had this name in this workspace, if the store also has one of another workspace."""
+    store, here = sandbox.store(), sandbox.options.workspace
+    if not sandbox.owner.traits.has_phases:
+        return []
+    others = {identity: place for identity, place in saved_workspaces(store).items() if identity not in store.lineage}
+    same_place = [identity for identity, workspace in others.items() if workspace == here]
+    return same_place[:1] if len(same_place) < len(others) and not store.own() else []
+
+
+def check_identity(sandbox: Sandbox, source: RestoreSource, params: dict[str, Any], lineage: list[Identity]) -> None:
     """Raise if the backup is of another sandbox, unless `allow_other_identity` is set."""
     if isinstance(source, CatalogEntry):
-        is_own = source.is_of(sandbox.store().lineage)
+        is_own = source.is_of(lineage)
         origin = f"{source.facts.identity.name} on {source.facts.host}"
     else:
         origin = source_name(sandbox, params)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from ..backups import attachments
 from ..core.call_result import CallResult
 from ..core.errors import Code, Failure
 from ..engine.client import Engine
@@ -14,7 +15,9 @@ from ..engine.files.opening import open_filesystem
 from ..health import agent, probes
 from ..host.watchdog import watchdog
 from ..nemoclaw.registry import Registry
+from ..nemoclaw.v1.deployment import is_deployed
 from ..openshell import containers
+from ..openshell.two_containers import layout
 from ..owners.drilled import DrilledOwner
 from ..sandbox.options import Options
 from ..sandbox.sandbox import Sandbox
@@ -83,7 +86,9 @@ def workload_of(sandbox: Sandbox, backup: Backup) -> dict[str, Any]:
         saved = backup.container
         config = {key: saved.config.get(key) for key in _CONFIG}
         host_config = {key: saved.host_config.get(key) for key in _HOST_CONFIG}
-        if containers.is_managed(saved.labels):
+        if containers.ROLE_LABEL in saved.labels:
+            config.update(_without_its_pair(sandbox, backup))
+        elif containers.is_managed(saved.labels):
             config.update(_without_supervisor(sandbox, saved))
             host_config["Init"] = None
     except (LookupError, TypeError, AttributeError) as error:
@@ -91,6 +96,18 @@ def workload_of(sandbox: Sandbox, backup: Backup) -> dict[str, Any]:
     # Without a network, the engine gives the host name no address.
     host_config["ExtraHosts"] = [f"{config['Hostname']}:127.0.0.1"] if config["Hostname"] else None
     return {**config, "Entrypoint": config["Entrypoint"] or [""], "HostConfig": host_config}
+
+
+def _without_its_pair(sandbox: Sandbox, backup: Backup) -> dict[str, Any]:
+    """Return the settings that run the main process of a sandbox of OpenShell 0.1 directly."""
+    saved = attachments.definition_in(backup)
+    launch = saved.launch if saved and not is_deployed(saved.workspace) else None
+    if launch is None or not launch.command:
+        message = f"{sandbox.name} has no command that runs its agent without a gateway"
+        raise Failure(Code.INVALID_INPUT, message, hint="Omit `start`.")
+    root = layout.workspace_root(sandbox.engine, backup.container)
+    variables = [f"{name}={value}" for name, value in {"HOME": root, **(launch.variables or {})}.items()]
+    return {"Entrypoint": launch.command, "Cmd": None, "WorkingDir": root, "Env": variables}
 
 
 def _without_supervisor(sandbox: Sandbox, saved: Container) -> dict[str, Any]:

@@ -18,12 +18,13 @@ from ..sandbox.journal import InPlaceOperation
 from ..sandbox.sandbox import Sandbox
 from ..state.capture.plan import plan_capture
 from ..state.files.writing import discard_image_reader
-from ..state.format.manifest import SAFETY, Part
+from ..state.format.manifest import SAFETY
 from ..state.format.reader import Backup
 from ..state.format.scope import Scope
 from ..state.restore import layout_checks
 from ..state.restore.restore import Restoration
 from ..state.restore.sqlite_sidecars import scope_with, stray_logs
+from . import unsaved_acls
 
 _MAX_PATHS_IN_DIFF = 200
 _MAX_PATHS_LISTED = 1000
@@ -48,11 +49,11 @@ class InPlaceRestore:
         """Return the ID of the safety copy, once there is one. It is also there after a failure."""
         return self._operation.safety_id if self._operation else None
 
-    def compare(self, *, only: Sequence[str] = (), everything: bool = False) -> dict[str, Any]:
+    def compare(self, *, only: Sequence[str], everything: bool, may_lack_acl: Sequence[str]) -> dict[str, Any]:
         """Return the changes that the restore would make, and raise if it must not be made.
 
         `only` is what the user chose of the backup. With `everything` the user wants it as it was saved, even if the
-        container's layout has changed.
+        container's layout has changed. `may_lack_acl` has the paths that must not be created without their ACL.
         """
         sandbox, backup = self._sandbox, self._backup
         backup.verify()
@@ -63,6 +64,12 @@ class InPlaceRestore:
         self._pending = _restorations(sandbox, files, backup)
         if self._pending and not (only or everything):
             layout_checks.check(files, backup, self._pending, dry_run=sandbox.report.check_mode)
+        overwritten = {path for each in self._pending for path in each.with_unsaved_acl}
+        missing = {path for each in self._pending for path in each.lacking}
+        if backup.manifest.container_id != self._container.id:
+            # That another container's file has no ACL says nothing of the one that was saved.
+            missing.update(path for each in self._pending for path in each.differing)
+        unsaved_acls.check(sandbox, overwritten | missing.intersection(may_lack_acl))
         sandbox.report.left_out += _mounts_left_alone(sandbox, files, backup)
         self._stray_logs = stray_logs(files, backup)
         return _describe_changes(self._pending, self._stray_logs)
@@ -117,13 +124,6 @@ def resume(sandbox: Sandbox, operation: InPlaceOperation) -> None:
 def restore_key(backup_id: str, variant: str | None) -> str:
     """Return the key under which the journal remembers a restore."""
     return f"{backup_id}+{variant}" if variant else backup_id
-
-
-def where_to_find(sandbox: Sandbox, backup: Backup, part: Part) -> str:
-    """Return where the user can find a part's tars. What was staged for a restore is gone when that ends."""
-    if (own := sandbox.store().root / backup.manifest.identity.name / backup.id).is_dir():
-        return some_of([str(own / name) for name in part.tar_files])
-    return f"{some_of(part.tar_files)}, which `restic restore latest --tag id={backup.id} --target DIRECTORY` fetches"
 
 
 def _overwrite(sandbox: Sandbox, operation: InPlaceOperation, opened: Backup | None = None) -> None:

@@ -2,29 +2,32 @@
 
 from __future__ import annotations
 
-import os
-from contextlib import suppress
-
 from ..core.errors import Code, Failure
 from ..engine.client import Engine
 from ..engine.clone import Edits
 from ..engine.container import Container
-from ..engine.files.filesystem import BIND
 from ..engine.replacement import Replacement, plan_replacement
-from ..openshell.containers import is_managed
 from ..sandbox.journal import LastRun
 from ..sandbox.sandbox import Sandbox
 from ..state.format.reader import Backup
-from . import existing_container
+from . import requirements
+from .requirements import SavedContainer
+
+
+def unfinished_name(name: str) -> str:
+    """Return what a new container is called until it has been filled."""
+    return f"{name}-lifeboat-arriving"
 
 
 def image_for(engine: Engine, backup: Backup, wanted: str | None = None) -> str:
     """Return the ID of the image to use for a backup, which is `wanted` or else the backup's own.
 
-    If the engine lacks the backup's image ID, use the image of the same name, since a pull can give another ID.
+    A pull can give another ID, so the image of the same digest comes next, and last that of the same name.
     """
     name = (backup.container.raw.get("Config") or {}).get("Image")
-    references = [wanted] if wanted else [backup.manifest.image_id, name]
+    references = (
+        [wanted] if wanted else [backup.manifest.image_id, *SavedContainer.of(backup).resources.image_digests, name]
+    )
     for reference in filter(None, references):
         if found := engine.image(reference):
             return str(found["Id"])
@@ -52,12 +55,17 @@ def create(sandbox: Sandbox, backup: Backup, last: LastRun | None) -> str | None
     nothing starts it empty.
     """
     engine = sandbox.engine
-    old = backup.container
-    name = f"{sandbox.name}-lifeboat-arriving"
+    saved = SavedContainer.of(backup)
+    old = saved.settings
+    name = unfinished_name(sandbox.name)
     try:
-        _check_can_create(sandbox, old)
-        _check_bind_mounts_are_filled(sandbox, backup)
-        edits = _edits(engine, backup, last)
+        lacking = list(requirements.lacking(sandbox, saved, sandbox.options.paths or ()))
+        try:
+            edits = _edits(engine, backup, last)
+        except Failure as failure:
+            lacking.append(failure)
+        if lacking:
+            raise requirements.as_one_failure(lacking)
         clone = plan_replacement(engine, old, edits)
     except (LookupError, TypeError, AttributeError) as error:
         raise Failure(Code.BACKUP_CORRUPT, f"backup {backup.id} lacks the container's settings") from error
@@ -65,6 +73,7 @@ def create(sandbox: Sandbox, backup: Backup, last: LastRun | None) -> str | None
         sandbox.warn(f"it gets the image {edits.image_name}, which last ran, and not that of backup {backup.id}")
     elif edits.image_id != old.image_id:
         sandbox.warn(f"{edits.image_name} is another build here than the one that the backup was taken from")
+    requirements.provide(sandbox, saved)
     if not sandbox.record_action(
         "create", f"a container from {edits.image_name}, with the settings in backup {backup.id}"
     ):
@@ -95,39 +104,3 @@ def _complete(sandbox: Sandbox, clone: Replacement, new_id: str) -> None:
             raise
         # The new host's engine is often of another version, with other defaults, and that must not block the restore.
         sandbox.warn(f"could not give it all its settings: {failure.message}")
-
-
-def _check_can_create(sandbox: Sandbox, old: Container) -> None:
-    """Raise if this host cannot create the container that the backup describes."""
-    if is_managed(old.labels) or sandbox.owner.traits.has_phases:
-        hint = f"Create {sandbox.name} with `nemoclaw onboard` or `openshell sandbox create`, then restore into it."
-        raise Failure(
-            Code.INVALID_INPUT, "`create` is for plain containers, and only OpenShell can make a sandbox", hint=hint
-        )
-    if not sandbox.engine.can_create_from_backup:
-        hint = "Create the container yourself, then restore into it."
-        raise Failure(
-            Code.INVALID_INPUT, "`create` needs Docker, since a backup lacks some of Podman's settings", hint=hint
-        )
-    for network in old.networks:
-        if not sandbox.engine.has_network(network):
-            raise Failure(Code.DEPENDENCY_MISSING, f"this engine has no network {network}")
-    for mount in old.mounts:
-        if mount["Type"] == BIND and not os.path.lexists(mount["Source"]):
-            message = f"{mount['Source']}, which is mounted at {mount['Destination']}, is missing on the host"
-            raise Failure(Code.BIND_SOURCE_INVALID, message)
-
-
-def _check_bind_mounts_are_filled(sandbox: Sandbox, backup: Backup) -> None:
-    """Refuse to start on an empty bind mount that held state, unless the restore is to fill it."""
-    sources = {mount["Destination"]: mount["Source"] for mount in backup.container.mounts if mount["Type"] == BIND}
-    for part in backup.manifest.parts:
-        held_state = part.restored and part.entries > 1 and part.top in sources
-        if not held_state or part.top in (sandbox.options.paths or ()):
-            continue
-        with suppress(OSError):
-            if not os.listdir(sources[part.top]):
-                message = f"{sources[part.top]} is empty on this host, and held the state in {part.top}"
-                place = existing_container.where_to_find(sandbox, backup, part)
-                hint = f"To have it filled, add {part.top} to the option paths. Its files are in {place}."
-                raise Failure(Code.BIND_SOURCE_INVALID, message, hint=hint)

@@ -8,11 +8,12 @@ from pathlib import Path
 
 from ..core.errors import Failure
 from ..core.io.durable import private_opener
-from . import audit, progress, repair_counts
+from ..engine.container import Container
+from . import audit, backup_records, incidents, progress, repair_counts
 from .progress import Progress
 
 _BYTES_BETWEEN_WRITES = 1 << 20
-_LASTING_FILES = (*audit.FILES, repair_counts.FILE)
+_LASTING_FILES = (*audit.FILES, *incidents.FILES, *backup_records.FILES, repair_counts.FILE)
 
 
 class ActivityLog:
@@ -65,6 +66,14 @@ class ActivityLog:
         with self.warn_on_failure("write the audit trail"):
             self._trail.act(self._directory, action, detail)
         self._begin_step(action)
+
+    def begin_incident(self, fault: Failure, container: Container | None) -> None:
+        with self.warn_on_failure("record the incident"):
+            incidents.begin(self._directory, fault, container)
+
+    def end_incident(self, container: Container | None = None) -> None:
+        with self.warn_on_failure("record the incident"):
+            incidents.end(self._directory, container)
 
     def _begin_step(self, step: str) -> None:
         self._step = step

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import json
-import os
 import secrets
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime, timezone
+from itertools import islice
 from pathlib import Path
 
 from ..core.errors import Failure
-from ..core.io import bounded
-from ..core.io.durable import private_opener
+from ..core.io import logbook
 from ..core.parsing import times, typed
 from ..core.text import one_line
 
@@ -19,7 +18,8 @@ FORMAT = 1
 FINISHED, FAILED, INTERRUPTED = "finished", "failed", "interrupted"
 # Newest first.
 FILES = ("audit.jsonl", "audit.1.jsonl")
-_MAX_FILE_BYTES = 256 << 10
+# The actions that only make or manage backups.
+BACKUP_ACTIONS = ("save", "remove-backup", "send-backup", "forget-backup", "hold-backup", "create-repository")
 _SHOWN_KEYS = ("time", "action", "detail")
 
 
@@ -57,32 +57,18 @@ class Trail:
             self._append(directory, FINISHED, f"{self._acts} {'act' if self._acts == 1 else 'acts'}")
 
     def _append(self, directory: Path, action: str, detail: str) -> None:
-        newer, older = (directory / name for name in FILES)
         event = {"time": timestamp(), "call": self._call, "action": action, "detail": one_line(detail)}
-        line = json.dumps({"format": FORMAT, **event}).encode() + b"\n"
-        if newer.is_file() and newer.stat().st_size + len(line) > _MAX_FILE_BYTES:
-            newer.replace(older)
-        with open(newer, "a+b", opener=private_opener) as file:
-            size = file.tell()
-            is_torn = size > 0 and os.pread(file.fileno(), 1, size - 1) != b"\n"
-            file.write(b"\n" + line if is_torn else line)
+        logbook.append(directory, FILES, {"format": FORMAT, **event})
 
 
 def history(directory: Path, most: int = 20) -> list[dict[str, str]]:
-    """Return the latest events, oldest first. Lines that are torn, damaged or of a later format are skipped."""
-    found: list[dict[str, str]] = []
-    for name in FILES:
-        with suppress(OSError, Failure):
-            for line in reversed(bounded.read_file(directory / name, _MAX_FILE_BYTES).splitlines()):
-                found += _event_in(line)
-                if len(found) == most:
-                    return found[::-1]
-    return found[::-1]
+    """Return the latest events, oldest first."""
+    return list(islice(newest_first(directory), most))[::-1]
 
 
-def _event_in(line: bytes) -> list[dict[str, str]]:
-    """Return a list of the line's event, or an empty list if the line is not valid."""
-    with suppress(ValueError, TypeError, KeyError):
-        if (event := typed.parse(line))["format"] == FORMAT and times.is_time(event["time"]):
-            return [{key: typed.load(str, event[key], key) for key in _SHOWN_KEYS}]
-    return []
+def newest_first(directory: Path) -> Iterator[dict[str, str]]:
+    """Yield the events. Lines that are torn, damaged or of a later format are skipped."""
+    for event in logbook.newest_first(directory, FILES):
+        with suppress(ValueError, TypeError, KeyError):
+            if event["format"] == FORMAT and times.is_time(event["time"]):
+                yield {key: typed.load(str, event[key], key) for key in _SHOWN_KEYS}

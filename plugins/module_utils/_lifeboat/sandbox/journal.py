@@ -81,6 +81,9 @@ class Transaction:
     old_health: str = UNKNOWN
     # Whether the replacement is created before the stop. `edits` then has the volumes that were empty at that time.
     is_filled_early: bool = False
+    old_image_name: str | None = None
+    # If it undoes an upgrade: the backup from before that, which the replacement gets in place of the original's state.
+    rewinds_to: str | None = None
 
     @property
     def is_leased(self) -> bool:
@@ -116,6 +119,8 @@ class Transaction:
 
     def describe(self) -> dict[str, Any]:
         described = {name: getattr(self, name) for name in ("id", "state", "old_id", "new_id", "backup_id")}
+        described.update(old_image=self.old_image_name, old_image_id=self.old_image_id, rewound_to=self.rewinds_to)
+        described.update(new_image=self.edits.image_name, new_image_id=self.edits.image_id)
         return {**described, "run_state": self.before.run_state if self.state == ROLLED_BACK else self.run_state_after}
 
 
@@ -159,6 +164,9 @@ class Rebuild:
     container_name: str | None = None
     # Whether `nemoclaw rebuild` deletes, creates and fills it, so that only the check of its state is ours.
     by_nemoclaw: bool = False
+    # Set if a restore creates a sandbox that is gone: its key among the `restores`, and the volumes that are gone too.
+    restore_key: str | None = None
+    new_volumes: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -215,6 +223,8 @@ class Journal:
     # The digests of the states on which a repair has failed.
     failed_states: list[str] = field(default_factory=list)
     last_run: LastRun | None = None
+    # The gateway that last listed it, where its container does not say.
+    gateway: str | None = None
 
     @property
     def has_open_work(self) -> bool:
@@ -223,6 +233,8 @@ class Journal:
     @property
     def backups_in_use(self) -> set[str | None]:
         used = {work.backup_id for work in (self.transaction, self.rebuild) if work}
+        if self.transaction:
+            used.add(self.transaction.rewinds_to)
         if self.outage:
             used |= {self.outage.backup_id, self.outage.safety_id}
         return used

@@ -68,7 +68,7 @@ _RUN_STATE, _ENDING = _one_of(RUNNING, PAUSED, STOPPED), _one_of("committed", "r
 # By the name of a field, at any depth. Each test is given a value of the declared type, and never null.
 _TESTS: dict[str, Test] = {
     **dict.fromkeys(("old_id", "new_id", "container_id", "restored_id"), _CONTAINER),
-    **dict.fromkeys(("backup_id", "safety_id", "after_backup"), _BACKUP),
+    **dict.fromkeys(("backup_id", "safety_id", "after_backup", "rewinds_to"), _BACKUP),
     **dict.fromkeys(("id", "name", "container_name", "old_sandbox_id", "new_sandbox_id"), _NAME),
     **dict.fromkeys(("old_image_id", "image_id", "image_name"), _IMAGE),
     **dict.fromkeys(("run_state", "run_state_after"), _RUN_STATE),
@@ -76,6 +76,8 @@ _TESTS: dict[str, Test] = {
     **dict.fromkeys(("forwards", "binds"), _are_binds),
     **dict.fromkeys(("stopped_forwards", "listed_forwards"), _each(_is_port)),
     **dict.fromkeys(("gateway", "workspace"), _matches("[^\0\ud800-\udfff]*")),
+    "restore_key": _RESTORED,
+    "new_volumes": _each(_NAME),
     "ending": _ENDING,
     "old_health": _one_of(HEALTHY, UNHEALTHY, UNKNOWN),
     "variant": _matches("[0-9a-f]*"),

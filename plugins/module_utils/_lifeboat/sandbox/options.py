@@ -5,7 +5,7 @@ from __future__ import annotations
 import ipaddress
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from ..host import account
 from ..openshell.forwards.forward_start import ForwardTimeouts
 from ..state.restic.restic_cli import Settings as ResticSettings
 
+DEFAULT_WORKSPACE = "default"
 _WITHHELD_PATH = "/<withheld>"
 _MAX_SECONDS = 1e9
 _DEFAULT_MAX_PAUSE = 10.0
@@ -49,6 +50,13 @@ def at_least(least: float, params: dict[str, Any], name: str) -> Any:
     if params[name] < least:
         raise _invalid(f"{name} must be at least {least}, not {params[name]}")
     return params[name]
+
+
+def _absolute(option: str, given: Iterable[str]) -> list[Path]:
+    found = list(map(Path, given))
+    if relative := next((path for path in found if not path.is_absolute()), None):
+        raise _invalid(f"{option} takes absolute paths on the target, not {str(relative)!r}")
+    return found
 
 
 def _checked_pin(text: str) -> str:
@@ -149,6 +157,10 @@ class Options:
     docker_host: str | None
     gateway: str | None
     workspace: str
+    # If not, sandboxes are looked for in every workspace.
+    is_workspace_chosen: bool
+    deployment_dirs: tuple[Path, ...]
+    deployment_environment_file: Path | None
     openshell: str | None
     nemoclaw_dir: Path
     store: Path
@@ -168,6 +180,7 @@ class Options:
     forward_shape: str | None
     forward_timeouts: ForwardTimeouts
     allow_revive: bool
+    allow_acl_loss: bool
     allow_recreate: bool
     allow_rebuild: bool
     backoff: Backoff | None
@@ -178,6 +191,11 @@ class Options:
     max_pause: float
     before_backup: list[str] | None
     after_backup: list[str] | None
+    # If given, a call works only on the plain containers that have all of these, each KEY or KEY=VALUE.
+    container_labels: tuple[str, ...]
+
+    def in_workspace(self, workspace: str) -> Options:
+        return replace(self, workspace=workspace, is_workspace_chosen=True)
 
     @classmethod
     def from_params(cls, params: dict[str, Any]) -> Options:
@@ -191,7 +209,7 @@ class Options:
         store = Path(params["store"] or account.state_directory() / "backups")
         if not store.is_absolute():
             raise _invalid(f"store must be an absolute path, not {str(store)!r}")
-        # The settings of a watch that release 1.0.0 installed lack this option, and `allow_revive`.
+        # The settings of a watch that release 1.0.0 installed lack the options that are read with `get`.
         database = Path(params["gateway_database"]) if params.get("gateway_database") else None
         if database and not database.is_absolute():
             raise _invalid("gateway_database must be the absolute path of a SQLite file on the target, and not a URL")
@@ -199,10 +217,14 @@ class Options:
         shape = forwarding.pop("shape", None)
         timeouts = {name: at_least(0, forwarding, name) for name, value in forwarding.items() if value is not None}
         is_relaunch_disabled = os.environ.get("NEMOCLAW_DISABLE_SUPERVISOR_RELAUNCH") == "1"
+        secrets = filter(None, [params.get("deployment_environment_file")])
         return cls(
             docker_host=params["docker_host"],
             gateway=params["gateway"] or None,
-            workspace=params["workspace"],
+            workspace=params["workspace"] or DEFAULT_WORKSPACE,
+            is_workspace_chosen=bool(params["workspace"]),
+            deployment_dirs=tuple(_absolute("deployment_dirs", params.get("deployment_dirs") or ())),
+            deployment_environment_file=next(iter(_absolute("deployment_environment_file", secrets)), None),
             openshell=params["openshell"],
             nemoclaw_dir=Path(params["nemoclaw_dir"] or account.home() / ".nemoclaw"),
             store=store,
@@ -220,6 +242,7 @@ class Options:
             forward_shape=None if shape == "auto" else shape,
             forward_timeouts=ForwardTimeouts(**timeouts),
             allow_revive=params.get("allow_revive", True),
+            allow_acl_loss=params.get("allow_acl_loss", False),
             allow_recreate=params.get("allow_recreate", True) and not is_relaunch_disabled,
             allow_rebuild=params.get("allow_rebuild", False),
             backoff=None if params.get("backoff") is None else Backoff(**params["backoff"]),
@@ -229,4 +252,5 @@ class Options:
             max_pause=_checked_pause(params.get("max_pause")),
             before_backup=params.get("before_backup") or None,
             after_backup=params.get("after_backup") or None,
+            container_labels=tuple(params.get("container_labels") or ()),
         )

@@ -2,24 +2,17 @@
 
 from __future__ import annotations
 
-import json
-import os
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import Failure
-from ..core.io import bounded
-from ..core.io.durable import private_opener
+from ..core.io import logbook
 from ..core.parsing import typed
 
 FILE = "progress.json"
 # The step until a call's first action.
 CHECK = "check"
-# It is overwritten in place, always at this length, so that nobody finds it empty.
-_LENGTH = 1024
-_READ_ATTEMPTS = 3
 
 
 @dataclass
@@ -39,23 +32,13 @@ class Progress:
 
     def write(self, directory: Path) -> None:
         with suppress(OSError):
-            descriptor = private_opener(str(directory / FILE), os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK)
-            try:
-                os.write(descriptor, json.dumps(asdict(self)).encode().ljust(_LENGTH))
-            finally:
-                os.close(descriptor)
+            logbook.overwrite(directory / FILE, asdict(self))
 
 
 def read(directory: Path) -> Progress | None:
     """Return the published progress, or None if there is none that can be read."""
-    for _attempt in range(_READ_ATTEMPTS):
-        try:
-            return typed.load(Progress, typed.parse(bounded.read_file(directory / FILE, _LENGTH)), FILE)
-        except (OSError, Failure):
-            break
-        except ValueError:
-            # It was read in the middle of a write.
-            continue
+    with suppress(ValueError):
+        return typed.load(Progress, logbook.read(directory / FILE), FILE)
     return None
 
 

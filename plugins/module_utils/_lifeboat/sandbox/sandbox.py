@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from ..core.call_result import CallResult
@@ -15,10 +16,12 @@ from ..engine.container import Container
 from ..engine.files.filesystem import Filesystem
 from ..engine.files.opening import open_filesystem
 from ..host import account
+from ..nemoclaw.v1.deployment import RUNTIME_FILES, Deployment
 from ..openshell.database.sqlite_file import GatewayDatabase
+from ..openshell.definition import Definition
 from ..owners import duplicates
 from ..owners.base import Owner
-from ..state.format.manifest import Identity
+from ..state.format.manifest import DEFINITION_FILE, DEPLOYMENT_FILE, Identity
 from ..state.format.reader import ID_PATTERN
 from ..state.format.scope import Scope
 from ..state.store.store import Store
@@ -39,6 +42,7 @@ class Sandbox:
         options: Options,
         report: CallResult,
         find_entry: FindEntry | None = None,
+        deployment: Deployment | None = None,
     ) -> None:
         self.identity = identity
         self.name = identity.name
@@ -47,7 +51,7 @@ class Sandbox:
         self.options = options
         self.report = report
         self.health = options.health or Health()
-        self.nemoclaw = NemoClawSide(find_entry, options)
+        self.nemoclaw = NemoClawSide(find_entry, options, deployment)
         self.journal = Journal()
         # What `locking` holds. There is an activity log only under the lock, and so never in check mode.
         self.journal_locks = ExitStack()
@@ -56,6 +60,8 @@ class Sandbox:
         # What `revive` has found and done in this call.
         self.gateway_database: GatewayDatabase | None = None
         self.was_revived = False
+        # What `attachments` has read in this call, by container ID.
+        self.definitions: dict[str, Definition] = {}
 
     @property
     def directory(self) -> Path:
@@ -73,8 +79,9 @@ class Sandbox:
     def scope(self) -> Scope:
         """Return which files are state, by the options or else by the owner's and the agent's defaults."""
         options, traits = self.options, self.owner.traits
-        paths = options.paths or (*traits.default_paths, *_paths_of_agent(self))
-        return Scope.checked(paths, options.excludes or (), options.outside_changes or "save", traits.scratch)
+        paths = options.paths or (*self.owner.default_paths(), *_paths_of_agent(self))
+        scope = Scope.checked(paths, options.excludes or (), options.outside_changes or "save", traits.scratch)
+        return replace(scope, spared=RUNTIME_FILES) if self.nemoclaw.deployment else scope
 
     def store(self, root: str | None = None) -> Store:
         return Store(Path(root or self.options.store), self.identity)
@@ -94,8 +101,14 @@ class Sandbox:
         """Open the files of a container, which may be given by its ID."""
         if isinstance(container, str):
             container = self.engine.get(container)
-        ours, binds_are_state = _our_directories(self, container), self.owner.traits.binds_are_state
-        return open_filesystem(self.engine, container, own_directories=ours, binds_are_data=binds_are_state)
+        ours, traits = _our_directories(self, container), self.owner.traits
+        return open_filesystem(
+            self.engine,
+            container,
+            own_directories=ours,
+            binds_are_data=traits.binds_are_state,
+            off_limits=traits.off_limits,
+        )
 
     def check_owner(self) -> str | None:
         """Raise if the owner or NemoClaw's registry rules out any change. Otherwise return the owner's description."""
@@ -143,11 +156,13 @@ def not_found(sandbox: Sandbox) -> Failure:
     message = f"the engine at {sandbox.engine.connection.endpoint} has no container for {sandbox.name}"
     hint = Code.SANDBOX_NOT_FOUND.hint
     if backup := sandbox.store().newest_of_any():
+        attached = backup.manifest.attached if backup.is_readable else {}
+        how = " with `nemoclaw apply`" if DEPLOYMENT_FILE in attached else ""
         hint += (
-            f" Its newest backup is {backup.directory}. To get that back, create {sandbox.name} again, then run"
+            f" Its newest backup is {backup.directory}. To get that back, create {sandbox.name} again{how}, then run"
             f" `sandbox_restore` with `backup_id: {backup.id}` and `allow_other_identity: true`."
         )
-        if not (backup.is_readable and backup.manifest.identity.sandbox_id):
+        if list(attached) == [DEFINITION_FILE] or not (backup.is_readable and backup.manifest.identity.sandbox_id):
             hint += " `create: true` does both."
     elif sandbox.options.restic:
         hint += " `sandbox_backup_info` lists its backups in restic, and the playbook `restore` brings one back."

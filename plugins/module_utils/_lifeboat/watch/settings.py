@@ -10,6 +10,7 @@ from typing import Any
 
 from ..core.errors import Code, Failure, host_io
 from ..core.parsing import typed
+from ..monitoring import alerts
 from ..sandbox.options import Options, check_name
 
 _PREFIX = "lifeboat_watch_"
@@ -45,6 +46,7 @@ class WatchSettings:
         if not re.fullmatch(r"([^\x00-\x20-][^\x00-\x1f]*)?", self.own("repository")):
             raise _invalid(f"{_PREFIX}repository must be a URL or a path that git takes")
         self.check_environment(f"{_PREFIX}environment")
+        self.check_alerts(f"{_PREFIX}ping_url")
         for target in self.targets:
             Options.from_params(target)
             if target["name"] is not None:
@@ -53,11 +55,19 @@ class WatchSettings:
             if not re.fullmatch(r"[A-Za-z0-9:_.@-]{1,255}", unit):
                 raise _invalid(f"gateway_service must be the name of a unit, not {unit!r}")
 
+    def check_alerts(self, ping_variable: str) -> None:
+        alerts.check(self.variables.get("lifeboat_notify"), self.variables.get(ping_variable), ping_variable)
+
     def check_environment(self, variable: str) -> None:
         """Raise if an environment variable is invalid. `variable` is the role's variable that the error names."""
         for name, value in self.own("environment").items():
             if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) or "\0" in str(value):
                 raise _invalid(f"{variable} has {name!r}, which cannot be a variable of a process")
+
+    @property
+    def docker_hosts(self) -> set[str | None]:
+        """Return the engines that the sandboxes name. None stands for the default one."""
+        return {target["docker_host"] for target in self.targets}
 
     @property
     def gateway_units(self) -> list[str]:

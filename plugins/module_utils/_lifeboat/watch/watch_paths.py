@@ -5,6 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
+# Tells a playbook that the watch runs it, so that its report suggests commands that work on this host.
+LAUNCHER_VARIABLE = "LIFEBOAT_WATCH_LAUNCHER"
+
 
 @dataclass(frozen=True)
 class WatchPaths:

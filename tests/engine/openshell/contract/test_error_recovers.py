@@ -245,6 +245,8 @@ class TestDuplicates:
         assert phase(resting) == "Stopped"
 
     def test_a_poll_that_catches_a_removal_latches_deleting(self, client, fresh):
+        if client.info()["Driver"] == "overlayfs":
+            pytest.skip("the containerd store deletes a container's files later, so no poll meets the removal")
         duplicates = fresh.containers()
         # How long a removal lasts depends on the disk, so keep one going, oldest first, until a poll meets it.
         for _ in range(30):

@@ -1,11 +1,29 @@
-"""Flush to disk what was written into a container. The engines leave it in the page cache."""
+"""Find the disks that hold containers, and flush them. The engines leave what is written in the page cache."""
 
 from __future__ import annotations
 
 import ctypes
 import os
+import re
 from collections.abc import Iterable
 from contextlib import ExitStack
+from pathlib import Path
+
+from ...host.machine import text_of
+from ..client import Engine
+
+_SYSTEMS_CONTAINERD = ("/run/containerd/containerd.sock", "/var/run/containerd/containerd.sock")
+
+
+def layers_directory(engine: Engine) -> str:
+    """Return the directory of the writable layers. The system's containerd keeps them apart from Docker's data."""
+    is_in_containerd = ["driver-type", "io.containerd.snapshotter.v1"] in (engine.info.get("DriverStatus") or ())
+    if not is_in_containerd or (engine.info.get("Containerd") or {}).get("Address") not in _SYSTEMS_CONTAINERD:
+        return engine.root
+    # Python 3.9 has no reader of TOML.
+    before_tables = re.split(r"(?m)^\s*\[", text_of(Path("/etc/containerd/config.toml")))[0]
+    chosen = re.search(r"""(?m)^\s*root\s*=\s*["'](/[^"']*)""", before_tables)
+    return chosen[1] if chosen else "/var/lib/containerd"
 
 
 def sync(directories: Iterable[str]) -> None:

@@ -21,7 +21,7 @@ from ...core.errors import Code, Failure
 from ...core.memo import cached_property
 from ...host import child, processes
 from ..client import SILENT_WORK_SECONDS, Engine
-from ..connection import NOT_A_DIRECTORY, translated
+from ..connection import FILE_EXISTS, NOT_A_DIRECTORY, translated
 from ..container import Container
 from ..view import helper, server
 from ..view.client import Root, View
@@ -39,7 +39,6 @@ _SERVER_CAPABILITIES = 1 << 1 | 1 << 3 | 1 << 21
 class DockerFilesystem(Filesystem):
     """The files of a Docker container."""
 
-    can_link_out_of_mounts = False
     can_write_empty_xattrs = False
 
     def __init__(
@@ -52,6 +51,7 @@ class DockerFilesystem(Filesystem):
     ) -> None:
         super().__init__(engine, container, own_directories, binds_are_data)
         self.remapping = remapping
+        self.can_link_out_of_mounts = engine.release >= (29, 7, 2)
         self._connection = engine.connection
         self._archive = f"/containers/{container.id}/archive"
 
@@ -67,7 +67,7 @@ class DockerFilesystem(Filesystem):
             if probe := self.read("/.dockerenv", 4096):
                 probe.close()
         except Failure as failure:
-            if failure.reason != NOT_A_DIRECTORY:
+            if failure.reason not in (NOT_A_DIRECTORY, FILE_EXISTS):
                 raise
             named = [source for source in sources if source in failure.message]
             message = f"a bind source has changed between file and directory: {', '.join(named or sources)}"

@@ -15,11 +15,10 @@ from dataclasses import dataclass, replace
 from typing import IO, Any
 
 from ...core import paths
-from ...core.errors import Code, Failure, Transient, host_io
+from ...core.errors import Code, Failure, host_io
 from ...core.memo import cached_property
-from ...core.retry import Policy, retry
-from ..client import SILENT_WORK_SECONDS, Engine
-from ..connection import NO_SUCH_FILE, NOT_A_DIRECTORY, translated
+from ..client import Engine
+from ..connection import translated
 from ..container import Container
 from ..view import server
 from ..view.client import Root, View
@@ -27,13 +26,12 @@ from . import disks, host_directories
 from .remapping import Remapping
 
 LAYER, VOLUME, BIND, TMPFS, SYSTEM = "layer", "volume", "bind", "tmpfs", "system"
-# The kind of a path at which a mount shows our own directories, or the engine's. It is never saved, written or deleted.
+# The kind of a path that holds our own files, the engine's or the owner's. It is never saved, written or deleted.
 STORE = "store"
 # The kinds of change, as the engine numbers them.
 CHANGED, ADDED, DELETED = server.CHANGED, server.ADDED, server.DELETED
 
 _SYSTEM_MOUNTS = ("/dev", "/proc", "/sys", "/etc/hosts", "/etc/hostname", "/etc/resolv.conf")
-_WHILE_DIRECTORIES_VANISH = Policy(0.01, 0.1, retries=100, seconds=120, kinds=frozenset({Transient.VANISHED}))
 
 
 @dataclass(frozen=True)
@@ -78,11 +76,13 @@ def serve_in_child(source: IO[bytes], _out: IO[bytes]) -> None:
 class Filesystem(ABC):
     """The files of a container, running or not. `open_filesystem` returns the implementation for an engine."""
 
-    # Whether a hard link in an uploaded tar can point to a file outside the mount that the tar is written to.
+    # Whether a relative symlink in an uploaded tar can point out of the mount that the tar is written to.
     can_link_out_of_mounts: bool
     can_write_empty_xattrs: bool
     # Set on a Docker whose archives show other owners than the container sees.
     remapping: Remapping | None = None
+    # The container's paths that are of the kind STORE, whatever is mounted at or below them.
+    off_limits: Sequence[str] = ()
 
     def __init__(
         self, engine: Engine, container: Container, own_directories: Sequence[str], binds_are_data: bool
@@ -166,7 +166,7 @@ class Filesystem(ABC):
 
     def _host_binds(self) -> list[dict[str, Any]]:
         """Return the bind mounts whose sources must exist on the host."""
-        return [mount for mount in self.container.mounts if mount["Type"] == BIND]
+        return host_binds(self.container)
 
     def check_bind_sources(self) -> None:
         """Raise if the source of a bind mount is missing.
@@ -188,9 +188,11 @@ class Filesystem(ABC):
         found = {path: Mount(path, SYSTEM, False) for path in _SYSTEM_MOUNTS}
         found["/"] = Mount("/", LAYER, not self.container.host_config.get("ReadonlyRootfs"))
         tmpfs = [{"Type": TMPFS, "Destination": path} for path in self.container.host_config.get("Tmpfs") or {}]
+        found.update((path, Mount(path, STORE, False)) for path in self.off_limits)
         for mount in [*tmpfs, *self.container.mounts]:
-            made = self._mount_of(mount)
-            found[made.path] = made
+            if not any(paths.is_within(mount["Destination"], top) for top in self.off_limits):
+                made = self._mount_of(mount)
+                found[made.path] = made
         real = sorted(found.values(), key=lambda mount: mount.path, reverse=True)
         found.update((own.path, own) for own in self._store_mounts(real))
         return sorted(found.values(), key=lambda mount: mount.path, reverse=True)
@@ -293,27 +295,12 @@ class Filesystem(ABC):
             # Rows are taken one at a time, since a list of them needs several times the memory.
             changes[sys.intern(row["Path"])] = row["Kind"]
 
-        with translated(f"list the changes of container {self.container.id}"):
-            rows = json.loads(self._listed_changes().decode(errors="replace"), object_hook=take)
+        path = f"/containers/{self.container.id}/changes"
+        with translated(doing := f"list the changes of container {self.container.id}"):
+            rows = json.loads(self.engine.after_a_walk(path, doing).decode(errors="replace"), object_hook=take)
         if rows is not None and (not isinstance(rows, list) or any(rows)):
             raise Failure(Code.ENGINE_UNREACHABLE, f"the changes of container {self.container.id} are not a list")
         return changes
-
-    def _listed_changes(self) -> bytes:
-        """Fetch the engine's list of changes. Retry if it fails because a directory vanished during its walk."""
-        path = f"/containers/{self.container.id}/changes"
-        doing = f"list the changes of container {self.container.id}"
-
-        def fetch() -> bytes:
-            try:
-                with translated(doing):
-                    return self.engine.connection.request("GET", path, seconds=SILENT_WORK_SECONDS).content
-            except Failure as failure:
-                if failure.code is Code.ENGINE_REFUSED and failure.reason in (NO_SUCH_FILE, NOT_A_DIRECTORY):
-                    failure.transient = Transient.VANISHED
-                raise
-
-        return retry(fetch, _WHILE_DIRECTORIES_VANISH)
 
     @staticmethod
     def name_in(mount: Mount, path: str) -> str:
@@ -348,3 +335,9 @@ class Filesystem(ABC):
 
         with self.engine.views.keeping():
             return [path for path in surplus if not is_removed(path)]
+
+
+def host_binds(container: Container) -> list[dict[str, Any]]:
+    """Return the bind mounts, except those whose sources Docker Desktop names by a path in its own machine."""
+    binds = (mount for mount in container.mounts if mount["Type"] == BIND)
+    return [bind for bind in binds if not bind["Source"].startswith(("/run/desktop/", "/host_mnt/"))]

@@ -19,7 +19,8 @@ _SYSTEM_TREES = (
     *("/etc/shadow", "/etc/ssl/certs", "/etc/timezone", "/usr/share/zoneinfo"),
     *(f"/var/lib/{name}" for name in ("containerd", "containers", "docker", "kubelet")),
 )
-_REMOVABLE_DISKS = "/run/media"
+# Removable disks, and the user's directories as Docker Desktop names them.
+_DATA_TREES = ("/run/media", "/run/desktop/mnt")
 
 
 def is_system_path(source: str, engine_root: str) -> bool:
@@ -29,7 +30,7 @@ def is_system_path(source: str, engine_root: str) -> bool:
         mode = os.stat(real).st_mode
         if not stat.S_ISDIR(mode) and not stat.S_ISREG(mode):
             return True
-    if paths.is_within(real, _REMOVABLE_DISKS) or "/_data/" in f"{real}/":
+    if any(paths.is_within(real, tree) for tree in _DATA_TREES) or "/_data/" in f"{real}/":
         # The latter is how the engines name a volume's directory.
         return False
     return real in _SYSTEM_TOPS or any(paths.is_within(real, tree) for tree in (*_SYSTEM_TREES, engine_root))

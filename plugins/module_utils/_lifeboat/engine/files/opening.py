@@ -15,11 +15,16 @@ from .remapping import remapping_of
 
 
 def open_filesystem(
-    engine: Engine, container: Container, *, own_directories: Sequence[str] = (), binds_are_data: bool = False
+    engine: Engine,
+    container: Container,
+    *,
+    own_directories: Sequence[str] = (),
+    binds_are_data: bool = False,
+    off_limits: Sequence[str] = (),
 ) -> Filesystem:
     """Open a container's files, and refuse if the source of a bind mount is missing.
 
-    The directories are those of the host that hold backups and journals.
+    The directories are those of the host that hold backups and journals. `off_limits` are paths in the container.
     """
     filesystem: Filesystem
     if isinstance(engine, PodmanEngine):
@@ -29,5 +34,6 @@ def open_filesystem(
         filesystem = DockerFilesystem(
             engine, container, own_directories, binds_are_data, remapping_of(engine, container)
         )
+    filesystem.off_limits = off_limits
     filesystem.check_bind_sources()
     return filesystem

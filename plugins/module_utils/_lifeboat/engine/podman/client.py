@@ -39,10 +39,17 @@ class PodmanEngine(Engine):
         records = records_of(self, {summary["Id"] for summary in self.summaries()}).values()
         return {record["name"] for record in records if container_id in (record.get("Dependencies") or [])}
 
+    def gpus_of_any_vendor(self, container_id: str) -> list[str]:
+        # Before Podman 6, `--gpus` became NVIDIA's CDI devices at the creation.
+        return self._recorded_list(container_id, "gpus") if self.release >= (6,) else []
+
     def cdi_devices(self, container_id: str) -> list[str]:
+        return self._recorded_list(container_id, "cdiDevices")
+
+    def _recorded_list(self, container_id: str, key: str) -> list[str]:
         # An unreadable record is reported by the callers that cannot do without it.
         with suppress(Failure):
-            return list(record_of(self, container_id).get("cdiDevices") or [])
+            return list(record_of(self, container_id).get(key) or [])
         return []
 
     def uncopyable_settings(self, container_id: str) -> list[str]:

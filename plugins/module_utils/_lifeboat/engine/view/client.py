@@ -99,7 +99,8 @@ class View:
 
         `descends` is asked about a directory after that has been yielded.
         """
-        pending = [iter([(top, status)] if (status := self.status(top)) else ())]
+        top_status = self.status(top)
+        pending = [iter([(top, top_status)] if top_status else ())]
         while pending:
             for path, status in pending[-1]:
                 yield path, status
@@ -118,9 +119,9 @@ class View:
             while batch := [self._name_in(top, path) for path in islice(in_mount, _BATCH)]:
                 statuses, descriptors = self._ask(top, "open", batch, flags)
                 try:
-                    unused = iter(descriptors)
+                    unused = list(reversed(descriptors))
                     for status in statuses or [None] * len(batch):
-                        yield (status, next(unused)) if status else None
+                        yield (status, unused.pop()) if status else None
                 finally:
                     for descriptor in descriptors:
                         os.close(descriptor)

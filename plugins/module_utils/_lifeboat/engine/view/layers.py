@@ -23,7 +23,7 @@ def overlay_layers(
     if driver.get("Name") == "overlay2":
         named = driver.get("Data") or {}
         return [named["UpperDir"], *named["LowerDir"].split(":")] if named.keys() >= {"UpperDir", "LowerDir"} else []
-    if container.raw.get("Driver") != "overlayfs":
+    if not container.is_in_containerd_store:
         return []
     # The containerd store does not name them. The container's own table of mounts is no source, since it can change it.
     tables = ["/proc/self/mountinfo", f"/proc/{engine.connection.server_pid()}/mountinfo"]

@@ -291,7 +291,8 @@ class Tree:
             statuses.append((numbers, status[STATUS.size :]))
         if statuses[0] != statuses[1] or not stat.S_ISREG(ours[0][3].st_mode):
             return statuses[0] != statuses[1]
-        pins = [os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=place) for _, place, name, _ in (ours[-1], theirs[-1])]
+        places = (found[1:3] for found in (ours[-1], theirs[-1]))
+        pins = [os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=place) for place, name in places]
         try:
             return not stat.S_ISREG(os.fstat(pins[0]).st_mode) or _contents_differ(*pins)
         finally:

@@ -153,7 +153,8 @@ class CapturePlan:
         if self.fs.holder(path).kind in (TMPFS, SYSTEM):
             raise _on_tmpfs(path)
         if self.fs.holder(path).kind == STORE:
-            raise Failure(Code.STATE_PATH_INVALID, f"the state path {path} is in the store, which is never saved")
+            place = "its owner's directory" if self.fs.holder(path).path in self.fs.off_limits else "the store"
+            raise Failure(Code.STATE_PATH_INVALID, f"the state path {path} is in {place}, which is never saved")
         # A safety copy keeps a link that has taken the place of a state path, since the restore replaces it.
         must_be_real = paths.parent(path) if self._lenient else path
         if (real := self.fs.resolve(must_be_real)) != must_be_real:

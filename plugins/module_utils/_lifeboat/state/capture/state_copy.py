@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from contextlib import ExitStack
 
 from ...core import paths
 from ...engine.view.status import NO_STATUS, Status, is_directory, is_file
@@ -16,10 +17,12 @@ from ..sqlite.databases import JOURNAL, WAL, WAL_INDEX
 from .archived_copy import ArchivedCopy
 from .part_copy import Changes, PartCopy
 from .plan import CapturePlan
+from .tails import read_to_one_moment
 from .viewed_copy import ViewedCopy
 
 # The directories in which files have changed, for each copy of a tree.
 Busy = dict[ViewedCopy, set[str]]
+_SECONDS_IN_TAILS = 0.2
 
 
 class StateCopy:
@@ -75,6 +78,27 @@ class StateCopy:
                 return False
             is_own = path == copy.part.top or is_directory(copy.statuses.get(path, NO_STATUS))
             busy.setdefault(copy, set()).add(path if is_own else paths.parent(path))
+        return True
+
+    def cut_growing_files(self, growing: set[str]) -> bool:
+        """Make a pass, and return whether it left the copy of one moment, with these files as long as they were then.
+
+        That fails if anything else changes. What else has grown is added to `growing`.
+        """
+        with ExitStack() as cleanup:
+            viewed = (copy for copy in self.parts if isinstance(copy, ViewedCopy))
+            tails = {path: tail for copy in viewed for path, tail in copy.open_tails(growing, cleanup).items()}
+            if not tails or not read_to_one_moment(tails.values(), _SECONDS_IN_TAILS):
+                return False
+            changes = self.catch_up()
+            growing.update(changes.grown)
+            if changes.rewritten or self.half_written():
+                return False
+            later = {path: copy.statuses[path] for copy in self.parts for path in tails if path in copy.statuses}
+            cut = {path: tails[path].status_at_end(status) for path, status in later.items()}
+        if not all(map(cut.get, (*tails, *changes.grown))):
+            return False
+        self.forget_growth(Changes(grown={path: cut[path] for path in changes.grown}))
         return True
 
     def forget_growth(self, changes: Changes) -> None:

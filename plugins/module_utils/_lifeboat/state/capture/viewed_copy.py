@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack
 
 from ...core import limits, paths
 from ...engine.files.filesystem import BIND
@@ -16,6 +18,7 @@ from ..tar.tarstream import Entry
 from .layout import lay_out, signatures
 from .part_copy import Changes, PartCopy
 from .plan import CapturePlan
+from .tails import Tail
 
 
 class ViewedCopy(PartCopy):
@@ -138,6 +141,16 @@ class ViewedCopy(PartCopy):
         for path in gone:
             del statuses[path]
         return statuses
+
+    def open_tails(self, files: Iterable[str], cleanup: ExitStack) -> dict[str, Tail]:
+        """Open those of the files that are this part's, until `cleanup` runs."""
+        own = [path for path in files if is_file(self.statuses.get(path) or NO_STATUS)]
+        tails = {}
+        for opened, path in zip(self._view.open(own), own):
+            if opened:
+                cleanup.callback(os.close, descriptor := os.dup(opened[1]))
+                tails[path] = Tail(descriptor, self.statuses[path])
+        return tails
 
     def finish(self) -> list[Segment]:
         if self._is_outdated and self.part.root:

@@ -97,7 +97,7 @@ def with_content(fs: Filesystem, view: View, found: Sequence[Found], *, at_rest:
     for path, status, link in found:
         if not has_content(status, link):
             yield entry_of(fs, path, Status.of(status), link), status
-        elif opened := next(files):
+        elif opened := next(files):  # pylint: disable=stop-iteration-return
             yield opened_entry(fs, path, opened, link, at_rest=at_rest), opened[0]
 
 

@@ -39,6 +39,7 @@ class BackupSummary:
     by_repair: bool = False
     accepted: bool = True
     has_damaged_database: bool = False
+    image_name: str = ""
 
     @classmethod
     def of(cls, backup_id: str, manifest: Manifest) -> BackupSummary:
@@ -64,6 +65,7 @@ class BackupSummary:
             by_repair=manifest.by_repair,
             accepted=manifest.accepted,
             has_damaged_database=any(database.check == DAMAGED for database in manifest.databases or ()),
+            image_name=manifest.image_name,
         )
 
     @property

@@ -8,6 +8,8 @@ XATTRS, TIMES, HOLES, SOCKETS = "xattrs", "subsecond_times", "holes", "sockets"
 HARD_LINKS, EDITS, DELETIONS = "hard_links", "same_size_edits", "deletions"
 # The files that changed during a live copy, so that it is not of one moment.
 ONE_MOMENT = "one_moment"
+# The attachments of a NemoClaw v1 deployment that could not be made.
+DEPLOYMENT = "deployment"
 
 
 @dataclass

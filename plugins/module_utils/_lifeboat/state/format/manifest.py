@@ -17,11 +17,16 @@ from .scope import Scope
 
 FORMAT = 3
 # In format 2, which release 1.0.0 writes, each part has one tar.
-READABLE_FORMATS = (2, FORMAT)
+FIRST_RELEASED_FORMAT = 2
+READABLE_FORMATS = (FIRST_RELEASED_FORMAT, FORMAT)
 REGULAR, TRANSACTION, SAFETY = "regular", "transaction", "safety"
 COLD, LIVE, KILLED = "cold", "live", "killed"
 # At the top of a good backup's manifest, so that a status need not read the rest.
 GOOD_DIGEST = "good_digest"
+# What a backup can hold beside the container's files.
+DEFINITION_FILE, DEPLOYMENT_FILE, GATEWAY_FILE = "sandbox.json", "deployment.tar", "gateway.tar"
+RESOURCES_FILE = "resources.json"
+ATTACHMENTS = (DEFINITION_FILE, DEPLOYMENT_FILE, GATEWAY_FILE, RESOURCES_FILE)
 HEALTHY, UNHEALTHY, UNKNOWN = "healthy", "unhealthy", "unknown"
 
 
@@ -128,6 +133,10 @@ class Manifest:
     accepted: bool = True
     # How long the container was paused for it.
     paused_seconds: float = 0
+    # The checksum of each of the ATTACHMENTS that it has.
+    attached: dict[str, str] = field(default_factory=dict)
+    # The name by which the container was given its image.
+    image_name: str = ""
 
     def to_json(self, *, is_good: bool = False) -> bytes:
         """Serialize the manifest, or raise if it exceeds a limit."""

@@ -165,6 +165,12 @@ class Backup:
         return manifest
 
     @property
+    def format(self) -> int:
+        """Return the number of the format in which it was written."""
+        with self._parsing(MANIFEST_FILE):
+            return int(self._json_object(MANIFEST_FILE)["format"])
+
+    @property
     def facts(self) -> BackupSummary:
         return BackupSummary.of(self.id, self.manifest)
 
@@ -183,6 +189,13 @@ class Backup:
         """Return the container's settings at the time of the backup."""
         with self._parsing(SETTINGS_FILE):
             return Container(self._json_object(SETTINGS_FILE))
+
+    def attachment(self, name: str) -> bytes | None:
+        """Return the verified content of a small attachment, or None if the backup does not have it."""
+        if name not in self.manifest.attached:
+            return None
+        self.check_sum(name, content := self._small_file(name, limits.MANIFEST_BYTES))
+        return content
 
     @property
     def empty_volumes(self) -> list[str]:
@@ -227,6 +240,8 @@ class Backup:
         """Raise unless every file matches its checksum. A large file is hashed once a process, unless it changes."""
         for part in self.manifest.parts:
             self.verify_part(part, with_tar=with_tars)
+        for name in self.manifest.attached:
+            self.check_sum(name)
         self.check_sum(SETTINGS_FILE, self._small_file(SETTINGS_FILE, limits.MANIFEST_BYTES))
 
     def verify_part(self, part: Part, *, with_tar: bool = True) -> None:
@@ -351,6 +366,7 @@ def summary(manifest: Manifest) -> dict[str, Any]:
         "skipped": manifest.skipped,
         "databases": manifest.databases and [database.describe() for database in manifest.databases],
         "shrunk_from": manifest.shrunk_from,
+        "attached": sorted(manifest.attached),
         "host": manifest.host,
         "image_id": manifest.image_id,
         **vars(manifest.gaps),

@@ -13,7 +13,7 @@ from ...core.errors import Code, Failure
 from ...engine.files.filesystem import LAYER
 from ..files.reading import outside_of
 from ..tar.item import DIRECTORY, FILE, Item
-from .manifest import Manifest, Part
+from .manifest import ATTACHMENTS, Manifest, Part
 from .scope import Scope
 
 
@@ -29,6 +29,8 @@ def check_manifest(manifest: Manifest) -> None:
         raise ValueError("a part's tars do not add up to its entries")
     limits.check_entries(sum(part.entries for part in parts), "the backup")
     _check_scope(scope)
+    if manifest.attached.keys() - set(ATTACHMENTS):
+        raise ValueError("it names an attachment that no release writes")
     if any(skipped.keys() != {"path", "reason"} for skipped in manifest.skipped):
         raise ValueError("something that it skipped has no path or no reason")
     roots = [part.root for part in parts if part.root]

@@ -19,8 +19,10 @@ from ...core.parsing import times, typed
 from ...core.text import some_of
 from ...host import account
 from ..format.backup_summary import BackupSummary
-from ..format.reader import ID_PATTERN, Backup
+from ..format.manifest import DEFINITION_FILE, RESOURCES_FILE
+from ..format.reader import ID_PATTERN, MANIFEST_FILE, SETTINGS_FILE, Backup
 from ..format.reuse import REUSE_FILE
+from ..format.sink import SUMS_FILE
 from ..store.shrink import HELD_FOR_SHRINK
 from ..tar.holes import write_with_holes
 from ..tar.tarstream import read_entries
@@ -48,6 +50,7 @@ def this_keeper() -> str:
 class RemoteBackup:
     """One backup in restic, as its snapshots' tags describe it."""
 
+    name: str
     facts: BackupSummary
     keeper: str
     is_held: bool
@@ -58,7 +61,7 @@ class RemoteBackup:
 
     def describe(self) -> dict[str, Any]:
         """Return the backup as a module reports it. What only the manifest holds is None."""
-        hidden = ("identity", "is_good", "selection", "accepted", "has_damaged_database")
+        hidden = ("identity", "is_good", "selection", "accepted", "has_damaged_database", "image_name")
         shown = {name: value for name, value in vars(self.facts).items() if name not in hidden}
         unknown = dict.fromkeys(
             ("path", "paths", "paused_seconds", "outside_changes", "skipped", "databases", "not_carried", "not_checked")
@@ -68,20 +71,20 @@ class RemoteBackup:
 
 
 class ResticBackups:
-    """The backups of one sandbox name in a restic repository."""
+    """The backups of one sandbox name in a restic repository or, for listing, those of every name."""
 
-    def __init__(self, restic: ResticCli, name: str) -> None:
+    def __init__(self, restic: ResticCli, name: str | None) -> None:
         self._restic = restic
-        self._tags = (_OURS, f"name={name}")
+        self._tags = (_OURS, f"name={name}") if name else (_OURS,)
 
     def all(self) -> list[RemoteBackup]:
         """Return the backups, newest first. Snapshots with malformed tags are ignored."""
-        found: dict[tuple[str, str], RemoteBackup] = {}
+        found: dict[tuple[str, str, str], RemoteBackup] = {}
         for snapshot in reversed(self._restic.snapshots(*self._tags)):
             # Anyone who has the password can write tags.
             with suppress(ValueError, LookupError, TypeError, AttributeError):
                 remote = _from_snapshot(snapshot)
-                first = found.setdefault((remote.facts.id, remote.keeper), remote)
+                first = found.setdefault((remote.facts.id, remote.keeper, remote.name), remote)
                 if first is not remote:
                     first.snapshots += remote.snapshots
                     first.is_held = first.is_held or remote.is_held
@@ -181,6 +184,23 @@ class ResticBackups:
             raise Failure(Code.BACKUP_CORRUPT, f"{subject} belongs to a different sandbox than its tags say")
         return backup
 
+    def fetch_settings(self, remote: RemoteBackup, parent: Path) -> Backup:
+        """Download only what describes a backup, and return it. Its files cannot be read."""
+        backup = Backup(parent / remote.facts.id)
+
+        def download(name: str) -> None:
+            with self._restic.output("dump", "--no-lock", remote.snapshots[0], f"/{name}") as content:
+                # The reader refuses one that is larger.
+                (backup.directory / name).write_bytes(content.read(limits.MANIFEST_BYTES + 1))
+
+        with host_io(f"fetch backup {remote.facts.id}"):
+            make_private_directory(backup.directory)
+            for name in (SUMS_FILE, MANIFEST_FILE, SETTINGS_FILE):
+                download(name)
+            for name in backup.manifest.attached.keys() & {DEFINITION_FILE, RESOURCES_FILE}:
+                download(name)
+        return backup
+
 
 def _hold_tag(*, for_shrink: bool) -> str:
     return f"{_HELD}={_FOR_SHRINK}" if for_shrink else _HELD
@@ -197,4 +217,4 @@ def _from_snapshot(snapshot: dict[str, Any]) -> RemoteBackup:
     is_held = _HELD in tags
     # A hold for a shrink is tagged `held=shrink`, and any other has the bare tag.
     is_held_for_shrink = is_held and _HELD not in snapshot["tags"]
-    return RemoteBackup(facts, tags["keeper"], is_held, [snapshot["id"]], is_held_for_shrink)
+    return RemoteBackup(tags["name"], facts, tags["keeper"], is_held, [snapshot["id"]], is_held_for_shrink)

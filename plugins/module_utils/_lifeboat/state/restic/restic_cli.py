@@ -22,7 +22,9 @@ from typing import IO, Any
 
 from ...core.errors import Code, Failure, Transient, host_io
 from ...core.io import bounded
+from ...core.io.memory_file import memory_file
 from ...core.parsing import typed
+from ...core.parsing.environment_file import read_variables
 from ...core.retry import Policy, retry
 from ...core.text import REDACTED
 from ...host import account
@@ -53,9 +55,6 @@ _KNOWN_ERRORS = (
 _LEFT_UNDONE = re.compile(r"unable to (?:modify the tags for snapshot|remove <?snapshot)")
 _UNREAD_SNAPSHOT = re.compile(r"(?:could not|failed to) load snapshot ([0-9a-f]{8})[0-9a-f]*: (.*)")
 _WHILE_BUSY = Policy(first_pause=0.5, longest_pause=10, kinds=frozenset({Transient.BUSY}))
-_ASSIGNMENT = re.compile(r"""(?:export\s+)?([A-Za-z_]\w*)\s*=\s*(?:"(.*)"|'(.*)'|(.*))""", re.ASCII)
-_EXPANDS = re.compile(r"[$`\\]")
-_IS_UNCLEAR = re.compile(r"""["']|\s#""")
 _PASSWORDS = ("RESTIC_PASSWORD", "RESTIC_PASSWORD_FILE", "RESTIC_PASSWORD_COMMAND")
 _MAX_STDOUT_BYTES = 64 << 20
 _MAX_STDERR_BYTES = 1 << 16
@@ -81,7 +80,8 @@ def open_restic(settings: Settings, *, timeout: float, stall_timeout: float, may
     argv = [program, *(f"--option={option}" for option in settings.options)]
     if not may_cache:
         argv.append("--no-cache")
-    from_file = _read_variables(Path(settings.environment_file)) if settings.environment_file else {}
+    file = settings.environment_file
+    from_file = read_variables(Path(file), "restic.environment_file") if file else {}
     secrets = sorted((value for value in from_file.values() if len(value) > 5), key=len, reverse=True)
     env = _environment(settings, from_file)
     return ResticCli(settings, argv, env, secrets, timeout=timeout, stall_timeout=stall_timeout)
@@ -188,8 +188,7 @@ class ResticCli:
     @contextmanager
     def output(self, *arguments: str, cwd: Path | None = None, stdin: bytes = b"") -> Iterator[io.BufferedReader]:
         """Run a command, and yield its output as a stream. Raise if it fails or stalls."""
-        with host_io("run restic"), tempfile.TemporaryFile() as errors, open(os.memfd_create("stdin"), "w+b") as file:
-            os.pwrite(file.fileno(), stdin, 0)
+        with host_io("run restic"), tempfile.TemporaryFile() as errors, memory_file(stdin) as file:
             streams: dict[str, Any] = {"stdin": file, "stdout": subprocess.PIPE, "stderr": errors}
             # With no terminal, neither restic nor its ssh can ask for anything.
             process = subprocess.Popen(
@@ -303,22 +302,3 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
         except subprocess.TimeoutExpired:
             os.killpg(process.pid, signal.SIGKILL)
             process.wait()
-
-
-def _read_variables(file: Path) -> dict[str, str]:
-    """Parse an environment file of NAME=value lines, and refuse any line that is ambiguous."""
-    with host_io("read `restic.environment_file`"):
-        text = bounded.read_file(file, bounded.SMALL_FILE_BYTES).decode("utf-8-sig", "replace")
-    variables = {}
-    for number, line in enumerate(map(str.strip, re.split(r"\r\n?|\n", text)), 1):
-        if line and not line.startswith("#"):
-            if "\0" in line or not (found := _ASSIGNMENT.fullmatch(line)):
-                raise Failure(Code.INVALID_INPUT, f"line {number} of {file} is not NAME=value")
-            name, double_quoted, single_quoted, bare = found.groups("")
-            if _EXPANDS.search(double_quoted) or _EXPANDS.search(bare) or _IS_UNCLEAR.search(bare):
-                # A shell and systemd read these differently, and a repository keeps the password it was created with.
-                message = f"line {number} of {file} has a comment, a quote or an expansion in its value"
-                hint = "Put the value itself in single quotes, and a comment on a line of its own."
-                raise Failure(Code.INVALID_INPUT, message, hint=hint)
-            variables[name] = double_quoted or single_quoted or bare
-    return variables

@@ -8,7 +8,7 @@ from ...engine.files.filesystem import Filesystem
 from ...engine.view.status import has_rare_fields, is_socket
 from ..files.reading import Wanted, read
 from ..tar.index import Index
-from ..tar.item import ACCESS_ACL, DEFAULT_ACL, DIRECTORY, Item
+from ..tar.item import ACCESS_ACL, DEFAULT_ACL, DIRECTORY, Item, may_hide_an_acl
 from ..tar.tarstream import Entry
 
 # Stands for the checksum of a file that need not be read, since its size tells enough.
@@ -27,6 +27,8 @@ class Comparison:
         self.with_extra_xattrs: list[str] = []
         self.sockets: list[str] = []
         self.has_acls = False
+        # Files that have an ACL, or may have, where the backup could not see one. Writing them would drop it.
+        self.with_unsaved_acl: list[str] = []
         # These record only the exceptions, since most of a large tree is usually unchanged.
         self._stale: set[str] = set()
         self._occupied: dict[str, int] = {}
@@ -74,6 +76,10 @@ class Comparison:
             self._stale.add(item.path)
         elif not saved.has_same_mtime(item):
             self._stale.add(item.path)
+        is_overwritten = item.path in self._stale and item.type != DIRECTORY
+        has_acl = ACCESS_ACL in item.seen_xattrs if item.seen else may_hide_an_acl(item.mode)
+        if is_overwritten and has_acl and not saved.seen:
+            self.with_unsaved_acl.append(item.path)
 
     @property
     def lacking(self) -> list[str]:

@@ -122,6 +122,11 @@ class Restoration:
         kept = [path for path in self._with_extra_xattrs() if path not in self.surplus]
         return [f"extended attributes added since the backup stay on {some_of(kept)}"] if kept else []
 
+    @property
+    def with_unsaved_acl(self) -> list[str]:
+        """Return the files to overwrite that have an ACL, or may have, which the backup could not see."""
+        return self._comparison.with_unsaved_acl
+
     def check_writable(self) -> None:
         """Raise if the container cannot take this restore."""
         if not self.fs.can_write(self.part.top):

@@ -41,7 +41,7 @@ def write(directory: Path, manifest: Manifest, contents: list[Iterable[Entry]], 
         except ValueError as error:
             raise Failure(Code.RESTORE_CONFLICT, f"what was chosen cannot be restored: {error}") from error
         files.add(SETTINGS_FILE, [json.dumps(settings).encode()])
-        files.add(MANIFEST_FILE, [replace(manifest, digest=totals.digest).to_json()])
+        files.add(MANIFEST_FILE, [replace(manifest, digest=totals.digest, attached={}).to_json()])
         files.seal()
     return Backup(directory)
 

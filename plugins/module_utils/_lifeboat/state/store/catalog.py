@@ -103,7 +103,7 @@ class BackupQuery:
         made = backup.facts.time
         now = datetime.now(timezone.utc)
         # An ID is never earlier than the one before it, whatever the clock says.
-        earliest = _time_in(backup.id) or made
+        earliest = time_in(backup.id) or made
         if self.before >= now:
             return max(made, earliest) < self.before
         if earliest > now:
@@ -113,7 +113,7 @@ class BackupQuery:
         return made < self.before and earliest.replace(microsecond=0) < self.before and earliest - made < _CLOCK_SLACK
 
 
-def _time_in(backup_id: str) -> datetime | None:
+def time_in(backup_id: str) -> datetime | None:
     with suppress(ValueError):
         return datetime.strptime(backup_id.partition("Z")[0], STAMP).replace(tzinfo=timezone.utc)
     return None

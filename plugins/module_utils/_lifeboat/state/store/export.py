@@ -13,7 +13,7 @@ from typing import IO, Any
 
 from ...core.credentials import Cleaner, is_secret_name
 from ...core.text import REDACTED, printable
-from ..format.manifest import FORMAT
+from ..format.manifest import DEFINITION_FILE, FORMAT
 from ..format.reader import MANIFEST_FILE, SETTINGS_FILE, Backup
 from ..format.sink import SUMS_FILE
 from ..restore.subset import content_of
@@ -38,8 +38,11 @@ def prepare_export(backup: Backup) -> Export:
     """Read a backup to find its credentials, and return an export that removes them wherever they appear."""
     cleaner = Cleaner()
     config = backup.container.raw.get("Config") or {}
-    variables = (entry.partition("=") for entry in config.get("Env") or ())
-    cleaner.learn(value for name, _separator, value in variables if is_secret_name(name))
+    variables = [entry.partition("=")[::2] for entry in config.get("Env") or ()]
+    # OpenShell 0.1 keeps a sandbox's variables out of its container.
+    definition = json.loads(backup.attachment(DEFINITION_FILE) or "{}")
+    variables += ((definition.get("launch") or {}).get("variables") or {}).items()
+    cleaner.learn(value for name, value in variables if is_secret_name(name))
     for entry in _entries(backup):
         if (text := _text_of(entry)) is None:
             continue

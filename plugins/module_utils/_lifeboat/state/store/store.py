@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta, timezone
@@ -199,7 +199,7 @@ class Store(BackupDirectory):
             capture = capture_state(plan, SegmentWriter(self._partial), self.earlier_segments(), patience)
         return Draft(self.describe(capture, occasion), capture)
 
-    def seal(self, draft: Draft, settings: Container) -> None:
+    def seal(self, draft: Draft, settings: Container, attachments: Mapping[str, bytes]) -> None:
         """Make a verified backup of a draft. Follow it with `publish` or `keep_as_head_start`."""
         manifest, segments = draft.manifest, draft.capture.segments
         with host_io(f"write a backup in {self.directory}"):
@@ -215,6 +215,8 @@ class Store(BackupDirectory):
             verdicts = verification.check_databases(written, known, only_known=manifest.kind != REGULAR)
             with synced_file(self._partial / REUSE_FILE) as file:
                 file.write(record_segments(self._partial, manifest, segments, verdicts))
+            for name, content in attachments.items():
+                files.add(name, [content])
             files.add(SETTINGS_FILE, [json.dumps(settings.raw, indent=1).encode()])
             files.add(MANIFEST_FILE, [manifest.to_json(is_good=not BackupSummary.of(manifest.id, manifest).flaw)])
             files.seal()
@@ -266,6 +268,7 @@ class Store(BackupDirectory):
             by_repair=occasion.by_repair,
             accepted=not is_rejected,
             paused_seconds=round(capture.paused_seconds, 3),
+            image_name=str(plan.fs.container.config.get("Image") or ""),
         )
         manifest.shrunk_from = None if kind == SAFETY else self._shrunk_from(manifest)
         return manifest
@@ -324,6 +327,15 @@ class Store(BackupDirectory):
                 sync_directory(self.staged / backup.id)
             sync_directory(self.staged)
         return Backup(self.staged / backup.id)
+
+    def take_in(self, backup: Backup) -> Backup:
+        """Make a backup from restic, or from another name's directory, one of this directory's. Return it from here."""
+        if backup.directory.parent != self.directory and self.find(backup.id) is None:
+            staged = backup if backup.directory.parent == self.staged else self.stage(backup)
+            with host_io(f"keep backup {backup.id} in {self.directory}"):
+                staged.directory.rename(self.directory / backup.id)
+                sync_directory(self.directory)
+        return self.get(backup.id)
 
     def clear_staged(self) -> None:
         """Remove the staging directory, if there is one."""

@@ -54,6 +54,15 @@ def can_carry(xattr: str) -> bool:
     return bool(_CARRIED_XATTR.fullmatch(xattr))
 
 
+def may_hide_an_acl(mode: int) -> bool:
+    """Return whether writing this mode without the file's ACL, if it has one, could give its group more access.
+
+    The group bits of a file with an ACL are the most that the ACL grants to anyone. Without the ACL they become the
+    group's own. That gives the group nothing only if all other users have those permissions too.
+    """
+    return bool(mode >> 3 & ~mode & 0o7)
+
+
 class Item(NamedTuple):
     """The metadata and checksum of one entry. The field names are the keys of an index line."""
 

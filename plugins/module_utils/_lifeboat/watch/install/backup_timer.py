@@ -25,6 +25,7 @@ _PURPOSE = "backup"
 ENVIRONMENT = "lifeboat_watch_environment"
 # The names that were removed from the timer, and that discovery must skip.
 TAKEN_OFF = "taken_off"
+ALERTS = ("lifeboat_notify", "lifeboat_backup_ping_url")
 Target = dict[str, Any]
 
 
@@ -32,6 +33,7 @@ def install(changes: FileChanges, settings: WatchSettings, program: bytes, sched
     """Add the sandboxes of `settings` to the timer. Those that are already scheduled stay."""
     _validate(settings, schedule, jitter)
     user_units.ensure_manager(changes)
+    user_units.check_units_reach_engines(settings)
     directory, paths = user_units.directories(_PURPOSE)
     installed = _read_installed(changes, paths)
     others = [target for target in installed.targets if not _is_among(target, settings.targets)] if installed else []
@@ -50,9 +52,10 @@ def remove(changes: FileChanges, settings: WatchSettings, program: bytes) -> Non
 
     The timer goes with the last one, or if none is named.
     """
-    names = {target["name"] for target in settings.targets}
+    names = {target["name"] for target in settings.targets if target["name"] and not target["container_labels"]}
     paths = user_units.directories(_PURPOSE)[1]
-    installed = None if None in names else _read_installed(changes, paths)
+    is_for_all = any(target["name"] is None and not target["container_labels"] for target in settings.targets)
+    installed = None if is_for_all else _read_installed(changes, paths)
     others = [target for target in installed.targets if not _is_among(target, settings.targets)] if installed else []
     if not (installed and others):
         both = (unit_files.BACKUP_TIMER, unit_files.BACKUP)
@@ -83,7 +86,11 @@ def _is_among(target: Target, others: list[Target]) -> bool:
 
     def is_same(other: Target) -> bool:
         pairs = ({target.get(key), other.get(key)} - {None} for key in ("gateway", "workspace", "docker_host"))
-        return other["name"] == target["name"] and all(len(values) < 2 for values in pairs)
+        has_same_labels = other.get("container_labels") == target.get("container_labels")
+        # With labels, a name only gives options to a container that has them.
+        is_by_name = other["name"] is not None and not other.get("container_labels")
+        is_alike = other["name"] == target["name"] and (has_same_labels or is_by_name)
+        return is_alike and all(len(values) < 2 for values in pairs)
 
     return any(map(is_same, others))
 
@@ -94,14 +101,20 @@ def _merged(installed: WatchSettings, others: list[Target], given: WatchSettings
     taken_off = [] if None in names else [name for name in installed.variables.get(TAKEN_OFF, ()) if name not in names]
     # The others may need a variable that this run was not given.
     environment = {**(installed.variables[ENVIRONMENT] if others else {}), **given.variables[ENVIRONMENT]}
+    kept = {name: installed.variables[name] for name in ALERTS if others and name in installed.variables}
     # Sorted, so that scheduling a sandbox again is idempotent.
     targets = _sorted_targets([*others, *given.targets])
-    return replace(given, targets=targets, variables={ENVIRONMENT: environment, TAKEN_OFF: taken_off})
+    return replace(
+        given, targets=targets, variables={**kept, **given.variables, ENVIRONMENT: environment, TAKEN_OFF: taken_off}
+    )
 
 
-def settings_for(targets: list[Target], environment: dict[str, Any], python: str) -> WatchSettings:
-    """Return the timer's settings for these sandboxes."""
-    return WatchSettings({ENVIRONMENT: environment, TAKEN_OFF: []}, _sorted_targets(targets), python, "")
+def settings_for(targets: list[Target], variables: dict[str, Any], python: str) -> WatchSettings:
+    """Return the timer's settings for these sandboxes, from the role's variables."""
+    alerts = {name: variables[name] for name in ALERTS if variables[name]}
+    return WatchSettings(
+        {ENVIRONMENT: variables["environment"], TAKEN_OFF: [], **alerts}, _sorted_targets(targets), python, ""
+    )
 
 
 def seconds_between_checks(target: Target) -> int | None:
@@ -112,11 +125,19 @@ def seconds_between_checks(target: Target) -> int | None:
 
 
 def _sorted_targets(targets: list[Target]) -> list[Target]:
-    return sorted(targets, key=lambda target: (target["name"] or "", target.get("gateway") or ""))
+    return sorted(
+        targets,
+        key=lambda target: (target["name"] or "", target.get("gateway") or "", target.get("container_labels") or []),
+    )
 
 
 def _names(targets: list[Target]) -> str:
-    return some_of([target["name"] or "every OpenShell sandbox" for target in targets])
+    return some_of([target["name"] or _chosen_by(target) for target in targets])
+
+
+def _chosen_by(target: Target) -> str:
+    labels = target.get("container_labels")
+    return f"the containers with {' and '.join(labels)}" if labels else "every OpenShell sandbox"
 
 
 def _validate(settings: WatchSettings, schedule: str, jitter: int) -> None:
@@ -127,6 +148,7 @@ def _validate(settings: WatchSettings, schedule: str, jitter: int) -> None:
     if not 0 <= jitter < 10**8:
         raise Failure(Code.INVALID_INPUT, "lifeboat_backup_jitter must be a number of seconds")
     settings.check_environment("lifeboat_backup_environment")
+    settings.check_alerts("lifeboat_backup_ping_url")
     for target in settings.targets:
         RequestedRetention.checked(target)
         seconds_between_checks(target)

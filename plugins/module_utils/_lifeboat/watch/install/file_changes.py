@@ -1,4 +1,4 @@
-"""Write, link and remove files idempotently, and report each change."""
+"""Write, link and remove files idempotently and durably, and report each change."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ...core.call_result import CallResult
 from ...core.errors import host_io
-from ...core.io.durable import make_private_directory, replace_file
+from ...core.io.durable import make_private_directory, replace_file, sync_directory, sync_file
 
 
 class FileChanges:
@@ -41,6 +41,7 @@ class FileChanges:
             self.report.diffs.append({"before_header": str(path), "after_header": str(path), **shown})
             if not self.report.check_mode:
                 path.chmod(0o644)
+                sync_file(path)
         return True
 
     def enable(self, unit: Path, wanted_by: str) -> bool:
@@ -52,6 +53,8 @@ class FileChanges:
             with host_io(f"enable {unit.name}"):
                 link.parent.mkdir(mode=0o755, exist_ok=True)
                 link.symlink_to(unit)
+                sync_directory(link.parent)
+                sync_directory(unit.parent)
         return True
 
     def remove(self, path: Path) -> bool:
@@ -64,6 +67,7 @@ class FileChanges:
                     shutil.rmtree(path)
                 else:
                     path.unlink()
+                sync_directory(path.parent)
         return True
 
 

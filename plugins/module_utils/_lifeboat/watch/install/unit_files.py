@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 
+from ...monitoring import backup_status
 from ...openshell.service import UNITS as GATEWAY_UNITS
 from ..exit_statuses import BUSY, CRASHED
 from ..settings import WatchSettings
@@ -12,7 +13,7 @@ from ..watch_paths import WatchPaths
 SHUTDOWN, BOOT = "lifeboat-shutdown.service", "lifeboat-boot.service"
 HEAL, TIMER, FORWARDS = "lifeboat-heal.service", "lifeboat-heal.timer", "lifeboat-forwards.service"
 USER_UNITS = (TIMER, HEAL, BOOT, FORWARDS, SHUTDOWN)
-BACKUP, BACKUP_TIMER = "lifeboat-backup.service", "lifeboat-backup.timer"
+BACKUP, BACKUP_TIMER = backup_status.SERVICE, backup_status.TIMER
 TIMERS_TARGET = "timers.target"
 USER_WANTED_BY = "default.target"
 SYSTEM_WANTED_BY = ("multi-user.target", "docker.service")
@@ -176,7 +177,8 @@ RemainAfterExit=yes
 User={uid}
 Environment=XDG_RUNTIME_DIR=/run/user/{uid}
 ExecStart=-systemctl --user start --no-block {SHUTDOWN}
-ExecStop=-systemctl --user stop {SHUTDOWN}
+# A Docker that has crashed is waiting for this unit before it starts again, and could stop no sandbox.
+ExecStop=-sh -c 'systemctl is-active docker.service | grep -qx activating || exec systemctl --user stop {SHUTDOWN}'
 TimeoutStopSec={stop_seconds + 3 * _STOP_TIMEOUT_SECONDS}
 
 [Install]

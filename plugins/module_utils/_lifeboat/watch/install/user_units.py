@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ...core.errors import Code, Failure
 from ...core.retry import Policy, retry, wait_until
+from ...engine.connection import find_endpoint, require_sdk
 from ...host import account, lock, systemd
 from ..settings import WatchSettings
 from ..watch_paths import WatchPaths
@@ -104,6 +105,28 @@ def ensure_manager(changes: FileChanges) -> None:
     if not wait_until(lambda: systemd.manager_environment() is not None, _MANAGER_START_SECONDS if is_starting else 0):
         message = f"user {user} has no running systemd manager; on a host that systemd has booted, run `{linger}`"
         raise Failure(Code.INVALID_INPUT, message, hint="Or let the role become root, and it does that itself.")
+
+
+def check_units_reach_engines(settings: WatchSettings) -> None:
+    """Raise if the units could not use an engine's socket that this login can.
+
+    A manager keeps the groups that it began with, and linger keeps the manager through every logout.
+    """
+    require_sdk()
+    # The units get nothing from this login.
+    os.environ.pop("DOCKER_HOST", None)
+    for docker_host in settings.docker_hosts:
+        socket = find_endpoint(docker_host or settings.own("environment").get("DOCKER_HOST")).removeprefix("unix://")
+        if not os.access(socket, os.W_OK) or systemd.succeeds_in_a_unit("test", "-w", socket):
+            continue
+        # Otherwise it was the probe that failed.
+        if systemd.succeeds_in_a_unit("test", "!", "-w", socket):
+            message = (
+                f"the units of {account.user_name()} could not use {socket}, since the user's systemd manager is older "
+                f"than the membership in its group; reboot, or run `sudo systemctl restart user@{os.geteuid()}.service`"
+            )
+            hint = "Either ends the user's services, a gateway among them. Then run this playbook again."
+            raise Failure(Code.ENGINE_PERMISSION_DENIED, message, hint=hint)
 
 
 def remove(changes: FileChanges) -> None:

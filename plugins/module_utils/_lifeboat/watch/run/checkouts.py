@@ -90,11 +90,15 @@ class Checkouts:
         self.save()
         return self.of(commit)
 
+    @property
+    def is_unpacked(self) -> bool:
+        return self.of(self._installed_name).root.exists()
+
     def installed(self) -> Checkout:
         """Return the checkout of the installed program, which is unpacked atomically on first use."""
         checkout = self.of(self._installed_name)
         draft = self._directory / "draft"
-        if not checkout.root.exists():
+        if not self.is_unpacked:
             shutil.rmtree(draft, ignore_errors=True)
             with zipfile.ZipFile(self._program) as archive:
                 archive.extractall(draft)

@@ -9,8 +9,8 @@ from typing import Any
 from ...core.call_result import CallResult
 from ...core.errors import Failure
 from ...engine.connection import require_sdk
-from ...sandbox.discovery import SandboxFinder
-from ...sandbox.inventory import list_sandboxes, run_parallel
+from ...sandbox.discovery.finder import SandboxFinder
+from ...sandbox.discovery.inventory import list_sandboxes, run_parallel
 from ...sandbox.options import Options
 from ...sandbox.sandbox import Sandbox
 from ..settings import WatchSettings
@@ -38,6 +38,8 @@ def _run_on_target(target: dict[str, Any], work: Work) -> list[Failure]:
             return failure.about(name)
         return None
 
+    if target.get("container_labels"):
+        return []
     finder = SandboxFinder(Options.from_params(target), CallResult())
     found = list_sandboxes(finder, target["name"])
     failures = run_parallel(finder, found.targets, run_one)

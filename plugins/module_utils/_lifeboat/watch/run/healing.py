@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterator
+from contextlib import nullcontext
 from pathlib import Path
 
 from ...core.io.durable import replace_file
 from ...core.text import one_line
+from ...host import lock
 from .. import exit_statuses
 from ..settings import WatchSettings
 from ..watch_paths import WatchPaths
@@ -22,6 +24,25 @@ def heal(paths: WatchPaths, settings: WatchSettings, program: Path, *, update: b
     checkouts = Checkouts.load(paths, program)
     # The program is read now, because new units replace it.
     return Healing(paths, settings, checkouts, program.read_bytes()).run(update=update)
+
+
+def play_by_hand(paths: WatchPaths, settings: WatchSettings, program: Path, playbook: str, arguments: list[str]) -> int:
+    """Run a playbook of the checkout that the next healing would fall back to, and return the exit status."""
+    checkouts = Checkouts.load(paths, program)
+    has_copy = checkouts.is_unpacked or (settings.own("repository") and checkouts.record.good)
+    # A healing run would delete a copy that is still being unpacked.
+    with nullcontext() if has_copy else lock.hold(paths.lock, "the watch's copy"):
+        checkout = next(_fallbacks(settings, checkouts))
+    status = PlaybookRunner(paths, settings).play_by_hand(checkout, playbook, arguments)
+    # Otherwise the launcher would take it for a crash, and run the playbook again.
+    return exit_statuses.CANNOT_RUN if status == exit_statuses.CRASHED else status
+
+
+def _fallbacks(settings: WatchSettings, checkouts: Checkouts) -> Iterator[Checkout]:
+    """Yield the good commits, newest first, and then the installed program."""
+    if settings.own("repository"):
+        yield from map(checkouts.of, checkouts.record.good)
+    yield checkouts.installed()
 
 
 class Healing:
@@ -90,15 +111,9 @@ class Healing:
         self._checkouts.accept(commit)
         return outcome
 
-    def _fallbacks(self) -> Iterator[Checkout]:
-        """Yield the good commits, newest first, and then the installed program."""
-        if self._settings.own("repository"):
-            yield from map(self._checkouts.of, self._checkouts.record.good)
-        yield self._checkouts.installed()
-
     def _fall_back(self, failed: dict[str, str]) -> RunOutcome | None:
         """Heal from the first fallback that runs. `failed` says why each commit that this run has tried is broken."""
-        for copy in self._fallbacks():
+        for copy in _fallbacks(self._settings, self._checkouts):
             line = f"healing from the last good copy: {copy}" if self._notes else f"healing from {copy}"
             log(line)
             notes = [*self._notes, line] if self._notes else []

@@ -7,7 +7,9 @@ import os
 import platform
 import re
 import shutil
+import subprocess
 import sys
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +19,7 @@ from ...core.io.durable import make_private_directory, replace_file
 from ...core.retry import wait_until
 from ...host import account, lock
 from ..settings import WatchSettings
-from ..watch_paths import WatchPaths
+from ..watch_paths import LAUNCHER_VARIABLE, WatchPaths
 from . import process_group, repository
 from .checkouts import Checkout
 
@@ -42,6 +44,10 @@ class RunOutcome:
     ambiguous_codes: frozenset[str]
 
 
+def published_reports() -> Path:
+    return Path.home() / ".local/state/lifeboat/reports"
+
+
 def utf8_locale() -> dict[str, str]:
     """Return the variables for a UTF-8 locale. Ansible refuses to start in any other, and a manager may set none."""
     return {"LC_ALL": "C.UTF-8"}
@@ -62,10 +68,10 @@ class PlaybookRunner:
         With `pull`, ansible-pull creates the checkout first. With `skip_backoff`, an earlier repair causes no delay.
         """
         shutil.rmtree(self._reports, ignore_errors=True)
-        given = self._settings.variables
+        given = self._variables_for("recover")
         backoff = {**self._settings.own("backoff"), **({"delay": 0} if skip_backoff else {})}
         variables = {
-            **{name: value for name, value in given.items() if not name.startswith("lifeboat_watch_")},
+            **given,
             "lifeboat_options": {"backoff": backoff, **given["lifeboat_options"]},
             "lifeboat_report_dir": str(self._reports),
             "lifeboat_notes": list(notes),
@@ -79,16 +85,50 @@ class PlaybookRunner:
 
     def renew_units(self, checkout: Checkout) -> None:
         """Run the `watch` playbook without root, and raise BrokenCheckoutError if it fails."""
-        overrides = {"lifeboat_watch_system": "never", "lifeboat_watch_ansible_dir": self._settings.ansible_dir}
-        if status := self._run(checkout, "watch", {**self._settings.variables, **overrides}, pull=False):
+        variables = {**self._variables_for("watch"), "lifeboat_watch_system": "never"}
+        if status := self._run(checkout, "watch", variables, pull=False):
             raise BrokenCheckoutError(f"it ended with status {status}")
+
+    def play_by_hand(self, checkout: Checkout, playbook: str, arguments: Sequence[str]) -> int:
+        """Run a playbook at the user's terminal, with no back-off and no time limit. Return its exit status."""
+        make_private_directory(self._paths.scratch)
+        with tempfile.TemporaryDirectory(dir=self._paths.scratch) as directory:
+            options, env = self._prepare(checkout, self._variables_for(playbook), Path(directory))
+            program = os.path.join(self._settings.ansible_dir, "ansible-playbook")
+            argv = [program, f"lifeboat.recovery.{playbook}", "--connection", "local", *options, *arguments]
+            return subprocess.call(argv, env=env)
+
+    def _variables_for(self, playbook: str) -> dict[str, Any]:
+        given = self._settings.variables
+        if playbook == "watch":
+            return {**given, "lifeboat_watch_ansible_dir": self._settings.ansible_dir}
+        # The program sends the alerts itself, and so also if no playbook can run.
+        return {
+            name: value for name, value in given.items() if not name.startswith(("lifeboat_watch_", "lifeboat_notify"))
+        }
+
+    def _prepare(
+        self, checkout: Checkout, variables: dict[str, Any], directory: Path
+    ) -> tuple[list[str], dict[str, str]]:
+        """Write Ansible's variables and settings into a directory, and return its options and environment."""
+        variables = {**variables, "ansible_python_interpreter": sys.executable}
+        replace_file(directory / "variables.json", json.dumps(_mark_unsafe(variables)).encode())
+        # The user's own configuration is for other hosts, and may ask for a password or for root.
+        replace_file(directory / "ansible.cfg", _ANSIBLE_CONFIG)
+        env = {
+            "ANSIBLE_CONFIG": str(directory / "ansible.cfg"),
+            "ANSIBLE_COLLECTIONS_PATH": str(checkout.root),
+            LAUNCHER_VARIABLE: str(self._paths.launcher),
+        }
+        options = ["--inventory", f"{platform.node()},", "--extra-vars", f"@{directory / 'variables.json'}"]
+        return options, {**os.environ, **env, **utf8_locale()}
 
     def publish_report(self) -> None:
         """Copy the last run's report to where it is collected.
 
         This is a separate step, so that the report of an abandoned checkout never represents the host.
         """
-        directory = Path.home() / ".local/state/lifeboat/reports"
+        directory = published_reports()
         make_private_directory(directory)
         for name in _REPORT_FILES:
             if (self._reports / name).exists():
@@ -102,21 +142,16 @@ class PlaybookRunner:
         scratch = self._paths.scratch
         seconds = self._settings.seconds("heal_timeout")
         make_private_directory(scratch)
-        variables = {**variables, "ansible_python_interpreter": sys.executable}
-        replace_file(scratch / "variables.json", json.dumps(_mark_unsafe(variables)).encode())
-        # The user's own configuration is for other hosts, and may ask for a password or for root.
-        replace_file(scratch / "ansible.cfg", _ANSIBLE_CONFIG)
+        options, env = self._prepare(checkout, variables, scratch)
         source = ["--url", self._paths.mirror.as_uri(), "--checkout", repository.BRANCH]
         argv = [
             os.path.join(self._settings.ansible_dir, "ansible-pull" if pull else "ansible-playbook"),
             *([*source, "--directory", str(checkout.collection)] if pull else ["--connection", "local"]),
-            *("--inventory", f"{platform.node()},", "--extra-vars", f"@{scratch / 'variables.json'}"),
+            *options,
             f"playbooks/{playbook}.yml",
         ]
-        env = {"ANSIBLE_CONFIG": str(scratch / "ansible.cfg"), "ANSIBLE_COLLECTIONS_PATH": str(checkout.root)}
         try:
-            options = {"env": {**os.environ, **env, **utf8_locale()}, "cwd": scratch if pull else checkout.collection}
-            status = process_group.run(argv, seconds, **options)
+            status = process_group.run(argv, seconds, env=env, cwd=scratch if pull else checkout.collection)
         except OSError as error:
             raise BrokenCheckoutError(f"Ansible cannot be run: {error}") from error
         finally:

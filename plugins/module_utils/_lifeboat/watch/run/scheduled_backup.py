@@ -11,8 +11,8 @@ from ...core.errors import Code, Failure
 from ...core.retry import Policy, retry
 from ...engine.connection import require_sdk
 from ...operations import backup
-from ...sandbox.discovery import SandboxFinder
-from ...sandbox.inventory import list_sandboxes
+from ...sandbox.discovery.finder import SandboxFinder
+from ...sandbox.discovery.inventory import list_sandboxes
 from ...sandbox.options import Options
 from ..install.backup_timer import TAKEN_OFF
 from ..settings import WatchSettings
@@ -27,19 +27,37 @@ def save_all(settings: WatchSettings) -> list[Failure]:
     """Back up each scheduled sandbox in turn, check its backups if that is due, and return the failures."""
     require_sdk()
     failures: list[Failure] = []
-    # A sandbox that is scheduled by name has options of its own.
-    skipped_in_discovery = {target["name"] for target in settings.targets}.union(settings.variables.get(TAKEN_OFF, ()))
     for target in settings.targets:
         found = list_sandboxes(SandboxFinder(Options.from_params(target), CallResult()), target["name"])
         failures += found.problems
-        for name, gateway in found.targets:
-            if target["name"] is None and name in skipped_in_discovery:
-                continue
+        if (labels := target.get("container_labels")) and not (target["name"] or found.targets or found.problems):
+            hint = "If they are gone for good, take the labels off the timer with lifeboat_backup_schedule=never."
+            failures.append(Failure(Code.SANDBOX_NOT_FOUND, f"no container has {' and '.join(labels)}", hint=hint))
+        for name, gateway, workspace in found.targets:
             try:
-                _save_and_check({**target, "name": name, "gateway": gateway}, discovered=target["name"] is None)
+                if target["name"] is None and _is_scheduled_by_name(settings, target, name, workspace):
+                    continue
+                place = {"name": name, "gateway": gateway, "workspace": workspace or target["workspace"]}
+                _save_and_check({**target, **place}, discovered=target["name"] is None)
             except Exception as error:
                 failures.append(Failure.of(error).about(name))
     return failures
+
+
+def _is_scheduled_by_name(settings: WatchSettings, unnamed: dict[str, Any], name: str, workspace: str | None) -> bool:
+    """Return whether a discovered sandbox has options of its own, or was taken off the schedule."""
+    labels = unnamed.get("container_labels")
+    named = [
+        each for each in settings.targets if each["name"] == name and each.get("container_labels") in (None, labels)
+    ]
+    if labels:
+        return bool(named) or name in settings.variables.get(TAKEN_OFF, ())
+    for target in named or ([unnamed] if name in settings.variables.get(TAKEN_OFF, ()) else []):
+        finder = SandboxFinder(Options.from_params(target), CallResult())
+        finder.choose_workspace(name, finder.options.gateway)
+        if finder.options.workspace == workspace:
+            return True
+    return False
 
 
 def _save_and_check(params: dict[str, Any], *, discovered: bool) -> None:
@@ -57,7 +75,11 @@ def _save(params: dict[str, Any], *, discovered: bool) -> str:
     options, report = Options.from_params(params), CallResult()
     try:
         backup.run(
-            options, report, {**params, "state": "present", "backup_id": None, "label": None}, discovered=discovered
+            options,
+            report,
+            {**params, "state": "present", "backup_id": None, "label": None},
+            discovered=discovered,
+            by_timer=True,
         )
     finally:
         log_result(report)

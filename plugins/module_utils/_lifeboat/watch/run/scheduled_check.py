@@ -15,6 +15,7 @@ from ...core.io.durable import replace_file
 from ...core.parsing import typed
 from ...core.text import some_of
 from ...operations import drill
+from ...sandbox import backup_records
 from ...sandbox.options import Options
 from ...state.store.store import BackupDirectory
 from ..install.backup_timer import seconds_between_checks
@@ -57,7 +58,9 @@ class ScheduledCheck:
             log_result(report)
         if damaged:
             hint = f"Backup {backup_id} is intact. Check the disk, and remove those with `state: absent`."
-            raise Failure(Code.BACKUP_CORRUPT, f"these backups are damaged: {some_of(damaged)}", hint=hint)
+            failure = Failure(Code.BACKUP_CORRUPT, f"these backups are damaged: {some_of(damaged)}", hint=hint)
+            backup_records.note_failure(self._record.with_name(backup_records.DRILL), failure)
+            raise failure
         with host_io(f"write {self._record}"):
             replace_file(self._record, json.dumps({"format": 1, "time": time.time(), "backup_id": backup_id}).encode())
         log(f"{name}: its backups are intact, and {backup_id} has passed a drill")

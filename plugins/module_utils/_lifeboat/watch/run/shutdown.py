@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from ...core.errors import Code, Failure
 from ...core.retry import Policy, attempts, retry
+from ...engine.connection import Connection, find_endpoint, require_sdk
 from ...engine.container import STOPPED
 from ...lifecycle import run_state
 from ...repair import interrupted, runner
@@ -20,13 +23,30 @@ _JOURNAL_UNUSABLE = (
     Code.JOURNAL_CORRUPT,
     Code.FORMAT_UNSUPPORTED,
 )
-_WHILE_THE_ENGINE_STARTS = Policy(1.0, 5.0, seconds=120)
+_WHILE_THE_HOST_STARTS = Policy(1.0, 5.0, seconds=120)
+_PING_SECONDS = 5
 
 
 def stop_all(settings: WatchSettings) -> list[Failure]:
     """Stop every watched sandbox, and return the failures. A busy one is retried for half of the stop timeout."""
+    require_sdk()
     seconds = settings.seconds("stop_timeout") / 2
-    return each_sandbox(settings, lambda sandbox: retry(lambda: _stop(sandbox), _WHILE_BUSY, seconds=seconds))
+    silent = {host: failure for host in settings.docker_hosts if (failure := _ping(host))}
+    answering = replace(settings, targets=[each for each in settings.targets if each["docker_host"] not in silent])
+    failures = each_sandbox(answering, lambda sandbox: retry(lambda: _stop(sandbox), _WHILE_BUSY, seconds=seconds))
+    return [*silent.values(), *failures]
+
+
+def _ping(docker_host: str | None) -> Failure | None:
+    """Return why an engine does not answer at once, if so.
+
+    systemd holds the socket of an engine that has crashed or hangs, and restarts that engine only after this unit.
+    """
+    try:
+        Connection(find_endpoint(docker_host), _PING_SECONDS).server_pid()
+    except Failure as failure:
+        return failure
+    return None
 
 
 def _stop(sandbox: Sandbox) -> None:
@@ -35,6 +55,9 @@ def _stop(sandbox: Sandbox) -> None:
     No other stop goes without the journal. Here the alternative is worse: Stopped can be fixed by hand, and Error
     cannot.
     """
+    # The next `nemoclaw apply` would replace a stopped sandbox, and delete its files.
+    if sandbox.nemoclaw.deployment:
+        return
     try:
         _stop_with_record(sandbox)
     except Failure as failure:
@@ -60,7 +83,7 @@ def _stop_with_record(sandbox: Sandbox) -> None:
         with sandbox.warn_on_failure("take NemoClaw's lock"):
             locking.lock_nemoclaw(sandbox)
         container = sandbox.container()
-        if container.run_state == STOPPED or sandbox.owner.start_blocker():
+        if container.run_state == STOPPED or sandbox.owner.start_blocker() or run_state.has_completed(sandbox):
             return
         sandbox.record_action("stop", f"container {container.id}, until the next boot")
         try:
@@ -76,11 +99,11 @@ def _stop_with_record(sandbox: Sandbox) -> None:
 def resume_all(settings: WatchSettings) -> list[Failure]:
     """Start the sandboxes that `stop_all` stopped, and return the failures.
 
-    Retry while the engine is still starting.
+    Retry while the engine is still starting, or NVIDIA's service has yet to write the CDI file of this boot.
     """
-    for _attempt in attempts(_WHILE_THE_ENGINE_STARTS):
+    for _attempt in attempts(_WHILE_THE_HOST_STARTS):
         failures = each_sandbox(settings, _resume)
-        if not any(failure.code is Code.ENGINE_UNREACHABLE for failure in failures):
+        if not any(failure.code is Code.ENGINE_UNREACHABLE or failure.reason == "cdi-absent" for failure in failures):
             break
     return failures
 

@@ -3,26 +3,34 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from ..core.errors import Failure
-from ..host import account
-from ..nemoclaw.registry import is_nemoclaw_gateway
-from ..openshell import containers
-from .discovery import SandboxFinder
-from .options import check_name
+from ...core.errors import Failure
+from ...engine.client import Engine
+from ...engine.dependencies import is_one_off
+from ...nemoclaw.registry import is_nemoclaw_gateway
+from ...openshell import containers
+from ..options import check_name
+from ..sandbox import Sandbox
+from .finder import SandboxFinder
+from .workspaces import others_than_default, workspace_of_gateway
 
 T = TypeVar("T")
 # A sandbox's name, and its gateway's if that is known.
-Target = tuple[str, "str | None"]
+Named = tuple[str, "str | None"]
+# The same, and its workspace if that is known.
+Target = tuple[str, "str | None", "str | None"]
 
 _MAX_THREADS = 8
 # The name that a rebuild gives to the sandbox of its rehearsal.
 _REHEARSAL_NAME = re.compile("lifeboat-[0-9a-f]{10}")
+# A container that is being filled from a backup, one that a rollback has set aside, or a drill.
+_OUR_CONTAINER = re.compile(r"-lifeboat-(arriving|[a-z0-9-]+-stranger)$|^lifeboat-drill-")
+_IN_A_RECREATE = re.compile(r"(.+)-lifeboat-[a-z0-9-]+-(?:old|new)")
 
 
 def finding(code: str, message: str) -> dict[str, str]:
@@ -41,16 +49,73 @@ class SandboxListing:
 
 
 def list_sandboxes(finder: SandboxFinder, name: str | None) -> SandboxListing:
-    """Return the named sandbox, or else every OpenShell sandbox of this user."""
-    chosen = finder.options.gateway
-    found = SandboxListing()
+    """Return the named sandbox, or else every OpenShell sandbox of this user.
+
+    With `container_labels`, return only plain containers that have them.
+    """
+    if labels := finder.options.container_labels:
+        try:
+            matching = plain_names(finder.engine, labels)
+        except Failure as failure:
+            return SandboxListing(problems=[failure])
+        return SandboxListing([(each, None, None) for each in matching if name in (None, each)])
     if name is not None:
-        return SandboxListing([(check_name(name), chosen)])
-    targets: set[Target] = set()
+        return SandboxListing([(check_name(name), finder.options.gateway, None)])
+    found = SandboxListing()
+    if not finder.options.is_workspace_chosen and (only := workspace_of_gateway(finder.options.gateway)):
+        finder = finder.for_thread(only)
+    _list_workspace(finder, found, has_registry=True)
+    if not finder.options.is_workspace_chosen:
+        # An engine that cannot be asked has been reported.
+        with suppress(Failure):
+            for workspace in others_than_default(finder.engine):
+                there = finder.for_thread(workspace)
+                if _is_this_users(there, found):
+                    _list_workspace(there, found, has_registry=False)
+    return found
+
+
+def plain_names(engine: Engine, labels: Sequence[str] = ()) -> dict[str, dict[str, str]]:
+    """Return the labels of each plain container that has all of `labels`, by name.
+
+    Our own containers do not count, nor do those of `docker compose run`. A parked original or a replacement stands for
+    its sandbox, whose name an interrupted recreate can leave with no container.
+    """
+    found = {}
+    for summary in engine.summaries(**({"label": list(labels)} if labels else {})):
+        name, own = min(summary["Names"] or [""], key=len).lstrip("/"), summary["Labels"] or {}
+        if name and not (_OUR_CONTAINER.search(name) or containers.is_managed(own) or is_one_off(own)):
+            found[match[1] if (match := _IN_A_RECREATE.fullmatch(name)) else name] = own
+    return dict(sorted(found.items()))
+
+
+def _is_this_users(finder: SandboxFinder, found: SandboxListing) -> bool:
+    """Return whether a workspace is to be worked on. If not, add the reason to the listing.
+
+    Nothing on the engine says whose a deployment is, so only its state directory makes it this user's.
+    """
+    deployment = finder.workspace.deployment
+    if deployment is None or deployment.directories:
+        return True
+    if finder.options.gateway and deployment.gateway_container(finder.engine):
+        return False
+    if deployment.may_be_this_users:
+        found.problems.append(deployment.directory_fault())
+    else:
+        message = f"workspace {deployment.workspace} is of NemoClaw v1, and seems to be another user's"
+        found.findings.append(finding("deployment-unknown", message))
+    return False
+
+
+def _list_workspace(finder: SandboxFinder, found: SandboxListing, *, has_registry: bool) -> None:
+    """Add the sandboxes of the finder's workspace."""
+    chosen = finder.options.gateway
+    targets: set[Named] = set()
     try:
-        entries = [entry for entry in finder.registry.entries if chosen in (None, entry.gateway)]
+        registered = finder.registry_entries if has_registry else []
+        entries = [entry for entry in registered if chosen in (None, entry.gateway)]
         targets |= {(entry.name, entry.gateway) for entry in entries if not entry.is_placeholder}
-        if chosen is None or is_nemoclaw_gateway(chosen):
+        if has_registry and (chosen is None or is_nemoclaw_gateway(chosen)):
             found.problems += [failure for _name, failure in finder.registry.faults]
         unplaced = finder.sandboxes_with_containers()
         targets |= {
@@ -58,9 +123,10 @@ def list_sandboxes(finder: SandboxFinder, name: str | None) -> SandboxListing:
             for rebuild in finder.rebuilds(None, chosen)
             if rebuild.gateway in _gateways(finder)
         }
-        if unplaced or entries or chosen:
+        if unplaced or entries or (chosen and has_registry):
             _ask_gateways(finder, targets, unplaced, found)
             _place_containers(finder, targets, unplaced, found)
+        targets |= _lost_from_deployment(finder, targets)
         for entry in entries:
             if (entry.name, entry.gateway) not in targets:
                 found.findings.append(
@@ -74,15 +140,26 @@ def list_sandboxes(finder: SandboxFinder, name: str | None) -> SandboxListing:
             f"{rehearsal[0]} is the rehearsal of a rebuild; unless one is under way, `openshell sandbox delete` it"
         )
         found.findings.append(finding("rehearsal", message))
-    found.targets = sorted(targets, key=str)
-    return found
+    found.targets += [(name, gateway, finder.options.workspace) for name, gateway in sorted(targets, key=str)]
+
+
+def _lost_from_deployment(finder: SandboxFinder, targets: set[Named]) -> set[Named]:
+    """Return the sandboxes that a NemoClaw v1 deployment declares, and that were not found."""
+    deployment = finder.workspace.deployment
+    if deployment is None or finder.options.gateway not in (None, deployment.gateway_name):
+        return set()
+    # Each sandbox that was found reports that the state directory is missing.
+    with suppress(Failure):
+        lost = set(deployment.directory.sandbox_names) - {name for name, _gateway in targets}
+        return {(name, None) for name in lost}
+    return set()
 
 
 def _gateways(finder: SandboxFinder) -> list[str]:
     """Return the gateways to ask. NemoClaw's come first, so one with two names goes by the registry's."""
     if finder.options.gateway:
         return [finder.options.gateway]
-    names = sorted({entry.gateway for entry in finder.registry.entries})
+    names = sorted({entry.gateway for entry in finder.registry_entries})
     with suppress(Failure):
         # A remote gateway's containers are not on this engine.
         names += [each.name for each in finder.openshell.registrations.values() if each.is_local]
@@ -90,7 +167,7 @@ def _gateways(finder: SandboxFinder) -> list[str]:
 
 
 def _ask_gateways(
-    finder: SandboxFinder, targets: set[Target], unplaced: dict[str, tuple[str, str]], found: SandboxListing
+    finder: SandboxFinder, targets: set[Named], unplaced: dict[str, tuple[str, str]], found: SandboxListing
 ) -> None:
     """Add the sandboxes that the gateways list to `targets`, and remove them from `unplaced`."""
     seen: set[str] = set()
@@ -112,7 +189,7 @@ def _ask_gateways(
 
 
 def _place_containers(
-    finder: SandboxFinder, targets: set[Target], unplaced: dict[str, tuple[str, str]], found: SandboxListing
+    finder: SandboxFinder, targets: set[Named], unplaced: dict[str, tuple[str, str]], found: SandboxListing
 ) -> None:
     """Add the sandboxes that no gateway listed: it is down, has lost them, or is another user's."""
     known = _gateways(finder)
@@ -120,12 +197,12 @@ def _place_containers(
         container = finder.engine.inspect(container_id)
         if container is None:
             continue
-        token = containers.token_file(container)
-        is_another_users = token and not account.owns(token)
         is_target = any(name == target_name for target_name, _gateway in targets)
-        if is_another_users and not is_target:
-            continue
         reports_to = finder.gateways_of(container_id)
+        # A token's owner is certain. The driver's files may only be in an unusual place.
+        is_doubtful = reports_to and not containers.token_file(container)
+        if finder.is_another_users(container) and not (is_target or is_doubtful):
+            continue
         if gateway := next((gateway for gateway in known if gateway in reports_to), None):
             targets.add((name, gateway))
         elif not reports_to and not is_target:
@@ -145,10 +222,16 @@ def sources_of(
     """Return whether the registry, gateway and engine each know a sandbox. None means it cannot be asked."""
     sources = {"registry": None, "gateway": None, "engine": has_container}
     with suppress(Failure):
-        sources["registry"] = finder.registry.find(name, gateway) is not None
+        sources["registry"] = None if finder.workspace.deployment else finder.registry.find(name, gateway) is not None
     with suppress(Failure):
         sources["gateway"] = name in finder.records(gateway) if gateway else None
     return sources
+
+
+def workspace_in_results(finder: SandboxFinder, sandbox: Sandbox | None) -> str | None:
+    """Return the workspace in which a sandbox was looked for, or None for a plain container."""
+    is_plain = sandbox is not None and not sandbox.owner.traits.has_phases
+    return finder.options.workspace if finder.options.is_workspace_chosen and not is_plain else None
 
 
 def disagreements(sources: dict[str, bool | None], gateway: str | None) -> list[dict[str, str]]:
@@ -167,9 +250,9 @@ def run_parallel(
     finder: SandboxFinder, targets: list[Target], work: Callable[[SandboxFinder, str, str | None], T]
 ) -> list[T]:
     """Run `work` on the targets in threads, so that a slow one delays no other. Merge the reports in order."""
-    finders = [finder.for_thread() for _target in targets]
+    finders = [finder.for_thread(workspace) for _name, _gateway, workspace in targets]
     with ThreadPoolExecutor(_MAX_THREADS) as pool:
-        results = list(pool.map(lambda thread_finder, target: work(thread_finder, *target), finders, targets))
+        results = list(pool.map(lambda thread_finder, target: work(thread_finder, *target[:2]), finders, targets))
     for thread_finder in finders:
         finder.report.absorb(thread_finder.report)
     return results

@@ -5,24 +5,28 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import replace
 
-from ..core.call_result import CallResult
-from ..core.errors import Code, Failure
-from ..core.memo import cached_property
-from ..engine.client import Engine
-from ..engine.connect import connect_engine
-from ..engine.connection import Connection, find_endpoint
-from ..host import lock
-from ..nemoclaw.registry import Registry, RegistryEntry
-from ..openshell import containers
-from ..openshell.gateway import Gateway, Installation, SandboxRecord
-from ..owners.openshell import OpenShellOwner
-from ..owners.plain import PlainOwner
-from ..state.format.manifest import Identity
-from . import progress
-from .journal import JOURNAL_FILE, Journal, Rebuild, directory_of, open_rebuilds
-from .options import Options, check_name
-from .progress import Progress
-from .sandbox import Sandbox, not_found
+from ...core.call_result import CallResult
+from ...core.errors import Code, Failure
+from ...core.memo import cached_property
+from ...engine.client import Engine
+from ...engine.connect import connect_engine
+from ...engine.connection import Connection, find_endpoint
+from ...engine.container import Container
+from ...host import account, lock
+from ...nemoclaw.rebuild import matches_fingerprint
+from ...nemoclaw.registry import Registry, RegistryEntry
+from ...openshell import containers
+from ...openshell.gateway import Gateway, Installation, Registration, SandboxRecord
+from ...openshell.two_containers import layout
+from ...owners.plain import PlainOwner
+from ...owners.two_containers import owner_of
+from ...state.format.manifest import Identity
+from .. import progress
+from ..journal import JOURNAL_FILE, Journal, Rebuild, directory_of, open_rebuilds
+from ..options import DEFAULT_WORKSPACE, Options, check_name
+from ..progress import Progress
+from ..sandbox import Sandbox, not_found
+from .workspaces import Workspace, Workspaces, is_known_in_default, workspace_of
 
 _FULL_ID_DIGITS = 64
 
@@ -48,17 +52,31 @@ class SandboxFinder:
     def __init__(self, options: Options, report: CallResult) -> None:
         self.options = options
         self.report = report
-        self.openshell = Installation(options.openshell, options.workspace)
-        self._records: dict[str, dict[str, SandboxRecord] | Failure] = {}
+        self._workspaces = Workspaces(options)
         self._parent_engine: Engine | None = None
 
-    def for_thread(self) -> SandboxFinder:
+    def for_thread(self, workspace: str | None) -> SandboxFinder:
         """Return a finder for another thread. It shares what was read, but no connection and no report."""
-        other = SandboxFinder(self.options, CallResult(check_mode=self.report.check_mode))
-        other.openshell = self.openshell
-        other._records = self._records
+        options = self.options.in_workspace(workspace) if workspace else self.options
+        other = SandboxFinder(options, CallResult(check_mode=self.report.check_mode))
+        other._workspaces = self._workspaces
         other._parent_engine = vars(self).get("engine")
         return other
+
+    @property
+    def workspace(self) -> Workspace:
+        name = self.options.workspace
+        return self._workspaces.opened(name) or self._workspaces.open(name, self.engine)
+
+    @property
+    def openshell(self) -> Installation:
+        return self.workspace.openshell
+
+    def choose_workspace(self, name: str, gateway_name: str | None) -> None:
+        """Go on in the workspace that a sandbox's name means, unless the options name one."""
+        if not self.options.is_workspace_chosen:
+            found = workspace_of(self.engine, check_name(name), gateway_name, self.options)
+            self.options = self.options.in_workspace(found)
 
     @cached_property
     def engine(self) -> Engine:
@@ -70,14 +88,20 @@ class SandboxFinder:
     def registry(self) -> Registry:
         return Registry.read(self.options.nemoclaw_dir)
 
+    @property
+    def registry_entries(self) -> list[RegistryEntry]:
+        """Return the registry's entries, unless this workspace is one that NemoClaw Classic never uses."""
+        return [] if self.workspace.deployment else list(self.registry.entries)
+
     def records(self, gateway_name: str) -> dict[str, SandboxRecord]:
         """Return a gateway's sandbox records by name. The first answer or failure is cached for the call."""
-        if gateway_name not in self._records:
+        cache = self.workspace.records
+        if gateway_name not in cache:
             try:
-                self._records[gateway_name] = self.openshell.gateway(gateway_name).recent_records()
+                cache[gateway_name] = self.openshell.gateway(gateway_name).recent_records()
             except Failure as failure:
-                self._records[gateway_name] = failure
-        if isinstance(found := self._records[gateway_name], Failure):
+                cache[gateway_name] = failure
+        if isinstance(found := cache[gateway_name], Failure):
             raise found
         return found
 
@@ -95,11 +119,43 @@ class SandboxFinder:
     def gateways_of(self, container_id: str) -> list[str]:
         """Return the user's names for the gateway that a container reports to, the selected one first."""
         container = self.engine.inspect(container_id)
-        port = container and containers.gateway_port(container)
         with suppress(Failure):
-            known = sorted(self.openshell.registrations.values(), key=lambda each: not each.selected)
-            return [each.name for each in known if each.is_local and each.port == port]
+            registered = sorted(self.openshell.registrations.values(), key=lambda each: not each.selected)
+            local = [each for each in registered if each.is_local]
+            if container and containers.ROLE_LABEL in container.labels:
+                return self._gateways_of_workload(container, local)
+            return [each.name for each in local if container and each.port == containers.gateway_port(container)]
         return []
+
+    def _gateways_of_workload(self, workload: Container, local: list[Registration]) -> list[str]:
+        """Return the gateways of a sandbox on OpenShell 0.1, whose workload does not name one."""
+        labels = workload.labels
+        name, sandbox_id = labels[containers.NAME_LABEL], labels[containers.ID_LABEL]
+        silent = []
+        for gateway in local:
+            try:
+                record = self.records(gateway.name).get(name)
+            except Failure:
+                silent.append(gateway)
+                continue
+            if record and record.id == sandbox_id:
+                return [each.name for each in local if each.endpoint == gateway.endpoint]
+        if (supervisor := layout.supervisor_of(self.engine, sandbox_id)) and containers.gateway_port(supervisor):
+            return [each.name for each in local if each.port == containers.gateway_port(supervisor)]
+        known = {labels.get(containers.NAMESPACE_LABEL) if self.workspace.deployment else None}
+        with suppress(Failure):
+            known.add(Journal.read(directory_of(Identity(name, self.engine.root, sandbox_id)) / JOURNAL_FILE).gateway)
+        if remembered := [each.name for each in local if each.name in known]:
+            return remembered
+        is_only_one = len({each.endpoint for each in silent}) == 1
+        return [each.name for each in silent] if is_only_one and not self.is_another_users(workload) else []
+
+    def is_another_users(self, container: Container) -> bool:
+        """Return whether the files that a gateway keeps for a container show that it is not this user's."""
+        if token := containers.token_file(container):
+            return not account.owns(token)
+        has_files = containers.ROLE_LABEL in container.labels and containers.PODMAN_LABEL not in container.labels
+        return has_files and not (self.workspace.deployment or layout.has_driver_directory(container))
 
     def rebuilds(self, name: str | None, gateway_name: str | None) -> list[Rebuild]:
         """Return the open rebuilds. Such a sandbox may have no container, so it is found by its journal."""
@@ -117,7 +173,10 @@ class SandboxFinder:
 
     def sandbox(self, name: str, gateway_name: str | None = None, *, discovered: bool = False) -> Sandbox:
         """Return the sandbox of this name. With `discovered`, it is known not to be a plain container."""
-        sandbox = self._find(name, gateway_name or self.options.gateway, discovered)
+        self.choose_workspace(name, gateway_name or self.options.gateway)
+        sandbox = self._find(
+            name, gateway_name or self.options.gateway, discovered and not self.options.container_labels
+        )
         if (pin := self.options.pin) and len(pin) < _FULL_ID_DIGITS:
             sandbox.options = replace(self.options, pin=_expand_id_prefix(pin, sandbox))
         return sandbox
@@ -132,11 +191,12 @@ class SandboxFinder:
             is_here = shown and directory == directory_of(Identity(name, self.engine.root, shown.sandbox_id))
             if not (shown and is_here and lock.is_held(directory / "lock")):
                 continue
+            self.choose_workspace(name, gateway_name)
             if not shown.sandbox_id and not (gateway_name and self.sandboxes_with_containers(name)):
                 return self._plain_sandbox(name), shown
             is_chosen = gateway_name is None or self._is_same_gateway(gateway_name, shown.gateway or "")
             if shown.sandbox_id and shown.workspace == self.options.workspace and is_chosen:
-                return self._openshell_sandbox(name, shown.gateway, shown.sandbox_id), shown
+                return self.openshell_sandbox(name, shown.gateway, shown.sandbox_id), shown
         return None
 
     def listed_container(self, sandbox: Sandbox) -> str | None:
@@ -152,7 +212,7 @@ class SandboxFinder:
 
     def _find(self, name: str, gateway_name: str | None, discovered: bool) -> Sandbox:
         if rebuilds := self.rebuilds(check_name(name), gateway_name):
-            return self._openshell_sandbox(name, rebuilds[0].gateway, rebuilds[0].old_sandbox_id)
+            return self.openshell_sandbox(name, rebuilds[0].gateway, rebuilds[0].old_sandbox_id)
         labelled = {sandbox_id: newest for sandbox_id, (_name, newest) in self.sandboxes_with_containers(name).items()}
         plain = self._plain_sandbox(name)
         # A plain container that happens to have a lost sandbox's name is not that sandbox.
@@ -165,7 +225,7 @@ class SandboxFinder:
         if len(sandbox_ids) > 1:
             message = f"{name} is on more than one gateway, with the IDs {', '.join(sorted(sandbox_ids))}"
             raise Failure(Code.SANDBOX_AMBIGUOUS, message, hint="Set `gateway`, and make sure that it is running.")
-        return self._openshell_sandbox(name, gateway_name, sandbox_ids[0])
+        return self.openshell_sandbox(name, gateway_name, sandbox_ids[0])
 
     def _means_plain(self, name: str, gateway_name: str | None, has_sandbox: bool) -> bool:
         """Return whether the name refers to a plain container. Raise if it is ambiguous."""
@@ -188,7 +248,7 @@ class SandboxFinder:
         if len(pinned) == 1 and len(labelled) > 1:
             return next(iter(self.gateways_of(*pinned)), None)
         try:
-            if entry := self.registry.find(name, None):
+            if self.registry_entries and (entry := self.registry.find(name, None)):
                 return entry.gateway
         except Failure as failure:
             if failure.code is Code.SANDBOX_AMBIGUOUS:
@@ -222,9 +282,20 @@ class SandboxFinder:
                 return entry
         return None
 
-    def _openshell_sandbox(self, name: str, gateway_name: str | None, sandbox_id: str) -> Sandbox:
+    def openshell_sandbox(self, name: str, gateway_name: str | None, sandbox_id: str) -> Sandbox:
+        """Return the OpenShell sandbox with this ID, which need not exist."""
+        deployment = self.workspace.deployment
+
         def find_entry() -> RegistryEntry | None:
-            return self.registry.find(name, gateway_name) or self._entry_by_port(name, gateway_name)
+            if deployment:
+                return None
+            entry = self.registry.find(name, gateway_name) or self._entry_by_port(name, gateway_name)
+            if entry is None or self.options.workspace == DEFAULT_WORKSPACE:
+                return entry
+            # The registry names no workspace, so the entry may be a namesake's.
+            if entry.fingerprint:
+                return entry if matches_fingerprint(entry, sandbox_id) else None
+            return None if is_known_in_default(self.engine, name, self.options) else entry
 
         def find_gateway() -> Gateway:
             if gateway_name is None:
@@ -238,5 +309,6 @@ class SandboxFinder:
                     return self.openshell.gateway(entry.gateway)
             return self.openshell.gateway(gateway_name)
 
-        owner = OpenShellOwner(self.engine, name, self.options.timeout, sandbox_id, find_gateway)
-        return Sandbox(Identity(name, self.engine.root, sandbox_id), owner, self.options, self.report, find_entry)
+        owner = owner_of(self.engine, name, self.options.timeout, sandbox_id, find_gateway)
+        identity = Identity(name, self.engine.root, sandbox_id)
+        return Sandbox(identity, owner, self.options, self.report, find_entry, deployment)

@@ -5,14 +5,14 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any
 
-from ..core.call_result import CallResult
-from ..core.errors import Failure
-from ..repair import backoff, runner
-from ..repair.diagnosis import Diagnosis
-from ..sandbox import locking
-from ..sandbox.options import Options
-from ..sandbox.sandbox import Sandbox
-from . import info
+from ...core.call_result import CallResult
+from ...core.errors import Failure
+from ...repair import backoff, bookkeeping
+from ...repair.diagnosis import Diagnosis
+from ...sandbox import locking
+from ...sandbox.options import Options
+from ...sandbox.sandbox import Sandbox
+from .. import info
 
 
 def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
@@ -27,6 +27,7 @@ def run(options: Options, report: CallResult, params: dict[str, Any]) -> None:
             elif goal == "stop" and (forwarder := sandbox.owner.forwarder()) and forwarder.running():
                 still_forwarded.add((sandbox.name, sandbox.gateway_name))
 
+    params = {**params, "create": goal == "restore" and params["create"]}
     info.run(options, report, params, may_wait=False, on_no_repair_needed=on_no_repair_needed)
     for sandbox in report.results["sandboxes"]:
         is_forwarded = (sandbox["name"], sandbox["gateway"]) in still_forwarded
@@ -43,7 +44,7 @@ def _update_records(sandbox: Sandbox, diagnosis: Diagnosis) -> None:
         backoff.reset_if_stable(sandbox)
         # The diagnosis was made without the lock.
         if sandbox.journal == diagnosed_journal:
-            runner.record_no_repair_needed(sandbox, diagnosis)
+            bookkeeping.record_no_repair_needed(sandbox, diagnosis)
 
 
 def _due_actions(sandbox: dict[str, Any], goal: str, *, force: bool) -> list[str]:
@@ -52,6 +53,8 @@ def _due_actions(sandbox: dict[str, Any], goal: str, *, force: bool) -> list[str
         return [goal]
     if goal == "stop":
         return ["stop"] if force or not sandbox["stopped"] else []
+    if goal == "rollback":
+        return ["rollback"] if sandbox.get("upgrade") and not sandbox["upgrade"]["is_undone"] else []
     if goal == "recreate":
         return ["recreate"] if force or not sandbox["up_to_date"] else []
     if sandbox["stopped"]:

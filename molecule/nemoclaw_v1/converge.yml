@@ -1,0 +1,6 @@
+---
+- name: Recover
+  hosts: all
+  gather_facts: false
+  roles:
+    - lifeboat.recovery.recover
