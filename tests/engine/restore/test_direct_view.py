@@ -8,13 +8,14 @@ from pathlib import Path
 
 import pytest
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.engine.view import server
-from support.collection import Lifeboat
+from support.collection import Lifeboat, forget
 from support.containers import trees
 from support.containers.images import build_image
-from support.containers.plain import docker, inspect
+from support.containers.plain import IDLE, Box, docker, inspect
 from support.containers.proxy import kill_after
 from support.containers.trees import ACCESS_ACL, ACL, differences, inside, snapshot
 from support.hosts.unprivileged import become
+from support.preloads.shifted_clock import DAY
 from support.privileges import require_root
 from support.scenes import AT_ONCE, WEDGED
 from support.storage.backups import SANDBOX, restore, saved_files
@@ -90,6 +91,36 @@ def test_a_kill_leaves_no_helper(user, box, proxy, act):
     proxy.on(f"POST (?=.*helper)/containers/(.*/)?{act}", kill_after)
     user.fails("transaction-abandoned", "sandbox_backup")
     wait_until(lambda: not helpers_of(old), "the helper to go")
+
+
+def test_a_run_whose_clock_is_ahead_leaves_the_helper_of_another_run_alone(user, box, proxy, plain_image, tmp_path):
+    box.run()
+    neighbour = Box(f"{box.name}-neighbour", plain_image)
+    ahead = Lifeboat(name=neighbour.name, store=tmp_path / "ahead")
+    preloads = ["support.preloads.shifted_clock", DAY], ["support.preloads.no_sys_admin"]
+    ahead.preload = ["support.preloads.several", *preloads]
+    user.options["timeout"] = 60
+    meanwhile = proxy.on("POST .*helper.*/start", lambda call: (ahead.ok("sandbox_backup"), call.relay()))
+    try:
+        neighbour.run()
+        assert user.ok("sandbox_backup")["backup"]["not_checked"] == {}
+        assert meanwhile.hits
+    finally:
+        neighbour.remove()
+        forget(neighbour.name)
+
+
+def test_an_old_helper_is_removed_unless_it_has_started_meanwhile(user, box, proxy):
+    old, label = box.run(), f"--label=lifeboat.helper={box.name}"
+    abandoned = docker("create", label, box.image, *IDLE)
+    started = docker("run", "--detach", "--network=none", label, box.image, *IDLE)
+    listed = [{"Id": each, "Created": 0} for each in (started, abandoned)]
+    proxy.on(r"GET /containers/json.*lifeboat\.helper", lambda call: call.answer_with(listed))
+    try:
+        user.ok("sandbox_backup")
+        assert helpers_of(box.name) + helpers_of(old) == [started[:12]]
+    finally:
+        docker("rm", "--force", *helpers_of(box.name))
 
 
 def test_no_symlink_leads_out_of_the_container(user, box):

@@ -17,7 +17,7 @@ from ..core.io.metered import Meter
 from ..core.retry import Policy, attempts, retry, wait_until
 from ..host import processes
 from .connection import NO_SUCH_FILE, NOT_A_DIRECTORY, Connection, translated
-from .container import PAUSED, STOPPED, Container
+from .container import PAUSED, STOPPED, Container, unix_time
 from .exec_stream import both_streams, read_output
 from .view.client import OpenViews
 
@@ -96,6 +96,11 @@ class Engine:
     @property
     def serves_gpus_by_cdi(self) -> bool:
         return self.release >= (29, 2) and bool(self.info.get("CDISpecDirs"))
+
+    def now(self) -> float:
+        """Return the time by the engine's clock, which in a virtual machine can lag, or 0 if it does not say."""
+        with translated("read the engine's clock"):
+            return unix_time(str(self.connection.request("GET", "/info").json().get("SystemTime")))
 
     def on_another_connection(self) -> Engine:
         """Return a client for the same engine with a connection of its own, for another thread."""

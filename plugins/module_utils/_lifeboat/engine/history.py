@@ -47,9 +47,8 @@ def _actions(engine: Engine, container: Container) -> list[str]:
     """Return the container's start, kill and stop events, oldest first, or none if they cannot be read."""
     filters = json.dumps({"container": [container.id], "event": ["start", "kill", "stop"]})
     with suppress(Failure), translated("read the engine's events"):
-        # By the engine's clock. It waits for an end that it has not reached, and in a virtual machine it can lag.
-        now = unix_time(str(engine.connection.request("GET", "/info").json().get("SystemTime")))
-        if not now:
+        # The engine waits for an end that its own clock has not reached.
+        if not (now := engine.now()):
             return []
         span = {"since": "1", "until": f"{now:.9f}", "filters": filters}
         lines = engine.connection.request("GET", "/events", params=span).content.splitlines()

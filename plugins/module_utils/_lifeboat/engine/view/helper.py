@@ -145,5 +145,7 @@ def remove_abandoned(engine: Engine) -> None:
     with translated("list helper containers"):
         unstarted = engine.connection.api.containers(all=True, filters={"label": HELPER_LABEL, "status": "created"})
     for summary in unstarted:
-        if time.time() - summary["Created"] > _SECONDS_TO_START:
-            _remove(engine, summary["Names"][0].lstrip("/"))
+        if engine.now() - summary["Created"] > _SECONDS_TO_START:
+            # Without force: after a step of the clock, it can be one that another run has just started.
+            with suppress(Failure), translated("remove the helper container"):
+                engine.connection.request("DELETE", f"/containers/{summary['Id']}")
