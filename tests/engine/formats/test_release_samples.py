@@ -1,4 +1,4 @@
-"""Everything that release 1.0.0 stored must open in every later release. The samples never change."""
+"""Everything that a release stored must open in every later one. The samples never change."""
 
 import base64
 import json
@@ -21,12 +21,14 @@ from support.documents.reports import SCHEMA
 from support.scenes import AT_ONCE, MEMORY, only, recalled
 from support.storage.backups import restore
 from support.storage.release_samples import (
-    RELEASE,
+    RELEASES,
     THEIR_FOLDER,
     Sample,
     copy_private,
     pass_for_their_engine,
     reserved,
+    restic_option,
+    samples_of,
     substitute,
     substitute_in_backup,
 )
@@ -46,7 +48,7 @@ STORED = {
 
 @pytest.fixture
 def sample(request):
-    return Sample(getattr(request, "param", "store"))
+    return Sample(*getattr(request, "param", "store").split())
 
 
 @pytest.fixture
@@ -128,12 +130,7 @@ def test_a_backup_restores_exactly_on_another_engine(lifeboat, box, store, sampl
 
 
 def test_the_restic_repository_is_listed_and_each_backup_restores(lifeboat, box, tmp_path):
-    directory = copy_private(RELEASE / "restic", tmp_path / "restic")
-    (directory / "repository/locks").mkdir(exist_ok=True)
-    variables = directory / "restic.env"
-    variables.write_text(f"RESTIC_CACHE_DIR={tmp_path / 'cache'}\n")
-    files = {"password_file": directory / "password", "environment_file": variables}
-    lifeboat.options["restic"] = {"repository": directory / "repository", **files}
+    lifeboat.options["restic"] = restic_option("1.0.0", tmp_path)
     box.run(*flags_of(box))
 
     backups = verified(lifeboat)
@@ -170,6 +167,28 @@ def test_the_audit_trail_and_the_counters_are_read_and_continued(lifeboat, box, 
     assert found["history"][-3] in later["history"]
 
 
+@with_sample("store 1.1.0")
+def test_split_backups_and_the_records_of_backups_and_incidents_are_read(
+    lifeboat, box, store, sample, sample_engine, tmp_path
+):
+    sample.install(store)
+    box.run(*flags_of(box))
+
+    found = only(lifeboat.ok("sandbox_info", since="2026-01-01"))
+    backups = verified(lifeboat)
+    sent = verified(lifeboat, restic=restic_option("1.1.0", tmp_path), store=tmp_path / "empty")
+    restore(lifeboat, box, backup_id="golden")
+
+    assert [name for name, time in found["backups"].items() if time] == ["checked", "saved", "sent", "drilled"]
+    assert [each["code"] for each in found["incidents"] if each["code"]] == ["agent-unhealthy", "container-not-running"]
+    assert [each["kind"] for each in backups] == ["safety", "transaction", "regular", "regular"]
+    assert [each["id"] for each in sent] == [each["id"] for each in backups[2:]]
+    assert words(box) == ["first", "first"]
+    assert box.sh("cd /sandbox; ls many | wc -l; stat -c '%h %a %u' note.md; wc -c < sparse").split() == [
+        *("1400", "2", "640", "998", "131072")
+    ]
+
+
 def leave_an_open_recreate(box, store, sample):
     """Park an original beside a replacement with state, as the sample's recreate did. Return their IDs."""
     transaction = sample.journal["transaction"]
@@ -203,7 +222,7 @@ def test_a_recreate_that_had_not_started_its_replacement_is_rolled_back(lifeboat
     assert words(box) == ["first", "first"]
 
 
-@with_sample("open-recreate-started")
+@with_sample("open-recreate-started", "open-recreate-started 1.1.0")
 def test_a_recreate_whose_replacement_runs_is_committed(lifeboat, box, store, sample, sample_engine):
     _old, new = leave_an_open_recreate(box, store, sample)
     docker("start", new)
@@ -219,7 +238,9 @@ def test_a_recreate_whose_replacement_runs_is_committed(lifeboat, box, store, sa
 
 
 @pytest.mark.parametrize(
-    ("sample", "in_volume"), [("open-restore", "first"), ("open-restore-chosen", "second")], indirect=["sample"]
+    ("sample", "in_volume"),
+    [("open-restore", "first"), ("open-restore-chosen", "second"), ("open-restore 1.1.0", "first")],
+    indirect=["sample"],
 )
 def test_an_interrupted_restore_is_finished(lifeboat, box, store, sample, sample_engine, in_volume):
     outage = sample.journal["outage"]
@@ -263,7 +284,9 @@ def test_an_interrupted_rebuild_is_finished(deleted, agent_image, store, sample,
     assert "deleted for a rebuild" in held["held"]
     assert earlier["held"] is None
     as_the_stand_in_has_it = {'"apparmor=unconfined"': f'"apparmor=unconfined", "{NO_SECCOMP}"'}
-    substitute_in_backup(Path(held["path"]), {held["image_id"]: agent_image, **port, **as_the_stand_in_has_it})
+    substitute_in_backup(
+        Path(held["path"], "container.json"), {held["image_id"]: agent_image, **port, **as_the_stand_in_has_it}
+    )
 
     assert "settle" in nemo.ok("sandbox_recover", health=AT_ONCE).verbs
 
@@ -286,9 +309,10 @@ def test_an_interrupted_rebuild_is_finished(deleted, agent_image, store, sample,
     assert recalled(deleted.port) == MEMORY
 
 
-def test_the_report_is_shown_and_written_again(tmp_path):
-    controller = Controller(tmp_path)
-    given = json.dumps({"lifeboat_reports": [str(RELEASE / "report/report.json")]})
+@pytest.mark.parametrize("release", RELEASES)
+def test_the_report_is_shown_and_written_again(tmp_path, release):
+    controller, file = Controller(tmp_path), samples_of(release) / "report/report.json"
+    given, stored = json.dumps({"lifeboat_reports": [str(file)]}), json.loads(file.read_text())
 
     (lines,) = messages(controller.run("ansible-playbook", "lifeboat.recovery.report", "-e", given))
 
@@ -298,9 +322,9 @@ def test_the_report_is_shown_and_written_again(tmp_path):
     (sandbox,) = host["sandboxes"]
     assert host["hostname"] == "sample-host"
     assert host["outcome"] == "repaired"
-    assert written["runs"][0]["id"] == "c4c586dfb603"
+    assert written["runs"][0]["id"] == stored["runs"][0]["id"]
     assert sandbox["repairs"] == {"succeeded": 1, "failed": 1}
-    assert sandbox["last_backup"]["id"] == next(iter(STORED))
+    assert sandbox["last_backup"]["id"] == stored["hosts"][0]["sandboxes"][0]["last_backup"]["id"]
 
 
 class TestAnInstalledWatch:
@@ -311,11 +335,11 @@ class TestAnInstalledWatch:
         with reserved("sample-watch") as name:
             yield name
 
-    @pytest.fixture
-    def run_unit(self, tmp_path, store):
+    @pytest.fixture(params=RELEASES)
+    def run_unit(self, request, tmp_path, store):
         home = tmp_path / "home"
         program = base64.b64decode(watch_program(str(collection.CHECKOUT / "roles/watch")))
-        directory = copy_private(RELEASE / "watch", home / ".local/share/lifeboat")
+        directory = copy_private(samples_of(request.param) / "watch", home / ".local/share/lifeboat")
         here = {
             f"unix://{THEIR_FOLDER}/docker.sock": os.environ.get("DOCKER_HOST", "unix:///var/run/docker.sock"),
             f"{THEIR_FOLDER}/venv/bin/python": sys.executable,
