@@ -15,8 +15,8 @@ dependencies:
     package_pip: ansible-runner
   galaxy:
     collections:
-      - name: collection/lifeboat-recovery-1.0.0.tar.gz
+      - name: collection/lifeboat-recovery-1.1.0.tar.gz
         type: file
 additional_build_files:
-  - src: lifeboat-recovery-1.0.0.tar.gz
+  - src: lifeboat-recovery-1.1.0.tar.gz
     dest: collection

@@ -1,4 +1,4 @@
-"""Every public name of release 1.0.0 still exists, with the same choices and default.
+"""Every public name of each release still exists, with the same choices and default.
 
 To record a release, run this file with the path of its checkout. It prints the JSON.
 """
@@ -9,10 +9,12 @@ import re
 import sys
 from pathlib import Path
 
+import pytest
 import yaml
 
 CHECKOUT = Path(__file__).resolve().parents[3]
-RECORDED = CHECKOUT / "tests/samples/public-names-1.0.0.json"
+# Each release, with the endings of its names that were changed on purpose. The changelog has the upgrade steps.
+CHANGED_SINCE = {"1.0.0": (': workspace defaults to "default"',), "1.1.0": ()}
 _VARIABLE = re.compile(r"(?<![\w.])lifeboat_[a-z_]*[a-z]\b")
 
 
@@ -115,14 +117,14 @@ def public_names(root):
     return {kind: sorted(set(names)) for kind, names in found.items()}
 
 
-def test_every_public_name_of_the_first_release_still_exists():
+@pytest.mark.parametrize("release", CHANGED_SINCE)
+def test_every_public_name_of_a_release_still_exists(release):
     current = public_names(CHECKOUT)
-    recorded = json.loads(RECORDED.read_text())
+    recorded = json.loads((CHECKOUT / f"tests/samples/public-names-{release}.json").read_text())
     assert recorded.keys() == current.keys()
     assert all(recorded.values())
     lost = [f"{kind}: {name}" for kind, names in recorded.items() for name in names if name not in current[kind]]
-    # The one deliberate change, which the changelog names: by default every workspace is searched.
-    assert [name for name in lost if not name.endswith(': workspace defaults to "default"')] == []
+    assert [name for name in lost if not name.endswith(CHANGED_SINCE[release])] == []
 
 
 if __name__ == "__main__":
