@@ -40,7 +40,8 @@ def round_trip(lifeboat, box, flags, paths, has_view, first, second):
     assert bool(backup["not_checked"]) == (not has_view)
     trees.apply(inside(box.name, "/sandbox"), second, hidden=has_view)
     box.sh("echo > /sandbox/later")
-    warned = restore(lifeboat, box).warned
+    # Without a view, most of the generated modes could stand for an ACL, and would be refused.
+    warned = restore(lifeboat, box, allow_acl_loss=not has_view).warned
     restored = snapshot(inside(box.name, "/sandbox"))
     assert not differences(saved, restored, [*unknown, "xattrs"])
     for path, facts in saved.items():
