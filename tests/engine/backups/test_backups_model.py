@@ -45,7 +45,7 @@ class Months:
         shift(lifeboat, self.day)
         # Backups that must be restorable, each as its ID and its files.
         self.newest_healthy = self.newest_healthy_sent = self.before_wipe = None
-        self.most_safety_copies = 0
+        self.most_safety_copies = self.kept_for_a_rollback = 0
         self.write()
         self.timer(days=0)
 
@@ -70,7 +70,8 @@ class Months:
         made = self.lifeboat.ok("sandbox_backup", **RULES, **SANDBOX)["backup"]["id"]
         if self.is_sound:
             self.newest_healthy = self.newest_healthy_sent = made, self.files()
-        assert len(self.stored()) <= MOST_AFTER_THE_TIMER >= len(self.repository.backup_ids())
+        assert len(self.stored()) <= MOST_AFTER_THE_TIMER + self.kept_for_a_rollback
+        assert len(self.repository.backup_ids()) <= MOST_AFTER_THE_TIMER
 
     def timer_with_a_wrong_clock(self, days):
         if self.is_sound:
@@ -110,6 +111,7 @@ class Months:
     def upgrade(self):
         done = self.lifeboat.ok("sandbox_recreate", container_id=self.box.id, image=next(self.images), **SANDBOX)
         self.newest_healthy = done["transaction"]["backup_id"], self.files()
+        self.kept_for_a_rollback = 1
 
     def put_in(self, **choice):
         self.most_safety_copies += 1
@@ -149,7 +151,7 @@ class Months:
         assert needed <= set(self.repository.backup_ids()), "restic has lost a backup that must stay"
 
     def check_disk_use(self):
-        assert len(self.stored()) <= MOST_AFTER_THE_TIMER + MOST_BY_REPAIRS
+        assert len(self.stored()) <= MOST_AFTER_THE_TIMER + self.kept_for_a_rollback + MOST_BY_REPAIRS
         assert len(self.stored(["safety"])) <= self.most_safety_copies
         assert len(list(self.backups.glob("*/HOLD"))) <= 3
 
