@@ -132,6 +132,7 @@ releases:
           make a CDI file ``stale``, as they do for the engine.
         - A forward outlives the unit that started it in a system container whose
           host has cgroup v1.
+        - A hard link to a file of the image is saved also if its name is not UTF-8.
         - A healthy replacement is no longer rolled back because its health check
           has a long interval.
         - A live backup no longer fails when a directory goes while the engine lists
@@ -162,6 +163,7 @@ releases:
         - A restore with ``create`` fails if the container cannot join one of its
           networks.
         - A sandbox whose creation NemoClaw has not finished is left alone.
+        - A setuid or setgid program with hard links can be restored into a volume.
         - A value in ``-e`` that Ansible truncates at a space, such as ``lifeboat_names="a,
           b"``, is refused.
         - A working container whose health check calls a missing program is no longer

@@ -193,7 +193,8 @@ def test_a_volume_with_too_many_entries_is_refused_before_the_stop(lifeboat, box
         (top / str(number)).touch()
     for copy in range(1, limit // 1000 + 1):
         subprocess.run(["cp", "--link", "--recursive", top, top.with_name(str(copy))], check=True)
-    lifeboat.preload = ["support.preloads.state_caps", 250, 120, limit]
+    # Memory grows with the entries, by what docs/performance.md gives for each.
+    lifeboat.preload = ["support.preloads.state_caps", 250 + (limit * 550 >> 20), 120, limit]
     result = lifeboat.fails("limit-exceeded", "sandbox_recreate", container_id=old)
     assert f"{limit:,} entries" in result["msg"]
     assert result["changed"] is False

@@ -3,6 +3,7 @@
 import os
 import re
 import socket
+import struct
 
 import pytest
 from hypothesis import HealthCheck, Phase, given, seed, settings
@@ -116,6 +117,34 @@ def test_deleting_only_an_oddly_named_file_of_the_image_is_new_state(lifeboat, b
     lifeboat.ok("sandbox_backup")
     box.sh("rm /sandbox/n?")
     assert lifeboat.ok("sandbox_backup")["changed"]
+
+
+@pytest.mark.needs_root
+@pytest.mark.usefixtures("archive_only")
+@pytest.mark.parametrize("path", ["/sandbox/n\udcfe", "/sandbox/d\udcfe/link", "/n\udcfe"], ids=["file", "below", "top"])
+def test_with_no_view_an_oddly_named_hard_link_to_a_file_of_the_image_is_saved(lifeboat, box, path):
+    box.run()
+    link = inside(box.name, path)
+    link.parent.mkdir(exist_ok=True)
+    os.link(inside(box.name, "/sandbox/a/n\udcfe"), link)
+    lifeboat.ok("sandbox_backup")
+    link.unlink()
+    restore(lifeboat, box)
+    assert inside(box.name, path).read_text() == "shipped"
+
+
+@pytest.mark.needs_root
+@pytest.mark.parametrize("flags", [[], ["-v", "/sandbox"]], ids=["layer", "volume"])
+def test_a_program_with_hard_links_keeps_its_privileges(lifeboat, box, flags):
+    box.run(*flags)
+    box.sh("cd /sandbox; for f in setuid capable; do echo x > $f; ln $f $f-too; done; chmod 4755 setuid")
+    bind_service = struct.pack("<5I", 0x02000001, 1 << 10, 0, 0, 0)
+    os.setxattr(inside(box.name, "/sandbox/capable"), "security.capability", bind_service)
+    before = snapshot(inside(box.name, "/sandbox"))
+    lifeboat.ok("sandbox_backup")
+    box.sh("rm /sandbox/*-too")
+    restore(lifeboat, box)
+    assert not differences(before, snapshot(inside(box.name, "/sandbox")))
 
 
 def bind_socket(directory, name):

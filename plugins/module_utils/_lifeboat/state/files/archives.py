@@ -42,7 +42,7 @@ class ArchiveReader:
             else:
                 yield entry
         for first, *others in orphans.values():
-            for entry in _read_path(self._fs, first.path, deep=False):
+            for entry in _read_content_of_link(self._fs, first, path):
                 yield entry
                 for other in others:
                     other.become_link_to(first.path)
@@ -123,6 +123,19 @@ def _read_through_root(fs: Filesystem, path: str, deep: bool) -> Iterator[Entry]
             has_begun = True
             yield entry
         elif has_begun:
+            return
+
+
+def _read_content_of_link(fs: Filesystem, link: Entry, top: str) -> Iterator[Entry]:
+    """Yield, as a file of its own, a hard link that was found in the archive of `top`."""
+    if paths.as_listed(link.path) == link.path:
+        yield from _read_path(fs, link.path, deep=False)
+        return
+    # Docker gives an empty archive for a path that is not UTF-8, so the content is taken from the link's first name.
+    for entry in _read_path(fs, top if paths.as_listed(top) == top else "/", deep=True):
+        if entry.path == link.info.linkname:
+            entry.path = link.path
+            yield entry
             return
 
 

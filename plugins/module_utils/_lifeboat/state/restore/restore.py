@@ -208,6 +208,9 @@ class Restoration:
                 written -= outward
         if not written:
             return
+        if any(item.first_name and item.mode & 0o6000 and item.path in written for item in self._index.special()):
+            # Making a link clears these bits, and Docker sets them again only if the tar is unpacked at the root.
+            mount = self.fs.upload_target_for_top(mount)
         sparse = {item.path for item in self._index.special() if self._may_keep_holes(item) and item.path in written}
         with self.fs.engine.views.keeping():
             # The engine would fill the holes, so it makes such a file empty, and a view then writes the content.
