@@ -7,6 +7,7 @@ where the package does not come from a zip, as under Mitogen.
 
 from __future__ import annotations
 
+import gc
 import hashlib
 import io
 import marshal
@@ -15,7 +16,8 @@ import pwd
 import stat
 import sys
 import zipfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib.machinery import ModuleSpec
 from importlib.util import MAGIC_NUMBER, decode_source
 from types import ModuleType
@@ -53,6 +55,19 @@ def _read_cache() -> dict[bytes, bytes]:
     return {}
 
 
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """Keep the collector away from what an import makes, which lives as long as the process."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.freeze()
+            gc.enable()
+
+
 class _Importer:
     """An import finder and loader for the package's files in a zip, with a cache of their compiled code."""
 
@@ -88,7 +103,8 @@ class _Importer:
             compiled = marshal.dumps(compile(self._zip.read(file), file, "exec", dont_inherit=True))
             self._is_dirty = True
         self._compiled[key] = compiled
-        exec(marshal.loads(compiled), vars(module))
+        with _no_garbage_collection():
+            exec(marshal.loads(compiled), vars(module))
 
     def get_source(self, name: str) -> str:
         return decode_source(self._zip.read(str(self._file_of(name))))

@@ -121,7 +121,7 @@ def test_deleting_only_an_oddly_named_file_of_the_image_is_new_state(lifeboat, b
 
 @pytest.mark.needs_root
 @pytest.mark.usefixtures("archive_only")
-@pytest.mark.parametrize("path", ["/sandbox/n\udcfe", "/sandbox/d\udcfe/link", "/n\udcfe"], ids=["file", "below", "top"])
+@pytest.mark.parametrize("path", ["/sandbox/n\udcfe", "/sandbox/d\udcfe/link", "/n\udcfe"], ids=ascii)
 def test_with_no_view_an_oddly_named_hard_link_to_a_file_of_the_image_is_saved(lifeboat, box, path):
     box.run()
     link = inside(box.name, path)

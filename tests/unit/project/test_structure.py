@@ -67,7 +67,7 @@ def test_the_package_never_imports_ansible_and_one_file_imports_the_docker_sdk()
 
 
 def test_the_planner_imports_nothing_that_can_do_io():
-    assert imports_of("repair.planner") == ({"core.errors"}, {"__future__", "dataclasses", "enum"})
+    assert imports_of("repair.planner") == ({"core.errors"}, {"__future__", "enum", "typing"})
 
 
 def test_no_directory_of_the_package_grows_far_past_a_dozen_files():

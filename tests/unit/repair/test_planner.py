@@ -1,7 +1,6 @@
 """The order of repairs, as tables. The planner needs no engine."""
 
 import itertools
-from dataclasses import replace
 
 import pytest
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.core.errors import Code
@@ -25,7 +24,7 @@ SICK, ABSENT, UNKNOWN, REFUSED = (
 PLAIN = Workload(recreate_can_fix_agent=True, recreate=Recreate.AVAILABLE)
 WITH_HELPER = Workload(has_helper=True, can_restart_agent=True)
 RESTARTS_ITSELF = Workload(can_restart_agent=True, failure_can_be_final=True)
-KEEPALIVE = replace(WITH_HELPER, is_keepalive=True, needs_start_command=True, recreate=Recreate.AVAILABLE)
+KEEPALIVE = WITH_HELPER._replace(is_keepalive=True, needs_start_command=True, recreate=Recreate.AVAILABLE)
 DEPLOYED = Workload(is_deployed=True, failure_can_be_final=True)
 
 
@@ -38,7 +37,7 @@ def sandbox(*arguments, **facts):
 
 
 def with_recreate(workload, availability):
-    return replace(workload, recreate=Recreate[availability])
+    return workload._replace(recreate=Recreate[availability])
 
 
 PLANS = {
@@ -92,7 +91,7 @@ def steps_taken(given, faults):
         step = next_step(given)
         if is_last(step):
             return [*given.done, step]
-        given = replace(given, agent_fault=fault, done=(*given.done, step))
+        given = given._replace(agent_fault=fault, done=(*given.done, step))
     raise AssertionError(f"the repair does not end: {given.done}")
 
 
@@ -113,11 +112,11 @@ RUNS = {
         "WAIT_FOR_BOOT GIVE_UP",
     ),
     "a job finishes": (
-        situation("STOPPED", replace(PLAIN, exited_with_zero=True, may_be_job=True)),
+        situation("STOPPED", PLAIN._replace(exited_with_zero=True, may_be_job=True)),
         [SICK],
         "START LEAVE_FINISHED",
     ),
-    "a service exits with 0": (situation("STOPPED", replace(PLAIN, exited_with_zero=True)), [SICK], "START GIVE_UP"),
+    "a service exits with 0": (situation("STOPPED", PLAIN._replace(exited_with_zero=True)), [SICK], "START GIVE_UP"),
     "the helper fails": (sandbox("RUNNING", WITH_HELPER, SICK), [SICK], "WAIT_FOR_BOOT RESTART_AGENT GIVE_UP"),
     "a dead agent cannot restart itself": (
         sandbox("RUNNING", RESTARTS_ITSELF, SICK),

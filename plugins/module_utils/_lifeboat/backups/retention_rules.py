@@ -6,7 +6,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..core.errors import host_io
 from ..core.io import bounded
@@ -32,8 +32,7 @@ class EffectiveRetention:
         return EffectiveRetention(self.store | other.store, self.restic | other.restic)
 
 
-@dataclass(frozen=True)
-class RequestedRetention:
+class RequestedRetention(NamedTuple):
     """The retention options that a call gave. `restic` is None if the call does not use restic."""
 
     store: dict[str, Any]

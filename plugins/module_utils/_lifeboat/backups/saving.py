@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 
@@ -61,7 +60,7 @@ def save(
     unused = [fresh] if fresh else []
     occasion = kind if isinstance(kind, BackupContext) else _repair_context(sandbox, kind)
     transaction_id = transaction.id if transaction else None
-    occasion = replace(occasion, transaction_id=transaction_id, follows_our_stop=sandbox.journal.has_open_work)
+    occasion = occasion._replace(transaction_id=transaction_id, follows_our_stop=sandbox.journal.has_open_work)
 
     patience = _patience(sandbox, container_id)
     attached = retry(partial(attachments.gather, sandbox, store, container_id, occasion.kind), WHILE_UNREACHABLE)

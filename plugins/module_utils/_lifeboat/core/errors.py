@@ -5,16 +5,14 @@ from __future__ import annotations
 import errno
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from enum import Enum, auto, unique
-from typing import Any
+from typing import Any, NamedTuple
 
 from .known_secrets import quoted
 from .text import one_line
 
 
-@dataclass(frozen=True)
-class NextRun:
+class NextRun(NamedTuple):
     """The playbook that a hint advises, and the variables to give it. Reports build their command from this."""
 
     playbook: str

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from .clock import CLOCK, Clock
 from .errors import Code, Failure, Transient
@@ -13,8 +12,7 @@ from .errors import Code, Failure, Transient
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Policy:
+class Policy(NamedTuple):
     """Which failures to retry, how often, for how long, and with what pauses."""
 
     first_pause: float

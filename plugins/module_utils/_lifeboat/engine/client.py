@@ -9,8 +9,7 @@ import signal
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..core.errors import Code, Failure, Transient
 from ..core.io.metered import Meter
@@ -34,8 +33,7 @@ HELPER_LABEL = "lifeboat.helper"
 _WHILE_FILES_VANISH = Policy(0.01, 0.1, retries=100, seconds=120, kinds=frozenset({Transient.VANISHED}))
 
 
-@dataclass(frozen=True)
-class Output:
+class Output(NamedTuple):
     """The exit status and output of a finished command."""
 
     status: int

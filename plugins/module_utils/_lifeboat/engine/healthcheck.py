@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from .client import Output
 from .container import Container
@@ -15,8 +15,7 @@ _CANNOT_START = (126, 127)
 _NOT_FOUND = re.compile(r"(?m)^\S*sh: (?:(?:line )?\d+: )?\S+: (?:command )?not found$")
 
 
-@dataclass(frozen=True)
-class Healthcheck:
+class Healthcheck(NamedTuple):
     """A health check's command and timeout."""
 
     command: list[str]

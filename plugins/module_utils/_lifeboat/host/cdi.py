@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..core.errors import Failure
 from ..core.io import bounded
@@ -36,8 +36,7 @@ class Verdict:
     file: Path | None = None
 
 
-@dataclass(frozen=True)
-class _Node:
+class _Node(NamedTuple):
     path: str
     major: int | None
     minor: int
@@ -67,8 +66,7 @@ class _Edits:
         return self
 
 
-@dataclass(frozen=True)
-class _Definition:
+class _Definition(NamedTuple):
     file: Path
     edits: tuple[_Edits, _Edits]
 

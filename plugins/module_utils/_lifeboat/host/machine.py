@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 import sys
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from ..core.errors import Code, Failure
 from ..core.text import one_line
@@ -24,8 +24,7 @@ _BY_MODEL = (
 )
 
 
-@dataclass(frozen=True)
-class Machine:
+class Machine(NamedTuple):
     """A machine's platform and model, and the directory under which its /sys, /proc and /dev are."""
 
     platform: str

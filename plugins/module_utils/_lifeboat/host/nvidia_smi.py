@@ -7,6 +7,7 @@ import shutil
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from ..core.errors import Failure
 from ..core.text import one_line
@@ -33,8 +34,7 @@ class Device:
     utilization: int | None = None
 
 
-@dataclass(frozen=True)
-class Answer:
+class Answer(NamedTuple):
     """The GPUs and driver version that nvidia-smi lists, and its error if it failed."""
 
     devices: tuple[Device, ...] = ()

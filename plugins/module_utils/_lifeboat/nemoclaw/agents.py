@@ -5,15 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from .registry import RegistryEntry
 
 HOME = "/sandbox"
 
 
-@dataclass(frozen=True)
-class AgentManifest:
+class AgentManifest(NamedTuple):
     """The settings of an agent that the installed NemoClaw's manifest, and then the user's profile, can override."""
 
     source: str = "built in"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import secrets
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..core.clock import CLOCK, Clock
 from ..core.errors import Code, Failure, Transient
@@ -30,8 +30,7 @@ _TRANSIENT_IF_ALONE = {
 }
 
 
-@dataclass(frozen=True)
-class _ErrorRule:
+class _ErrorRule(NamedTuple):
     """Maps markers in the helper's reply to a failure's reason, code and hint."""
 
     reason: str

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..core import paths
 from ..core.errors import Code, Failure
@@ -24,8 +24,7 @@ EXCLUDED_FROM_HOME = (
 )
 
 
-@dataclass(frozen=True)
-class StateFile:
+class StateFile(NamedTuple):
     """One file of an agent's declared state."""
 
     path: str

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -37,7 +36,7 @@ def with_overrides(base: AgentManifest, data: Any, source: str) -> AgentManifest
     """Return `base` with the settings in `data` applied. Unknown keys are ignored."""
     if not isinstance(data, Mapping):
         raise Failure(Code.INVALID_INPUT, f"{source} must be a dictionary of an agent's settings")
-    return replace(base, source=source, **dict(_ManifestReader(data, source).settings()))
+    return base._replace(source=source, **dict(_ManifestReader(data, source).settings()))
 
 
 def _is_argument(value: Any) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -67,13 +67,13 @@ def profile_of(
         except Failure as failure:
             manifest_error = failure.message
     if entry and manifest and entry.is_at_least(_WHOLE_HOME_SINCE):
-        manifest = replace(manifest, keeps_whole_home=True)
+        manifest = manifest._replace(keeps_whole_home=True)
     if own is not None:
         data = manifests.read(own) if isinstance(own, Path) else own
         source = str(own) if isinstance(own, Path) else "the option `profile`"
         manifest = manifests.with_overrides(manifest or AgentManifest(forward_ports=()), data, source)
         if any(data.get(key) is not None for key in ("state_dirs", "state_files")):
-            manifest = replace(manifest, keeps_whole_home=False)
+            manifest = manifest._replace(keeps_whole_home=False)
     if manifest is None:
         return None
     profile = Profile(agent, manifest, health_path=manifest.health_path, manifest_error=manifest_error)

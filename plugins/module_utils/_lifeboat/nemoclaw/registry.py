@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..core.errors import Code, Failure, host_io
 from ..core.io import bounded
@@ -23,8 +23,7 @@ def is_nemoclaw_gateway(name: str | None) -> bool:
     return bool(_GATEWAY_NAME.fullmatch(name or ""))
 
 
-@dataclass(frozen=True)
-class RegistryEntry:
+class RegistryEntry(NamedTuple):
     """One sandbox's entry in the registry. Each field is validated when it is used."""
 
     name: str

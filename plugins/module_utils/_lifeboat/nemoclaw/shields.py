@@ -6,10 +6,9 @@ import re
 import shlex
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..core.errors import Code, Failure, host_io
 from ..core.io import bounded
@@ -50,8 +49,7 @@ def _parse_time(text: Any) -> float | None:
     return None
 
 
-@dataclass(frozen=True)
-class Timer:
+class Timer(NamedTuple):
     """NemoClaw's process that raises a sandbox's Shields again at `restore_at`."""
 
     token: str
@@ -60,8 +58,7 @@ class Timer:
     is_alive: bool
 
 
-@dataclass(frozen=True)
-class Shields:
+class Shields(NamedTuple):
     """The state of one sandbox's Shields, read afresh at each access."""
 
     entry: RegistryEntry

@@ -6,8 +6,7 @@ import os
 import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from ..core.errors import Code, Failure, Transient, host_io, unknown_answer
 from ..core.io.memory_file import memory_file
@@ -30,8 +29,7 @@ def find_executable(given: str | None) -> str:
     return os.path.abspath(found)
 
 
-@dataclass(frozen=True)
-class Cli:
+class Cli(NamedTuple):
     """The `openshell` command, bound to a gateway and a workspace."""
 
     executable: str

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 from ..core.errors import Code, Failure, unknown_answer
@@ -36,8 +36,7 @@ class SandboxRecord:
     version: int = 0
 
 
-@dataclass(frozen=True)
-class Registration:
+class Registration(NamedTuple):
     """A gateway in `openshell gateway list`."""
 
     name: str
@@ -128,7 +127,7 @@ class Gateway:
 
     def _query_version(self) -> Version:
         """Ask the gateway for its version, and raise unless it is connected."""
-        cli = replace(self.cli, workspace=None)
+        cli = self.cli._replace(workspace=None)
         doing = f"reach gateway {self.name}"
         if self.installation.version.has_json_status:
             status = cli.json(doing, "status")

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from ..core.errors import Failure
 from ..core.io import bounded
@@ -19,8 +20,7 @@ _DEFAULT_PORT = 17670
 _BIND_ADDRESS = re.compile(r"""(?m)^[ \t]*bind_address[ \t]*=[ \t]*["'][^"'\n]*:([0-9]+)["']""")
 
 
-@dataclass(frozen=True)
-class Service:
+class Service(NamedTuple):
     """The systemd user unit that runs a gateway."""
 
     unit: str

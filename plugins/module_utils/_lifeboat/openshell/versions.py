@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from enum import Enum
+from typing import NamedTuple
 
 _UNKNOWN = (1 << 31, 0, 0)
 
@@ -22,8 +22,7 @@ class Generation(Enum):
     LATER = (0, 0, 117)
 
 
-@dataclass(frozen=True)
-class Version:
+class Version(NamedTuple):
     """A release of the CLI or of a gateway."""
 
     text: str

@@ -5,8 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from ..core.errors import Failure
 from ..engine.client import Engine, Output
@@ -19,8 +18,7 @@ PROBE_SECONDS = 15.0
 MAIN_PROCESS_ENDED = "main-process-ended"
 
 
-@dataclass(frozen=True)
-class Traits:
+class Traits(NamedTuple):
     """What is true of every sandbox of one owner. Reading these needs no gateway, so a backup can rely on them."""
 
     # The `kind` that results show.
@@ -43,8 +41,7 @@ class Traits:
     off_limits: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class Capabilities:
+class Capabilities(NamedTuple):
     """What the installed version of an owner can do with one sandbox."""
 
     can_recreate: bool = True

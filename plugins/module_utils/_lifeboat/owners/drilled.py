@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from ..core.errors import Code, Failure
 from ..core.text import may_hold_credential
 from ..engine.container import Container
@@ -15,7 +13,7 @@ from .plain import PlainOwner
 class DrilledOwner(PlainOwner):
     """Acts on a plain container that has no network, and that nothing else knows of."""
 
-    traits = replace(PlainOwner.traits, is_shared_with_others=False)
+    traits = PlainOwner.traits._replace(is_shared_with_others=False)
 
     def http_status(self, container: Container, port: int, path: str, seconds: float = PROBE_SECONDS) -> int | None:
         if may_hold_credential(path):

@@ -6,7 +6,6 @@ import json
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 
 from ..core.clock import CLOCK
 from ..core.errors import Code, Failure, Transient
@@ -72,7 +71,7 @@ class OpenShellOwner(Owner):
     def capabilities(self) -> Capabilities:
         capabilities = _CAPABILITIES[self._gateway.version.generation]
         # The Podman driver deletes a sandbox when any container with its labels is removed.
-        return replace(capabilities, can_recreate=False, can_rebuild=False) if self._has_podman_driver else capabilities
+        return capabilities._replace(can_recreate=False, can_rebuild=False) if self._has_podman_driver else capabilities
 
     @cached_property
     def _has_podman_driver(self) -> bool:

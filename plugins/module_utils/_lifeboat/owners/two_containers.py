@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from ..core.credentials import is_secret_name
 from ..core.errors import Code, Failure
@@ -32,7 +31,7 @@ def owner_of(
 class TwoContainerOwner(OpenShellOwner):
     """Acts through the gateway alone. Removing the workload would delete the sandbox, and a clone has no supervisor."""
 
-    traits = replace(OpenShellOwner.traits, off_limits=layout.OFF_LIMITS)
+    traits = OpenShellOwner.traits._replace(off_limits=layout.OFF_LIMITS)
     # A login shell would run the agent's own profile before each probe.
     _exec_flags = ("--no-login-shell",)
 

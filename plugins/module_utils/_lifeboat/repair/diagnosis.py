@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..core.errors import RECOVER, UNKNOWN_ANSWER, Code, Failure, Transient
@@ -158,9 +158,9 @@ def _check_layers(sandbox: Sandbox, found: Diagnosis) -> None:
         found.stopped_on_purpose = run_state.is_stopped_on_purpose(sandbox, container)
         found.situation = _when_down(sandbox, container, found, situation)
     elif fault := _check_agent(sandbox, container, found):
-        found.situation = replace(situation, agent_fault=fault.code, workload=observe_workload(sandbox, container))
+        found.situation = situation._replace(agent_fault=fault.code, workload=observe_workload(sandbox, container))
     elif sandbox.owner.traits.has_relay:
-        found.situation = replace(situation, forwards_are_down=False)
+        found.situation = situation._replace(forwards_are_down=False)
         _check_access(sandbox, container, found, situation)
 
 
@@ -168,7 +168,7 @@ def _when_down(sandbox: Sandbox, container: Container, found: Diagnosis, situati
     workload = observe_workload(sandbox, container)
     if found.dead_end:
         may_rebuild = terminal_error.may_rebuild(sandbox, container, found.dead_end)
-        return replace(situation, condition=Condition.DEAD_END, workload=workload, may_rebuild=may_rebuild)
+        return situation._replace(condition=Condition.DEAD_END, workload=workload, may_rebuild=may_rebuild)
     if found.needs_revive:
         condition = Condition.NEEDS_REVIVE
     else:
@@ -180,8 +180,8 @@ def _when_down(sandbox: Sandbox, container: Container, found: Diagnosis, situati
         and sandbox.owner.can_stop()
     )
     if breaks_seal:
-        workload = replace(workload, recreate=_recreate_availability(sandbox, container))
-    return replace(situation, condition=condition, workload=workload, start_would_break_seal=breaks_seal)
+        workload = workload._replace(recreate=_recreate_availability(sandbox, container))
+    return situation._replace(condition=condition, workload=workload, start_would_break_seal=breaks_seal)
 
 
 def _check_nobody_else_is_in_charge(sandbox: Sandbox, container: Container, found: Diagnosis) -> None:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 from ..core.errors import UNKNOWN_ANSWER, Code, Failure
 from ..core.retry import Policy, retry
@@ -17,8 +17,7 @@ START_GATEWAY = "start-gateway"
 _UNTIL_REACHABLE = Policy(0.2, 2.0, codes=frozenset({Code.GATEWAY_UNREACHABLE}))
 
 
-@dataclass(frozen=True)
-class GatewayService:
+class GatewayService(NamedTuple):
     """The systemd user unit or the container that runs a gateway."""
 
     kind: str

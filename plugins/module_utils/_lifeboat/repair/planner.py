@@ -6,8 +6,8 @@ other two go on from `expected_after`.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
 from enum import Enum, auto
+from typing import NamedTuple
 
 from ..core.errors import Code
 
@@ -70,8 +70,7 @@ class Recreate(Enum):
     AVAILABLE = auto()
 
 
-@dataclass(frozen=True)
-class Workload:
+class Workload(NamedTuple):
     """What decides between the ways to fix an agent."""
 
     is_keepalive: bool = False
@@ -88,8 +87,7 @@ class Workload:
     may_be_job: bool = False
 
 
-@dataclass(frozen=True)
-class Situation:
+class Situation(NamedTuple):
     """All that is known of a sandbox at one point of its repair."""
 
     # As the diagnosis found it, before any of the steps in `done`.
@@ -184,7 +182,7 @@ def expected_after(situation: Situation, step: Step) -> Situation:
         fault = Code.AGENT_SUPERVISOR_ABSENT if situation.workload.needs_start_command else None
     else:
         fault = None
-    return replace(situation, agent_fault=fault, done=(*situation.done, step))
+    return situation._replace(agent_fault=fault, done=(*situation.done, step))
 
 
 def plan(situation: Situation) -> list[str]:

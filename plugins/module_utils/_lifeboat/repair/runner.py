@@ -125,9 +125,9 @@ def _after(work: Repair, situation: Situation, step: Step) -> Situation:
             work.fault = Failure(expected.agent_fault, message) if expected.agent_fault else None
         return expected
     if work.fault is None:
-        return replace(expected, agent_fault=None)
+        return expected._replace(agent_fault=None)
     workload = observe_workload(sandbox, sandbox.engine.get(work.container.id), has_just_run=True)
-    return replace(expected, agent_fault=work.fault.code, workload=workload)
+    return expected._replace(agent_fault=work.fault.code, workload=workload)
 
 
 def _has_fallen_into_error(sandbox: Sandbox, container: Container, found: Diagnosis, failure: Failure) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..core.errors import Code, Failure
 from ..engine.container import Container
@@ -18,8 +18,7 @@ from .existing_container import restore_key
 from .source_backup import ALL, AUTO, DECLARED
 
 
-@dataclass(frozen=True)
-class Variant:
+class Variant(NamedTuple):
     """Identify which part of a backup a restore writes. The journal stores the hash, so it must stay stable."""
 
     # Empty for the default options.

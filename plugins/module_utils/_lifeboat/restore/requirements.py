@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..core.errors import Code, Failure
 from ..core.paths import is_within
@@ -22,8 +22,7 @@ from ..state.format.manifest import RESOURCES_FILE, Part
 from ..state.format.reader import Backup
 
 
-@dataclass(frozen=True)
-class SavedContainer:
+class SavedContainer(NamedTuple):
     """A backup's container, with its settings made ready for another engine."""
 
     backup: Backup

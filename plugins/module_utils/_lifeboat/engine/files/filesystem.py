@@ -11,8 +11,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from ...core import paths
 from ...core.errors import Code, Failure, host_io
@@ -34,8 +33,7 @@ CHANGED, ADDED, DELETED = server.CHANGED, server.ADDED, server.DELETED
 _SYSTEM_MOUNTS = ("/dev", "/proc", "/sys", "/etc/hosts", "/etc/hostname", "/etc/resolv.conf")
 
 
-@dataclass(frozen=True)
-class Mount:
+class Mount(NamedTuple):
     """The writable layer, or something that is mounted over it."""
 
     path: str
@@ -51,8 +49,7 @@ class Mount:
     subpath: str = ""
 
 
-@dataclass(frozen=True)
-class Stat:
+class Stat(NamedTuple):
     """The type of a file, and the resolved target if it is a symlink."""
 
     is_directory: bool
@@ -229,7 +226,7 @@ class Filesystem(ABC):
             engines = [self.engine.root] if paths.is_below(self.engine.root, source) else []
             for own in paths.topmost(map(os.path.realpath, [*self._own_directories, *engines])):
                 if paths.is_within(source, own):
-                    yield replace(mount, kind=STORE, writable=False, is_data=False)
+                    yield mount._replace(kind=STORE, writable=False, is_data=False)
                 elif paths.is_below(own, source):
                     place = posixpath.join(mount.path, posixpath.relpath(own, source))
                     if next((other for other in mounts if paths.is_within(place, other.path)), None) is mount:

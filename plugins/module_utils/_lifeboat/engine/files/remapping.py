@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from ..client import Engine
 from ..container import Container
@@ -18,8 +18,7 @@ Ranges = list[tuple[int, int]]
 _ALL_IDS = 1 << 32
 
 
-@dataclass(frozen=True)
-class Remapping:
+class Remapping(NamedTuple):
     """The ranges of user and group IDs that containers have on the disk."""
 
     users: Ranges

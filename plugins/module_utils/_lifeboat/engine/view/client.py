@@ -9,9 +9,8 @@ import socket
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from itertools import groupby, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...core import limits, paths
 from ...core.errors import Code, Failure, host_io
@@ -22,8 +21,7 @@ from .status import is_directory
 _BATCH = 64
 
 
-@dataclass(frozen=True)
-class Root:
+class Root(NamedTuple):
     """Where the server finds one mount: a directory, a file or an overlay's layers, and the path within that."""
 
     layers: tuple[bytes, ...]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import json
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from ...core import paths
 from ...core.errors import Code, Failure
@@ -26,8 +26,7 @@ NOTHING_DECLARED = "nothing-declared"
 _MERGE_HINT = "Fix that file, or choose the paths with `only`. `scope: all` puts back everything as it was saved."
 
 
-@dataclass(frozen=True)
-class _Selection:
+class _Selection(NamedTuple):
     scope: Scope
     # Entries that replace the saved ones, or are added to them.
     edits: dict[str, Entry]

@@ -6,9 +6,9 @@ import os
 import subprocess
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from ...core.errors import Code, Failure, Transient
 from ...core.io.durable import private_opener
@@ -29,8 +29,7 @@ _LISTENER_FAILURES = (
 )
 
 
-@dataclass(frozen=True)
-class ForwardTimeouts:
+class ForwardTimeouts(NamedTuple):
     """How long, and how often, the start of a forward is retried."""
 
     handoff_timeout: float = 60
@@ -103,7 +102,7 @@ class ForwardLaunch:
     def _cli(self) -> Cli:
         gateway = self.forwarder.gateway
         if self.wanted.shape == SERVICE_WITH_ENDPOINT and gateway.registration:
-            return replace(gateway.cli, endpoint=gateway.registration.endpoint)
+            return gateway.cli._replace(endpoint=gateway.registration.endpoint)
         return gateway.cli
 
     def _arguments(self) -> list[str]:
@@ -131,7 +130,7 @@ class ForwardLaunch:
 
         def is_listed() -> bool:
             nonlocal found
-            found = self.forwarder.tracked().get(self.wanted.port) or replace(found, listening=False)
+            found = self.forwarder.tracked().get(self.wanted.port) or found._replace(listening=False)
             return found.listed or not found.listening or found.shape != SSH
 
         wait_until(is_listed, self.timeouts.list_timeout)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 from ...core.errors import Code, Failure
 from ...core.retry import wait_until
@@ -18,8 +18,7 @@ SSH, SERVICE, SERVICE_WITH_ENDPOINT = "ssh", "service", "service-with-endpoint"
 _RELEASE_SECONDS = 5.0
 
 
-@dataclass(frozen=True)
-class Forward:
+class Forward(NamedTuple):
     """A port on the host that is forwarded into a sandbox."""
 
     port: int
@@ -61,7 +60,7 @@ class Forwarder:
             if forward := self._recognise(pid):
                 listening = sockets.is_listener(pid, forward.port)
                 if listening or (forward.port not in found and self._is_forwarder(pid)):
-                    found[forward.port] = replace(forward, pid=pid, listening=listening)
+                    found[forward.port] = forward._replace(pid=pid, listening=listening)
         return found
 
     def _is_forwarder(self, pid: int) -> bool:
@@ -99,7 +98,7 @@ class Forwarder:
             forward = found.get(row.port)
             # The list goes by name alone, so a live row that is not ours belongs to another gateway's sandbox.
             if not row.alive or (forward and forward.pid == row.pid):
-                found[row.port] = replace(forward or Forward(row.port, row.bind), listed=True)
+                found[row.port] = (forward or Forward(row.port, row.bind))._replace(listed=True)
         return found
 
     def check_port(self, port: int) -> Forward | None:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...core.errors import Code, Failure
 from ...engine.container import Container, unix_time
@@ -15,8 +14,7 @@ from ...state.format.reader import Backup
 from ...state.store.catalog import time_in
 
 
-@dataclass(frozen=True)
-class Upgrade:
+class Upgrade(NamedTuple):
     """A change of image, and the newest backup from before it. One that has been undone has no backup."""
 
     time: str

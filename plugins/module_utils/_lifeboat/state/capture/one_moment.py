@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from itertools import count
+from typing import NamedTuple
 
 from ...core.clock import CLOCK
 from .part_copy import Changes
@@ -23,8 +23,7 @@ _MAX_PAUSES = 3
 _MAX_GROWING = 256
 
 
-@dataclass(frozen=True)
-class Patience:
+class Patience(NamedTuple):
     """What a copy may do to reach one moment."""
 
     # How long to wait for a moment of rest. With None, the first copy is good enough.
@@ -33,8 +32,7 @@ class Patience:
     pause: Callable[[Callable[[], None]], tuple[float, bool]] | None = None
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(NamedTuple):
     # The files that keep the copy from being of one moment.
     unproven: frozenset[str] = frozenset()
     paused_seconds: float = 0

@@ -9,9 +9,10 @@ import shutil
 import socket
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
+from typing import NamedTuple
 
 from ...core.errors import Code, Failure, host_io
 from ...core.io.durable import make_private_directory, sync_directory, synced_file
@@ -48,8 +49,7 @@ def check_label(label: str) -> None:
         raise Failure(Code.INVALID_INPUT, message)
 
 
-@dataclass(frozen=True)
-class BackupContext:
+class BackupContext(NamedTuple):
     """Why a backup is taken, and under which conditions."""
 
     kind: str
@@ -62,8 +62,7 @@ class BackupContext:
     follows_our_stop: bool = False
 
 
-@dataclass(frozen=True)
-class Draft:
+class Draft(NamedTuple):
     """A copy that has been made, and is not a backup yet."""
 
     manifest: Manifest
