@@ -81,3 +81,9 @@ def test_a_cache_that_others_can_write_is_ignored(call, account):
         assert '"outcome": "healthy"' in call("sandbox_recover")
     finally:
         bytecode.unlink()
+
+
+def test_garbage_is_collected_again_after_the_imports(call, installed):
+    source = installed / "plugins/module_utils/_lifeboat/operations/recover.py"
+    source.write_text(source.read_text().replace('"healthy"', '"wealthy" if __import__("gc").isenabled() else "poor"'))
+    assert '"outcome": "wealthy"' in call("sandbox_recover")
