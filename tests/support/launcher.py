@@ -45,13 +45,16 @@ def address_of(python, collections):
 
 def run(python, module, request, env, preload=None):
     """Run a module, and return its stdout and stderr. `preload` is a module to `install` first, and its arguments."""
-    (out, stdout), stderr = os.pipe(), os.memfd_create("stderr")
+    out, stdout = os.pipe()
     address = address_of(python, env["PYTHONPATH"])
     # Through JSON, so that a preload's arguments are plain values.
     preload = json.loads(json.dumps(preload))
-    with launcher_client.start(address, module, request, env, [stdout, stderr], preload):
+    with (
+        tempfile.TemporaryFile() as errors,
+        launcher_client.start(address, module, request, env, [stdout, errors.fileno()], preload),
+    ):
         os.close(stdout)
-        with open(out, "rb") as output, open(stderr, "rb") as errors:
+        with open(out, "rb") as output:
             return output.read(), os.pread(errors.fileno(), 1 << 20, 0)
 
 

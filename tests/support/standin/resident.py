@@ -40,10 +40,11 @@ def preamble(module, python, named_python):
     """Return the first lines of a command. `named_python` is a link that gives the process the command's name."""
     import atexit
     import subprocess
+    import tempfile
 
     if not _started or _started[-1][0].poll() is not None:
         # Any user can reach the port, and only this one can read the password.
-        with socket.create_server(("127.0.0.1", 0)) as listener, open(os.memfd_create("password"), "w") as password:
+        with socket.create_server(("127.0.0.1", 0)) as listener, tempfile.TemporaryFile("w+") as password:
             print(os.urandom(16).hex(), file=password, flush=True)
             tests = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
             files = listener.fileno(), password.fileno()
