@@ -83,3 +83,9 @@
         loop_var: __lifeboat_made
         label: "{{ __lifeboat_made.path }}"
       changed_when: false
+
+# The result of an empty loop has a deprecated key, and reading it through hostvars warns from ansible-core 2.22 on.
+- name: Keep the results for the table
+  ansible.builtin.set_fact:
+    __lifeboat_listed: "{{ {} if __lifeboat_listed is skipped else __lifeboat_listed }}"
+    __lifeboat_fetched: "{{ {} if __lifeboat_fetched is skipped else __lifeboat_fetched }}"

@@ -39,8 +39,9 @@
     __lifeboat_turn:
       run: "{{ '' if __lifeboat_awake is skipped else __lifeboat_state.id }}"
       batch: "{{ __lifeboat_state.batch }}"
-      before: "{{ __lifeboat_found }}"
-      calls: "{{ __lifeboat_calls }}"
+      # The result of an empty loop has a deprecated key, and copying it warns from ansible-core 2.22 on.
+      before: "{{ {} if __lifeboat_found is skipped else __lifeboat_found }}"
+      calls: "{{ {} if __lifeboat_calls is skipped else __lifeboat_calls }}"
       recreated: "{{ __lifeboat_recreated }}"
       failure: "{{ __lifeboat_failure }}"
       after: "{{ __lifeboat_seen }}"

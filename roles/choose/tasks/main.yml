@@ -7,7 +7,9 @@
     lifeboat.recovery._choose: "{{ (__lifeboat_to_choose | last).choose }}"
   become: "{{ true if __lifeboat_subject.user else omit }}"
   become_user: "{{ __lifeboat_subject.user or omit }}"
-  loop: "{{ __lifeboat_to_choose | selectattr('choose', 'defined') | map(attribute='subject') | list }}"
+  # The result of an empty loop has a deprecated key, and reading it through hostvars warns from ansible-core 2.22 on.
+  loop: "{{ __lifeboat_to_choose | selectattr('choose', 'defined') | map(attribute='subject') | list or [{'user': none}] }}"
+  when: "'position' in __lifeboat_subject"
   loop_control:
     loop_var: __lifeboat_subject
     label: "{{ __lifeboat_subject.user or 'the connecting user' }}"
