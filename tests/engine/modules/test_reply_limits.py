@@ -109,7 +109,11 @@ def test_the_output_of_the_cli_is_limited(nemo, cli, sandbox, stream):
 
 @pytest.mark.parametrize(
     ("head", "block", "healthy"),
-    [(b"", b"HTTP/1.1 100 Continue\r\n\r\n", False), (b"HTTP/1.1 200 OK\r\n\r\n", b"x" * MIB, True)],
+    [
+        # Padded, since a recent Python gives up by itself after 100 interim replies.
+        (b"", b"HTTP/1.1 100 Continue\r\nPadding: %b\r\n\r\n" % (b"x" * 1000), False),
+        (b"HTTP/1.1 200 OK\r\n\r\n", b"x" * MIB, True),
+    ],
     ids=["interim replies", "body"],
 )
 def test_the_reply_to_a_health_check_is_limited(lifeboat, box, head, block, healthy):
