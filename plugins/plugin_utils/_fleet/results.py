@@ -22,6 +22,10 @@ _UNPREPARED = re.compile(
 _WRONG_VARIABLE = re.compile(
     r"lifeboat\.recovery\._targets(?:' failed|\(.*AnsibleFilterError'>, original message): ([^\n]*)", re.DOTALL
 )
+# Before 2.19, this cause follows the whole template and the user's value, which can hold a credential.
+_UNDEFINED_VARIABLE = re.compile(
+    r"lifeboat\.recovery\._targets\(.*: ('[^']+' (?:is undefined|has no attribute '[^']+'))", re.DOTALL
+)
 # What Ansible says when the user to become does not exist.
 _NO_SUCH_USER = "Failed to change ownership of the temporary files"
 
@@ -49,7 +53,7 @@ def error_of(call: Result) -> Error:
     output = " ".join(str(call[key]) for key in ("msg", "module_stderr", "module_stdout") if call.get(key))
     if _UNPREPARED.search(output):
         return error("host-unprepared", output, "Run `ansible-playbook lifeboat.recovery.host`.")
-    if wrong := _WRONG_VARIABLE.search(output):
+    if wrong := _WRONG_VARIABLE.search(output) or _UNDEFINED_VARIABLE.search(output):
         return error("task-failed", wrong[1], "Correct the variable and run again.")
     if _NO_SUCH_USER in output:
         return error("task-failed", output, "Check that the user in lifeboat_users exists on this host.")

@@ -42,12 +42,14 @@ def problems(controller):
     [
         "lifeboat_sandboxes: [{name: '{{ misspelt }}'}]\nlifeboat_options: {docker_host: NOWHERE}",
         "lifeboat_names: '{{ misspelt }}'\nlifeboat_options: {docker_host: NOWHERE}",
+        "lifeboat_options: {docker_host: NOWHERE, label: private, store: '{{ groups.misspelt }}'}",
     ],
-    ids=["inside", "whole"],
+    ids=["inside", "whole", "attribute"],
 )
 def test_an_undefined_variable_in_the_choice_of_sandboxes_fails_the_host(play, controller, variables):
     play("status", variables, status=2)
     assert "misspelt" in problems(controller)
+    assert "private" not in problems(controller)
 
 
 @pytest.mark.parametrize("playbook", ["stop", "backup", "host", "watch", "report"])
