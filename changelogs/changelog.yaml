@@ -156,6 +156,8 @@ releases:
           backup, and fills a volume or directory that was a bind mount. It is refused
           if a mount has moved, or if the data lies under another container's generated
           host name.
+        - A restart or restore on OpenShell before 0.0.105 no longer risks a minute
+          in the phase Error.
         - A restore that had nothing to write starts a crashed container, and fails
           if it does not become healthy.
         - A restore that was undone can be made again without ``force``. A repeat

@@ -2,25 +2,9 @@
 
 import pytest
 from support.containers.plain import inspect, shell
-from support.openshell.scripted import REAL
 from support.scenes import AT_ONCE, MEMORY, MEMORY_FILE, layer, only, recalled, remember
 
 pytestmark = [pytest.mark.usefixtures("error_heals"), pytest.mark.august]
-
-UNKNOWN_FLAG = "echo 'error: unexpected argument' >&2; exit 2"
-
-
-def claim_version(cli, version):
-    cli.on("--version", f"echo openshell {version}; exit", always=True)
-    cli.on(" status", f"""{REAL} | sed '/"version"/s/0\\.0\\.[0-9]*/{version}/'; exit""", always=True)
-
-
-def as_0_0_85(cli):
-    claim_version(cli, "0.0.85")
-    status = r"printf '  \033[2mStatus:\033[0m \033[32mConnected\033[39m\n  \033[2mVersion:\033[0m 0.0.85\n'; exit"
-    cli.on(" status", status, always=True)
-    for words in ("status -o", "--workspace", "sandbox stop", "sandbox start"):
-        cli.on(words, UNKNOWN_FLAG, always=True)
 
 
 def stop_start_back_up_and_restore(nemo, sandbox):
@@ -40,14 +24,14 @@ def stop_start_back_up_and_restore(nemo, sandbox):
 
 
 def test_before_0_0_105_the_engine_stops_and_starts(nemo, running, cli):
-    as_0_0_85(cli)
+    cli.act_as_0_0_85()
     assert stop_start_back_up_and_restore(nemo, running) == "0.0.85"
 
 
 @pytest.mark.parametrize("version", ["0.0.104", "0.0.117", "0.0.0", "nightly"])
 @pytest.mark.sweep
 def test_where_no_recreate_is_known_to_be_safe_the_state_is_saved_and_nothing_stops(nemo, sandbox, cli, version):
-    claim_version(cli, version)
+    cli.claim_version(version)
     before = inspect(sandbox.containers()[0])["State"]
     assert only(nemo.ok("sandbox_info"))["plan"] == ["save"]
     assert nemo.fails("openshell-version-unsupported", "sandbox_recover", allow_rebuild=True).verbs == ["save"]

@@ -11,6 +11,7 @@ RELAY_DROPPED = "code: 'The service is currently unavailable', message: \"relay 
 # As a reply: the CLI itself, with the call's arguments.
 REAL = '"$real" "$@"'
 KILL_CALLER = "kill -KILL $PPID; exit"
+_UNKNOWN_FLAG = "echo 'error: unexpected argument' >&2; exit 2"
 
 
 def failure(*messages):
@@ -32,6 +33,18 @@ class Scripted:
         count = f"$(($(grep -cF -e {shlex.quote(words)} {self._log}) - {self.count(words)}))"
         self._clauses.insert(0, f"*{shlex.quote(words)}*) case {count} in {' '.join(numbered)} {rest} esac;;")
         self._write()
+
+    def claim_version(self, version):
+        self.on("--version", f"echo openshell {version}; exit", always=True)
+        self.on(" status", f"""{REAL} | sed '/"version"/s/0\\.0\\.[0-9]*/{version}/'; exit""", always=True)
+
+    def act_as_0_0_85(self):
+        """Answer as a release that has no stop, start, workspaces or status in JSON."""
+        self.claim_version("0.0.85")
+        status = r"  \033[2mStatus:\033[0m \033[32mConnected\033[39m\n  \033[2mVersion:\033[0m 0.0.85\n"
+        self.on(" status", f"printf '{status}'; exit", always=True)
+        for words in ("status -o", "--workspace", "sandbox stop", "sandbox start"):
+            self.on(words, _UNKNOWN_FLAG, always=True)
 
     def calls(self):
         return self._log.read_text().splitlines()

@@ -8,12 +8,10 @@ from __future__ import annotations
 
 import base64
 import json
-import time
 from contextlib import suppress
 from dataclasses import asdict
 
 from ..backups import saving
-from ..core.clock import CLOCK
 from ..core.errors import Code, Failure, host_io
 from ..core.io.durable import replace_file
 from ..core.retry import Policy, attempts, wait_until
@@ -22,7 +20,7 @@ from ..openshell import containers
 from ..openshell.database import database_search, stored_sandbox
 from ..openshell.database.sqlite_file import BUSY, FOREIGN, DatabaseRow, GatewayDatabase
 from ..openshell.gateway import Gateway
-from ..openshell.phases import ONE_POLL_SECONDS
+from ..openshell.phases import ONE_POLL_SECONDS, wait_until_exit_is_polled
 from ..sandbox.sandbox import Sandbox
 
 FORBIDDEN = "revive-forbidden"
@@ -111,7 +109,7 @@ def leave_error(sandbox: Sandbox, container_id: str) -> None:
     if not _is_saved(sandbox):
         saving.save_quietly_if_changed(sandbox, container_id, sandbox.scope)
     # An exit that the gateway first saw after the start would read as the sandbox's own death.
-    CLOCK.sleep(min(ONE_POLL_SECONDS, max(0, container.finished_at + ONE_POLL_SECONDS - time.time())))
+    wait_until_exit_is_polled(container)
     sandbox.owner.wait_for_gateway_poll()
     _write_stopped(sandbox, _database(sandbox))
 

@@ -27,6 +27,11 @@ _WHILE_NOT_READY = Policy(0.5, 2.0, retries=3, codes=frozenset({Code.SANDBOX_NOT
 SHORT_WAIT = {"OPENSHELL_LIFECYCLE_TIMEOUT": "2"}
 
 
+def wait_until_exit_is_polled(container: Container) -> None:
+    """Wait until the gateway has polled once since the container exited."""
+    CLOCK.sleep(min(ONE_POLL_SECONDS, max(0, container.finished_at + ONE_POLL_SECONDS - time.time())))
+
+
 class Phases:
     """Stops and starts a sandbox on OpenShell 0.0.105 to 0.0.110. Subclasses cover the other generations."""
 
@@ -34,6 +39,8 @@ class Phases:
     stopped_phases: tuple[str, ...] = ("Stopped",)
     startable: tuple[str, ...] = ("Stopped", "Stopping", "Starting")
     stoppable: tuple[str, ...] = ("Ready", "Stopping", "Stopped")
+    # Whether the phase Error ends when a poll sees the container start.
+    error_heals = True
 
     def __init__(
         self,
@@ -78,7 +85,7 @@ class Phases:
             retry(lambda: self._start_through_gateway(container_id), _UNTIL_REACHABLE, seconds=self._timeout)
         else:
             # The gateway refuses to start from here, but follows the container back to Ready.
-            self._engine.start(container_id)
+            self._start_through_engine(container_id)
         self._wait_until_ready(container_id)
 
     def stop(self, good_id: str) -> None:
@@ -90,7 +97,7 @@ class Phases:
         def attempt() -> None:
             phase = self._usable_phase()
             if phase not in self.stoppable:
-                self._engine.start(good_id)
+                self._start_through_engine(good_id)
                 self._wait_until_ready(good_id)
             if phase != "Stopped":
                 self._stop_through_gateway()
@@ -103,6 +110,12 @@ class Phases:
             # The phase can leave Ready at any moment. `stop` handles that case.
             with suppress(Failure):
                 self._stop_through_gateway()
+
+    def _start_through_engine(self, container_id: str) -> None:
+        if self.error_heals:
+            # A poll that missed the exit sees no change in the start, and a reconcile's Error would last a minute.
+            wait_until_exit_is_polled(self._engine.get(container_id))
+        self._engine.start(container_id)
 
     def _start_through_gateway(self, container_id: str) -> None:
         output = self._gateway.cli.run("sandbox", "start", self._name, env=SHORT_WAIT)
@@ -165,6 +178,8 @@ class _EngineDrivenPhases(Phases):
 class _FinalErrorPhases(Phases):
     """From 0.0.111 to 0.0.116 no command leaves the phase Error."""
 
+    error_heals = False
+
     def start_blocker(self, phase: str) -> Failure | None:
         if phase != "Error":
             return super().start_blocker(phase)
@@ -185,6 +200,8 @@ class _FinalErrorPhases(Phases):
 
 class _UnknownPhases(Phases):
     """From 0.0.117 on, a sandbox that has one container is of no release that is known. Only the gateway may act."""
+
+    error_heals = False
 
     def can_stop(self) -> bool:
         return True
