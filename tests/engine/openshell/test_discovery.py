@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.openshell.service import find_service
 from support import collection
-from support.containers.plain import docker, shell
+from support.containers.plain import shell
 from support.hosts.accounts import temporary_user
 from support.hosts.systemd import user_manager
 from support.openshell import steps
@@ -76,6 +76,7 @@ def test_disagreements_are_findings_and_one_bad_row_hides_no_other(new_gateway, 
     gateway = new_gateway()
     unregistered, lost, unknown = (new_sandbox(gateway, agent=agent) for agent in (None, "pi", "novel"))
     gateway.run("sandbox", "delete", lost.name)
+    steps.reach(lost, None)
     rows = {"reserved": {"pendingRouteReservation": True, "gatewayPort": gateway.port}, "bad": {"gatewayPort": "x"}}
     (gateway.nemoclaw_dir / "sandboxes.json").write_text(json.dumps({"sandboxes": rows}))
 
@@ -115,8 +116,7 @@ def test_a_sandbox_that_hangs_does_not_block_the_others(new_gateway, new_sandbox
 def test_a_lost_sandbox_names_its_newest_backup_and_that_can_be_restored(nemo, sandbox, gateway, agent_image):
     remember(sandbox.containers()[0])
     backup = nemo.ok("sandbox_backup")["backup"]
-    docker("rm", "--force", *sandbox.containers())
-    wait_until(lambda: steps.phase(sandbox) is None, "the gateway to forget it")
+    steps.remove_containers(sandbox)
 
     hint = nemo.fails("sandbox-not-found", "sandbox_recover", name=None)["error"]["hint"]
 

@@ -9,6 +9,7 @@ import tarfile
 import time
 
 from support.containers.clones import create_clone
+from support.standin.driver import poll_all
 from support.waiting import is_listening, wait_until
 
 # Long enough for the gateway to have looked at the containers once.
@@ -85,6 +86,18 @@ def phase(sandbox):
 
 def reach(sandbox, wanted):
     wait_until(lambda: phase(sandbox) == wanted, f"phase {wanted}", seconds=15)
+
+
+def remove_containers(sandbox):
+    """Remove its containers, and wait for its record to go."""
+    # The gateway misses the removal of a container that no poll has seen.
+    if sandbox.gateway.live:
+        time.sleep(ONE_POLL)
+    else:
+        poll_all()
+    for container in sandbox.containers():
+        sandbox.gateway.client.remove_container(container, force=True)
+    reach(sandbox, None)
 
 
 def break_into_error(sandbox, how="stop"):

@@ -42,7 +42,7 @@ def test_no_command_but_a_delete_leaves_error(client, gateway, agent_image):
     assert "must be Stopped to start (current phase: Error)" in refusal(restarted, "sandbox", "start", "a")
     assert "sandbox 'a' is not ready (phase: Error)" in refusal(restarted, "sandbox", "exec", "-n", "a", "--", "true")
     gateway.run("sandbox", "delete", "a")
-    assert phase(restarted) is None
+    reach(restarted, None)
     assert restarted.containers() == []
 
 

@@ -8,8 +8,9 @@ from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.opensh
 from ansible_collections.lifeboat.recovery.plugins.module_utils._lifeboat.openshell.recipe import read_recipe
 from support.containers.clones import create_clone
 from support.openshell.gateways import FINAL
-from support.openshell.steps import execute, phase, reach, refusal, stop, unwrapped
+from support.openshell.steps import execute, reach, refusal, stop, unwrapped
 from support.scenes import POLICY
+from support.waiting import wait_until
 
 pytestmark = pytest.mark.august
 
@@ -67,7 +68,7 @@ def test_what_create_was_given_can_be_read_in_error(client, volume, new_gateway,
     ]
 
     gateway.run("sandbox", "delete", "rich")
-    assert phase(sandbox) is None
+    reach(sandbox, None)
     assert sandbox.containers() == []
     assert not sandbox.token_path.exists()
     assert "sandbox not found" in refusal(sandbox, "sandbox", "delete", "rich")
@@ -120,7 +121,7 @@ def test_a_missing_image_leaves_a_record_that_holds_the_name(gateway, agent_imag
         assert gateway.phase(name) == "Error"
         assert f"sandbox '{name}' already exists" in create(gateway, name, agent_image).stderr
         gateway.run("sandbox", "delete", name)
-        assert gateway.phase(name) is None
+        wait_until(lambda: gateway.phase(name) is None, "the record to go")
     finally:
         gateway.delete_sandbox(name)
 
@@ -136,7 +137,7 @@ def test_a_delete_takes_only_the_newest_duplicate(client, gateway, new_sandbox):
     stop(sandbox)
     create_clone(client, sandbox)
     gateway.run("sandbox", "delete", sandbox.name)
-    assert phase(sandbox) is None
+    reach(sandbox, None)
     assert sandbox.containers() == old
 
 
