@@ -342,4 +342,4 @@ releases:
         - description: Show each host's progress, then the table, and nothing else
           name: table
           namespace: null
-    release_date: '2027-01-01'
+    release_date: '2027-01-02'
