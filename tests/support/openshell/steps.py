@@ -88,13 +88,17 @@ def reach(sandbox, wanted):
     wait_until(lambda: phase(sandbox) == wanted, f"phase {wanted}", seconds=15)
 
 
-def remove_containers(sandbox):
-    """Remove its containers, and wait for its record to go."""
-    # The gateway misses the removal of a container that no poll has seen.
-    if sandbox.gateway.live:
+def _pass_a_poll(gateway):
+    """Return once the gateway has polled. It acts only on what differs from its last poll."""
+    if gateway.live:
         time.sleep(ONE_POLL)
     else:
         poll_all()
+
+
+def remove_containers(sandbox):
+    """Remove its containers, and wait for its record to go."""
+    _pass_a_poll(sandbox.gateway)
     for container in sandbox.containers():
         sandbox.gateway.client.remove_container(container, force=True)
     reach(sandbox, None)
@@ -103,6 +107,7 @@ def remove_containers(sandbox):
 def break_into_error(sandbox, how="stop"):
     """Run that `docker` command on its container, wait for the phase Error, and return the container."""
     (container,) = sandbox.containers()
+    _pass_a_poll(sandbox.gateway)
     getattr(sandbox.gateway.client, how)(container)
     reach(sandbox, "Error")
     return container
